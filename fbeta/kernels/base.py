@@ -1,0 +1,51 @@
+"""What a kernel is: an elementwise function of one measure between two rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from fbeta.arrays import Array
+
+#: Hyperparameters by name, such as "C" and "sigma2".
+Theta: TypeAlias = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A hyperparameter to select, whose value is ``unit * exp(u)``.
+
+    Attributes
+    ----------
+    name : str
+    unit : float
+        A natural size for it on these data.
+    start, low, high : float
+        Where u starts, and its limits.
+    """
+
+    name: str
+    unit: Any
+    start: float
+    low: float
+    high: float
+
+
+class Kernel(Protocol):
+    """The interface of `register_kernel`."""
+
+    @property
+    def measure(self) -> str:
+        """What the kernel is a function of: "sqeuclidean", "cityblock" or "dot"."""
+
+    @property
+    def definite(self) -> bool:
+        """Whether every Gram matrix is positive semi-definite."""
+
+    def parameters(self, spread: float) -> tuple[Parameter, ...]:
+        """The kernel's parameters, given half the typical distance between two rows."""
+
+    def values(self, D: Array, theta: Theta) -> Array:
+        """Kernel values for the measures in D, which must stay unchanged."""
+
+    def derivative(self, D: Array, theta: Theta, name: str) -> Array:
+        """Their derivative by one parameter; by D itself for the name "measure"."""

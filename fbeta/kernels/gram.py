@@ -1,0 +1,182 @@
+"""Kernel matrices as a solver sees them: a diagonal, blocks, and weighted sums of rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fbeta.arrays import Array, Matrix
+from fbeta.kernels.base import Kernel, Theta
+from fbeta.kernels.measures import Targets, from_origin
+from fbeta.runtime import progress, threads
+from fbeta.runtime.jit import jit
+from fbeta.runtime.linalg import matvec
+
+#: Kernel values computed at a time: few enough to stay in the processor's cache.
+_TILE = 60_000
+#: What one kernel value costs beyond its measure, in multiply-adds.
+_VALUE_WORK = 25
+
+
+@jit
+def gather(K: Array, rows: Array, columns: Array) -> Array:
+    """K[rows][:, columns]."""
+    out = np.empty((len(rows), len(columns)))
+    for i in range(len(rows)):
+        row = K[rows[i]]
+        for j in range(len(columns)):
+            out[i, j] = row[np.uint64(columns[j])]
+    return out
+
+
+@jit
+def _add_rows(K: Array, rows: Array, coef: Array, out: Array) -> None:
+    fours = len(rows) // 4 * 4
+    for i in range(0, fours, 4):
+        r0, r1, r2, r3 = K[rows[i]], K[rows[i + 1]], K[rows[i + 2]], K[rows[i + 3]]
+        c0, c1, c2, c3 = coef[i], coef[i + 1], coef[i + 2], coef[i + 3]
+        for j in range(len(out)):
+            out[j] += c0 * r0[j] + c1 * r1[j] + c2 * r2[j] + c3 * r3[j]
+    for i in range(fours, len(rows)):
+        r0, c0 = K[rows[i]], coef[i]
+        for j in range(len(out)):
+            out[j] += c0 * r0[j]
+
+
+def combine(K: Array, rows: Array, coef: Array) -> Array:
+    """The sum of the given rows of K, each times its coefficient."""
+
+    def partial(part: slice) -> Array:
+        out = np.zeros(K.shape[1])
+        _add_rows(K, rows[part], coef[part], out)
+        return out
+
+    return np.add.reduce(threads.split(partial, len(rows), 8 * len(rows) * K.shape[1]))
+
+
+class Expansion:
+    """The kernel between any rows and a fixed set of vectors, in bounded memory."""
+
+    def __init__(self, kernel: Kernel, theta: Theta, vectors: Matrix) -> None:
+        self.kernel, self.theta = kernel, theta
+        self.targets = Targets(kernel.measure, vectors)
+        self.row_work = self.targets.size * (self.targets.depth + _VALUE_WORK)
+
+    def tiles(self, A: Matrix, part: slice) -> Iterator[tuple[slice, Array]]:
+        """The kernel values of a part of A, a few rows at a time."""
+        # Wide targets do not stay in cache, so each pass over them has to serve more rows.
+        least = 8 if self.targets.depth < 64 else 32
+        step = max(least, _TILE // max(1, self.targets.size) // 4 * 4)
+        for low in range(part.start, part.stop, step):
+            rows = slice(low, min(low + step, part.stop))
+            progress.pulse()
+            yield rows, self.kernel.values(self.targets.against(A[rows]), self.theta)
+
+    def matrix(self, A: Matrix, into: Array | None = None) -> Array:
+        """K(A, vectors)."""
+        out = np.empty((A.shape[0], self.targets.size)) if into is None else into
+
+        def fill(part: slice) -> None:
+            for rows, K in self.tiles(A, part):
+                out[rows] = K
+
+        threads.split(fill, len(out), len(out) * self.row_work)
+        return out
+
+    def times(self, A: Matrix, coef: Array) -> Array:
+        """K(A, vectors) coef."""
+        out = np.empty(A.shape[0])
+
+        def fill(part: slice) -> None:
+            for rows, K in self.tiles(A, part):
+                out[rows] = matvec(K, coef)
+
+        threads.split(fill, len(out), len(out) * self.row_work)
+        return out
+
+
+class DenseGram:
+    """A kernel matrix that is held whole."""
+
+    def __init__(self, K: Array) -> None:
+        self.K = np.require(K, np.float64, "CW")
+        self.diagonal = self.K.diagonal().copy()
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return gather(self.K, rows, columns)
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        return combine(self.K, rows, coef)
+
+
+class LazyGram:
+    """A kernel matrix whose rows are computed on demand, and cached within a budget."""
+
+    def __init__(self, kernel: Kernel, theta: Theta, X: Matrix, cache_mb: float) -> None:
+        n = X.shape[0]
+        self.kernel, self.theta, self.X = kernel, theta, X
+        self.expansion = Expansion(kernel, theta, X)
+        own = from_origin("dot", X) if kernel.measure == "dot" else np.zeros(n)
+        self.diagonal = kernel.values(own[None], theta)[0]
+        # Pages that are never written take no memory.
+        self.cache = np.empty((min(n, int(cache_mb * 2**20 / (8 * n))), n))
+        self.slot_of = np.full(n, -1)
+        self.row_in = np.full(len(self.cache), -1)
+        self.last_use = np.full(len(self.cache), -np.inf)
+        self.served = 0
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows])
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        self.served += len(rows)
+        known = self.slot_of[rows] >= 0
+        known_slots, known_coef = self.slot_of[rows[known]], coef[known]
+        self.last_use[known_slots] = self.served
+        missing, missing_coef = rows[~known], coef[~known]
+        slots = self._free_slots(len(missing))
+        A, n = self.X[missing], len(self.diagonal)
+
+        def partial(part: slice) -> Array:
+            def share(size: int) -> slice:
+                return slice(size * part.start // n, size * part.stop // n)
+
+            out, old = np.zeros(n), share(len(known_slots))
+            _add_rows(self.cache, known_slots[old], known_coef[old], out)
+            for tile, K in self.expansion.tiles(A, share(len(missing))):
+                _add_rows(K, np.arange(len(K)), missing_coef[tile], out)
+                self.cache[slots[tile]] = K[: len(slots[tile])]
+            return out
+
+        work = len(missing) * self.expansion.row_work + 8 * n * len(known_slots)
+        total = np.add.reduce(threads.split(partial, n, work))
+        self.row_in[slots] = missing[: len(slots)]
+        self.slot_of[self.row_in[slots]] = slots
+        self.last_use[slots] = self.served
+        return total
+
+    def _free_slots(self, wanted: int) -> Array:
+        """Empty slots, then those of rows that sat out two sweeps.
+
+        The solver sweeps its rows in cycles. Were the least recently used row always dropped,
+        a cache just too small would drop each row just before it is needed.
+        """
+        empty = np.flatnonzero(self.row_in < 0)[:wanted]
+        idle = (self.row_in >= 0) & (self.last_use < self.served - 2 * len(self.diagonal))
+        stale = np.flatnonzero(idle)[: wanted - len(empty)]
+        self.slot_of[self.row_in[stale]] = -1
+        self.row_in[stale] = -1
+        return np.concatenate([empty, stale])
+
+
+class SubGram:
+    """Some rows and columns of another kernel matrix, whose cache it shares."""
+
+    def __init__(self, whole: "DenseGram | LazyGram", rows: Array) -> None:
+        self.whole, self.rows = whole, rows
+        self.diagonal = whole.diagonal[rows]
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return self.whole.block(self.rows[rows], self.rows[columns])
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        return self.whole.dot(self.rows[rows], coef)[self.rows]

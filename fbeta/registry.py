@@ -1,0 +1,42 @@
+"""Look-up by name, shared by kernels, solvers, criteria and optimisers."""
+
+from typing import Any, Generic, TypeVar
+
+from fbeta.errors import InputError, one_of
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """The named objects of one kind, each of which must have the attributes in ``needs``."""
+
+    def __init__(self, kind: str, needs: tuple[str, ...], entries: dict[str, T]) -> None:
+        self.kind = kind
+        self.needs = needs
+        self.entries = entries
+
+    def register(self, name: str, entry: T) -> None:
+        """Add an entry. Names are never taken over, because stored models refer to them."""
+        if not isinstance(name, str) or name in {"", "auto", "best", *self.entries}:
+            raise InputError(f"the {self.kind} name {name!r} is not free: choose another")
+        self.entries[name] = self._checked(entry)
+
+    def get(self, choice: str | T) -> T:
+        """Return the entry of that name, or the given object once it is seen to fit."""
+        if isinstance(choice, str):
+            return self.entries[one_of(self.kind, choice, self.entries)]
+        return self._checked(choice)
+
+    def name_of(self, entry: T) -> str:
+        """The name under which the entry, or else its class, is registered."""
+        alike = [name for name, known in self.entries.items() if type(known) is type(entry)]
+        same = [name for name in alike if self.entries[name] == entry]
+        return (same or alike or [type(entry).__name__])[0]
+
+    def _checked(self, entry: Any) -> T:
+        if isinstance(entry, type) or not all(hasattr(entry, need) for need in self.needs):
+            raise InputError(
+                f"a {self.kind} is one of {', '.join(self.entries)}, or an instance that has "
+                f"{', '.join(self.needs)}; {entry!r} is neither"
+            )
+        return entry

@@ -1,0 +1,1 @@
+"""How the work is run: compiling, threads, progress, memory and LAPACK. Knows no SVMs."""

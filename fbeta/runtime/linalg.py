@@ -1,0 +1,99 @@
+"""scipy's LAPACK, called in place on row-major blocks.
+
+scipy's own wrappers hold the GIL and copy any block that is not a whole Fortran array. LAPACK
+sees each matrix transposed, so our lower triangle is its "U". Products go through here or
+through `matvec`, not ``@``: numpy has a second BLAS, whose threads would fight scipy's.
+"""
+
+import ctypes
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from fbeta.arrays import Array
+from fbeta.runtime.jit import jit_sum
+
+
+@cache
+def _routine(library: str, name: str) -> Any:
+    return ctypes.CFUNCTYPE(None)(get_cython_function_address(f"scipy.linalg.{library}", name))
+
+
+def _call(name: str, *arguments: bytes | int | float | Array, lapack: bool = False) -> None:
+    """Pass everything by reference, and each matrix with its leading dimension."""
+    packed: list[Any] = []
+    for value in arguments:
+        if isinstance(value, np.ndarray):
+            if value.dtype != np.float64 or (value.size and value.strides[1] != 8):
+                raise TypeError("LAPACK needs float64 blocks with contiguous rows")
+            leading = max(1, value.shape[1], value.strides[0] // 8)
+            packed += [ctypes.c_void_p(value.ctypes.data), ctypes.byref(ctypes.c_int(leading))]
+        elif isinstance(value, bytes):
+            packed.append(value)
+        elif isinstance(value, float):
+            packed.append(ctypes.byref(ctypes.c_double(value)))
+        else:
+            packed.append(ctypes.byref(ctypes.c_int(value)))
+    if not lapack:
+        _routine("cython_blas", name)(*packed)
+        return
+    info = ctypes.c_int()
+    _routine("cython_lapack", name)(*packed, ctypes.byref(info))
+    if info.value:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+
+
+def cholesky(A: Array) -> Array:
+    """Overwrite the lower triangle of A with L, where A = LL'. The upper is never read."""
+    _call("dpotrf", b"U", len(A), A, lapack=True)
+    return A
+
+
+def invert(L: Array) -> Array:
+    """Overwrite the triangle L with its inverse."""
+    _call("dtrtri", b"U", b"N", len(L), L, lapack=True)
+    return L
+
+
+def square(L: Array) -> Array:
+    """Overwrite the triangle L with the lower triangle of L'L."""
+    _call("dlauum", b"U", len(L), L, lapack=True)
+    return L
+
+
+def forward(L: Array, B: Array) -> Array:
+    """Overwrite each row b of B with L⁻¹b."""
+    _call("dtrsm", b"L", b"U", b"T", b"N", len(L), len(B), 1.0, L, B)
+    return B
+
+
+def backward(L: Array, B: Array) -> Array:
+    """Overwrite each row b of B with L'⁻¹b."""
+    _call("dtrsm", b"L", b"U", b"N", b"N", len(L), len(B), 1.0, L, B)
+    return B
+
+
+def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False) -> Array:
+    """Add ``scale`` AA' (or A'A, ``of_columns``) to the lower triangle of ``out``."""
+    flag, depth = (b"N", len(A)) if of_columns else (b"T", A.shape[1])
+    _call("dsyrk", b"U", flag, len(out), depth, float(scale), A, 1.0, out)
+    return out
+
+
+@jit_sum
+def matvec(A: Array, x: Array) -> Array:
+    """Ax. A row's result does not depend on the rows around it."""
+    out = np.empty(A.shape[0])
+    for i in range(A.shape[0]):
+        total = 0.0
+        for j in range(A.shape[1]):
+            total += A[i, j] * x[j]
+        out[i] = total
+    return out
+
+
+def inner(a: Array, b: Array) -> float:
+    """The sum of a * b."""
+    return float(matvec(a.reshape(1, -1), b.ravel())[0])

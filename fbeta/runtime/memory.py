@@ -1,0 +1,31 @@
+"""Refusing work that cannot fit, before any of it is allocated."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from fbeta.errors import LimitError
+
+
+def capacity() -> float:
+    """Bytes that this process may use: the least of the machine's, its container's and its own."""
+    limits = [float("inf")]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    with suppress(ValueError, OSError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(ImportError):
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
+
+
+def require(doubles: float, what: str, remedy: str) -> None:
+    """Raise `LimitError` unless so many float64 values fit comfortably."""
+    needed = 8 * doubles
+    if needed > 1e8 and needed > 0.7 * capacity():
+        raise LimitError(
+            f"{what} needs {needed / 1e9:,.1f} GB, too much for the "
+            f"{capacity() / 1e9:,.1f} GB here: {remedy}"
+        )

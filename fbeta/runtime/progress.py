@@ -1,0 +1,48 @@
+"""Progress and cancellation, which long loops reach without being handed anything."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_bar: ContextVar[Any] = ContextVar("bar", default=None)
+#: Set in worker threads, which Ctrl-C does not reach by itself.
+cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
+
+
+class Cancelled(BaseException):
+    """Ends a worker thread whose result nobody waits for any more."""
+
+
+@contextmanager
+def shown(verbose: bool) -> Iterator[None]:
+    """Show a bar on standard error while the block runs, if ``verbose``."""
+    if not verbose:
+        yield
+        return
+    from tqdm import tqdm
+
+    layout = "{desc}: {n} evaluations [{elapsed}{postfix}]"
+    with tqdm(desc="fitting", bar_format=layout, miniters=0) as bar:
+        token = _bar.set(bar)
+        try:
+            yield
+        finally:
+            _bar.reset(token)
+
+
+def stage(name: str) -> None:
+    """Name what is being done now."""
+    if (bar := _bar.get()) is not None:
+        bar.set_description_str(name)
+
+
+def pulse(detail: str = "", evaluations: int = 0) -> None:
+    """Show that the work goes on, and stop here if it was cancelled."""
+    if (event := cancelled.get()) is not None and event.is_set():
+        raise Cancelled
+    if (bar := _bar.get()) is not None:
+        if detail:
+            bar.set_postfix_str(detail, refresh=False)
+        bar.update(evaluations)

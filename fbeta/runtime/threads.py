@@ -1,0 +1,130 @@
+"""The thread budget of a call, and two ways to spend it.
+
+Threads live for one call only, so a forked child inherits no pool.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+from scipy.linalg import cython_blas
+
+from fbeta.errors import InputError
+from fbeta.runtime import progress
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+#: Multiply-adds that repay the start of one more thread.
+WORK_PER_THREAD = 8_000_000
+
+_budget: ContextVar[int | None] = ContextVar("budget", default=None)
+#: BLAS has one thread count a process: its own first, then one for each call that limits it.
+_blas_counts: list[int] = []
+_blas_lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_blas_lock.acquire,
+        after_in_parent=_blas_lock.release,
+        after_in_child=_blas_lock.release,
+    )
+
+
+def count(n_jobs: Any) -> int:
+    """Threads meant by ``n_jobs``: -1 is every core, or OMP_NUM_THREADS where that is lower."""
+    if n_jobs is None:
+        return 1
+    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+        raise InputError(f"n_jobs must be a count of threads, or -1 for all, not {n_jobs!r}")
+    if int(n_jobs) > 0:
+        return int(n_jobs)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    wish = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(cores or 1, int(wish)) if wish.isdecimal() else cores or 1
+    return max(1, cores + 1 + int(n_jobs))
+
+
+def budget() -> int:
+    """Threads that the present call may use."""
+    return _budget.get() or count(-1)
+
+
+@cache
+def _openblas() -> tuple[Callable[[], int], Callable[[int], None]]:
+    """Get and set the thread count of scipy's BLAS. One that is not OpenBLAS is left alone."""
+    library = ctypes.CDLL(cython_blas.__file__)
+    for name in ("scipy_openblas_{}_num_threads", "openblas_{}_num_threads"):
+        if hasattr(library, name.format("get")):
+            return library[name.format("get")], library[name.format("set")]
+    return lambda: 1, lambda _: None
+
+
+@contextmanager
+def limit(threads: int) -> Iterator[None]:
+    """Use at most so many threads within the block, those of BLAS included."""
+    threads = max(1, min(threads, _budget.get() or threads))
+    get_count, set_count = _openblas()
+    token = _budget.set(threads)
+    with _blas_lock:
+        if not _blas_counts:
+            _blas_counts.append(get_count())
+        _blas_counts.append(threads)
+        set_count(min(_blas_counts))
+    try:
+        yield
+    finally:
+        _budget.reset(token)
+        with _blas_lock:
+            del _blas_counts[_blas_counts.index(threads, 1)]
+            set_count(min(_blas_counts))
+            if len(_blas_counts) == 1:
+                _blas_counts.clear()
+
+
+def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Map over the items on the budget's threads. An error or Ctrl-C stops them all."""
+    workers = min(budget(), len(items))
+    if workers <= 1:
+        return [function(item) for item in items]
+    share, stop = budget() // workers, threading.Event()
+    queue = iter(range(len(items)))
+    results: dict[int, R] = {}
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        _budget.set(share)
+        progress.cancelled.set(stop)
+        try:
+            for index in queue:
+                results[index] = function(items[index])
+        except BaseException as error:
+            errors.append(error)
+            stop.set()
+
+    others = [threading.Thread(target=copy_context().run, args=(work,)) for _ in range(workers - 1)]
+    try:
+        for thread in others:
+            thread.start()
+        copy_context().run(work)
+        for thread in others:
+            thread.join()
+    finally:
+        stop.set()
+    if errors:
+        raise errors[0]
+    return [results[index] for index in range(len(items))]
+
+
+def split(function: Callable[[slice], R], size: int, work: float) -> list[R]:
+    """Call ``function`` on parts of ``range(size)``, in parallel if the work repays it."""
+    parts = int(min(size, work // WORK_PER_THREAD))
+    if parts <= 1:
+        return [function(slice(0, size))]
+    parts = min(parts, budget())
+    return each(function, [slice(size * k // parts, size * (k + 1) // parts) for k in range(parts)])
