@@ -1,0 +1,101 @@
+"""Active-set Newton: solve on the support set, let violators in and negative x out, repeat.
+
+Undamped, that can cycle. So a step must lower the primal objective, which with
+z = s * (-s * p - Kc - b), the slack, and K and the ridge scaled as in Q, is
+
+    c'Kc / 2 + sum(max(z, 0)² / ridge) / 2 + t b
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import SolverError, positive, whole
+from fbeta.runtime import progress
+from fbeta.solvers.factor import Factor, strongest_first
+from fbeta.solvers.problem import QP
+from fbeta.solvers.solution import TOLERANCE, Attempt, not_convex
+
+
+@dataclass(frozen=True)
+class Newton:
+    """Exact in a few factorisations whatever the conditioning, but not for the hinge loss.
+
+    Parameters
+    ----------
+    tol : float
+    max_iter : int
+    """
+
+    tol: float = TOLERANCE
+    max_iter: int = 300
+
+    def __post_init__(self) -> None:
+        positive("tol", self.tol)
+        whole("max_iter", self.max_iter)
+
+    def minimize(self, problem: QP, start: Array | None) -> Attempt:
+        if not has_ridge(problem):
+            raise SolverError(
+                'newton cannot solve the hinge loss: use solver="auto", "smo", "osqp" or "slsqp"'
+            )
+        try:
+            return self._iterate(problem, start)
+        except np.linalg.LinAlgError:
+            raise not_convex("newton") from None
+
+    def _iterate(self, problem: QP, start: Array | None) -> Attempt:
+        s, ridge = problem.s, problem.scale * problem.ridge
+        strength = np.ones(len(problem)) if start is None or not start.any() else start * ridge
+        factor = Factor.of(problem, strongest_first(strength > 0, strength))
+        state = None
+        for iteration in range(1, self.max_iter + 1):
+            progress.pulse()
+            rows = factor.rows
+            free, level = factor.solve(-(s * problem.p)[rows], np.ones(len(rows)))
+            b = (free.sum() - problem.t) / level.sum()
+            x = np.zeros(len(problem))
+            x[rows] = s[rows] * (free - b * level)
+            slack = s * (problem.pull(x) - b)
+            slack[rows] = 0.0
+            if x.min() >= 0 and slack.max() <= self.tol * problem.unit / 2:
+                return Attempt(x, iteration, self.tol, factor=factor)
+            target = np.array([x, slack + ridge * x, np.full(len(x), b)])
+            state = target if state is None else _damped(problem, state, target)
+            wanted = state[1] > 0
+            wanted[state[1].argmax()] = True
+            if wanted.sum() == len(rows) and wanted[rows].all() and state is not target:
+                state = target  # Rounding has stalled the line search.
+                wanted = state[1] >= min(state[1].max(), np.finfo(float).tiny)
+            factor = factor.updated(problem, wanted, state[1])
+        return Attempt(x, self.max_iter, self.tol)
+
+
+def has_ridge(problem: QP) -> bool:
+    """Whether the problem is of the kind that `Newton` solves."""
+    return bool((problem.ridge > 0).all() and np.isinf(problem.u).all())
+
+
+def _damped(problem: QP, state: Array, target: Array) -> Array:
+    """The target if it is lower than the state, else the lowest point between the two.
+
+    Each is the rows x, z and b, all of which move linearly.
+    """
+    ridge = problem.scale * problem.ridge
+
+    def objective(x: Array, z: Array, b: Array) -> float:
+        quadratic = x * (-problem.p - z - problem.s * b)
+        return (quadratic + np.maximum(z, 0) ** 2 / ridge).sum() / 2 + problem.t * b[0]
+
+    if objective(*target) < objective(*state):
+        return target
+    (x, z, _), (dx, dz, db) = state, target - state
+    curve = -dz - problem.s * db
+    constant, linear = (x * curve).sum() + problem.t * db[0], (dx * curve).sum()
+    low, high = 0.0, 1.0
+    while high - low > 1e-3 * high and high > 1e-14:
+        step = (low + high) / 2
+        slope = constant + step * linear + (np.maximum(z + step * dz, 0) * dz / ridge).sum()
+        low, high = (step, high) if slope < 0 else (low, step)
+    return state + high * (target - state)

@@ -1,0 +1,121 @@
+"""The one quadratic programme that every backend solves.
+
+    minimise x'Qx / 2 + p'x   subject to   s'x = t,  0 <= x <= u
+    where s is +1 or -1, and  Q = scale ss' * (K + diag(ridge))
+
+In c = s * x the signs leave Q, the constraint is sum(c) = t, and the "pull" -s * (Qx + p) says
+how much each c wants to grow. At the optimum no c that can grow has more pull than any that can
+shrink; those that can do both all have the same pull, the multiplier.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.runtime import memory
+from fbeta.runtime.lazy import lazy
+
+
+class Gram(Protocol):
+    """A symmetric matrix K that need not be held whole."""
+
+    diagonal: Array
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """A new array holding K[rows][:, columns]."""
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        """K[:, rows] coef."""
+
+
+@dataclass(frozen=True, eq=False)
+class QP:
+    """Minimise x'Qx / 2 + p'x subject to s'x = t and 0 <= x <= u.
+
+    Attributes
+    ----------
+    Q : ndarray
+        Built when first asked for.
+    p, s, u : ndarray
+        s holds +1 and -1; u may be infinite.
+    t : float
+    """
+
+    gram: Gram
+    ridge: Array
+    p: Array
+    s: Array
+    t: float
+    u: Array
+    scale: float = 1.0
+    #: False when K may be indefinite.
+    convex: bool = True
+
+    def __len__(self) -> int:
+        return len(self.p)
+
+    @lazy
+    def Q(self) -> Array:
+        memory.require(len(self) ** 2, f"the matrix of {len(self):,} rows", 'use solver="smo"')
+        Q = self.block(np.arange(len(self)))
+        Q *= self.s
+        Q *= self.s[:, None]
+        return Q
+
+    @lazy
+    def diagonal(self) -> Array:
+        """The diagonal of Q."""
+        return self.scale * (self.gram.diagonal + self.ridge)
+
+    @lazy
+    def box(self) -> tuple[Array, Array]:
+        """The limits of c."""
+        return np.where(self.s > 0, 0.0, -self.u), np.where(self.s > 0, self.u, 0.0)
+
+    @lazy
+    def unit(self) -> float:
+        """The size against which a tolerance is read: the margin for OP3."""
+        return float(np.abs(self.p).max()) or 1.0
+
+    def block(self, rows: Array, before: Array | None = None) -> Array:
+        """The unsigned Q on ``rows``; its columns are the rows ``before``, then ``rows``."""
+        block = self.gram.block(rows, rows if before is None else np.concatenate([before, rows]))
+        if self.scale != 1:
+            block *= self.scale
+        own = np.arange(len(rows))
+        block[own, own + block.shape[1] - len(rows)] = self.diagonal[rows]
+        return block
+
+    def times(self, rows: Array, coef: Array) -> Array:
+        """The unsigned Q times a vector that is zero outside ``rows``."""
+        product = self.gram.dot(rows, coef)
+        product[rows] += self.ridge[rows] * coef
+        return product if self.scale == 1 else product * self.scale
+
+    def pull(self, x: Array) -> Array:
+        """-s * (Qx + p)."""
+        rows = np.flatnonzero(x)
+        return -self.s * self.p - self.times(rows, (self.s * x)[rows])
+
+    def feasible(self, guess: Array | None) -> Array:
+        """A point near ``guess`` that meets the constraints and keeps its zeros if it can."""
+        x = np.zeros(len(self)) if guess is None else np.clip(guess, 0.0, self.u)
+        lack = self.t - (self.s * x).sum()
+        if abs(lack) <= 1e-14 * x.sum():
+            return x
+        against = self.s * lack < 0
+        # Rows at their upper bound stay there if the others can make up the difference.
+        for movable in (against & (x < self.u), against):
+            if (mass := x[movable].sum()) >= abs(lack):
+                x[movable] *= 1 - abs(lack) / mass
+                return x
+        x[against] = 0.0
+        left = abs(lack) - mass
+        for row in np.flatnonzero(~against)[np.argsort(-x[~against], kind="stable")]:
+            added = min(left, self.u[row] - x[row])
+            x[row] += added
+            if (left := left - added) <= 0:
+                break
+        return x

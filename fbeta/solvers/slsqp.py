@@ -1,0 +1,82 @@
+"""The SLSQP backend."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import positive, whole
+from fbeta.runtime import progress
+from fbeta.runtime.linalg import matvec
+from fbeta.solvers.problem import QP
+from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_dense
+
+#: Each iteration costs O(n³), and cannot be interrupted.
+MOST_ROWS = 1000
+_RESTARTS = 8
+
+
+@dataclass(frozen=True)
+class SLSQP:
+    """scipy's general-purpose SLSQP, for up to 1,000 rows. It is slow.
+
+    Parameters
+    ----------
+    tol : float
+    max_iter : int
+    """
+
+    tol: float = TOLERANCE
+    max_iter: int = 3000
+
+    def __post_init__(self) -> None:
+        positive("tol", self.tol)
+        whole("max_iter", self.max_iter)
+
+    def minimize(self, problem: QP, start: Array | None) -> Attempt:
+        require_dense(problem, "slsqp", MOST_ROWS, 10.5)
+        best = check(problem, Attempt(problem.feasible(start), 0, self.tol))
+        iterations = 0
+        # SLSQP stops on changes in the objective, which rounding hides long before the gradient
+        # is small. So it is run again on what remains, magnified.
+        for _ in range(_RESTARTS):
+            if best.converged or iterations >= self.max_iter:
+                break
+            x, taken = _correct(problem, best, self.max_iter - iterations)
+            iterations += taken
+            best = check(problem, Attempt(x, iterations, self.tol))
+        return Attempt(best.x, iterations, self.tol)
+
+
+def _correct(problem: QP, now: Solution, most: int) -> tuple[Array, int]:
+    """Minimise over the step from ``now``, in units in which the gradient is about 1."""
+    from scipy.optimize import Bounds, minimize
+
+    error = now.residual * problem.unit
+    # SLSQP starts from a unit Hessian, which serves best when it lies among Q's small eigenvalues.
+    curvature = max(problem.scale * problem.ridge.mean(), 0.02 * problem.diagonal.mean()) or 1.0
+    size = error / curvature
+    linear = problem.s * (now.multiplier - now.pull) / error
+
+    def objective(step: Array) -> tuple[float, Array]:
+        progress.pulse()
+        product = matvec(problem.Q, step) / curvature
+        return (step * (product / 2 + linear)).sum(), product + linear
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Values in x were outside bounds", RuntimeWarning)
+        result = minimize(
+            objective,
+            np.zeros(len(problem)),
+            jac=True,
+            method="SLSQP",
+            bounds=Bounds(-now.x / size, (problem.u - now.x) / size),
+            constraints={
+                "type": "eq",
+                "fun": lambda step: (problem.s * step).sum(),
+                "jac": lambda _: problem.s,
+            },
+            options={"maxiter": most, "ftol": 1e-13},
+        )
+    return now.x + size * result.x, max(1, result.nit)

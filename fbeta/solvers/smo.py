@@ -1,0 +1,167 @@
+"""Sequential minimal optimisation on blocks.
+
+The outer loop picks the rows that most violate the optimality conditions. The jitted inner loop
+moves pairs of them, chosen by the second-order rule of Fan, Chen and Lin (2005), on that block's
+small matrix. One weighted sum of kernel rows then brings every other row up to date.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import SolverError, positive, whole
+from fbeta.runtime import progress
+from fbeta.runtime.jit import jit
+from fbeta.solvers.problem import QP
+from fbeta.solvers.solution import TOLERANCE, Attempt
+
+#: A problem up to this size is one block; a larger one is cut into blocks of `BLOCK` rows.
+WHOLE = 768
+BLOCK = 384
+#: Python sees Ctrl-C only between jitted calls.
+_STEPS_A_CALL = 50_000
+_INDEX_BITS = 1023
+_BARRED = 1e300
+
+
+@jit
+def _key(value: float, index: int) -> int:
+    """An integer that sorts as ``value`` does and ends in ``index``.
+
+    LLVM vectorises a maximum of integers, but not a search for the place of one.
+    """
+    bits = np.float64(value).view(np.int64)
+    return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_INDEX_BITS) | index
+
+
+@jit
+def _move_pairs(
+    M: Array, c: Array, pull: Array, low: Array, high: Array, goal: float, most: int
+) -> int:
+    """Improve c and its pull in place until the gap is ``goal``; return the steps taken."""
+    n = len(c)
+    diagonal, no_rise, no_fall = np.empty(n), np.empty(n), np.empty(n)
+    for k in range(n):
+        diagonal[k] = M[k, k]
+        no_rise[k] = 0.0 if c[k] < high[k] else _BARRED
+        no_fall[k] = 0.0 if c[k] > low[k] else _BARRED
+    i, j, step = 0, 0, 0.0
+    for steps in range(most + 1):
+        top = bottom = -(2**63)
+        row_i, row_j = M[i], M[j]
+        for k in range(n):
+            value = pull[k] - step * (row_i[k] - row_j[k])
+            pull[k] = value
+            top = max(top, _key(value - no_rise[k], k))
+            bottom = max(bottom, _key(-value - no_fall[k], k))
+        i, j = top & _INDEX_BITS, bottom & _INDEX_BITS
+        highest, own, row_i = pull[i] - no_rise[i], diagonal[i], M[i]
+        if steps == most or not highest - pull[j] - no_fall[j] > goal:
+            return steps
+        best = -(2**63)
+        for k in range(n):
+            gap = highest - pull[k]
+            curvature = max(own + diagonal[k] - 2.0 * row_i[k], 1e-12 * abs(own) + 1e-100)
+            best = max(best, _key(gap * abs(gap) / curvature - no_fall[k], k))
+        j = best & _INDEX_BITS
+        curvature = max(own + diagonal[j] - 2.0 * row_i[j], 1e-12 * abs(own) + 1e-100)
+        room_i, room_j = high[i] - c[i], c[j] - low[j]
+        step = min((highest - pull[j]) / curvature, room_i, room_j)
+        c[i] = high[i] if step == room_i else c[i] + step
+        c[j] = low[j] if step == room_j else c[j] - step
+        for k in (i, j):
+            no_rise[k] = 0.0 if c[k] < high[k] else _BARRED
+            no_fall[k] = 0.0 if c[k] > low[k] else _BARRED
+    return most
+
+
+def _next_block(rising: Array, falling: Array, previous: Array) -> Array:
+    """Some of the previous block, which stops zigzagging, then the worst violators."""
+    each = (BLOCK - len(previous)) // 2
+    chosen = [previous]
+    for score in (rising, falling):
+        score[np.concatenate(chosen)] = -np.inf
+        best = np.argpartition(score, -each)[-each:]
+        chosen.append(best[score[best] > -np.inf])
+    return np.concatenate(chosen)
+
+
+@dataclass(frozen=True)
+class SMO:
+    """The numba backend: any size, any loss, and a local optimum on an indefinite kernel.
+
+    Parameters
+    ----------
+    tol : float
+        The residual at which to stop; it means what LIBSVM's ``-e`` does.
+    max_iter : int, optional
+        The most pairs to move. By default 3 million, or 1,000 a row if that is more.
+    """
+
+    tol: float = TOLERANCE
+    max_iter: int | None = None
+
+    def __post_init__(self) -> None:
+        positive("tol", self.tol)
+        if self.max_iter is not None:
+            whole("max_iter", self.max_iter)
+
+    def minimize(self, problem: QP, start: Array | None) -> Attempt:
+        n, (low, high) = len(problem), problem.box
+        most = self.max_iter or max(3_000_000, 1000 * n)
+        goal = 0.99 * self.tol * problem.unit  # The check sums in another order.
+        c, pull = _first_point(problem, start)
+        steps, recent = 0, np.arange(0)
+        if n <= WHOLE:
+            rows = np.arange(n)
+            M = problem.block(rows)
+        while steps < most:
+            rising, falling = np.where(c < high, pull, -np.inf), np.where(c > low, -pull, -np.inf)
+            gap = rising.max() + falling.max()
+            if not gap > goal:
+                break
+            progress.pulse(f"residual {gap / problem.unit:.1e}")
+            if n > WHOLE:
+                rows = _next_block(rising, falling, recent)
+                M = problem.block(rows)
+            moved, local = c[rows], pull[rows]
+            aim = goal if n <= WHOLE else max(goal, 0.1 * gap)
+            allowed = min(_STEPS_A_CALL if n <= WHOLE else 10 * BLOCK, most - steps)
+            taken = _move_pairs(M, moved, local, low[rows], high[rows], aim, allowed)
+            changed = np.flatnonzero(moved != c[rows])
+            if not len(changed):  # Rounding hides what is left of the gap.
+                break
+            if not problem.convex:
+                _require_bounded(problem, moved)
+            if n > WHOLE:
+                pull -= problem.times(rows[changed], (moved - c[rows])[changed])
+                free = (moved > low[rows]) & (moved < high[rows])
+                recent = rows[free][-(BLOCK // 3) :]
+            else:
+                pull = local
+            c[rows] = moved
+            steps += taken
+        return Attempt(problem.s * c, steps, self.tol)
+
+
+def _first_point(problem: QP, start: Array | None) -> tuple[Array, Array]:
+    x = problem.feasible(start)
+    pull = problem.pull(x)
+    if problem.t == 0 and x.any():
+        # The best multiple of a start is never worse than a cold one, however far it came from.
+        product = -problem.s * problem.p - pull
+        curvature = (problem.s * x * product).sum()
+        size = min(-(problem.p * x).sum() / curvature, np.inf) if curvature > 0 else 1.0
+        if size >= 0 and (size < 0.5 or np.isinf(problem.u).all()):
+            x, pull = size * x, pull + (1 - size) * product
+    return problem.s * x, pull
+
+
+def _require_bounded(problem: QP, c: Array) -> None:
+    """Stop once c is so large that the ridge alone would outweigh any convex optimum."""
+    if np.isinf(problem.u).any() and not np.abs(c).max() < 100 * (1 / problem.ridge).sum():
+        raise SolverError(
+            "the kernel is indefinite, and at this C the squared hinge loss has no optimum: "
+            'lower C, or use loss="hinge"'
+        )
