@@ -1,0 +1,178 @@
+"""Precision, recall and F-beta, always computed from counts."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fbeta import labels
+from fbeta.arrays import Array
+from fbeta.errors import InputError, fraction, one_of
+
+__all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
+
+MEASURES = ("precision", "recall", "specificity", "fbeta")
+_DRAWS = 4000
+
+
+def ratio(part: Any, whole: Any) -> Any:
+    """part / whole, or 0 where there is nothing to divide."""
+    return part / (whole + (whole == 0))
+
+
+def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
+    """F-beta from counts or arrays of them, in a form that holds at beta = 0 and infinity."""
+    on_precision = 1 / (1 + beta * beta)
+    return ratio(tp, tp + on_precision * fp + (1 - on_precision) * fn)
+
+
+def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[float, float]:
+    """Quantiles of a measure under Jeffreys' posterior of the four counts."""
+    tail = (1 - fraction("level", level)) / 2
+    one_of("measure", measure, MEASURES)
+    rng = np.random.default_rng(0)
+    draws = []
+    for part in parts:
+        counts = np.array([part.tp, part.fp, part.fn, part.tn]) * part.evidence + 0.5
+        tp, fp, fn, tn = rng.gamma(counts[:, None], size=(4, _DRAWS))
+        draws.append(getattr(Scores(tp, fp, fn, tn, part.beta), measure))
+    low, high = np.quantile(np.mean(draws, axis=0), [tail, 1 - tail])
+    own = float(np.mean([getattr(part, measure) for part in parts]))
+    return min(float(low), own), max(float(high), own)
+
+
+@dataclass(frozen=True, repr=False)
+class Scores:
+    """A contingency matrix and its measures. A measure of no rows is 0.
+
+    Attributes
+    ----------
+    tp, fp, fn, tn : float
+        Counts, or sums of sample weights.
+    beta : float
+    precision, recall, specificity, fbeta, error : float
+    """
+
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    beta: float
+    #: Independent observations for each unit counted: below 1 with groups or uneven weights.
+    evidence: float = 1.0
+
+    @property
+    def precision(self) -> float:
+        return ratio(self.tp, self.tp + self.fp)
+
+    @property
+    def recall(self) -> float:
+        return ratio(self.tp, self.tp + self.fn)
+
+    @property
+    def specificity(self) -> float:
+        return ratio(self.tn, self.tn + self.fp)
+
+    @property
+    def fbeta(self) -> float:
+        return fbeta_of(self.tp, self.fp, self.fn, self.beta)
+
+    @property
+    def error(self) -> float:
+        return ratio(self.fp + self.fn, self.tp + self.fp + self.fn + self.tn)
+
+    def accept_everything(self) -> "Scores":
+        """What calling every row positive would score."""
+        return Scores(self.tp + self.fn, self.fp + self.tn, 0.0, 0.0, self.beta)
+
+    def interval(self, level: float = 0.9, measure: str = "fbeta") -> tuple[float, float]:
+        """The range in which ``measure`` lies, given the noise of so few rows."""
+        return _interval((self,), level, measure)
+
+    def __repr__(self) -> str:
+        return f"Scores({', '.join(f'{name}={getattr(self, name):.3f}' for name in MEASURES)})"
+
+
+@dataclass(frozen=True)
+class MacroScores:
+    """The unweighted means of each class's measures.
+
+    Attributes
+    ----------
+    per_class : tuple of Scores
+    precision, recall, specificity, fbeta : float
+    """
+
+    per_class: tuple[Scores, ...]
+
+    def __getattr__(self, name: str) -> float:
+        if name not in MEASURES:
+            raise AttributeError(name)
+        return float(np.mean([getattr(part, name) for part in self.per_class]))
+
+    def accept_everything(self) -> "MacroScores":
+        """What giving every row every label would score."""
+        return MacroScores(tuple(part.accept_everything() for part in self.per_class))
+
+    def interval(self, level: float = 0.9, measure: str = "fbeta") -> tuple[float, float]:
+        """As `Scores.interval`, taking the classes as independent."""
+        return _interval(self.per_class, level, measure)
+
+
+def count(
+    actual: Array, predicted: Array, beta: float, weight: Array | None = None, evidence: float = 1.0
+) -> Scores:
+    """`Scores` from two boolean arrays."""
+    tn, fp, fn, tp = map(float, np.bincount(2 * actual + predicted, weight, minlength=4))
+    return Scores(tp, fp, fn, tn, beta, evidence)
+
+
+def scores(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    beta: float = 1.0,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> Scores:
+    """Count the predictions of one class against the truth.
+
+    Parameters
+    ----------
+    y_true, y_pred : array-like of labels
+    beta : float
+        0 makes F-beta the precision, and infinity the recall.
+    pos_label : label, optional
+        By default chosen as `FBetaSVC` chooses it.
+    sample_weight : array-like, optional
+    """
+    if not isinstance(beta, Real) or math.isnan(beta) or beta < 0:
+        raise InputError(f"beta must be 0, a positive number or infinity, not {beta!r}")
+    truth, guess = labels.as_labels(y_true, "y_true"), labels.as_labels(y_pred, "y_pred")
+    if len(truth) != len(guess) or not len(truth):
+        raise InputError(f"y_true has {len(truth)} labels and y_pred {len(guess)}: give one a row")
+    classes, codes = labels.distinct(np.concatenate([truth.astype(object), guess.astype(object)]))
+    if pos_label is None and len(classes) > 2:
+        raise InputError(f"there are {len(classes)} classes: name one of them as pos_label")
+    counts = np.bincount(codes[: len(truth)], minlength=len(classes))
+    if len(classes) == 1 and (pos_label is not None or labels.is_negative(classes[0])):
+        positive = codes == (0 if classes[0] == pos_label else -1)
+    else:
+        positive = codes == labels.positive_index(classes, counts, pos_label)
+    weight = labels.as_weights(sample_weight, len(truth))
+    return count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
+
+
+def fbeta_score(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    beta: float = 1.0,
+    pos_label: Any = None,
+    sample_weight: ArrayLike | None = None,
+) -> float:
+    """The ``fbeta`` of `scores`."""
+    return scores(y_true, y_pred, beta=beta, pos_label=pos_label, sample_weight=sample_weight).fbeta

@@ -1,0 +1,73 @@
+"""The criteria and optimisers by name, and which of them work together."""
+
+from fbeta.errors import InputError, listing
+from fbeta.registry import Registry
+from fbeta.selection.base import Criterion, Optimizer
+from fbeta.selection.bounds import XiAlpha
+from fbeta.selection.descent import BFGS, GradientSteps
+from fbeta.selection.grid import Grid
+from fbeta.selection.margin import FBetaBound, RadiusMargin
+from fbeta.selection.resampling import CrossValidation, Holdout, LeaveOneOut
+from fbeta.selection.span import Span
+
+CRITERIA: Registry[Criterion] = Registry(
+    "criterion",
+    ("has_gradient", "__call__"),
+    {
+        "span": Span(),
+        "fbeta_bound": FBetaBound(),
+        "radius_margin": RadiusMargin(),
+        "cv": CrossValidation(),
+        "holdout": Holdout(),
+        "loo": LeaveOneOut(),
+        "xi_alpha": XiAlpha(),
+    },
+)
+OPTIMIZERS: Registry[Optimizer] = Registry(
+    "optimizer",
+    ("needs_gradient", "minimize"),
+    {"bfgs": BFGS(), "gradient": GradientSteps(), "grid": Grid()},
+)
+
+
+def register_criterion(name: str, criterion: Criterion) -> None:
+    """Make ``criterion=name`` mean this `Criterion`."""
+    CRITERIA.register(name, criterion)
+
+
+def register_optimizer(name: str, optimizer: Optimizer) -> None:
+    """Make ``optimizer=name`` mean this `Optimizer`."""
+    OPTIMIZERS.register(name, optimizer)
+
+
+def _criteria(has_gradient: bool) -> str:
+    return listing([k for k, one in CRITERIA.entries.items() if one.has_gradient == has_gradient])
+
+
+def choose_criterion(choice: str | Criterion, smooth: bool) -> Criterion:
+    """The criterion meant, given whether the span formulas hold for the machine."""
+    criterion = CRITERIA.get(("span" if smooth else "cv") if choice == "auto" else choice)
+    if criterion.has_gradient and not smooth:
+        raise InputError(
+            f"criterion {CRITERIA.name_of(criterion)!r} holds only for the squared hinge loss on "
+            f"a definite kernel: for the hinge loss or an indefinite kernel use {_criteria(False)}"
+        )
+    return criterion
+
+
+def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer:
+    """The optimiser meant, given the criterion."""
+    default = "bfgs" if criterion.has_gradient else "grid"
+    optimizer = OPTIMIZERS.get(default if choice == "auto" else choice)
+    if optimizer.needs_gradient and not criterion.has_gradient:
+        raise InputError(
+            f"optimizer {OPTIMIZERS.name_of(optimizer)!r} needs a gradient, and criterion "
+            f"{CRITERIA.name_of(criterion)!r} has none: use optimizer 'grid', or one of the "
+            f"criteria {_criteria(True)}"
+        )
+    return optimizer
+
+
+def trains_standard_machine(criterion: Criterion) -> bool:
+    """Whether the criterion is a baseline that ignores beta in training."""
+    return getattr(criterion, "standard_machine", False)

@@ -1,0 +1,90 @@
+"""Criteria that count errors on rows which the machine did not see. Each is 1 - F-beta."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import InputError, fraction, whole
+from fbeta.selection import splits
+from fbeta.selection.base import Loss
+from fbeta.selection.threshold import LeftOut, evidence
+from fbeta.svm.lowrank import LowRank
+from fbeta.svm.task import Task
+from fbeta.svm.trial import Trial
+
+
+def as_left_out(task: Task, values: Array, rows: Array | slice = slice(None)) -> LeftOut:
+    """The left-out ``values`` of a task's rows, ready to be scored."""
+    weight, groups = task.weight[rows], None if task.groups is None else task.groups[rows]
+    return LeftOut(values[rows], task.y[rows] > 0, weight, task.beta, evidence(weight, groups))
+
+
+class _Counting:
+    has_gradient = False
+
+    def left_out(self, trial: Trial) -> LeftOut:
+        raise NotImplementedError
+
+    def __call__(self, trial: Trial) -> Loss:
+        left_out, threshold = self.left_out(trial), trial.task.threshold
+        cut = left_out.best_threshold() if threshold is None else threshold
+        return Loss(1 - left_out.scores(cut).fbeta)
+
+
+@dataclass(frozen=True)
+class CrossValidation(_Counting):
+    """Stratified cross-validation, with the counts pooled over the folds.
+
+    Parameters
+    ----------
+    folds : int
+    """
+
+    folds: int = 5
+
+    def __post_init__(self) -> None:
+        whole("folds", self.folds, 2)
+
+    def left_out(self, trial: Trial | LowRank) -> LeftOut:
+        task = trial.task
+        values = np.empty(len(task))
+        for number, held in enumerate(splits.folds(task.y, task.groups, task.seed, self.folds)):
+            values[held] = trial.refit(~held, ("fold", self.folds, number))[held]
+        return as_left_out(task, values)
+
+
+@dataclass(frozen=True)
+class Holdout(_Counting):
+    """One stratified split.
+
+    Parameters
+    ----------
+    fraction : float
+        The share of rows that is held out.
+    """
+
+    fraction: float = 0.3
+
+    def __post_init__(self) -> None:
+        fraction("fraction", self.fraction)
+
+    def left_out(self, trial: Trial) -> LeftOut:
+        task = trial.task
+        held = splits.holdout(task.y, task.groups, task.seed, self.fraction)
+        if not held.any():
+            raise InputError("there are too few rows to hold any out: use cross-validation")
+        return as_left_out(task, trial.refit(~held, "holdout"), held)
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(_Counting):
+    """Exact leave-one-out. Only a support vector changes the machine when it goes."""
+
+    def left_out(self, trial: Trial) -> LeftOut:
+        task, values = trial.task, trial.values.copy()
+        units = np.arange(len(task)) if task.groups is None else task.groups
+        for unit in np.unique(units[trial.solution.support]):
+            held = units == unit
+            values[held] = trial.refit(~held)[held]
+        return as_left_out(task, values)

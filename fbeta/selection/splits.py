@@ -1,0 +1,43 @@
+"""Folds, hold-outs and subsamples: all stratified, and all keeping a group's rows together."""
+
+import numpy as np
+
+from fbeta.arrays import Array
+
+
+def positions(strata: Array, groups: Array | None, seed: int) -> Array:
+    """A random place in (0, 1) for each row, evenly spread within each stratum.
+
+    So any interval holds its share of every stratum. A group has one place, and belongs to the
+    rarest stratum among its rows.
+    """
+    _, codes, counts = np.unique(strata, return_inverse=True, return_counts=True)
+    units = np.arange(len(codes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    rarity = np.full(units.max() + 1, len(counts))
+    np.minimum.at(rarity, units, counts.argsort(kind="stable").argsort()[codes])
+    rng = np.random.default_rng(seed)
+    places = np.empty(len(rarity))
+    for stratum in np.unique(rarity):
+        members = np.flatnonzero(rarity == stratum)
+        places[members] = (rng.permutation(len(members)) + 0.5) / len(members)
+    return places[units]
+
+
+def folds(strata: Array, groups: Array | None, seed: int, count: int) -> list[Array]:
+    """A mask of the held-out rows of each fold."""
+    fold = (positions(strata, groups, seed) * count).astype(int)
+    if fold.min() == fold.max():  # Each stratum is a single row or group.
+        fold = np.unique(strata if groups is None else groups, return_inverse=True)[1]
+    return [fold == number for number in np.unique(fold)]
+
+
+def holdout(strata: Array, groups: Array | None, seed: int, share: float) -> Array:
+    """A mask of held-out rows. A stratum of two or more is on both sides, a single one trains."""
+    places = positions(strata, groups, seed)
+    held = places < share
+    for stratum in np.unique(strata):
+        own = places[strata == stratum]
+        if own.min() < own.max():
+            held[places == own.min()] = True
+        held[places == own.max()] = False
+    return held

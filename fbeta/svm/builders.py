@@ -1,0 +1,93 @@
+"""OP3 and OP4 straight from arrays, for scripts that compare backends."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fbeta.errors import InputError, one_of, positive
+from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels.linear import Precomputed
+from fbeta.runtime import linalg
+from fbeta.solvers import QP, SOLVERS, Solver
+from fbeta.svm.points import Points
+from fbeta.svm.task import LOSSES, Task
+from fbeta.validation import as_matrix, require_gram
+
+_CHECKED_ROWS = 1500
+
+
+def checked_kernel(kernel: Kernel, points: Points) -> Kernel:
+    """The kernel; for a precomputed one, with what its matrix shows of being definite."""
+    if not isinstance(kernel, Precomputed):
+        return kernel
+    require_gram(points.source)
+    rows = np.unique(np.linspace(0, len(points) - 1, _CHECKED_ROWS).astype(int))
+    K = points.take(rows).measures("given")
+    try:  # The allowance is for a matrix that was once float32.
+        linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
+    except np.linalg.LinAlgError:
+        return replace(kernel, definite=False)
+    return kernel
+
+
+def plain_task(
+    X: ArrayLike,
+    y: ArrayLike,
+    C: float,
+    sigma: float | None,
+    beta: float,
+    kernel: str | Kernel,
+    loss: str = "squared_hinge",
+    solver: str | Solver = "auto",
+) -> tuple[Task, dict[str, Any]]:
+    """A task on X as given, and its hyperparameters. Those not given are at their start."""
+    X, signs = as_matrix(X), np.asarray(y)
+    if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
+        raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
+    points = Points(X, np.arange(len(signs)))
+    chosen = checked_kernel(KERNELS.get(kernel), points)
+    theta = {"C": positive("C", C)}
+    for parameter in chosen.parameters(1.0):
+        theta[parameter.name] = parameter.unit * float(np.exp(parameter.start))
+    if "sigma2" in theta:
+        theta["sigma2"] = positive("sigma", sigma) ** 2
+    beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)
+    weight = np.ones(len(signs))
+    return Task(points, signs.astype(float), weight, chosen, beta, SOLVERS.get(solver), loss), theta
+
+
+def op3(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    C: float,
+    sigma: float | None = None,
+    beta: float = 1.0,
+    kernel: str | Kernel = "rbf",
+    loss: str = "squared_hinge",
+) -> QP:
+    """The dual of the F-beta machine, for `fbeta.solvers.solve`. Its x is alpha.
+
+    X is used as given, and y holds -1 and +1. The rest is as in `fbeta.FBetaSVC`.
+    """
+    task, theta = plain_task(X, y, C, sigma, beta, kernel, loss)
+    return task.op3(task.gram(theta), theta["C"])
+
+
+def op4(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    C: float,
+    sigma: float | None = None,
+    beta: float = 1.0,
+    kernel: str | Kernel = "rbf",
+) -> QP:
+    """The dual of the smallest sphere around the rows under K'. Its minimum is -R².
+
+    The parameters are those of `op3`.
+    """
+    task, theta = plain_task(X, y, C, sigma, beta, kernel)
+    return task.op4(task.gram(theta), theta["C"])
