@@ -1,0 +1,18 @@
+"""Support vector machines that optimise F-beta."""
+
+from fbeta import errors, io, kernels, metrics, selection, solvers, svm
+from fbeta.estimator import FBetaSVC, load
+from fbeta.version import VERSION as __version__
+
+__all__ = [
+    "FBetaSVC",
+    "__version__",
+    "errors",
+    "io",
+    "kernels",
+    "load",
+    "metrics",
+    "selection",
+    "solvers",
+    "svm",
+]

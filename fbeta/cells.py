@@ -1,0 +1,109 @@
+"""What the text of a cell means: a gap, a number, a date or a category."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import InputError
+
+GAPS = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat", "\\n"}
+#: Gaps among numbers, but possibly categories among words.
+_NUMERIC_GAPS = GAPS | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
+_SPACES = str.maketrans("−\u00a0\u202f\u2009’", "-   '")
+_CURRENCY = "$€£¥ "
+#: By decimal mark: digits in groups of three.
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}([. '])\d{3}(\1\d{3})*(,\d*)?"),
+}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
+
+
+def number(cell: str, decimal: str = ".") -> float | None:
+    """The cell's value as a spreadsheet would show it, NaN for a gap, or None for a word."""
+    text = cell.translate(_SPACES).strip()
+    if text.lower() in _NUMERIC_GAPS:
+        return math.nan
+    if _ISO_DATE.fullmatch(text):
+        return _seconds(text)
+    factor = 1.0
+    if text.startswith("(") and text.endswith(")"):
+        text, factor = text[1:-1], -1.0
+    elif text[0] == "-" and text[1:2] in _CURRENCY:
+        text, factor = text[1:], -1.0
+    if text.endswith("%"):
+        text, factor = text[:-1], factor * 100
+    text = text.strip(_CURRENCY)
+    if grouped := _GROUPED[decimal].fullmatch(text):
+        text = text.replace(grouped[1], "")
+    if "_" in text or (decimal == "," and "." in text):  # float() would take both.
+        return None
+    try:
+        return float(text.replace(decimal, ".")) / factor
+    except ValueError:
+        return None
+
+
+def _seconds(text: str) -> float | None:
+    try:
+        moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
+
+
+def key(cell: object, decimal: str = ".") -> str:
+    """One spelling for all of a class or category: "Yes " and "YES", or "1" and "1.0"."""
+    text = " ".join(str(cell).split()).casefold()
+    try:
+        value = float(text.replace(decimal, ".").replace("−", "-"))
+    except ValueError:
+        return text
+    plain = "_" not in text and abs(value) < 1e15
+    return repr(value + 0.0).removesuffix(".0") if plain else text
+
+
+def spellings(cells: Iterable[str], decimal: str = ".") -> dict[str, str]:
+    """For each cell, the commonest spelling of its `key`."""
+    usual: dict[str, str] = {}
+    counted = Counter(cells).most_common()
+    return {cell: usual.setdefault(key(cell, decimal), cell.strip()) for cell, _ in counted}
+
+
+def as_text(cells: Sequence[str]) -> Array:
+    """A column of categories, with "" for a gap."""
+    clean = {cell: "" if cell.strip().lower() in GAPS else cell.strip() for cell in set(cells)}
+    return np.array([clean[cell] for cell in cells], dtype=object)
+
+
+def as_column(
+    cells: Sequence[str], where: Callable[[int], str], decimal: str = ".", numeric: bool = False
+) -> Array:
+    """A column as floats with NaN for gaps, or else `as_text`.
+
+    A few words among numbers are an error, since as categories the numbers would lose their
+    order. ``where`` names a cell's place for that error. If ``numeric``, any word is one.
+    """
+    counts = Counter(cells)
+    values = {cell: number(cell, decimal) for cell in counts}
+    words = [cell for cell, value in values.items() if value is None]
+    if not words:
+        return np.array([values[cell] for cell in cells], dtype=float)
+    numbers = [cell for cell, value in values.items() if value is not None and value == value]
+    in_words, in_numbers = (sum(counts[cell] for cell in part) for part in (words, numbers))
+    if (
+        numeric
+        or in_numbers >= 4 * in_words
+        or (len(numbers) > len(words) and in_numbers > in_words * (len(numbers) <= 20))
+    ):
+        raise InputError(
+            f"{where(list(cells).index(words[0]))}: {words[0].strip()[:40]!r} is not a number, "
+            "unlike the rest of its column: correct it, empty the cell"
+            + ("" if numeric else ", or declare the column categorical")
+        )
+    return as_text(cells)

@@ -1,0 +1,87 @@
+"""The bytes of a model file: a record of plain values and arrays. See docs/formats.md."""
+
+import hashlib
+import json
+import math
+import os
+import struct
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError, LimitError
+from fbeta.io.atomic import replacing
+
+MAGIC = b"\x89FBETA\r\n"
+VERSION = 1
+MOST_BYTES = 2**31
+MOST_HEADER_BYTES = 2**28
+_LEAD = struct.Struct("<8sII")
+_DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
+_DIGEST = 32
+
+
+def write(path: str | os.PathLike[str], record: Any) -> None:
+    """Store a record of dicts, lists, strings, finite numbers and arrays."""
+    arrays: list[Any] = []
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise InputError(f"{value!r} cannot be stored in a model file: use text or numbers")
+        dtype, start = _DTYPES[value.dtype.kind], sum(array.nbytes for array in arrays)
+        arrays.append(np.ascontiguousarray(value, dtype).reshape(-1))
+        return {"$array": dtype, "shape": value.shape, "start": start}
+
+    header = json.dumps(record, default=describe, allow_nan=False).encode()
+    size = _LEAD.size + len(header) + sum(array.nbytes for array in arrays) + _DIGEST
+    if size > MOST_BYTES or len(header) > MOST_HEADER_BYTES:
+        raise LimitError(
+            f"the model takes {size / 2**30:.1f} GiB, and a model file holds at most 2: "
+            'use plan="low_rank", or fewer features'
+        )
+    digest = hashlib.sha256()
+    with replacing(path) as file:
+        for part in (_LEAD.pack(MAGIC, VERSION, len(header)), header, *arrays):
+            digest.update(part)
+            file.write(part)
+        file.write(digest.digest())
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """The record in a file. A bad header behind a good checksum raises what it causes."""
+    with open(path, "rb") as file:
+        lead = file.read(_LEAD.size)
+        if not lead.startswith(MAGIC):
+            raise InputError(f"{path} is not an fbeta model: make one with save or fbeta train -o")
+        size = os.fstat(file.fileno()).st_size
+        if size > MOST_BYTES:
+            raise LimitError(f"{path} is larger than the 2 GiB that a model file may be")
+        _, version, header_size = _LEAD.unpack(lead.ljust(_LEAD.size, b"\0"))
+        if version > VERSION:
+            raise InputError(
+                f"{path} has the newer model format {version}, and this fbeta reads up to "
+                f"{VERSION}: upgrade fbeta"
+            )
+        body = memoryview(file.read())
+    digest = hashlib.sha256(lead)
+    digest.update(body[:-_DIGEST])
+    if digest.digest() != body[-_DIGEST:] or header_size > MOST_HEADER_BYTES:
+        raise InputError(f"{path} is damaged or truncated: copy or train the model again")
+    data = body[header_size:-_DIGEST]
+    unread = len(data)
+
+    def restore(entry: dict[str, Any]) -> Any:
+        nonlocal unread
+        if "$array" not in entry:
+            return entry
+        count = math.prod(map(int, entry["shape"]))
+        if entry["$array"] not in _DTYPES.values() or count < 0:
+            raise ValueError("an array has an unknown type or shape")
+        array = np.frombuffer(data, entry["$array"], count, entry["start"])
+        if (unread := unread - array.nbytes) < 0:
+            raise ValueError("arrays overlap")
+        return array.reshape(entry["shape"]).copy()
+
+    return json.loads(bytes(body[:header_size]), object_hook=restore)

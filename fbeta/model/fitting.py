@@ -1,0 +1,131 @@
+"""From the caller's data to a fitted model, with one tuned machine for each class."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.arrays import Array
+from fbeta.errors import DataNotice, FBetaWarning, InputError
+from fbeta.features.scaling import Scaler
+from fbeta.features.schema import as_input, fit_schema
+from fbeta.labels import Labels, as_groups, as_targets, as_weights, distinct
+from fbeta.model.fitted import Fitted, transform
+from fbeta.model.settings import Settings
+from fbeta.runtime import threads
+from fbeta.selection.copies import without_copies
+from fbeta.selection.estimates import Estimate, compare
+from fbeta.selection.methods import trains_standard_machine
+from fbeta.selection.tuning import Tuned, tune
+from fbeta.solvers import SOLVERS
+from fbeta.svm.builders import checked_kernel
+from fbeta.svm.points import Points
+from fbeta.svm.task import Task
+
+
+class _Rows:
+    """The caller's labels, weights and groups, and which rows are ``used``."""
+
+    def __init__(self, n: int, y: Any, sample_weight: Any, groups: Any) -> None:
+        self.y, self.weight = as_targets(y, n), as_weights(sample_weight, n)
+        self.groups = as_groups(groups, n)
+        self.used = np.flatnonzero(self.weight)
+
+    def drop_copies(self, points: Points, indicators: Array, notices: list[Any]) -> bool:
+        """Keep one of each copied row, and say whether there were any."""
+        single = indicators.shape[1] == 1
+        classes = (
+            indicators[:, 0] if single else np.unique(indicators, axis=0, return_inverse=True)[1]
+        )
+        used = self.used
+        self.used = used[without_copies(points, classes.ravel()[used], self.weight[used])]
+        if copies := len(used) - len(self.used):
+            notices.append(
+                DataNotice(
+                    f"{copies:,} of {len(used):,} rows are duplicates (copies of other rows): one "
+                    "of each was kept, since copies make every estimate too good"
+                )
+            )
+        return bool(copies)
+
+    def task(self, settings: Settings, points: Points, kernel: Any, accepted: Array) -> Task:
+        p, groups = settings.params, None
+        if self.groups is not None:
+            groups = as_groups(distinct(self.groups[self.used])[1], len(self.used))
+        return Task(
+            points,
+            y=np.where(accepted[self.used], 1.0, -1.0),
+            weight=self.weight[self.used],
+            kernel=kernel,
+            beta=float(p["beta"]),
+            solver=SOLVERS.get(p["solver"]),
+            loss=p["loss"],
+            groups=groups,
+            threshold=settings.threshold,
+            standard=trains_standard_machine(settings.recipe(kernel).criterion),
+            cache_mb=float(p["cache_mb"]),
+            seed=int(p["random_state"]),
+        )
+
+
+def fit(
+    settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any, notes: list[Any]
+) -> Fitted:
+    """Fit a model. What the caller should be warned of is added to ``notes``."""
+    origin, X = dict(getattr(X, "origin", {}) if not hasattr(X, "iloc") else {}), as_input(X)
+    rows = _Rows(X.shape[0], y, sample_weight, groups)
+    labels = Labels.of(rows.y, rows.weight, settings.params["pos_label"])
+    indicators = labels.indicators(rows.y)
+    schema, X = fit_schema(X, rows.used, origin, notes)
+    kernels = [checked_kernel(kernel, Points(X, rows.used)) for kernel in settings.kernels]
+    recipe, scales = settings.recipe(kernels[0]), settings.scales(sparse.issparse(X))
+
+    def fit_scalers() -> dict[str, Scaler]:
+        return {scale: Scaler.fit(scale, X, np.sort(rows.used)) for scale in scales if scale}
+
+    scalers = fit_scalers()
+    if recipe.estimated:
+        if rows.drop_copies(Points(X, rows.used, transform(scalers, scales[0])), indicators, notes):
+            scalers = fit_scalers()
+    # Shared by the classes, and with them the distances.
+    views = {scale: Points(X, rows.used, transform(scalers, scale)) for scale in scales}
+    at_once = min(threads.budget(), indicators.shape[1])
+
+    def fit_class(accepted: Array) -> tuple[Tuned, list[FBetaWarning]]:
+        tasks = [(s, rows.task(settings, views[s], k, accepted)) for s in scales for k in kernels]
+        with threads.limit(threads.budget()):
+            return tune([(s, replace(t, cache_mb=t.cache_mb / at_once)) for s, t in tasks], recipe)
+
+    heads, found = zip(*threads.each(fit_class, list(indicators.T)), strict=True)
+    for label, own in zip(labels.named, found, strict=True):
+        notes += [type(n)(f"class {label!r}: {n}") if len(heads) > 1 else n for n in own]
+    gains = np.ones(len(heads))
+    if labels.kind == "multiclass" and recipe.estimated:
+        gains = np.array([head.left_out.sigmoid[0] or 1e-3 for head in heads])
+    scalers = {scale: scalers[scale] for scale in {head.scale for head in heads} if scale}
+    return Fitted(schema, labels, scalers, heads, gains, float(settings.params["beta"]))
+
+
+def estimates(
+    fitted: Fitted,
+    settings: Settings,
+    data: tuple[Any, Any, Any, Any],
+    methods: Sequence[str] | None,
+    notices: list[DataNotice],
+) -> dict[str, Estimate]:
+    """Retrain the model's machine on X, y, weights and groups, and run the methods on it."""
+    if len(fitted.heads) > 1:
+        raise InputError("estimates are for one class against the rest: name it as pos_label")
+    (head,), X = fitted.heads, fitted.schema.matrix(data[0], notices, training=True)
+    rows = _Rows(X.shape[0], *data[1:])
+    fitted.labels.require_known(rows.y)
+    indicators, scale = fitted.labels.indicators(rows.y), transform(fitted.scalers, head.scale)
+    if len(np.unique(indicators[rows.used])) < 2:
+        raise InputError("y has only one class: pass the rows that the model was trained on")
+    kernel = checked_kernel(head.machine.kernel, Points(X, rows.used))
+    if settings.recipe(kernel).estimated:
+        rows.drop_copies(Points(X, rows.used, scale), indicators, notices)
+    task = rows.task(settings, Points(X, rows.used, scale), kernel, indicators[:, 0])
+    return compare(task, head.machine.theta, head.threshold, methods)
