@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -10,11 +11,12 @@ import numpy as np
 
 from fbeta.arrays import Array
 from fbeta.errors import InputError
+from fbeta.validation import LARGEST
 
 GAPS = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat", "\\n"}
 #: Gaps among numbers, but possibly categories among words.
 _NUMERIC_GAPS = GAPS | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
-_SPACES = str.maketrans("−\u00a0\u202f\u2009’", "-   '")
+_SIGNS = str.maketrans("−’", "-'")
 _CURRENCY = "$€£¥ "
 #: By decimal mark: digits in groups of three.
 _GROUPED = {
@@ -24,9 +26,14 @@ _GROUPED = {
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
+def _plain(cell: str) -> str:
+    """One form for accents, full-width letters, odd spaces and typographic signs."""
+    return unicodedata.normalize("NFKC", cell).translate(_SIGNS)
+
+
 def number(cell: str, decimal: str = ".") -> float | None:
     """The cell's value as a spreadsheet would show it, NaN for a gap, or None for a word."""
-    text = cell.translate(_SPACES).strip()
+    text = (cell if cell.isascii() else _plain(cell)).strip()
     if text.lower() in _NUMERIC_GAPS:
         return math.nan
     if _ISO_DATE.fullmatch(text):
@@ -36,6 +43,8 @@ def number(cell: str, decimal: str = ".") -> float | None:
         text, factor = text[1:-1], -1.0
     elif text[0] == "-" and text[1:2] in _CURRENCY:
         text, factor = text[1:], -1.0
+    elif text.endswith("-"):
+        text, factor = text[:-1], -1.0
     if text.endswith("%"):
         text, factor = text[:-1], factor * 100
     text = text.strip(_CURRENCY)
@@ -59,9 +68,9 @@ def _seconds(text: str) -> float | None:
 
 def key(cell: object, decimal: str = ".") -> str:
     """One spelling for all of a class or category: "Yes " and "YES", or "1" and "1.0"."""
-    text = " ".join(str(cell).split()).casefold()
+    text = " ".join(_plain(str(cell)).replace("\0", "").split()).casefold()
     try:
-        value = float(text.replace(decimal, ".").replace("−", "-"))
+        value = float(text.replace(decimal, "."))
     except ValueError:
         return text
     plain = "_" not in text and abs(value) < 1e15
@@ -93,14 +102,19 @@ def as_column(
     values = {cell: number(cell, decimal) for cell in counts}
     words = [cell for cell, value in values.items() if value is None]
     if not words:
-        return np.array([values[cell] for cell in cells], dtype=float)
+        column = np.array([values[cell] for cell in cells], dtype=float)
+        if (huge := np.abs(column) > LARGEST).any():
+            row = int(huge.argmax())
+            raise InputError(
+                f"{where(row)}: {cells[row].strip()[:40]!r} is infinite or beyond ±{LARGEST:g}: "
+                "correct it, or empty the cell"
+            )
+        return column
     numbers = [cell for cell, value in values.items() if value is not None and value == value]
     in_words, in_numbers = (sum(counts[cell] for cell in part) for part in (words, numbers))
-    if (
-        numeric
-        or in_numbers >= 4 * in_words
-        or (len(numbers) > len(words) and in_numbers > in_words * (len(numbers) <= 20))
-    ):
+    # "1", "2", "3", "more" are categories; measurements with a word among them are not.
+    measured = len(numbers) > max(len(words), 20) or in_numbers >= 4 * in_words
+    if numeric or measured or (len(numbers) > len(words) == in_words):
         raise InputError(
             f"{where(list(cells).index(words[0]))}: {words[0].strip()[:40]!r} is not a number, "
             "unlike the rest of its column: correct it, empty the cell"

@@ -41,6 +41,19 @@ class Table:
         return np.column_stack(self.columns).astype(dtype or np.result_type(*self.columns))
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What a model needs of a file: its columns by name, and how the training file was read."""
+
+    #: The columns that it was given, and those among them that it uses as numbers and as text.
+    features: tuple[str, ...]
+    numbers: frozenset[str]
+    categories: frozenset[str]
+    named: bool
+    origin: dict[str, Any]
+    width: int
+
+
 def is_frame(X: Any) -> bool:
     """Whether X is a DataFrame of pandas or a library like it."""
     return hasattr(X, "columns") and not isinstance(X, Table)

@@ -41,7 +41,10 @@ class Column:
 def _keys(values: Array) -> list[str]:
     text = ["" if value != value else str(value) for value in values.tolist()]
     # Single letters are often codes in which the case matters.
-    known = {cell: cell if len(cell) == 1 else cells.key(cell) for cell in set(text)}
+    known = {
+        cell: cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
+        for cell in set(text)
+    }
     return [known[cell] for cell in text]
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from fbeta.arrays import Array, Matrix
 from fbeta.errors import DataNotice, InputError, listing
 from fbeta.features.encoding import Column, encode, fit_columns
-from fbeta.table import Table, from_frame, is_frame
+from fbeta.table import Layout, Table, from_frame, is_frame
 from fbeta.validation import as_matrix
 
 
@@ -28,6 +28,15 @@ class Schema:
         """The names of the encoded features."""
         names = [name for column in self.columns for name in column.outputs]
         return names or [f"x{place}" for place in range(self.width)]
+
+    @property
+    def layout(self) -> Layout:
+        names = tuple(column.name for column in self.columns)
+        numbers, categories = (
+            frozenset(column.name for column in self.columns if column.kind == kind)
+            for kind in ("number", "category")
+        )
+        return Layout(names, numbers, categories, self.named, self.origin, self.width)
 
     def matrix(self, X: Any, notices: list[DataNotice], training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""

@@ -1,0 +1,90 @@
+"""ARFF, with KEEL's dialect."""
+
+import re
+
+from fbeta.errors import InputError
+from fbeta.io.delimited import ragged
+from fbeta.io.sheet import Cells, Sheet
+from fbeta.runtime import memory
+
+_QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
+_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
+_VALUE = re.compile(rf"((?:{_QUOTED}|[^,%])*+)(,|%.*|$)")
+_START = re.compile(r"(?:\s*+%.*+)*+\s*+@(relation|attribute)\b", re.IGNORECASE)
+
+
+def recognises(text: str) -> bool:
+    return bool(_START.match(text))
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return re.sub(r"\\(.)", r"\1", text[1:-1]) if re.fullmatch(_QUOTED, text) else text
+
+
+def _values(line: str) -> list[str]:
+    """The values, still in their quotes."""
+    if not re.search("['\"%]", line):
+        return line.split(",")
+    values = []
+    for found in _VALUE.finditer(line):
+        values.append(found[1])
+        if found[2] != ",":
+            break
+    return values
+
+
+def open_sheet(text: str, name: str) -> Sheet:
+    """Read the declarations."""
+    lines = ((k, line.strip()) for k, line in enumerate(text.split("\n"), 1))
+    content = ((k, line) for k, line in lines if line and line[0] != "%")
+    #: What a sparse row means by leaving a value out.
+    defaults: list[str] = []
+
+    def read(_: set[int]) -> Cells:
+        numbered = list(content)
+        memory.require(2 * len(numbered) * len(defaults), name, "save it in LIBSVM's format")
+        rows = [_row(line, defaults, name, k) for k, line in numbered]
+        return [list(column) for column in zip(*rows, strict=True)], [k for k, _ in numbered]
+
+    sheet, outputs = Sheet("ARFF", [], True, read), []
+    for number, line in content:
+        word = line.split()[0].lower()
+        if word == "@data" and sheet.names:
+            sheet.label = [k for k, own in enumerate(sheet.names) if own in outputs]
+            return sheet
+        if word in ("@output", "@outputs"):
+            outputs = [_unquoted(value) for value in _values(line[len(word) :])]
+        elif found := _ATTRIBUTE.match(line):
+            kind = found[2].lower()
+            if kind.startswith("{"):
+                sheet.categories.add(len(sheet.names))
+            elif kind.startswith(("numeric", "real", "integer")):
+                sheet.numbers.add(len(sheet.names))
+            elif not kind.startswith(("string", "date")):
+                raise InputError(f"{name}, line {number}: the type {kind[:40]!r} cannot be used")
+            defaults.append(
+                _unquoted(_values(found[2][1:])[0]).rstrip("}") if kind[0] == "{" else "0"
+            )
+            sheet.names.append(_unquoted(found[1]))
+        elif word not in ("@relation", "@input", "@inputs"):
+            raise InputError(f"{name}, line {number}: expected @attribute, not {line[:40]!r}")
+    raise InputError(f"{name} has no @data line: check that the file is complete")
+
+
+def _row(line: str, defaults: list[str], name: str, number: int) -> list[str]:
+    if not (line.startswith("{") and line.endswith("}")):
+        row = _values(line)
+        row = line.split() if len(row) == 1 < len(defaults) else row
+        if len(row) != len(defaults):
+            raise ragged(name, number, row, len(defaults))
+        return [_unquoted(value) for value in row] if "'" in line or '"' in line else row
+    row = list(defaults)
+    for entry in filter(str.strip, _values(line[1:-1])):
+        found = re.fullmatch(r"\s*(\d{1,9})\s+(.+)", entry)
+        if not found or int(found[1]) >= len(row):
+            raise InputError(
+                f"{name}, line {number}: {entry[:40]!r} is not an attribute's number and a value"
+            )
+        row[int(found[1])] = _unquoted(found[2])
+    return row

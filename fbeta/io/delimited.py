@@ -1,0 +1,133 @@
+"""Delimited text."""
+
+import itertools
+import re
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.io import dialect
+from fbeta.io.sheet import Cells, Sheet
+from fbeta.validation import LARGEST
+
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+
+def open_sheet(
+    text: str,
+    name: str,
+    delimiter: str | None,
+    header: bool | None,
+    known: Collection[str],
+    notices: list[str],
+) -> Sheet:
+    """Find the delimiter, the header and the first row of data."""
+    lines = text.split("\n")
+    if declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE):
+        delimiter, lines[0] = delimiter or declared[1], ""
+    mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
+    if len(mark) != 1 or mark in '"\r\n\0':
+        raise InputError(f"the delimiter must be one character, 'tab' or 'space', not {mark!r}")
+    rows = dialect.rows_of(lines, mark, name)
+    comments = itertools.count()
+    sample = list(
+        itertools.takewhile(
+            lambda r: dialect.is_comment(r[1]) or next(comments) < dialect.SAMPLE, rows
+        )
+    )
+    width = dialect.usual_width(sample)
+    top = [row for _, row in sample]
+    # A separator at the end of every line makes no column.
+    while width > 1 and not any(row[width - 1].strip() for row in top if len(row) >= width):
+        width -= 1
+    place, first = dialect.find_header(top, width, header, known, text)
+    if first >= len(sample):
+        raise InputError(f"{name} has no rows of data that could be recognised: check the file")
+    if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
+        shown = ", ".join(map(str, skipped[:5])) + ", ..." * (len(skipped) > 5)
+        notices.append(f"{name}: passed over line(s) {shown} above the data, as a title or units")
+    names = [str(k + 1) for k in range(width)]
+    if place is not None:
+        names = _names(top[place], width)
+        width = len(names)
+    start = sample[first][0]
+    body = _Body(
+        lines[start - 1 :], start, mark, width, name, None if place is None else top[place]
+    )
+
+    def read(as_text: set[int]) -> Cells:
+        numbers = set(dialect.numeric_columns(top[first:], width)) - as_text
+        plain = mark != ";" or dialect.decimal_mark(itertools.chain(*top[first:])) == "."
+        return (body.quickly(numbers) if numbers and plain else None) or body.carefully(notices)
+
+    how = dialect.DELIMITERS.get(mark, repr(mark))
+    description = f"text separated by {how}, {'no' if place is None else 'with a'} header"
+    return Sheet(description, names, place is not None, read, mark)
+
+
+def _names(row: list[str], width: int) -> list[str]:
+    names = [" ".join(cell.split()) for cell in row]
+    if names[0].startswith("# "):
+        names[0] = names[0][2:]
+    while len(names) > width and (not names[-1] or names[0] == "#"):
+        names.pop(0 if names[-1] else -1)
+    names = [""] * (width - len(names)) + names
+    return [name or f"Unnamed: {place}" for place, name in enumerate(names)]
+
+
+class _Body:
+    """The lines from the first row of data on."""
+
+    def __init__(
+        self, lines: list[str], start: int, mark: str, width: int, name: str, header: Any
+    ) -> None:
+        self.lines, self.start, self.mark = lines, start, mark
+        self.width, self.name, self.header = width, name, header
+
+    def quickly(self, numbers: set[int]) -> Cells | None:
+        """By numpy's parser, or None if anything at all is unusual."""
+        lines = self.lines[:-1] if not self.lines[-1] else self.lines
+        fields = [("", float if place in numbers else object) for place in range(self.width)]
+        try:
+            delimiter = None if self.mark == " " else self.mark
+            table = np.loadtxt(lines, fields, comments=None, delimiter=delimiter, ndmin=1)
+        except (ValueError, TypeError):
+            return None
+        columns = [table[field] for field in table.dtype.names or ()]
+        for place, column in enumerate(columns):
+            if place not in numbers:
+                columns[place] = text = column.tolist()
+                if '"' in "".join(text):
+                    return None
+            elif not np.abs(column).max() <= LARGEST:
+                return None
+        return (
+            (columns, range(self.start, self.start + len(lines)))
+            if len(table) == len(lines)
+            else None
+        )
+
+    def carefully(self, notices: list[str]) -> Cells:
+        columns: list[list[str]] = [[] for _ in range(self.width)]
+        numbered: list[int] = []
+        for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
+            if row == self.header:
+                notices.append(f"{self.name}, line {line}: passed over a repeat of the header")
+            elif len(row) >= self.width and not "".join(row[self.width :]).strip():
+                numbered.append(line)
+                for column, cell in zip(columns, row, strict=False):
+                    column.append(cell)
+            elif not dialect.is_comment(row) or 2 * sum(map(dialect.is_number, row)) > self.width:
+                raise ragged(self.name, line, row, self.width)
+        return columns, numbered
+
+
+def ragged(name: str, line: int, row: Sequence[str], width: int) -> InputError:
+    """The error for a row of the wrong length."""
+    token = row[min(width, len(row) - 1)].strip()[:40]
+    return InputError(
+        f"{name}, line {line}: {len(row)} fields where {width} are expected, at {token!r}: "
+        "complete the row, or put quotes around text that holds the separator"
+    )

@@ -1,0 +1,82 @@
+"""Labels from their text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta import cells
+from fbeta.arrays import Array
+from fbeta.errors import InputError, LimitError, listing
+from fbeta.labels import MOST_CLASSES
+
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
+_FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
+
+
+def has_label(column: Sequence[str]) -> Array:
+    gaps = {cell for cell in set(column) if cell.strip().lower() in cells.GAPS}
+    return np.array([cell not in gaps for cell in column]) if gaps else np.ones(len(column), bool)
+
+
+def single(column: Sequence[str], decimal: str) -> tuple[Array, list[str]]:
+    """Integers if all labels are, else text; and each class as the file mostly spells it."""
+    spelled = cells.spellings(column, decimal)
+    keys = {cell: cells.key(cell, decimal) for cell in spelled}
+    whole = all(key.removeprefix("-").isdecimal() and len(key) < 16 for key in keys.values())
+    place = {cell: k for k, cell in enumerate(spelled)}
+    values = np.array(
+        [int(keys[cell]) if whole else spelled[cell] for cell in spelled],
+        dtype=int if whole else object,
+    )
+    return values[[place[cell] for cell in column]], sorted(set(spelled.values()))
+
+
+def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> Array:
+    """Several columns of yes and no, as a 0/1 matrix."""
+    out = np.empty((len(lines), len(columns)), dtype=int)
+    for place, column in enumerate(columns):
+        known = {cell: _FLAGS.get(cells.key(cell), -1) for cell in set(column)}
+        out[:, place] = [known[cell] for cell in column]
+        if out[row := int(out[:, place].argmin()), place] < 0:
+            raise InputError(
+                f"{name}, line {lines[row]}: {column[row][:40]!r} is not 0, 1, yes or no, "
+                "as each of several label columns must be"
+            )
+    return out
+
+
+def lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, list[str]]:
+    """LIBSVM's "1,3" as a 0/1 matrix, with the label of each column."""
+    rows = [{cells.key(label) for label in cell.split(",") if label} for cell in column]
+    names = list(known or sorted(set().union(*rows), key=lambda key: (len(key), key)))
+    if len(names) > MOST_CLASSES:
+        raise LimitError(f"there are {len(names):,} labels: keep at most {MOST_CLASSES:,}")
+    return np.array([[label in row for label in names] for row in rows], dtype=int), names
+
+
+def matching(y: Array, classes: Array) -> Array:
+    """A file's labels as a model has them, where they differ only in spelling."""
+    if y.ndim == 2:
+        return y
+    known = {cells.key(label): label for label in classes.tolist()}
+    found, codes = np.unique(y, return_inverse=True)
+    return np.array([known.get(cells.key(one), one) for one in found.tolist()], dtype=object)[codes]
+
+
+def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
+    """The label that the text ``positive`` means, once y is seen to hold classes."""
+    found = np.unique(y).tolist()
+    if positive is not None and y.ndim == 1:
+        known = {cells.key(label): label for label in found}
+        if cells.key(positive) not in known:
+            raise InputError(f"{name} has no label {positive!r}: it has {listing(found, 20)}")
+        return known[cells.key(positive)]
+    fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
+    if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
+        column = "".join(f" {one!r}" for one in X.origin.get("label", ()))
+        raise InputError(
+            f"{name}: the label column{column} has {len(found):,} different values, such as "
+            f"{listing(found, 3)}: name a column of classes with --label"
+        )
+    return positive

@@ -1,0 +1,101 @@
+"""From a path to text, whatever its compression, encoding and line ends."""
+
+import codecs
+import gzip
+import io
+import os
+import sys
+import zlib
+from contextlib import nullcontext
+from typing import BinaryIO
+
+from fbeta.errors import InputError, LimitError
+from fbeta.io.container import MAGIC
+from fbeta.runtime import memory
+
+MOST_BYTES = 2**31
+#: Reading takes up to so many times a file's size in memory.
+_GROWTH = 8
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_WORKBOOK = "is a workbook or a zip archive: save the sheet as CSV, or unpack the archive"
+_FOREIGN = {
+    b"PK\x03\x04": _WORKBOOK,
+    b"\xd0\xcf\x11\xe0": _WORKBOOK,
+    b"\xfd7zXZ": "is compressed with xz: unpack it, or use gzip",
+    b"BZh91AY": "is compressed with bzip2: unpack it, or use gzip",
+    b"PAR1\x15": "is a Parquet file: save it as CSV",
+    MAGIC: "is a model, not data: check the order of the arguments",
+}
+
+
+def name_of(path: str | os.PathLike[str]) -> str:
+    return "standard input" if path == "-" else os.fspath(path)
+
+
+def _bounded(file: BinaryIO | gzip.GzipFile, name: str, size: int = 0) -> bytes:
+    most = min(MOST_BYTES, memory.capacity() / _GROWTH)
+    parts, seen = [], 0
+    while max(size, seen) <= most:
+        if not (part := file.read(max(size, 2**24))):
+            return b"".join(parts)
+        parts.append(part)
+        seen += len(part)
+    raise LimitError(
+        f"{name} holds more than the {most / 2**30:.1f} GiB of text that can be read here: "
+        "split it, or pass a memory-mapped array from Python"
+    )
+
+
+def _bytes(path: str | os.PathLike[str]) -> bytes:
+    name = name_of(path)
+    with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        raw = _bounded(file, name, 0 if path == "-" else os.fstat(file.fileno()).st_size)
+    if raw.startswith(b"\x1f\x8b"):
+        try:
+            raw = _bounded(gzip.GzipFile(fileobj=io.BytesIO(raw)), name)
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{name} is a damaged gzip file ({error}): fetch it again") from None
+    for start, problem in _FOREIGN.items():
+        if raw.startswith(start):
+            raise InputError(f"{name} {problem}")
+    return raw
+
+
+def _likely_encodings(raw: bytes) -> list[str]:
+    for mark, encoding in _MARKS.items():
+        if raw.startswith(mark):
+            return [encoding]
+    even, odd = raw[:400:2].count(0), raw[1:400:2].count(0)
+    if max(even, odd) > len(raw[:400]) / 4:
+        return ["utf-16-le" if odd > even else "utf-16-be"]
+    return ["utf-8", "cp1252", "latin-1"]
+
+
+def read_text(path: str | os.PathLike[str], encoding: str | None, notices: list[str]) -> str:
+    """The file's text, with every line ending in a line feed."""
+    name, raw = name_of(path), _bytes(path)
+    for attempt in [encoding] if encoding else _likely_encodings(raw):
+        try:
+            text = raw.decode(attempt)
+            break
+        except LookupError:
+            raise InputError(f"unknown encoding {attempt!r}: use one such as cp1252") from None
+        except UnicodeError:
+            continue
+    else:
+        raise InputError(f"{name} is not valid {attempt} text: name its encoding with --encoding")
+    if not encoding and attempt in ("cp1252", "latin-1"):
+        notices.append(f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides")
+    if sum(c < "\t" or "\r" < c < "\x1a" for c in text[:2000]) > max(4, len(text[:2000]) / 20):
+        raise InputError(f"{name} is not a text file: save it as CSV, LIBSVM or ARFF")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\ufeff", "").removesuffix("\x1a")
+    if not text or text.isspace():
+        raise InputError(f"{name} is empty: it needs rows of data")
+    return text
