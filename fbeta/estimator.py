@@ -20,10 +20,11 @@ from fbeta.model.fitted import Fitted
 from fbeta.model.settings import Settings
 from fbeta.runtime import progress, threads
 from fbeta.selection import Criterion, Optimizer, Plan
-from fbeta.selection.estimates import Estimate
+from fbeta.selection.estimates import Estimate, compare
 from fbeta.selection.tuning import Tuned
 from fbeta.solvers import Solver
 from fbeta.svm.task import CACHE_MB
+from fbeta.table import Layout
 
 
 def _per_class(get: Callable[[Tuned], Any]) -> Any:
@@ -183,6 +184,10 @@ class FBetaSVC(conventions.Classifier):
     def encoded_names_(self) -> list[str]:
         return self._fitted().schema.outputs
 
+    @property
+    def layout_(self) -> Layout:
+        return self._fitted().schema.layout
+
     def _fitted(self) -> Fitted:
         if "_model" not in vars(self):
             raise conventions.not_fitted()
@@ -226,10 +231,15 @@ class FBetaSVC(conventions.Classifier):
             Rows with the same value, such as one patient's, are left out together.
         """
         with self._working(self.verbose) as notes:
-            fitted = fitting.fit(Settings(self.get_params()), X, y, sample_weight, groups, notes)
+            self._fit_noting(X, y, sample_weight, groups, notes)
             if getattr(y, "shape", ())[1:] == (1,):
                 notes.append(conventions.column_vector_warning())
-        return self._adopt(fitted)
+        return self
+
+    def _fit_noting(self, X: Any, y: Any, weight: Any, groups: Any, notes: list[Any]) -> None:
+        """Fit without warning: warnings cannot be caught safely while other threads run."""
+        with threads.limit(threads.count(self.n_jobs)):
+            self._adopt(fitting.fit(Settings(self.get_params()), X, y, weight, groups, notes))
 
     def decision_function(self, X: Any) -> Array:
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
@@ -312,7 +322,8 @@ class FBetaSVC(conventions.Classifier):
         methods = [methods] if isinstance(methods, str) else methods
         settings, data = Settings(self.get_params()), (X, y, sample_weight, groups)
         with self._working(self.verbose) as notes:
-            return fitting.estimates(self._fitted(), settings, data, methods, notes)
+            task = fitting.task_of(self._fitted(), settings, data, notes)
+            return compare(task, self._fitted().heads[0].machine.theta, self.threshold_, methods)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, all or nothing, for `load`."""

@@ -13,6 +13,7 @@ from fbeta.features.scaling import Scaler
 from fbeta.features.schema import Schema
 from fbeta.labels import Labels, as_targets, as_weights
 from fbeta.metrics import MacroScores, Scores, count
+from fbeta.runtime import memory
 from fbeta.selection.tuning import Tuned
 from fbeta.svm.points import as_float, blocks, stored_width
 
@@ -36,6 +37,7 @@ class Fitted:
 
     def values(self, X: Any, notices: list[DataNotice]) -> Array:
         """f(x) under each head, computed in blocks."""
+        memory.keep_freed_pages()
         X = self.schema.matrix(X, notices)
         out = np.empty((X.shape[0], len(self.heads)))
         stays_sparse = all(scaler.kind == "sparse" for scaler in self.scalers.values())
@@ -66,7 +68,7 @@ class Fitted:
             return p / p.sum(axis=1, keepdims=True)
         return p
 
-    def _count(self, actual: Array, values: Array, *weighting: Any) -> Scores | MacroScores:
+    def count(self, actual: Array, values: Array, *weighting: Any) -> Scores | MacroScores:
         accepted = self.labels.accepted(self.margins(values))
         parts = [
             count(*own, self.beta, *weighting) for own in zip(actual.T, accepted.T, strict=True)
@@ -79,14 +81,14 @@ class Fitted:
         values = self.values(X, notices)
         y = as_targets(y, len(values))
         self.labels.require_known(y)
-        return self._count(self.labels.indicators(y), values, as_weights(sample_weight, len(y)))
+        return self.count(self.labels.indicators(y), values, as_weights(sample_weight, len(y)))
 
     def estimate(self) -> Scores | MacroScores:
         """The scores of the left-out values."""
         parts = [head.left_out for head in self.heads]
         actual = np.column_stack([part.positive for part in parts])
         values = np.column_stack([part.values for part in parts])
-        return self._count(actual, values, parts[0].weight, parts[0].evidence)
+        return self.count(actual, values, parts[0].weight, parts[0].evidence)
 
     def with_threshold(self, rules: Mapping[str, Any]) -> "Fitted":
         """``rules`` holds one of "threshold", "recall" and "precision"."""

@@ -1,6 +1,5 @@
 """From the caller's data to a fitted model, with one tuned machine for each class."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,9 +13,8 @@ from fbeta.features.schema import as_input, fit_schema
 from fbeta.labels import Labels, as_groups, as_targets, as_weights, distinct
 from fbeta.model.fitted import Fitted, transform
 from fbeta.model.settings import Settings
-from fbeta.runtime import threads
+from fbeta.runtime import memory, threads
 from fbeta.selection.copies import without_copies
-from fbeta.selection.estimates import Estimate, compare
 from fbeta.selection.methods import trains_standard_machine
 from fbeta.selection.tuning import Tuned, tune
 from fbeta.solvers import SOLVERS
@@ -74,6 +72,7 @@ def fit(
     settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any, notes: list[Any]
 ) -> Fitted:
     """Fit a model. What the caller should be warned of is added to ``notes``."""
+    memory.keep_freed_pages()
     origin, X = dict(getattr(X, "origin", {}) if not hasattr(X, "iloc") else {}), as_input(X)
     rows = _Rows(X.shape[0], y, sample_weight, groups)
     labels = Labels.of(rows.y, rows.weight, settings.params["pos_label"])
@@ -86,9 +85,9 @@ def fit(
         return {scale: Scaler.fit(scale, X, np.sort(rows.used)) for scale in scales if scale}
 
     scalers = fit_scalers()
-    if recipe.estimated:
-        if rows.drop_copies(Points(X, rows.used, transform(scalers, scales[0])), indicators, notes):
-            scalers = fit_scalers()
+    scaled = Points(X, rows.used, transform(scalers, scales[0]))
+    if recipe.estimated and rows.drop_copies(scaled, indicators, notes):
+        scalers = fit_scalers()
     # Shared by the classes, and with them the distances.
     views = {scale: Points(X, rows.used, transform(scalers, scale)) for scale in scales}
     at_once = min(threads.budget(), indicators.shape[1])
@@ -108,16 +107,12 @@ def fit(
     return Fitted(schema, labels, scalers, heads, gains, float(settings.params["beta"]))
 
 
-def estimates(
-    fitted: Fitted,
-    settings: Settings,
-    data: tuple[Any, Any, Any, Any],
-    methods: Sequence[str] | None,
-    notices: list[DataNotice],
-) -> dict[str, Estimate]:
-    """Retrain the model's machine on X, y, weights and groups, and run the methods on it."""
+def task_of(
+    fitted: Fitted, settings: Settings, data: tuple[Any, Any, Any, Any], notices: list[DataNotice]
+) -> Task:
+    """The task that a two-class model solved, given its X, y, weights and groups again."""
     if len(fitted.heads) > 1:
-        raise InputError("estimates are for one class against the rest: name it as pos_label")
+        raise InputError("this is for one class against the rest: name the class as pos_label")
     (head,), X = fitted.heads, fitted.schema.matrix(data[0], notices, training=True)
     rows = _Rows(X.shape[0], *data[1:])
     fitted.labels.require_known(rows.y)
@@ -127,5 +122,4 @@ def estimates(
     kernel = checked_kernel(head.machine.kernel, Points(X, rows.used))
     if settings.recipe(kernel).estimated:
         rows.drop_copies(Points(X, rows.used, scale), indicators, notices)
-    task = rows.task(settings, Points(X, rows.used, scale), kernel, indicators[:, 0])
-    return compare(task, head.machine.theta, head.threshold, methods)
+    return rows.task(settings, Points(X, rows.used, scale), kernel, indicators[:, 0])

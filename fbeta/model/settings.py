@@ -7,12 +7,21 @@ from typing import Any
 from fbeta.errors import InputError, is_number, listing, one_of, positive, whole
 from fbeta.features.scaling import SCALES
 from fbeta.kernels import KERNELS, Kernel
+from fbeta.registry import Registry
 from fbeta.runtime import threads
-from fbeta.selection.methods import choose_criterion, choose_optimizer
+from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, choose_optimizer
 from fbeta.selection.plans import Plan
 from fbeta.selection.tuning import Recipe
 from fbeta.solvers import SOLVERS
 from fbeta.svm.task import LOSSES
+
+#: By the parameter that takes their names.
+REGISTRIES: dict[str, Registry[Any]] = {
+    "kernel": KERNELS,
+    "criterion": CRITERIA,
+    "optimizer": OPTIMIZERS,
+    "solver": SOLVERS,
+}
 
 
 def is_auto(value: Any) -> bool:

@@ -19,23 +19,19 @@ from fbeta.kernels import KERNELS
 from fbeta.kernels.linear import Linear
 from fbeta.labels import Labels
 from fbeta.model.fitted import Fitted
+from fbeta.model.settings import REGISTRIES
 from fbeta.registry import Registry
 from fbeta.runtime import threads
 from fbeta.selection.base import Point, Selection
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.selection.plans import PLANS, Plan
 from fbeta.selection.threshold import LeftOut
 from fbeta.selection.tuning import Tuned
-from fbeta.solvers import SOLVERS
 from fbeta.svm.machine import Machine
 from fbeta.validation import MOST_FEATURES
 from fbeta.version import VERSION
 
 _REGISTRIES: dict[str, Registry[Any]] = {
-    "kernel": KERNELS,
-    "criterion": CRITERIA,
-    "optimizer": OPTIMIZERS,
-    "solver": SOLVERS,
+    **REGISTRIES,
     "plan": Registry("plan", (), {"plan": Plan()}),
 }
 _SELECTION_FACTS = (
@@ -198,7 +194,12 @@ def _schema(record: Mapping[str, Any]) -> Schema:
     _expect(not columns or any(column.outputs for column in columns), "columns")
     origin = dict(record["origin"])
     _expect(origin.get("index_base", 0) in (0, 1), "index base")
-    texts = [*origin.get("labels", ()), *origin.get("columns", ()), origin.get("decimal", ".")]
+    texts = [
+        *origin.get("labels", ()),
+        *origin.get("columns", ()),
+        *origin.get("label", ()),
+        origin.get("decimal", "."),
+    ]
     _expect(all(isinstance(text, str) for text in texts) and texts[-1] in (".", ","), "origin")
     return Schema(width, columns, bool(record["named"]), origin)
 

@@ -69,10 +69,21 @@ def forward(L: Array, B: Array) -> Array:
     return B
 
 
-def backward(L: Array, B: Array) -> Array:
-    """Overwrite each row b of B with L'⁻¹b."""
-    _call("dtrsm", b"L", b"U", b"N", b"N", len(L), len(B), 1.0, L, B)
-    return B
+@jit_sum
+def solve(L: Array, b: Array) -> Array:
+    """(LL')⁻¹b. For one vector this is several times faster than LAPACK."""
+    x = b.copy()
+    for i in range(len(x)):
+        row, total = L[i], 0.0
+        for j in range(i):
+            total += row[j] * x[j]
+        x[i] = (x[i] - total) / row[i]
+    for i in range(len(x) - 1, -1, -1):
+        row = L[i]
+        own = x[i] = x[i] / row[i]
+        for j in range(i):
+            x[j] -= own * row[j]
+    return x
 
 
 def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False) -> Array:

@@ -1,10 +1,21 @@
-"""Refusing work that cannot fit, before any of it is allocated."""
+"""How much memory there is, and refusing work that cannot fit before it is allocated."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from fbeta.errors import LimitError
+
+
+def keep_freed_pages() -> None:
+    """Have glibc reuse freed matrices, instead of returning them and faulting in new pages.
+
+    It keeps blocks up to the size of the largest that it has seen freed, at most 32 MB. Faults
+    were a fifth of a small search's time. The block is never touched, so it costs nothing.
+    """
+    np.empty(4_000_000)
 
 
 def capacity() -> float:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbeta.arrays import Array
-from fbeta.errors import InputError, fraction, whole
+from fbeta.errors import fraction, whole
 from fbeta.selection import splits
 from fbeta.selection.base import Loss
+from fbeta.selection.span import projection
 from fbeta.selection.threshold import LeftOut, evidence
 from fbeta.svm.lowrank import LowRank
 from fbeta.svm.task import Task
@@ -71,9 +72,7 @@ class Holdout(_Counting):
 
     def left_out(self, trial: Trial) -> LeftOut:
         task = trial.task
-        held = splits.holdout(task.y, task.groups, task.seed, self.fraction)
-        if not held.any():
-            raise InputError("there are too few rows to hold any out: use cross-validation")
+        held = splits.held_out(task.y, task.groups, task.seed, self.fraction)
         return as_left_out(task, trial.refit(~held, "holdout"), held)
 
 
@@ -84,7 +83,13 @@ class LeaveOneOut(_Counting):
     def left_out(self, trial: Trial) -> LeftOut:
         task, values = trial.task, trial.values.copy()
         units = np.arange(len(task)) if task.groups is None else task.groups
+        # The span predicts each refit, exactly so if the rest of the support set stays.
+        P = projection(trial)[0] if task.smooth else None
         for unit in np.unique(units[trial.solution.support]):
-            held = units == unit
-            values[held] = trial.refit(~held)[held]
+            held, guess = units == unit, trial.solution.x.copy()
+            if P is not None:
+                rows = trial.factor.rows
+                for p in np.flatnonzero(held[rows])[:1]:
+                    guess[rows] -= task.y[rows] * P[p] * trial.coef[rows[p]] / max(P[p, p], 1e-100)
+            values[held] = trial.refit(~held, guess=guess)[held]
         return as_left_out(task, values)

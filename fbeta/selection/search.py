@@ -14,6 +14,7 @@ from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import progress, threads
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, trains_standard_machine
+from fbeta.selection.plans import subsample
 from fbeta.solvers import Solver
 from fbeta.svm.builders import plain_task
 from fbeta.svm.task import Task
@@ -90,13 +91,13 @@ class Search:
         for one, part in zip(self.free, parts, strict=True):
             value = one.unit * np.exp(part)
             theta[one.name] = value if np.ndim(one.unit) else float(value[0])
-        point = self._evaluate(theta)
+        point = self.at(theta)
         if point.gradient is None:
             return point.value, np.zeros(len(u))
         slopes = [np.ravel(point.gradient[one.name] * theta[one.name]) for one in self.free]
         return point.value, np.concatenate(slopes)
 
-    def _evaluate(self, theta: dict[str, Any]) -> Point:
+    def at(self, theta: dict[str, Any]) -> Point:
         # The kernel matrix is kept while only C changes.
         key = b"".join(np.asarray(value).tobytes() for name, value in theta.items() if name != "C")
         trial = Trial(
@@ -131,6 +132,15 @@ def _point(criterion: Criterion, trial: Trial) -> Point:
     if not all(np.isfinite(part).all() for part in (loss.value, *slopes.values())):
         raise SolverError("the criterion is not finite here: scale the features, or lower C")
     return Point(dict(trial.theta), float(loss.value), loss.gradient, trial.iterations)
+
+
+def surface(task: Task, criterion: Criterion, search: Selection, Cs: Array, sigmas: Array) -> Array:
+    """The criterion around a finished search, on as many rows: a row for each sigma."""
+    if search.rows < len(task):
+        task = subsample(task, search.rows)[0]
+    again, best = Search(task, criterion, (), {}, {}), search.best.parameters
+    points = [again.at({**best, "C": C, "sigma2": sigma**2}) for sigma in sigmas for C in Cs]
+    return np.reshape([point.value for point in points], (len(sigmas), len(Cs)))
 
 
 def evaluate(

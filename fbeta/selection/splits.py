@@ -3,6 +3,8 @@
 import numpy as np
 
 from fbeta.arrays import Array
+from fbeta.errors import InputError
+from fbeta.labels import distinct
 
 
 def positions(strata: Array, groups: Array | None, seed: int) -> Array:
@@ -31,13 +33,19 @@ def folds(strata: Array, groups: Array | None, seed: int, count: int) -> list[Ar
     return [fold == number for number in np.unique(fold)]
 
 
-def holdout(strata: Array, groups: Array | None, seed: int, share: float) -> Array:
-    """A mask of held-out rows. A stratum of two or more is on both sides, a single one trains."""
+def held_out(y: Array, groups: Array | None, seed: int, share: float) -> Array:
+    """A mask of held-out rows. A class of two or more is on both sides; a single row trains."""
+    if y.ndim == 2:  # Of several labels, the rarest counts.
+        y = np.where(y.any(axis=1), np.where(y, y.sum(axis=0), np.inf).argmin(axis=1), -1)
+    strata = distinct(y)[1]
     places = positions(strata, groups, seed)
     held = places < share
     for stratum in np.unique(strata):
         own = places[strata == stratum]
-        if own.min() < own.max():
-            held[places == own.min()] = True
-        held[places == own.max()] = False
+        held[(strata == stratum) & (places == own.min())] = True
+        held[(strata == stratum) & (places == own.max())] = False
+    if groups is not None:
+        held &= ~np.isin(groups, groups[~held])
+    if not held.any():
+        raise InputError("there are too few rows or groups to hold any out: use cross-validation")
     return held

@@ -1,5 +1,6 @@
 """The default: SMO for as long as it is the faster, then Newton."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,21 +23,23 @@ _MOST_FACTORED = 5000
 class Auto:
     """SMO finds the support set cheaply but converges slowly at a large C; Newton the reverse."""
 
+    #: False when nobody will use the factor, so that SMO may finish the job if it is quick.
+    factorise: bool = True
+
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         n = len(problem)
         tol = TOLERANCE if n <= EXACT_ROWS else LOOSE
         if not (problem.convex and has_ridge(problem)):
             return SMO(tol).minimize(problem, start)
-        steps = 4 * n if n <= EXACT_ROWS else 60 * n
-        rough = SMO(0.02 if n <= EXACT_ROWS else tol, steps).minimize(problem, start)
-        if n > EXACT_ROWS and rough.iterations < steps:
+        newton_next = self.factorise and n <= EXACT_ROWS
+        steps = n * (4 if newton_next else 15 if n <= EXACT_ROWS else 60)
+        rough = SMO(0.02 if newton_next else tol, steps).minimize(problem, start)
+        if not newton_next and rough.iterations < steps:
             return rough
         final = None
         if np.count_nonzero(rough.x) <= _MOST_FACTORED:
-            try:
+            with suppress(SolverError):  # Singular to rounding, which SMO does not mind.
                 final = Newton().minimize(problem, rough.x)
-            except SolverError:  # Singular to rounding, which SMO does not mind.
-                pass
         if final is None or final.factor is None:
             final = SMO(tol).minimize(problem, rough.x)
         return replace(final, iterations=rough.iterations + final.iterations)

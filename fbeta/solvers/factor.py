@@ -23,9 +23,9 @@ class Factor:
         memory.require(3 * len(rows) ** 2, what, 'use solver="smo" and plan="auto"')
         return cls(rows, linalg.cholesky(problem.block(rows)))
 
-    def solve(self, *sides: Array) -> Array:
+    def solve(self, *sides: Array) -> list[Array]:
         """(LL')⁻¹ applied to each right-hand side."""
-        return linalg.backward(self.L, linalg.forward(self.L, np.array(sides, dtype=float)))
+        return [linalg.solve(self.L, side) for side in sides]
 
     def updated(self, problem: QP, wanted: Array, strength: Array) -> "Factor":
         """The factor on the rows marked ``wanted``.

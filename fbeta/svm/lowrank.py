@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from fbeta.arrays import Array
 from fbeta.kernels.base import Theta
@@ -64,7 +64,7 @@ class LowRank:
             yield index, block
 
     def _coef(self, w: Array) -> Array:
-        return linalg.backward(self.L, w[None, :-1].copy())[0]
+        return solve_triangular(self.L, w[:-1], trans="T", lower=True)
 
     def _decide(self, w: Array) -> Array:
         coef, points = self._coef(w), self.task.points
@@ -89,7 +89,7 @@ class LowRank:
                 H = linalg.cholesky(sums[:-1, :-1] + np.diag(np.r_[np.full(m, 1 / C), 0.0]))
             except np.linalg.LinAlgError:
                 raise not_convex("the low-rank machine") from None
-            new_w = linalg.backward(H, linalg.forward(H, sums[-1:, :-1].copy()))[0]
+            new_w = linalg.solve(H, sums[-1, :-1])
             new_values = self._decide(new_w)
             slack = 1 - y * new_values
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)

@@ -13,6 +13,7 @@ from fbeta.kernels.ridge import ridge_derivative
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
 from fbeta.solvers import QP, Solution, solve
+from fbeta.solvers.auto import Auto
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.solution import not_convex
 from fbeta.svm.machine import Machine
@@ -60,7 +61,10 @@ class Trial:
             if np.isfinite(problem.u).all():  # What was on the box stays on it.
                 start = start * (self.C / old_C)
                 start = np.where(start > problem.u * (1 - 1e-12), problem.u, start)
-        solution = solve(problem, self.task.solver, start)
+        solver = self.task.solver
+        if key != "op3" and isinstance(solver, Auto):
+            solver = Auto(factorise=False)
+        solution = solve(problem, solver, start)
         if self.starts is not None and key is not None:
             self.starts[key] = self.C, solution.x
         self.iterations += solution.iterations
@@ -99,15 +103,17 @@ class Trial:
         except np.linalg.LinAlgError:
             raise not_convex("the leave-one-out estimate") from None
 
-    def refit(self, keep: Array, key: Hashable = None) -> Array:
+    def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
         """Every row's decision value under a machine trained on the rows marked ``keep``.
 
-        Refits with the same ``key`` start from one another across a search.
+        Refits with the same ``key`` start from one another across a search; the first from
+        ``guess``, or else from this machine if it has been trained.
         """
         rows = np.flatnonzero(keep)
         problem = self.task.take(rows).op3(SubGram(self.gram, rows), self.C)
-        start = self.solution.x[rows] if "solution" in vars(self) else None
-        solution = self._solve(key, problem, start)
+        if guess is None and "solution" in vars(self):
+            guess = self.solution.x
+        solution = self._solve(key, problem, None if guess is None else guess[rows])
         coef = (problem.s * solution.x)[solution.support]
         return self.gram.dot(rows[solution.support], coef) + solution.multiplier
 

@@ -1,0 +1,121 @@
+"""The flags that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from fbeta.errors import InputError
+from fbeta.io.data import FORMATS
+from fbeta.kernels import KERNELS
+from fbeta.selection.methods import CRITERIA, OPTIMIZERS
+from fbeta.solvers import SOLVERS
+
+
+def command(
+    commands: Any, name: str, run: Callable[[argparse.Namespace], Any], summary: str, example: str
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(
+        name, help=summary, description=summary, epilog=f"example:\n  fbeta {name} {example}"
+    )
+    parser.set_defaults(run=run)
+    return parser
+
+
+def number_or_auto(text: str) -> float | str:
+    return text if text == "auto" else float(text)
+
+
+def _scale(text: str) -> str | None:
+    return None if text.lower() == "none" else text
+
+
+#: The estimator's parameters that are flags under the same name.
+MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
+    "beta": (float, "how many times as much recall matters as precision (default: 1)"),
+    "C": (number_or_auto, "a number holds C fixed (default: auto)"),
+    "sigma": (number_or_auto, "a number holds the kernel width fixed (default: auto)"),
+    "threshold": (number_or_auto, "a number, 0 being the paper's rule (default: auto)"),
+    "kernel": (str, f"{', '.join(KERNELS.entries)} or best"),
+    "criterion": (str, f"auto, {', '.join(CRITERIA.entries)}"),
+    "optimizer": (str, f"auto, {', '.join(OPTIMIZERS.entries)}"),
+    "solver": (str, ", ".join(SOLVERS.entries)),
+    "scale": (_scale, "auto, standard, rank, asinh, best or none"),
+    "loss": (str, "squared_hinge or hinge"),
+    "widths": (str, "shared or per_feature"),
+    "plan": (str, "auto, exact, subsample or low_rank"),
+}
+#: Flags that set a field of the kernel or the optimiser.
+_FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
+    "degree": ("kernel", int, "of the polynomial kernel (default: 3)"),
+    "offset": ("kernel", number_or_auto, "of the polynomial or sigmoid kernel"),
+    "epsilon": ("optimizer", float, "the paper's rule: stop when the loss changes by less"),
+    "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3)"),
+}
+_READING = ("format", "delimiter", "decimal", "header", "encoding", "index_base", "sparse")
+_COLUMNS = ("label", "ignore", "categorical", "group")
+
+
+def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    """``several`` lets each of the `MODEL` flags take a list."""
+    group = parser.add_argument_group("the model", argument_default=argparse.SUPPRESS)
+    for name, (kind, text) in MODEL.items():
+        count: Any = "+" if several else None
+        group.add_argument(f"--{name}", type=kind, nargs=count, metavar="X", help=text)
+    group.add_argument("--positive", metavar="LABEL", default=None, help="the class to find")
+    group.add_argument("--seed", type=int, default=0, help="for splits and subsamples")
+    if several:
+        return
+    for name, (_, kind, text) in _FIELDS.items():
+        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help=text)
+    group.add_argument("--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search")
+    group.add_argument("--probability", action="store_true", help="predict probabilities too")
+    group.add_argument(
+        "--jobs", type=int, dest="n_jobs", metavar="N", help="threads (default: all)"
+    )
+
+
+def model_params(args: argparse.Namespace) -> dict[str, Any]:
+    """The estimator's parameters, from flags that take one value each."""
+    given = vars(args)
+    params = {name: given[name] for name in (*MODEL, "probability", "n_jobs") if name in given}
+    if "start" in given:
+        params["start"] = dict(zip(("C", "sigma"), args.start, strict=True))
+    for name, (owner, _, _) in _FIELDS.items():
+        if name in given:
+            chosen = params.get(owner, "auto")
+            registry, default = (KERNELS, "rbf") if owner == "kernel" else (OPTIMIZERS, "bfgs")
+            settings: Any = registry.get(default if chosen == "auto" else chosen)
+            if not hasattr(settings, name):
+                raise InputError(f"this --{owner} has no --{name.replace('_', '-')}: see --help")
+            params[owner] = replace(settings, **{name: given[name]})
+    return params | {"random_state": args.seed}
+
+
+def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
+    """The flags that override a guess, and those that name ``columns`` of these kinds."""
+    group = parser.add_argument_group("reading (a COLUMN is a name, or a place counted from 1)")
+    texts = {
+        "label": "the labels (default: the last column); repeat it for several labels a row",
+        "ignore": "leave out this column; repeat it, or separate columns with commas",
+        "categorical": "take these columns as categories, even if they hold numbers",
+        "group": "rows with one value here, such as a patient's, are left out together",
+        "carry": "copy these columns, such as an id, to the output",
+    }
+    for name in columns:
+        action = "store" if name == "group" else "append"
+        group.add_argument(f"--{name}", action=action, metavar="COLUMN", help=texts[name])
+    either = argparse.BooleanOptionalAction
+    group.add_argument("--format", choices=FORMATS, help="csv is any delimited text")
+    group.add_argument("--delimiter", metavar="CHAR", help="a character, tab or space")
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
+    group.add_argument("--header", action=either, help="whether a row names the columns")
+    group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1251")
+    group.add_argument("--index-base", type=int, choices=(0, 1), help="LIBSVM's first index")
+    group.add_argument("--sparse", action=either, help="whether a LIBSVM file stays sparse")
+
+
+def reading(args: argparse.Namespace, *, columns: bool = True) -> dict[str, Any]:
+    """The arguments for `read_data`."""
+    names = _READING + _COLUMNS * columns
+    return {name: value for name in names if (value := getattr(args, name, None)) is not None}

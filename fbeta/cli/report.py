@@ -1,0 +1,148 @@
+"""What the commands print."""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta import cells
+from fbeta.estimator import FBetaSVC
+from fbeta.metrics import MEASURES, MacroScores, Scores
+
+_COUNTS = ("tp", "fp", "fn", "tn")
+
+
+def printable(text: str) -> str:
+    """Text on one line, with nothing in it that a terminal would act on."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def show(lines: Sequence[str], record: Any, as_json: bool) -> None:
+    print(json.dumps(record, indent=2) if as_json else "\n".join(map(printable, lines)))
+
+
+def table(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
+    """Aligned lines. The first ``left`` columns are flush left."""
+    text = [
+        ["-" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in row]
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*text, strict=True)]
+    return [
+        "  ".join(
+            c.ljust(widths[k]) if k < left else c.rjust(widths[k]) for k, c in enumerate(row)
+        ).rstrip()
+        for row in text
+    ]
+
+
+def class_names(model: FBetaSVC) -> list[str]:
+    """``classes_`` as the training file spelled them."""
+    origin = model.layout_.origin
+    spelled, classes = origin.get("labels", []), model.classes_.tolist()
+    if model._fitted().labels.kind == "multilabel":
+        return spelled if len(spelled) == len(classes) else list(map(str, classes))
+    by_key = {cells.key(text, origin.get("decimal", ".")): text for text in spelled}
+    return [by_key.get(cells.key(label), str(label)) for label in classes]
+
+
+def accepted_names(model: FBetaSVC) -> list[str]:
+    """The class of each machine."""
+    names, positive = class_names(model), model._fitted().labels.positive
+    return names if positive is None else [names[positive]]
+
+
+def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, Any]:
+    record: dict[str, Any] = {name: getattr(scores, name) for name in MEASURES}
+    record["interval"] = scores.interval()
+    record["accept_everything"] = scores.accept_everything().fbeta
+    if isinstance(scores, Scores):
+        return record | {name: round(getattr(scores, name)) for name in _COUNTS}
+    own = zip(accepted_names(model), scores.per_class, strict=True)
+    return record | {"classes": {name: scores_record(part, model) for name, part in own}}
+
+
+def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
+    """A table of `scores_record`s, by title."""
+    rows: list[list[Any]] = [
+        [
+            "",
+            "precision",
+            "recall",
+            f"F{beta:g}",
+            "90% interval",
+            "accept all",
+            "TP",
+            "FP",
+            "FN",
+            "TN",
+        ]
+    ]
+    for title, record in records.items():
+        classes = {f"  {name}": own for name, own in record.get("classes", {}).items()}
+        for name, own in {title + ", mean" * bool(classes): record, **classes}.items():
+            measures = [own["precision"], own["recall"], own["fbeta"]]
+            interval = "{:.2f} to {:.2f}".format(*own["interval"])
+            counts = [own.get(count, "") for count in _COUNTS]
+            rows.append([name, *measures, interval, own["accept_everything"], *counts])
+    return table(rows)
+
+
+def model_record(model: FBetaSVC) -> dict[str, Any]:
+    """What was selected. With several machines, each such value is a list."""
+    fitted, names = model._fitted(), accepted_names(model)
+
+    def each(values: list[Any]) -> Any:
+        return values[0] if len(values) == 1 else values
+
+    heads = fitted.heads
+    record = {
+        "beta": fitted.beta,
+        "classes": class_names(model),
+        "positive_label": names[0] if len(names) == 1 else None,
+        **{
+            k: np.asarray(getattr(model, f"{k}_")).tolist()
+            for k in ("C", "sigma", "threshold", "kernel", "scale", "plan")
+        },
+        "support_vectors": each([len(head.machine.support) for head in heads]),
+        "evaluations": each(
+            [head.selection.evaluations if head.selection else 0 for head in heads]
+        ),
+        "estimate": scores_record(model.estimate_, model),
+    }
+    if hasattr(model, "relevances_"):
+        rows = np.atleast_2d(model.relevances_).tolist()
+        record["relevances"] = each(
+            [dict(zip(model.encoded_names_, row, strict=True)) for row in rows]
+        )
+    return record
+
+
+def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
+    lines, names = [], accepted_names(model)
+    for place, head in enumerate(model._fitted().heads):
+        own = {
+            k: v[place] if isinstance(v, list) and len(names) > 1 else v for k, v in record.items()
+        }
+        values = [f"{k} = {own[k]:.4g}" for k in ("C", "sigma", "threshold") if own[k] is not None]
+        title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
+        lines += [
+            f"{title}: {', '.join(values)}",
+            f"  {own['kernel']} kernel, {own['scale'] or 'no'} scaling, "
+            f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
+        ]
+        if search := head.selection:
+            lines.append(
+                f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
+                f"on {search.rows:,} rows"
+            )
+        if "relevances" in own:
+            top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
+            lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
+    return lines

@@ -1,0 +1,147 @@
+"""The commands that fit a model: ``train`` and ``estimate``."""
+
+import argparse
+import dataclasses
+import os
+import sys
+from typing import Any
+
+import numpy as np
+
+from fbeta import plots
+from fbeta.cli import options, report
+from fbeta.errors import InputError, fraction
+from fbeta.estimator import FBetaSVC
+from fbeta.io import Data, read_data
+from fbeta.io.atomic import require_writable
+from fbeta.io.targets import matching, require_classes
+from fbeta.io.text import name_of
+from fbeta.model.settings import Settings
+from fbeta.selection.estimates import METHODS
+from fbeta.selection.splits import held_out
+
+
+def add_commands(commands: Any) -> None:
+    train = options.command(
+        commands, "train", _train, "fit a model", "data.csv --beta 2 --holdout 0.25 -o model.fbeta"
+    )
+    estimate = options.command(
+        commands,
+        "estimate",
+        _estimate,
+        "fit a model, and compare the estimates of its generalisation",
+        "data.csv --beta 2 --method span cv loo",
+    )
+    train.add_argument("-o", "--output", metavar="MODEL", help="save the model here")
+    testing = train.add_mutually_exclusive_group()
+    testing.add_argument("--test", metavar="DATA", help="score the model on this file")
+    testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
+    train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
+    estimate.add_argument(
+        "--method", nargs="+", choices=METHODS, metavar="X", help=", ".join(METHODS)
+    )
+    for parser in (train, estimate):
+        parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
+        parser.add_argument("--json", action="store_true", help="print one JSON object")
+        options.add_model(parser)
+        options.add_reading(parser, "label", "ignore", "categorical", "group")
+
+
+def require_output(path: str | None, *inputs: str | None) -> None:
+    """Refuse, before any work, a file that cannot be written or that is one of the inputs."""
+    if path is not None:
+        require_writable(path)
+        if any(one and os.path.realpath(one) == os.path.realpath(path) for one in inputs):
+            raise InputError(f"{path} is already used in this command: write to another file")
+
+
+def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
+    """A file to score a model on, with its labels as the model spells them."""
+    data = read_data(path, like=model.layout_, **reading)
+    return dataclasses.replace(data, y=matching(data.y, model.classes_))
+
+
+def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
+    model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
+    Settings(model.get_params())
+    data = read_data(args.data, **options.reading(args))
+    model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
+    return model, data
+
+
+def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[list[str], Any]:
+    rows, features = data.X.shape
+    positives = model._fitted().labels.indicators(data.y).sum(axis=0).tolist()
+    record = {
+        "rows": rows,
+        "features": features,
+        "encoded_features": len(model.encoded_names_),
+        "positives": positives[0] if len(positives) == 1 else positives,
+        "format": data.description,
+        **report.model_record(model),
+    }
+    label = ", ".join(data.X.origin.get("label", []))
+    encoded = f" ({record['encoded_features']:,} once encoded)"
+    counted = zip(report.accepted_names(model), positives, strict=True)
+    lines = [
+        f"Read {name_of(args.data)}: {data.description}",
+        f"  {rows:,} rows, {features:,} features"
+        + encoded * (record["encoded_features"] != features)
+        + f", label in column {label}" * bool(label),
+        f"  {'positive label' if len(positives) == 1 else 'classes'}: "
+        + ", ".join(f"{name!r} ({count:,} rows)" for name, count in counted),
+        *report.model_lines(model, record),
+        "",
+    ]
+    return lines, record
+
+
+def _train(args: argparse.Namespace) -> None:
+    require_output(args.output, args.data, args.test)
+    require_output(args.plot, args.data, args.test, args.output)
+    if args.plot:
+        plots.require_format(args.plot)
+    if args.test and args.test != "-":
+        os.stat(args.test)
+    model, data = _prepare(args)
+    X, y, groups, tested = data.X, data.y, data.groups, {}
+    if args.holdout is not None:
+        held = held_out(y, groups, args.seed, fraction("--holdout", args.holdout))
+        X, y, groups = (
+            one if one is None else one[np.flatnonzero(~held)] for one in (X, y, groups)
+        )
+        vars(X)["origin"] = data.X.origin  # A sparse matrix drops it when rows are picked.
+    model.fit(X, y, groups=groups)
+    if args.output:  # First, so that a bad test file does not cost the model.
+        model.save(args.output)
+    lines, record = _summary(args, model, data)
+    if args.holdout is not None:
+        rows = np.flatnonzero(held)
+        tested[f"held out ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows])
+    elif args.test:
+        test = read_labelled(args.test, model, options.reading(args, columns=False))
+        tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
+    shown = {f"estimated ({len(model._fitted().heads[0].left_out.values):,} rows)": record["estimate"]}
+    for title, scores in tested.items():
+        shown[title] = record["test"] = report.scores_record(scores, model)
+    record["training_rows"] = len(y)
+    lines += report.scores_lines(shown, record["beta"])
+    if args.plot:
+        plots.save(plots.overview(model, X, y, groups=groups), args.plot)
+    saved = [f"Wrote {path}" for path in (args.output, args.plot) if path]
+    report.show(lines + [""] * bool(saved) + saved, record, args.json)
+
+
+def _estimate(args: argparse.Namespace) -> None:
+    model, data = _prepare(args)
+    model.fit(data.X, data.y, groups=data.groups)
+    found = model.compare_estimates(data.X, data.y, args.method, groups=data.groups)
+    lines, record = _summary(args, model, data)
+    rows: list[list[Any]] = [
+        ["method", "error", "precision", "recall", f"F{model.beta:g}", "seconds"]
+    ]
+    rows += [list(dataclasses.astuple(estimate)[:-1]) for estimate in found.values()]
+    notes = ["note", *(estimate.note for estimate in found.values())]
+    lines += [f"{line}  {note}" for line, note in zip(report.table(rows), notes, strict=True)]
+    record["estimates"] = {name: dataclasses.asdict(estimate) for name, estimate in found.items()}
+    report.show(lines, record, args.json)

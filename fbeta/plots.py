@@ -1,0 +1,256 @@
+"""Pictures of models and sweeps. Each plot draws on the matplotlib axes given, and returns them."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError, import_extra, one_of
+from fbeta.estimator import FBetaSVC
+from fbeta.io.atomic import replacing
+from fbeta.model import fitting
+from fbeta.model.settings import Settings
+from fbeta.selection.search import surface
+from fbeta.selection.tuning import Tuned
+from fbeta.sweep.results import Row, summarise, varying
+
+__all__ = [
+    "criterion_surface",
+    "decision_boundary",
+    "loss_by_iteration",
+    "precision_recall",
+    "relevances",
+    "scores_by_beta",
+]
+
+_ACCENT = "#d62728"
+_MARKERS = "osD^vP*X"
+
+
+def _axes(ax: Any) -> Any:
+    return ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def _literal(text: Any) -> str:
+    """Users' text, which matplotlib must not take for a formula or hide from a legend."""
+    text = str(text).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def _head(model: FBetaSVC, *, searched: bool = False) -> Tuned:
+    heads = model._fitted().heads
+    if len(heads) > 1:
+        raise InputError("this plot is of one class against the rest: name the class as pos_label")
+    if searched and heads[0].selection is None:
+        raise InputError('this model made no search: leave C or sigma at "auto"')
+    return heads[0]
+
+
+def criterion_surface(
+    model: FBetaSVC, X: Any, y: Any, ax: Any = None, *, groups: Any = None, size: int = 11
+) -> Any:
+    """The criterion over C and sigma, with the search's path on it.
+
+    X, y and ``groups`` are what the model was fitted on. It costs ``size`` squared evaluations.
+    """
+    head, settings = _head(model, searched=True), Settings(model.get_params())
+    if "sigma2" not in head.machine.theta:
+        raise InputError("this kernel has no sigma: use loss_by_iteration")
+    ax, search = _axes(ax), model.selection_
+    path = np.array([[point.C, point.sigma] for point in search.points])
+    low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
+    Cs, sigmas = np.geomspace(low, high, size).T
+    task = fitting.task_of(model._fitted(), settings, (X, y, None, groups), [])
+    values = surface(task, settings.recipe(task.kernel).criterion, search, Cs, sigmas)
+    # Levels at quantiles, since a few huge values would flatten the valley.
+    levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
+    if len(levels) > 1:
+        norm = import_extra("matplotlib.colors", "plot").BoundaryNorm(levels, 256)
+        filled = ax.contourf(Cs, sigmas, values, levels, cmap="YlGnBu", norm=norm)
+        ax.figure.colorbar(filled, ax=ax, label=_literal(search.criterion), format="%.4g")
+    style = "." if search.optimizer == "grid" else ".-"
+    ax.plot(*path.T, style, color="black", linewidth=0.8, label="points tried")
+    ax.plot(*path[0], "o", color="white", markeredgecolor="black", label="start")
+    ax.plot(model.C_, model.sigma_, "*", color=_ACCENT, markersize=13, label="selected")
+    ax.set(xscale="log", yscale="log", xlabel="C", ylabel="sigma", title="The search")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
+    """The criterion at each evaluation, and the best so far."""
+    _head(model, searched=True)
+    ax, values = _axes(ax), np.array([point.value for point in model.selection_.points])
+    steps = np.arange(1, len(values) + 1)
+    ax.plot(steps, values, "o", markersize=4, label="evaluated")
+    ax.step(steps, np.minimum.accumulate(values), where="post", color=_ACCENT, label="best so far")
+    finite = values[np.isfinite(values)]
+    ax.set(xlabel="evaluation", ylabel=_literal(model.selection_.criterion), title="The loss")
+    ax.set_yscale("log" if finite.max() > 10 * finite.min() > 0 else "linear")
+    ax.xaxis.get_major_locator().set_params(**{"integer": True})
+    ax.legend(fontsize="small")
+    return ax
+
+
+def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
+    """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
+    ax, fitted = _axes(ax), model._fitted()
+    for label, head in zip(fitted.labels.named, fitted.heads, strict=True):
+        curve, chosen = head.left_out.tradeoff(), head.left_out.scores(head.threshold)
+        title = f"{_literal(label)}: F{fitted.beta:g} = {chosen.fbeta:.3f}"
+        (line,) = ax.plot(curve.recall, curve.precision, label=title)
+        colour = _ACCENT if len(fitted.heads) == 1 else line.get_color()
+        ax.plot(chosen.recall, chosen.precision, "*", color=colour, markersize=13, zorder=3)
+    ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
+    ax.set_title("Left-out rows, and the chosen threshold")
+    ax.legend(fontsize="small", loc="lower left")
+    return ax
+
+
+def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
+    """Where a model of two numeric features predicts each class, under the rows of X."""
+    fitted, layout = model._fitted(), model.layout_
+    if layout.width != 2 or len(model.encoded_names_) != 2 or np.ndim(y) != 1:
+        raise InputError("a boundary is drawn for a model of two numeric features and one label")
+    ax, points = _axes(ax), fitted.schema.matrix(X, [])
+    points = points.toarray() if hasattr(points, "toarray") else np.asarray(points, dtype=float)
+    room = 0.05 * np.ptp(points, axis=0) + 1e-9
+    axes = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 200).T
+    mesh = np.column_stack([part.ravel() for part in np.meshgrid(*axes)])
+    margins = fitted.margins(fitted.values(mesh, []))
+    if len(fitted.heads) > 1:
+        margins = margins - np.sort(margins, axis=1)[:, -2:].mean(axis=1, keepdims=True)
+    own = fitted.labels.indicators(np.asarray(y))
+    if not own.any(axis=1).all():
+        ax.scatter(*points[~own.any(axis=1)].T, s=9, color="0.55", label="the rest")
+    for place, label in enumerate(fitted.labels.named):
+        field, colour = margins[:, place].reshape(200, 200), f"C{place}"
+        if field.max() > 0:
+            ax.contourf(*axes, field, [0, field.max()], colors=[colour], alpha=0.18)
+        ax.scatter(*points[own[:, place]].T, s=9, color=colour, label=_literal(label))
+    xlabel, ylabel = map(_literal, model.encoded_names_)
+    ax.set(xlabel=xlabel, ylabel=ylabel, title="The decision boundary")
+    ax.legend(fontsize="small")
+    return ax
+
+
+def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
+    """The ``most`` relevant features of a model with ``widths="per_feature"``."""
+    if not hasattr(model, "relevances_"):
+        raise InputError('relevances need a fitted model with widths="per_feature"')
+    ax, shares = _axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
+    top = np.argsort(shares)[-most:]
+    ax.barh(
+        range(len(top)), shares[top], tick_label=[_literal(model.encoded_names_[k]) for k in top]
+    )
+    ax.set(xlabel="share of the distance", title="Feature relevance")
+    return ax
+
+
+def scores_by_beta(
+    rows: Sequence[Row], ax: Any = None, *, measure: str = "test_fbeta", baseline: bool = True
+) -> Any:
+    """A sweep's mean ``measure`` against beta, with standard errors: a line for each method.
+
+    A method is a combination of the other settings that vary. ``baseline`` adds the F-beta of
+    accepting everything.
+    """
+    rows = [row for row in rows if not row["error"]]
+    if not rows:
+        raise InputError("there are no finished jobs to plot")
+    one_of(
+        "measure", measure, [name for name, value in rows[0].items() if not isinstance(value, str)]
+    )
+    ax, keys = _axes(ax), [name for name in varying(rows) if name != "beta"]
+    lines: dict[str, list[Row]] = {}
+    for entry in summarise(rows, [*keys, "beta"], [measure]):
+        name = ", ".join(
+            str(entry[k]) if k in ("method", "criterion") else f"{k} {entry[k]}" for k in keys
+        )
+        lines.setdefault(name or rows[0]["method"] or "fbeta", []).append(entry)
+    for place, (name, entries) in enumerate(lines.items()):
+        points = sorted(
+            (e["beta"], e[measure], e[f"{measure}_se"] or 0)
+            for e in entries
+            if e[measure] is not None
+        )
+        if points:
+            marker = _MARKERS[place % len(_MARKERS)]
+            ax.errorbar(
+                *zip(*points, strict=True),
+                marker=marker,
+                markersize=4,
+                capsize=2,
+                label=_literal(name),
+            )
+    if baseline and measure.endswith("fbeta"):
+        floor = sorted(
+            (e["beta"], e["accept_everything"])
+            for e in summarise(rows, ["beta"], ["accept_everything"])
+        )
+        ax.plot(
+            *zip(*floor, strict=True), "x--", color="0.4", markersize=4, label="accept everything"
+        )
+    betas = sorted({row["beta"] for row in rows})
+    ax.set(xscale="log", xlabel="beta", ylabel=measure.replace("_", " ").replace("fbeta", "F-beta"))
+    ax.set_xticks(betas, [f"{beta:g}" for beta in betas])
+    ax.minorticks_off()
+    ax.legend(fontsize="small")
+    return ax
+
+
+def panels(count: int, across: int = 3) -> list[Any]:
+    """So many axes in a new figure, which needs no display."""
+    across = min(across, count)
+    down = -(-count // across)
+    figure = import_extra("matplotlib.figure", "plot").Figure(
+        (4.8 * across, 3.8 * down), layout="constrained"
+    )
+    return [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
+    """A figure of every plot that suits the model."""
+    heads = model._fitted().heads
+    searched = len(heads) == 1 and heads[0].selection is not None
+    flat = model.n_features_in_ == len(model.encoded_names_) == 2 and np.ndim(y) == 1
+    choices = [
+        (
+            searched and "sigma2" in heads[0].machine.theta,
+            lambda ax: criterion_surface(model, X, y, ax, groups=groups),
+        ),
+        (searched, lambda ax: loss_by_iteration(model, ax)),
+        (True, lambda ax: precision_recall(model, ax)),
+        (flat and not model.layout_.categories, lambda ax: decision_boundary(model, X, y, ax)),
+        (hasattr(model, "relevances_"), lambda ax: relevances(model, ax)),
+    ]
+    drawers = [draw for suits, draw in choices if suits]
+    axes = panels(len(drawers), 2 if len(drawers) == 4 else 3)
+    return [draw(ax) for draw, ax in zip(drawers, axes, strict=True)][0].figure
+
+
+def sweep_overview(rows: Sequence[Row]) -> Any:
+    """A figure of `scores_by_beta` for each data set."""
+    names = list(dict.fromkeys(row["data"] for row in rows if not row["error"]))
+    axes = panels(len(names))
+    for name, ax in zip(names, axes, strict=True):
+        scores_by_beta([row for row in rows if row["data"] == name], ax).set_title(
+            _literal(Path(name).name)
+        )
+    return axes[0].figure
+
+
+def require_format(path: str | os.PathLike[str]) -> str:
+    """The picture format that a file name asks for, once matplotlib is seen to be there."""
+    import_extra("matplotlib", "plot")
+    return one_of("picture format", Path(path).suffix[1:].lower(), ("png", "pdf", "svg", "jpg"))
+
+
+def save(figure: Any, path: str | os.PathLike[str]) -> None:
+    """Write a figure, all or nothing."""
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
+        figure.savefig(file, format=require_format(path), dpi=100)

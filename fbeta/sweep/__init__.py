@@ -1,0 +1,7 @@
+"""Batch sweeps that survive being interrupted."""
+
+from fbeta.sweep.job import Dataset
+from fbeta.sweep.results import read_results, summarise
+from fbeta.sweep.run import sweep
+
+__all__ = ["Dataset", "read_results", "summarise", "sweep"]

@@ -1,0 +1,203 @@
+"""One job of a sweep: what identifies it, and running it."""
+
+import hashlib
+import json
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fbeta import metrics
+from fbeta.errors import FBetaError
+from fbeta.estimator import FBetaSVC
+from fbeta.features.schema import as_input
+from fbeta.labels import Labels, as_targets
+from fbeta.model.settings import REGISTRIES, Settings
+from fbeta.runtime import threads
+from fbeta.selection.splits import held_out
+from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
+from fbeta.table import Table
+
+#: From X, y and a seed to the training X and y, and the test X and y.
+Split: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
+#: The data sets that this worker has been given, by hash.
+SHARED: dict[str, "Dataset"] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Data for a sweep, as `fbeta.FBetaSVC` takes them.
+
+    Attributes
+    ----------
+    X, y, groups, pos_label
+    """
+
+    X: Any
+    y: Any
+    groups: Any = None
+    pos_label: Any = None
+
+
+def checked(data: Dataset) -> Dataset:
+    """The data as arrays, whose rows can be picked by number."""
+    X = as_input(data.X)
+    groups = None if data.groups is None else np.asarray(data.groups)
+    return Dataset(X, as_targets(data.y, X.shape[0]), groups, data.pos_label)
+
+
+def content_hash(data: Dataset) -> str:
+    """Changes with any value that could change a result."""
+    X, digest = data.X, hashlib.sha256()
+    parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
+    if sparse.issparse(X):
+        parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
+    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label)):
+        digest.update(repr(part.shape).encode())
+        numeric = part.dtype.kind == "f"
+        digest.update(part.astype("<f8").tobytes() if numeric else repr(part.tolist()).encode())
+    return digest.hexdigest()[:16]
+
+
+def _text(value: Any) -> str:
+    """A description that is the same in every process."""
+    if hasattr(value, "__qualname__"):
+        return value.__qualname__
+    if hasattr(value, "keywords"):  # functools.partial
+        return f"{_text(value.func)}{value.args}{value.keywords}"
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return repr(float(value)).removesuffix(".0")
+    return type(value).__qualname__ if " at 0x" in str(value) else str(value)
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """``make`` is None for an `FBetaSVC` with ``params``."""
+
+    data: str
+    data_hash: str
+    method: str
+    make: Callable[..., Any] | None
+    params: Mapping[str, Any]
+    seed: int
+    split: float | Split
+    #: The objects behind registered names, which a worker may not have registered.
+    objects: Mapping[str, Any]
+
+    def settings(self) -> Row:
+        """The columns that say what was asked for, with the id that follows from them."""
+        given = dict(self.params)
+        defaults = FBetaSVC._defaults() if self.make is None else {"beta": 1}
+        row = {"data": self.data, "data_hash": self.data_hash, "method": self.method}
+        row |= {name: _text(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
+        other = {name: _text(value) for name, value in given.items()}
+        other |= {"make": _text(self.make)} if self.make else {}
+        row["other"] = json.dumps(other, sort_keys=True) if other else ""
+        row |= {"split": _text(self.split), "seed": str(self.seed)}
+        job = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
+        return {"format": VERSION, "job": job, **row}
+
+    def model(self) -> Any:
+        if self.make is not None:
+            return self.make(**self.params, random_state=self.seed)
+        # One thread, since the workers already fill the cores.
+        return FBetaSVC(**{"n_jobs": 1, "random_state": self.seed, **self.params, **self.objects})
+
+    def failure(self, problem: str) -> Row:
+        return as_row(self.settings() | {"error": problem})
+
+
+@cache
+def warm_up() -> None:
+    """Load the compiled code, so that the first job is not charged for it."""
+    X = np.sin(np.arange(90.0) ** 2).reshape(30, 3)
+    FBetaSVC(n_jobs=1)._fit_noting(X, X[:, 0] > 0, None, None, [])
+
+
+def run(job: Job, data: Dataset | None = None) -> Row:
+    """The job's row. Without ``data``, this worker must have been given it."""
+    notes: list[Any] = []
+    try:
+        warm_up()
+        found = _measure(job, data or SHARED[job.data_hash], notes)
+    except Exception as error:
+        known = isinstance(error, FBetaError)
+        return job.failure(str(error) if known else f"{type(error).__name__}: {error}")
+    return as_row(job.settings() | found | {"warnings": "; ".join(map(str, notes))})
+
+
+def _measure(job: Job, data: Dataset, notes: list[Any]) -> Row:
+    groups = None
+    if callable(job.split):
+        X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
+    else:
+        held = held_out(data.y, data.groups, job.seed, job.split)
+        train, test = np.flatnonzero(~held), np.flatnonzero(held)
+        X, y, X_test, y_test = data.X[train], data.y[train], data.X[test], data.y[test]
+        groups = None if data.groups is None else data.groups[train]
+    model = job.model()
+    # From all rows, so that every split has the same positive class.
+    labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
+    positive = None if labels.positive is None else labels.named[0]
+    row = {"train_rows": len(y), "test_rows": len(y_test), "positive_label": positive}
+    began, p = time.perf_counter(), None
+    if isinstance(model, FBetaSVC):
+        model.set_params(pos_label=positive)._fit_noting(X, y, None, groups, notes)
+        row["seconds"] = time.perf_counter() - began
+        fitted = model._fitted()
+        with threads.limit(threads.count(model.n_jobs)):
+            values = fitted.values(X_test, notes)
+        scores = fitted.count(fitted.labels.indicators(as_targets(y_test, len(values))), values)
+        p = fitted.heads[0].left_out.probability(values[:, 0])
+        row |= _selected(model)
+    else:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            model.fit(X, y)
+        row["seconds"] = time.perf_counter() - began
+        notes += sorted({str(one.message) for one in caught})
+        beta = job.params.get("beta", 1.0)
+        scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
+        if hasattr(model, "predict_proba"):
+            p = model.predict_proba(X_test)[:, list(model.classes_).index(positive)]
+    row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
+    if isinstance(scores, metrics.Scores):
+        row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
+        row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
+    return row | {"accept_everything": scores.accept_everything().fbeta}
+
+
+def _selected(model: FBetaSVC) -> Row:
+    estimate, heads = model.estimate_, model._fitted().heads
+    row = {
+        f"estimated_{name}": getattr(estimate, name) for name in ("precision", "recall", "fbeta")
+    }
+    row["estimated_low"], row["estimated_high"] = estimate.interval()
+    row["support_vectors"] = sum(len(head.machine.support) for head in heads)
+    for name in ("evaluations", "iterations"):
+        row[name] = sum(getattr(head.selection, name, 0) for head in heads)
+    if len(heads) == 1:
+        names = ("C", "sigma", "threshold", "kernel", "scale", "plan")
+        row |= {f"selected_{name}": getattr(model, f"{name}_") for name in names}
+    return row
+
+
+def objects_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    """What the names among the parameters mean in this process."""
+    names = {kind: name for kind, name in params.items() if isinstance(name, str)}
+    return {
+        kind: registry.entries[names[kind]]
+        for kind, registry in REGISTRIES.items()
+        if names.get(kind) in registry.entries
+    }
+
+
+def require_valid(job: Job) -> None:
+    """Raise the error of settings that can never work."""
+    if job.make is None:
+        Settings(FBetaSVC().set_params(**job.params).get_params())

@@ -1,0 +1,183 @@
+"""The results file: one line a job, appended as each ends. docs/formats.md lists the columns."""
+
+import csv
+import math
+import os
+import statistics
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, TypeAlias
+
+from fbeta.errors import InputError
+from fbeta.io.atomic import require_writable
+from fbeta.io.output import csv_text, unguarded
+
+Row: TypeAlias = dict[str, Any]
+VERSION = 1
+#: The estimator's parameters that have a column; any others are in "other".
+SETTINGS = (
+    "beta",
+    "C",
+    "sigma",
+    "threshold",
+    "kernel",
+    "criterion",
+    "optimizer",
+    "solver",
+    "scale",
+    "loss",
+    "widths",
+    "plan",
+)
+_KINDS: list[tuple[type, str]] = [
+    (int, "format"),
+    (str, "job data data_hash method"),
+    (float, "beta"),
+    (str, " ".join(SETTINGS[1:]) + " other split"),
+    (int, "seed train_rows test_rows"),
+    (str, "positive_label selected_kernel selected_scale selected_plan"),
+    (float, "selected_C selected_sigma selected_threshold"),
+    (float, "estimated_precision estimated_recall estimated_fbeta estimated_low estimated_high"),
+    (float, "test_precision test_recall test_fbeta test_brier accept_everything"),
+    (int, "tp fp fn tn support_vectors evaluations iterations"),
+    (float, "seconds"),
+    (str, "warnings error"),
+]
+COLUMNS = {name: kind for kind, names in _KINDS for name in names.split()}
+_HEADER = csv_text([COLUMNS]).encode()
+
+
+def as_row(values: Row) -> Row:
+    """Every column, in its own type. Text is put on one line, so that a line is a row."""
+    row: Row = {}
+    for name, kind in COLUMNS.items():
+        value = values.get(name)
+        if kind is str:
+            row[name] = " ".join(("" if value is None else str(value)).splitlines())[:10_000]
+        else:
+            row[name] = None if value in (None, "") else kind(value)
+    return row
+
+
+def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
+    """The last row of each job, and the length of the whole lines."""
+    lines = raw.split(b"\n")[:-1]
+    if not lines and _HEADER.startswith(raw):
+        return {}, 0
+    if len(lines) > 1 and raw.startswith(b"format,job,"):
+        version = lines[1].partition(b",")[0]
+        if version.isdigit() and int(version[:9]) > VERSION:
+            raise InputError(
+                f"{path} has the newer results format {int(version[:9])}: upgrade fbeta"
+            )
+    if not lines or lines[0].rstrip(b"\r") + b"\n" != _HEADER:
+        raise InputError(f"{path} exists, and is not the results of a sweep: name another file")
+    rows = {}
+    for number, line in enumerate(lines[1:], 2):
+        try:
+            for cells in filter(None, csv.reader([line.decode()])):
+                row = as_row(dict(zip(COLUMNS, map(unguarded, cells), strict=True)))
+                rows[row["job"]] = row
+        except (ValueError, csv.Error):
+            raise InputError(
+                f"{path}, line {number}: this is not a row of results: delete the line, "
+                "and its job will be run again"
+            ) from None
+    return rows, raw.rindex(b"\n") + 1
+
+
+def read_results(path: str | os.PathLike[str]) -> list[Row]:
+    """The rows of a results file, as `sweep` returns them. A last line cut short is left out."""
+    with open(path, "rb") as file:
+        return list(_parse(file.read(), path)[0].values())
+
+
+class Results:
+    """The ``rows`` so far by job, and the file that they are also written to, if any."""
+
+    def __init__(self, rows: dict[str, Row], file: BinaryIO | None) -> None:
+        self.rows, self.file = rows, file
+
+    def add(self, row: Row) -> None:
+        self.rows[row["job"]] = row
+        if self.file is not None:
+            self.file.write(csv_text([row.values()]).encode(errors="backslashreplace"))
+            self.file.flush()
+            os.fsync(self.file.fileno())
+
+
+def _lock(file: BinaryIO) -> None:
+    """Take a lock that the system releases however this process ends."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(0)
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
+    """The results at ``path``, which no other sweep may write meanwhile."""
+    if path is None:
+        yield Results({}, None)
+        return
+    require_writable(path)
+    with open(path, "a+b") as file:
+        try:
+            _lock(file)
+        except (BlockingIOError, PermissionError):
+            raise InputError(
+                f"another sweep is writing {path}: wait, or use another file"
+            ) from None
+        file.seek(0)
+        rows, length = _parse(file.read(), path)
+        file.truncate(length)
+        if not length:
+            file.write(_HEADER)
+            file.flush()
+        yield Results(rows, file)
+
+
+def varying(rows: Sequence[Row]) -> list[str]:
+    """The settings in which the rows differ. Named methods stand for what follows from them."""
+
+    def differs(name: str) -> bool:
+        return len({(row["method"], row[name]) for row in rows}) > len(methods)
+
+    methods = {row["method"] for row in rows}
+    return ["method"] * (len(methods) > 1) + [
+        name for name in (*SETTINGS, "other") if differs(name)
+    ]
+
+
+def summarise(
+    rows: Iterable[Row], by: Sequence[str], measures: Sequence[str] = ("test_fbeta",)
+) -> list[Row]:
+    """Means and standard errors.
+
+    Returns
+    -------
+    list of dict
+        One for each combination of the columns ``by``, with those, "jobs", "failed", and for each
+        measure its mean under its own name and its standard error under that name plus "_se".
+    """
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        groups.setdefault(tuple(row[name] for name in by), []).append(row)
+    summary = []
+    for key, members in groups.items():
+        entry = dict(zip(by, key, strict=True))
+        entry |= {"jobs": len(members), "failed": sum(bool(row["error"]) for row in members)}
+        for name in measures:
+            values = [row[name] for row in members if row[name] is not None]
+            entry[name] = entry[f"{name}_se"] = None
+            with suppress(statistics.StatisticsError):
+                entry[name] = statistics.fmean(values)
+                entry[f"{name}_se"] = statistics.stdev(values) / math.sqrt(len(values))
+        summary.append(entry)
+    return summary

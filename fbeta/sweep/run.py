@@ -1,0 +1,170 @@
+"""`sweep`: the product of data sets, settings and splits, less what is already done."""
+
+import itertools
+import math
+import multiprocessing
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from tqdm import tqdm
+
+from fbeta.errors import InputError, LimitError, fraction, whole
+from fbeta.io import Data, read_data
+from fbeta.runtime import threads
+from fbeta.sweep import results
+from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, objects_of, require_valid
+from fbeta.sweep.results import Row
+from fbeta.sweep.workers import Submit, workers
+
+MOST_JOBS = 200_000
+#: Jobs handed over at a time. Waiting on all of a large sweep would take quadratic time.
+_IN_FLIGHT = 1000
+_DIED = (
+    "the worker died twice on this job: it may need more memory, or the script that calls sweep "
+    'may lack an `if __name__ == "__main__":` guard'
+)
+
+
+def sweep(
+    data: Sequence[str | os.PathLike[str]] | Mapping[str, Any],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    methods: Mapping[str, Mapping[str, Any] | Callable[..., Any]] | None = None,
+    repeats: int = 1,
+    holdout: float = 0.3,
+    split: Split | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    executor: Executor | str | None = None,
+    retry_failed: bool = False,
+    verbose: bool = False,
+) -> list[Row]:
+    """Fit and test every combination of data set, method, setting and split.
+
+    Workers are new processes, so a script calls this under ``if __name__ == "__main__":``.
+
+    Parameters
+    ----------
+    data : list of paths, or dict
+        By name, each a path, an ``(X, y)``, what `fbeta.io.read_data` returns, or a `Dataset`.
+    output : path, optional
+        The CSV to which each row is added as its job ends. Jobs that it holds are not run again.
+    grid : dict
+        A list of values for each of `fbeta.FBetaSVC`'s parameters.
+    methods : dict
+        By name, each a dict of parameters, or a function that makes any classifier from the
+        grid's values and ``random_state``.
+    repeats, holdout, seed
+        Repeat r tests on a stratified share ``holdout`` of the rows, drawn with ``seed + r``.
+    split : callable, optional
+        Instead of that: from ``(X, y, seed)`` to the training X and y, and the test X and y.
+    jobs : int
+        Local worker processes; -1 is one for each core.
+    executor : concurrent.futures.Executor or str, optional
+        Instead of those: any executor, or the address of a Dask scheduler.
+    retry_failed : bool
+        Whether to run the jobs that ``output`` holds as failed again.
+    verbose : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    list of dict
+        A row for each job. One that failed has its reason under "error".
+    """
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise SystemExit('call sweep under `if __name__ == "__main__":`')
+    grid = {
+        k: [v] if isinstance(v, str | int | float) else list(v) for k, v in (grid or {}).items()
+    }
+    data = [data] if isinstance(data, str | os.PathLike) else data
+    named = data if isinstance(data, Mapping) else {os.fspath(path): path for path in data}
+    methods = methods or {"": {}}
+    total = (
+        len(named) * len(methods) * whole("repeats", repeats) * math.prod(map(len, grid.values()))
+    )
+    if not 0 < total <= MOST_JOBS:
+        raise LimitError(f"this sweep has {total:,} jobs: it must have from 1 to {MOST_JOBS:,}")
+    count, seeds = threads.count(jobs), range(whole("seed", seed, 0), seed + repeats)
+    how = split or fraction("holdout", holdout)
+    sets, planned = {}, {}
+    for name, source in named.items():
+        one = _dataset(source)
+        sets[key := content_hash(one)] = one
+        for values in itertools.product(*grid.values()):
+            given = dict(zip(grid, values, strict=True))
+            for number, (title, method) in itertools.product(seeds, methods.items()):
+                make, own = (method, {}) if callable(method) else (None, method)
+                params = {**given, **own}
+                job = Job(str(name), key, title, make, params, number, how, objects_of(params))
+                planned[job.settings()["job"]] = job
+    _require_some_valid(list(planned.values()))
+    with results.opened(output) as done:
+        finished = {key for key, row in done.rows.items() if not (retry_failed and row["error"])}
+        if missing := [job for key, job in planned.items() if key not in finished]:
+            needed = {job.data_hash: sets[job.data_hash] for job in missing}
+            first = len(planned) - len(missing)
+            with (
+                workers(executor, count, needed) as submit,
+                tqdm(total=len(planned), initial=first, unit="job", disable=not verbose) as bar,
+            ):
+                _run(missing, submit, lambda row: (done.add(row), bar.update()))
+        return [done.rows[key] for key in planned]
+
+
+def _dataset(source: Any) -> Dataset:
+    if isinstance(source, str | os.PathLike):
+        source = read_data(source)
+    if isinstance(source, Data):
+        source = Dataset(source.X, source.y, source.groups)
+    return checked(source if isinstance(source, Dataset) else Dataset(*source))
+
+
+def _require_some_valid(jobs: Sequence[Job]) -> None:
+    """A product may hold combinations that cannot work, which fail as jobs. But not only such."""
+    for place, job in enumerate(jobs, 1):
+        try:
+            return require_valid(job)
+        except InputError:
+            if place == len(jobs):
+                raise
+
+
+def _run(jobs: Sequence[Job], submit: Submit, record: Callable[[Row], Any]) -> None:
+    queue, retried = iter(jobs), set()
+    running: dict[Future[Row], Job] = {}
+    try:
+        while True:
+            for job in itertools.islice(queue, _IN_FLIGHT - len(running)):
+                running[submit(job)] = job
+            if not running:
+                return
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job = running.pop(future)
+                try:
+                    row = future.result()
+                except BrokenProcessPool:
+                    if job not in retried and _resubmit(job, submit, running):
+                        retried.add(job)
+                        continue
+                    row = job.failure(_DIED)
+                except Exception as error:
+                    row = job.failure(f"{type(error).__name__}: {error}")
+                if job in retried and not row["error"]:
+                    row["warnings"] = f"a worker died; run again; {row['warnings']}".rstrip("; ")
+                record(row)
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _resubmit(job: Job, submit: Submit, running: dict["Future[Row]", Job]) -> bool:
+    try:
+        running[submit(job)] = job
+    except BrokenProcessPool:  # A caller's own pool stays broken.
+        return False
+    return True

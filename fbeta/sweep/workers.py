@@ -1,0 +1,132 @@
+"""Where the jobs run. Each worker is given each data set once."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from fbeta.errors import FBetaWarning, InputError, import_extra, listing
+from fbeta.sweep import job
+from fbeta.sweep.job import Dataset, Job
+from fbeta.sweep.results import Row
+
+Submit = Callable[[Job], "Future[Row]"]
+
+
+def _receive(sets: Mapping[str, Dataset]) -> None:
+    job.SHARED.update(sets)
+
+
+def _start_worker() -> None:
+    """Leave Ctrl-C to the parent, and end with it even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class LocalWorkers(Executor):
+    """Processes that are replaced when they die.
+
+    Each has a pool of its own: in a shared pool, one death fails every job.
+    """
+
+    def __init__(self, count: int, sets: Mapping[str, Dataset]) -> None:
+        self.sets, self.threads = sets, ThreadPoolExecutor(count)
+        self.own = threading.local()
+        self.pools: list[ProcessPoolExecutor] = []
+        self.lock, self.closed = threading.Lock(), False
+
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        return self.threads.submit(self._call, fn, *args, **kwargs)
+
+    def _call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if getattr(self.own, "pool", None) is None:
+            self.own.pool = self._start()
+        try:
+            return self.own.pool.submit(fn, *args, **kwargs).result()
+        except BrokenProcessPool:
+            self.own.pool = None
+            raise
+
+    def _start(self) -> ProcessPoolExecutor:
+        # Spawned, since a fork would inherit the lock on the results file.
+        context = multiprocessing.get_context("spawn")
+        with self.lock:
+            if self.closed:
+                raise BrokenProcessPool
+            self.pools.append(pool := ProcessPoolExecutor(1, context, _start_worker))
+            started = pool.submit(_receive, self.sets)
+        started.result()
+        return pool
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        with self.lock:
+            self.closed = True
+            for pool in self.pools:
+                for process in list((pool._processes or {}).values()):
+                    process.kill()
+                pool.shutdown(cancel_futures=True)
+        self.threads.shutdown()
+
+
+@contextmanager
+def _on_cluster(client: Any, sets: Mapping[str, Dataset]) -> Iterator[None]:
+    """Give the data to every Dask worker, and to any that joins or is restarted."""
+    distributed = import_extra("distributed", "cluster")
+    name = f"fbeta-{os.urandom(8).hex()}"
+
+    class Share(distributed.WorkerPlugin):  # type: ignore[name-defined]
+        def setup(self, worker: Any) -> None:
+            _receive(sets)
+
+        def teardown(self, worker: Any) -> None:
+            others = [one for key, one in worker.plugins.items() if key.startswith("fbeta-")]
+            if all(one is self for one in others):
+                job.SHARED.clear()
+
+    client.register_plugin(Share(), name=name)
+    before = set(client.nthreads())
+    if not before:
+        warnings.warn(FBetaWarning("the cluster has no workers yet: waiting for one"), stacklevel=1)
+    try:
+        yield
+        if lost := before - set(client.nthreads()):
+            message = f"lost the worker(s) {listing(lost)}; their jobs were run on the others"
+            warnings.warn(FBetaWarning(message), stacklevel=1)
+    finally:
+        with suppress(Exception):  # The scheduler may be gone, and the results are safe.
+            client.unregister_worker_plugin(name)
+
+
+@contextmanager
+def workers(
+    executor: Executor | str | None, count: int, sets: Mapping[str, Dataset]
+) -> Iterator[Submit]:
+    """A function that starts a job."""
+    with ExitStack() as stack:
+        if isinstance(executor, str):
+            distributed = import_extra("distributed", "cluster")
+            try:
+                client = distributed.Client(executor, timeout=10, set_as_default=False)
+            except (OSError, ValueError) as error:
+                raise InputError(
+                    f"no Dask scheduler answers at {executor} ({error}): check the address"
+                ) from None
+            executor = stack.enter_context(client).get_executor(pure=False)
+        pool: Any = executor or stack.enter_context(LocalWorkers(count, sets))
+        if hasattr(pool, "_client"):
+            stack.enter_context(_on_cluster(pool._client, sets))
+        given = executor is None or hasattr(pool, "_client")
+        yield lambda one: pool.submit(job.run, one, None if given else sets[one.data_hash])
