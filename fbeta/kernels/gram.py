@@ -125,6 +125,17 @@ class LazyGram:
         self.served = 0
 
     def block(self, rows: Array, columns: Array) -> Array:
+        slots = self.slot_of[rows]
+        # Reading a cached value drags up to seven neighbours from memory with it.
+        reading = 8 * min(8, len(self.diagonal) / max(1, len(columns)))
+        if self.expansion.targets.depth + _VALUE_WORK < reading or (slots < 0).all():
+            return self._computed(rows, columns)
+        block = gather(self.cache, np.where(slots < 0, slots.max(), slots), columns)
+        if (slots < 0).any():
+            block[slots < 0] = self._computed(rows[slots < 0], columns)
+        return block
+
+    def _computed(self, rows: Array, columns: Array) -> Array:
         return Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows])
 
     def dot(self, rows: Array, coef: Array) -> Array:

@@ -15,7 +15,7 @@ class RBF:
     definite = True
 
     def parameters(self, spread: float) -> tuple[Parameter, ...]:
-        return (Parameter("sigma2", spread, start=-0.69, low=-7.0, high=5.0),)
+        return (Parameter("sigma2", spread, start=0.0, low=-7.0, high=5.0),)
 
     def values(self, D: Array, theta: Theta) -> Array:
         return decay(D, 0.5 / theta["sigma2"])

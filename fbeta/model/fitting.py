@@ -13,7 +13,7 @@ from fbeta.features.schema import as_input, fit_schema
 from fbeta.labels import Labels, as_groups, as_targets, as_weights, distinct
 from fbeta.model.fitted import Fitted, transform
 from fbeta.model.settings import Settings
-from fbeta.runtime import memory, threads
+from fbeta.runtime import threads
 from fbeta.selection.copies import without_copies
 from fbeta.selection.methods import trains_standard_machine
 from fbeta.selection.tuning import Tuned, tune
@@ -72,7 +72,6 @@ def fit(
     settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any, notes: list[Any]
 ) -> Fitted:
     """Fit a model. What the caller should be warned of is added to ``notes``."""
-    memory.keep_freed_pages()
     origin, X = dict(getattr(X, "origin", {}) if not hasattr(X, "iloc") else {}), as_input(X)
     rows = _Rows(X.shape[0], y, sample_weight, groups)
     labels = Labels.of(rows.y, rows.weight, settings.params["pos_label"])

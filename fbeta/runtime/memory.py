@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from fbeta.errors import LimitError
 
 
+@cache
 def keep_freed_pages() -> None:
     """Have glibc reuse freed matrices, instead of returning them and faulting in new pages.
 

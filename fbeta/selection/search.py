@@ -32,7 +32,7 @@ def parameters(task: Task, fixed: Theta, start: Theta) -> list[Parameter]:
     unit = (1.0 if own else 1 / spread) / float(task.weight.mean())
     # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
     low, high = (-3.0, 7.0) if task.loss == "hinge" else (-5.0, 9.0)
-    free = [one for one in (Parameter("C", unit, 0.0, low, high), *own) if one.name not in fixed]
+    free = [one for one in (Parameter("C", unit, 1.0, low, high), *own) if one.name not in fixed]
     if own and task.points.features >= 10 * len(task):
         # Such rows are all about equally far apart, and the loss is flat at the usual start.
         free = [replace(one, start=one.high - 1) for one in free]

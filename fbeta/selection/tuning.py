@@ -26,8 +26,6 @@ from fbeta.svm.trial import Trial
 
 #: The span costs O(|S|³); past this many support vectors, five refits are cheaper.
 _MOST_SPANNED = 4000
-#: Pulls each feature's log weight towards 0, for each row of evidence.
-_WIDTH_PENALTY = 1.0
 
 
 @dataclass(frozen=True)
@@ -200,7 +198,8 @@ def _per_feature(found: _Found, recipe: Recipe) -> _Found:
         *parameters(task, recipe.fixed, found.trial.theta),
         Parameter("features", np.ones(task.points.features), 0.0, -7.0, 5.0),
     ]
-    penalty = _WIDTH_PENALTY / len(task)
+    # The fewer rows the rarer class has, the harder the widths are pulled together.
+    penalty = 1 / plans.rare_rows(task).sum()
     search = Search(task, recipe.criterion, free, recipe.fixed, found.trial.starts, penalty)
     own = search.run(recipe.optimizer)
     selection = replace(

@@ -19,6 +19,8 @@ from fbeta.solvers.solution import TOLERANCE, Attempt
 #: A problem up to this size is one block; a larger one is cut into blocks of `BLOCK` rows.
 WHOLE = 768
 BLOCK = 384
+#: A block is solved until its gap is this share of the whole problem's.
+_BLOCK_GOAL = 0.1
 #: Python sees Ctrl-C only between jitted calls.
 _STEPS_A_CALL = 50_000
 _INDEX_BITS = 1023
@@ -33,6 +35,11 @@ def _key(value: float, index: int) -> int:
     """
     bits = np.float64(value).view(np.int64)
     return ((bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)) & ~_INDEX_BITS) | index
+
+
+@jit
+def _unkey(key: int) -> float:
+    return np.int64(key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF)).view(np.float64)
 
 
 @jit
@@ -76,14 +83,34 @@ def _move_pairs(
     return most
 
 
-def _next_block(rising: Array, falling: Array, previous: Array) -> Array:
+@jit
+def _violators(c: Array, pull: Array, low: Array, high: Array) -> tuple[float, Array, Array]:
+    """The gap, and the rows that would gain by rising, and by falling, against some other row."""
+    top = bottom = -(2**63)
+    for k in range(len(c)):
+        top = max(top, _key(pull[k] - (0.0 if c[k] < high[k] else _BARRED), 0))
+        bottom = max(bottom, _key(-pull[k] - (0.0 if c[k] > low[k] else _BARRED), 0))
+    most, least = _unkey(top), -_unkey(bottom)
+    rising, falling = np.empty(len(c), np.int64), np.empty(len(c), np.int64)
+    ups = downs = 0
+    for k in range(len(c)):  # Without branches, which could not be predicted.
+        rising[ups] = falling[downs] = k
+        ups += (c[k] < high[k]) & (pull[k] > least)
+        downs += (c[k] > low[k]) & (pull[k] < most)
+    return most - least, rising[:ups], falling[:downs]
+
+
+def _next_block(pull: Array, rising: Array, falling: Array, previous: Array) -> Array:
     """Some of the previous block, which stops zigzagging, then the worst violators."""
-    each = (BLOCK - len(previous)) // 2
-    chosen = [previous]
-    for score in (rising, falling):
-        score[np.concatenate(chosen)] = -np.inf
-        best = np.argpartition(score, -each)[-each:]
-        chosen.append(best[score[best] > -np.inf])
+    taken = np.zeros(len(pull), dtype=bool)
+    taken[previous] = True
+    chosen, each = [previous], (BLOCK - len(previous)) // 2
+    for sign, rows in ((-1, rising), (1, falling)):
+        rows = rows[~taken[rows]]
+        if len(rows) > each:
+            rows = rows[np.argpartition(sign * pull[rows], each)[:each]]
+        taken[rows] = True
+        chosen.append(rows)
     return np.concatenate(chosen)
 
 
@@ -117,17 +144,16 @@ class SMO:
             rows = np.arange(n)
             M = problem.block(rows)
         while steps < most:
-            rising, falling = np.where(c < high, pull, -np.inf), np.where(c > low, -pull, -np.inf)
-            gap = rising.max() + falling.max()
+            gap, rising, falling = _violators(c, pull, low, high)
             if not gap > goal:
                 break
             progress.pulse(f"residual {gap / problem.unit:.1e}")
+            aim, allowed = goal, _STEPS_A_CALL
             if n > WHOLE:
-                rows = _next_block(rising, falling, recent)
+                rows = _next_block(pull, rising, falling, recent)
                 M = problem.block(rows)
-            moved, local = c[rows], pull[rows]
-            aim = goal if n <= WHOLE else max(goal, 0.1 * gap)
-            allowed = min(_STEPS_A_CALL if n <= WHOLE else 10 * BLOCK, most - steps)
+                aim, allowed = max(goal, _BLOCK_GOAL * gap), 10 * BLOCK
+            moved, local, allowed = c[rows], pull[rows], min(allowed, most - steps)
             taken = _move_pairs(M, moved, local, low[rows], high[rows], aim, allowed)
             changed = np.flatnonzero(moved != c[rows])
             if not len(changed):  # Rounding hides what is left of the gap.
@@ -137,7 +163,7 @@ class SMO:
             if n > WHOLE:
                 pull -= problem.times(rows[changed], (moved - c[rows])[changed])
                 free = (moved > low[rows]) & (moved < high[rows])
-                recent = rows[free][-(BLOCK // 3) :]
+                recent = rows[free][-(BLOCK // 2) :]
             else:
                 pull = local
             c[rows] = moved

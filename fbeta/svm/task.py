@@ -10,6 +10,7 @@ from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.gram import DenseGram, LazyGram
 from fbeta.kernels.measures import Targets, stretched
 from fbeta.kernels.ridge import ridge
+from fbeta.runtime import memory
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import QP, Solver
 from fbeta.solvers.problem import Gram
@@ -75,6 +76,7 @@ class Task:
         return Targets(name, X).against(X)
 
     def gram(self, theta: Theta) -> DenseGram | LazyGram:
+        memory.keep_freed_pages()
         gram: DenseGram | LazyGram
         if len(self) <= DENSE_ROWS or self.kernel.measure == "given":
             gram = DenseGram(self.kernel.values(self.measures(theta), theta))

@@ -1,0 +1,1 @@
+"""The suites of scripts/benchmark.py. Each has ``PARTS``: functions of its arguments."""

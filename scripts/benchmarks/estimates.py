@@ -1,0 +1,34 @@
+"""How far each estimate of generalisation is from the test score, for one model a split."""
+
+import warnings
+from argparse import Namespace
+from collections import defaultdict
+
+import numpy as np
+
+from benchmarks import protocol
+from fbeta import FBetaSVC
+from fbeta.errors import FBetaWarning
+
+
+def distances(args: Namespace) -> None:
+    warnings.simplefilter("ignore", FBetaWarning)
+    found = defaultdict(list)
+    for data in protocol.load(args).values():
+        for seed in range(args.seeds):
+            X, y, X_test, y_test = protocol.capped(data.X, data.y, seed)
+            # The bounds speak of threshold 0, so every method is judged there.
+            model = FBetaSVC(beta=2, threshold=0, pos_label=1, n_jobs=args.threads).fit(X, y)
+            test = model.scores(X_test, y_test)
+            for name, one in model.compare_estimates(X, y).items():
+                fbeta, error = np.array([one.fbeta, one.error], dtype=float)
+                found[name].append([fbeta - test.fbeta, error - test.error, one.seconds])
+    rows = []
+    for name, own in found.items():
+        fbeta, error, seconds = np.transpose(own)
+        sizes = [f"{fbeta.mean():+.3f}", np.abs(fbeta).mean()] if np.isfinite(fbeta).all() else ["", ""]
+        rows.append([name, *sizes, f"{error.mean():+.3f}", f"{1000 * seconds.mean():.1f}"])
+    protocol.table(["method", "F2 - test", "its size", "error - test", "ms"], rows)
+
+
+PARTS = {"distances": distances}

@@ -1,0 +1,70 @@
+"""Test F-beta under the protocol, and how well the estimate foretells it."""
+
+from argparse import Namespace
+
+import numpy as np
+
+from benchmarks import peers, protocol
+from benchmarks.protocol import means, overall, table
+from fbeta import plots
+
+NOISY_SETS = ("banana", "phoneme", "pima", "yeast3", "magic", "page-blocks")
+OURS = {
+    "default": {},
+    "best": {"scale": "best", "kernel": "best"},
+    "per_feature": {"widths": "per_feature"},
+    "fbeta_bound": {"criterion": "fbeta_bound", "threshold": 0},
+    "radius_margin": {"criterion": "radius_margin", "threshold": 0},
+}
+RIVALS = {"grid": peers.Grid, "forest": peers.Forest, "boosting": peers.Boosting}
+
+
+def scores(args: Namespace) -> None:
+    others = {} if args.no_peers else {**RIVALS, "SVC()": peers.untuned, "calibrated": peers.calibrated}
+    rows = protocol.run(args, "quality", protocol.load(args), {**OURS, **others})
+    score = means(rows, "test_fbeta")
+    score.pop("calibrated", None)
+    by_set = [[name, *(own[name] for own in score.values())] for name in score["default"]]
+    table(["set", *score], [*by_set, ["**mean**", *(f"{overall(s):.4f}" for s in score.values())]])
+    for method in ("default", "best"):
+        own = [row for row in rows if row["method"] == method]
+        error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in own])
+        covered = np.mean([r["estimated_low"] <= r["test_fbeta"] <= r["estimated_high"] for r in own])
+        print(f"{method}: {overall(means(own, 'evaluations')[method]):.1f} evaluations a fit")
+        print(f"  estimate - test: mean {error.mean():+.4f}, mean size {np.abs(error).mean():.4f}")
+        print(f"  the 90% interval held the test score in {covered:.1%} of {len(own)} fits")
+        if not args.no_peers:
+            gaps = {k: v - max(score[peer][k] for peer in RIVALS) for k, v in score[method].items()}
+            worst = min(gaps, key=gaps.__getitem__)
+            print(f"  against each set's best peer: at worst {gaps[worst]:+.4f} ({worst})")
+            ratios = protocol.speed_ups(rows, method, "grid")
+            print(f"  times faster than the grid: {protocol.speed_up_text(ratios)}")
+    brier = means([row for row in rows if row["test_brier"] is not None], "test_brier")
+    print("Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier})
+    if not args.no_peers:
+        _draw(rows, score["default"], score["grid"], args)
+
+
+def _draw(rows: protocol.Rows, ours: dict[str, float], grid: dict[str, float], args: Namespace) -> None:
+    ratios = protocol.speed_ups(rows, "default", "grid")
+    names = sorted(ours, key=lambda name: ours[name] - grid[name])
+    left, right = plots.panels(2)
+    left.barh(names, [ours[name] - grid[name] for name in names])
+    left.set(xlabel="test F-beta, fbeta minus the grid", title="Quality")
+    right.bar_label(right.barh(names, [ratios[name] for name in names]), fmt="%.0f", padding=2)
+    right.set(xlabel="times faster than the grid", title="Speed", yticks=[])
+    right.margins(x=0.1)
+    plots.save(left.figure, args.out / "headline.png")
+
+
+def noise(args: Namespace) -> None:
+    methods = {name: OURS[name] for name in ("default", "per_feature")}
+    sets = protocol.load(args, NOISY_SETS)
+    score = means(protocol.run(args, "noise", sets, methods, [1], protocol.with_noise), "test_fbeta")
+    shared, own = score["default"], score["per_feature"]
+    rows = [[name, shared[name], own[name], own[name] - shared[name]] for name in shared]
+    mean = ["**mean**", overall(shared), overall(own), overall(own) - overall(shared)]
+    table(["set", "shared width", "per feature", "gain"], [*rows, mean])
+
+
+PARTS = {"scores": scores, "noise": noise}

@@ -1,0 +1,132 @@
+#!/usr/bin/env python3
+"""Rerun the experiments of Callut and Dupont (2005) and draw figures 2 to 5. See docs/paper.md."""
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fbeta import FBetaSVC, plots
+from fbeta.errors import FBetaWarning
+from fbeta.io import read_data
+from fbeta.selection import BFGS
+from fbeta.sweep import Dataset, summarise, sweep
+
+DIABETES = Path(__file__).parents[1] / "tests" / "data" / "diabetes.csv"
+BETAS = (0.1, 0.25, 0.5, 1, 2, 4, 10)
+PRIORS = (0.1, 0.3, 0.5, 0.7, 0.9)
+#: Between the means of two unit Gaussians in 10 dimensions: "largely overlapping".
+DISTANCE = 1.5
+TEST_ROWS, TRAIN_ROWS, POOL = 1000, 600, 20_000
+PUBLISHED = {"start": {"C": 1, "sigma": 1}, "optimizer": BFGS(epsilon=1e-6), "threshold": 0}
+_LINEAR = {"kernel": "linear", "C": 1, "threshold": 0, "scale": None}
+PLAIN = {
+    "F-beta SVM": _LINEAR,
+    "standard SVM": _LINEAR | {"criterion": "radius_margin"},
+    "fbeta's default": {},
+}
+SELECTED = {
+    "F-beta selection": PUBLISHED | {"criterion": "fbeta_bound"},
+    "radius-margin": PUBLISHED | {"criterion": "radius_margin"},
+    "fbeta's default": {},
+}
+
+
+def gaussians(prior: float) -> Dataset:
+    """The fixed test rows, then a pool from which training sets are drawn."""
+    rng = np.random.default_rng(0)
+    y = np.concatenate([np.where(np.arange(n) < prior * n, 1, -1) for n in (TEST_ROWS, POOL)])
+    return Dataset(rng.normal(size=(len(y), 10)) + y[:, None] * DISTANCE / 2 / 10**0.5, y, None, 1)
+
+
+def resample(X: Any, y: Any, seed: int) -> tuple[Any, Any, Any, Any]:
+    rows = TEST_ROWS + np.random.default_rng(seed).choice(POOL, TRAIN_ROWS, replace=False)
+    return X[rows], y[rows], X[:TEST_ROWS], y[:TEST_ROWS]
+
+
+def report(title: str, rows: list[dict[str, Any]]) -> None:
+    """Print the mean test F-beta by method and beta, and how many models were degenerate."""
+    print(f"\n{title}\n\n| method | " + " | ".join(f"{beta:g}" for beta in BETAS) + " | degenerate |")
+    print("|---" * (len(BETAS) + 2) + "|")
+    for method in [*dict.fromkeys(row["method"] for row in rows), "accept everything"]:
+        own = [row for row in rows if row["method"] == method]
+        measure = "test_fbeta" if own else "accept_everything"
+        cells = [f"{entry[measure]:.3f}" for entry in summarise(own or rows, ["beta"], [measure])]
+        count = f"{sum('degenerate' in row['warnings'] for row in own)} of {len(own)}" if own else ""
+        print(f"| {method} | {' | '.join(cells)} | {count} |")
+
+
+def compare(rows: list[dict[str, Any]], title: str, path: Path) -> None:
+    """Figures 2 and 5: the methods, and then the first one's precision and recall."""
+    report(title, rows)
+    left, right = plots.panels(2)
+    plots.scores_by_beta(rows, left).set_title(title)
+    first = [row for row in rows if row["method"] == rows[0]["method"]]
+    for name in ("precision", "recall", "fbeta"):
+        relabelled = [row | {"method": name.replace("fbeta", "F-beta")} for row in first]
+        plots.scores_by_beta(relabelled, right, measure=f"test_{name}", baseline=False)
+    right.set(title=rows[0]["method"], ylabel="test score")
+    plots.save(left.figure, path)
+
+
+def figure3(rows: list[dict[str, Any]], path: Path) -> None:
+    axes = plots.panels(len(PRIORS))
+    for prior, ax in zip(PRIORS, axes, strict=True):
+        own = [row for row in rows if row["data"] == str(prior)]
+        report(f"Figure 3: positive prior {prior}", own)
+        plots.scores_by_beta(own, ax).set(title=f"Positive prior {prior}", ylim=(-0.02, 1.02))
+    plots.save(axes[0].figure, path)
+
+
+def figure4(path: Path) -> None:
+    data = gaussians(0.3)
+    X, y, X_test, y_test = resample(data.X, data.y, 0)
+    models = {name: FBetaSVC(2, scale=None, **own).fit(X, y) for name, own in SELECTED.items()}
+    published = models.pop("F-beta selection")
+    left, right = plots.panels(2)
+    plots.loss_by_iteration(published, left).set_title("Figure 4: the F-beta loss, beta = 2")
+    points = published.selection_.points
+    along = [
+        FBetaSVC(2, C=p.C, sigma=p.sigma, threshold=0, scale=None).fit(X, y).scores(X_test, y_test)
+        for p in points
+    ]
+    for name, label in (("precision", "precision"), ("recall", "recall"), ("fbeta", "F2")):
+        right.plot(range(1, len(along) + 1), [getattr(s, name) for s in along], ".-", label=label)
+    levels = {name: model.score(X_test, y_test) for name, model in models.items()}
+    levels["accept everything"] = along[0].accept_everything().fbeta
+    for (name, level), colour in zip(levels.items(), ("C3", "C4", "0.4"), strict=True):
+        right.axhline(level, linestyle="--", linewidth=1, color=colour, label=f"F2, {name}")
+    right.set(xlabel="evaluation", ylabel="test score", title="On the test rows", ylim=(-0.02, 1.02))
+    right.legend(fontsize="small")
+    plots.save(left.figure, path)
+    print(f"\nFigure 4: {published.selection_}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}")
+    print(f"  loss {points[0].value:.0f} to {published.selection_.best.value:.0f}")
+    print(f"  test F2 {along[0].fbeta:.3f} to {published.score(X_test, y_test):.3f}, at best {max(s.fbeta for s in along):.3f}")
+    print("  " + ", ".join(f"{name} {level:.3f}" for name, level in levels.items()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the figures")
+    parser.add_argument("--repeats", type=int, default=10, help="the paper's is 10")
+    parser.add_argument("--jobs", type=int, default=-1, help="worker processes")
+    args = parser.parse_args()
+    plots.require_format("figure.png")
+    args.out.mkdir(parents=True, exist_ok=True)
+    warnings.simplefilter("ignore", FBetaWarning)  # Degenerate models are counted instead.
+    shared = {"grid": {"beta": BETAS}, "repeats": args.repeats, "jobs": args.jobs, "verbose": sys.stderr.isatty()}
+    rows = sweep({str(p): gaussians(p) for p in PRIORS}, methods=PLAIN, split=resample, **shared)
+    compare([r for r in rows if r["data"] == "0.3"], "Figure 2: Gaussians", args.out / "figure2.png")
+    figure3(rows, args.out / "figure3.png")
+    figure4(args.out / "figure4.png")
+    data = read_data(DIABETES)
+    larger = Dataset(data.X, data.y, pos_label="negative")  # The paper's positive class.
+    rows = sweep({"diabetes": larger}, methods=SELECTED, holdout=0.5, **shared)
+    compare(rows, "Figure 5: Diabetes", args.out / "figure5.png")
+
+
+if __name__ == "__main__":
+    main()
