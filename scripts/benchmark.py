@@ -9,7 +9,9 @@ from pathlib import Path
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=["quality", "estimates", "speed", "solvers", "scale"])
-    parser.add_argument("folder", nargs="?", type=Path, help="CSV files, as scripts/datasets.py writes")
+    parser.add_argument(
+        "folder", nargs="?", type=Path, help="CSV files, as scripts/datasets.py writes"
+    )
     parser.add_argument("--part", nargs="+", help="run only these parts of the suite")
     parser.add_argument("--seeds", type=int, default=5, help="splits of each set (default: 5)")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
@@ -33,7 +35,13 @@ def main() -> None:
         parser.error(str(error))
     from benchmarks import estimates, quality, scale, solvers, speed
 
-    suites = {"quality": quality, "estimates": estimates, "speed": speed, "solvers": solvers, "scale": scale}
+    suites = {
+        "quality": quality,
+        "estimates": estimates,
+        "speed": speed,
+        "solvers": solvers,
+        "scale": scale,
+    }
     parts = suites[args.suite].PARTS
     if unknown := set(args.part or ()) - set(parts):
         parser.error(f"{args.suite} has the parts {', '.join(parts)}, not {', '.join(unknown)}")

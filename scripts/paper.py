@@ -49,13 +49,17 @@ def resample(X: Any, y: Any, seed: int) -> tuple[Any, Any, Any, Any]:
 
 def report(title: str, rows: list[dict[str, Any]]) -> None:
     """Print the mean test F-beta by method and beta, and how many models were degenerate."""
-    print(f"\n{title}\n\n| method | " + " | ".join(f"{beta:g}" for beta in BETAS) + " | degenerate |")
+    print(
+        f"\n{title}\n\n| method | " + " | ".join(f"{beta:g}" for beta in BETAS) + " | degenerate |"
+    )
     print("|---" * (len(BETAS) + 2) + "|")
     for method in [*dict.fromkeys(row["method"] for row in rows), "accept everything"]:
         own = [row for row in rows if row["method"] == method]
         measure = "test_fbeta" if own else "accept_everything"
         cells = [f"{entry[measure]:.3f}" for entry in summarise(own or rows, ["beta"], [measure])]
-        count = f"{sum('degenerate' in row['warnings'] for row in own)} of {len(own)}" if own else ""
+        count = (
+            f"{sum('degenerate' in row['warnings'] for row in own)} of {len(own)}" if own else ""
+        )
         print(f"| {method} | {' | '.join(cells)} | {count} |")
 
 
@@ -99,12 +103,18 @@ def figure4(path: Path) -> None:
     levels["accept everything"] = along[0].accept_everything().fbeta
     for (name, level), colour in zip(levels.items(), ("C3", "C4", "0.4"), strict=True):
         right.axhline(level, linestyle="--", linewidth=1, color=colour, label=f"F2, {name}")
-    right.set(xlabel="evaluation", ylabel="test score", title="On the test rows", ylim=(-0.02, 1.02))
+    right.set(
+        xlabel="evaluation", ylabel="test score", title="On the test rows", ylim=(-0.02, 1.02)
+    )
     right.legend(fontsize="small")
     plots.save(left.figure, path)
-    print(f"\nFigure 4: {published.selection_}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}")
+    print(
+        f"\nFigure 4: {published.selection_}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}"
+    )
     print(f"  loss {points[0].value:.0f} to {published.selection_.best.value:.0f}")
-    print(f"  test F2 {along[0].fbeta:.3f} to {published.score(X_test, y_test):.3f}, at best {max(s.fbeta for s in along):.3f}")
+    print(
+        f"  test F2 {along[0].fbeta:.3f} to {published.score(X_test, y_test):.3f}, at best {max(s.fbeta for s in along):.3f}"
+    )
     print("  " + ", ".join(f"{name} {level:.3f}" for name, level in levels.items()))
 
 
@@ -117,9 +127,16 @@ def main() -> None:
     plots.require_format("figure.png")
     args.out.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", FBetaWarning)  # Degenerate models are counted instead.
-    shared = {"grid": {"beta": BETAS}, "repeats": args.repeats, "jobs": args.jobs, "verbose": sys.stderr.isatty()}
+    shared = {
+        "grid": {"beta": BETAS},
+        "repeats": args.repeats,
+        "jobs": args.jobs,
+        "verbose": sys.stderr.isatty(),
+    }
     rows = sweep({str(p): gaussians(p) for p in PRIORS}, methods=PLAIN, split=resample, **shared)
-    compare([r for r in rows if r["data"] == "0.3"], "Figure 2: Gaussians", args.out / "figure2.png")
+    compare(
+        [r for r in rows if r["data"] == "0.3"], "Figure 2: Gaussians", args.out / "figure2.png"
+    )
     figure3(rows, args.out / "figure3.png")
     figure4(args.out / "figure4.png")
     data = read_data(DIABETES)

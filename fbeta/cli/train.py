@@ -121,7 +121,9 @@ def _train(args: argparse.Namespace) -> None:
     elif args.test:
         test = read_labelled(args.test, model, options.reading(args, columns=False))
         tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
-    shown = {f"estimated ({len(model._fitted().heads[0].left_out.values):,} rows)": record["estimate"]}
+    shown = {
+        f"estimated ({len(model._fitted().heads[0].left_out.values):,} rows)": record["estimate"]
+    }
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)

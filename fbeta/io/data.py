@@ -198,7 +198,7 @@ class _Reading:
                 )
                 where = lambda row, k=k: (
                     f"{self.name}, line {lines[row]}, column {sheet.names[k]!r}"
-                )  # noqa: E731
+                )
                 typed[k] = cells.as_column(columns[k], where, mark, k in sheet.numbers)
             else:
                 typed[k] = cells.as_text(columns[k]) if k in categories else columns[k]

@@ -26,7 +26,9 @@ def distances(args: Namespace) -> None:
     rows = []
     for name, own in found.items():
         fbeta, error, seconds = np.transpose(own)
-        sizes = [f"{fbeta.mean():+.3f}", np.abs(fbeta).mean()] if np.isfinite(fbeta).all() else ["", ""]
+        sizes = (
+            [f"{fbeta.mean():+.3f}", np.abs(fbeta).mean()] if np.isfinite(fbeta).all() else ["", ""]
+        )
         rows.append([name, *sizes, f"{error.mean():+.3f}", f"{1000 * seconds.mean():.1f}"])
     protocol.table(["method", "F2 - test", "its size", "error - test", "ms"], rows)
 

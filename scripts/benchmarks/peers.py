@@ -60,7 +60,9 @@ class Halving(Peer):
 
     def choose(self, X: Any, y: Any) -> Any:
         space = _space(X.shape[1])
-        search = HalvingGridSearchCV(SVC(), space, refit=False, random_state=self.seed, **self.shared)
+        search = HalvingGridSearchCV(
+            SVC(), space, refit=False, random_state=self.seed, **self.shared
+        )
         return SVC(**search.fit(X, y).best_params_)
 
 
@@ -72,7 +74,9 @@ class Optuna(Peer):
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
         def objective(trial: Any) -> float:
-            params = {k: trial.suggest_float(k, *space[k][[0, -1]], log=True) for k in ("C", "gamma")}
+            params = {
+                k: trial.suggest_float(k, *space[k][[0, -1]], log=True) for k in ("C", "gamma")
+            }
             weight = trial.suggest_categorical("class_weight", space["class_weight"])
             return cross_val_score(SVC(**params, class_weight=weight), X, y, **self.shared).mean()
 

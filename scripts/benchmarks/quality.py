@@ -20,7 +20,9 @@ RIVALS = {"grid": peers.Grid, "forest": peers.Forest, "boosting": peers.Boosting
 
 
 def scores(args: Namespace) -> None:
-    others = {} if args.no_peers else {**RIVALS, "SVC()": peers.untuned, "calibrated": peers.calibrated}
+    others = (
+        {} if args.no_peers else {**RIVALS, "SVC()": peers.untuned, "calibrated": peers.calibrated}
+    )
     rows = protocol.run(args, "quality", protocol.load(args), {**OURS, **others})
     score = means(rows, "test_fbeta")
     score.pop("calibrated", None)
@@ -29,7 +31,9 @@ def scores(args: Namespace) -> None:
     for method in ("default", "best"):
         own = [row for row in rows if row["method"] == method]
         error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in own])
-        covered = np.mean([r["estimated_low"] <= r["test_fbeta"] <= r["estimated_high"] for r in own])
+        covered = np.mean(
+            [r["estimated_low"] <= r["test_fbeta"] <= r["estimated_high"] for r in own]
+        )
         print(f"{method}: {overall(means(own, 'evaluations')[method]):.1f} evaluations a fit")
         print(f"  estimate - test: mean {error.mean():+.4f}, mean size {np.abs(error).mean():.4f}")
         print(f"  the 90% interval held the test score in {covered:.1%} of {len(own)} fits")
@@ -40,12 +44,16 @@ def scores(args: Namespace) -> None:
             ratios = protocol.speed_ups(rows, method, "grid")
             print(f"  times faster than the grid: {protocol.speed_up_text(ratios)}")
     brier = means([row for row in rows if row["test_brier"] is not None], "test_brier")
-    print("Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier})
+    print(
+        "Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier}
+    )
     if not args.no_peers:
         _draw(rows, score["default"], score["grid"], args)
 
 
-def _draw(rows: protocol.Rows, ours: dict[str, float], grid: dict[str, float], args: Namespace) -> None:
+def _draw(
+    rows: protocol.Rows, ours: dict[str, float], grid: dict[str, float], args: Namespace
+) -> None:
     ratios = protocol.speed_ups(rows, "default", "grid")
     names = sorted(ours, key=lambda name: ours[name] - grid[name])
     left, right = plots.panels(2)
@@ -60,7 +68,9 @@ def _draw(rows: protocol.Rows, ours: dict[str, float], grid: dict[str, float], a
 def noise(args: Namespace) -> None:
     methods = {name: OURS[name] for name in ("default", "per_feature")}
     sets = protocol.load(args, NOISY_SETS)
-    score = means(protocol.run(args, "noise", sets, methods, [1], protocol.with_noise), "test_fbeta")
+    score = means(
+        protocol.run(args, "noise", sets, methods, [1], protocol.with_noise), "test_fbeta"
+    )
     shared, own = score["default"], score["per_feature"]
     rows = [[name, shared[name], own[name], own[name] - shared[name]] for name in shared]
     mean = ["**mean**", overall(shared), overall(own), overall(own) - overall(shared)]

@@ -37,9 +37,17 @@ def _measure(n: int, threads: int, peer: bool) -> list[Any]:
         FBetaSVC(beta=2, plan="low_rank").fit(*curved(2000, 2))  # Loads the compiled code.
     (X, y), (X_test, y_test) = curved(n, 0), curved(50_000, 1)
     seconds, _ = timed(lambda: model.fit(X, y), 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
     how = ["Nystroem + LinearSVC", None] if peer else [model.plan_, model.estimate_.fbeta]
-    return [n, *how, fbeta_score(y_test, model.predict(X_test), beta=2), seconds, f"{peak / 1e9:.2f}"]
+    return [
+        n,
+        *how,
+        fbeta_score(y_test, model.predict(X_test), beta=2),
+        seconds,
+        f"{peak / 1e9:.2f}",
+    ]
 
 
 def rows(args: Namespace) -> None:

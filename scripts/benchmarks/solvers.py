@@ -21,7 +21,14 @@ from fbeta.svm import op3, op4
 BETA = 2.0
 #: LIBSVM's default, used on both sides.
 TOLERANCE = 1e-3
-SIZES = {"spambase": 2000, "phoneme": 3000, "page-blocks": 4000, "satimage-4": 5000, "magic": 7000, "letter-vowel": 10_000}
+SIZES = {
+    "spambase": 2000,
+    "phoneme": 3000,
+    "page-blocks": 4000,
+    "satimage-4": 5000,
+    "magic": 7000,
+    "letter-vowel": 10_000,
+}
 #: Beyond these sizes a solve takes minutes.
 _PATIENCE = {"slsqp": 400, "osqp": 1600}
 
@@ -29,7 +36,11 @@ _PATIENCE = {"slsqp": 400, "osqp": 1600}
 def _problems(args: Namespace) -> Iterator[tuple[str, protocol.Halves, float]]:
     """Each set, with the sigma that equals scikit-learn's default gamma."""
     for name, data in sorted(protocol.load(args, SIZES).items(), key=lambda one: SIZES[one[0]]):
-        yield f"{name}, {SIZES[name]:,}", protocol.draw(data.X, data.y, 0, SIZES[name]), (data.X.shape[1] / 2) ** 0.5
+        yield (
+            f"{name}, {SIZES[name]:,}",
+            protocol.draw(data.X, data.y, 0, SIZES[name]),
+            (data.X.shape[1] / 2) ** 0.5,
+        )
 
 
 def backends(args: Namespace) -> None:
@@ -47,7 +58,11 @@ def backends(args: Namespace) -> None:
                     make = partial(build, X, y, C=10, sigma=2, beta=BETA)
                     work = partial(lambda make, *rest: solve(make(), *rest), make, name, start)
                     seconds, found = timed(work, 1 if name in _PATIENCE and size > 100 else 3)
-                    cells += [f"{1000 * seconds:,.1f}", f"{found.iterations:,}", f"{found.residual:.0e}"]
+                    cells += [
+                        f"{1000 * seconds:,.1f}",
+                        f"{found.iterations:,}",
+                        f"{found.residual:.0e}",
+                    ]
                     if start is None:
                         lines.setdefault((title, name), []).append((size, seconds))
                 rows.append([title, f"{size:,}", name, *cells])
@@ -78,7 +93,10 @@ def libsvm(args: Namespace) -> None:
         for C in (1.0, 10.0):
             ours, found = timed(partial(_our_op3, X, y, C, sigma))
             theirs, model = timed(partial(_libsvm_op3, X, y, C, sigma), 2)
-            if not found.converged or abs(np.abs(model.dual_coef_).sum() / found.x.sum() - 1) > 1e-3:
+            if (
+                not found.converged
+                or abs(np.abs(model.dual_coef_).sum() / found.x.sum() - 1) > 1e-3
+            ):
                 raise SystemExit(f"the two solvers disagree on {name}")
             cells += [ours, f"{theirs / ours:.1f}"]
         rows.append([name, *cells])
@@ -100,15 +118,33 @@ def hinge(args: Namespace) -> None:
         new = np.resize(X_test, (20_000, X.shape[1]))
         for C in (1.0, 10.0):
             plain = {"loss": "hinge", "threshold": 0, "scale": None, "n_jobs": args.threads}
-            settings = {"C": C, "gamma": 0.5 / sigma**2, "class_weight": {1: BETA**2}, "tol": TOLERANCE}
-            models = [FBetaSVC(BETA, C=C, sigma=sigma, **plain), *(make(**settings) for make in rivals.values())]
+            settings = {
+                "C": C,
+                "gamma": 0.5 / sigma**2,
+                "class_weight": {1: BETA**2},
+                "tol": TOLERANCE,
+            }
+            models = [
+                FBetaSVC(BETA, C=C, sigma=sigma, **plain),
+                *(make(**settings) for make in rivals.values()),
+            ]
             fits = [timed(partial(model.fit, X, y))[0] for model in models]
             rates = [
                 len(new) * len(model.support_) / timed(partial(model.decision_function, new), 2)[0]
                 for model in models
             ]
-            ratios.append([fit / fits[0] for fit in fits[1:]] + [rates[0] / rate for rate in rates[1:]])
-            rows.append([name, f"{C:g}", fits[0], f"{rates[0] / 1e6:,.0f}", *(f"{r:.1f}" for r in ratios[-1])])
+            ratios.append(
+                [fit / fits[0] for fit in fits[1:]] + [rates[0] / rate for rate in rates[1:]]
+            )
+            rows.append(
+                [
+                    name,
+                    f"{C:g}",
+                    fits[0],
+                    f"{rates[0] / 1e6:,.0f}",
+                    *(f"{r:.1f}" for r in ratios[-1]),
+                ]
+            )
     mean = [f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True)]
     versus = [f"{job}: times faster than {name}" for job in ("fit", "predict") for name in rivals]
     header = ["set, rows", "C", "fit, s", "million kernel values a second", *versus]

@@ -37,8 +37,14 @@ def small(args: Namespace) -> None:
     table(
         ["method", "test F-beta", "seconds (geometric mean)", "times fbeta's"],
         [
-            [k, overall(score[k]), geometric_mean(seconds[k].values()),
-             protocol.speed_up_text(protocol.speed_ups(rows, "fbeta", k)) if k != "fbeta" else ""]
+            [
+                k,
+                overall(score[k]),
+                geometric_mean(seconds[k].values()),
+                protocol.speed_up_text(protocol.speed_ups(rows, "fbeta", k))
+                if k != "fbeta"
+                else "",
+            ]
             for k in methods
         ],
     )
@@ -46,14 +52,30 @@ def small(args: Namespace) -> None:
 
 def full(args: Namespace) -> None:
     sets = protocol.load(args, ("phoneme", "satimage-4", "spambase", "page-blocks"))
-    rows = protocol.run(args, "full", sets, {"fbeta": {}, "grid": peers.Grid}, [2], protocol.full_size)
+    rows = protocol.run(
+        args, "full", sets, {"fbeta": {}, "grid": peers.Grid}, [2], protocol.full_size
+    )
     score, seconds = means(rows, "test_fbeta"), means(rows, "seconds")
     ratios = protocol.speed_ups(rows, "fbeta", "grid")
     lines = [
-        [k, score["fbeta"][k], score["grid"][k], seconds["fbeta"][k], f"{seconds['grid'][k]:.1f}", f"{ratios[k]:.0f}"]
+        [
+            k,
+            score["fbeta"][k],
+            score["grid"][k],
+            seconds["fbeta"][k],
+            f"{seconds['grid'][k]:.1f}",
+            f"{ratios[k]:.0f}",
+        ]
         for k in sets
     ]
-    mean = ["**mean**", overall(score["fbeta"]), overall(score["grid"]), "", "", f"{geometric_mean(ratios.values()):.0f}"]
+    mean = [
+        "**mean**",
+        overall(score["fbeta"]),
+        overall(score["grid"]),
+        "",
+        "",
+        f"{geometric_mean(ratios.values()):.0f}",
+    ]
     table(["set", "F2", "grid's F2", "seconds", "grid's seconds", "times faster"], [*lines, mean])
 
 
@@ -86,7 +108,9 @@ def reading(args: Namespace) -> None:
         np.savetxt(csv, np.column_stack([X, y]), "%.7g", ",")
         dump_svmlight_file(X, y, svm, zero_based=False)
         theirs = {csv: partial(np.loadtxt, delimiter=","), svm: load_svmlight_file}
-        times = [(timed(partial(read_data, p))[0], timed(partial(f, p))[0]) for p, f in theirs.items()]
+        times = [
+            (timed(partial(read_data, p))[0], timed(partial(f, p))[0]) for p, f in theirs.items()
+        ]
     names = ("CSV, against numpy.loadtxt", "LIBSVM, against load_svmlight_file")
     rows = [[name, a, b, f"{a / b:.2f}"] for name, (a, b) in zip(names, times, strict=True)]
     table(["100,000 x 20", "seconds", "peer's seconds", "ratio"], rows)
@@ -96,7 +120,10 @@ def workers(args: Namespace) -> None:
     sets = protocol.load(args, ("phoneme", "satimage-4", "banana"))
     work = partial(sweep, sets, grid={"beta": protocol.BETAS}, repeats=14, holdout=0.5)
     one, two = (timed(partial(work, jobs=count), 1)[0] for count in (1, 2))
-    table(["one worker, s", "two workers, s", "ratio"], [[f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]])
+    table(
+        ["one worker, s", "two workers, s", "ratio"],
+        [[f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]],
+    )
 
 
 PARTS = {part.__name__: part for part in (small, full, letter, startup, reading, workers)}

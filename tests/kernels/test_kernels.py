@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise
+
+from fbeta.kernels import KERNELS, Polynomial, Sigmoid
+from fbeta.kernels.exponential import decay
+from fbeta.kernels.gram import Expansion, LazyGram
+from fbeta.kernels.measures import Targets
+from fbeta.kernels.ridge import ridge, ridge_derivative
+from fbeta.runtime import threads
+from support import slope
+
+X = np.random.default_rng(0).normal(size=(37, 5))
+THETA = {"sigma2": 2.5}
+
+
+@given(
+    st.integers(1, 70),
+    st.integers(1, 70),
+    st.integers(1, 20),
+    st.sampled_from(["sqeuclidean", "cityblock", "dot"]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_measures_match_scipy(n, m, d, measure, sparse_rows, sparse_targets):
+    rng = np.random.default_rng(n * m)
+    A, B = (rng.normal(size=(k, d)) * (rng.random((k, d)) < 0.6) for k in (n, m))
+    targets = Targets(measure, sparse.csr_array(B) if sparse_targets else B)
+    found = targets.against(sparse.csr_array(A) if sparse_rows else A)
+    expected = A @ B.T if measure == "dot" else cdist(A, B, measure)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_distances_keep_their_digits_far_from_the_origin():
+    far = np.round(X * 8) + 1.7e12
+    assert np.array_equal(Targets("sqeuclidean", far).against(far), cdist(far, far, "sqeuclidean"))
+
+
+def test_exp_is_accurate_to_rounding():
+    D = np.r_[0, np.geomspace(1e-12, 99, 5000)][None]
+    np.testing.assert_allclose(decay(D, 1.0), np.exp(-D), rtol=1e-15)
+    assert not decay(np.array([[101.0, 1e300, np.inf]]), 1.0).any()
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("rbf", pairwise.rbf_kernel(X, gamma=1 / 5)),
+        ("laplacian", pairwise.laplacian_kernel(X, gamma=2.5**-0.5)),
+        ("linear", pairwise.linear_kernel(X)),
+        ("polynomial", pairwise.polynomial_kernel(X, degree=3, gamma=1 / 2.5, coef0=1)),
+        ("sigmoid", pairwise.sigmoid_kernel(X, gamma=1 / 2.5, coef0=0)),
+    ],
+)
+def test_values_match_scikit_learn(name, expected):
+    np.testing.assert_allclose(
+        Expansion(KERNELS.get(name), THETA, X).matrix(X), expected, atol=1e-11
+    )
+
+
+@pytest.mark.parametrize(
+    "kernel", [KERNELS.get("rbf"), KERNELS.get("laplacian"), Polynomial(4, "auto"), Sigmoid("auto")]
+)
+def test_derivatives_match_finite_differences(kernel):
+    D = Targets(kernel.measure, X).against(X)
+    theta = {one.name: 0.7 * one.unit for one in kernel.parameters(4.0)}
+    for name, value in theta.items():
+        expected = slope(lambda v, name=name: kernel.values(D, theta | {name: v}), value)
+        np.testing.assert_allclose(
+            kernel.derivative(D, theta, name), expected, rtol=1e-6, atol=1e-8
+        )
+
+
+def test_ridge_derivative_matches_finite_differences():
+    cost = np.array([1.0, 4.0])
+    np.testing.assert_allclose(ridge(cost, 2.0), [1 / 2, 1 / 8])
+    np.testing.assert_allclose(ridge_derivative(cost, 2.0), slope(lambda C: ridge(cost, C), 2.0))
+
+
+@pytest.mark.parametrize("cache_mb", [1e-6, 0.05, 100])
+@pytest.mark.parametrize("count", [1, 3])
+def test_cached_and_threaded_rows_agree_with_the_whole_matrix(cache_mb, count, monkeypatch):
+    monkeypatch.setattr(threads, "WORK_PER_THREAD", 1000)
+    rng = np.random.default_rng(1)
+    Z = rng.normal(size=(150, 60))
+    gram, K = (
+        LazyGram(KERNELS.get("rbf"), {"sigma2": 50}, Z, cache_mb),
+        pairwise.rbf_kernel(Z, gamma=0.01),
+    )
+    assert gram.cache.nbytes <= cache_mb * 2**20
+    with threads.limit(count):
+        for step in range(60):  # The rows in use drift, so that old ones are evicted.
+            rows, coef = (rng.permutation(50)[:20] + 2 * step) % 150, rng.normal(size=20)
+            np.testing.assert_allclose(gram.block(rows, rows[:9]), K[np.ix_(rows, rows[:9])])
+            np.testing.assert_allclose(gram.dot(rows, coef), K[:, rows] @ coef, atol=1e-12)

@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fbeta.errors import InputError, SolverError
+from fbeta.kernels import Polynomial
+from fbeta.selection import evaluate
+from fbeta.selection.methods import CRITERIA
+from fbeta.selection.search import Search
+from fbeta.selection.span import left_out_by_span
+from fbeta.solvers import SMO
+from fbeta.svm.builders import plain_task
+from fbeta.svm.trial import Trial
+from support import BACKENDS, blobs, diabetes, slope
+
+SMOOTH = ["span", "fbeta_bound", "radius_margin"]
+
+
+@pytest.mark.parametrize("solver", BACKENDS)
+@pytest.mark.parametrize(
+    ("criterion", "beta", "value", "by_C", "by_sigma2"),
+    [
+        ("fbeta_bound", 1, 933.3566, 234.81, 26.844),
+        ("fbeta_bound", 2, 3680.4669, 814.19, 212.00),
+        ("span", 1, 145.62734, 3.852, -3.4316),
+        ("span", 2, 300.58785, 22.633, -11.1005),
+    ],
+)
+def test_reference_values(solver, criterion, beta, value, by_C, by_sigma2):
+    point = evaluate(*diabetes(200), criterion=criterion, beta=beta, C=1.5, sigma=2, solver=solver)
+    assert point.value == pytest.approx(value, rel=1e-6)
+    assert point.gradient == pytest.approx({"C": by_C, "sigma2": by_sigma2}, rel=2e-4)
+
+
+@pytest.mark.parametrize("criterion", SMOOTH)
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear", Polynomial(2, "auto")])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_gradients_match_finite_differences(criterion, kernel, grouped):
+    task, theta = plain_task(*blobs(60), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    rng = np.random.default_rng(0)
+    groups = rng.integers(25, size=60) if grouped else None
+    task, loss = (
+        replace(task, weight=rng.uniform(0.5, 2, 60), groups=groups),
+        CRITERIA.get(criterion),
+    )
+    gradient = loss(Trial(task, theta)).gradient
+    assert gradient.keys() == theta.keys()
+    for name, value in theta.items():
+        expected = slope(lambda v, name=name: loss(Trial(task, theta | {name: v})).value, value)
+        assert gradient[name] == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("criterion", SMOOTH)
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_per_feature_gradients_match_finite_differences(criterion, kernel):
+    task, theta = plain_task(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    search, weights = (
+        Search(task, CRITERIA.get(criterion), (), {}, None, penalty=0.1),
+        np.array([0.5, 1, 2]),
+    )
+    gradient = search.at(theta | {"features": weights}).gradient["features"]
+    for k in range(3):
+
+        def value(weight, k=k):
+            return search.at(
+                theta | {"features": np.where(np.arange(3) == k, weight, weights)}
+            ).value
+
+        assert gradient[k] == pytest.approx(slope(value, weights[k]), rel=1e-5)
+
+
+@given(st.floats(0.05, 50), st.floats(0.3, 10), st.floats(0.05, 20))
+def test_radius_margin_is_the_papers_loss_at_beta_one(C, sigma, beta):
+    X, y = blobs(40)
+    ours = evaluate(X, y, criterion="fbeta_bound", beta=1, C=C, sigma=sigma)
+    baseline = evaluate(X, y, criterion="radius_margin", beta=beta, C=C, sigma=sigma)
+    assert (ours.value, ours.gradient) == (baseline.value, baseline.gradient)
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
+    task, theta = plain_task(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
+    units = np.arange(60) // 3 if grouped else np.arange(60)
+    trial = Trial(replace(task, groups=units if grouped else None), theta)
+    K, support = trial.gram.K, trial.solution.support
+    assert len(support) < 50
+    expected = np.empty(60)
+    for unit in np.unique(units):
+        S = support[units[support] != unit]
+        A = np.ones((len(S) + 1, len(S) + 1))
+        A[:-1, :-1], A[-1, -1] = K[np.ix_(S, S)] + np.diag(trial.problem.ridge[S]), 0
+        *c, b = np.linalg.solve(A, np.r_[task.y[S], 0])
+        expected[units == unit] = K[units == unit][:, S] @ c + b
+    np.testing.assert_allclose(left_out_by_span(trial), expected, atol=1e-9)
+
+
+def test_evaluate_refuses_what_it_cannot_answer():
+    X, y = blobs()
+    with pytest.raises(InputError, match=r"-1 or \+1"):
+        evaluate(X, y > 0, C=1, sigma=1)
+    with pytest.raises(SolverError, match="residual"):
+        evaluate(X, y, C=1, sigma=1, solver=SMO(max_iter=3))

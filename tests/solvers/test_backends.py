@@ -1,0 +1,173 @@
+"""One suite, with one tolerance, for the whole registry."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fbeta import FBetaSVC
+from fbeta.errors import ConvergenceWarning, InputError, LimitError, SolverError
+from fbeta.solvers import SMO, Attempt, available_solvers, get_solver, register_solver, solve
+from fbeta.solvers.factor import Factor
+from fbeta.svm import op3, op4
+from support import BACKENDS, blobs, diabetes, interior_point, violation
+
+TOLERANCE = 1e-6
+every_backend = pytest.mark.parametrize("solver", ["auto", *available_solvers()])
+SETTINGS = {
+    "easy": {"C": 1, "sigma": 2},
+    "large C": {"C": 1000, "sigma": 2},
+    "nearly singular": {"C": 1000, "sigma": 30},
+    "nearly diagonal": {"C": 0.001, "sigma": 0.05},
+    "low rank": {"C": 100, "kernel": "linear"},
+}
+
+
+def assert_optimal(problem, solution):
+    assert solution.converged
+    assert violation(problem, solution.x) <= TOLERANCE
+    assert solution.x.min() >= 0 and (solution.x <= problem.u).all()
+    assert problem.s @ solution.x == pytest.approx(problem.t, abs=1e-10 * solution.x.sum())
+    assert solution.objective == pytest.approx(interior_point(problem).obj_val, rel=TOLERANCE)
+
+
+@every_backend
+@pytest.mark.parametrize(
+    ("beta", "optimum", "b", "support", "radius2"),
+    [(1, 73.794835, 0.058057, 185, 1.580999), (2, 119.667699, 0.176687, 179, 1.537786)],
+)
+def test_reference_values(solver, beta, optimum, b, support, radius2):
+    X, y = diabetes(200)
+    machine = solve(op3(X, y, C=1.5, sigma=2, beta=beta), solver)
+    assert (-machine.objective, machine.multiplier) == pytest.approx((optimum, b), abs=TOLERANCE)
+    assert len(machine.support) == support
+    sphere = solve(op4(X, y, C=1.5, sigma=2, beta=beta), solver)
+    assert -sphere.objective == pytest.approx(radius2, abs=TOLERANCE)
+
+
+@every_backend
+@pytest.mark.parametrize("build", [op3, op4])
+@pytest.mark.parametrize("case", SETTINGS)
+def test_agrees_with_an_interior_point_solver(solver, build, case):
+    problem = build(*diabetes(90), beta=2, **SETTINGS[case])
+    assert_optimal(problem, solve(problem, solver))
+
+
+@every_backend
+@pytest.mark.parametrize("case", SETTINGS)
+def test_hinge_loss(solver, case):
+    problem = op3(*diabetes(90), beta=2, loss="hinge", **SETTINGS[case])
+    if solver == "newton":
+        with pytest.raises(SolverError, match=r"hinge.*smo"):
+            solve(problem, solver)
+    else:
+        assert_optimal(problem, solve(problem, solver))
+
+
+@every_backend
+@pytest.mark.parametrize("build", [op3, op4])
+def test_a_warm_start_reaches_the_same_answer_sooner(solver, build):
+    X, y = diabetes(120)
+    start = solve(build(X, y, C=10, sigma=2, beta=2), solver).x
+    problem = build(X, y, C=10.1, sigma=2.005, beta=2)
+    cold, warm = solve(problem, solver), solve(problem, solver, start)
+    assert_optimal(problem, warm)
+    assert warm.iterations < cold.iterations
+
+
+@every_backend
+def test_an_infeasible_start_does_no_harm(solver):
+    for build in (op3, op4):
+        problem = build(*blobs(40), C=3, sigma=1)
+        assert_optimal(problem, solve(problem, solver, np.linspace(-5, 50, 40)))
+
+
+@pytest.mark.parametrize("solver", BACKENDS)
+@given(
+    n=st.integers(2, 40),
+    share=st.floats(0.02, 0.5),
+    size=st.sampled_from([1e-6, 1, 1e6]),
+    copies=st.booleans(),
+    beta=st.floats(0.05, 20),
+    log_C=st.floats(-4, 8),
+    kernel=st.sampled_from(["rbf", "laplacian", "linear"]),
+    kind=st.sampled_from(["op3", "op4", "hinge"]),
+)
+def test_the_answer_is_optimal_or_says_that_it_is_not(
+    solver, n, share, size, copies, beta, log_C, kernel, kind
+):
+    X, y = blobs(n, 3, seed=n, share=share)
+    X = size * (X[np.arange(n) // 3] if copies else X)
+    settings = {"C": 10**log_C, "sigma": size, "beta": beta, "kernel": kernel}
+    loss = "hinge" if kind == "hinge" else "squared_hinge"
+    problem = op4(X, y, **settings) if kind == "op4" else op3(X, y, loss=loss, **settings)
+    try:
+        solution = solve(problem, solver)
+    except SolverError:
+        hard = np.linalg.cond(problem.Q) > 1e11
+        assert hard or (solver, kind) == ("newton", "hinge")
+        return
+    assert np.isfinite([*solution.x, solution.multiplier, solution.objective]).all()
+    rounding = 1e-14 * (np.abs(problem.Q) @ solution.x).max() / problem.unit
+    assert solution.residual == pytest.approx(violation(problem, solution.x), abs=rounding + 1e-12)
+    assert solution.converged == (solution.residual <= TOLERANCE)
+
+
+@pytest.mark.parametrize("kind", ["op3", "op4", "hinge"])
+def test_blocks_on_rows_from_the_cache_agree_with_the_dense_matrix(kind):
+    X, y = blobs(1700, 6)
+    settings = {"C": 3, "sigma": 1.5, "beta": 2}
+    loss = "hinge" if kind == "hinge" else "squared_hinge"
+    problem = op4(X, y, **settings) if kind == "op4" else op3(X, y, loss=loss, **settings)
+    solution = solve(problem, "smo")
+    assert "Q" not in vars(problem)
+    assert solution.converged and violation(problem, solution.x) <= TOLERANCE
+
+
+@given(st.integers(0, 1000))
+def test_an_updated_factor_is_a_factor(seed):
+    rng, problem = np.random.default_rng(seed), op3(*blobs(50), C=2, sigma=1)
+    factor = Factor.of(problem, np.arange(40))
+    wanted = np.r_[np.ones(15, bool), rng.random(35) < rng.random()]
+    new = factor.updated(problem, wanted, rng.random(50))
+    assert sorted(new.rows) == list(np.flatnonzero(wanted))
+    np.testing.assert_allclose(
+        np.tril(new.L) @ np.tril(new.L).T, problem.block(new.rows), atol=1e-13
+    )
+
+
+def test_a_backend_is_not_taken_at_its_word():
+    @dataclass
+    class Lazy:
+        def minimize(self, problem, start):
+            return Attempt(np.ones(len(problem)), 1)
+
+    register_solver("lazy", Lazy())
+    assert "lazy" in available_solvers() and get_solver("lazy") == Lazy()
+    assert not solve(op3(*blobs(), C=1, sigma=1), "lazy").converged
+    with pytest.warns(ConvergenceWarning, match="residual"):
+        FBetaSVC(C=1, sigma=1, threshold=0, solver="lazy").fit(*blobs())
+
+
+def test_running_out_of_iterations_is_reported():
+    solution = solve(op3(*blobs(), C=1, sigma=1), SMO(max_iter=5))
+    assert solution.iterations == 5 and not solution.converged
+
+
+def test_unknown_and_taken_names():
+    with pytest.raises(InputError, match=r"smo.*osqp.*slsqp"):
+        get_solver("cplex")
+    with pytest.raises(InputError, match="not free"):
+        register_solver("smo", SMO())
+    with pytest.raises(InputError, match="minimize"):
+        register_solver("mine", object())
+
+
+@pytest.mark.parametrize("solver", ["osqp", "slsqp"])
+def test_too_many_rows_are_refused_before_the_matrix_is_built(solver):
+    problem = op3(*blobs(20_000, 2), C=1, sigma=1)
+    with pytest.raises(LimitError, match=r"GB.*smo"):
+        solve(problem, solver)
+    assert "Q" not in vars(problem)

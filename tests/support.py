@@ -1,0 +1,80 @@
+"""Data and independent reference computations for the tests."""
+
+import subprocess
+import sys
+import warnings
+from contextlib import contextmanager
+from pathlib import Path
+
+import clarabel
+import numpy as np
+from scipy import sparse
+
+from fbeta.errors import FBetaWarning
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+DIABETES = DATA / "diabetes.csv"
+BACKENDS = ["auto", "smo", "newton", "osqp", "slsqp"]
+
+
+def diabetes(rows=None, standardise=True):
+    table = np.loadtxt(DIABETES, str, delimiter=",", skiprows=1)[:rows]
+    X = table[:, :-1].astype(float)
+    return (X - X.mean(0)) / X.std(0) if standardise else X, np.where(
+        table[:, -1] == "positive", 1, -1
+    )
+
+
+def blobs(n=120, d=4, seed=0, share=0.3, gap=2.0):
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.where(np.arange(n) < share * n, 1, -1))
+    return rng.normal(size=(n, d)) + gap * (y > 0)[:, None] / d**0.5, y
+
+
+def ring(n=300, seed=0, noise=0.3, extra=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 2 + extra))
+    return X, np.where(np.hypot(X[:, 0], X[:, 1]) + noise * rng.normal(size=n) > 1.6, 1, -1)
+
+
+def interior_point(problem):
+    """The optimum by Clarabel, which shares nothing with the backends."""
+    n, boxed = len(problem), np.isfinite(problem.u)
+    A = sparse.csc_matrix(np.vstack([problem.s, -np.eye(n), np.eye(n)[boxed]]))
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = 1e-11
+    cones = [clarabel.ZeroConeT(1), clarabel.NonnegativeConeT(A.shape[0] - 1)]
+    b = np.r_[problem.t, np.zeros(n), problem.u[boxed]]
+    P = sparse.csc_matrix(np.triu(problem.Q))
+    return clarabel.DefaultSolver(P, problem.p, A, b, cones, settings).solve()
+
+
+def violation(problem, x):
+    """The optimality conditions, from the dense Q."""
+    pull = -problem.s * (problem.Q @ x + problem.p)
+    up = np.where(problem.s > 0, x < problem.u, x > 0)
+    down = np.where(problem.s > 0, x > 0, x < problem.u)
+    gap = pull[up].max(initial=-np.inf) - pull[down].min(initial=np.inf)
+    return max(gap, 0) / (np.abs(problem.p).max() or 1)
+
+
+def slope(function, x, step=1e-5):
+    return (function(x * (1 + step)) - function(x * (1 - step))) / (2 * step * x)
+
+
+@contextmanager
+def quiet():
+    """Ignore fbeta's own warnings; any other is still an error."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FBetaWarning)
+        yield
+
+
+def python(code, *args, **options):
+    """Run code in a new process, and return what it printed."""
+    command = [sys.executable, "-W", "error", "-c", code, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

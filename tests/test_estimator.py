@@ -1,0 +1,214 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from scipy import sparse
+from sklearn import metrics
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
+
+from fbeta import FBetaSVC
+from fbeta.errors import InputError
+from fbeta.selection import BFGS, Plan
+from support import blobs, python, quiet, ring
+
+X, Y = ring()
+NEW, NEW_Y = ring(4000, seed=1)
+
+
+def three_classes(n=240, seed=0):
+    rng = np.random.default_rng(seed)
+    y = rng.choice(3, n, p=[0.6, 0.3, 0.1])
+    return rng.normal(size=(n, 3)) + 2.5 * np.eye(3)[y], np.array(["a", "b", "c"])[y]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks():
+    excused = {
+        f"check_sample_weight_equivalence_on_{kind}_data": "as SVC" for kind in ("dense", "sparse")
+    }
+    results = estimator_checks.check_estimator(
+        FBetaSVC(), expected_failed_checks=excused, on_fail=None
+    )
+    assert len(results) > 50
+    assert not [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"]
+    estimator_checks.check_dataframe_column_names_consistency("FBetaSVC", FBetaSVC())
+
+
+def test_no_extra_is_imported():
+    code = """
+import sys, numpy as np, fbeta.cli
+X = np.arange(40.0)[:, None]
+fbeta.FBetaSVC().fit(X, X[:, 0] > 25).predict(X)
+print({"sklearn", "pandas", "matplotlib", "distributed", "osqp"} & set(sys.modules))
+"""
+    assert python(code) == "set()\n"
+
+
+def test_clone_pickle_pipeline_and_searches():
+    model = FBetaSVC(2, optimizer=BFGS(max_evaluations=50), start={"C": 2})
+    assert clone(model).get_params() == model.get_params()
+    copy = pickle.loads(pickle.dumps(model.fit(X, Y)))
+    assert np.array_equal(copy.decision_function(NEW), model.decision_function(NEW))
+    assert cross_val_score(make_pipeline(StandardScaler(), FBetaSVC(2)), X, Y).mean() > 0.8
+    assert GridSearchCV(FBetaSVC(), {"C": [1e-9, 1]}, scoring="roc_auc").fit(X, Y).best_score_ > 0.9
+
+
+def test_the_decision_function_favours_the_second_class_whatever_is_positive():
+    model = FBetaSVC(2, pos_label=-1).fit(X, Y)
+    assert metrics.roc_auc_score(NEW_Y, model.decision_function(NEW)) > 0.9
+    expected = metrics.fbeta_score(NEW_Y, model.predict(NEW), beta=2, pos_label=-1)
+    assert model.score(NEW, NEW_Y) == pytest.approx(expected)
+
+
+def test_metadata_routing():
+    weight, groups = np.linspace(0.1, 3, len(Y)), np.arange(len(Y)) // 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = FBetaSVC().set_fit_request(sample_weight=True, groups=True)
+        model.set_score_request(sample_weight=False)
+        options = {"cv": GroupKFold(2), "return_estimator": True, "return_indices": True}
+        result = cross_validate(
+            model, X, Y, params={"sample_weight": weight, "groups": groups}, **options
+        )
+    rows = result["indices"]["train"][0]
+    assert (
+        result["estimator"][0].C_ == FBetaSVC().fit(X[rows], Y[rows], weight[rows], groups[rows]).C_
+    )
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear"])
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array])
+def test_sparse_input_gives_the_dense_model(kernel, form):
+    A, y = blobs(150, 10)
+    A[np.abs(A) < 0.7] = 0
+    settings = {"kernel": kernel, "C": 2, "sigma": 3}
+    model, dense = FBetaSVC(**settings).fit(form(A), y), FBetaSVC(**settings, scale=None).fit(A, y)
+    for rows in (A, form(A)):
+        np.testing.assert_allclose(
+            model.decision_function(rows), dense.decision_function(A), atol=1e-7
+        )
+
+
+def test_wide_sparse_rows_are_never_made_dense():
+    rng, n = np.random.default_rng(0), 10_000
+    y = rng.random(n) < 0.2
+    words = np.c_[
+        rng.integers(100, 50_000, (n, 25)), rng.integers(60, size=(n, 5)) + 40 * y[:, None]
+    ]
+    A = sparse.csr_array(
+        (np.full(n * 30, 30**-0.5), words.ravel(), np.arange(n + 1) * 30), (n, 50_000)
+    )
+    tracemalloc.start()
+    model = FBetaSVC(cache_mb=100).fit(A[:9000], y[:9000])
+    score, peak = model.score(A[9000:], y[9000:]), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert score > 0.9 and peak < 500e6
+
+
+def patients(count, seed):
+    A, y = blobs(count, 5, seed, gap=1.7)
+    visits = np.repeat(A, 3, axis=0) + 0.05 * np.random.default_rng(seed).normal(
+        size=(3 * count, 5)
+    )
+    return visits, np.repeat(y, 3), np.repeat([f"p{k}" for k in range(count)], 3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"loss": "hinge"}, {"plan": Plan("subsample", 300)}, {"plan": Plan("low_rank", 300, 100)}],
+)
+def test_groups_keep_the_estimate_honest(settings):
+    (A, y, groups), test = patients(200, 0), patients(3000, 1)[:2]
+    assert FBetaSVC().fit(A, y).estimate_.fbeta > 0.95
+    model = FBetaSVC(**settings).fit(A, y, groups=groups)
+    assert model.score(*test) > 0.62 and abs(model.estimate_.fbeta - model.score(*test)) < 0.08
+
+
+def test_each_of_several_classes_gets_the_machine_that_it_would_alone():
+    (A, y), (B, truth) = three_classes(), three_classes(2000, 1)
+    model = FBetaSVC(2, probability=True, n_jobs=2).fit(A, y)
+    for place, label in enumerate("abc"):
+        alone = FBetaSVC(2, pos_label=label).fit(A, y)
+        assert (alone.C_, alone.threshold_) == pytest.approx(
+            (model.C_[place], model.threshold_[place])
+        )
+        assert set(alone.predict(B)) == {label, f"not {label}"} and alone.score(B, truth) > 0.8
+    macro = metrics.fbeta_score(truth, model.predict(B), beta=2, average="macro")
+    assert (
+        model.score(B, truth)
+        == pytest.approx(macro)
+        == pytest.approx(model.estimate_.fbeta, abs=0.07)
+    )
+    np.testing.assert_allclose(model.predict_proba(B).sum(axis=1), 1)
+
+
+def test_several_labels_a_row():
+    def labels(A):
+        return np.c_[A[:, 0] > 0.3, A[:, 1] > 1, A.sum(axis=1) < 0].astype(int)
+
+    model = FBetaSVC().fit(X, sparse.csr_array(labels(X)))
+    macro = metrics.f1_score(labels(NEW), model.predict(NEW), average="macro")
+    assert model.score(NEW, labels(NEW)) == pytest.approx(macro) and macro > 0.95
+
+
+@pytest.mark.parametrize("positive", [1, -1])
+def test_probabilities_are_calibrated_and_predict_cuts_where_the_docs_say(positive):
+    assert not hasattr(FBetaSVC(), "predict_proba")
+    model = FBetaSVC(2, probability=True, pos_label=positive).fit(*ring(1000))
+    p = model.predict_proba(NEW)[:, list(model.classes_).index(positive)]
+    for part in np.array_split(np.argsort(p), 5):
+        assert p[part].mean() == pytest.approx((NEW_Y[part] == positive).mean(), abs=0.06)
+    assert p[model.predict(NEW) == positive].min() == pytest.approx(
+        model.estimate_.fbeta / 5, abs=0.01
+    )
+
+
+def test_the_tradeoff_and_moving_the_threshold():
+    model = FBetaSVC().fit(X, Y)
+    curve, before = model.tradeoff_, model.threshold_
+    for k in (0, 50, 150, -1):
+        moved = model.with_threshold(curve.threshold[k]).estimate_
+        assert (moved.precision, moved.recall, moved.fbeta) == pytest.approx(
+            (curve.precision[k], curve.recall[k], curve.fbeta[k])
+        )
+    eager, careful = model.with_threshold(recall=0.97), model.with_threshold(precision=0.95)
+    assert eager.estimate_.precision == curve.precision[curve.recall >= 0.97].max()
+    assert careful.estimate_.recall == curve.recall[curve.precision >= 0.95].max()
+    assert eager.scores(NEW, NEW_Y).recall > 0.9 and careful.scores(NEW, NEW_Y).precision > 0.85
+    assert model.threshold_ == before
+    for bad in ({}, {"recall": 2}, {"recall": 0.5, "precision": 0.5}):
+        with pytest.raises(InputError):
+            model.with_threshold(**bad)
+
+
+def test_best_chooses_the_scaling_that_heavy_tails_need():
+    model = FBetaSVC(scale="best", kernel="best").fit(np.exp(4 * X), Y)
+    assert model.scale_ in ("rank", "asinh")
+    assert (
+        model.score(np.exp(4 * NEW), NEW_Y)
+        > FBetaSVC().fit(np.exp(4 * X), Y).score(np.exp(4 * NEW), NEW_Y) + 0.05
+    )
+
+
+@pytest.mark.parametrize("plan", ["exact", Plan("subsample", 300), Plan("low_rank", 300, 100)])
+def test_per_feature_widths_find_the_features_that_matter(plan):
+    train, test = ring(400, extra=12), ring(3000, seed=1, extra=12)
+    model = FBetaSVC(widths="per_feature", plan=plan).fit(*train)
+    assert set(np.argsort(model.relevances_)[-2:]) == {0, 1}
+    assert model.score(*test) > FBetaSVC().fit(*train).score(*test) + 0.05
+
+
+def test_column_names_are_kept_and_checked():
+    frame = pd.DataFrame(X, columns=["u", "v"])
+    with quiet():
+        model = FBetaSVC().fit(frame, pd.Series(Y))
+    assert list(model.feature_names_in_) == ["u", "v"]
+    assert np.array_equal(model.decision_function(frame), FBetaSVC().fit(X, Y).decision_function(X))
+    with pytest.raises(InputError, match="same order"):
+        model.predict(frame[["v", "u"]])

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import precision_recall_fscore_support
+
+from fbeta.errors import InputError
+from fbeta.metrics import Scores, fbeta_score, scores
+
+
+@given(
+    st.lists(st.tuples(st.booleans(), st.booleans(), st.floats(0.1, 5)), min_size=1),
+    st.floats(0.05, 20),
+)
+def test_agrees_with_scikit_learn(rows, beta):
+    truth, guess, weight = zip(*rows, strict=True)
+    ours = scores(truth, guess, beta=beta, sample_weight=weight)
+    theirs = precision_recall_fscore_support(
+        truth, guess, beta=beta, sample_weight=weight, average="binary", zero_division=0
+    )
+    assert (ours.precision, ours.recall, ours.fbeta) == pytest.approx(theirs[:3])
+
+
+def test_no_true_positive_scores_zero():
+    assert fbeta_score([0, 1], [1, 0]) == fbeta_score([1, 0, 1], [0, 0, 0]) == 0
+
+
+def test_the_ends_of_beta_are_precision_and_recall():
+    truth, guess = [1, 1, 1, 0], [1, 0, 0, 1]
+    assert fbeta_score(truth, guess, beta=0) == 1 / 2
+    assert fbeta_score(truth, guess, beta=np.inf) == 1 / 3
+
+
+def test_bad_input():
+    for bad, cause in [
+        ({"beta": -1}, "beta"),
+        ({"beta": np.nan}, "beta"),
+        ({"pos_label": 7}, "0, 1"),
+        ({"sample_weight": [1]}, "sample_weight"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            scores([0, 1], [1, 1], **bad)
+    with pytest.raises(InputError, match="mixed"):
+        scores([0, 1], ["0", "1"])
+
+
+def test_the_interval_covers_the_truth_about_as_often_as_it_says():
+    shares, rng = [0.1, 0.08, 0.04, 0.78], np.random.default_rng(0)
+    truth = Scores(*shares, beta=2).fbeta
+    intervals = [Scores(*rng.multinomial(200, shares), beta=2).interval() for _ in range(400)]
+    assert 0.86 < np.mean([low <= truth <= high for low, high in intervals]) < 0.94
