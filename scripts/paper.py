@@ -28,7 +28,7 @@ PLAIN = {
     "standard SVM": _LINEAR | {"criterion": "radius_margin"},
     "fbeta's default": {},
 }
-SELECTED = {
+SELECTED: dict[str, dict[str, Any]] = {
     "F-beta selection": PUBLISHED | {"criterion": "fbeta_bound"},
     "radius-margin": PUBLISHED | {"criterion": "radius_margin"},
     "fbeta's default": {},
@@ -108,13 +108,11 @@ def figure4(path: Path) -> None:
     )
     right.legend(fontsize="small")
     plots.save(left.figure, path)
-    print(
-        f"\nFigure 4: {published.selection_}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}"
-    )
-    print(f"  loss {points[0].value:.0f} to {published.selection_.best.value:.0f}")
-    print(
-        f"  test F2 {along[0].fbeta:.3f} to {published.score(X_test, y_test):.3f}, at best {max(s.fbeta for s in along):.3f}"
-    )
+    search, tested = published.selection_, [scores.fbeta for scores in along]
+    print(f"\nFigure 4: {search}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}")
+    print(f"  loss {points[0].value:.0f} to {search.best.value:.0f}")
+    final = published.score(X_test, y_test)
+    print(f"  test F2 {tested[0]:.3f} to {final:.3f}, at best {max(tested):.3f}")
     print("  " + ", ".join(f"{name} {level:.3f}" for name, level in levels.items()))
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ def _keys(values: Array) -> list[str]:
 
 def _fit_column(name: str, values: Array, notices: list[DataNotice]) -> Column:
     numeric = values.dtype.kind == "f"
-    present = values[np.isfinite(values)] if numeric else [k for k in _keys(values) if k]
+    present: Any = values[np.isfinite(values)] if numeric else [k for k in _keys(values) if k]
     if not len(present):
         notices.append(DataNotice(f"column {name!r} is empty, so it is left out"))
         return Column(name, "unused")

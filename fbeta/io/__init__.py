@@ -1,5 +1,6 @@
 """Reading data files, and the bytes of model files."""
 
-from fbeta.io.data import Data, read_data
+from fbeta.io.data import read_data
+from fbeta.io.reading import Data
 
 __all__ = ["Data", "read_data"]

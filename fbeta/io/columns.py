@@ -1,10 +1,12 @@
 """Which column of a sheet is what."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from fbeta import cells
 from fbeta.errors import InputError, listing
+from fbeta.io.reading import Reading
 from fbeta.io.sheet import Sheet
 from fbeta.table import Layout
 
@@ -35,9 +37,69 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
     raise InputError(f"{file} has no column {text!r}: use {known}a place from 1 to {len(names)}")
 
 
-def default_label(sheet: Sheet, taken: set[int]) -> list[int]:
-    """What the file declares; else the one column named like a label; else the last."""
-    free = [k for k in range(len(sheet.names)) if k not in taken]
+@dataclass(frozen=True)
+class Roles:
+    """Places of columns. ``numbers`` and ``categories`` are features whose kind is settled."""
+
+    features: list[int]
+    numbers: set[int]
+    categories: set[int]
+    labels: list[int]
+    group: int | None
+    carried: dict[str, int]
+
+
+def assign(
+    sheet: Sheet,
+    reading: Reading,
+    label: Columns,
+    ignore: Columns,
+    categorical: Columns,
+    group: Columns,
+    carry: Columns,
+) -> Roles:
+    """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
+    like, file = reading.like, reading.name
+    ignored, as_text, grouped = (find(one, sheet, file) for one in (ignore, categorical, group))
+    carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
+    labels = [] if label == "auto" else find(label, sheet, file)
+    if like and labels and not (sheet.named and like.named) and "columns" not in like.origin:
+        rest = replace(sheet, names=[n for k, n in enumerate(sheet.names) if k not in labels])
+        rename_like(rest, like, file)
+        sheet.names = [
+            f"label {k}" if k in labels else rest.names.pop(0) for k in range(len(sheet.names))
+        ]
+    elif like:
+        rename_like(sheet, like, file)
+    free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
+    if label == "auto":
+        labels = _default_label(sheet, reading, free)
+    features = [k for k in free if k not in labels]
+    numbers, categories = sheet.numbers, sheet.categories.union(as_text)
+    if like and like.features:
+        numbers = {k for k in features if sheet.names[k] in like.numbers}
+        categories = {k for k in features if sheet.names[k] in like.categories}
+        features = sorted(numbers | categories)
+    elif like:
+        features = features[: like.width]
+        numbers, categories = set(features), set()
+    if not features:
+        raise InputError(f"{file} has no column besides the label: check the delimiter")
+    return Roles(features, numbers, categories, labels, next(iter(grouped), None), carried)
+
+
+def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:
+    """As in training; else as the file declares; else the one named like a label; else the last."""
+    if reading.before.get("label"):
+        return find(reading.before["label"], sheet, reading.name)
+    if like := reading.like:
+        free = (
+            [k for k in free if sheet.names[k] not in like.features]
+            if like.features
+            else free[like.width :]
+        )
+    if not free:
+        raise InputError(f"{reading.name} has no label column: add one")
     named = [k for k in free if sheet.names[k].lower() in _LABEL_NAMES]
     return sheet.label or (named if len(named) == 1 else free[-1:])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.io import dialect
+from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet
 from fbeta.validation import LARGEST
 
@@ -16,27 +17,22 @@ _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": "
 
 
 def open_sheet(
-    text: str,
-    name: str,
-    delimiter: str | None,
-    header: bool | None,
-    known: Collection[str],
-    notices: list[str],
+    text: str, reading: Reading, delimiter: str | None, header: bool | None, known: Collection[str]
 ) -> Sheet:
     """Find the delimiter, the header and the first row of data."""
+    name, notices = reading.name, reading.notices
     lines = text.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE):
         delimiter, lines[0] = delimiter or declared[1], ""
     mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
     if len(mark) != 1 or mark in '"\r\n\0':
         raise InputError(f"the delimiter must be one character, 'tab' or 'space', not {mark!r}")
-    rows = dialect.rows_of(lines, mark, name)
-    comments = itertools.count()
-    sample = list(
-        itertools.takewhile(
-            lambda r: dialect.is_comment(r[1]) or next(comments) < dialect.SAMPLE, rows
-        )
-    )
+    sample: list[dialect.Row] = []
+    wanted = dialect.SAMPLE
+    for row in dialect.rows_of(lines, mark, name):
+        sample.append(row)
+        if not (wanted := wanted - (not dialect.is_comment(row[1]))):
+            break
     width = dialect.usual_width(sample)
     top = [row for _, row in sample]
     # A separator at the end of every line makes no column.

@@ -122,6 +122,7 @@ def find_header(
         )
 
     first = next((k for k, row in enumerate(rows) if is_data(row)), len(rows))
+    place: int | None
     for place, row in enumerate(rows[: first + 1] if header is not False else ()):
         if 2 * len({cells.key(cell) for cell in row}.intersection(known)) > len(known) > 0:
             first = max(first, place + 1)

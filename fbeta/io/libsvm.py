@@ -1,18 +1,24 @@
 """LIBSVM and SVMlight files."""
 
+import itertools
 import re
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.arrays import Array
-from fbeta.errors import InputError
+from fbeta.errors import InputError, listing
+from fbeta.io import targets
+from fbeta.io.reading import Data, Reading
+from fbeta.runtime import memory
+from fbeta.table import Table
 from fbeta.validation import LARGEST, MOST_FEATURES
 
 _ENTRY = [("index", np.int64), ("value", float)]
 _LINE = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:qid:\S+\s+)?\d+:[^\s:,;]+(?:\s+[^\s,;]*:[^\s;]*|\s*$)")
 _CHUNK = 50_000
+#: A file stays sparse if it is wider than this, and emptier than that.
+_WIDE, _DENSITY = 100, 0.1
 
 
 def recognises(text: str) -> bool:
@@ -20,16 +26,6 @@ def recognises(text: str) -> bool:
     lines = [line.partition("#")[0] for line in text[:1_000_000].split("\n", 200)[:200]]
     full = [line for line in lines if ":" in line or len(line.split()) > 1]
     return 2 * sum(bool(_LINE.match(line)) for line in full) > len(full)
-
-
-@dataclass
-class Entries:
-    """Each row's label ("" if it has none) and line, and the rows with indices as written."""
-
-    labels: list[str]
-    lines: list[int]
-    rows: sparse.csr_array
-    uses_zero: bool
 
 
 def _parse(tokens: list[str]) -> Array | None:
@@ -41,9 +37,10 @@ def _parse(tokens: list[str]) -> Array | None:
     return entries if fits and np.abs(entries["value"]).max() <= LARGEST else None
 
 
-def read(text: str, name: str) -> Entries:
-    labels, lines, ends = [], [], [0]
-    parsed, pending = [np.empty(0, _ENTRY)], []
+def _entries(text: str, name: str) -> tuple[list[str], list[int], sparse.csr_array]:
+    """Each row's label ("" if it has none) and line, and the rows with indices as written."""
+    labels, lines, ends = list[str](), list[int](), [0]
+    parsed, pending = [np.empty(0, _ENTRY)], list[str]()
 
     def fail(entry: int, problem: str) -> InputError:
         return InputError(
@@ -81,4 +78,46 @@ def read(text: str, name: str) -> Entries:
     if len(repeats := np.setdiff1d(repeats, ends)):
         token = f"{rows.indices[repeats[0]]}:{rows.data[repeats[0]]:g}"
         raise fail(repeats[0], f"{token!r} repeats an index: give each at most once in a row")
-    return Entries(labels, lines, rows, bool((index == 0).any()))
+    return labels, lines, rows
+
+
+def read(
+    text: str, reading: Reading, labelled: bool, base: int | None, keep_sparse: bool | None
+) -> Data:
+    like, before, name = reading.like, reading.before, reading.name
+    labels, lines, X = _entries(text, name)
+    uses_zero = not X.indices.all()
+    if base is None:
+        base = before.get("index_base", int(not uses_zero))
+        if like and "index_base" not in before:
+            reading.notices.append(
+                f"{name}: index {base} is taken as the first feature; see --index-base"
+            )
+    width = like.width if like else X.shape[1] - base
+    if not like and (width < 1 or (base and uses_zero)):
+        raise InputError(f"{name} has no features, or an index below the base of {base}")
+    if len(unseen := np.unique(X.indices[(X.indices < base) | (X.indices >= base + width)])):
+        reading.notices.append(
+            f"{name}: ignored index(es) never seen in training: {listing(unseen)}"
+        )
+    X.resize((X.shape[0], base + width))
+    X, y, spelled = X[:, base:], None, list[str]()
+    several = before.get("lists", any("," in label for label in labels))
+    keep = reading.labelled([labels] if labelled and not several else [], lines)
+    if labelled and several:
+        y, spelled = targets.lists(labels, before.get("labels"))
+    elif labelled:
+        X = X if keep.all() else X[np.flatnonzero(keep)]
+        y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
+    origin = {"index_base": base, "labels": spelled, "lists": several}
+    if like:
+        keep_sparse = not like.features
+    elif keep_sparse is None:
+        keep_sparse = width > _WIDE and X.nnz < _DENSITY * width * X.shape[0]
+    if keep_sparse:
+        X.origin = origin
+        return Data(X, y, None, "LIBSVM, kept sparse")
+    memory.require(3 * X.shape[0] * width, f"{name} as a table", "pass --sparse")
+    names = like.features if like else tuple(str(base + k) for k in range(width))
+    table = Table(names, tuple(X.toarray(order="F").T), False, origin)
+    return Data(table, y, None, "LIBSVM, as a dense table")

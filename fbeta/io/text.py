@@ -39,7 +39,7 @@ def name_of(path: str | os.PathLike[str]) -> str:
 
 def _bounded(file: BinaryIO | gzip.GzipFile, name: str, size: int = 0) -> bytes:
     most = min(MOST_BYTES, memory.capacity() / _GROWTH)
-    parts, seen = [], 0
+    parts, seen = list[bytes](), 0
     while max(size, seen) <= most:
         if not (part := file.read(max(size, 2**24))):
             return b"".join(parts)

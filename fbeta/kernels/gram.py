@@ -98,7 +98,7 @@ class DenseGram:
     """A kernel matrix that is held whole."""
 
     def __init__(self, K: Array) -> None:
-        self.K = np.require(K, np.float64, "CW")
+        self.K = np.require(K, np.float64, ["C", "W"])
         self.diagonal = self.K.diagonal().copy()
 
     def block(self, rows: Array, columns: Array) -> Array:

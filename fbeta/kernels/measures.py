@@ -143,9 +143,10 @@ class Targets:
             out = np.zeros((n, self.size))
             if kind != 2:
                 np.add(from_origin(self.measure, A)[:, None], self.norms, out=out)
-            _add_shared(kind, *((M.data, M.indices, M.indptr) for M in (A, self.index)), out)
+            rows, columns = ((M.data, M.indices, M.indptr) for M in (A, self.index))
+            _add_shared(kind, rows, columns, out)
             return out if kind == 2 else np.maximum(out, 0.0, out=out)
-        A = np.require(A.toarray() if sparse.issparse(A) else A, np.float64, "CW")
+        A = np.require(A.toarray() if sparse.issparse(A) else A, np.float64, ["C", "W"])
         if n % _TILE_ROWS:  # A tile reads all its rows.
             A = np.concatenate([A, np.zeros((-n % _TILE_ROWS, self.features))])
         out = np.empty((n, self.size))

@@ -7,23 +7,23 @@ import numpy as np
 from fbeta.arrays import Array
 from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.kernels.base import Theta
+from fbeta.kernels.gram import Expansion
+from fbeta.kernels.measures import stretched
+from fbeta.metrics import count
 from fbeta.selection.base import Selection
 from fbeta.svm.task import Task
 
 _FEW_ROWS = 5
+_COMPARED = 5000
 
 
 def _memorises(task: Task, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    if task.kernel.measure not in ("sqeuclidean", "cityblock") or len(task) < 10:
+    if task.kernel.measure not in ("sqeuclidean", "cityblock") or not 10 <= len(task) <= _COMPARED:
         return False
-    sample = task.take(np.arange(0, len(task), 1 + len(task) // 100))
-    if "features" in theta or task.kernel.values(sample.measures(theta), theta).mean() > 0.03:
-        return False
-    everything = np.arange(len(task))
-    some = everything[:: 1 + len(task) // 50]
-    K = task.gram(theta).block(some, everything[:: 1 + len(task) // 20_000])
-    return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 1e-3)
+    X = stretched(task.kernel.measure, task.points.X, theta.get("features"))
+    K = Expansion(task.kernel, theta, X).matrix(X[:: 1 + len(task) // 40])
+    return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
 
 
 def diagnose(
@@ -50,6 +50,7 @@ def diagnose(
         remedy = 'leave C, sigma and threshold at "auto", and ' + remedy
     elif selection.criterion != "span" and task.smooth:
         remedy = 'try criterion="span" and threshold="auto", or another start'
+    scores = count(task.y > 0, accepted, task.beta, task.weight)
     if accepted.all() or not accepted.any():
         answer = "positive" if accepted.all() else "negative"
         yield FBetaWarning(
@@ -60,12 +61,17 @@ def diagnose(
             "the model is degenerate: its kernel is so narrow that it memorises the training "
             f"rows, and gives nearly every new row one answer; {remedy}"
         )
+    elif selection is not None and scores.fbeta < 0.5 * scores.accept_everything().fbeta:
+        yield FBetaWarning(
+            f"the model is degenerate: its estimated F-beta is {scores.fbeta:.2f}, and accepting "
+            f"everything scores {scores.accept_everything().fbeta:.2f}; {remedy}"
+        )
     for sign, name in ((1, "positive"), (-1, "negative")):
         units = np.flatnonzero(task.y == sign)
         unit = "row" if task.groups is None else "group"
-        count = len(units if task.groups is None else np.unique(task.groups[units]))
-        if estimated and count <= _FEW_ROWS:
+        known = len(units if task.groups is None else np.unique(task.groups[units]))
+        if estimated and known <= _FEW_ROWS:
             yield FBetaWarning(
-                f"with only {count} {name} {unit}{'s' * (count > 1)} the estimate is unreliable "
+                f"with only {known} {name} {unit}{'s' * (known > 1)} the estimate is unreliable "
                 "(often off by 0.2 or more), and so is the threshold: collect more"
             )

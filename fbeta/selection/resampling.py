@@ -47,11 +47,12 @@ class CrossValidation(_Counting):
     def __post_init__(self) -> None:
         whole("folds", self.folds, 2)
 
-    def left_out(self, trial: Trial | LowRank) -> LeftOut:
+    def left_out(self, trial: Trial | LowRank, shuffle: int = 0) -> LeftOut:
         task = trial.task
         values = np.empty(len(task))
-        for number, held in enumerate(splits.folds(task.y, task.groups, task.seed, self.folds)):
-            values[held] = trial.refit(~held, ("fold", self.folds, number))[held]
+        folds = splits.folds(task.y, task.groups, task.seed + shuffle, self.folds)
+        for number, held in enumerate(folds):
+            values[held] = trial.refit(~held, ("fold", self.folds, shuffle, number))[held]
         return as_left_out(task, values)
 
 

@@ -1,5 +1,6 @@
 """One tuned machine: search, train on all rows, leave rows out, and set the threshold."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,7 @@ import numpy as np
 from fbeta.arrays import Array
 from fbeta.errors import FBetaWarning
 from fbeta.kernels.base import Parameter, Theta
-from fbeta.runtime import progress
+from fbeta.runtime import memory, progress
 from fbeta.runtime.lazy import lazy
 from fbeta.selection import plans
 from fbeta.selection.base import Criterion, Optimizer, Selection
@@ -68,8 +69,6 @@ class _Found:
     task: Task
     trial: Trial
     selection: Selection
-    #: The rows of ``task`` that the trial was trained on.
-    rows: Array
     unconverged: float
 
 
@@ -84,9 +83,9 @@ def leave_out(fit: Trial | LowRank, criterion: Criterion | None) -> LeftOut:
             return criterion.left_out(fit)
         if task.smooth:
             return as_left_out(task, left_out_by_span(fit))
-    return (criterion if isinstance(criterion, CrossValidation) else CrossValidation()).left_out(
-        fit
-    )
+    folds = criterion if isinstance(criterion, CrossValidation) else CrossValidation()
+    # On other folds than a search's, whose luck the selected point has used up.
+    return folds.left_out(fit, shuffle=1)
 
 
 def tune(
@@ -95,6 +94,7 @@ def tune(
     """Fit the best of the candidates: one task under each scaling and kernel, with the scaling."""
     scale, task = candidates[0]
     plan = recipe.plan.settled(task)
+    getattr(task.solver, "admit", lambda rows: None)(len(task))
     found = _select(candidates, recipe, plan)
     theta = {name: recipe.fixed[name] for name in _names(task) if name in recipe.fixed}
     if found is not None:
@@ -111,7 +111,7 @@ def tune(
     else:
         source = replace(task, points=task.points.detached(task.kernel.measure))
         threshold, values = task.threshold or 0.0, fit.values
-    selection = found and found.selection
+    selection = found.selection if found else None
     unconverged = max(fit.unconverged, found.unconverged if found else 0.0)
     notes = diagnose(task, theta, selection, values > threshold, unconverged, recipe.estimated)
     return Tuned(machine, scale, threshold, plan.name, selection, source), list(notes)
@@ -151,15 +151,21 @@ def _select(
     rows, weight = np.arange(len(first)), first.weight
     if plan.name != "exact" and len(first) > plan.search_rows:
         rows, weight = _sample(first, recipe, plan.search_rows)
-    best, evaluations, iterations = None, 0, 0
+    if recipe.criterion.has_gradient:
+        memory.require(4 * len(rows) ** 2, f"a search on {len(rows):,} rows", 'use plan="auto"')
+    # The first candidate is the usual one. The best of the others is partly luck, the more so the
+    # rarer a class is, so they must beat it by a margin.
+    margin = math.exp(-0.3 / plans.rare_rows(first.take(rows)).sum() ** 0.5)
+    best, to_beat, evaluations, iterations = None, math.inf, 0, 0
     for scale, task in candidates:
         progress.stage(f"searching on {len(rows):,} rows")
         sample = task if len(rows) == len(task) else replace(task.take(rows), weight=weight)
         search, selection = _search(sample, recipe)
         evaluations += selection.evaluations
         iterations += selection.iterations
-        if search.trial and (best is None or selection.best.value < best.selection.best.value):
-            best = _Found(scale, task, search.trial, selection, rows, search.unconverged)
+        if search.trial and selection.best.value < to_beat:
+            to_beat = selection.best.value * (margin if best is None else 1)
+            best = _Found(scale, task, search.trial, selection, search.unconverged)
     assert best is not None
     best = replace(
         best, selection=replace(best.selection, evaluations=evaluations, iterations=iterations)

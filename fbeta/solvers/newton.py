@@ -12,7 +12,7 @@ import numpy as np
 
 from fbeta.arrays import Array
 from fbeta.errors import SolverError, positive, whole
-from fbeta.runtime import progress
+from fbeta.runtime import memory, progress
 from fbeta.solvers.factor import Factor, strongest_first
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt, not_convex
@@ -34,6 +34,9 @@ class Newton:
     def __post_init__(self) -> None:
         positive("tol", self.tol)
         whole("max_iter", self.max_iter)
+
+    def admit(self, rows: int) -> None:
+        memory.require(3 * rows**2, f"newton on {rows:,} rows", 'use solver="auto" or "smo"')
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         if not has_ridge(problem):

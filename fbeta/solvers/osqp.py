@@ -1,5 +1,6 @@
 """The OSQP backend."""
 
+import ctypes
 import threading
 from dataclasses import dataclass
 
@@ -10,7 +11,14 @@ from fbeta.arrays import Array
 from fbeta.errors import positive, whole
 from fbeta.runtime import progress
 from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import TOLERANCE, Attempt, check, not_convex, require_dense
+from fbeta.solvers.solution import (
+    TOLERANCE,
+    Attempt,
+    check,
+    not_convex,
+    require_convex,
+    require_rows,
+)
 
 MOST_ROWS = 3000
 #: OSQP swaps the process's Ctrl-C handler while it solves; two at once would lose Python's.
@@ -34,8 +42,12 @@ class OSQP:
         positive("tol", self.tol)
         whole("max_iter", self.max_iter)
 
+    def admit(self, rows: int) -> None:
+        require_rows("osqp", rows, MOST_ROWS, 8)
+
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
-        require_dense(problem, "osqp", MOST_ROWS, 8)
+        self.admit(len(problem))
+        require_convex(problem, "osqp")
         import osqp
 
         # OSQP's tolerances are partly absolute, so it gets a problem whose sizes are near 1.
@@ -66,14 +78,16 @@ class OSQP:
             bound = (start <= 0) | (start >= problem.u)
             dual = np.r_[known.multiplier, bound * problem.s * (known.pull - known.multiplier)]
             solver.warm_start(x=start / size, y=dual / problem.unit)
+        # A Ctrl-C during polishing shows in no status, only in this flag of the C library.
+        interrupted = getattr(ctypes.CDLL(solver.ext.__file__), "osqp_is_interrupted", bool)
         iterations, eps = 0, 1e-3
         while True:
             progress.pulse()
             solver.update_settings(eps_abs=eps, eps_rel=eps)
             with _one_at_a_time:
                 result = solver.solve(raise_error=False)
-            if result.info.status_val == osqp.SolverStatus.OSQP_SIGINT:
-                raise KeyboardInterrupt
+                if result.info.status_val == osqp.SolverStatus.OSQP_SIGINT or interrupted():
+                    raise KeyboardInterrupt
             iterations += max(1, result.info.iter)
             attempt = Attempt(result.x * size, iterations, self.tol)
             if check(problem, attempt).converged or iterations >= self.max_iter or eps < 1e-14:

@@ -10,7 +10,7 @@ from fbeta.errors import positive, whole
 from fbeta.runtime import progress
 from fbeta.runtime.linalg import matvec
 from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_dense
+from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_convex, require_rows
 
 #: Each iteration costs O(n³), and cannot be interrupted.
 MOST_ROWS = 1000
@@ -34,8 +34,12 @@ class SLSQP:
         positive("tol", self.tol)
         whole("max_iter", self.max_iter)
 
+    def admit(self, rows: int) -> None:
+        require_rows("slsqp", rows, MOST_ROWS, 10.5)
+
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
-        require_dense(problem, "slsqp", MOST_ROWS, 10.5)
+        self.admit(len(problem))
+        require_convex(problem, "slsqp")
         best = check(problem, Attempt(problem.feasible(start), 0, self.tol))
         iterations = 0
         # SLSQP stops on changes in the objective, which rounding hides long before the gradient
@@ -57,7 +61,8 @@ def _correct(problem: QP, now: Solution, most: int) -> tuple[Array, int]:
     # SLSQP starts from a unit Hessian, which serves best when it lies among Q's small eigenvalues.
     curvature = max(problem.scale * problem.ridge.mean(), 0.02 * problem.diagonal.mean()) or 1.0
     size = error / curvature
-    linear = problem.s * (now.multiplier - now.pull) / error
+    # Only a variable held on a bound has a larger gradient, and its size would drown the rest.
+    linear = np.clip(problem.s * (now.multiplier - now.pull) / error, -1e3, 1e3)
 
     def objective(step: Array) -> tuple[float, Array]:
         progress.pulse()

@@ -6,6 +6,7 @@ small matrix. One weighted sum of kernel rows then brings every other row up to 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ _BARRED = 1e300
 
 
 @jit
-def _key(value: float, index: int) -> int:
+def _key(value: float, index: int) -> Any:
     """An integer that sorts as ``value`` does and ends in ``index``.
 
     LLVM vectorises a maximum of integers, but not a search for the place of one.

@@ -38,7 +38,10 @@ class Attempt:
 
 
 class Solver(Protocol):
-    """The interface of `register_solver`."""
+    """The interface of `register_solver`.
+
+    A backend with a size limit may also have ``admit(rows)``, which raises before any work.
+    """
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         """Solve ``problem``, from the feasible point ``start`` if there is one."""
@@ -122,21 +125,24 @@ def check(problem: QP, attempt: Attempt) -> Solution:
 def not_convex(backend: str) -> SolverError:
     """The error of a backend that met a matrix which is not positive definite."""
     return SolverError(
-        f"{backend} needs a positive definite kernel matrix, and this one is not (an indefinite "
-        'kernel, or a C too large for its rounding): lower C, or use loss="hinge" with solver="smo"'
+        f"{backend} needs a positive definite kernel matrix. This one is indefinite, or singular "
+        'to rounding: scale the features, lower C, or use loss="hinge" with solver="smo"'
     )
 
 
-def require_dense(problem: QP, backend: str, most_rows: int, doubles_per_entry: float) -> None:
-    """Refuse what a backend that holds all of Q, and assumes convexity, cannot take."""
-    n = len(problem)
-    if n > most_rows:
+def require_rows(backend: str, rows: int, most: int, doubles_per_entry: float) -> None:
+    """Refuse more rows than a backend that holds all of Q can take."""
+    if rows > most:
         raise LimitError(
-            f"{backend} takes at most {most_rows:,} rows; these {n:,} would need "
-            f'{8e-9 * doubles_per_entry * n * n:,.1f} GB: use solver="auto" or "smo"'
+            f"{backend} takes at most {most:,} rows; these {rows:,} would need "
+            f'{8e-9 * doubles_per_entry * rows**2:,.2f} GB: use solver="auto" or "smo"'
         )
+
+
+def require_convex(problem: QP, backend: str) -> None:
+    """Refuse an indefinite Q, which a backend that assumes otherwise may not notice."""
     if not problem.convex:
         try:
-            linalg.cholesky(problem.Q + 1e-10 * np.abs(problem.diagonal).max() * np.eye(n))
+            linalg.cholesky(problem.Q + 1e-10 * abs(problem.diagonal).max() * np.eye(len(problem)))
         except np.linalg.LinAlgError:
             raise not_convex(backend) from None

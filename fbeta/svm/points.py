@@ -87,6 +87,6 @@ class Points:
             D = 2 * from_origin("dot", sample.X)  # Such a kernel depends on where the origin is.
         else:
             D = sample.measures("sqeuclidean" if kernel.measure == "dot" else kernel.measure)
-        if not D.any():
-            return 1.0
+        if not D.any():  # All rows are equal, and only a dot product still has a size.
+            return float(kernel.measure == "dot" and from_origin("dot", sample.X).max()) or 1.0
         return float(min(D.mean(), 3 * np.median(D[D > 0])) / 2)

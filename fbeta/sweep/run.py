@@ -112,7 +112,7 @@ def sweep(
                 workers(executor, count, needed) as submit,
                 tqdm(total=len(planned), initial=first, unit="job", disable=not verbose) as bar,
             ):
-                _run(missing, submit, lambda row: (done.add(row), bar.update()))
+                _run(missing, submit, done, bar)
         return [done.rows[key] for key in planned]
 
 
@@ -134,7 +134,7 @@ def _require_some_valid(jobs: Sequence[Job]) -> None:
                 raise
 
 
-def _run(jobs: Sequence[Job], submit: Submit, record: Callable[[Row], Any]) -> None:
+def _run(jobs: Sequence[Job], submit: Submit, done: results.Results, bar: Any) -> None:
     queue, retried = iter(jobs), set()
     running: dict[Future[Row], Job] = {}
     try:
@@ -156,7 +156,8 @@ def _run(jobs: Sequence[Job], submit: Submit, record: Callable[[Row], Any]) -> N
                     row = job.failure(f"{type(error).__name__}: {error}")
                 if job in retried and not row["error"]:
                     row["warnings"] = f"a worker died; run again; {row['warnings']}".rstrip("; ")
-                record(row)
+                done.add(row)
+                bar.update()
     finally:
         for future in running:
             future.cancel()

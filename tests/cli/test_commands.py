@@ -137,7 +137,8 @@ def test_classes_one_against_the_rest_and_several_labels(cli):
 def test_groups_and_the_papers_flags(cli):
     groups = np.arange(120) // 4
     write("t.csv", TABLE.drop(columns="town").assign(g=groups))
-    flags = "--group g --criterion radius_margin --optimizer gradient --learning-rate 1 --epsilon 0.5 --start 2 3"
+    flags = "--group g --criterion radius_margin --optimizer gradient"
+    flags += " --learning-rate 1 --epsilon 0.5 --start 2 3"
     cli("train", "t.csv", *flags.split(), "--scale", "none", "-o", "m")
     model = load("m")
     assert (model.optimizer.learning_rate, model.optimizer.epsilon, model.n_features_in_) == (

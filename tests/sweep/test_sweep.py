@@ -57,7 +57,8 @@ def test_rows_are_what_fitting_by_hand_gives(tmp_path):
 def test_a_stopped_sweep_keeps_its_rows_and_does_only_the_rest(cli, how):
     arguments = ["sweep", str(DIABETES), "--beta", "1", "2", "--repeats", "10", "-o", "r.csv"]
     path, pipes = Path("r.csv"), {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    code = "import signal, sys; signal.signal(2, signal.default_int_handler); from fbeta.cli import main; sys.exit(main())"
+    code = "import signal, sys; signal.signal(2, signal.default_int_handler)\n"
+    code += "from fbeta.cli import main; sys.exit(main())"
     with subprocess.Popen([sys.executable, "-c", code, *arguments], **pipes) as child:
         while child.poll() is None and (not path.exists() or path.read_bytes().count(b"\n") < 8):
             time.sleep(0.005)

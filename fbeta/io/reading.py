@@ -1,0 +1,60 @@
+"""The state of reading one file, and its result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fbeta.arrays import Array
+from fbeta.errors import InputError, listing
+from fbeta.io import targets
+from fbeta.table import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """What was read.
+
+    Attributes
+    ----------
+    X : Table or scipy.sparse.csr_array
+        For ``fit`` and ``predict``. ``X[rows]`` selects rows; ``numpy.asarray`` takes a Table.
+    y : ndarray or None
+        Integers if every label is one, else text; a 0/1 matrix for several labels a row.
+    groups : ndarray or None
+    carried : dict
+        The text of each column in ``carry``.
+    description : str
+        The format that was recognised.
+    """
+
+    X: Any
+    y: Any
+    groups: Array | None
+    description: str
+    carried: dict[str, list[str]] = field(default_factory=dict)
+
+
+class Reading:
+    """``before`` is how the training file was read, if this one is read ``like`` it."""
+
+    def __init__(self, name: str, like: Layout | None) -> None:
+        self.name, self.like = name, like
+        self.before: dict[str, Any] = like.origin if like else {}
+        self.notices: list[str] = []
+
+    def labelled(self, columns: Sequence[Sequence[str]], lines: Sequence[int]) -> Array:
+        """A mask of the rows that have every label."""
+        keep = np.ones(len(lines), dtype=bool)
+        for column in columns:
+            keep &= targets.has_label(column)
+        if not keep.any():
+            problem = "no row with a label: check --label" if len(lines) else "no rows of data"
+            raise InputError(f"{self.name} has {problem}")
+        if len(skipped := np.flatnonzero(~keep)):
+            self.notices.append(
+                f"{self.name}: skipped {len(skipped)} row(s) without a label, on line(s) "
+                + listing([lines[row] for row in skipped.tolist()], 5)
+            )
+        return keep
