@@ -17,6 +17,7 @@ GAPS = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat", "\
 #: Gaps among numbers, but possibly categories among words.
 _NUMERIC_GAPS = GAPS | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
 _SIGNS = str.maketrans("−’", "-'")
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _CURRENCY = "$€£¥ "
 #: By decimal mark: digits in groups of three.
 _GROUPED = {
@@ -100,6 +101,11 @@ def as_column(
     """
     counts = Counter(cells)
     values = {cell: number(cell, decimal) for cell in counts}
+    if numeric:  # A column that was boolean in a DataFrame.
+        values |= {c: _TRUTHS[c.strip().lower()] for c in counts if c.strip().lower() in _TRUTHS}
+    dates = [cell for cell in counts if _ISO_DATE.fullmatch(cell.strip())]
+    if 2 * len(dates) < sum(value == value for value in values.values()):
+        values |= dict.fromkeys(dates)  # Spreadsheets turn some numbers into dates.
     words = [cell for cell, value in values.items() if value is None]
     if not words:
         column = np.array([values[cell] for cell in cells], dtype=float)

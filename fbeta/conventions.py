@@ -5,6 +5,7 @@ It is imported only inside methods that it alone calls, or once the caller has l
 
 import inspect
 import sys
+from functools import cache
 from typing import Any, Self
 
 from fbeta.errors import DataNotice, InputError, NotFittedError, listing
@@ -33,6 +34,7 @@ class Classifier:
     _estimator_type = "classifier"
 
     @classmethod
+    @cache
     def _defaults(cls) -> dict[str, Any]:
         return {name: one.default for name, one in inspect.signature(cls).parameters.items()}
 

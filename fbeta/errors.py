@@ -7,6 +7,18 @@ from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
+__all__ = [
+    "ConvergenceWarning",
+    "DataNotice",
+    "FBetaError",
+    "FBetaWarning",
+    "InputError",
+    "LimitError",
+    "MissingExtraError",
+    "NotFittedError",
+    "SolverError",
+]
+
 
 class FBetaError(Exception):
     """Base of every error that fbeta raises on purpose."""
@@ -64,7 +76,7 @@ def positive(name: str, value: Any, hint: str = "") -> float:
     """Return a positive setting as a float. The range keeps its fourth power finite."""
     if not is_number(value) or value <= 0:
         raise InputError(f"{name} must be a finite positive number{hint}, not {value!r}")
-    if not 1e-60 <= value <= 1e60:
+    if not 1e-60 <= float(value) <= 1e60:
         raise InputError(f"{name} must lie between 1e-60 and 1e60, not {value!r}")
     return float(value)
 

@@ -186,7 +186,7 @@ class FBetaSVC(conventions.Classifier):
 
     @property
     def layout_(self) -> Layout:
-        return self._fitted().schema.layout
+        return self._fitted().schema.layout(self.classes_.tolist())
 
     def _fitted(self) -> Fitted:
         if "_model" not in vars(self):

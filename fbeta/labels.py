@@ -26,9 +26,26 @@ def is_negative(label: Any) -> bool:
     return _number(label) in (0, -1) or str(label).strip().lower() in _NEGATIVE_WORDS
 
 
+def _array(y: Any, name: str) -> Array:
+    try:
+        array = np.asarray(y)
+    except ValueError:
+        raise InputError(
+            f"the rows of {name} differ in length: give each one value, or a 0/1 for every label"
+        ) from None
+    # numpy turns a list of words and numbers, NaN among them, into words.
+    mixed = array.dtype.kind == "U" and isinstance(y, list) and len(set(map(type, y))) > 1
+    return np.array(y, dtype=object) if mixed else array
+
+
+def is_continuous(classes: Array) -> bool:
+    """Whether sorted labels are measurements rather than classes."""
+    return len(classes) > 2 and any(isinstance(v, float) and v % 1 for v in classes.tolist())
+
+
 def as_labels(y: Any, name: str = "y") -> Array:
     """One label a row, none missing."""
-    y = np.asarray(y)
+    y = _array(y, name)
     if y.ndim != 1:
         raise InputError(f"{name} should be a 1d array with one value a row, not shape {y.shape}")
     if y.dtype.kind == "O":
@@ -68,6 +85,8 @@ def as_weights(sample_weight: Any, n: int) -> Array:
         )
     if not weight.any():
         raise InputError("every sample weight is zero: at least one must be positive")
+    if not 1e-30 <= weight[weight > 0].min() <= weight.max() <= 1e30:
+        raise InputError("sample weights must be 0, or lie between 1e-30 and 1e30: rescale them")
     return weight
 
 
@@ -126,7 +145,7 @@ class Labels:
             raise InputError(
                 f"y has only one class, {listing(classes)}: training needs rows of two or more"
             )
-        if len(classes) > 2 and any(isinstance(v, float) and v % 1 for v in classes.tolist()):
+        if is_continuous(classes):
             raise InputError("Unknown label type: continuous. Turn these numbers into classes")
         if len(classes) > 2 and pos_label is None:
             if len(classes) > MOST_CLASSES:
@@ -162,6 +181,8 @@ class Labels:
 
     def require_known(self, y: Array) -> None:
         """Refuse labels that training never saw, which would silently count as negative."""
+        if self.kind == "rest" and isinstance(y.flat[0], str) != isinstance(self.named[0], str):
+            raise InputError(f"y has labels of another type than the model's {self.named[0]!r}")
         if self.kind in ("binary", "multiclass") and y.ndim == 1:
             known = self.classes.tolist()
             unknown = [label for label in distinct(y)[0].tolist() if label not in known]
@@ -191,7 +212,7 @@ def as_targets(y: Any, n: int) -> Array:
     """Labels as a vector, or as a boolean matrix if there are several a row."""
     if y is None:
         raise InputError("FBetaSVC requires y to be passed, but the target y is None")
-    y = y.toarray() if sparse.issparse(y) else np.asarray(y)
+    y = y.toarray() if sparse.issparse(y) else _array(y, "y")
     if y.ndim == 2 and y.shape[1] > 1:
         if y.dtype.kind in "SU" or not ((y == 0) | (y == 1)).all():
             raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")

@@ -155,6 +155,8 @@ def scores(
     if len(truth) != len(guess) or not len(truth):
         raise InputError(f"y_true has {len(truth)} labels and y_pred {len(guess)}: give one a row")
     classes, codes = labels.distinct(np.concatenate([truth.astype(object), guess.astype(object)]))
+    if labels.is_continuous(classes):
+        raise InputError("these are continuous values: pass labels, as predict gives them")
     if pos_label is None and len(classes) > 2:
         raise InputError(f"there are {len(classes)} classes: name one of them as pos_label")
     counts = np.bincount(codes[: len(truth)], minlength=len(classes))

@@ -50,11 +50,19 @@ def _head(model: FBetaSVC, *, searched: bool = False) -> Tuned:
 
 
 def criterion_surface(
-    model: FBetaSVC, X: Any, y: Any, ax: Any = None, *, groups: Any = None, size: int = 11
+    model: FBetaSVC,
+    X: Any,
+    y: Any,
+    ax: Any = None,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    size: int = 11,
 ) -> Any:
     """The criterion over C and sigma, with the search's path on it.
 
-    X, y and ``groups`` are what the model was fitted on. It costs ``size`` squared evaluations.
+    X, y, ``sample_weight`` and ``groups`` are what the model was fitted on. It costs ``size``
+    squared evaluations.
     """
     head, settings = _head(model, searched=True), Settings(model.get_params())
     if "sigma2" not in head.machine.theta:
@@ -63,7 +71,7 @@ def criterion_surface(
     path = np.array([[point.C, point.sigma] for point in search.points])
     low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
-    task = fitting.task_of(model._fitted(), settings, (X, y, None, groups), [])
+    task = fitting.task_of(model._fitted(), settings, (X, y, sample_weight, groups), [])
     values = surface(task, settings.recipe(task.kernel).criterion, search, Cs, sigmas)
     # Levels at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))

@@ -52,6 +52,27 @@ class Layout:
     named: bool
     origin: dict[str, Any]
     width: int
+    #: The keys of its categories and of its classes.
+    words: frozenset[str]
+    classes: frozenset[str]
+
+    def is_number(self, name: str) -> bool:
+        return name in self.numbers if self.features else name.isdecimal()
+
+    def by_place(self, count: int) -> list[str] | None:
+        """The names of so many columns in training's order, with or without those not needed."""
+        everything, label = self.origin.get("columns", ()), self.origin.get("label", ())
+        given = self.features or [str(k + 1) for k in range(min(self.width, count + 1))]
+        for names in (
+            everything,
+            [name for name in everything if name not in label],
+            given,
+            [name for name in given if name in self.numbers or name in self.categories],
+            () if everything else (*given, "label"),
+        ):
+            if len(names) == count:
+                return list(names)
+        return None
 
 
 def is_frame(X: Any) -> bool:
@@ -62,15 +83,16 @@ def is_frame(X: Any) -> bool:
 def from_frame(frame: Any, categorical: frozenset[int] = frozenset()) -> Table:
     """A DataFrame or an array of objects as a table. ``categorical`` columns stay text."""
     labels = list(frame.columns) if is_frame(frame) else list(range(frame.shape[1]))
-    columns = []
+    columns, vouched = [], []
     for place, label in enumerate(labels):
         by_place = getattr(frame, "iloc", frame)
         declared = str(by_place[:, place].dtype).lower().startswith("categor")
+        vouched += [str(label)] * declared
         columns.append(
             _column(np.asarray(by_place[:, place]), label, declared or place in categorical)
         )
     named = all(isinstance(label, str) for label in labels)
-    return Table(tuple(map(str, labels)), tuple(columns), named)
+    return Table(tuple(map(str, labels)), tuple(columns), named, {"declared": vouched})
 
 
 def _column(values: Array, label: Any, categorical: bool) -> Array:

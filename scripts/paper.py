@@ -103,10 +103,9 @@ def figure4(path: Path) -> None:
     levels["accept everything"] = along[0].accept_everything().fbeta
     for (name, level), colour in zip(levels.items(), ("C3", "C4", "0.4"), strict=True):
         right.axhline(level, linestyle="--", linewidth=1, color=colour, label=f"F2, {name}")
-    right.set(
-        xlabel="evaluation", ylabel="test score", title="On the test rows", ylim=(-0.02, 1.02)
-    )
-    right.legend(fontsize="small")
+    right.set(xlabel="evaluation", ylabel="test score", title="On the test rows")
+    right.set(ylim=(-0.02, 1.1), xticks=range(0, len(along) + 1, 5))
+    right.legend(fontsize="small", ncols=2, loc="upper center")
     plots.save(left.figure, path)
     search, tested = published.selection_, [scores.fbeta for scores in along]
     print(f"\nFigure 4: {search}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}")

@@ -10,9 +10,11 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice, FBetaWarning, InputError, NotFittedError
@@ -140,6 +142,9 @@ def test_unusable_shapes():
         ((X, Y[:-1]), "200 rows"),
         ((X[:, 0], Y), "Reshape"),
         ((X, np.where(Y > 0, 1, np.nan)), "NaN"),
+        ((X, ["a", "b"] * 99 + [np.nan] * 2), "NaN"),
+        ((X[:2], [[0], [0, 1]]), "differ in length"),
+        ((X, Y, np.full(200, 1e200)), "rescale"),
         ((X, Y, -np.ones(200)), "sample_weight"),
         ((X, Y, None, np.zeros(200)), "one group"),
     ]:
@@ -387,3 +392,40 @@ for attempt in (
         print("refused")
 """
     assert python(code, cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "refused\n" * 12
+
+
+def test_a_common_record_keeps_its_mass_and_does_not_hide_copies():
+    A, y = np.r_[X, X, np.zeros((70, 2))], np.r_[Y, Y, 1, -np.ones(69)]
+    with pytest.warns(DataNotice, match="200 of 470"):
+        model = FBetaSVC().fit(A, y)
+    assert abs(model.estimate_.fbeta - model.score(NEW, NEW_Y)) < 0.08
+    A, y = np.r_[X, np.full((200, 2), 1.3)], np.r_[Y, -np.ones(200)]
+    assert FBetaSVC().fit(A, y).predict([[1.3, 1.3]]) == -1
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, lambda A: pd.DataFrame(A).map("v{}".format)])
+def test_discrete_data_in_other_forms(form):
+    bits = np.random.default_rng(0).integers(2, size=(300, 4))
+    assert FBetaSVC().fit(form(bits), bits.all(axis=1)).estimate_.fbeta == 1
+
+
+def test_a_plain_fit_leaves_copies_out_together():
+    model = FBetaSVC(C=100, sigma=0.1, threshold=0).fit(np.r_[X, X], np.r_[Y, Y])
+    assert abs(model.estimate_.fbeta - model.score(NEW, NEW_Y)) < 0.1 < 1 - model.estimate_.fbeta
+
+
+@pytest.mark.parametrize(("kernel", "form"), [("linear", np.asarray), ("rbf", sparse.csr_array)])
+def test_large_close_values_without_scaling(kernel, form):
+    A, y = blobs()
+    near, far = (np.round(A * 64) / 64 + [shift, 0, 0, 0] for shift in (0, 1.7e9))
+    found, expected = (
+        values(form(B), y, on=form(B), kernel=kernel, scale=None) for B in (far, near)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_class_of_one_row_does_not_take_the_doubtful_rows():
+    y = np.digitize(X[:, 0] + X[:, 1] * 0.5 * (np.arange(200) % 2), [-0.5, 0.5])
+    with pytest.warns(FBetaWarning, match="class 9"):
+        model = FBetaSVC().fit(np.r_[X, [[0, 5]]], np.r_[y, 9])
+    assert (model.predict(NEW) == 9).mean() < 0.005

@@ -40,6 +40,8 @@ def test_bad_input():
     ]:
         with pytest.raises(InputError, match=cause):
             scores([0, 1], [1, 1], **bad)
+    with pytest.raises(InputError, match="continuous"):
+        scores([0, 1], [0.1, 0.9], pos_label=1)
     with pytest.raises(InputError, match="mixed"):
         scores([0, 1], ["0", "1"])
 

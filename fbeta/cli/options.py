@@ -53,7 +53,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3)"),
 }
 _READING = ("format", "delimiter", "decimal", "header", "encoding", "index_base", "sparse")
-_COLUMNS = ("label", "ignore", "categorical", "group")
+_COLUMNS = ("label", "ignore", "categorical", "numeric", "group")
 
 
 def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
@@ -96,9 +96,11 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     """The flags that override a guess, and those that name ``columns`` of these kinds."""
     group = parser.add_argument_group("reading (a COLUMN is a name, or a place counted from 1)")
     texts = {
-        "label": "the labels (default: the last column); repeat it for several labels a row",
+        "label": "the labels; repeat it for several a row (default: the column named label, "
+        "class or target, else the last)",
         "ignore": "leave out this column; repeat it, or separate columns with commas",
         "categorical": "take these columns as categories, even if they hold numbers",
+        "numeric": "take these columns as numbers, even if they look like ids",
         "group": "rows with one value here, such as a patient's, are left out together",
         "carry": "copy these columns, such as an id, to the output",
     }

@@ -1,6 +1,7 @@
 """The ``sweep`` command."""
 
 import argparse
+import os
 import sys
 from typing import Any
 
@@ -33,7 +34,7 @@ def add_commands(commands: Any) -> None:
     add("--retry-failed", action="store_true", help="run the jobs that failed again")
     add("--plot", metavar="FILE", help="draw the test scores against beta")
     options.add_model(parser, several=True)
-    options.add_reading(parser, "label", "ignore", "categorical", "group")
+    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "group")
 
 
 def _sweep(args: argparse.Namespace) -> int:
@@ -46,7 +47,7 @@ def _sweep(args: argparse.Namespace) -> int:
     sets = {}
     for path in args.data:
         data = read_data(path, **options.reading(args))
-        sets[path] = Dataset(
+        sets[os.path.normpath(path)] = Dataset(
             data.X, data.y, data.groups, require_classes(data.X, data.y, args.positive, path)
         )
     rows = sweep(

@@ -10,7 +10,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.errors import InputError, fraction
+from fbeta.errors import InputError, fraction, listing
 from fbeta.estimator import FBetaSVC
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import require_writable
@@ -44,12 +44,14 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-        options.add_reading(parser, "label", "ignore", "categorical", "group")
+        options.add_reading(parser, "label", "ignore", "categorical", "numeric", "group")
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
     """Refuse, before any work, a file that cannot be written or that is one of the inputs."""
     if path is not None:
+        if path == "-":
+            raise InputError("only predictions can go to standard output: name a file")
         require_writable(path)
         if any(one and os.path.realpath(one) == os.path.realpath(path) for one in inputs):
             raise InputError(f"{path} is already used in this command: write to another file")
@@ -58,13 +60,23 @@ def require_output(path: str | None, *inputs: str | None) -> None:
 def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     """A file to score a model on, with its labels as the model spells them."""
     data = read_data(path, like=model.layout_, **reading)
-    return dataclasses.replace(data, y=matching(data.y, model.classes_))
+    y, known = matching(data.y, model.classes_), model.classes_.tolist()
+    if y.ndim == 1 and model._fitted().labels.kind == "binary":
+        for line, label in zip(data.lines, y.tolist(), strict=True):
+            if label not in known:
+                raise InputError(
+                    f"{name_of(path)}, line {line}: the label {label!r} is neither of "
+                    f"the model's, {listing(known)}"
+                )
+    return dataclasses.replace(data, y=y)
 
 
 def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
     Settings(model.get_params())
-    data = read_data(args.data, **options.reading(args))
+    # LIBSVM's precomputed format numbers the rows under index 0.
+    implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
+    data = read_data(args.data, **implied | options.reading(args))
     model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     return model, data
 

@@ -69,6 +69,7 @@ def _prediction_columns(model: FBetaSVC, X: Any) -> dict[str, Any]:
 
 
 def _predict(args: argparse.Namespace) -> None:
+    args.output = None if args.output == "-" else args.output
     require_output(args.output, args.model, args.data)
     model = load(args.model)
     reading = options.reading(args)

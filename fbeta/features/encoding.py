@@ -49,19 +49,19 @@ def _keys(values: Array) -> list[str]:
     return [known[cell] for cell in text]
 
 
-def _fit_column(name: str, values: Array, notices: list[DataNotice]) -> Column:
+def _fit_column(name: str, values: Array, declared: bool, notices: list[DataNotice]) -> Column:
     numeric = values.dtype.kind == "f"
     present: Any = values[np.isfinite(values)] if numeric else [k for k in _keys(values) if k]
     if not len(present):
         notices.append(DataNotice(f"column {name!r} is empty, so it is left out"))
         return Column(name, "unused")
     if numeric:
-        whole = _ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
+        whole = not declared and _ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
         if not (whole and len(np.unique(present)) > max(4, 0.95 * len(present))):
             return Column(name, "number", fill=float(np.median(present)))
     else:
         counts = Counter(present)
-        if len(counts) <= max(4, 0.9 * len(present)) and len(counts) <= max(20, len(present) / 4):
+        if declared or len(counts) <= min(max(4, 0.9 * len(present)), max(20, len(present) / 4)):
             ranked = sorted(counts, key=lambda category: (-counts[category], category))
             if len(ranked) > MOST_CATEGORIES:
                 notices.append(
@@ -71,16 +71,15 @@ def _fit_column(name: str, values: Array, notices: list[DataNotice]) -> Column:
                     )
                 )
             return Column(name, "category", categories=tuple(ranked[:MOST_CATEGORIES]))
-    notices.append(
-        DataNotice(f"column {name!r} looks like ids or names (few rows agree), so it is left out")
-    )
+    hint = "" if numeric else " (if it holds dates, write them as 2020-12-31)"
+    notices.append(DataNotice(f"column {name!r} looks like ids or names, so it is left out{hint}"))
     return Column(name, "unused")
 
 
 def fit_columns(table: Table, notices: list[DataNotice]) -> tuple[Column, ...]:
     """Decide how to encode each column."""
     columns = tuple(
-        _fit_column(name, values, notices)
+        _fit_column(name, values, name in table.origin.get("declared", ()), notices)
         for name, values in zip(table.names, table.columns, strict=True)
     )
     if all(column.kind == "unused" for column in columns):

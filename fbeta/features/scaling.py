@@ -9,8 +9,8 @@ from fbeta.arrays import Array, Matrix
 from fbeta.errors import InputError
 
 SCALES = ("standard", "rank", "asinh")
-#: The statistics come from at most so many values, of evenly spaced rows.
-_SAMPLE = 4_000_000
+#: The statistics come from at most so many random rows, and so many values at a time.
+_ROWS, _BLOCK = 200_000, 1_000_000
 _KNOTS = 129
 
 
@@ -32,17 +32,11 @@ class Scaler:
     def fit(cls, kind: str, X: Matrix, rows: Array) -> "Scaler":
         if sparse.issparse(X):
             return cls._fit_sparse(kind, X[rows])
-        most = max(2000, _SAMPLE // X.shape[1])
-        sample = np.asarray(X[rows[:: -(-len(rows) // most)]], dtype=float)
-        ordered = np.sort(sample, axis=0)
-        shape = _SHAPES[kind](ordered)
-        reshaped = _reshaped(kind, shape, ordered)
-        flat = reshaped[0] == reshaped[-1]
-        # A constant column cannot tell classes apart, and must not move new rows either.
-        size = np.where(flat, 1.0, reshaped[-1] - reshaped[0])
-        spread = size * ((reshaped - reshaped[0]) / size).std(axis=0)
-        factor = np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
-        return cls(kind, shape, reshaped.mean(axis=0), factor)
+        if len(rows) > _ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, _ROWS, replace=False))
+        step = max(1, _BLOCK // len(rows))
+        parts = [_statistics(kind, X[:, k : k + step][rows]) for k in range(0, X.shape[1], step)]
+        return cls(kind, *(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
 
     @classmethod
     def _fit_sparse(cls, kind: str, X: Matrix) -> "Scaler":
@@ -62,6 +56,18 @@ class Scaler:
         out -= self.centre
         out *= self.factor
         return out
+
+
+def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:
+    """The shape, centre and factor of some columns."""
+    ordered = np.sort(np.asarray(columns, dtype=float), axis=0)
+    shape = _SHAPES[kind](ordered)
+    reshaped = _reshaped(kind, shape, ordered)
+    # A constant column cannot tell classes apart, and must not move new rows either.
+    flat = reshaped[0] == reshaped[-1]
+    size = np.where(flat, 1.0, reshaped[-1] - reshaped[0])
+    spread = size * ((reshaped - reshaped[0]) / size).std(axis=0)
+    return shape, reshaped.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
 
 
 def _quantiles(ordered: Array, levels: Array | list[float]) -> Array:

@@ -1,11 +1,13 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fbeta import cells
 from fbeta.arrays import Array, Matrix
 from fbeta.errors import DataNotice, InputError, listing
 from fbeta.features.encoding import Column, encode, fit_columns
@@ -29,20 +31,27 @@ class Schema:
         names = [name for column in self.columns for name in column.outputs]
         return names or [f"x{place}" for place in range(self.width)]
 
-    @property
-    def layout(self) -> Layout:
+    def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
         numbers, categories = (
             frozenset(column.name for column in self.columns if column.kind == kind)
             for kind in ("number", "category")
         )
-        return Layout(names, numbers, categories, self.named, self.origin, self.width)
+        words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
+        labels = frozenset(map(cells.key, [*classes, *self.origin.get("labels", ())]))
+        return Layout(
+            names, numbers, categories, self.named, self.origin, self.width, words, labels
+        )
 
     def matrix(self, X: Any, notices: list[DataNotice], training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
         used = [place for place, column in enumerate(self.columns) if column.kind != "unused"]
         text = frozenset(k for k, column in enumerate(self.columns) if column.kind != "number")
-        if self.columns and isinstance(X, Table) and (X.named and self.named or X.origin):
+        if (
+            self.columns
+            and isinstance(X, Table)
+            and (X.named and self.named or "columns" in X.origin or "index_base" in X.origin)
+        ):
             by_name = dict(zip(X.names, X.columns, strict=True))
             if missing := [n for k in used if (n := self.columns[k].name) not in by_name]:
                 raise InputError(f"the model needs the missing column(s) {listing(missing)}")

@@ -2,6 +2,7 @@
 
 import re
 
+from fbeta import cells
 from fbeta.errors import InputError
 from fbeta.io.delimited import ragged
 from fbeta.io.sheet import Cells, Sheet
@@ -40,12 +41,21 @@ def open_sheet(text: str, name: str) -> Sheet:
     content = ((k, line) for k, line in lines if line and line[0] != "%")
     #: What a sparse row means by leaving a value out.
     defaults: list[str] = []
+    allowed: dict[int, set[str]] = {}
 
     def read(_: set[int]) -> Cells:
         numbered = list(content)
         memory.require(2 * len(numbered) * len(defaults), name, "save it in LIBSVM's format")
         rows = [_row(line, defaults, name, k) for k, line in numbered]
-        return [list(column) for column in zip(*rows, strict=True)], [k for k, _ in numbered]
+        columns = [list(column) for column in zip(*rows, strict=True)]
+        for place, values in allowed.items() if rows else ():
+            if odd := {c for c in set(columns[place]) if cells.key(c) not in values}:
+                row = next(k for k, cell in enumerate(columns[place]) if cell in odd)
+                raise InputError(
+                    f"{name}, line {numbered[row][0]}: {columns[place][row][:40]!r} is not "
+                    f"declared for {sheet.names[place]!r}: correct it, or add it to its @attribute"
+                )
+        return columns, [k for k, _ in numbered]
 
     sheet, outputs = Sheet("ARFF", [], True, read), []
     for number, line in content:
@@ -57,15 +67,16 @@ def open_sheet(text: str, name: str) -> Sheet:
             outputs = [_unquoted(value) for value in _values(line[len(word) :])]
         elif found := _ATTRIBUTE.match(line):
             kind = found[2].lower()
+            values = ["0"]
             if kind.startswith("{"):
+                values = [_unquoted(one) for one in _values(found[2][1:].rpartition("}")[0])]
+                allowed[len(sheet.names)] = cells.GAPS.union(map(cells.key, values))
                 sheet.categories.add(len(sheet.names))
             elif kind.startswith(("numeric", "real", "integer")):
                 sheet.numbers.add(len(sheet.names))
             elif not kind.startswith(("string", "date")):
                 raise InputError(f"{name}, line {number}: the type {kind[:40]!r} cannot be used")
-            defaults.append(
-                _unquoted(_values(found[2][1:])[0]).rstrip("}") if kind[0] == "{" else "0"
-            )
+            defaults.append(values[0])
             sheet.names.append(_unquoted(found[1]))
         elif word not in ("@relation", "@input", "@inputs"):
             raise InputError(f"{name}, line {number}: expected @attribute, not {line[:40]!r}")
@@ -76,6 +87,8 @@ def _row(line: str, defaults: list[str], name: str, number: int) -> list[str]:
     if not (line.startswith("{") and line.endswith("}")):
         row = _values(line)
         row = line.split() if len(row) == 1 < len(defaults) else row
+        if len(row) == len(defaults) + 1 and row[-1].strip().startswith("{"):
+            raise InputError(f"{name}, line {number}: row weights cannot be used: remove them")
         if len(row) != len(defaults):
             raise ragged(name, number, row, len(defaults))
         return [_unquoted(value) for value in row] if "'" in line or '"' in line else row

@@ -24,8 +24,9 @@ def require_writable(path: str | os.PathLike[str]) -> None:
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only if the block ends without an error."""
     require_writable(path)
-    if Path(path).exists() and not Path(path).is_file():  # A pipe or a device is never replaced.
-        with open(path, "wb") as file:
+    stream = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+    if stream or (Path(path).exists() and not Path(path).is_file()):  # These are never replaced.
+        with open(path, "ab") as file:
             yield file
         return
     target = Path(path).resolve()

@@ -1,5 +1,6 @@
 """Which column of a sheet is what."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
@@ -47,6 +48,9 @@ class Roles:
     labels: list[int]
     group: int | None
     carried: dict[str, int]
+    #: Features that the caller has vouched for, and an unread label column that is only presumed.
+    declared: list[int]
+    presumed: list[int]
 
 
 def assign(
@@ -55,12 +59,15 @@ def assign(
     label: Columns,
     ignore: Columns,
     categorical: Columns,
+    numeric: Columns,
     group: Columns,
     carry: Columns,
 ) -> Roles:
     """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
     like, file = reading.like, reading.name
-    ignored, as_text, grouped = (find(one, sheet, file) for one in (ignore, categorical, group))
+    ignored, as_text, as_numbers, grouped = (
+        find(one, sheet, file) for one in (ignore, categorical, numeric, group)
+    )
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)
     if like and labels and not (sheet.named and like.named) and "columns" not in like.origin:
@@ -74,8 +81,10 @@ def assign(
     free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
     if label == "auto":
         labels = _default_label(sheet, reading, free)
+    elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.get("label", ())):
+        labels = [sheet.names.index(name) for name in reading.before.get("label", ())]
     features = [k for k in free if k not in labels]
-    numbers, categories = sheet.numbers, sheet.categories.union(as_text)
+    numbers, categories = sheet.numbers.union(as_numbers), sheet.categories.union(as_text)
     if like and like.features:
         numbers = {k for k in features if sheet.names[k] in like.numbers}
         categories = {k for k in features if sheet.names[k] in like.categories}
@@ -85,7 +94,17 @@ def assign(
         numbers, categories = set(features), set()
     if not features:
         raise InputError(f"{file} has no column besides the label: check the delimiter")
-    return Roles(features, numbers, categories, labels, next(iter(grouped), None), carried)
+    used = Counter(sheet.names[k] for k in features)
+    if twice := [name for name, times in used.items() if times > 1]:
+        raise InputError(f"{file} has several columns named {listing(twice)}: rename them")
+    presumed = []
+    if like and label is None and not (sheet.named and like.named):
+        names = reading.before.get("label", ["label"])
+        presumed = [k for k, name in enumerate(sheet.names) if [name] == names]
+    first_group = next(iter(grouped), None)
+    return Roles(
+        features, numbers, categories, labels, first_group, carried, as_text + as_numbers, presumed
+    )
 
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:
@@ -101,12 +120,17 @@ def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]
     if not free:
         raise InputError(f"{reading.name} has no label column: add one")
     named = [k for k in free if sheet.names[k].lower() in _LABEL_NAMES]
-    return sheet.label or (named if len(named) == 1 else free[-1:])
+    if sheet.label or len(named) != 1 or named == free[-1:]:
+        return sheet.label or free[-1:]
+    reading.notices.append(
+        f"the label is taken from column {sheet.names[named[0]]!r}, for its name; --label overrides"
+    )
+    return named
 
 
 def rename_like(sheet: Sheet, like: Layout, file: str) -> None:
     """Give the columns the model's names: by name where both have them, else by place."""
-    everything, label = like.origin.get("columns", ()), like.origin.get("label", ())
+    everything = like.origin.get("columns", ())
     if sheet.named and like.named:
         exact = {*everything, *like.features}
         known = {cells.key(name): name for name in exact.difference(sheet.names)}
@@ -117,13 +141,9 @@ def rename_like(sheet: Sheet, like: Layout, file: str) -> None:
                 f"{file} lacks the column(s) {listing(missing)}, which the model needs"
             )
         return
-    features = like.features or tuple(str(k + 1) for k in range(like.width))
-    unlabelled = [name for name in everything if name not in label]
-    for names in (everything, unlabelled, features, () if everything else (*features, "label")):
-        if len(names) == len(sheet.names):
-            sheet.names = list(names)
-            return
-    raise InputError(
-        f"{file} has {len(sheet.names)} columns, to be matched by place: the model needs its "
-        f"{len(features)} features, or all the columns that it was trained from"
-    )
+    if (names := like.by_place(len(sheet.names))) is None:
+        raise InputError(
+            f"{file} ({sheet.description}) has {len(sheet.names)} column(s), to be matched by "
+            f"place: the model needs its {like.width} features, with or without the label"
+        )
+    sheet.names = names

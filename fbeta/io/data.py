@@ -3,7 +3,6 @@
 import os
 import warnings
 
-from fbeta import cells
 from fbeta.errors import DataNotice, InputError, one_of
 from fbeta.io import arff, delimited, libsvm, tabular
 from fbeta.io.columns import Columns, assign
@@ -20,6 +19,7 @@ def read_data(
     label: Columns = "auto",
     ignore: Columns = None,
     categorical: Columns = None,
+    numeric: Columns = None,
     group: str | int | None = None,
     carry: Columns = None,
     like: Layout | None = None,
@@ -39,8 +39,10 @@ def read_data(
     ----------
     label : column, list of columns, "auto" or None
         None reads no labels. Otherwise rows without one are skipped, with a notice.
-    ignore, categorical, carry : column or list of columns
-        To leave out; to take as categories even if they hold numbers; to return as text too.
+    ignore, carry : column or list of columns
+        To leave out; to return as text too.
+    categorical, numeric : column or list of columns
+        To use as that kind of feature, whatever they look like.
     group : column
         It becomes ``groups``, and is no feature.
     like : Layout, optional
@@ -62,17 +64,16 @@ def read_data(
         format = "arff" if arff.recognises(text) else "libsvm" if libsvm.recognises(text) else None
     if format == "libsvm":
         in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
-        if not in_place or any((ignore, categorical, group, carry)):
+        if not in_place or any((ignore, categorical, numeric, group, carry)):
             raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
         data = libsvm.read(text, reading, label is not None, index_base, sparse)
     else:
         if format == "arff":
             sheet = arff.open_sheet(text, reading.name)
         else:
-            known = {cells.key(name) for name in like.features} if like and like.named else set()
-            sheet = delimited.open_sheet(text, reading, delimiter, header, known)
+            sheet = delimited.open_sheet(text, reading, delimiter, header)
         del text
-        roles = assign(sheet, reading, label, ignore, categorical, group, carry)
+        roles = assign(sheet, reading, label, ignore, categorical, numeric, group, carry)
         data = tabular.read(sheet, reading, roles, decimal)
     for notice in reading.notices:
         warnings.warn(DataNotice(notice), stacklevel=2)

@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fbeta.errors import InputError
+from fbeta.errors import InputError, listing
 from fbeta.io import dialect
+from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet
 from fbeta.validation import LARGEST
@@ -16,9 +17,7 @@ from fbeta.validation import LARGEST
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def open_sheet(
-    text: str, reading: Reading, delimiter: str | None, header: bool | None, known: Collection[str]
-) -> Sheet:
+def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool | None) -> Sheet:
     """Find the delimiter, the header and the first row of data."""
     name, notices = reading.name, reading.notices
     lines = text.split("\n")
@@ -37,16 +36,29 @@ def open_sheet(
     top = [row for _, row in sample]
     # A separator at the end of every line makes no column.
     while width > 1 and not any(row[width - 1].strip() for row in top if len(row) >= width):
+        if reading.like and reading.like.by_place(width):
+            break
         width -= 1
-    place, first = dialect.find_header(top, width, header, known, text)
+    place, first = find_header(top, width, header, reading.like, text)
     if first >= len(sample):
-        raise InputError(f"{name} has no rows of data that could be recognised: check the file")
+        raise InputError(f"{name} has no rows of data below its header: see --no-header")
     if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
         shown = ", ".join(map(str, skipped[:5])) + ", ..." * (len(skipped) > 5)
         notices.append(f"{name}: passed over line(s) {shown} above the data, as a title or units")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
+        if len(names) < width and any(
+            row[width - 1].strip() for row in top[first:] if len(row) >= width
+        ):
+            line, wide = next(one for one in sample[first:] if len(one[1]) >= width)
+            # R writes row names, quoted or numbered, without a name for their column.
+            if len(names) + 1 < width or not (lines[line - 1].startswith('"') or wide[0] == "1"):
+                raise ragged(name, line, wide, len(names))
+            notices.append(
+                f"{name}: the header is one name short, so column 1 is taken as row names"
+            )
+            names.insert(0, "Unnamed: 0")
         width = len(names)
     start = sample[first][0]
     body = _Body(
@@ -56,7 +68,7 @@ def open_sheet(
     def read(as_text: set[int]) -> Cells:
         numbers = set(dialect.numeric_columns(top[first:], width)) - as_text
         plain = mark != ";" or dialect.decimal_mark(itertools.chain(*top[first:])) == "."
-        return (body.quickly(numbers) if numbers and plain else None) or body.carefully(notices)
+        return (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
 
     how = dialect.DELIMITERS.get(mark, repr(mark))
     description = f"text separated by {how}, {'no' if place is None else 'with a'} header"
@@ -69,7 +81,6 @@ def _names(row: list[str], width: int) -> list[str]:
         names[0] = names[0][2:]
     while len(names) > width and (not names[-1] or names[0] == "#"):
         names.pop(0 if names[-1] else -1)
-    names = [""] * (width - len(names)) + names
     return [name or f"Unnamed: {place}" for place, name in enumerate(names)]
 
 
@@ -105,7 +116,8 @@ class _Body:
             else None
         )
 
-    def carefully(self, notices: list[str]) -> Cells:
+    def carefully(self, reading: Reading) -> Cells:
+        notices = reading.notices
         columns: list[list[str]] = [[] for _ in range(self.width)]
         numbered: list[int] = []
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
@@ -115,8 +127,14 @@ class _Body:
                 numbered.append(line)
                 for column, cell in zip(columns, row, strict=False):
                     column.append(cell)
-            elif not dialect.is_comment(row) or 2 * sum(map(dialect.is_number, row)) > self.width:
+            elif not dialect.is_comment(row) or (
+                row[0][1:2].strip() and any(map(dialect.is_number, row))
+            ):
                 raise ragged(self.name, line, row, self.width)
+        if reading.like and numbered:  # Predictions are often pasted beside the input.
+            between = enumerate(self.lines[: numbered[-1] - self.start], self.start)
+            if blank := [k for k, line in between if not line.strip(self.mark + " ")]:
+                notices.append(f"{self.name}: passed over the empty line(s) {listing(blank, 5)}")
         return columns, numbered
 
 

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from fbeta import cells
 from fbeta.errors import InputError
@@ -90,80 +90,7 @@ def is_ambiguous(cell: str, delimiter: str) -> bool:
 
 
 def numeric_columns(rows: Sequence[list[str]], width: int) -> list[int]:
-    """The columns that mostly hold numbers, judged by the last few rows."""
-    body = [row for row in rows if len(row) >= width][-7:]
-    body = body[len(body) in (2, 3) :]
-    return [k for k in range(width) if 2 * sum(is_number(row[k]) for row in body) > len(body)]
-
-
-def find_header(
-    rows: Sequence[list[str]], width: int, header: bool | None, known: Collection[str], text: str
-) -> tuple[int | None, int]:
-    """The places of the header, if there is one, and of the first row of data.
-
-    ``known`` holds the keys of names that a header would have.
-    """
-    numeric = numeric_columns(rows, width)
-
-    def filled(row: list[str]) -> int:
-        return len({cell.strip() for cell in row} - {""})
-
-    def is_data(row: list[str]) -> bool:
-        if is_comment(row) and len(row) != width:
-            return False
-        if len(row) < width or not numeric:
-            return 2 * sum(map(is_number, row)) > width or (
-                len(row) >= width and 2 * filled(row) > min(width, 3)
-            )
-        numbers = sum(is_number(row[k]) for k in numeric)
-        words = sum(is_word(row[k]) for k in numeric)
-        return numbers >= max(1, words) and not (
-            filled(row) <= 2 < len(numeric) and is_word(row[0])
-        )
-
-    first = next((k for k, row in enumerate(rows) if is_data(row)), len(rows))
-    place: int | None
-    for place, row in enumerate(rows[: first + 1] if header is not False else ()):
-        if 2 * len({cells.key(cell) for cell in row}.intersection(known)) > len(known) > 0:
-            first = max(first, place + 1)
-            return place, _after(rows, place, first, len(numeric))
-    if header is False:
-        return None, next(
-            (k for k in range(first) if len(rows[k]) >= width and 2 * filled(rows[k]) > width),
-            first,
-        )
-    # R leaves out the name of the first column, and numpy puts "#" before it.
-    lead = [k for k in range(first) if len(rows[k]) >= width - (width > 3)]
-    place = max(lead, key=lambda k: (filled(rows[k]), not is_comment(rows[k])), default=None)
-    if place is not None and 2 * filled(rows[place]) >= width:
-        return place, _after(rows, place, first, len(numeric))
-    if first < len(rows) and (header or _looks_like_names(rows[first:], numeric, text)):
-        return first, first + 1
-    return None, first
-
-
-def _after(rows: Sequence[list[str]], header: int, first: int, numeric: int) -> int:
-    """Where the data start: only rows that cannot be data, such as units, are passed over."""
-    for place in range(header + 1, first):
-        if numeric < 2 or any(map(is_number, rows[place])) or not any(map(is_word, rows[place])):
-            return place
-        if any(rows[place][-1].strip() == row[-1].strip() != "" for row in rows[first:]):
-            return place
-    return first
-
-
-def _looks_like_names(rows: Sequence[list[str]], numeric: list[int], text: str) -> bool:
-    """Whether the first row is a header although it could pass for data."""
-    top, body = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
-    if len(top) > 2 and [cell for cell in top if cell] == [
-        str(k) for k in range(len(top) - (not top[0]))
-    ]:
-        return True  # pandas' names for the columns of an array.
-
-    def stands_alone(k: int) -> bool:
-        below = {cells.key(row[k]) for row in body}
-        return is_word(top[k]) and cells.key(top[k]) not in below and 2 * len(below) <= len(body)
-
-    if not numeric:
-        return 2 * sum(map(stands_alone, range(len(top)))) >= len(top)
-    return any(stands_alone(k) and text.count(top[k]) == 1 for k in (0, -1))
+    """The columns that hold more numbers than words, judged by the last few rows."""
+    body = [row for row in rows if len(row) >= width]
+    body = body[len(body) > 1 :][-9:]
+    return [k for k in range(width) if sum(is_number(row[k]) - is_word(row[k]) for row in body) > 0]

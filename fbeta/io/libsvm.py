@@ -94,8 +94,8 @@ def read(
                 f"{name}: index {base} is taken as the first feature; see --index-base"
             )
     width = like.width if like else X.shape[1] - base
-    if not like and (width < 1 or (base and uses_zero)):
-        raise InputError(f"{name} has no features, or an index below the base of {base}")
+    if width < 1:
+        raise InputError(f"{name} has no features from index {base} on: see --index-base")
     if len(unseen := np.unique(X.indices[(X.indices < base) | (X.indices >= base + width)])):
         reading.notices.append(
             f"{name}: ignored index(es) never seen in training: {listing(unseen)}"
@@ -107,7 +107,10 @@ def read(
     if labelled and several:
         y, spelled = targets.lists(labels, before.get("labels"))
     elif labelled:
-        X = X if keep.all() else X[np.flatnonzero(keep)]
+        X, lines = (
+            X if keep.all() else X[np.flatnonzero(keep)],
+            list(itertools.compress(lines, keep)),
+        )
         y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
     origin = {"index_base": base, "labels": spelled, "lists": several}
     if like:
@@ -116,8 +119,8 @@ def read(
         keep_sparse = width > _WIDE and X.nnz < _DENSITY * width * X.shape[0]
     if keep_sparse:
         X.origin = origin
-        return Data(X, y, None, "LIBSVM, kept sparse")
+        return Data(X, y, None, "LIBSVM, kept sparse", lines)
     memory.require(3 * X.shape[0] * width, f"{name} as a table", "pass --sparse")
     names = like.features if like else tuple(str(base + k) for k in range(width))
     table = Table(names, tuple(X.toarray(order="F").T), False, origin)
-    return Data(table, y, None, "LIBSVM, as a dense table")
+    return Data(table, y, None, "LIBSVM, as a dense table", lines)

@@ -27,12 +27,15 @@ class Data:
         The text of each column in ``carry``.
     description : str
         The format that was recognised.
+    lines : sequence of int
+        Each row's line in the file.
     """
 
     X: Any
     y: Any
     groups: Array | None
     description: str
+    lines: Sequence[int] = field(repr=False)
     carried: dict[str, list[str]] = field(default_factory=dict)
 
 

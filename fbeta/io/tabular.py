@@ -9,7 +9,7 @@ import numpy as np
 
 from fbeta import cells
 from fbeta.arrays import Array
-from fbeta.errors import InputError
+from fbeta.errors import InputError, listing
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
 from fbeta.io.reading import Data, Reading
@@ -19,9 +19,11 @@ from fbeta.table import Table
 
 def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> Data:
     maybe_numbers = set(roles.features) - roles.categories - set(roles.carried.values())
-    columns, lines = sheet.read(
-        set(range(len(sheet.names))) - (set() if decimal == "," else maybe_numbers)
-    )
+    same_kind = reading.before.get("delimiter") == sheet.delimiter
+    inherited = reading.before.get("decimal") if same_kind else None
+    if "," in (decimal, inherited):
+        maybe_numbers.clear()  # The fast parser knows only the point.
+    columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)
     keep = reading.labelled([columns[k] for k in roles.labels if columns], lines)
     if not keep.all():
         lines = list(itertools.compress(lines, keep))
@@ -29,10 +31,15 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             c[keep] if isinstance(c, np.ndarray) else list(itertools.compress(c, keep))
             for c in columns
         ]
-    typed, decimal = _features(sheet, reading, roles, columns, lines, decimal)
-    if not reading.like and len(typed) > 1 and 0 in typed and _counts_rows(typed[0]):
-        reading.notices.append(f"column {sheet.names[0]!r} numbers the rows, so it is left out")
-        del typed[0]
+    for k in roles.presumed:
+        _require_labels(columns[k], k, reading)
+    typed, decimal = _features(sheet, reading, roles, columns, lines, decimal, inherited)
+    for k in [] if reading.like else list(typed):
+        if len(typed) > 1 and k not in roles.declared and _counts_rows(typed[k]):
+            reading.notices.append(
+                f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric keeps it"
+            )
+            del typed[k]
     y, groups = None, None
     spelled = names = [sheet.names[k] for k in roles.labels]
     if len(names) == 1:
@@ -40,12 +47,25 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     elif names:
         y = targets.flags([columns[k] for k in roles.labels], lines, reading.name)
     if roles.group is not None:
-        groups = cells.as_text(columns[roles.group])
+        spelling = cells.spellings(columns[roles.group])
+        groups = cells.as_text([spelling[cell] for cell in columns[roles.group]])
         if (gaps := groups == "").any():
             raise InputError(f"{reading.name}, line {lines[gaps.argmax()]}: fill in its group")
     origin = {"columns": sheet.names, "label": names, "labels": spelled, "decimal": decimal}
+    origin |= {"delimiter": sheet.delimiter, "declared": [sheet.names[k] for k in roles.declared]}
     X = Table(tuple(sheet.names[k] for k in typed), tuple(typed.values()), sheet.named, origin)
-    return Data(X, y, groups, sheet.description, {n: columns[k] for n, k in roles.carried.items()})
+    carried = {name: columns[k] for name, k in roles.carried.items()}
+    return Data(X, y, groups, sheet.description, lines, carried)
+
+
+def _require_labels(column: list[str], place: int, reading: Reading) -> None:
+    """Refuse a file whose extra column is not the label: its features would all be shifted."""
+    present = {cells.key(cell) for cell in set(column)} - cells.GAPS
+    if reading.like and present and 2 * len(present & reading.like.classes) < len(present):
+        raise InputError(
+            f"{reading.name}: columns are matched by place, so column {place + 1} should be the "
+            f"label, but it holds {listing(sorted(present), 3)}: give only the model's features"
+        )
 
 
 def _features(
@@ -55,6 +75,7 @@ def _features(
     columns: list[Any],
     lines: Sequence[int],
     decimal: str | None,
+    inherited: str | None,
 ) -> tuple[dict[int, Array], str]:
     """The typed features by place, and the file's decimal mark."""
 
@@ -68,7 +89,7 @@ def _features(
         for k in roles.features
         if k not in roles.categories
     }
-    usual = next(filter(None, marks.values()), reading.before.get("decimal"))
+    usual = next(filter(None, marks.values()), None)
     typed = {}
     for k in roles.features:
         if k in roles.categories:
@@ -77,14 +98,17 @@ def _features(
             typed[k] = columns[k]
         else:
             for row, cell in enumerate(() if usual else columns[k]):
-                if dialect.is_ambiguous(cell, sheet.delimiter):
+                if (
+                    dialect.is_ambiguous(cell, sheet.delimiter)
+                    and (inherited or "none") not in cell
+                ):
                     raise InputError(
                         f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
                         "separate thousands or decimals: give --decimal . or --decimal ,"
                     )
-            mark = marks[k] or usual or "."
+            mark = marks[k] or usual or inherited or "."
             typed[k] = cells.as_column(columns[k], partial(where, k), mark, k in roles.numbers)
-    return typed, usual or "."
+    return typed, usual or inherited or "."
 
 
 def _counts_rows(column: Array) -> bool:

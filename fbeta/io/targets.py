@@ -67,7 +67,13 @@ def matching(y: Array, classes: Array) -> Array:
 def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     """The label that the text ``positive`` means, once y is seen to hold classes."""
     found = np.unique(y).tolist()
-    if positive is not None and y.ndim == 1:
+    if len(found) < 2:
+        raise InputError(
+            f"{name}: every row has the label {found[0]!r}; training needs two classes"
+        )
+    if positive is not None and y.ndim == 2:
+        raise InputError("--positive is for one label column: drop it, or give one --label")
+    if positive is not None:
         known = {cells.key(label): label for label in found}
         if cells.key(positive) not in known:
             raise InputError(f"{name} has no label {positive!r}: it has {listing(found, 20)}")

@@ -53,6 +53,8 @@ def _bounded(file: BinaryIO | gzip.GzipFile, name: str, size: int = 0) -> bytes:
 
 def _bytes(path: str | os.PathLike[str]) -> bytes:
     name = name_of(path)
+    if path == "-" and sys.stdin is None:
+        raise InputError("standard input is closed: name a file")
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         raw = _bounded(file, name, 0 if path == "-" else os.fstat(file.fileno()).st_size)
     if raw.startswith(b"\x1f\x8b"):

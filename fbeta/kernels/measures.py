@@ -125,6 +125,11 @@ class Targets:
         self.size, self.features = B.shape
         self.sparse = sparse.issparse(B)
         if self.sparse:
+            # Sparse distances do cancel, so a full column of large values goes the dense way.
+            large = np.bincount(B.indices[np.abs(B.data) > 1e3])
+            self.full = np.flatnonzero(large == self.size) if measure != "dot" else large[:0]
+            if len(self.full):
+                self.dense, B = Targets(measure, B[:, self.full].toarray()), self._rest(B)
             self.index, self.norms = B.tocsc(), from_origin(measure, B)
             self.depth = 2 + 8 * B.nnz // max(1, self.size)
         else:
@@ -132,6 +137,10 @@ class Targets:
             padded.reshape(-1, self.features)[: self.size] = B
             self.panels = np.ascontiguousarray(padded.transpose(0, 2, 1))
             self.depth = self.features
+
+    def _rest(self, A: Matrix) -> Matrix:
+        values = np.where(np.isin(A.indices, self.full), 0.0, A.data)
+        return sparse.csr_array((values, A.indices, A.indptr), A.shape)
 
     def against(self, A: Matrix) -> Array:
         """The measure between each row of A and each target."""
@@ -141,8 +150,11 @@ class Targets:
         if self.sparse:
             A = sparse.csr_array(A)
             out = np.zeros((n, self.size))
+            if len(self.full):
+                out, A = self.dense.against(A[:, self.full]), self._rest(A)
             if kind != 2:
-                np.add(from_origin(self.measure, A)[:, None], self.norms, out=out)
+                out += self.norms
+                out += from_origin(self.measure, A)[:, None]
             rows, columns = ((M.data, M.indices, M.indptr) for M in (A, self.index))
             _add_shared(kind, rows, columns, out)
             return out if kind == 2 else np.maximum(out, 0.0, out=out)

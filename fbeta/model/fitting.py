@@ -1,25 +1,28 @@
 """From the caller's data to a fitted model, with one tuned machine for each class."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.arrays import Array
+from fbeta.arrays import Array, Matrix
 from fbeta.errors import DataNotice, FBetaWarning, InputError
 from fbeta.features.scaling import Scaler
 from fbeta.features.schema import as_input, fit_schema
+from fbeta.kernels import Kernel
+from fbeta.kernels.linear import Linear
 from fbeta.labels import Labels, as_groups, as_targets, as_weights, distinct
 from fbeta.model.fitted import Fitted, transform
 from fbeta.model.settings import Settings
 from fbeta.runtime import threads
-from fbeta.selection.copies import without_copies
+from fbeta.selection.copies import find_copies
 from fbeta.selection.methods import trains_standard_machine
-from fbeta.selection.tuning import Tuned, tune
+from fbeta.selection.tuning import TOO_FEW, Tuned, tune
 from fbeta.solvers import SOLVERS
 from fbeta.svm.builders import checked_kernel
-from fbeta.svm.points import Points
+from fbeta.svm.points import Points, as_float
 from fbeta.svm.task import Task
 
 
@@ -38,7 +41,8 @@ class _Rows:
             indicators[:, 0] if single else np.unique(indicators, axis=0, return_inverse=True)[1]
         )
         used = self.used
-        self.used = used[without_copies(points, classes.ravel()[used], self.weight[used])]
+        order, copy = find_copies(points, classes.ravel()[used], self.weight[used])
+        self.used = used[order[~copy]]
         if copies := len(used) - len(self.used):
             notices.append(
                 DataNotice(
@@ -48,7 +52,7 @@ class _Rows:
             )
         return bool(copies)
 
-    def task(self, settings: Settings, points: Points, kernel: Any, accepted: Array) -> Task:
+    def task(self, settings: Settings, points: Points, kernel: Kernel, accepted: Array) -> Task:
         p, groups = settings.params, None
         if self.groups is not None:
             groups = as_groups(distinct(self.groups[self.used])[1], len(self.used))
@@ -88,22 +92,53 @@ def fit(
     if recipe.estimated and rows.drop_copies(scaled, indicators, notes):
         scalers = fit_scalers()
     # Shared by the classes, and with them the distances.
-    views = {scale: Points(X, rows.used, transform(scalers, scale)) for scale in scales}
+    views = {scale: _view(X, rows.used, scalers, scale, kernels[0]) for scale in scales}
     at_once = min(threads.budget(), indicators.shape[1])
 
     def fit_class(accepted: Array) -> tuple[Tuned, list[FBetaWarning]]:
         tasks = [(s, rows.task(settings, views[s], k, accepted)) for s in scales for k in kernels]
         with threads.limit(threads.budget()):
-            return tune([(s, replace(t, cache_mb=t.cache_mb / at_once)) for s, t in tasks], recipe)
+            tasks = [(s, replace(task, cache_mb=task.cache_mb / at_once)) for s, task in tasks]
+            head, own = tune(tasks, recipe)
+        if isinstance(shift := views[head.scale].transform, _Shift):
+            intercept = head.machine.intercept - float(head.machine.vectors @ shift.origin)
+            head = replace(head, machine=replace(head.machine, intercept=intercept))
+        return head, own
 
     heads, found = zip(*threads.each(fit_class, list(indicators.T)), strict=True)
     for label, own in zip(labels.named, found, strict=True):
         notes += [type(n)(f"class {label!r}: {n}") if len(heads) > 1 else n for n in own]
-    gains = np.ones(len(heads))
-    if labels.kind == "multiclass" and recipe.estimated:
-        gains = np.array([head.left_out.sigmoid[0] or 1e-3 for head in heads])
-    scalers = {scale: scalers[scale] for scale in {head.scale for head in heads} if scale}
+    competing = labels.kind == "multiclass" and settings.threshold is None
+    gains = _gains(heads) if competing else np.ones(len(heads))
+    scalers = {
+        scale: scalers[scale] for scale in scales if any(scale == h.scale for h in heads) and scale
+    }
     return Fitted(schema, labels, scalers, heads, gains, float(settings.params["beta"]))
+
+
+@dataclass(frozen=True, eq=False)
+class _Shift:
+    origin: Array
+
+    def __call__(self, X: Array) -> Array:
+        return as_float(X) - self.origin
+
+
+def _view(
+    X: Matrix, rows: Array, scalers: Mapping[str, Scaler], scale: str | None, kernel: Kernel
+) -> Points:
+    if scale is None and isinstance(kernel, Linear) and not sparse.issparse(X):
+        # Dot products of large, close values lose their digits. A shift moves only the intercept.
+        return Points(X, rows, _Shift(np.median(as_float(X[rows[:100]]), axis=0)))
+    return Points(X, rows, transform(scalers, scale))
+
+
+def _gains(heads: Sequence[Tuned]) -> Array:
+    """Each sigmoid's slope. A head without one wins only where every other head declines."""
+    slopes = np.array([head.left_out.sigmoid[0] for head in heads])
+    # A class too small to leave out has a threshold from its training values, which does tell.
+    tiny = np.array([head.left_out.positive.sum() <= TOO_FEW for head in heads])
+    return np.where(slopes > 0, slopes, np.where(tiny, slopes.max() or 1.0, 1e-3))
 
 
 def task_of(
@@ -115,10 +150,11 @@ def task_of(
     (head,), X = fitted.heads, fitted.schema.matrix(data[0], notices, training=True)
     rows = _Rows(X.shape[0], *data[1:])
     fitted.labels.require_known(rows.y)
-    indicators, scale = fitted.labels.indicators(rows.y), transform(fitted.scalers, head.scale)
+    indicators = fitted.labels.indicators(rows.y)
     if len(np.unique(indicators[rows.used])) < 2:
         raise InputError("y has only one class: pass the rows that the model was trained on")
     kernel = checked_kernel(head.machine.kernel, Points(X, rows.used))
+    how = fitted.scalers, head.scale, kernel
     if settings.recipe(kernel).estimated:
-        rows.drop_copies(Points(X, rows.used, scale), indicators, notices)
-    return rows.task(settings, Points(X, rows.used, scale), kernel, indicators[:, 0])
+        rows.drop_copies(_view(X, rows.used, *how), indicators, notices)
+    return rows.task(settings, _view(X, rows.used, *how), kernel, indicators[:, 0])

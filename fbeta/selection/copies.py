@@ -5,15 +5,19 @@ memorise. Rows are also sorted by their content, so that folds and subsamples do
 the order in which they came.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
 from fbeta.arrays import Array
 from fbeta.svm.points import Points
+from fbeta.svm.task import Task
 
 #: If this share of the repeated rows have a twin of another class, the repeats are real.
 _CONFLICTS = 0.1
-_MOST_LEVELS = 20
+#: A row that repeats this many times as often as is usual in its class is a real, common case.
+_COMMON = 10
 
 
 def _fingerprints(points: Points) -> Array:
@@ -26,25 +30,47 @@ def _fingerprints(points: Points) -> Array:
     return np.concatenate(parts)
 
 
-def _fills_its_space(distinct: Points, n: int) -> bool:
-    """Whether the columns allow fewer different rows than there are, so that repeats are due."""
-    if len(distinct) > 10_000 or sparse.issparse(distinct.source):
-        return False
-    levels = 1 + np.count_nonzero(np.diff(np.sort(distinct.X, axis=0), axis=0), axis=0)
-    return bool(levels.max() <= _MOST_LEVELS and np.log(levels).sum() <= np.log(n))
+def _are_discrete(sizes: Array) -> bool:
+    """Whether rows occur as often as draws from a few possible ones would.
+
+    ``sizes`` is for the class with the most different rows. Draws leave few rows single, and
+    repeat them unevenly, where copying repeats them all alike.
+    """
+    even = np.bincount(sizes).max() >= 0.8 * len(sizes)
+    return (sizes == 1).sum() < 0.1 * sizes.sum() and (
+        not even or len(sizes) < _COMMON < sizes.min()
+    )
 
 
-def without_copies(points: Points, classes: Array, weight: Array) -> Array:
-    """The rows to keep, in an order of their own. ``classes`` numbers each row's labels."""
+def find_copies(points: Points, classes: Array, weight: Array) -> tuple[Array, Array]:
+    """The rows in an order of their own, and for each whether it is a copy of the one before.
+
+    ``classes`` numbers each row's labels.
+    """
     prints = _fingerprints(points)
     order = np.lexsort((-weight, classes, prints))
     new_x = np.r_[True, np.diff(prints[order]) != 0]
     if new_x.all():
-        return order
-    new_pair = new_x | np.r_[True, np.diff(classes[order]) != 0]
-    x = np.cumsum(new_x) - 1
-    sizes, kinds = np.bincount(x), np.bincount(x, new_pair)
-    conflicts = sizes[kinds > 1].sum() / sizes[sizes > 1].sum()
-    if conflicts >= _CONFLICTS or _fills_its_space(points.take(order[new_x]), len(points)):
-        return order
-    return order[new_pair]
+        return order, ~new_x
+    classes = classes[order].astype(int)
+    new_pair = new_x | np.r_[True, np.diff(classes) != 0]
+    x, pair = np.cumsum(new_x) - 1, np.cumsum(new_pair) - 1
+    sizes, owners = np.bincount(pair), classes[new_pair]
+    usual = np.zeros(classes.max() + 1)
+    for owner in np.unique(owners):
+        usual[owner] = np.median(sizes[owners == owner])
+    common = np.bincount(x, (sizes >= _COMMON * usual[owners])[pair])[x] > 0
+    repeated = (np.bincount(x)[x] > 1) & ~common
+    conflicts = (repeated & (np.bincount(x, new_pair)[x] > 1)).sum()
+    real = conflicts >= _CONFLICTS * repeated.sum()
+    if real or _are_discrete(sizes[owners == np.bincount(owners).argmax()]):
+        return order, np.zeros(len(order), dtype=bool)
+    return order, ~new_pair & ~common
+
+
+def with_copies_grouped(task: Task) -> Task:
+    """The task with each row's copies as its group, for a machine that was trained on them all."""
+    if task.groups is not None:
+        return task
+    order, copy = find_copies(task.points, task.y > 0, task.weight)
+    return replace(task, groups=(np.cumsum(~copy) - 1)[order.argsort()]) if copy.any() else task

@@ -9,7 +9,7 @@ from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.kernels.base import Theta
 from fbeta.kernels.gram import Expansion
 from fbeta.kernels.measures import stretched
-from fbeta.metrics import count
+from fbeta.metrics import Scores, count
 from fbeta.selection.base import Selection
 from fbeta.svm.task import Task
 
@@ -24,6 +24,12 @@ def _memorises(task: Task, theta: Theta) -> bool:
     X = stretched(task.kernel.measure, task.points.X, theta.get("features"))
     K = Expansion(task.kernel, theta, X).matrix(X[:: 1 + len(task) // 40])
     return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
+
+
+def _is_useless(scores: Scores, tuned: bool) -> bool:
+    # A tuned threshold may rightly accept nearly all rows, or nearly none.
+    near_chance = not tuned and scores.recall + scores.specificity < 1.1
+    return near_chance or scores.fbeta < 0.5 * scores.accept_everything().fbeta
 
 
 def diagnose(
@@ -61,10 +67,10 @@ def diagnose(
             "the model is degenerate: its kernel is so narrow that it memorises the training "
             f"rows, and gives nearly every new row one answer; {remedy}"
         )
-    elif selection is not None and scores.fbeta < 0.5 * scores.accept_everything().fbeta:
+    elif selection is not None and _is_useless(scores, tuned=task.threshold is None):
         yield FBetaWarning(
-            f"the model is degenerate: its estimated F-beta is {scores.fbeta:.2f}, and accepting "
-            f"everything scores {scores.accept_everything().fbeta:.2f}; {remedy}"
+            f"the model is degenerate: it hardly tells the classes apart (estimated recall "
+            f"{scores.recall:.2f}, specificity {scores.specificity:.2f}); {remedy}"
         )
     for sign, name in ((1, "positive"), (-1, "negative")):
         units = np.flatnonzero(task.y == sign)

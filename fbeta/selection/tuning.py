@@ -13,6 +13,7 @@ from fbeta.runtime import memory, progress
 from fbeta.runtime.lazy import lazy
 from fbeta.selection import plans
 from fbeta.selection.base import Criterion, Optimizer, Selection
+from fbeta.selection.copies import with_copies_grouped
 from fbeta.selection.diagnosis import diagnose
 from fbeta.selection.plans import Plan
 from fbeta.selection.resampling import CrossValidation, LeaveOneOut, as_left_out
@@ -27,6 +28,8 @@ from fbeta.svm.trial import Trial
 
 #: The span costs O(|S|³); past this many support vectors, five refits are cheaper.
 _MOST_SPANNED = 4000
+#: A class with no more rows than this may show nothing when they are left out.
+TOO_FEW = 2
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Tuned:
     def left_out(self) -> LeftOut:
         if isinstance(self.source, LeftOut):
             return self.source
-        return leave_out(Trial(self.source, self.machine.theta), None)
+        return leave_out(Trial(with_copies_grouped(self.source), self.machine.theta), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +125,7 @@ def _names(task: Task) -> list[str]:
 
 
 def _threshold(fit: Trial | LowRank, left_out: LeftOut) -> float:
-    if not left_out.sigmoid[0] and plans.rare_rows(fit.task).sum() <= 2:
+    if not left_out.sigmoid[0] and plans.rare_rows(fit.task).sum() <= TOO_FEW:
         # Leaving out the only example of a class says nothing about the machine that has it.
         return as_left_out(fit.task, fit.values).best_threshold()
     return left_out.best_threshold()

@@ -104,7 +104,7 @@ def _measured(problem: QP, x: Array, attempt: Attempt) -> Solution:
 def check(problem: QP, attempt: Attempt) -> Solution:
     """Make an attempt feasible, find its support set, and measure how far it is from optimal."""
     x = np.asarray(attempt.x, dtype=float)
-    if x.shape != problem.p.shape or not np.isfinite(x).all():
+    if x.shape != problem.p.shape or not np.abs(x).max() < 1e100:
         raise SolverError(
             f"the backend did not return {len(problem)} finite values: "
             "scale the features, lower C, or try another solver"

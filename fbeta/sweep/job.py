@@ -1,12 +1,14 @@
 """One job of a sweep: what identifies it, and running it."""
 
 import hashlib
+import inspect
 import json
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,43 +66,66 @@ def content_hash(data: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
+_source = cache(inspect.getsource)
+
+
+def _code_hash(function: Any) -> str:
+    """Changes with a function's own source, and with the plain values that it refers to."""
+    parts: list[Any] = []
+    with suppress(OSError, TypeError):
+        parts.append(_source(function))
+    if inspect.isfunction(function):
+        outside = inspect.getclosurevars(function)
+        values = [*outside.nonlocals.values(), *outside.globals.values(), function.__defaults__]
+        parts += [
+            v
+            for v in values
+            if isinstance(v, str | int | float | tuple) and " at 0x" not in repr(v)
+        ]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
+
+
 def _text(value: Any) -> str:
-    """A description that is the same in every process."""
+    """A description that is the same in every run."""
     if hasattr(value, "__qualname__"):
-        return value.__qualname__
-    if hasattr(value, "keywords"):  # functools.partial
+        return f"{value.__qualname__}#{_code_hash(value)}"
+    if isinstance(value, partial):
         return f"{_text(value.func)}{value.args}{value.keywords}"
     if isinstance(value, int | float) and not isinstance(value, bool):
         return repr(float(value)).removesuffix(".0")
     return type(value).__qualname__ if " at 0x" in str(value) else str(value)
 
 
-@dataclass(frozen=True, eq=False)
 class Job:
     """``make`` is None for an `FBetaSVC` with ``params``."""
 
-    data: str
-    data_hash: str
-    method: str
-    make: Callable[..., Any] | None
-    params: Mapping[str, Any]
-    seed: int
-    split: float | Split
-    #: The objects behind registered names, which a worker may not have registered.
-    objects: Mapping[str, Any]
-
-    def settings(self) -> Row:
-        """The columns that say what was asked for, with the id that follows from them."""
-        given = dict(self.params)
-        defaults = FBetaSVC._defaults() if self.make is None else {"beta": 1}
-        row = {"data": self.data, "data_hash": self.data_hash, "method": self.method}
+    def __init__(
+        self,
+        data: tuple[str, str],
+        method: str,
+        make: Callable[..., Any] | None,
+        params: Mapping[str, Any],
+        seed: int,
+        split: float | Split,
+    ) -> None:
+        self.data_hash, self.make, self.params = data[1], make, params
+        self.seed, self.split = seed, split
+        #: The objects behind registered names, which a worker may not have registered.
+        self.objects = {
+            kind: registry.entries[name]
+            for kind, registry in REGISTRIES.items()
+            if isinstance(name := params.get(kind), str) and name in registry.entries
+        }
+        given, defaults = dict(params), FBetaSVC._defaults() if make is None else {"beta": 1}
+        row = {"data": data[0], "data_hash": data[1], "method": method}
         row |= {name: _text(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
         other = {name: _text(value) for name, value in given.items()}
-        other |= {"make": _text(self.make)} if self.make else {}
+        other |= {"make": _text(make)} if make else {}
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
-        row |= {"split": _text(self.split), "seed": str(self.seed)}
-        job = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
-        return {"format": VERSION, "job": job, **row}
+        row |= {"split": _text(split), "seed": str(seed)}
+        self.id = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
+        #: The columns that say what was asked for.
+        self.settings: Row = {"format": VERSION, "job": self.id, **row}
 
     def model(self) -> Any:
         if self.make is not None:
@@ -109,7 +134,7 @@ class Job:
         return FBetaSVC(**{"n_jobs": 1, "random_state": self.seed, **self.params, **self.objects})
 
     def failure(self, problem: str) -> Row:
-        return as_row(self.settings() | {"error": problem})
+        return as_row(self.settings | {"error": problem})
 
 
 @cache
@@ -128,7 +153,7 @@ def run(job: Job, data: Dataset | None = None) -> Row:
     except Exception as error:
         known = isinstance(error, FBetaError)
         return job.failure(str(error) if known else f"{type(error).__name__}: {error}")
-    return as_row(job.settings() | found | {"warnings": "; ".join(map(str, notes))})
+    return as_row(job.settings | found | {"warnings": "; ".join(map(str, notes))})
 
 
 def _measure(job: Job, data: Dataset, notes: list[Any]) -> Row:
@@ -185,16 +210,6 @@ def _selected(model: FBetaSVC) -> Row:
         names = ("C", "sigma", "threshold", "kernel", "scale", "plan")
         row |= {f"selected_{name}": getattr(model, f"{name}_") for name in names}
     return row
-
-
-def objects_of(params: Mapping[str, Any]) -> dict[str, Any]:
-    """What the names among the parameters mean in this process."""
-    names = {kind: name for kind, name in params.items() if isinstance(name, str)}
-    return {
-        kind: registry.entries[names[kind]]
-        for kind, registry in REGISTRIES.items()
-        if names.get(kind) in registry.entries
-    }
 
 
 def require_valid(job: Job) -> None:

@@ -5,11 +5,12 @@ import math
 import os
 import statistics
 import sys
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeAlias
 
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.io.atomic import require_writable
 from fbeta.io.output import csv_text, unguarded
 
@@ -171,6 +172,11 @@ def summarise(
         groups.setdefault(tuple(row[name] for name in by), []).append(row)
     summary = []
     for key, members in groups.items():
+        if len({(row["data"], row["data_hash"]) for row in members}) > len(
+            {row["data"] for row in members}
+        ):
+            message = 'these rows mix versions of one data set: add "data_hash" to `by`'
+            warnings.warn(FBetaWarning(message), stacklevel=2)
         entry = dict(zip(by, key, strict=True))
         entry |= {"jobs": len(members), "failed": sum(bool(row["error"]) for row in members)}
         for name in measures:

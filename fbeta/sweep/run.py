@@ -9,13 +9,14 @@ from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from fbeta.errors import InputError, LimitError, fraction, whole
 from fbeta.io import Data, read_data
 from fbeta.runtime import threads
 from fbeta.sweep import results
-from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, objects_of, require_valid
+from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, require_valid
 from fbeta.sweep.results import Row
 from fbeta.sweep.workers import Submit, workers
 
@@ -79,10 +80,11 @@ def sweep(
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise SystemExit('call sweep under `if __name__ == "__main__":`')
     grid = {
-        k: [v] if isinstance(v, str | int | float) else list(v) for k, v in (grid or {}).items()
+        k: list(v) if isinstance(v, list | tuple | range | np.ndarray) else [v]
+        for k, v in (grid or {}).items()
     }
     data = [data] if isinstance(data, str | os.PathLike) else data
-    named = data if isinstance(data, Mapping) else {os.fspath(path): path for path in data}
+    named = data if isinstance(data, Mapping) else {os.path.normpath(path): path for path in data}
     methods = methods or {"": {}}
     total = (
         len(named) * len(methods) * whole("repeats", repeats) * math.prod(map(len, grid.values()))
@@ -99,9 +101,8 @@ def sweep(
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
                 make, own = (method, {}) if callable(method) else (None, method)
-                params = {**given, **own}
-                job = Job(str(name), key, title, make, params, number, how, objects_of(params))
-                planned[job.settings()["job"]] = job
+                job = Job((str(name), key), title, make, {**given, **own}, number, how)
+                planned[job.id] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:
         finished = {key for key, row in done.rows.items() if not (retry_failed and row["error"])}

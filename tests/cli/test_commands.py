@@ -131,7 +131,7 @@ def test_classes_one_against_the_rest_and_several_labels(cli):
     write("t.csv", TABLE.drop(columns="y").assign(u=X[:, 0] > 0, v=(X[:, 1] > 0) * 1))
     cli("train", "t.csv", "--label", "u,v", "-o", "m", "--holdout", 0.2)
     assert set(parsed(cli("predict", "m", "t.csv")[0])["prediction"]) == {"", "u", "v", "u;v"}
-    assert json.loads(cli("evaluate", "m", "t.csv", "--json")[0])["fbeta"] > 0.9
+    assert json.loads(cli("evaluate", "m", "t.csv", "--label", "v,u", "--json")[0])["fbeta"] > 0.9
 
 
 def test_groups_and_the_papers_flags(cli):

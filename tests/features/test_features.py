@@ -92,3 +92,9 @@ def test_dates_booleans_and_nullable_integers_are_numbers():
     with pytest.warns(DataNotice, match="filled 1 missing"):
         model = FBetaSVC().fit(frame, Y)
     assert model.encoded_names_ == list(frame) and model.estimate_.fbeta > 0.65
+
+
+def test_wide_data_are_scaled_by_all_their_rows():
+    A = np.random.default_rng(0).random((2100, 2000))
+    A[:, 0], A[:, 1] = np.arange(2100) % 2, np.arange(2100) == 7
+    np.testing.assert_allclose(scaled("standard", A), zscore(A), atol=1e-10)

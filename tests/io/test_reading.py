@@ -117,6 +117,8 @@ def changed(line, row):
         ("1 1:1\n1 1:1 1:2\n", "file, line 2: '1:2' repeats"),
         ("1 1:1\n\n1 4:.\n", r"file, line 3: '4:\.'"),
         ("1 1:1\n1 1:1\n1 99999999999:1\n", "line 3"),
+        (changed(5, ("2020-01-02", "Paris", "2", "no")), "line 5"),
+        (ARFF + "1,Oslo,2,no\n", "line 38.*not declared"),
         (ARFF + "1,2\n", "line 38: 2 fields"),
         (ARFF + "x,Paris,2,no\n", "line 38.*'x'"),
         (ARFF[: ARFF.index("@data")], "@data"),
@@ -250,3 +252,47 @@ def test_fuzzed_files_raise_only_our_errors(read, content, edits, format, keep):
             assert np.isfinite(model.decision_function(again.X)).all()
         except InputError as error:
             assert str(error)
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ("purple,2,a\n" + "red,1,a\nblue,5,b\n" * 5, False),
+        ("?,red,a\n" + "x,red,a\nz,blue,b\n" * 5, False),
+        ("y,y,y,y,y\n" + "y,n,y,n,n\nn,y,y,n,y\n" * 5, False),
+        ("sample,400,410,y\n" + "s,1,2,yes\nt,3,4,no\n" * 5, True),
+        ("name,mail,churn\n" + "".join(f"n{k},m{k},{LABELS[k]}\n" for k in range(10)), True),
+        ("a,b,y\n1,,a\n,4,b\n5,6,a\n", True),
+    ],
+)
+def test_first_rows_that_could_be_either(read, content, named):
+    data = read(content)
+    assert data.X.named == named and len(data.y) == content.count("\n") - named
+
+
+def test_new_files_are_read_in_the_light_of_the_model(read):
+    data = read(CLEAN)
+    like = {"label": None, "like": FBetaSVC().fit(data.X, data.y).layout_}
+    for rows in ("5,Oslo,1\n", "5,Oslo,1,no\n", "?,Paris,?\n5,Paris,1\n", "5,Oslo,\n6,Paris,\n"):
+        assert len(read(rows, **like).X) == rows.count("\n")
+    for content, message in [
+        ("size;town;score\n1,250;Paris;2\n", "ambiguous"),
+        ("size,town,score\n3,5,Paris,2\n", "line 2: 4 fields"),
+        ("7,5,1,2.5\n8,6,1,3.5\n", "column 4 should be the label"),
+        ("size,town,score,size\n1,Paris,2,3\n", "several columns"),
+        ("size,town,score\nabc,Paris,x\n1,Paris,2\n1,Paris,3\n", "line 2"),
+        ("size,town,score\n1,Paris,2\n#2,3\n1,Paris,3\n", "line 3"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read(content, **like)
+
+
+def test_declared_columns_are_kept(read):
+    content = "zip,dose,y\n" + "".join(
+        f"{900 + k // 2 * 7},{k},{LABELS[k % 30]}\n" for k in range(60)
+    )
+    with pytest.warns(DataNotice, match="'dose' numbers the rows"):
+        assert read(content).X.names == ("zip",)
+    data = read(content, categorical="zip", numeric="dose")
+    with quiet():
+        assert len(FBetaSVC().fit(data.X, data.y).encoded_names_) == 31

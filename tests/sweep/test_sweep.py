@@ -182,3 +182,11 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
             remote = sweep(SETS, tmp_path / "r.csv", methods=methods, executor=address, **options)
         assert sorted(str(worker.poll()) for worker in workers) == ["-9", "None"]
     assert scores(remote) == scores(here(SETS, **options))
+
+
+def test_a_changed_function_is_not_finished_work(tmp_path):
+    def method(C):
+        return {"m": lambda random_state: FBetaSVC(C=C)}
+
+    found = [here({"a": blobs()}, tmp_path / "r.csv", methods=method(C))[0] for C in (1, 2, 1)]
+    assert [row["selected_C"] for row in found] == [1, 2, 1] and found[0] == found[2]

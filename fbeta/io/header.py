@@ -1,0 +1,95 @@
+"""Where the header and the data start, among the first rows of delimited text."""
+
+import re
+from collections.abc import Sequence
+
+from fbeta import cells
+from fbeta.io.dialect import is_comment, is_number, is_word, numeric_columns
+from fbeta.table import Layout
+
+Rows = Sequence[list[str]]
+
+
+def find_header(
+    rows: Rows, width: int, header: bool | None, like: Layout | None, text: str
+) -> tuple[int | None, int]:
+    """The places of the header, if there is one, and of the first row of data."""
+    numeric = numeric_columns(rows, width)
+    if like and like.named and header is not False:
+        wanted = {cells.key(name) for name in like.numbers | like.categories}
+        for place, row in enumerate(rows):
+            if 2 * len(wanted.intersection(map(cells.key, row))) > len(wanted):
+                return place, _after(rows, place, numeric)
+    if like and (names := like.by_place(width)):
+        numeric = [k for k, name in enumerate(names) if like.is_number(name)]
+    first = next((k for k, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
+    # R leaves out the name of the first column, and numpy puts "#" before it.
+    lead = [k for k in range(first) if len(rows[k]) >= width - (width > 3)]
+    lead = [k for k in lead if 2 * _filled(rows[k]) >= width]
+    if header is False:
+        return None, next((k for k in lead if len(rows[k]) >= width), first)
+    if lead:
+        top = max(lead, key=lambda k: (_filled(set(rows[k])), not is_comment(rows[k])))
+        return top, _after(rows, top, numeric)
+    if first == len(rows):
+        return None, first
+    if like:
+        keys = set(map(cells.key, rows[first]))
+        named = not numeric and len(rows) > first + 1 and not keys & like.words
+    else:
+        named = _looks_like_names(rows[first:], bool(numeric), text)
+    return (first, first + 1) if header or named else (None, first)
+
+
+def _filled(row: Sequence[str] | set[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
+    if is_comment(row) and len(row) != width:
+        return False
+    if len(row) < width:  # A short row of numbers is a fault to report, not a title.
+        return 2 * sum(map(is_number, row)) > width
+    numbers, words = (sum(test(row[k]) for k in numeric) for test in (is_number, is_word))
+    if not numbers + words:
+        return 2 * _filled(row) > width
+    # A spreadsheet pads a line such as "exported,2020-01-01" to the table's width.
+    caption = _filled(row) == 2 <= width / 2 and is_word(row[0]) and bool(row[1].strip())
+    return numbers >= max(1, words) and not caption
+
+
+def _after(rows: Rows, header: int, numeric: list[int]) -> int:
+    """Where the data start: after the header, and after a row of units."""
+    if len(rows) < header + 3 or len(numeric) < 2:
+        return header + 1
+    row, below = rows[header + 1], rows[header + 2 :]
+    recurs = any(
+        a.strip() == b.strip() != "" for other in below for a, b in zip(row, other, strict=False)
+    )
+    units = any(is_word(row[k]) for k in numeric if k < len(row)) and not any(map(is_number, row))
+    return header + 1 + (units and not recurs)
+
+
+def _looks_like_names(rows: Rows, has_numbers: bool, text: str) -> bool:
+    """Whether the first row is a header although it could pass for data."""
+    top, body = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
+    if not body and not any(map(is_number, top)):
+        return True
+    numbering = [str(k) for k in range(len(top) - (not top[0]))]
+    if len(top) > 2 and [cell for cell in top if cell] == numbering:
+        return True  # pandas' names for the columns of an array.
+
+    def has_classes(k: int) -> bool:
+        return len({cells.key(row[k]) for row in body}) < max(min(len(body), 3), 0.5 * len(body))
+
+    def stands_alone(k: int) -> bool:
+        if not (is_word(top[k]) and has_classes(k)):
+            return False
+        return cells.key(top[k]) not in {cells.key(row[k]) for row in body}
+
+    if not has_numbers and 2 * sum(map(stands_alone, range(len(top)))) > len(top):
+        return True
+    # A label that no other row has is the label column's name.
+    label = -1 if has_classes(-1) else 0
+    word = rf"(?<!\w){re.escape(top[label].strip())}(?!\w)"
+    return stands_alone(label) and len(re.findall(word, text)) == 1

@@ -1,0 +1,71 @@
+"""The manual's examples run, and its lists match the code."""
+
+import importlib
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fbeta import FBetaSVC
+from fbeta.sweep.results import COLUMNS
+from support import DIABETES, ROOT
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+
+
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", TEXT[page], re.DOTALL))
+
+
+def commands(page):
+    return [line for line in blocks(page, "sh").splitlines() if line.startswith("fbeta ")]
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path):
+    (tmp_path / "tests" / "data").mkdir(parents=True)
+    for folder in (tmp_path, tmp_path / "tests" / "data"):
+        shutil.copy(DIABETES, folder)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_python_examples(page, tmp_path):
+    (tmp_path / "page.py").write_text(blocks(page, "python"), encoding="utf-8")
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0 and "ConvergenceWarning" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+def test_commands(page, cli):
+    for line in commands(page):
+        out, _ = cli(*shlex.split(line, comments=True)[1:])
+        assert out or " -o " in line
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", TEXT[page]):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["metrics", "io", "kernels", "selection", "svm", "solvers", "sweep", "plots", "errors"],
+)
+def test_the_reference_lists_the_public_names(module):
+    row = re.search(rf"^\| `fbeta\.{module}` \|(.*)", TEXT["python.md"], re.MULTILINE)[1]
+    listed = set(re.findall(r"`(\w+)", row)) - {"tol", "max_iter"}
+    assert listed == set(importlib.import_module(f"fbeta.{module}").__all__)
+
+
+def test_parameters_and_result_columns_are_documented():
+    assert all(f"`{name}`" in TEXT["python.md"] for name in FBetaSVC().get_params())
+    assert all(f"`{name}`" in TEXT["formats.md"] for name in COLUMNS)
