@@ -96,7 +96,7 @@ class FBetaSVC(conventions.Classifier):
         The memory for kernel rows.
     n_jobs : int
         Threads; -1 is every core.
-    random_state : int
+    random_state : int or None
         Seeds folds, subsamples and landmarks.
     verbose : bool
         Whether to show progress on standard error.
@@ -133,7 +133,7 @@ class FBetaSVC(conventions.Classifier):
         plan: str | Plan = "auto",
         cache_mb: float = CACHE_MB,
         n_jobs: int | None = -1,
-        random_state: int = 0,
+        random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:
         self.beta = beta

@@ -45,39 +45,33 @@ class Schema:
 
     def matrix(self, X: Any, notices: list[DataNotice], training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
-        used = [place for place, column in enumerate(self.columns) if column.kind != "unused"]
-        text = frozenset(k for k, column in enumerate(self.columns) if column.kind != "number")
-        if (
-            self.columns
-            and isinstance(X, Table)
-            and (X.named and self.named or "columns" in X.origin or "index_base" in X.origin)
-        ):
-            by_name = dict(zip(X.names, X.columns, strict=True))
-            if missing := [n for k in used if (n := self.columns[k].name) not in by_name]:
-                raise InputError(f"the model needs the missing column(s) {listing(missing)}")
-            values = [by_name[self.columns[k].name] for k in used]
-        elif (
-            isinstance(X, Table)
-            or (self.columns and is_frame(X))
-            or (text and not sparse.issparse(X))
-        ):
-            X = X if isinstance(X, Table) or is_frame(X) else np.asarray(X, dtype=object)
-            if is_frame(X) and self.named and all(isinstance(name, str) for name in X.columns):
-                self._require_names(list(X.columns))
-            self._require_width(X.shape)
-            if not self.columns:
-                return as_matrix(X)
-            table = X if isinstance(X, Table) else from_frame(X, text)
-            values = [table.columns[k] for k in used]
-        else:
+        plain = all(column.kind == "number" for column in self.columns)
+        if not self.columns or (plain and not isinstance(X, Table) and not is_frame(X)):
             X = as_matrix(X)
             self._require_width(X.shape)
-            if text:
-                raise InputError("the model was trained on a table with text: pass a DataFrame")
             return X
-        if not len(values[0]):
+        used = [column for column in self.columns if column.kind != "unused"]
+        by_name = self._by_name(X)
+        if missing := [column.name for column in used if column.name not in by_name]:
+            raise InputError(f"the model needs the missing column(s) {listing(missing)}")
+        if not len(by_name[used[0].name]):
             raise InputError("X has no rows")
-        return encode([self.columns[k] for k in used], values, notices, training)
+        return encode(used, [by_name[column.name] for column in used], notices, training)
+
+    def _by_name(self, X: Any) -> dict[str, Array]:
+        """A file's columns go by their names, and any others by their order."""
+        if isinstance(X, Table) and ("labels" in X.origin or (X.named and self.named)):
+            return dict(zip(X.names, X.columns, strict=True))
+        if sparse.issparse(X):
+            raise InputError("the model was trained on a table with text: pass a DataFrame")
+        if not isinstance(X, Table) and not is_frame(X):
+            X = np.asarray(X, dtype=object)
+        elif is_frame(X) and self.named and all(isinstance(name, str) for name in X.columns):
+            self._require_names(list(X.columns))
+        self._require_width(X.shape)
+        text = frozenset(k for k, column in enumerate(self.columns) if column.kind != "number")
+        table = X if isinstance(X, Table) else from_frame(X, text)
+        return {c.name: values for c, values in zip(self.columns, table.columns, strict=True)}
 
     def _require_width(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:

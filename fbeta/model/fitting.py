@@ -29,7 +29,8 @@ from fbeta.svm.task import Task
 class _Rows:
     """The caller's labels, weights and groups, and which rows are ``used``."""
 
-    def __init__(self, n: int, y: Any, sample_weight: Any, groups: Any) -> None:
+    def __init__(self, n: int, y: Any, sample_weight: Any, groups: Any, seed: int) -> None:
+        self.seed = seed
         self.y, self.weight = as_targets(y, n), as_weights(sample_weight, n)
         self.groups = as_groups(groups, n)
         self.used = np.flatnonzero(self.weight)
@@ -68,7 +69,7 @@ class _Rows:
             threshold=settings.threshold,
             standard=trains_standard_machine(settings.recipe(kernel).criterion),
             cache_mb=float(p["cache_mb"]),
-            seed=int(p["random_state"]),
+            seed=self.seed,
         )
 
 
@@ -76,8 +77,9 @@ def fit(
     settings: Settings, X: Any, y: Any, sample_weight: Any, groups: Any, notes: list[Any]
 ) -> Fitted:
     """Fit a model. What the caller should be warned of is added to ``notes``."""
-    origin, X = dict(getattr(X, "origin", {}) if not hasattr(X, "iloc") else {}), as_input(X)
-    rows = _Rows(X.shape[0], y, sample_weight, groups)
+    # What `read_data` attached. getattr would also find a DataFrame's column of that name.
+    origin, X = getattr(X, "__dict__", {}).get("origin", {}), as_input(X)
+    rows = _Rows(X.shape[0], y, sample_weight, groups, settings.seed)
     labels = Labels.of(rows.y, rows.weight, settings.params["pos_label"])
     indicators = labels.indicators(rows.y)
     schema, X = fit_schema(X, rows.used, origin, notes)
@@ -148,7 +150,7 @@ def task_of(
     if len(fitted.heads) > 1:
         raise InputError("this is for one class against the rest: name the class as pos_label")
     (head,), X = fitted.heads, fitted.schema.matrix(data[0], notices, training=True)
-    rows = _Rows(X.shape[0], *data[1:])
+    rows = _Rows(X.shape[0], *data[1:], settings.seed)
     fitted.labels.require_known(rows.y)
     indicators = fitted.labels.indicators(rows.y)
     if len(np.unique(indicators[rows.used])) < 2:

@@ -1,5 +1,6 @@
 """The estimator's parameters, checked and turned into objects."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +10,9 @@ from fbeta.features.scaling import SCALES
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.registry import Registry
 from fbeta.runtime import threads
+from fbeta.selection.choice import Recipe
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, choose_optimizer
 from fbeta.selection.plans import Plan
-from fbeta.selection.tuning import Recipe
 from fbeta.solvers import SOLVERS
 from fbeta.svm.task import LOSSES
 
@@ -48,7 +49,8 @@ class Settings:
         one_of("loss", p["loss"], LOSSES)
         one_of("scale", p["scale"], ("auto", *SCALES, "best", None))
         one_of("widths", p["widths"], ("shared", "per_feature"))
-        whole("random_state", p["random_state"], 0)
+        if p["random_state"] is not None:
+            whole("random_state", p["random_state"], 0)
         positive("cache_mb", p["cache_mb"])
         threads.count(p["n_jobs"])
         SOLVERS.get(p["solver"])
@@ -70,6 +72,12 @@ class Settings:
     @property
     def threshold(self) -> float | None:
         return None if is_auto(self.params["threshold"]) else float(self.params["threshold"])
+
+    @property
+    def seed(self) -> int:
+        """A new one at each use if ``random_state`` is None."""
+        given = self.params["random_state"]
+        return secrets.randbits(32) if given is None else int(given)
 
     def scales(self, is_sparse: bool) -> list[str | None]:
         """The scalings to try."""

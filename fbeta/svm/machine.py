@@ -13,7 +13,7 @@ from fbeta.kernels.linear import Linear
 from fbeta.kernels.measures import stretched
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import matvec
-from fbeta.svm.points import as_float, blocks
+from fbeta.svm.points import Points, as_float, blocks
 from fbeta.svm.task import Task
 
 
@@ -64,3 +64,7 @@ class Machine:
             X = stretched(self.kernel.measure, X, self.theta.get("features"))
             sums = self._expansion.times(X, self.coef)
         return sums + self.intercept
+
+    def values_on(self, points: Points) -> Array:
+        """Decision values of training rows, read block by block."""
+        return np.concatenate([self.values(points.read(part)) for part in points.blocks()])
