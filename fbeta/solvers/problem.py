@@ -103,14 +103,16 @@ class QP:
         """A point near ``guess`` that meets the constraints and keeps its zeros if it can."""
         x = np.zeros(len(self)) if guess is None else np.clip(guess, 0.0, self.u)
         lack = self.t - (self.s * x).sum()
-        if abs(lack) <= 1e-14 * x.sum():
+        if abs(lack) <= 1e-13 * x.sum():
             return x
         against = self.s * lack < 0
-        # Rows at their upper bound stay there if the others can make up the difference.
-        for movable in (against & (x < self.u), against):
-            if (mass := x[movable].sum()) >= abs(lack):
-                x[movable] *= 1 - abs(lack) / mass
-                return x
+        # Rows on a bound stay there if the others can make up the difference.
+        room = np.minimum(x, self.u - x)
+        if room.sum() >= 2 * abs(lack):
+            return x + self.s * room * (lack / room.sum())
+        if (mass := x[against].sum()) >= abs(lack):
+            x[against] *= 1 - abs(lack) / mass
+            return x
         x[against] = 0.0
         left = abs(lack) - mass
         for row in np.flatnonzero(~against)[np.argsort(-x[~against], kind="stable")]:

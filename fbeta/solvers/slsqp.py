@@ -14,7 +14,7 @@ from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_
 
 #: Each iteration costs O(n³), and cannot be interrupted.
 MOST_ROWS = 1000
-_RESTARTS = 8
+_RESTARTS = 12
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,28 @@ class SLSQP:
         best = check(problem, Attempt(problem.feasible(start), 0, self.tol))
         iterations = 0
         # SLSQP stops on changes in the objective, which rounding hides long before the gradient
-        # is small. So it is run again on what remains, magnified.
-        for _ in range(_RESTARTS):
+        # is small. So it is run again on what remains, magnified, and in changing units,
+        # since it can stall in any one.
+        for restart in range(_RESTARTS):
             if best.converged or iterations >= self.max_iter:
                 break
-            x, taken = _correct(problem, best, self.max_iter - iterations)
+            x, taken = _correct(problem, best, 0.03 ** (restart % 3), self.max_iter - iterations)
             iterations += taken
             best = check(problem, Attempt(x, iterations, self.tol))
         return Attempt(best.x, iterations, self.tol)
 
 
-def _correct(problem: QP, now: Solution, most: int) -> tuple[Array, int]:
+def _correct(problem: QP, now: Solution, softness: float, most: int) -> tuple[Array, int]:
     """Minimise over the step from ``now``, in units in which the gradient is about 1."""
     from scipy.optimize import Bounds, minimize
 
     error = now.residual * problem.unit
     # SLSQP starts from a unit Hessian, which serves best when it lies among Q's small eigenvalues.
     curvature = max(problem.scale * problem.ridge.mean(), 0.02 * problem.diagonal.mean()) or 1.0
+    curvature *= softness
     size = error / curvature
     # Only a variable held on a bound has a larger gradient, and its size would drown the rest.
-    linear = np.clip(problem.s * (now.multiplier - now.pull) / error, -1e3, 1e3)
+    linear = np.clip(problem.s * (now.multiplier - now.pull) / error, -30, 30)
 
     def objective(step: Array) -> tuple[float, Array]:
         progress.pulse()
@@ -76,7 +78,7 @@ def _correct(problem: QP, now: Solution, most: int) -> tuple[Array, int]:
             np.zeros(len(problem)),
             jac=True,
             method="SLSQP",
-            bounds=Bounds(-now.x / size, (problem.u - now.x) / size),
+            bounds=Bounds(*np.clip(np.array([-now.x, problem.u - now.x]) / size, -1e6, 1e6)),
             constraints={
                 "type": "eq",
                 "fun": lambda step: (problem.s * step).sum(),

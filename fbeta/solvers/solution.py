@@ -112,11 +112,14 @@ def check(problem: QP, attempt: Attempt) -> Solution:
     plain = _measured(problem, problem.feasible(x), attempt)
     if plain.converged:
         return plain
-    # Some backends only approach a bound. A variable belongs on it if a step along its own
-    # gradient would carry it there.
+    # Some backends only approach a bound. A variable belongs on it if it is within rounding, or
+    # if a step along its own gradient would carry it there.
     step = problem.s * (plain.pull - plain.multiplier) / np.maximum(problem.diagonal, 1e-300)
-    x = np.where(
-        plain.x + step <= 0, 0.0, np.where(plain.x + step >= problem.u, problem.u, plain.x)
+    x, near = plain.x, 1e-10 * plain.x.max()
+    x = np.select(
+        [x <= near, x >= problem.u - near, x + step <= 0, x + step >= problem.u],
+        [0.0, problem.u] * 2,
+        x,
     )
     snapped = _measured(problem, problem.feasible(x), attempt)
     return snapped if snapped.residual < plain.residual else plain

@@ -103,3 +103,14 @@ def test_a_plain_fit_leaves_rows_out_only_when_asked(monkeypatch):
     with quiet():
         eager = FBetaSVC(C=1, sigma=2, probability=True, **PLAIN).fit(X, Y)
     assert model.estimate_ == eager.estimate_
+
+
+@pytest.mark.parametrize("solver", ["osqp", "slsqp"])
+def test_every_point_of_a_hinge_search_converges_on_the_other_backends(solver):
+    # At a small C nearly every alpha is on a bound, which these backends only approach.
+    found, expected = (
+        FBetaSVC(loss="hinge", solver=s).fit(*blobs(50, gap=3)) for s in (solver, "smo")
+    )
+    np.testing.assert_allclose(
+        found.decision_function(NEW), expected.decision_function(NEW), atol=1e-3
+    )
