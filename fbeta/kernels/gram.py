@@ -12,7 +12,7 @@ from fbeta.runtime.jit import jit
 from fbeta.runtime.linalg import matvec
 
 #: Kernel values computed at a time: few enough to stay in the processor's cache.
-_TILE = 60_000
+_TILE = 32_000
 #: What one kernel value costs beyond its measure, in multiply-adds.
 _VALUE_WORK = 25
 
@@ -125,17 +125,7 @@ class LazyGram:
         self.served = 0
 
     def block(self, rows: Array, columns: Array) -> Array:
-        slots = self.slot_of[rows]
-        # Reading a cached value drags up to seven neighbours from memory with it.
-        reading = 8 * min(8, len(self.diagonal) / max(1, len(columns)))
-        if self.expansion.targets.depth + _VALUE_WORK < reading or (slots < 0).all():
-            return self._computed(rows, columns)
-        block = gather(self.cache, np.where(slots < 0, slots.max(), slots), columns)
-        if (slots < 0).any():
-            block[slots < 0] = self._computed(rows[slots < 0], columns)
-        return block
-
-    def _computed(self, rows: Array, columns: Array) -> Array:
+        # Computed afresh: scattered reads from the cache are no faster.
         return Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows])
 
     def dot(self, rows: Array, coef: Array) -> Array:

@@ -54,7 +54,7 @@ class _Rows:
         return bool(copies)
 
     def task(self, settings: Settings, points: Points, kernel: Kernel, accepted: Array) -> Task:
-        p, groups = settings.params, None
+        p, recipe, groups = settings.params, settings.recipe(kernel), None
         if self.groups is not None:
             groups = as_groups(distinct(self.groups[self.used])[1], len(self.used))
         return Task(
@@ -67,7 +67,8 @@ class _Rows:
             loss=p["loss"],
             groups=groups,
             threshold=settings.threshold,
-            standard=trains_standard_machine(settings.recipe(kernel).criterion),
+            standard=trains_standard_machine(recipe.criterion),
+            spanned=recipe.estimated,
             cache_mb=float(p["cache_mb"]),
             seed=self.seed,
         )

@@ -12,7 +12,7 @@ from fbeta.solvers.problem import QP
 from fbeta.solvers.smo import SMO
 from fbeta.solvers.solution import TOLERANCE, Attempt
 
-#: Up to here a factorisation costs little, and a search needs one anyway.
+#: Up to here a factorisation costs little.
 EXACT_ROWS = 1500
 #: LIBSVM's tolerance, for larger problems.
 LOOSE = 1e-3
@@ -23,8 +23,8 @@ _MOST_FACTORED = 5000
 class Auto:
     """SMO finds the support set cheaply but converges slowly at a large C; Newton the reverse."""
 
-    #: False when nobody will use the factor, so that SMO may finish the job if it is quick.
-    factorise: bool = True
+    #: Whether the caller will need the factor anyway, which makes Newton's steps nearly free.
+    factorise: bool = False
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         n = len(problem)

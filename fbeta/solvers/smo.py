@@ -115,6 +115,28 @@ def _next_block(pull: Array, rising: Array, falling: Array, previous: Array) -> 
     return np.concatenate(chosen)
 
 
+@jit
+def _joined(old: Array, kept: Array, fresh: Array) -> Array:
+    """The next block's matrix, from the last one's ``kept`` rows and the new rows' own."""
+    k, size = len(kept), fresh.shape[1]
+    M = np.empty((size, size))
+    for i in range(k):
+        row, source = M[i], old[kept[i]]
+        for j in range(k):
+            row[j] = source[np.uint64(kept[j])]
+    for i in range(size - k):
+        row, source = M[k + i], fresh[i]
+        for j in range(size):
+            row[j] = source[j]
+    for low in range(0, size - k, 8):  # In strips, so that each line of memory is used whole.
+        strip = fresh[low : low + 8]
+        for i in range(k):
+            row = M[i, k + low :]
+            for j in range(len(strip)):
+                row[j] = strip[j, i]
+    return M
+
+
 @dataclass(frozen=True)
 class SMO:
     """The numba backend: any size, any loss, and a local optimum on an indefinite kernel.
@@ -141,9 +163,8 @@ class SMO:
         goal = 0.99 * self.tol * problem.unit  # The check sums in another order.
         c, pull = _first_point(problem, start)
         steps, recent = 0, np.arange(0)
-        if n <= WHOLE:
-            rows = np.arange(n)
-            M = problem.block(rows)
+        rows = np.arange(n if n <= WHOLE else 0)
+        M = problem.block(rows) if n <= WHOLE else np.empty((0, 0))
         while steps < most:
             gap, rising, falling = _violators(c, pull, low, high)
             if not gap > goal:
@@ -151,8 +172,8 @@ class SMO:
             progress.pulse(f"residual {gap / problem.unit:.1e}")
             aim, allowed = goal, _STEPS_A_CALL
             if n > WHOLE:
-                rows = _next_block(pull, rising, falling, recent)
-                M = problem.block(rows)
+                rows = _next_block(pull, rising, falling, rows[recent])
+                M = _joined(M, recent, problem.block(rows[len(recent) :], rows[: len(recent)]))
                 aim, allowed = max(goal, _BLOCK_GOAL * gap), 10 * BLOCK
             moved, local, allowed = c[rows], pull[rows], min(allowed, most - steps)
             taken = _move_pairs(M, moved, local, low[rows], high[rows], aim, allowed)
@@ -164,7 +185,7 @@ class SMO:
             if n > WHOLE:
                 pull -= problem.times(rows[changed], (moved - c[rows])[changed])
                 free = (moved > low[rows]) & (moved < high[rows])
-                recent = rows[free][-(BLOCK // 2) :]
+                recent = np.flatnonzero(free)[-(BLOCK // 2) :]
             else:
                 pull = local
             c[rows] = moved

@@ -39,6 +39,8 @@ class Task:
     threshold: float | None = None
     #: True for the standard machine, which treats both classes alike whatever beta is.
     standard: bool = False
+    #: False for a plain fit, whose solution nobody will factorise.
+    spanned: bool = True
     cache_mb: float = CACHE_MB
     seed: int = 0
 

@@ -62,8 +62,8 @@ class Trial:
                 start = start * (self.C / old_C)
                 start = np.where(start > problem.u * (1 - 1e-12), problem.u, start)
         solver = self.task.solver
-        if key != "op3" and isinstance(solver, Auto):
-            solver = Auto(factorise=False)
+        if key == "op3" and self.task.spanned and isinstance(solver, Auto):
+            solver = Auto(factorise=True)
         solution = solve(problem, solver, start)
         if self.starts is not None and key is not None:
             self.starts[key] = self.C, solution.x

@@ -102,12 +102,18 @@ def speed_up_text(ratios: Mapping[str, float]) -> str:
 
 def timed(work: Callable[[], Any], repeats: int = 3) -> tuple[float, Any]:
     """The shortest of a few runs, and the result."""
-    times = []
+    return race([work], repeats)[0]
+
+
+def race(works: Sequence[Callable[[], Any]], repeats: int = 5) -> list[tuple[float, Any]]:
+    """`timed` for several. They take turns, so that a slow spell hits them alike."""
+    best: list[tuple[float, Any]] = [(float("inf"), None)] * len(works)
     for _ in range(repeats):
-        began = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - began)
-    return min(times), result
+        for place, work in enumerate(works):
+            began = time.perf_counter()
+            result = work()
+            best[place] = min(best[place][0], time.perf_counter() - began), result
+    return best
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

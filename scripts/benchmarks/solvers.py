@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from benchmarks import protocol
-from benchmarks.protocol import table, timed
+from benchmarks.protocol import race, table, timed
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
 from fbeta.solvers import SMO, available_solvers, solve
@@ -91,8 +91,8 @@ def libsvm(args: Namespace) -> None:
     for name, (X, y, _, _), sigma in _problems(args):
         cells = []
         for C in (1.0, 10.0):
-            ours, found = timed(partial(_our_op3, X, y, C, sigma))
-            theirs, model = timed(partial(_libsvm_op3, X, y, C, sigma), 2)
+            works = [partial(solver, X, y, C, sigma) for solver in (_our_op3, _libsvm_op3)]
+            (ours, found), (theirs, model) = race(works)
             if (
                 not found.converged
                 or abs(np.abs(model.dual_coef_).sum() / found.x.sum() - 1) > 1e-3
