@@ -15,6 +15,8 @@ from fbeta.runtime.linalg import matvec
 _TILE = 32_000
 #: What one kernel value costs beyond its measure, in multiply-adds.
 _VALUE_WORK = 25
+#: With fewer features, a value is computed faster than it is picked out of the cache.
+_GATHERED_DEPTH = 48
 
 
 @jit
@@ -125,8 +127,16 @@ class LazyGram:
         self.served = 0
 
     def block(self, rows: Array, columns: Array) -> Array:
-        # Computed afresh: scattered reads from the cache are no faster.
-        return Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows])
+        slots = self.slot_of[rows]
+        fresh = (slots < 0) | (self.expansion.targets.depth < _GATHERED_DEPTH)
+        if not fresh.any():
+            return gather(self.cache, slots, columns)
+        computed = Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows[fresh]])
+        if fresh.all():
+            return computed
+        out = np.empty((len(rows), len(columns)))
+        out[fresh], out[~fresh] = computed, gather(self.cache, slots[~fresh], columns)
+        return out
 
     def dot(self, rows: Array, coef: Array) -> Array:
         self.served += len(rows)
