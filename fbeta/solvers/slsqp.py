@@ -48,13 +48,19 @@ class SLSQP:
         for restart in range(_RESTARTS):
             if best.converged or iterations >= self.max_iter:
                 break
-            x, taken = _correct(problem, best, 0.03 ** (restart % 3), self.max_iter - iterations)
+            # The objective's error is the square of the gradient's. Asking for no more than is
+            # needed is what lets a good start save iterations.
+            ftol = np.clip((self.tol / best.residual) ** 2, 1e-13, 1e-4)
+            options = {"maxiter": self.max_iter - iterations, "ftol": ftol}
+            x, taken = _correct(problem, best, 0.03 ** (restart % 3), options)
             iterations += taken
             best = check(problem, Attempt(x, iterations, self.tol))
         return Attempt(best.x, iterations, self.tol)
 
 
-def _correct(problem: QP, now: Solution, softness: float, most: int) -> tuple[Array, int]:
+def _correct(
+    problem: QP, now: Solution, softness: float, options: dict[str, float]
+) -> tuple[Array, int]:
     """Minimise over the step from ``now``, in units in which the gradient is about 1."""
     from scipy.optimize import Bounds, minimize
 
@@ -84,6 +90,6 @@ def _correct(problem: QP, now: Solution, softness: float, most: int) -> tuple[Ar
                 "fun": lambda step: (problem.s * step).sum(),
                 "jac": lambda _: problem.s,
             },
-            options={"maxiter": most, "ftol": 1e-13},
+            options=options,
         )
     return now.x + size * result.x, max(1, result.nit)
