@@ -119,7 +119,7 @@ def reading(args: Namespace) -> None:
 def workers(args: Namespace) -> None:
     sets = protocol.load(args, ("phoneme", "satimage-4", "banana"))
     work = partial(sweep, sets, grid={"beta": protocol.BETAS}, repeats=14, holdout=0.5)
-    one, two = (timed(partial(work, jobs=count), 1)[0] for count in (1, 2))
+    (one, _), (two, _) = protocol.race([partial(work, jobs=count) for count in (1, 2)], 2)
     table(
         ["one worker, s", "two workers, s", "ratio"],
         [[f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]],
