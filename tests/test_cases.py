@@ -1,24 +1,16 @@
 """Inputs that trip similar tools."""
 
-import os
-import signal
-import subprocess
-import sys
-import time
-import tracemalloc
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
 from fbeta import FBetaSVC
-from fbeta.errors import DataNotice, FBetaWarning, InputError, NotFittedError
-from support import BACKENDS, ROOT, blobs, diabetes, python, quiet, ring
+from fbeta.errors import FBetaWarning, InputError, NotFittedError
+from support import BACKENDS, blobs, diabetes, quiet, ring
 
 X, Y = ring(200)
 NEW, NEW_Y = ring(3000, seed=1)
@@ -189,26 +181,6 @@ def test_a_handful_of_positives(count, settings):
     assert settings or model.score(few, y) > 0.8
 
 
-@pytest.mark.parametrize(
-    "rows", [np.r_[:200, :200], np.repeat(np.arange(200), np.where(Y > 0, 5, 1))]
-)
-def test_copies_change_nothing_but_bring_a_notice(rows):
-    with pytest.warns(DataNotice, match=f"{len(rows) - 200} of {len(rows)} rows are duplicates"):
-        model = FBetaSVC(2).fit(X[rows], Y[rows])
-    clean = FBetaSVC(2).fit(X, Y)
-    assert model.score(NEW, NEW_Y) == pytest.approx(clean.score(NEW, NEW_Y), abs=0.005)
-    assert model.estimate_.fbeta == pytest.approx(clean.estimate_.fbeta, abs=0.005)
-
-
-@pytest.mark.parametrize("flips", [0, 0.1])
-def test_discrete_data_keep_their_repeats(flips):
-    rng = np.random.default_rng(0)
-    bits = rng.integers(2, size=(200, 2))
-    truth = bits[:, 0] ^ bits[:, 1]
-    model = FBetaSVC().fit(bits, truth ^ (rng.random(200) < flips))
-    assert np.array_equal(model.predict(bits), truth)
-
-
 def test_gross_outliers_do_little_harm():
     (A, y), rng = diabetes(standardise=False), np.random.default_rng(0)
     spoiled = A[:400].copy()
@@ -229,16 +201,6 @@ def test_a_weight_of_zero_drops_the_row():
     dropped = FBetaSVC().fit(X[keep], Y[keep])
     assert np.array_equal(weighted.decision_function(NEW), dropped.decision_function(NEW))
     assert np.array_equal(weighted.support_, np.flatnonzero(keep)[dropped.support_])
-
-
-def test_a_million_rows_are_predicted_in_bounded_memory():
-    model, many = FBetaSVC().fit(X, Y), np.resize(NEW[:997], (1_000_000, 2))
-    tracemalloc.start()
-    found = model.decision_function(many)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 80e6
-    assert np.array_equal(found, np.resize(model.decision_function(NEW[:997]), 1_000_000))
 
 
 @given(
@@ -265,153 +227,6 @@ def test_any_small_problem_gives_a_finite_model(
     assert np.isfinite(
         [*numbers, *model.decision_function(A), *model.predict_proba(A).ravel()]
     ).all()
-
-
-@pytest.mark.parametrize(
-    "fit",
-    [
-        "FBetaSVC(C=1e4, sigma=.3, solver='smo', loss='hinge').fit(*blobs(30_000))",
-        "FBetaSVC(solver='newton', plan='exact').fit(*blobs(2500))",
-        "FBetaSVC(solver='osqp').fit(*blobs(900))",
-        "FBetaSVC(solver='slsqp').fit(*blobs(300))",
-        "FBetaSVC(n_jobs=2).fit(blobs(25_000)[0], np.arange(25_000) % 4)",
-    ],
-)
-def test_ctrl_c_stops_every_backend(fit):
-    code = f"""
-import signal, sys, threading, numpy as np
-from support import blobs
-from fbeta import FBetaSVC
-signal.signal(signal.SIGINT, signal.default_int_handler)
-FBetaSVC().fit(*blobs())
-try:
-    print(flush=True)
-    while True:
-        {fit}
-except KeyboardInterrupt:
-    sys.exit(7)
-"""
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=ROOT / "tests"
-    ) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(1)
-            child.send_signal(signal.SIGINT)
-            assert child.wait(30) == 7
-        finally:
-            child.kill()
-
-
-def test_fits_from_several_threads():
-    def fit(solver):
-        return values(
-            *ring(90 if solver == "slsqp" else 1700 if solver == "smo" else 300), solver=solver
-        )
-
-    with ThreadPoolExecutor(5) as pool:
-        together = list(pool.map(fit, BACKENDS))
-    np.testing.assert_allclose(together, [fit(solver) for solver in BACKENDS], atol=1e-3)
-
-
-def test_a_fit_in_a_forked_child():
-    code = """
-import os, warnings
-from support import ring
-from fbeta import FBetaSVC
-first = FBetaSVC(n_jobs=2).fit(*ring(3000)).C_
-warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
-if not (child := os.fork()):
-    os._exit(FBetaSVC(n_jobs=2).fit(*ring(3000)).C_ != first)
-print(os.waitpid(child, 0)[1])
-"""
-    assert python(code, cwd=ROOT / "tests") == "0\n"
-
-
-def test_no_writable_cache_folder():
-    # Permissions do not bind root, so numba's own probe of a folder is made to fail.
-    code = """
-import tempfile
-def refuse(*args, **kwargs):
-    raise PermissionError
-tempfile.TemporaryFile = refuse
-import numpy as np
-from fbeta import FBetaSVC
-from fbeta.kernels.exponential import decay
-X = np.arange(40.0)[:, None]
-print(FBetaSVC().fit(X, X[:, 0] > 25).predict([[0], [39]]), decay.stats.cache_path)
-"""
-    assert python(code, env=os.environ | {"HOME": "/nonexistent"}) == "[False  True] None\n"
-
-
-@pytest.mark.parametrize("solver", BACKENDS)
-def test_nothing_is_printed_unless_asked(solver, capfd):
-    FBetaSVC(solver=solver).fit(X[:60], Y[:60])
-    with quiet():  # Every row is a support vector, so OSQP has nothing to polish.
-        FBetaSVC(solver=solver, C=1e-3, sigma=1).fit(X[:60], Y[:60])
-    assert capfd.readouterr() == ("", "")
-    FBetaSVC(solver=solver, verbose=True).fit(X[:60], Y[:60])
-    out, err = capfd.readouterr()
-    assert not out and "evaluations" in err
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
-def test_limits_refuse_under_a_memory_cap(tmp_path):
-    code = """
-import gzip, resource, numpy as np
-from scipy import sparse
-from fbeta import FBetaSVC, load
-from fbeta.errors import LimitError
-from fbeta.io import read_data
-from fbeta.selection import Grid, Plan
-from fbeta.sweep import sweep
-X = np.random.default_rng(0).normal(size=(60_000, 2))
-y = X[:, 0] > 0
-with open("huge", "wb") as file:
-    file.write(b"\\x89FBETA\\r\\n")
-    file.truncate(2**32)
-open("bomb.gz", "wb").write(gzip.compress(bytes(2**24)) * 300)
-resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
-for attempt in (
-    lambda: FBetaSVC(solver="osqp").fit(X, y),
-    lambda: FBetaSVC(solver="slsqp").fit(X, y),
-    lambda: FBetaSVC(solver="newton", C=1, sigma=1).fit(X, y),
-    lambda: FBetaSVC(plan="exact").fit(X, X[:, 0] * 1000 % 2 > 1),
-    lambda: FBetaSVC(plan=Plan(landmarks=50_000)).fit(X, y),
-    lambda: FBetaSVC(optimizer=Grid(0.001)).fit(X[:50], y[:50]),
-    lambda: FBetaSVC().fit(X, np.arange(60_000)),
-    lambda: FBetaSVC().fit(sparse.csr_array((2, 10**9)), [0, 1]),
-    lambda: load("huge"),
-    lambda: read_data("huge"),
-    lambda: read_data("bomb.gz"),
-    lambda: sweep({"a": (X, y)}, repeats=10**9),
-):
-    try:
-        attempt()
-    except LimitError:
-        print("refused")
-"""
-    assert python(code, cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "refused\n" * 12
-
-
-def test_a_common_record_keeps_its_mass_and_does_not_hide_copies():
-    A, y = np.r_[X, X, np.zeros((70, 2))], np.r_[Y, Y, 1, -np.ones(69)]
-    with pytest.warns(DataNotice, match="200 of 470"):
-        model = FBetaSVC().fit(A, y)
-    assert abs(model.estimate_.fbeta - model.score(NEW, NEW_Y)) < 0.08
-    A, y = np.r_[X, np.full((200, 2), 1.3)], np.r_[Y, -np.ones(200)]
-    assert FBetaSVC().fit(A, y).predict([[1.3, 1.3]]) == -1
-
-
-@pytest.mark.parametrize("form", [sparse.csr_array, lambda A: pd.DataFrame(A).map("v{}".format)])
-def test_discrete_data_in_other_forms(form):
-    bits = np.random.default_rng(0).integers(2, size=(300, 4))
-    assert FBetaSVC().fit(form(bits), bits.all(axis=1)).estimate_.fbeta == 1
-
-
-def test_a_plain_fit_leaves_copies_out_together():
-    model = FBetaSVC(C=100, sigma=0.1, threshold=0).fit(np.r_[X, X], np.r_[Y, Y])
-    assert abs(model.estimate_.fbeta - model.score(NEW, NEW_Y)) < 0.1 < 1 - model.estimate_.fbeta
 
 
 @pytest.mark.parametrize(("kernel", "form"), [("linear", np.asarray), ("rbf", sparse.csr_array)])

@@ -1,0 +1,154 @@
+"""How a fit shares its process: memory, Ctrl-C, threads, forks, the cache and output."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fbeta import FBetaSVC
+from support import BACKENDS, ROOT, python, quiet, ring
+
+X, Y = ring(200)
+NEW = ring(3000, seed=1)[0]
+
+
+def test_a_million_rows_are_predicted_in_bounded_memory():
+    model, many = FBetaSVC().fit(X, Y), np.resize(NEW[:997], (1_000_000, 2))
+    tracemalloc.start()
+    found = model.decision_function(many)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 80e6
+    assert np.array_equal(found, np.resize(model.decision_function(NEW[:997]), 1_000_000))
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        "FBetaSVC(C=1e4, sigma=.3, solver='smo', loss='hinge').fit(*blobs(30_000))",
+        "FBetaSVC(solver='newton', plan='exact').fit(*blobs(2500))",
+        "FBetaSVC(solver='osqp').fit(*blobs(900))",
+        "FBetaSVC(solver='slsqp').fit(*blobs(300))",
+        "FBetaSVC(n_jobs=2).fit(blobs(25_000)[0], np.arange(25_000) % 4)",
+    ],
+)
+def test_ctrl_c_stops_every_backend(fit):
+    code = f"""
+import signal, sys, threading, numpy as np
+from support import blobs
+from fbeta import FBetaSVC
+signal.signal(signal.SIGINT, signal.default_int_handler)
+FBetaSVC().fit(*blobs())
+try:
+    print(flush=True)
+    while True:
+        {fit}
+except KeyboardInterrupt:
+    sys.exit(7)
+"""
+    with subprocess.Popen(
+        [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=ROOT / "tests"
+    ) as child:
+        try:
+            child.stdout.readline()
+            time.sleep(1)
+            child.send_signal(signal.SIGINT)
+            assert child.wait(30) == 7
+        finally:
+            child.kill()
+
+
+def test_fits_from_several_threads():
+    def fit(solver):
+        data = ring(90 if solver == "slsqp" else 1700 if solver == "smo" else 300)
+        return FBetaSVC(2, solver=solver).fit(*data).decision_function(NEW)
+
+    with ThreadPoolExecutor(5) as pool:
+        together = list(pool.map(fit, BACKENDS))
+    np.testing.assert_allclose(together, [fit(solver) for solver in BACKENDS], atol=1e-3)
+
+
+def test_a_fit_in_a_forked_child():
+    code = """
+import os, warnings
+from support import ring
+from fbeta import FBetaSVC
+first = FBetaSVC(n_jobs=2).fit(*ring(3000)).C_
+warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
+if not (child := os.fork()):
+    os._exit(FBetaSVC(n_jobs=2).fit(*ring(3000)).C_ != first)
+print(os.waitpid(child, 0)[1])
+"""
+    assert python(code, cwd=ROOT / "tests") == "0\n"
+
+
+def test_no_writable_cache_folder():
+    # Permissions do not bind root, so numba's own probe of a folder is made to fail.
+    code = """
+import tempfile
+def refuse(*args, **kwargs):
+    raise PermissionError
+tempfile.TemporaryFile = refuse
+import numpy as np
+from fbeta import FBetaSVC
+from fbeta.kernels.exponential import decay
+X = np.arange(40.0)[:, None]
+print(FBetaSVC().fit(X, X[:, 0] > 25).predict([[0], [39]]), decay.stats.cache_path)
+"""
+    assert python(code, env=os.environ | {"HOME": "/nonexistent"}) == "[False  True] None\n"
+
+
+@pytest.mark.parametrize("solver", BACKENDS)
+def test_nothing_is_printed_unless_asked(solver, capfd):
+    FBetaSVC(solver=solver).fit(X[:60], Y[:60])
+    with quiet():  # Every row is a support vector, so OSQP has nothing to polish.
+        FBetaSVC(solver=solver, C=1e-3, sigma=1).fit(X[:60], Y[:60])
+    assert capfd.readouterr() == ("", "")
+    FBetaSVC(solver=solver, verbose=True).fit(X[:60], Y[:60])
+    out, err = capfd.readouterr()
+    assert not out and "evaluations" in err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_limits_refuse_under_a_memory_cap(tmp_path):
+    code = """
+import gzip, resource, numpy as np
+from scipy import sparse
+from fbeta import FBetaSVC, load
+from fbeta.errors import LimitError
+from fbeta.io import read_data
+from fbeta.selection import Grid, Plan
+from fbeta.sweep import sweep
+X = np.random.default_rng(0).normal(size=(60_000, 2))
+y = X[:, 0] > 0
+with open("huge", "wb") as file:
+    file.write(b"\\x89FBETA\\r\\n")
+    file.truncate(2**32)
+open("bomb.gz", "wb").write(gzip.compress(bytes(2**24)) * 300)
+resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
+for attempt in (
+    lambda: FBetaSVC(solver="osqp").fit(X, y),
+    lambda: FBetaSVC(solver="slsqp").fit(X, y),
+    lambda: FBetaSVC(solver="newton", C=1, sigma=1).fit(X, y),
+    lambda: FBetaSVC(plan="exact").fit(X, X[:, 0] * 1000 % 2 > 1),
+    lambda: FBetaSVC(plan=Plan(landmarks=50_000)).fit(X, y),
+    lambda: FBetaSVC(optimizer=Grid(0.001)).fit(X[:50], y[:50]),
+    lambda: FBetaSVC().fit(X, np.arange(60_000)),
+    lambda: FBetaSVC().fit(sparse.csr_array((2, 10**9)), [0, 1]),
+    lambda: load("huge"),
+    lambda: read_data("huge"),
+    lambda: read_data("bomb.gz"),
+    lambda: sweep({"a": (X, y)}, repeats=10**9),
+):
+    try:
+        attempt()
+    except LimitError:
+        print("refused")
+"""
+    assert python(code, cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "refused\n" * 12
