@@ -107,10 +107,8 @@ def read(
     if labelled and several:
         y, spelled = targets.lists(labels, before.get("labels"))
     elif labelled:
-        X, lines = (
-            X if keep.all() else X[np.flatnonzero(keep)],
-            list(itertools.compress(lines, keep)),
-        )
+        if not keep.all():
+            X, lines = X[np.flatnonzero(keep)], list(itertools.compress(lines, keep))
         y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
     origin = {"index_base": base, "labels": spelled, "lists": several}
     if like:

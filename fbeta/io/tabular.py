@@ -98,10 +98,8 @@ def _features(
             typed[k] = columns[k]
         else:
             for row, cell in enumerate(() if usual else columns[k]):
-                if (
-                    dialect.is_ambiguous(cell, sheet.delimiter)
-                    and (inherited or "none") not in cell
-                ):
+                as_in_training = inherited and inherited in cell
+                if not as_in_training and dialect.is_ambiguous(cell, sheet.delimiter):
                     raise InputError(
                         f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
                         "separate thousands or decimals: give --decimal . or --decimal ,"

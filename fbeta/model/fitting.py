@@ -113,9 +113,8 @@ def fit(
         notes += [type(n)(f"class {label!r}: {n}") if len(heads) > 1 else n for n in own]
     competing = labels.kind == "multiclass" and settings.threshold is None
     gains = _gains(heads) if competing else np.ones(len(heads))
-    scalers = {
-        scale: scalers[scale] for scale in scales if any(scale == h.scale for h in heads) and scale
-    }
+    chosen = {head.scale for head in heads}
+    scalers = {scale: scaler for scale, scaler in scalers.items() if scale in chosen}
     return Fitted(schema, labels, scalers, heads, gains, float(settings.params["beta"]))
 
 

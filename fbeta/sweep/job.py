@@ -101,14 +101,15 @@ class Job:
 
     def __init__(
         self,
-        data: tuple[str, str],
+        data: str,
+        data_hash: str,
         method: str,
         make: Callable[..., Any] | None,
         params: Mapping[str, Any],
         seed: int,
         split: float | Split,
     ) -> None:
-        self.data_hash, self.make, self.params = data[1], make, params
+        self.data_hash, self.make, self.params = data_hash, make, params
         self.seed, self.split = seed, split
         #: The objects behind registered names, which a worker may not have registered.
         self.objects = {
@@ -117,7 +118,7 @@ class Job:
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
         given, defaults = dict(params), FBetaSVC._defaults() if make is None else {"beta": 1}
-        row = {"data": data[0], "data_hash": data[1], "method": method}
+        row = {"data": data, "data_hash": data_hash, "method": method}
         row |= {name: _text(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
         other = {name: _text(value) for name, value in given.items()}
         other |= {"make": _text(make)} if make else {}

@@ -101,7 +101,7 @@ def sweep(
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
                 make, own = (method, {}) if callable(method) else (None, method)
-                job = Job((str(name), key), title, make, {**given, **own}, number, how)
+                job = Job(str(name), key, title, make, {**given, **own}, number, how)
                 planned[job.id] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:
