@@ -1,0 +1,116 @@
+"""What a release shows its users, as plain values. scripts/pin.py stores them."""
+
+import dataclasses
+import importlib
+import inspect
+import io
+import json
+import re
+import tempfile
+from contextlib import chdir, redirect_stdout, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fbeta import FBetaSVC
+from fbeta.cli import main
+from fbeta.io import read_data
+
+MODULES = "metrics io kernels selection svm solvers sweep plots errors".split()  # noqa: SIM905
+COMMANDS = ["train", "predict", "evaluate", "inspect", "estimate", "solvers", "sweep"]
+SWEEP = "sweep train.csv train.svm --beta 1 2 --repeats 2 -o results.csv".split()  # noqa: SIM905
+ATTRIBUTES = (
+    *("C_", "sigma_", "threshold_", "kernel_", "scale_", "plan_", "support_", "dual_coef_"),
+    *("intercept_", "coef_", "relevances_", "classes_", "pos_label_", "n_features_in_"),
+    *("feature_names_in_", "encoded_names_"),
+)
+
+
+def plain(value):
+    return json.loads(json.dumps(value, default=lambda array: array.tolist()))
+
+
+def facts(model, rows, folder):
+    """All that a fitted model tells. ``rows`` is a list, a DataFrame's parts or a file's name."""
+    if isinstance(rows, str):
+        rows = read_data(folder / rows, label=None, like=model.layout_).X
+    elif isinstance(rows, dict):
+        rows = pd.DataFrame(**rows)
+    searches = np.ravel(model.selection_)
+    curve = np.ravel(model.tradeoff_)[0]
+    return plain(
+        {
+            "repr": repr(model),
+            "values": model.decision_function(rows),
+            "labels": model.predict(rows),
+            "probabilities": model.predict_proba(rows) if model.probability else None,
+            "estimate": [model.estimate_.precision, model.estimate_.recall, model.estimate_.fbeta],
+            "tradeoff": [curve.threshold[:3], curve.precision[:9]],
+            "selection": [s and [repr(s), s.best.value, s.points[0].gradient] for s in searches],
+            **{name: getattr(model, name) for name in ATTRIBUTES if hasattr(model, name)},
+        }
+    )
+
+
+def _signature(function):
+    with suppress(ValueError):  # Exceptions have none.
+        return [
+            [one.name, one.kind.name, "required" if one.default is one.empty else repr(one.default)]
+            for one in inspect.signature(function).parameters.values()
+        ]
+    return []
+
+
+def _printed(*arguments):
+    with redirect_stdout(io.StringIO()) as out, suppress(SystemExit):
+        main(arguments)
+    return out.getvalue()
+
+
+def _keys(record, prefix=""):
+    for key, value in record.items():
+        yield prefix + key
+        if isinstance(value, dict) and key != "columns":
+            yield from _keys(value, f"{prefix}{key}.")
+
+
+def interface():
+    """Signatures with their defaults, and the names of members, flags and JSON keys."""
+    signatures, names = {}, {}
+    for path in ("fbeta", *(f"fbeta.{name}" for name in MODULES)):
+        module = importlib.import_module(path)
+        names[path] = sorted(module.__all__)
+        for name in module.__all__:
+            value = getattr(module, name)
+            if inspect.isclass(value):
+                fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
+                members = {*dir(value), *(one.name for one in fields)}
+                names[f"{path}.{name}"] = sorted(one for one in members if one[0] != "_")
+                names[f"{path}.{name} bases"] = [base.__name__ for base in value.__mro__][
+                    : None if issubclass(value, Exception) else 0
+                ]
+            if callable(value):
+                signatures[f"{path}.{name}"] = _signature(value)
+    for name, method in inspect.getmembers(FBetaSVC, inspect.isfunction):
+        if name[0] != "_":
+            signatures[f"FBetaSVC.{name}"] = _signature(method)
+    for command in COMMANDS:
+        flags = re.findall(r"(?<![\w-])--?[a-zA-Z][\w-]*", _printed(command, "--help"))
+        names[f"fbeta {command}"] = sorted(set(flags))
+    data = str(Path(__file__).parent / "data" / "diabetes.csv")
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        for arguments in (
+            ["train", data, "--holdout", "0.8", "--widths", "per_feature", "-o", "m"],
+            ["evaluate", "m", data],
+            ["inspect", "m"],
+            ["estimate", data, "--method", "span"],
+        ):
+            record = json.loads(_printed(*arguments, "--json"))
+            names[f"fbeta {arguments[0]} --json"] = sorted(_keys(record))
+    return {
+        "signatures": {
+            key: [" ".join(map(str, p)) for p in own] for key, own in signatures.items()
+        },
+        "names": {key: " ".join(own) for key, own in names.items() if own},
+    }

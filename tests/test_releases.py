@@ -1,0 +1,80 @@
+"""What was written against a release, or stored with it, keeps working."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+import release
+from fbeta import load
+from fbeta.sweep import read_results
+from support import DATA, blobs, quiet
+
+FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
+SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
+every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+OPENERS = {
+    "file": load,
+    "pickle": lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()),
+}
+
+
+def assert_same(found, expected, where=""):
+    if isinstance(expected, dict):
+        assert found.keys() == expected.keys(), where
+        for key in expected:
+            assert_same(found[key], expected[key], f"{where} {key}")
+    elif isinstance(expected, list):
+        for own, theirs in zip(found, expected, strict=True):
+            assert_same(own, theirs, where)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-9, abs=1e-9), where
+    else:
+        assert (found, type(found)) == (expected, type(expected)), where
+
+
+def test_the_first_release_is_pinned():
+    assert FOLDERS[0].name == "1.0.0" and len(list(FOLDERS[0].glob("*.fbeta"))) == 18
+
+
+@pytest.mark.parametrize("how", OPENERS)
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path):
+    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
+    model = OPENERS[how](path)
+    model.save(tmp_path / "m")
+    for one in (model, load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
+        with quiet():
+            assert_same(release.facts(one, expected["rows"], path.parent), expected["facts"])
+
+
+@every_release
+def test_an_unfitted_pickle_can_be_fitted(folder):
+    model = pickle.loads((folder / "unfitted.pickle").read_bytes())
+    assert (model.beta, model.criterion.folds, model.optimizer.step) == (3, 3, 4)
+    assert model.fit(*blobs(gap=4)).selection_.criterion == "cv"
+
+
+@every_release
+def test_a_half_finished_sweep_runs_only_the_rest(folder, cli):
+    for name in ("train.csv", "train.svm", "results.csv"):
+        shutil.copy(folder / name, name)
+    before = read_results("results.csv")
+    cli(*release.SWEEP)
+    after = read_results("results.csv")
+    assert len(before) == 4 and after[:4] == before
+    assert len(after) == 8 == Path("results.csv").read_text().count("\n") - 1
+
+
+@every_release
+def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
+    pinned, now = json.loads((folder / "interface.json").read_text()), release.interface()
+    for key, names in pinned["names"].items():
+        assert not set(names.split()) - set(now["names"][key].split()), key
+    for key, parameters in pinned["signatures"].items():
+        own = now["signatures"][key]
+        by_position = [one for one in parameters if "POSITIONAL" in one]
+        assert own[: len(by_position)] == by_position and set(parameters) <= set(own), key
+        assert not [one for one in set(own) - set(parameters) if one.endswith(" required")], key
