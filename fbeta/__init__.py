@@ -2,7 +2,7 @@
 
 from fbeta import errors, io, kernels, metrics, selection, solvers, svm
 from fbeta.estimator import FBetaSVC, load
-from fbeta.version import VERSION as __version__
+from fbeta.runtime.version import VERSION as __version__
 
 __all__ = [
     "FBetaSVC",

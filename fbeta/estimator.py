@@ -10,24 +10,24 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta import conventions
-from fbeta.arrays import Array
+from fbeta.data.table import Layout
+from fbeta.estimates.comparison import Estimate, compare
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.kernels.linear import Linear
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model import fitting, storage
-from fbeta.model.fitted import Fitted
-from fbeta.model.settings import Settings
-from fbeta.runtime import progress, threads
+from fbeta.model import train as fitting
+from fbeta.model.config import Config
+from fbeta.model.model import Model
+from fbeta.runtime import conventions, progress, threads
+from fbeta.runtime.arrays import Array
 from fbeta.selection import Criterion, Optimizer, Plan
-from fbeta.selection.estimates import Estimate, compare
-from fbeta.selection.tuning import Tuned
+from fbeta.selection.tuning import BinaryModel
 from fbeta.solvers import Solver
-from fbeta.svm.task import CACHE_MB
-from fbeta.table import Layout
+from fbeta.storage import record as storage
+from fbeta.svm.problem import CACHE_MB
 
 
-def _per_class(get: Callable[[Tuned], Any]) -> Any:
+def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
     """A fitted attribute: one value for two classes, else one for each class."""
 
     def attribute(model: "FBetaSVC") -> Any:
@@ -39,18 +39,18 @@ def _per_class(get: Callable[[Tuned], Any]) -> Any:
     return property(attribute)
 
 
-def _sigma(head: Tuned) -> float | None:
+def _sigma(head: BinaryModel) -> float | None:
     theta = head.machine.theta
     return theta["sigma2"] ** 0.5 if "sigma2" in theta else None
 
 
-def _coef(head: Tuned) -> Array:
+def _coef(head: BinaryModel) -> Array:
     if not isinstance(head.machine.kernel, Linear):
         raise AttributeError('coef_ exists only with kernel="linear"')
     return head.machine.vectors
 
 
-def _relevances(head: Tuned) -> Array:
+def _relevances(head: BinaryModel) -> Array:
     if "features" not in head.machine.theta:
         raise AttributeError('relevances_ exists only with widths="per_feature"')
     return head.machine.theta["features"] / head.machine.theta["features"].sum()
@@ -188,12 +188,12 @@ class FBetaSVC(conventions.Classifier):
     def layout_(self) -> Layout:
         return self._fitted().schema.layout(self.classes_.tolist())
 
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> Model:
         if "_model" not in vars(self):
             raise conventions.not_fitted()
         return self._model
 
-    def _adopt(self, fitted: Fitted) -> Self:
+    def _adopt(self, fitted: Model) -> Self:
         self._model = fitted
         self.classes_ = fitted.labels.classes
         self.n_features_in_ = fitted.schema.width
@@ -239,7 +239,7 @@ class FBetaSVC(conventions.Classifier):
     def _fit_noting(self, X: Any, y: Any, weight: Any, groups: Any, notes: list[Any]) -> None:
         """Fit without warning: warnings cannot be caught safely while other threads run."""
         with threads.limit(threads.count(self.n_jobs)):
-            self._adopt(fitting.fit(Settings(self.get_params()), X, y, weight, groups, notes))
+            self._adopt(fitting.fit(Config(self.get_params()), X, y, weight, groups, notes))
 
     def decision_function(self, X: Any) -> Array:
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
@@ -320,7 +320,7 @@ class FBetaSVC(conventions.Classifier):
             By method, each with ``error``, ``precision``, ``recall``, ``fbeta`` and ``seconds``.
         """
         methods = [methods] if isinstance(methods, str) else methods
-        settings, data = Settings(self.get_params()), (X, y, sample_weight, groups)
+        settings, data = Config(self.get_params()), (X, y, sample_weight, groups)
         with self._working(self.verbose) as notes:
             task = fitting.task_of(self._fitted(), settings, data, notes)
             return compare(task, self._fitted().heads[0].machine.theta, self.threshold_, methods)

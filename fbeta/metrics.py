@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta import labels
-from fbeta.arrays import Array
+from fbeta.data import labels
 from fbeta.errors import InputError, fraction, one_of
+from fbeta.runtime.arrays import Array
 
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 

@@ -11,10 +11,10 @@ import numpy as np
 from fbeta.errors import InputError, import_extra, one_of
 from fbeta.estimator import FBetaSVC
 from fbeta.io.atomic import replacing
-from fbeta.model import fitting
-from fbeta.model.settings import Settings
+from fbeta.model import train as fitting
+from fbeta.model.config import Config
 from fbeta.selection.search import surface
-from fbeta.selection.tuning import Tuned
+from fbeta.selection.tuning import BinaryModel
 from fbeta.sweep.results import Row, summarise, varying
 
 __all__ = [
@@ -40,7 +40,7 @@ def _literal(text: Any) -> str:
     return " " + text if text.startswith("_") else text
 
 
-def _head(model: FBetaSVC, *, searched: bool = False) -> Tuned:
+def _head(model: FBetaSVC, *, searched: bool = False) -> BinaryModel:
     heads = model._fitted().heads
     if len(heads) > 1:
         raise InputError("this plot is of one class against the rest: name the class as pos_label")
@@ -64,7 +64,7 @@ def criterion_surface(
     X, y, ``sample_weight`` and ``groups`` are what the model was fitted on. It costs ``size``
     squared evaluations.
     """
-    head, settings = _head(model, searched=True), Settings(model.get_params())
+    head, settings = _head(model, searched=True), Config(model.get_params())
     if "sigma2" not in head.machine.theta:
         raise InputError("this kernel has no sigma: use loss_by_iteration")
     ax, search = _axes(ax), model.selection_

@@ -11,7 +11,7 @@ from fbeta.cli import sweep, train, use
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
 from fbeta.runtime.jit import on_first_compile
-from fbeta.version import VERSION
+from fbeta.runtime.version import VERSION
 
 
 class _Parser(argparse.ArgumentParser):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta import cells
+from fbeta.data import cells
 from fbeta.estimator import FBetaSVC
 from fbeta.metrics import MEASURES, MacroScores, Scores
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
+from fbeta.data.splits import held_out
 from fbeta.errors import InputError, fraction, listing
+from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import require_writable
 from fbeta.io.targets import matching, require_classes
 from fbeta.io.text import name_of
-from fbeta.model.settings import Settings
-from fbeta.selection.estimates import METHODS
-from fbeta.selection.splits import held_out
+from fbeta.model.config import Config
 
 
 def add_commands(commands: Any) -> None:
@@ -73,7 +73,7 @@ def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
 
 def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
-    Settings(model.get_params())
+    Config(model.get_params())
     # LIBSVM's precomputed format numbers the rows under index 0.
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, **implied | options.reading(args))

@@ -2,7 +2,7 @@
 
 import re
 
-from fbeta import cells
+from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.io.delimited import ragged
 from fbeta.io.sheet import Cells, Sheet

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from fbeta import cells
+from fbeta.data import cells
+from fbeta.data.table import Layout
 from fbeta.errors import InputError, listing
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Sheet
-from fbeta.table import Layout
 
 #: A name, a place counted from 1 (or from -1 at the end), "first" or "last"; or several.
 Columns: TypeAlias = str | int | Sequence[str | int] | None

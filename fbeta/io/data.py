@@ -3,12 +3,12 @@
 import os
 import warnings
 
+from fbeta.data.table import Layout
 from fbeta.errors import DataNotice, InputError, one_of
 from fbeta.io import arff, delimited, libsvm, tabular
 from fbeta.io.columns import Columns, assign
 from fbeta.io.reading import Data, Reading
 from fbeta.io.text import name_of, read_text
-from fbeta.table import Layout
 
 FORMATS = ("csv", "libsvm", "arff")
 

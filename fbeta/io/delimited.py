@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.matrices import LARGEST
 from fbeta.errors import InputError, listing
 from fbeta.io import dialect
 from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet
-from fbeta.validation import LARGEST
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from fbeta import cells
+from fbeta.data import cells
 from fbeta.errors import InputError
 
 #: In order of preference. " " stands for any run of blanks.

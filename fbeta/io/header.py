@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from fbeta import cells
+from fbeta.data import cells
+from fbeta.data.table import Layout
 from fbeta.io.dialect import is_comment, is_number, is_word, numeric_columns
-from fbeta.table import Layout
 
 Rows = Sequence[list[str]]
 

@@ -6,13 +6,13 @@ import re
 import numpy as np
 from scipy import sparse
 
-from fbeta.arrays import Array
+from fbeta.data.matrices import LARGEST, MOST_FEATURES
+from fbeta.data.table import Table
 from fbeta.errors import InputError, listing
 from fbeta.io import targets
 from fbeta.io.reading import Data, Reading
 from fbeta.runtime import memory
-from fbeta.table import Table
-from fbeta.validation import LARGEST, MOST_FEATURES
+from fbeta.runtime.arrays import Array
 
 _ENTRY = [("index", np.int64), ("value", float)]
 _LINE = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:qid:\S+\s+)?\d+:[^\s:,;]+(?:\s+[^\s,;]*:[^\s;]*|\s*$)")

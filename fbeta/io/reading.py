@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.arrays import Array
+from fbeta.data.table import Layout
 from fbeta.errors import InputError, listing
 from fbeta.io import targets
-from fbeta.table import Layout
+from fbeta.runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

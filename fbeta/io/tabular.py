@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from fbeta import cells
-from fbeta.arrays import Array
+from fbeta.data import cells
+from fbeta.data.table import Table
 from fbeta.errors import InputError, listing
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
 from fbeta.io.reading import Data, Reading
 from fbeta.io.sheet import Sheet
-from fbeta.table import Table
+from fbeta.runtime.arrays import Array
 
 
 def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> Data:

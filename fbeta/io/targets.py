@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fbeta import cells
-from fbeta.arrays import Array
+from fbeta.data import cells
+from fbeta.data.labels import MOST_CLASSES
 from fbeta.errors import InputError, LimitError, listing
-from fbeta.labels import MOST_CLASSES
+from fbeta.runtime.arrays import Array
 
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
 _FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}

@@ -10,8 +10,8 @@ from contextlib import nullcontext
 from typing import BinaryIO
 
 from fbeta.errors import InputError, LimitError
-from fbeta.io.container import MAGIC
 from fbeta.runtime import memory
+from fbeta.storage.container import MAGIC
 
 MOST_BYTES = 2**31
 #: Reading takes up to so many times a file's size in memory.

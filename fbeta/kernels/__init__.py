@@ -6,7 +6,7 @@ from fbeta.kernels.linear import Linear, Precomputed
 from fbeta.kernels.polynomial import Polynomial
 from fbeta.kernels.rbf import RBF
 from fbeta.kernels.sigmoid import Sigmoid
-from fbeta.registry import Registry
+from fbeta.runtime.registry import Registry
 
 __all__ = ["Kernel", "Parameter", "Polynomial", "Sigmoid", "register_kernel"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from fbeta.arrays import Array
+from fbeta.runtime.arrays import Array
 
 #: Hyperparameters by name, such as "C" and "sigma2".
 Theta: TypeAlias = Mapping[str, Any]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fbeta.arrays import Array
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 
 #: Adding this leaves the nearest whole number in the low bits of a float.

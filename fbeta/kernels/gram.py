@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fbeta.arrays import Array, Matrix
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.measures import Targets, from_origin
+from fbeta.kernels.distances import Targets, from_origin
 from fbeta.runtime import progress, threads
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
 from fbeta.runtime.linalg import matvec
 

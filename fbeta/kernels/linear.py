@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from fbeta.arrays import Array
 from fbeta.kernels.base import Parameter, Theta
+from fbeta.runtime.arrays import Array
 
 
 class _Identity:

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fbeta.arrays import Array
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.exponential import decay, scaled_decay
+from fbeta.runtime.arrays import Array
 
 
 @dataclass(frozen=True)

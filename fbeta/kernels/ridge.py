@@ -1,6 +1,6 @@
 """The class-weighted ridge, which turns squared slack into a hard margin: K' = K + diag(ridge)."""
 
-from fbeta.arrays import Array
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 
 

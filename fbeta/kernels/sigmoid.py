@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import InputError, is_number
 from fbeta.kernels.base import Parameter, Theta
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 
 

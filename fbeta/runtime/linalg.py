@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from fbeta.arrays import Array
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit_sum
 
 

@@ -1,11 +1,11 @@
 """Choosing C, the kernel's parameters and the threshold."""
 
+from fbeta.estimates.resampling import CrossValidation, Holdout
 from fbeta.selection.base import Criterion, Loss, Optimizer, Point, Selection, Stop
 from fbeta.selection.descent import BFGS, GradientSteps
 from fbeta.selection.grid import Grid
 from fbeta.selection.methods import register_criterion, register_optimizer
 from fbeta.selection.plans import Plan
-from fbeta.selection.resampling import CrossValidation, Holdout
 from fbeta.selection.search import evaluate
 
 __all__ = [

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from fbeta.arrays import Array
-from fbeta.svm.trial import Trial
+from fbeta.runtime.arrays import Array
+from fbeta.svm.dual import DualFit
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Criterion(Protocol):
     def has_gradient(self) -> bool:
         """If so, it is offered only the squared hinge loss on a definite kernel."""
 
-    def __call__(self, trial: Trial) -> Loss:
+    def __call__(self, trial: DualFit) -> Loss:
         """Judge one choice of hyperparameters."""
 
 

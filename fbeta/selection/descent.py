@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import positive, whole
+from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Objective, Stop
 
 #: An evaluation is idle unless it lowers the best log loss by this much.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import LimitError, positive, whole
+from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Objective, Stop
 
 MOST_POINTS = 10_000

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbeta.selection.base import Loss
-from fbeta.svm.trial import Trial
+from fbeta.svm.dual import DualFit
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class FBetaBound:
 
     has_gradient = True
 
-    def __call__(self, trial: Trial) -> Loss:
+    def __call__(self, trial: DualFit) -> Loss:
         rows, ball = trial.factor.rows, trial.sphere.support
         total = float((trial.cost * trial.solution.x).sum())
         # dK' moves c by -P dK' c, so one solve serves every hyperparameter.

@@ -1,13 +1,13 @@
 """The criteria and optimisers by name, and which of them work together."""
 
 from fbeta.errors import InputError, listing
-from fbeta.registry import Registry
+from fbeta.estimates.bounds import XiAlpha
+from fbeta.estimates.resampling import CrossValidation, Holdout, LeaveOneOut
+from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, Optimizer
-from fbeta.selection.bounds import XiAlpha
 from fbeta.selection.descent import BFGS, GradientSteps
 from fbeta.selection.grid import Grid
 from fbeta.selection.margin import FBetaBound, RadiusMargin
-from fbeta.selection.resampling import CrossValidation, Holdout, LeaveOneOut
 from fbeta.selection.span import Span
 
 CRITERIA: Registry[Criterion] = Registry(

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fbeta.arrays import Array
+from fbeta.data.splits import positions
 from fbeta.errors import InputError, one_of, whole
-from fbeta.selection.splits import positions
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.auto import Auto
-from fbeta.svm import lowrank
-from fbeta.svm.task import Task
+from fbeta.svm import primal as lowrank
+from fbeta.svm.problem import BinaryProblem
 
 PLANS = ("auto", "exact", "subsample", "low_rank")
 #: Beyond this, exact training takes many seconds.
@@ -41,7 +41,7 @@ class Plan:
         whole("search_rows", self.search_rows, 10)
         whole("landmarks", self.landmarks, 2)
 
-    def settled(self, task: Task) -> "Plan":
+    def settled(self, task: BinaryProblem) -> "Plan":
         """This plan with "auto" decided."""
         possible = task.smooth and task.kernel.measure != "given" and isinstance(task.solver, Auto)
         if self.name == "low_rank" and not possible:
@@ -59,12 +59,12 @@ class Plan:
         return replace(self, name="low_rank" if low_rank else "subsample")
 
 
-def rare_rows(task: Task) -> Array:
+def rare_rows(task: BinaryProblem) -> Array:
     """A mask of the smaller class."""
     return task.y == (1 if task.y.sum() <= 0 else -1)
 
 
-def has_rare_class(task: Task) -> bool:
+def has_rare_class(task: BinaryProblem) -> bool:
     return bool(rare_rows(task).mean() < _RARE_SHARE)
 
 
@@ -75,7 +75,9 @@ def _lowest(places: Array, among: Array, count: int) -> Array:
     return among & (places <= np.partition(places[among], count - 1)[count - 1])
 
 
-def subsample(task: Task, size: int, pilot: Array | None = None) -> tuple[Task, Array]:
+def subsample(
+    task: BinaryProblem, size: int, pilot: Array | None = None
+) -> tuple[BinaryProblem, Array]:
     """About ``size`` rows, weighted so that the classes keep their proportions, and their numbers.
 
     A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
@@ -102,7 +104,7 @@ def subsample(task: Task, size: int, pilot: Array | None = None) -> tuple[Task, 
     return replace(task.take(rows), weight=weight[rows]), rows
 
 
-def landmarks(task: Task, count: int, guess: Array) -> Array:
+def landmarks(task: BinaryProblem, count: int, guess: Array) -> Array:
     """Rows within the margin of the ``guess``, half of each class if there are enough."""
     places = positions(task.y, None, task.seed) + (task.y * guess >= 1)
     rare = rare_rows(task)

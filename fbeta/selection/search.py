@@ -8,23 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.arrays import Array
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import progress, threads
+from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, trains_standard_machine
 from fbeta.selection.plans import subsample
 from fbeta.solvers import Solver
 from fbeta.svm.builders import plain_task
-from fbeta.svm.task import Task
-from fbeta.svm.trial import Starts, Trial
+from fbeta.svm.dual import DualFit, Starts
+from fbeta.svm.problem import BinaryProblem
 
 #: On smaller matrices a further BLAS thread costs more than it saves.
 _ROWS_A_THREAD = 250
 
 
-def parameters(task: Task, fixed: Theta, start: Theta) -> list[Parameter]:
+def parameters(task: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
     """What is left to select, with starts and limits in units that suit the data."""
     spread = task.points.spread(task.kernel)
     own = task.kernel.parameters(spread)
@@ -47,7 +47,7 @@ def parameters(task: Task, fixed: Theta, start: Theta) -> list[Parameter]:
 class Search:
     """One run of an optimiser. Afterwards ``trial`` is the machine at the best point."""
 
-    task: Task
+    task: BinaryProblem
     criterion: Criterion
     free: Sequence[Parameter]
     fixed: Theta
@@ -60,7 +60,7 @@ class Search:
         self.sizes = [np.size(one.unit) for one in self.free]
         self.unconverged = 0.0
         self.failure: SolverError | None = None
-        self.trial: Trial | None = None
+        self.trial: DualFit | None = None
         self._gram: tuple[bytes, Any] = (b"none", None)
 
     def run(self, optimizer: Optimizer) -> Selection:
@@ -100,7 +100,7 @@ class Search:
     def at(self, theta: dict[str, Any]) -> Point:
         # The kernel matrix is kept while only C changes.
         key = b"".join(np.asarray(value).tobytes() for name, value in theta.items() if name != "C")
-        trial = Trial(
+        trial = DualFit(
             self.task, theta, self.starts, self._gram[1] if self._gram[0] == key else None
         )
         self._gram = key, trial.gram
@@ -126,7 +126,7 @@ class Search:
         return replace(point, value=factor * point.value, gradient=gradient)
 
 
-def _point(criterion: Criterion, trial: Trial) -> Point:
+def _point(criterion: Criterion, trial: DualFit) -> Point:
     loss = criterion(trial)
     slopes: Mapping[str, Any] = loss.gradient or {}
     if not all(np.isfinite(part).all() for part in (loss.value, *slopes.values())):
@@ -134,7 +134,9 @@ def _point(criterion: Criterion, trial: Trial) -> Point:
     return Point(dict(trial.theta), float(loss.value), loss.gradient, trial.iterations)
 
 
-def surface(task: Task, criterion: Criterion, search: Selection, Cs: Array, sigmas: Array) -> Array:
+def surface(
+    task: BinaryProblem, criterion: Criterion, search: Selection, Cs: Array, sigmas: Array
+) -> Array:
     """The criterion around a finished search, on as many rows: a row for each sigma."""
     if search.rows < len(task):
         task = subsample(task, search.rows)[0]
@@ -171,7 +173,7 @@ def evaluate(
     """
     task, theta = plain_task(X, y, C, sigma, beta, kernel, loss, solver)
     chosen = choose_criterion(criterion, task.smooth)
-    trial = Trial(replace(task, standard=trains_standard_machine(chosen)), theta)
+    trial = DualFit(replace(task, standard=trains_standard_machine(chosen)), theta)
     point = _point(chosen, trial)
     if trial.unconverged:
         raise SolverError(

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fbeta.arrays import Array
 from fbeta.runtime import linalg
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
 from fbeta.selection.base import Loss
-from fbeta.svm.trial import Trial
+from fbeta.svm.dual import DualFit
 
 
 @jit
@@ -50,7 +50,7 @@ def _fold(G: Array, u: Array, c: Array) -> None:
         row[i] -= u[i] * c[i]
 
 
-def projection(trial: Trial) -> tuple[Array, Array]:
+def projection(trial: DualFit) -> tuple[Array, Array]:
     """P and v, in the order of the factor's rows."""
     (v,) = trial.factor.solve(np.ones(len(trial.factor.rows)))
     P = linalg.square(linalg.invert(trial.factor.L.copy()))
@@ -72,7 +72,7 @@ def _by_group(P: Array, groups: Array, right: Array) -> Array:
     return out
 
 
-def left_out_by_span(trial: Trial) -> Array:
+def left_out_by_span(trial: DualFit) -> Array:
     """The decision value of each row when it is left out, along with its group."""
     rows, groups = trial.factor.rows, trial.task.groups
     c, values = trial.coef[rows], trial.values.copy()
@@ -106,7 +106,7 @@ class Span:
 
     has_gradient = True
 
-    def __call__(self, trial: Trial) -> Loss:
+    def __call__(self, trial: DualFit) -> Loss:
         rows = trial.factor.rows
         c, w = trial.coef[rows], trial.cost[rows]
         P, _ = projection(trial)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import InputError
-from fbeta.registry import Registry
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.registry import Registry
 from fbeta.solvers.auto import Auto
 from fbeta.solvers.newton import Newton
 from fbeta.solvers.osqp import OSQP

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import SolverError
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.newton import Newton, has_ridge
 from fbeta.solvers.problem import QP
 from fbeta.solvers.smo import SMO

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.runtime import linalg, memory
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.problem import QP
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import SolverError, positive, whole
 from fbeta.runtime import memory, progress
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.factor import Factor, strongest_first
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt, not_convex

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fbeta.arrays import Array
 from fbeta.errors import positive, whole
 from fbeta.runtime import progress
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import (
     TOLERANCE,

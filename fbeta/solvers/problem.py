@@ -13,8 +13,8 @@ from typing import Protocol
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.runtime import memory
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import SolverError, positive, whole
 from fbeta.runtime import progress
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt

@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from fbeta.arrays import Array
 from fbeta.errors import LimitError, SolverError
 from fbeta.runtime import linalg
+from fbeta.runtime.arrays import Array
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.problem import QP
 

@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fbeta.data.matrices import as_matrix, require_gram
+from fbeta.data.rows import Rows
 from fbeta.errors import InputError, one_of, positive
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.kernels.linear import Precomputed
 from fbeta.runtime import linalg
 from fbeta.solvers import QP, SOLVERS, Solver
-from fbeta.svm.points import Points
-from fbeta.svm.task import LOSSES, Task
-from fbeta.validation import as_matrix, require_gram
+from fbeta.svm.problem import LOSSES, BinaryProblem
 
 _CHECKED_ROWS = 1500
 
 
-def checked_kernel(kernel: Kernel, points: Points) -> Kernel:
+def checked_kernel(kernel: Kernel, points: Rows) -> Kernel:
     """The kernel; for a precomputed one, with what its matrix shows of being definite."""
     if not isinstance(kernel, Precomputed):
         return kernel
@@ -41,12 +41,12 @@ def plain_task(
     kernel: str | Kernel,
     loss: str = "squared_hinge",
     solver: str | Solver = "auto",
-) -> tuple[Task, dict[str, Any]]:
+) -> tuple[BinaryProblem, dict[str, Any]]:
     """A task on X as given, and its hyperparameters. Those not given are at their start."""
     X, signs = as_matrix(X), np.asarray(y)
     if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
         raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
-    points = Points(X, np.arange(len(signs)))
+    points = Rows(X, np.arange(len(signs)))
     chosen = checked_kernel(KERNELS.get(kernel), points)
     theta = {"C": positive("C", C)}
     for parameter in chosen.parameters(1.0):
@@ -55,7 +55,9 @@ def plain_task(
         theta["sigma2"] = positive("sigma", sigma) ** 2
     beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)
     weight = np.ones(len(signs))
-    return Task(points, signs.astype(float), weight, chosen, beta, SOLVERS.get(solver), loss), theta
+    return BinaryProblem(
+        points, signs.astype(float), weight, chosen, beta, SOLVERS.get(solver), loss
+    ), theta
 
 
 def op3(

@@ -15,15 +15,15 @@ import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
+from fbeta.data.labels import Labels, as_targets
+from fbeta.data.schema import as_input
+from fbeta.data.splits import held_out
+from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimator import FBetaSVC
-from fbeta.features.schema import as_input
-from fbeta.labels import Labels, as_targets
-from fbeta.model.settings import REGISTRIES, Settings
+from fbeta.model.config import REGISTRIES, Config
 from fbeta.runtime import threads
-from fbeta.selection.splits import held_out
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
-from fbeta.table import Table
 
 #: From X, y and a seed to the training X and y, and the test X and y.
 Split: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
@@ -216,4 +216,4 @@ def _selected(model: FBetaSVC) -> Row:
 def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
-        Settings(FBetaSVC().set_params(**job.params).get_params())
+        Config(FBetaSVC().set_params(**job.params).get_params())

@@ -7,9 +7,9 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
 
 from fbeta.kernels import KERNELS, Polynomial, Sigmoid
+from fbeta.kernels.distances import Targets
 from fbeta.kernels.exponential import decay
 from fbeta.kernels.gram import Expansion, LazyGram
-from fbeta.kernels.measures import Targets
 from fbeta.kernels.ridge import ridge, ridge_derivative
 from fbeta.runtime import threads
 from support import slope

@@ -13,7 +13,7 @@ from fbeta.selection.search import Search
 from fbeta.selection.span import left_out_by_span
 from fbeta.solvers import SMO
 from fbeta.svm.builders import plain_task
-from fbeta.svm.trial import Trial
+from fbeta.svm.dual import DualFit
 from support import BACKENDS, blobs, diabetes, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
@@ -46,10 +46,10 @@ def test_gradients_match_finite_differences(criterion, kernel, grouped):
         replace(task, weight=rng.uniform(0.5, 2, 60), groups=groups),
         CRITERIA.get(criterion),
     )
-    gradient = loss(Trial(task, theta)).gradient
+    gradient = loss(DualFit(task, theta)).gradient
     assert gradient.keys() == theta.keys()
     for name, value in theta.items():
-        expected = slope(lambda v, name=name: loss(Trial(task, theta | {name: v})).value, value)
+        expected = slope(lambda v, name=name: loss(DualFit(task, theta | {name: v})).value, value)
         assert gradient[name] == pytest.approx(expected, rel=1e-5)
 
 
@@ -84,7 +84,7 @@ def test_radius_margin_is_the_papers_loss_at_beta_one(C, sigma, beta):
 def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
     task, theta = plain_task(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
     units = np.arange(60) // 3 if grouped else np.arange(60)
-    trial = Trial(replace(task, groups=units if grouped else None), theta)
+    trial = DualFit(replace(task, groups=units if grouped else None), theta)
     K, support = trial.gram.K, trial.solution.support
     assert len(support) < 50
     expected = np.empty(60)

@@ -14,8 +14,8 @@ import pytest
 
 import sweep_methods
 from fbeta import FBetaSVC
+from fbeta.data.splits import held_out
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.selection.splits import held_out
 from fbeta.solvers import SMO, register_solver
 from fbeta.sweep import read_results, results, summarise, sweep
 from support import DATA, DIABETES, ROOT, blobs

@@ -1,0 +1,224 @@
+"""The caller's labels, weights and groups, and the +1 and -1 that the machines train on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.errors import InputError, LimitError, listing
+from fbeta.runtime.arrays import Array
+
+MOST_CLASSES = 1000
+_POSITIVE_WORDS = {"true", "yes", "positive"}
+_NEGATIVE_WORDS = {"false", "no", "negative"}
+
+
+def _number(label: Any) -> float | None:
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return None
+
+
+def is_negative(label: Any) -> bool:
+    """Whether a label is one that by convention means "no"."""
+    return _number(label) in (0, -1) or str(label).strip().lower() in _NEGATIVE_WORDS
+
+
+def _array(y: Any, name: str) -> Array:
+    try:
+        array = np.asarray(y)
+    except ValueError:
+        raise InputError(
+            f"the rows of {name} differ in length: give each one value, or a 0/1 for every label"
+        ) from None
+    # numpy turns a list of words and numbers, NaN among them, into words.
+    mixed = array.dtype.kind == "U" and isinstance(y, list) and len(set(map(type, y))) > 1
+    return np.array(y, dtype=object) if mixed else array
+
+
+def is_continuous(classes: Array) -> bool:
+    """Whether sorted labels are measurements rather than classes."""
+    return len(classes) > 2 and any(isinstance(v, float) and v % 1 for v in classes.tolist())
+
+
+def as_labels(y: Any, name: str = "y") -> Array:
+    """One label a row, none missing."""
+    y = _array(y, name)
+    if y.ndim != 1:
+        raise InputError(f"{name} should be a 1d array with one value a row, not shape {y.shape}")
+    if y.dtype.kind == "O":
+        # pandas' NA compares to itself as NA, which is neither True nor False.
+        gaps = np.array([v is None or str(v == v) != "True" for v in y], dtype=bool)
+    else:
+        gaps = ~np.isfinite(y) if y.dtype.kind in "fc" else np.zeros(len(y), dtype=bool)
+    if gaps.any():
+        raise InputError(
+            f"{name} contains NaN, infinity or None in row {gaps.argmax()}: drop that row"
+        )
+    return y
+
+
+def distinct(y: Array) -> tuple[Array, Array]:
+    """The sorted values, and each row's place among them."""
+    try:
+        return np.unique(y, return_inverse=True)
+    except TypeError:
+        kinds = listing(sorted({type(value).__name__ for value in y}))
+        raise InputError(f"Unknown label type: {kinds} are mixed; make them all one type") from None
+
+
+def as_weights(sample_weight: Any, n: int) -> Array:
+    """One finite weight a row, none negative and not all zero."""
+    if sample_weight is None:
+        return np.ones(n)
+    try:
+        weight = np.array(np.asarray(sample_weight), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}") from None
+    if weight.shape != (n,):
+        raise InputError(f"sample_weight has shape {weight.shape}: give one for each of {n} rows")
+    if (bad := ~np.isfinite(weight) | (weight < 0)).any():
+        raise InputError(
+            f"sample_weight is {weight[bad][0]} in row {bad.argmax()}: it must be finite, 0 or more"
+        )
+    if not weight.any():
+        raise InputError("every sample weight is zero: at least one must be positive")
+    if not 1e-30 <= weight[weight > 0].min() <= weight.max() <= 1e30:
+        raise InputError("sample weights must be 0, or lie between 1e-30 and 1e30: rescale them")
+    return weight
+
+
+def as_groups(groups: Any, n: int) -> Array | None:
+    """Each row's group as a number."""
+    if groups is None:
+        return None
+    names, codes = distinct(as_labels(groups, "groups"))
+    if len(codes) != n:
+        raise InputError(f"groups has {len(codes)} values: give one for each of {n} rows")
+    if len(names) < 2:
+        raise InputError("all rows are in one group, so none can be left out: give two or more")
+    return codes
+
+
+def positive_index(classes: Array, counts: Array, pos_label: Any) -> int:
+    """The place of the positive class: as named, else by convention, else the rarer."""
+    found = classes.tolist()
+    if pos_label is not None:
+        if np.ndim(pos_label) or pos_label not in found:
+            raise InputError(
+                f"pos_label={pos_label!r} is not among the labels found: {listing(found, 20)}"
+            )
+        return found.index(pos_label)
+    numbers = [_number(label) for label in found]
+    if set(numbers) in ({0, 1}, {-1, 1}):
+        return numbers.index(1)
+    words = [k for k, label in enumerate(found) if str(label).strip().lower() in _POSITIVE_WORDS]
+    return words[0] if len(words) == 1 else len(found) - 1 - int(counts[::-1].argmin())
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """How labels map to machines.
+
+    ``kind`` is "binary" (one machine, for ``classes[positive]``), "rest" (the same, but any other
+    label counts as ``classes[0]``), "multiclass" or "multilabel" (a machine for each class).
+    """
+
+    kind: str
+    classes: Array
+    positive: int | None = None
+
+    @classmethod
+    def of(cls, y: Array, weight: Array, pos_label: Any) -> "Labels":
+        """Find the classes among the rows that have weight."""
+        if y.ndim == 2:
+            if pos_label is not None:
+                raise InputError("pos_label has no meaning for multi-label y: pass one column")
+            used = y[weight > 0]
+            if (flat := used.all(axis=0) | ~used.any(axis=0)).any():
+                raise InputError(f"column {flat.argmax()} of y has only one class: drop it")
+            return cls("multilabel", np.arange(y.shape[1]))
+        classes, codes = distinct(y[weight > 0])
+        if len(classes) < 2:
+            raise InputError(
+                f"y has only one class, {listing(classes)}: training needs rows of two or more"
+            )
+        if is_continuous(classes):
+            raise InputError("Unknown label type: continuous. Turn these numbers into classes")
+        if len(classes) > 2 and pos_label is None:
+            if len(classes) > MOST_CLASSES:
+                raise LimitError(
+                    f"y has {len(classes):,} classes and the limit is {MOST_CLASSES:,}: "
+                    "check that it holds the labels, or name one as pos_label"
+                )
+            return cls("multiclass", classes)
+        positive = positive_index(classes, np.bincount(codes), pos_label)
+        if len(classes) == 2:
+            return cls("binary", classes, positive)
+        label = classes.tolist()[positive]
+        return cls("rest", np.array([f"not {label}", label], dtype=object), 1)
+
+    @property
+    def named(self) -> list[Any]:
+        """The class that each machine accepts."""
+        found = self.classes.tolist()
+        return found if self.positive is None else [found[self.positive]]
+
+    def indicators(self, y: Array) -> Array:
+        """A column for each machine, true where the row is of its class."""
+        if (y.ndim == 2) != (self.kind == "multilabel") or y.shape[1:] not in (
+            (),
+            (len(self.named),),
+        ):
+            raise InputError(f"y has shape {y.shape}, unlike the {self.kind} y of training")
+        if y.ndim == 2:
+            return y
+        found, codes = distinct(y)
+        named = self.named
+        return np.array([[label == one for one in named] for label in found.tolist()])[codes]
+
+    def require_known(self, y: Array) -> None:
+        """Refuse labels that training never saw, which would silently count as negative."""
+        if self.kind == "rest" and isinstance(y.flat[0], str) != isinstance(self.named[0], str):
+            raise InputError(f"y has labels of another type than the model's {self.named[0]!r}")
+        if self.kind in ("binary", "multiclass") and y.ndim == 1:
+            known = self.classes.tolist()
+            unknown = [label for label in distinct(y)[0].tolist() if label not in known]
+            # A fold may lack a rare class of many, and that is no fault of the caller's.
+            if unknown and (self.kind == "binary" or not self.indicators(y).any()):
+                raise InputError(
+                    f"y has labels that the model does not know, {listing(unknown)}: "
+                    f"it was trained on {listing(known)}"
+                )
+
+    def accepted(self, margins: Array) -> Array:
+        """`indicators` of the prediction, from each machine's distance past its threshold."""
+        if self.kind == "multiclass":
+            return margins.argmax(axis=1)[:, None] == np.arange(margins.shape[1])
+        return margins >= 0 if self.positive == 0 else margins > 0
+
+    def decode(self, accepted: Array) -> Array:
+        """Labels from `indicators`."""
+        if self.kind == "multilabel":
+            return accepted.astype(int)
+        if self.positive is None:
+            return self.classes[accepted.argmax(axis=1)]
+        return self.classes[np.where(accepted[:, 0], self.positive, 1 - self.positive)]
+
+
+def as_targets(y: Any, n: int) -> Array:
+    """Labels as a vector, or as a boolean matrix if there are several a row."""
+    if y is None:
+        raise InputError("FBetaSVC requires y to be passed, but the target y is None")
+    y = y.toarray() if sparse.issparse(y) else _array(y, "y")
+    if y.ndim == 2 and y.shape[1] > 1:
+        if y.dtype.kind in "SU" or not ((y == 0) | (y == 1)).all():
+            raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")
+        y = y.astype(bool)
+    else:
+        y = as_labels(y[:, 0] if y.ndim == 2 and y.shape[1] else y)
+    if len(y) != n:
+        raise InputError(f"X has {n} rows but y has {len(y)}: give one label for each row")
+    return y

@@ -1,0 +1,110 @@
+"""Putting the columns on one scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array, Matrix
+
+SCALES = ("standard", "rank", "asinh")
+#: The statistics come from at most so many random rows, and so many values at a time.
+_ROWS, _BLOCK = 200_000, 1_000_000
+_KNOTS = 129
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler:
+    """Reshape each column as ``kind`` says, then subtract ``centre`` and multiply by ``factor``.
+
+    ``shape`` has a column for each feature. It holds the limits to clip to for "standard"; the
+    median and the spread for "asinh"; the knots, then their ranks, for "rank"; nothing for
+    "sparse", which only multiplies, so that zeros stay zeros.
+    """
+
+    kind: str
+    shape: Array
+    centre: Array
+    factor: Array
+
+    @classmethod
+    def fit(cls, kind: str, X: Matrix, rows: Array) -> "Scaler":
+        if sparse.issparse(X):
+            return cls._fit_sparse(kind, X[rows])
+        if len(rows) > _ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, _ROWS, replace=False))
+        step = max(1, _BLOCK // len(rows))
+        parts = [_statistics(kind, X[:, k : k + step][rows]) for k in range(0, X.shape[1], step)]
+        return cls(kind, *(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
+
+    @classmethod
+    def _fit_sparse(cls, kind: str, X: Matrix) -> "Scaler":
+        if kind != "standard":
+            raise InputError(f'scale={kind!r} would fill a sparse X: use "auto" or "standard"')
+        variance = (X * X).mean(axis=0) - X.mean(axis=0) ** 2
+        varies = variance > 1e-12 * (X * X).mean(axis=0)
+        factor = varies / np.sqrt(np.where(varies, variance, 1.0))
+        return cls("sparse", np.empty((0, len(factor))), np.zeros(len(factor)), factor)
+
+    def __call__(self, X: Matrix) -> Matrix:
+        if self.kind == "sparse":
+            X = sparse.csr_array(X)
+            return sparse.csr_array((X.data * self.factor[X.indices], X.indices, X.indptr), X.shape)
+        dense = np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=float, order="C")
+        out = _reshaped(self.kind, self.shape, dense)
+        out -= self.centre
+        out *= self.factor
+        return out
+
+
+def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:
+    """The shape, centre and factor of some columns."""
+    ordered = np.sort(np.asarray(columns, dtype=float), axis=0)
+    shape = _SHAPES[kind](ordered)
+    reshaped = _reshaped(kind, shape, ordered)
+    # A constant column cannot tell classes apart, and must not move new rows either.
+    flat = reshaped[0] == reshaped[-1]
+    size = np.where(flat, 1.0, reshaped[-1] - reshaped[0])
+    spread = size * ((reshaped - reshaped[0]) / size).std(axis=0)
+    return shape, reshaped.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
+
+
+def _quantiles(ordered: Array, levels: Array | list[float]) -> Array:
+    places = np.asarray(levels) * (len(ordered) - 1)
+    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
+    return below + (places % 1)[:, None] * (above - below)
+
+
+def _limits(ordered: Array) -> Array:
+    """Far enough out to touch only gross outliers, which would flatten the rest of a column."""
+    low, high = _quantiles(ordered, [0.05, 0.95])
+    reach = np.where(high > low, 3 * (high - low), np.inf)
+    return np.array([low - reach, high + reach])
+
+
+def _median_and_spread(ordered: Array) -> Array:
+    low, median, high = _quantiles(ordered, [0.25, 0.5, 0.75])
+    spread = np.where(high > low, (high - low) / 2, np.abs(ordered - median).mean(axis=0))
+    return np.array([median, np.maximum(spread, 1e-200)])
+
+
+def _knots(ordered: Array) -> Array:
+    knots = ordered[np.unique(np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int))]
+    ranks = [
+        (column.searchsorted(own, "left") + column.searchsorted(own, "right")) / (2 * len(column))
+        for column, own in zip(ordered.T, knots.T, strict=True)
+    ]
+    return np.vstack([knots, np.transpose(ranks)])
+
+
+_SHAPES = {"standard": _limits, "asinh": _median_and_spread, "rank": _knots}
+
+
+def _reshaped(kind: str, shape: Array, X: Array) -> Array:
+    if kind == "standard":
+        return np.clip(X, shape[0], shape[1])
+    if kind == "asinh":
+        return np.arcsinh((X - shape[0]) / shape[1])
+    knots, ranks = np.split(shape, 2)
+    return np.column_stack([np.interp(*own) for own in zip(X.T, knots.T, ranks.T, strict=True)])

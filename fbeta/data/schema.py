@@ -1,0 +1,124 @@
+"""What a model expects of X, and the way from any X to a checked matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data import cells
+from fbeta.data.encoding import Column, encode, fit_columns
+from fbeta.data.matrices import as_matrix
+from fbeta.data.table import Layout, Table, from_frame, is_frame
+from fbeta.errors import DataNotice, InputError, listing
+from fbeta.runtime.arrays import Array, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """``columns`` is empty for a model that was trained on a plain array."""
+
+    width: int
+    columns: tuple[Column, ...] = ()
+    named: bool = False
+    #: As in `Table`.
+    origin: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the encoded features."""
+        names = [name for column in self.columns for name in column.outputs]
+        return names or [f"x{place}" for place in range(self.width)]
+
+    def layout(self, classes: Sequence[Any]) -> Layout:
+        names = tuple(column.name for column in self.columns)
+        numbers, categories = (
+            frozenset(column.name for column in self.columns if column.kind == kind)
+            for kind in ("number", "category")
+        )
+        words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
+        labels = frozenset(map(cells.key, [*classes, *self.origin.get("labels", ())]))
+        return Layout(
+            names, numbers, categories, self.named, self.origin, self.width, words, labels
+        )
+
+    def matrix(self, X: Any, notices: list[DataNotice], training: bool = False) -> Matrix:
+        """X, checked against the training data and encoded as they were."""
+        plain = all(column.kind == "number" for column in self.columns)
+        if not self.columns or (plain and not isinstance(X, Table) and not is_frame(X)):
+            X = as_matrix(X)
+            self._require_width(X.shape)
+            return X
+        used = [column for column in self.columns if column.kind != "unused"]
+        by_name = self._by_name(X)
+        if missing := [column.name for column in used if column.name not in by_name]:
+            raise InputError(f"the model needs the missing column(s) {listing(missing)}")
+        if not len(by_name[used[0].name]):
+            raise InputError("X has no rows")
+        return encode(used, [by_name[column.name] for column in used], notices, training)
+
+    def _by_name(self, X: Any) -> dict[str, Array]:
+        """A file's columns go by their names, and any others by their order."""
+        if isinstance(X, Table) and ("labels" in X.origin or (X.named and self.named)):
+            return dict(zip(X.names, X.columns, strict=True))
+        if sparse.issparse(X):
+            raise InputError("the model was trained on a table with text: pass a DataFrame")
+        if not isinstance(X, Table) and not is_frame(X):
+            X = np.asarray(X, dtype=object)
+        elif is_frame(X) and self.named and all(isinstance(name, str) for name in X.columns):
+            self._require_names(list(X.columns))
+        self._require_width(X.shape)
+        text = frozenset(k for k, column in enumerate(self.columns) if column.kind != "number")
+        table = X if isinstance(X, Table) else from_frame(X, text)
+        return {c.name: values for c, values in zip(self.columns, table.columns, strict=True)}
+
+    def _require_width(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != 2:
+            raise InputError(f"X has shape {shape}. Reshape your data into rows and columns")
+        if shape[1] != self.width:
+            raise InputError(
+                f"X has {shape[1]} features, but FBetaSVC is expecting {self.width} features as "
+                "input: pass the columns that it was trained on"
+            )
+
+    def _require_names(self, names: list[str]) -> None:
+        """Refuse other columns, in the words that scikit-learn's checks look for."""
+        known = [column.name for column in self.columns]
+        if names == known:
+            return
+        message = "The feature names should match those that were passed during fit.\n"
+        for title, odd in (
+            ("unseen at fit time", set(names) - set(known)),
+            ("seen at fit time, yet now missing", set(known) - set(names)),
+        ):
+            if odd:
+                message += f"Feature names {title}:\n" + "".join(
+                    f"- {n}\n" for n in sorted(odd)[:5]
+                )
+        if set(names) == set(known):
+            message += "Feature names must be in the same order as they were in fit.\n"
+        raise InputError(message + "Pass X[model.feature_names_in_].")
+
+
+def as_input(X: Any) -> Table | Matrix:
+    """Training data as a table, or as a checked matrix."""
+    X = from_frame(X) if is_frame(X) else X
+    if not isinstance(X, Table):
+        return as_matrix(X)
+    if not len(X):
+        raise InputError(f"X is empty, with shape {X.shape}: training needs rows and columns")
+    if len(set(X.names)) < len(X.names):
+        twice = sorted({name for name in X.names if X.names.count(name) > 1})
+        raise InputError(f"several columns are named {listing(twice)}: give each its own name")
+    return X
+
+
+def fit_schema(
+    X: Table | Matrix, rows: Array, origin: dict[str, Any], notices: list[DataNotice]
+) -> tuple[Schema, Matrix]:
+    """The schema of these rows of an `as_input`, and the matrix of all its rows."""
+    if not isinstance(X, Table):
+        return Schema(X.shape[1], origin=origin), X
+    schema = Schema(X.shape[1], fit_columns(X[rows], notices), X.named, origin)
+    return schema, schema.matrix(X, notices, training=True)

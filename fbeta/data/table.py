@@ -1,0 +1,111 @@
+"""Named columns of numbers or text: what the readers make, and the encoder takes."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from fbeta.data import cells
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of floats (NaN is a gap) or of strings ("" is a gap). ``table[rows]`` selects rows.
+
+    Attributes
+    ----------
+    names : tuple of str
+    columns : tuple of ndarray
+    """
+
+    names: tuple[str, ...]
+    columns: tuple[Array, ...] = field(repr=False)
+    #: False if the names are only the columns' numbers.
+    named: bool = True
+    #: How its file was laid out. A model keeps this, to read later files in the same way.
+    origin: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), len(self.columns)
+
+    def __getitem__(self, rows: Any) -> "Table":
+        return replace(self, columns=tuple(column[rows] for column in self.columns))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.column_stack(self.columns).astype(dtype or np.result_type(*self.columns))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a model needs of a file: its columns by name, and how the training file was read."""
+
+    #: The columns that it was given, and those among them that it uses as numbers and as text.
+    features: tuple[str, ...]
+    numbers: frozenset[str]
+    categories: frozenset[str]
+    named: bool
+    origin: dict[str, Any]
+    width: int
+    #: The keys of its categories and of its classes.
+    words: frozenset[str]
+    classes: frozenset[str]
+
+    def is_number(self, name: str) -> bool:
+        return name in self.numbers if self.features else name.isdecimal()
+
+    def by_place(self, count: int) -> list[str] | None:
+        """The names of so many columns in training's order, with or without those not needed."""
+        everything, label = self.origin.get("columns", ()), self.origin.get("label", ())
+        given = self.features or [str(k + 1) for k in range(min(self.width, count + 1))]
+        for names in (
+            everything,
+            [name for name in everything if name not in label],
+            given,
+            [name for name in given if name in self.numbers or name in self.categories],
+            () if everything else (*given, "label"),
+        ):
+            if len(names) == count:
+                return list(names)
+        return None
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a DataFrame of pandas or a library like it."""
+    return hasattr(X, "columns") and not isinstance(X, Table)
+
+
+def from_frame(frame: Any, categorical: frozenset[int] = frozenset()) -> Table:
+    """A DataFrame or an array of objects as a table. ``categorical`` columns stay text."""
+    labels = list(frame.columns) if is_frame(frame) else list(range(frame.shape[1]))
+    columns, vouched = [], []
+    for place, label in enumerate(labels):
+        by_place = getattr(frame, "iloc", frame)
+        declared = str(by_place[:, place].dtype).lower().startswith("categor")
+        vouched += [str(label)] * declared
+        columns.append(
+            _column(np.asarray(by_place[:, place]), label, declared or place in categorical)
+        )
+    named = all(isinstance(label, str) for label in labels)
+    return Table(tuple(map(str, labels)), tuple(columns), named, {"declared": vouched})
+
+
+def _column(values: Array, label: Any, categorical: bool) -> Array:
+    if values.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: split column {label!r} into two")
+    if values.dtype.kind in "biuf" and not categorical:
+        return values.astype(float)
+    if values.dtype.kind in "mM":
+        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return since / np.timedelta64(1, "s")
+    if not categorical:
+        values = np.array([int(v) if isinstance(v, bool) else v for v in values], dtype=object)
+    text = ["" if value is None else str(value) for value in values]
+    if categorical:
+        return cells.as_text(text)
+    return cells.as_column(text, lambda row: f"row {row}, column {label!r}")

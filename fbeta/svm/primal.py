@@ -1,0 +1,143 @@
+"""The squared-hinge machine on a few landmark rows, trained block by block.
+
+With K[Z, Z] = LL' on the landmarks Z, each row becomes phi = L⁻¹ k(Z, x), and the machine is
+linear in phi. On a fixed set of rows with slack that is ridge regression, so Newton's method
+keeps the sums of phi phi' over those rows, and corrects them for the rows that change sides.
+"""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, lapack, solve_triangular
+
+from fbeta.data.rows import Rows, blocks
+from fbeta.kernels.base import Theta
+from fbeta.kernels.distances import stretched
+from fbeta.kernels.gram import Expansion
+from fbeta.kernels.linear import Linear
+from fbeta.runtime import linalg, memory, progress
+from fbeta.runtime.arrays import Array
+from fbeta.solvers.solution import not_convex
+from fbeta.svm.machines import Machine
+from fbeta.svm.problem import BinaryProblem
+
+_MOST_STEPS = 100
+#: Converged when no row on the wrong side of the margin is further from it than this.
+_TOLERANCE = 1e-3
+
+
+def is_exact(task: BinaryProblem, landmarks: int) -> bool:
+    """Whether the features themselves can stand in for the landmarks, so that nothing is lost."""
+    narrow = task.points.features <= landmarks and not sparse.issparse(task.points.source)
+    return isinstance(task.kernel, Linear) and narrow
+
+
+class PrimalFit:
+    """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
+
+    def __init__(self, task: BinaryProblem, theta: Theta, landmarks: Array, guess: Array) -> None:
+        memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
+        self.task, self.theta, self.unconverged = task, theta, 0.0
+        self.exact = is_exact(task, len(landmarks))
+        Z = np.eye(task.points.features) if self.exact else self._read(task.points, landmarks)
+        K = Expansion(task.kernel, theta, Z).matrix(Z)
+        # Pivoting drops the landmarks that the others already span.
+        L, order, rank, _ = lapack.dpstrf(K, tol=1e-10 * K.diagonal().max(), lower=True)
+        kept = order[: max(1, rank)] - 1
+        self.landmarks = landmarks[kept]
+        self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
+        self.expansion = Expansion(task.kernel, theta, Z[kept])
+        self.w, self.values, self.hessian = self._train(task.cost, guess)
+
+    def _read(self, points: Rows, index: slice | Array) -> Array:
+        return stretched(self.task.kernel.measure, points.read(index), self.theta.get("features"))
+
+    def _kernel_rows(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+        """Blocks of rows, each with its [k(Z, x), 1, y]."""
+        m = len(self.L)
+        for part in blocks(len(rows), max(m // 4, self.task.points.features)):
+            index = rows[part]
+            block = np.ones((len(index), m + 2))
+            block[:, -1] = self.task.y[index]
+            self.expansion.matrix(self._read(self.task.points, index), block[:, :m])
+            yield index, block
+
+    def _coef(self, w: Array) -> Array:
+        return solve_triangular(self.L, w[:-1], trans="T", lower=True)
+
+    def _decide(self, w: Array) -> Array:
+        coef, points = self._coef(w), self.task.points
+        parts = [self.expansion.times(self._read(points, part), coef) for part in points.blocks()]
+        return np.concatenate(parts) + w[-1]
+
+    def _train(self, cost: Array, guess: Array) -> tuple[Array, Array, Array]:
+        """The weights (the intercept last), the decision values, and the Hessian's factor."""
+        y, C, m = self.task.y, self.theta["C"], len(self.L)
+        sums, counted = np.zeros((m + 2, m + 2)), np.zeros(len(y), dtype=bool)
+        w, values = np.zeros(m + 1), guess
+        for step in range(_MOST_STEPS):
+            active = (y * values < 1) & (cost > 0)
+            active = active if active.any() else cost > 0
+            for sign, changed in ((1.0, active & ~counted), (-1.0, counted & ~active)):
+                for index, block in self._kernel_rows(np.flatnonzero(changed)):
+                    linalg.forward(self.L, block[:, :m])
+                    block *= np.sqrt(cost[index])[:, None]
+                    linalg.add_products(sums, block, sign, of_columns=True)
+            counted = active
+            try:
+                H = linalg.cholesky(sums[:-1, :-1] + np.diag(np.r_[np.full(m, 1 / C), 0.0]))
+            except np.linalg.LinAlgError:
+                raise not_convex("the low-rank machine") from None
+            new_w = linalg.solve(H, sums[-1, :-1])
+            new_values = self._decide(new_w)
+            slack = 1 - y * new_values
+            residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
+            progress.pulse(f"step {step + 1}, residual {residual:.1e}")
+            if residual <= (_TOLERANCE if len(y) > m else 1e-8):
+                return new_w, new_values, H
+            size = _step_size(w, new_w - w, 1 - y * values, slack, C * cost) if step else 1.0
+            w, values = w + size * (new_w - w), values + size * (new_values - values)
+        self.unconverged = max(self.unconverged, float(residual))
+        return w, values, H
+
+    def refit(self, keep: Array, key: Hashable = None) -> Array:
+        """As `DualFit.refit`."""
+        return self._train(self.task.cost * keep, self.values)[1]
+
+    def left_out(self) -> Array:
+        """Each row's decision value when it is left out, from its leverage."""
+        y, m = self.task.y, len(self.L)
+        whitening = np.eye(m + 1)
+        whitening[:m, :m] = self.L
+        both = np.ascontiguousarray(blas.dtrmm(1.0, whitening, np.tril(self.hessian), lower=True))
+        values = self.values.copy()
+        for index, block in self._kernel_rows(np.flatnonzero(y * values < 1)):
+            z = linalg.forward(both, block[:, :-1])
+            leverage = self.task.cost[index] * np.einsum("ij,ij->i", z, z)
+            values[index] = y[index] - (y - self.values)[index] / np.maximum(1 - leverage, 1e-12)
+        return values
+
+    def machine(self) -> Machine:
+        task, intercept = self.task, float(self.w[-1])
+        if not self.exact:
+            return Machine.of(task, self.theta, self.landmarks, self._coef(self.w), intercept)
+        rows = np.flatnonzero(task.y * self.values < 1)
+        rows = rows[np.argsort(task.points.rows[rows])]
+        coef = (self.theta["C"] * task.cost * (task.y - self.values))[rows]
+        weights = self.expansion.times(np.eye(task.points.features), self._coef(self.w))
+        return Machine(
+            task.kernel, dict(self.theta), task.points.rows[rows], coef, intercept, weights
+        )
+
+
+def _step_size(w: Array, dw: Array, slack: Array, new_slack: Array, cost: Array) -> float:
+    """The part of the Newton step, at most all of it, at which the primal objective is lowest."""
+    change = new_slack - slack
+    low, high = 0.0, 1.0
+    while high - low > 0.02 * high and high > 1e-12:
+        size = (low + high) / 2
+        slope = ((w + size * dw) * dw)[:-1].sum()
+        slope += (cost * np.maximum(slack + size * change, 0) * change).sum()
+        low, high = (size, high) if slope < 0 else (low, size)
+    return high

@@ -1,0 +1,116 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from sklearn.svm import SVC
+
+from fbeta import FBetaSVC
+from fbeta.data import splits
+from fbeta.estimates import bounds
+from fbeta.estimates.resampling import LeaveOneOut
+from fbeta.selection import CrossValidation
+from fbeta.svm.builders import plain_task
+from fbeta.svm.dual import DualFit
+from support import blobs, diabetes, quiet
+
+PLAIN = {"threshold": 0, "scale": None, "pos_label": 1}
+
+
+@pytest.mark.parametrize(("beta", "fn", "fp"), [(1, 30, 22), (2, 14, 49)])
+def test_reference_counts(beta, fn, fp):
+    X, y = diabetes(200)
+    model = FBetaSVC(beta, C=1.5, sigma=2, **PLAIN).fit(X, y)
+    assert (model.estimate_.fn, model.estimate_.fp) == (fn, fp)
+    for estimate in model.compare_estimates(X, y, ["loo", "span"]).values():
+        assert (estimate.error, estimate.recall) == pytest.approx(((fn + fp) / 200, 1 - fn / 80))
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+def test_exact_leave_one_out_equals_cold_refits(loss):
+    X, y = blobs(50, gap=3)
+    trial = DualFit(*plain_task(X, y, 5, 2, 2, "rbf", loss))
+    model = FBetaSVC(2, C=5, sigma=2, loss=loss, **PLAIN)
+    cold = [
+        model.fit(np.delete(X, k, 0), np.delete(y, k)).decision_function(X[[k]])[0]
+        for k in range(50)
+    ]
+    assert len(trial.solution.support) < 50
+    np.testing.assert_allclose(LeaveOneOut().left_out(trial).values, cold, atol=1e-5)
+
+
+def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
+    X, y = blobs(90)
+    expected = np.empty(90)
+    for held in splits.folds(y, None, 0, 5):
+        svc = SVC(C=2, gamma=1 / 8, class_weight={1: 4}, tol=1e-8).fit(X[~held], y[~held])
+        expected[held] = svc.decision_function(X[held])
+    trial = DualFit(*plain_task(X, y, 2, 2, 2, "rbf", "hinge"))
+    np.testing.assert_allclose(CrossValidation().left_out(trial).values, expected, atol=1e-4)
+
+
+@given(
+    st.integers(12, 45),
+    st.floats(0.5, 6),
+    st.floats(0.3, 3),
+    st.floats(-1, 3),
+    st.floats(0.5, 5),
+    st.sampled_from(["rbf", "linear"]),
+)
+def test_bounds_bound(n, gap, beta, log_C, sigma, kernel):
+    X, y = blobs(n, seed=n, gap=gap)
+    with quiet():
+        model = FBetaSVC(beta, C=10**log_C, sigma=sigma, kernel=kernel, **PLAIN).fit(X, y)
+    found = model.compare_estimates(X, y)
+    for name in ("support_count", "radius_margin", "alpha_radius", "span_bound", "xi_alpha"):
+        assert found[name].error >= found["loo"].error, name
+        assert found[name].recall <= found["loo"].recall, name
+    assert found["slack"].error >= found["training"].error
+    assert found["slack"].recall <= found["training"].recall
+    assert found["slack"].precision <= found["training"].precision
+
+
+@given(st.integers(20, 45), st.floats(1, 6), st.floats(0, 3))
+def test_bounds_on_the_hinge_machine(n, gap, log_C):
+    X, y = blobs(n, seed=n, gap=gap)
+    with quiet():
+        found = (
+            FBetaSVC(C=10**log_C, sigma=2, loss="hinge", **PLAIN).fit(X, y).compare_estimates(X, y)
+        )
+    assert min(found["xi_alpha"].error, found["support_count"].error) >= found["loo"].error
+    assert found["span"].error is None and "squared hinge" in found["span"].note
+
+
+def test_the_span_bound_uses_the_constrained_span():
+    trial = DualFit(*plain_task(*blobs(40, gap=3), 30, 2, 1, "rbf"))
+    S, alpha, y = trial.solution.support, trial.solution.x, trial.y
+    K = trial.gram.K + np.diag(trial.problem.ridge)
+    expected = np.zeros(40, dtype=bool)
+    for p in S:
+        rest = S[p != S]
+        signs = y[rest] * y[p] * alpha[p]
+        span2 = minimize(
+            lambda lam, p=p, r=rest: K[p, p] - 2 * lam @ K[p, r] + lam @ K[np.ix_(r, r)] @ lam,
+            np.full(len(rest), 1 / len(rest)),
+            constraints=[
+                {"type": "eq", "fun": lambda lam: lam.sum() - 1},
+                {"type": "ineq", "fun": lambda lam, r=rest, s=signs: alpha[r] + s * lam},
+            ],
+        ).fun
+        expected[p] = alpha[p] * np.sqrt(span2 * 4 * trial.radius2) >= 1
+    assert 0 < expected.sum() < len(S)
+    assert np.array_equal(bounds.span_bound(trial), expected)
+
+
+def test_the_vc_bound_of_a_line_in_the_plane():
+    X, y = blobs(400, 2)
+    found = (
+        FBetaSVC(C=1, kernel="linear", **PLAIN)
+        .fit(X, y)
+        .compare_estimates(X, y, ["vc", "training"])
+    )
+    penalty = 2 * math.sqrt((3 * (math.log(800 / 3) + 1) - math.log(0.05 / 4)) / 400)
+    assert found["vc"].error == pytest.approx(found["training"].error + penalty)
+    assert found["vc"].note == "dimension 3, confidence 95%" and found["vc"].fbeta is None

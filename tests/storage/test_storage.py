@@ -1,0 +1,173 @@
+import hashlib
+import json
+import os
+import struct
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+from fbeta import FBetaSVC, load
+from fbeta.errors import InputError
+from fbeta.kernels import KERNELS, Polynomial, register_kernel
+from fbeta.kernels.rbf import RBF
+from fbeta.selection import BFGS, Plan
+from fbeta.solvers import SMO
+from fbeta.storage import container
+from support import DATA, blobs, python, quiet
+
+X, Y = blobs(60, 3)
+FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.where(X[:, 2] > 0, "up", "down")})
+CASES = {
+    "default": ({}, X, Y),
+    "plain": ({"C": 1, "sigma": 2, "threshold": 0, "scale": None}, X, Y > 0),
+    "objects": (
+        {"kernel": Polynomial(2), "optimizer": BFGS(epsilon=0.1), "solver": SMO(1e-7)},
+        X,
+        Y,
+    ),
+    "table": ({"scale": "rank", "widths": "per_feature"}, FRAME, np.where(Y > 0, "=x", "y")),
+    "classes": ({"scale": "best", "probability": True}, X, np.digitize(X[:, 0], [0, 1])),
+    "plain classes": ({"C": 1, "sigma": 2, "threshold": 0}, X, np.digitize(X[:, 0], [0, 1])),
+    "rest": ({"pos_label": 2, "kernel": "linear"}, X, np.digitize(X[:, 0], [0, 1])),
+    "labels": ({"plan": Plan("low_rank", landmarks=20)}, X, X > 0.3),
+    "sparse": ({"scale": "standard"}, sparse.csr_array(X), Y),
+    "precomputed": ({"kernel": "precomputed"}, X @ X.T, Y),
+    "failed points": ({"kernel": "sigmoid", "start": {"C": 2}}, X, Y),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_model_comes_back_whole(case, tmp_path):
+    params, A, y = CASES[case]
+    model = FBetaSVC(2, **params).fit(A, y)
+    model.save(tmp_path / "m")
+    again = load(tmp_path / "m")
+    assert np.array_equal(again.decision_function(A), model.decision_function(A))
+    assert again.predict(A).tolist() == model.predict(A).tolist()
+    assert again.get_params() == model.get_params() and again.estimate_ == model.estimate_
+    assert repr(again.selection_) == repr(model.selection_)
+    again.save(tmp_path / "n")
+    assert (tmp_path / "n").read_bytes() == (tmp_path / "m").read_bytes()
+
+
+def test_identical_values_in_a_new_process(tmp_path):
+    model = FBetaSVC().fit(X, Y)
+    model.save(tmp_path / "m")
+    code = f"import fbeta; print(fbeta.load('m').decision_function({X.tolist()}).tolist())"
+    assert json.loads(python(code, cwd=tmp_path)) == model.decision_function(X).tolist()
+
+
+@pytest.mark.parametrize("name", ["table", "classes", "sparse"])
+def test_version_1_files_open(name):
+    expected = json.loads((DATA / "expected-v1.json").read_text())[name]
+    model = load(DATA / f"{name}-v1.fbeta")
+    rows = pd.DataFrame(expected["rows"]) if name == "table" else expected["rows"]
+    np.testing.assert_allclose(model.decision_function(rows), expected["values"], atol=1e-10)
+    assert model.predict(rows).tolist() == expected["labels"]
+    assert model.estimate_.fbeta == pytest.approx(expected["estimate"])
+
+
+def test_damaged_foreign_and_newer_files(tmp_path):
+    good = (DATA / "table-v1.fbeta").read_bytes()
+    for content, cause in [
+        (good[:-9], "truncated"),
+        (good[:10], "truncated"),
+        (good[:900] + b"!" + good[901:], "damaged"),
+        (b"", "not an fbeta model"),
+        (b"cos\nsystem\n(S'true'\ntR.", "not an fbeta model"),
+        (good[:8] + struct.pack("<I", 2) + good[12:], "newer.*upgrade"),
+    ]:
+        (tmp_path / "m").write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            load(tmp_path / "m")
+
+
+def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "m").write_text("old")
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        FBetaSVC().fit(X, Y).save(tmp_path / "m")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_model_too_large_to_load_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "MOST_BYTES", 100)
+    with pytest.raises(InputError, match="at most"):
+        FBetaSVC().fit(X, Y).save(tmp_path / "m")
+
+
+def test_a_kernel_of_ones_own_must_be_registered(tmp_path):
+    @dataclass(frozen=True)
+    class Mine(RBF):
+        pass
+
+    model = FBetaSVC(kernel=Mine()).fit(X, Y)
+    with pytest.raises(InputError, match="register_kernel"):
+        model.save(tmp_path / "m")
+    register_kernel("mine", Mine())
+    model.save(tmp_path / "m")
+    del KERNELS.entries["mine"]
+    with pytest.raises(InputError, match=r"'mine'.*register_kernel"):
+        load(tmp_path / "m")
+
+
+def places(node):
+    keys = node if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ()
+    for key in keys:
+        yield node, key
+        if key != "points":
+            yield from places(node[key])
+
+
+@settings(max_examples=settings().max_examples * 15)
+@given(
+    st.sampled_from(["table", "classes", "sparse"]),
+    st.integers(0, 10_000),
+    st.sampled_from(
+        [
+            None,
+            -1,
+            0,
+            1,
+            3,
+            10**30,
+            1e300,
+            1e-300,
+            0.5,
+            "x",
+            "<i8",
+            "rank",
+            "linear",
+            [],
+            {},
+            [1],
+            True,
+        ]
+    ),
+)
+def test_a_crafted_header_gives_our_error_or_a_model_that_works(tmp_path, name, place, value):
+    raw = (DATA / f"{name}-v1.fbeta").read_bytes()
+    end = 16 + struct.unpack_from("<I", raw, 12)[0]
+    record = json.loads(raw[16:end])
+    spots = list(places(record))
+    node, key = spots[place % len(spots)]
+    node[key] = value
+    header = json.dumps(record).encode()
+    body = raw[:12] + struct.pack("<I", len(header)) + header + raw[end:-32]
+    (tmp_path / "m").write_bytes(body + hashlib.sha256(body).digest())
+    rows = json.loads((DATA / "expected-v1.json").read_text())[name]["rows"]
+    with quiet(), np.errstate(all="ignore"):
+        try:
+            model = load(tmp_path / "m")
+            assert len(model.predict(pd.DataFrame(rows) if name == "table" else rows)) == 3
+            assert 0 <= model.estimate_.fbeta <= 1
+        except InputError as error:
+            assert str(error)
