@@ -2,36 +2,37 @@
 
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fbeta import storage
 from fbeta.data.table import Layout
 from fbeta.estimates.comparison import Estimate, compare
 from fbeta.kernels import KERNELS, Kernel
-from fbeta.kernels.linear import Linear
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model import train as fitting
 from fbeta.model.config import Config
-from fbeta.model.model import Model
-from fbeta.runtime import conventions, progress, threads
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.prepare import Prepared
+from fbeta.model.train import train
+from fbeta.runtime import conventions, notices, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection import Criterion, Optimizer, Plan
-from fbeta.selection.tuning import BinaryModel
 from fbeta.solvers import Solver
-from fbeta.storage import record as storage
-from fbeta.svm.problem import CACHE_MB
+from fbeta.storage import pickles
+from fbeta.svm.dual import CACHE_MB, DualFit
+from fbeta.svm.machines import LinearMachine
 
 
 def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
     """A fitted attribute: one value for two classes, else one for each class."""
 
-    def attribute(model: "FBetaSVC") -> Any:
-        found = [get(head) for head in model._fitted().heads]
+    def attribute(estimator: "FBetaSVC") -> Any:
+        found = [get(one) for one in fitted(estimator).binaries]
         if len(found) == 1:
             return found[0]
         return np.array(found) if isinstance(found[0], float) else found
@@ -39,21 +40,21 @@ def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
     return property(attribute)
 
 
-def _sigma(head: BinaryModel) -> float | None:
-    theta = head.machine.theta
+def _sigma(one: BinaryModel) -> float | None:
+    theta = one.machine.theta
     return theta["sigma2"] ** 0.5 if "sigma2" in theta else None
 
 
-def _coef(head: BinaryModel) -> Array:
-    if not isinstance(head.machine.kernel, Linear):
+def _coef(one: BinaryModel) -> Array:
+    if not isinstance(one.machine, LinearMachine):
         raise AttributeError('coef_ exists only with kernel="linear"')
-    return head.machine.vectors
+    return one.machine.weights
 
 
-def _relevances(head: BinaryModel) -> Array:
-    if "features" not in head.machine.theta:
+def _relevances(one: BinaryModel) -> Array:
+    if "features" not in one.machine.theta:
         raise AttributeError('relevances_ exists only with widths="per_feature"')
-    return head.machine.theta["features"] / head.machine.theta["features"].sum()
+    return one.machine.theta["features"] / one.machine.theta["features"].sum()
 
 
 class FBetaSVC(conventions.Classifier):
@@ -157,59 +158,63 @@ class FBetaSVC(conventions.Classifier):
         self.random_state = random_state
         self.verbose = verbose
 
-    C_ = _per_class(lambda head: head.machine.theta["C"])
+    C_ = _per_class(lambda one: one.machine.theta["C"])
     sigma_ = _per_class(_sigma)
-    threshold_ = _per_class(lambda head: head.threshold)
-    support_ = _per_class(lambda head: head.machine.support)
-    dual_coef_ = _per_class(lambda head: head.machine.coef)
-    intercept_ = _per_class(lambda head: head.machine.intercept)
+    threshold_ = _per_class(lambda one: one.threshold)
+    support_ = _per_class(lambda one: one.machine.support)
+    dual_coef_ = _per_class(lambda one: one.machine.coef)
+    intercept_ = _per_class(lambda one: one.machine.intercept)
     coef_ = _per_class(_coef)
-    kernel_ = _per_class(lambda head: KERNELS.name_of(head.machine.kernel))
-    scale_ = _per_class(lambda head: head.scale)
-    plan_ = _per_class(lambda head: head.plan)
-    selection_ = _per_class(lambda head: head.selection)
+    kernel_ = _per_class(lambda one: KERNELS.name_of(one.machine.kernel))
+    scale_ = _per_class(lambda one: one.scaler and one.scaler.name)
+    plan_ = _per_class(lambda one: one.plan)
+    selection_ = _per_class(lambda one: one.selection)
     relevances_ = _per_class(_relevances)
-    tradeoff_ = _per_class(lambda head: head.left_out.tradeoff())
+    tradeoff_ = _per_class(lambda one: one.left_out().tradeoff())
 
     @property
     def estimate_(self) -> Scores | MacroScores:
-        return self._fitted().estimate()
+        return fitted(self).estimate()
 
     @property
     def pos_label_(self) -> Any:
-        labels = self._fitted().labels
+        labels = fitted(self).labels
         return None if labels.positive is None else labels.named[0]
 
     @property
     def encoded_names_(self) -> list[str]:
-        return self._fitted().schema.outputs
+        return fitted(self).schema.outputs
 
     @property
     def layout_(self) -> Layout:
-        return self._fitted().schema.layout(self.classes_.tolist())
+        return fitted(self).schema.layout(self.classes_.tolist())
 
-    def _fitted(self) -> Model:
-        if "_model" not in vars(self):
-            raise conventions.not_fitted()
-        return self._model
-
-    def _adopt(self, fitted: Model) -> Self:
-        self._model = fitted
-        self.classes_ = fitted.labels.classes
-        self.n_features_in_ = fitted.schema.width
+    def _adopt(self, model: Model) -> Self:
+        self._model = model
+        self.classes_ = model.labels.classes
+        self.n_features_in_ = model.schema.width
         vars(self).pop("feature_names_in_", None)
-        if fitted.schema.named:
-            self.feature_names_in_ = np.array([c.name for c in fitted.schema.columns], dtype=object)
+        if model.schema.named:
+            self.feature_names_in_ = np.array([c.name for c in model.schema.columns], dtype=object)
         return self
 
     @contextmanager
-    def _working(self, verbose: bool = False) -> Iterator[list[Any]]:
+    def _working(self, verbose: bool = False) -> Iterator[None]:
         """Work within the thread budget, then warn of what was noted, at the caller's line."""
-        notes: list[Any] = []
-        with threads.limit(threads.count(self.n_jobs)), progress.shown(verbose):
-            yield notes
-        for note in notes:
-            warnings.warn(note, stacklevel=4)
+        budget = threads.count(self.n_jobs)
+        with notices.warned(stacklevel=4), threads.limit(budget), progress.shown(verbose):
+            yield
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickles.packed(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(pickles.unpacked(state))
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def fit(
         self,
@@ -230,32 +235,22 @@ class FBetaSVC(conventions.Classifier):
         groups : array-like, optional
             Rows with the same value, such as one patient's, are left out together.
         """
-        with self._working(self.verbose) as notes:
-            self._fit_noting(X, y, sample_weight, groups, notes)
+        with self._working(self.verbose):
+            self._adopt(train(Config.of(self).checked(), X, y, sample_weight, groups))
             if getattr(y, "shape", ())[1:] == (1,):
-                notes.append(conventions.column_vector_warning())
+                notices.warn(conventions.column_vector_warning())
         return self
-
-    def _fit_noting(self, X: Any, y: Any, weight: Any, groups: Any, notes: list[Any]) -> None:
-        """Fit without warning: warnings cannot be caught safely while other threads run."""
-        with threads.limit(threads.count(self.n_jobs)):
-            self._adopt(fitting.fit(Config(self.get_params()), X, y, weight, groups, notes))
 
     def decision_function(self, X: Any) -> Array:
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
-        fitted = self._fitted()
-        with self._working() as notes:
-            margins = fitted.margins(fitted.values(X, notes))
-        if fitted.labels.positive is None:
-            return margins
-        return margins[:, 0] if fitted.labels.positive else -margins[:, 0]
+        with self._working():
+            margins, positive = fitted(self).predict(X).margins(), self._model.labels.positive
+        return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
 
     def predict(self, X: Any) -> Array:
         """Labels as ``fit`` was given them."""
-        fitted = self._fitted()
-        with self._working() as notes:
-            margins = fitted.margins(fitted.values(X, notes))
-        return fitted.labels.decode(fitted.labels.accepted(margins))
+        with self._working():
+            return fitted(self).labels.decode(self._model.predict(X).accepted())
 
     @property
     def predict_proba(self) -> Callable[[Any], Array]:
@@ -264,23 +259,23 @@ class FBetaSVC(conventions.Classifier):
             raise AttributeError("predict_proba needs probability=True")
 
         def predict_proba(X: Any) -> Array:
-            fitted = self._fitted()
-            with self._working() as notes:
-                return fitted.probabilities(fitted.values(X, notes))
+            with self._working():
+                p, positive = fitted(self).predict(X).chances(), self._model.labels.positive
+            return p if positive is None else np.hstack([1 - p, p] if positive else [p, 1 - p])
 
         return predict_proba
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """F-beta; for more than two classes, its unweighted mean over them."""
-        with self._working() as notes:
-            return self._fitted().scores(X, y, sample_weight, notes).fbeta
+        with self._working():
+            return fitted(self).predict(X).scores(y, sample_weight).fbeta
 
     def scores(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Scores | MacroScores:
         """Counts, precision, recall, specificity and F-beta, as in ``estimate_``."""
-        with self._working() as notes:
-            return self._fitted().scores(X, y, sample_weight, notes)
+        with self._working():
+            return fitted(self).predict(X).scores(y, sample_weight)
 
     def with_threshold(
         self,
@@ -298,7 +293,7 @@ class FBetaSVC(conventions.Classifier):
             The least that the estimate must reach; the other is then as high as it can be.
         """
         rules = {"threshold": threshold, "recall": recall, "precision": precision}
-        moved = self._fitted().with_threshold({k: v for k, v in rules.items() if v is not None})
+        moved = fitted(self).with_threshold({k: v for k, v in rules.items() if v is not None})
         return copy.copy(self)._adopt(moved)
 
     def compare_estimates(
@@ -320,17 +315,32 @@ class FBetaSVC(conventions.Classifier):
             By method, each with ``error``, ``precision``, ``recall``, ``fbeta`` and ``seconds``.
         """
         methods = [methods] if isinstance(methods, str) else methods
-        settings, data = Config(self.get_params()), (X, y, sample_weight, groups)
-        with self._working(self.verbose) as notes:
-            task = fitting.task_of(self._fitted(), settings, data, notes)
-            return compare(task, self._fitted().heads[0].machine.theta, self.threshold_, methods)
+        with self._working(self.verbose):
+            return compare(refitted(self, X, y, sample_weight, groups), self.threshold_, methods)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, all or nothing, for `load`."""
-        storage.save(path, self.get_params(), self._fitted())
+        # These bear on how a model is used, and so may change after the fit.
+        usage = {name: getattr(self, name) for name in ("probability", "n_jobs", "verbose")}
+        storage.save(path, replace(fitted(self), config=replace(self._model.config, **usage)))
 
 
 def load(path: str | os.PathLike[str]) -> FBetaSVC:
     """Read a model that `FBetaSVC.save` or ``fbeta train`` wrote. No code in the file is run."""
-    params, fitted = storage.load(path, FBetaSVC._defaults())
-    return FBetaSVC(**params)._adopt(fitted)
+    model = storage.load(path)
+    return FBetaSVC(**vars(model.config))._adopt(model)
+
+
+def fitted(estimator: FBetaSVC) -> Model:
+    """The model inside, for the package's own sweeps, plots and commands."""
+    if "_model" not in vars(estimator):
+        raise conventions.not_fitted()
+    return estimator._model
+
+
+def refitted(estimator: FBetaSVC, X: Any, y: Any, sample_weight: Any, groups: Any) -> DualFit:
+    """The exact machine at a two-class model's hyperparameters, given its data again."""
+    model = fitted(estimator)
+    theta = model.only().machine.theta
+    (problem,) = Prepared(model.config, X, y, sample_weight, groups, like=model).candidates(0)
+    return DualFit(problem, theta, model.config.workspace())

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.data import labels
-from fbeta.errors import InputError, fraction, one_of
+from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import fraction, one_of
 
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 

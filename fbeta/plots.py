@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.errors import InputError, import_extra, one_of
-from fbeta.estimator import FBetaSVC
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC, fitted, refitted
 from fbeta.io.atomic import replacing
-from fbeta.model import train as fitting
-from fbeta.model.config import Config
-from fbeta.selection.search import surface
-from fbeta.selection.tuning import BinaryModel
+from fbeta.runtime import notices
+from fbeta.runtime.checks import import_extra, one_of
+from fbeta.selection import Selection
+from fbeta.selection.plans import subsample
+from fbeta.selection.search import Search
 from fbeta.sweep.results import Row, summarise, varying
 
 __all__ = [
@@ -40,13 +41,10 @@ def _literal(text: Any) -> str:
     return " " + text if text.startswith("_") else text
 
 
-def _head(model: FBetaSVC, *, searched: bool = False) -> BinaryModel:
-    heads = model._fitted().heads
-    if len(heads) > 1:
-        raise InputError("this plot is of one class against the rest: name the class as pos_label")
-    if searched and heads[0].selection is None:
+def _searched(model: FBetaSVC) -> Selection:
+    if (selection := fitted(model).only().selection) is None:
         raise InputError('this model made no search: leave C or sigma at "auto"')
-    return heads[0]
+    return selection
 
 
 def criterion_surface(
@@ -64,15 +62,22 @@ def criterion_surface(
     X, y, ``sample_weight`` and ``groups`` are what the model was fitted on. It costs ``size``
     squared evaluations.
     """
-    head, settings = _head(model, searched=True), Config(model.get_params())
-    if "sigma2" not in head.machine.theta:
+    search = _searched(model)
+    if model.sigma_ is None:
         raise InputError("this kernel has no sigma: use loss_by_iteration")
-    ax, search = _axes(ax), model.selection_
+    ax = _axes(ax)
     path = np.array([[point.C, point.sigma] for point in search.points])
     low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
-    task = fitting.task_of(model._fitted(), settings, (X, y, sample_weight, groups), [])
-    values = surface(task, settings.recipe(task.kernel).criterion, search, Cs, sigmas)
+    with notices.collected():  # The fit has given them.
+        problem, config = refitted(model, X, y, sample_weight, groups).problem, fitted(model).config
+    if search.rows < len(problem):
+        problem = subsample(problem, search.rows)[0]
+    again = Search(problem, config.methods(problem.kernel)[0], config.workspace(reuse=True))
+    best = search.best.parameters
+    values = np.array(
+        [[again.at(best | {"C": C, "sigma2": s**2}).value for C in Cs] for s in sigmas]
+    )
     # Levels at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
     if len(levels) > 1:
@@ -90,7 +95,7 @@ def criterion_surface(
 
 def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
     """The criterion at each evaluation, and the best so far."""
-    _head(model, searched=True)
+    _searched(model)
     ax, values = _axes(ax), np.array([point.value for point in model.selection_.points])
     steps = np.arange(1, len(values) + 1)
     ax.plot(steps, values, "o", markersize=4, label="evaluated")
@@ -105,12 +110,12 @@ def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
 
 def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
-    ax, fitted = _axes(ax), model._fitted()
-    for label, head in zip(fitted.labels.named, fitted.heads, strict=True):
-        curve, chosen = head.left_out.tradeoff(), head.left_out.scores(head.threshold)
-        title = f"{_literal(label)}: F{fitted.beta:g} = {chosen.fbeta:.3f}"
+    ax, inner = _axes(ax), fitted(model)
+    for label, one in zip(inner.labels.named, inner.binaries, strict=True):
+        curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
+        title = f"{_literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
         (line,) = ax.plot(curve.recall, curve.precision, label=title)
-        colour = _ACCENT if len(fitted.heads) == 1 else line.get_color()
+        colour = _ACCENT if len(inner.binaries) == 1 else line.get_color()
         ax.plot(chosen.recall, chosen.precision, "*", color=colour, markersize=13, zorder=3)
     ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
     ax.set_title("Left-out rows, and the chosen threshold")
@@ -120,21 +125,22 @@ def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
 
 def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
     """Where a model of two numeric features predicts each class, under the rows of X."""
-    fitted, layout = model._fitted(), model.layout_
+    inner, layout = fitted(model), model.layout_
     if layout.width != 2 or len(model.encoded_names_) != 2 or np.ndim(y) != 1:
         raise InputError("a boundary is drawn for a model of two numeric features and one label")
-    ax, points = _axes(ax), fitted.schema.matrix(X, [])
+    with notices.collected():
+        ax, points = _axes(ax), inner.schema.matrix(X)
     points = points.toarray() if hasattr(points, "toarray") else np.asarray(points, dtype=float)
     room = 0.05 * np.ptp(points, axis=0) + 1e-9
     axes = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 200).T
     mesh = np.column_stack([part.ravel() for part in np.meshgrid(*axes)])
-    margins = fitted.margins(fitted.values(mesh, []))
-    if len(fitted.heads) > 1:
+    margins = inner.predict(mesh).margins()
+    if len(inner.binaries) > 1:
         margins = margins - np.sort(margins, axis=1)[:, -2:].mean(axis=1, keepdims=True)
-    own = fitted.labels.indicators(np.asarray(y))
+    own = inner.labels.indicators(np.asarray(y))
     if not own.any(axis=1).all():
         ax.scatter(*points[~own.any(axis=1)].T, s=9, color="0.55", label="the rest")
-    for place, label in enumerate(fitted.labels.named):
+    for place, label in enumerate(inner.labels.named):
         field, colour = margins[:, place].reshape(200, 200), f"C{place}"
         if field.max() > 0:
             ax.contourf(*axes, field, [0, field.max()], colors=[colour], alpha=0.18)
@@ -222,12 +228,12 @@ def panels(count: int, across: int = 3) -> list[Any]:
 
 def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
     """A figure of every plot that suits the model."""
-    heads = model._fitted().heads
-    searched = len(heads) == 1 and heads[0].selection is not None
+    binaries = fitted(model).binaries
+    searched = len(binaries) == 1 and binaries[0].selection is not None
     flat = model.n_features_in_ == len(model.encoded_names_) == 2 and np.ndim(y) == 1
     choices = [
         (
-            searched and "sigma2" in heads[0].machine.theta,
+            searched and "sigma2" in binaries[0].machine.theta,
             lambda ax: criterion_surface(model, X, y, ax, groups=groups),
         ),
         (searched, lambda ax: loss_by_iteration(model, ax)),

@@ -1,17 +1,21 @@
 import ast
 
+import numpy as np
+
+from fbeta import FBetaSVC, estimator
 from support import ROOT
 
 #: A part may import only from the layers before its own.
 LAYERS = [
-    {"arrays", "errors", "version"},
-    {"registry", "runtime", "validation", "labels"},
-    {"cells", "metrics", "conventions"},
-    {"table"},
-    {"kernels", "solvers", "io", "features"},
+    {"errors"},
+    {"runtime"},
+    {"data"},
+    {"metrics", "kernels", "solvers", "io"},
     {"svm"},
+    {"estimates"},
     {"selection"},
     {"model"},
+    {"storage"},
     {"estimator"},
     {"sweep"},
     {"plots"},
@@ -21,15 +25,20 @@ LAYERS = [
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
 
 
-def imports():
+def nodes():
     for path in (ROOT / "fbeta").rglob("*.py"):
         part = path.relative_to(ROOT / "fbeta").parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom):
-                assert not node.level, f"{path} has a relative import"
-                yield from ((part, f"{node.module}.{name.name}".split(".")) for name in node.names)
-            elif isinstance(node, ast.Import):
-                yield from ((part, name.name.split(".")) for name in node.names)
+            yield path, part, node
+
+
+def imports():
+    for path, part, node in nodes():
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from ((part, f"{node.module}.{name.name}".split(".")) for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from ((part, name.name.split(".")) for name in node.names)
 
 
 def test_imports_go_one_way():
@@ -38,5 +47,18 @@ def test_imports_go_one_way():
     assert not [(part, used) for part, used in inner if DEPTH[used] >= DEPTH[part]]
 
 
-def test_one_module_knows_scikit_learn():
-    assert {part for part, name in imports() if name[0] == "sklearn"} == {"conventions"}
+def test_one_part_knows_scikit_learn():
+    assert {part for part, name in imports() if name[0] == "sklearn"} == {"runtime"}
+
+
+def test_nothing_above_the_estimator_uses_its_private_names():
+    model = FBetaSVC().fit(np.arange(40.0)[:, None], np.arange(40) > 25)
+    private = {name for name in (*dir(model), *dir(estimator)) if name[0] == "_" != name[1]}
+    assert {"_model", "_adopt", "_defaults", "_per_class"} <= private
+    used = [
+        (path.name, name)
+        for path, part, node in nodes()
+        for name in (getattr(node, field, None) for field in ("attr", "name", "value"))
+        if DEPTH[part] > DEPTH["estimator"] and isinstance(name, str) and name in private
+    ]
+    assert not used

@@ -21,16 +21,16 @@ OPENERS = {
 }
 
 
-def assert_same(found, expected, where=""):
+def assert_same(found, expected, tol, where=""):
     if isinstance(expected, dict):
         assert found.keys() == expected.keys(), where
         for key in expected:
-            assert_same(found[key], expected[key], f"{where} {key}")
+            assert_same(found[key], expected[key], tol, f"{where} {key}")
     elif isinstance(expected, list):
         for own, theirs in zip(found, expected, strict=True):
-            assert_same(own, theirs, where)
+            assert_same(own, theirs, tol, where)
     elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=1e-9, abs=1e-9), where
+        assert found == pytest.approx(expected, rel=tol, abs=tol), where
     else:
         assert (found, type(found)) == (expected, type(expected)), where
 
@@ -44,10 +44,12 @@ def test_the_first_release_is_pinned():
 def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path):
     expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
     model = OPENERS[how](path)
+    # A plain fit's pickle holds no left-out values. They are solved for, to the solver's tolerance.
+    tol = 1e-6 if how == "pickle" and model.threshold == 0 else 1e-9
     model.save(tmp_path / "m")
     for one in (model, load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         with quiet():
-            assert_same(release.facts(one, expected["rows"], path.parent), expected["facts"])
+            assert_same(release.facts(one, expected["rows"], path.parent), expected["facts"], tol)
 
 
 @every_release

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.estimator import FBetaSVC
+from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MEASURES, MacroScores, Scores
 
 _COUNTS = ("tp", "fp", "fn", "tn")
@@ -45,16 +45,16 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
 def class_names(model: FBetaSVC) -> list[str]:
     """``classes_`` as the training file spelled them."""
     origin = model.layout_.origin
-    spelled, classes = origin.get("labels", []), model.classes_.tolist()
-    if model._fitted().labels.kind == "multilabel":
+    spelled, classes = list(origin.labels or ()), model.classes_.tolist()
+    if fitted(model).labels.kind == "multilabel":
         return spelled if len(spelled) == len(classes) else list(map(str, classes))
-    by_key = {cells.key(text, origin.get("decimal", ".")): text for text in spelled}
+    by_key = {cells.key(text, origin.decimal or "."): text for text in spelled}
     return [by_key.get(cells.key(label), str(label)) for label in classes]
 
 
 def accepted_names(model: FBetaSVC) -> list[str]:
     """The class of each machine."""
-    names, positive = class_names(model), model._fitted().labels.positive
+    names, positive = class_names(model), fitted(model).labels.positive
     return names if positive is None else [names[positive]]
 
 
@@ -96,23 +96,23 @@ def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
 
 def model_record(model: FBetaSVC) -> dict[str, Any]:
     """What was selected. With several machines, each such value is a list."""
-    fitted, names = model._fitted(), accepted_names(model)
+    names = accepted_names(model)
 
     def each(values: list[Any]) -> Any:
         return values[0] if len(values) == 1 else values
 
-    heads = fitted.heads
+    binaries = fitted(model).binaries
     record = {
-        "beta": fitted.beta,
+        "beta": float(fitted(model).config.beta),
         "classes": class_names(model),
         "positive_label": names[0] if len(names) == 1 else None,
         **{
             k: np.asarray(getattr(model, f"{k}_")).tolist()
             for k in ("C", "sigma", "threshold", "kernel", "scale", "plan")
         },
-        "support_vectors": each([len(head.machine.support) for head in heads]),
+        "support_vectors": each([len(one.machine.support) for one in binaries]),
         "evaluations": each(
-            [head.selection.evaluations if head.selection else 0 for head in heads]
+            [one.selection.evaluations if one.selection else 0 for one in binaries]
         ),
         "estimate": scores_record(model.estimate_, model),
     }
@@ -126,7 +126,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
 
 def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     lines, names = [], accepted_names(model)
-    for place, head in enumerate(model._fitted().heads):
+    for place, one in enumerate(fitted(model).binaries):
         own = {
             k: v[place] if isinstance(v, list) and len(names) > 1 else v for k, v in record.items()
         }
@@ -137,7 +137,7 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
             f"  {own['kernel']} kernel, {own['scale'] or 'no'} scaling, "
             f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
         ]
-        if search := head.selection:
+        if search := one.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"

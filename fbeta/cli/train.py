@@ -11,14 +11,15 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import options, report
 from fbeta.data.splits import held_out
-from fbeta.errors import InputError, fraction, listing
+from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
-from fbeta.estimator import FBetaSVC
+from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import require_writable
 from fbeta.io.targets import matching, require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
+from fbeta.runtime.checks import fraction, listing
 
 
 def add_commands(commands: Any) -> None:
@@ -61,7 +62,7 @@ def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     """A file to score a model on, with its labels as the model spells them."""
     data = read_data(path, like=model.layout_, **reading)
     y, known = matching(data.y, model.classes_), model.classes_.tolist()
-    if y.ndim == 1 and model._fitted().labels.kind == "binary":
+    if y.ndim == 1 and fitted(model).labels.kind == "binary":
         for line, label in zip(data.lines, y.tolist(), strict=True):
             if label not in known:
                 raise InputError(
@@ -73,7 +74,7 @@ def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
 
 def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
-    Config(model.get_params())
+    Config.of(model).checked()
     # LIBSVM's precomputed format numbers the rows under index 0.
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, **implied | options.reading(args))
@@ -83,7 +84,7 @@ def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
 
 def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[list[str], Any]:
     rows, features = data.X.shape
-    positives = model._fitted().labels.indicators(data.y).sum(axis=0).tolist()
+    positives = fitted(model).labels.indicators(data.y).sum(axis=0).tolist()
     record = {
         "rows": rows,
         "features": features,
@@ -92,7 +93,7 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
         "format": data.description,
         **report.model_record(model),
     }
-    label = ", ".join(data.X.origin.get("label", []))
+    label = ", ".join(data.X.origin.label)
     encoded = f" ({record['encoded_features']:,} once encoded)"
     counted = zip(report.accepted_names(model), positives, strict=True)
     lines = [
@@ -122,7 +123,6 @@ def _train(args: argparse.Namespace) -> None:
         X, y, groups = (
             one if one is None else one[np.flatnonzero(~held)] for one in (X, y, groups)
         )
-        vars(X)["origin"] = data.X.origin  # A sparse matrix drops it when rows are picked.
     model.fit(X, y, groups=groups)
     if args.output:  # First, so that a bad test file does not cost the model.
         model.save(args.output)
@@ -134,7 +134,7 @@ def _train(args: argparse.Namespace) -> None:
         test = read_labelled(args.test, model, options.reading(args, columns=False))
         tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
     shown = {
-        f"estimated ({len(model._fitted().heads[0].left_out.values):,} rows)": record["estimate"]
+        f"estimated ({len(fitted(model).binaries[0].left_out().values):,} rows)": record["estimate"]
     }
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)

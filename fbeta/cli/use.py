@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,11 +9,13 @@ import numpy as np
 
 from fbeta.cli import options, report
 from fbeta.cli.train import read_labelled, require_output
-from fbeta.errors import InputError, listing
-from fbeta.estimator import FBetaSVC, load
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.io import read_data
 from fbeta.io.atomic import replacing
 from fbeta.io.output import csv_text
+from fbeta.runtime import notices
+from fbeta.runtime.checks import listing
 from fbeta.solvers import SOLVERS
 
 _ROWS_A_WRITE = 10_000
@@ -42,25 +43,17 @@ def add_commands(commands: Any) -> None:
 
 def _prediction_columns(model: FBetaSVC, X: Any) -> dict[str, Any]:
     """The label, then each machine's score: its distance past the threshold."""
-    fitted, notices = model._fitted(), list[Any]()
-    values = fitted.values(X, notices)
-    for notice in notices:
-        warnings.warn(notice, stacklevel=1)
-    margins, names, positive = (
-        fitted.margins(values),
-        report.accepted_names(model),
-        fitted.labels.positive,
-    )
-    accepted = fitted.labels.accepted(margins)
-    spelled = np.array(report.class_names(model), dtype=object)
+    with notices.warned(stacklevel=1):
+        prediction = fitted(model).predict(X)
+    names, positive = report.accepted_names(model), fitted(model).labels.positive
+    accepted, spelled = prediction.accepted(), np.array(report.class_names(model), dtype=object)
     if positive is None:
         labels = np.array([";".join(spelled[row]) for row in accepted], dtype=object)
     else:
         labels = spelled[np.where(accepted[:, 0], positive, 1 - positive)]
-    numbers = {"score": margins}
+    numbers = {"score": prediction.margins()}
     if model.probability:
-        p = fitted.probabilities(values)
-        numbers["probability"] = p if positive is None else p[:, [positive]]
+        numbers["probability"] = prediction.chances()
     columns = {"prediction": labels}
     for title, matrix in numbers.items():
         for name, column in zip(names, matrix.T, strict=True):
@@ -90,7 +83,7 @@ def _predict(args: argparse.Namespace) -> None:
 def _evaluate(args: argparse.Namespace) -> None:
     model = load(args.model)
     data = read_labelled(args.data, model, options.reading(args))
-    scores, beta = report.scores_record(model.scores(data.X, data.y), model), model._fitted().beta
+    scores, beta = report.scores_record(model.scores(data.X, data.y), model), float(model.beta)
     names = report.accepted_names(model)
     positive = names[0] if len(names) == 1 else None
     lines = [f"Positive label: {positive!r}"] * (positive is not None)
@@ -101,7 +94,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 def _inspect(args: argparse.Namespace) -> None:
     model = load(args.model)
-    record, schema = report.model_record(model), model._fitted().schema
+    record, schema = report.model_record(model), fitted(model).schema
     record["columns"] = {column.name: column.kind for column in schema.columns}
     lines = [repr(model), f"Classes: {listing(record['classes'], 20)}"]
     if record["positive_label"] is not None:

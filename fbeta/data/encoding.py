@@ -11,8 +11,11 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.data.matrices import LARGEST, unusable
 from fbeta.data.table import Table
-from fbeta.errors import DataNotice, InputError, listing
+from fbeta.errors import InputError
+from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 MOST_CATEGORIES = 50
 _ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
@@ -49,11 +52,11 @@ def _keys(values: Array) -> list[str]:
     return [known[cell] for cell in text]
 
 
-def _fit_column(name: str, values: Array, declared: bool, notices: list[DataNotice]) -> Column:
+def _fit_column(name: str, values: Array, declared: bool) -> Column:
     numeric = values.dtype.kind == "f"
     present: Any = values[np.isfinite(values)] if numeric else [k for k in _keys(values) if k]
     if not len(present):
-        notices.append(DataNotice(f"column {name!r} is empty, so it is left out"))
+        notice(f"column {name!r} is empty, so it is left out")
         return Column(name, "unused")
     if numeric:
         whole = not declared and _ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
@@ -64,35 +67,33 @@ def _fit_column(name: str, values: Array, declared: bool, notices: list[DataNoti
         if declared or len(counts) <= min(max(4, 0.9 * len(present)), max(20, len(present) / 4)):
             ranked = sorted(counts, key=lambda category: (-counts[category], category))
             if len(ranked) > MOST_CATEGORIES:
-                notices.append(
-                    DataNotice(
-                        f"column {name!r} has {len(ranked):,} categories: "
-                        f"only the {MOST_CATEGORIES} commonest are told apart"
-                    )
+                notice(
+                    f"column {name!r} has {len(ranked):,} categories: "
+                    f"only the {MOST_CATEGORIES} commonest are told apart"
                 )
             return Column(name, "category", categories=tuple(ranked[:MOST_CATEGORIES]))
     hint = "" if numeric else " (if it holds dates, write them as 2020-12-31)"
-    notices.append(DataNotice(f"column {name!r} looks like ids or names, so it is left out{hint}"))
+    notice(f"column {name!r} looks like ids or names, so it is left out{hint}")
     return Column(name, "unused")
 
 
-def fit_columns(table: Table, notices: list[DataNotice]) -> tuple[Column, ...]:
+def fit_columns(table: Table) -> tuple[Column, ...]:
     """Decide how to encode each column."""
-    columns = tuple(
-        _fit_column(name, values, name in table.origin.get("declared", ()), notices)
-        for name, values in zip(table.names, table.columns, strict=True)
-    )
+    with notices.collected() as reasons:
+        columns = tuple(
+            _fit_column(name, values, name in table.declared)
+            for name, values in zip(table.names, table.columns, strict=True)
+        )
     if all(column.kind == "unused" for column in columns):
         raise InputError(
-            f"no column can be used ({'; '.join(map(str, notices[:3]))}): "
+            f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "
             "training needs numbers, or categories that recur"
         )
+    notices.warn(*reasons)
     return columns
 
 
-def encode(
-    columns: Sequence[Column], values: Sequence[Array], notices: list[DataNotice], training: bool
-) -> Array:
+def encode(columns: Sequence[Column], values: Sequence[Array], training: bool) -> Array:
     """The matrix for ``values``, which holds the cells of each of the ``columns``."""
     parts, gaps = [], {}
     for column, own in zip(columns, values, strict=True):
@@ -108,20 +109,16 @@ def encode(
             parts.append(codes[:, None] == np.arange(len(place)))
             if (codes < 0).any() and not training:
                 unseen = sorted(set(map(str, own[codes < 0])))
-                notices.append(
-                    DataNotice(
-                        f"column {column.name!r} has unseen categories, which count as none "
-                        f"of those from training: {listing(unseen, 5)}"
-                    )
+                notice(
+                    f"column {column.name!r} has unseen categories, which count as none "
+                    f"of those from training: {listing(unseen, 5)}"
                 )
         if missing.any():
             gaps[column.name] = int(missing.sum())
     if gaps:
-        notices.append(
-            DataNotice(
-                f"filled {sum(gaps.values())} missing value(s) in {listing(gaps, 5)} with the "
-                "training rows' median or commonest category"
-            )
+        notice(
+            f"filled {sum(gaps.values())} missing value(s) in {listing(gaps, 5)} with the "
+            "training rows' median or commonest category"
         )
     return np.column_stack(parts).astype(float, copy=False)
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.errors import InputError, LimitError, listing
+from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
 
 MOST_CLASSES = 1000
 _POSITIVE_WORDS = {"true", "yes", "positive"}

@@ -28,6 +28,11 @@ class Scaler:
     centre: Array
     factor: Array
 
+    @property
+    def name(self) -> str:
+        """The ``scale`` that asks for it."""
+        return "standard" if self.kind == "sparse" else self.kind
+
     @classmethod
     def fit(cls, kind: str, X: Matrix, rows: Array) -> "Scaler":
         if sparse.issparse(X):
@@ -70,21 +75,15 @@ def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:
     return shape, reshaped.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
 
 
-def _quantiles(ordered: Array, levels: Array | list[float]) -> Array:
-    places = np.asarray(levels) * (len(ordered) - 1)
-    below, above = ordered[np.floor(places).astype(int)], ordered[np.ceil(places).astype(int)]
-    return below + (places % 1)[:, None] * (above - below)
-
-
 def _limits(ordered: Array) -> Array:
     """Far enough out to touch only gross outliers, which would flatten the rest of a column."""
-    low, high = _quantiles(ordered, [0.05, 0.95])
+    low, high = np.quantile(ordered, [0.05, 0.95], axis=0)
     reach = np.where(high > low, 3 * (high - low), np.inf)
     return np.array([low - reach, high + reach])
 
 
 def _median_and_spread(ordered: Array) -> Array:
-    low, median, high = _quantiles(ordered, [0.25, 0.5, 0.75])
+    low, median, high = np.quantile(ordered, [0.25, 0.5, 0.75], axis=0)
     spread = np.where(high > low, (high - low) / 2, np.abs(ordered - median).mean(axis=0))
     return np.array([median, np.maximum(spread, 1e-200)])
 

@@ -1,7 +1,7 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from scipy import sparse
 from fbeta.data import cells
 from fbeta.data.encoding import Column, encode, fit_columns
 from fbeta.data.matrices import as_matrix
-from fbeta.data.table import Layout, Table, from_frame, is_frame
-from fbeta.errors import DataNotice, InputError, listing
+from fbeta.data.table import Layout, Origin, SparseTable, Table, from_frame, is_frame
+from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.checks import listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +23,7 @@ class Schema:
     width: int
     columns: tuple[Column, ...] = ()
     named: bool = False
-    #: As in `Table`.
-    origin: dict[str, Any] = field(default_factory=dict)
+    origin: Origin = Origin()
 
     @property
     def outputs(self) -> list[str]:
@@ -38,12 +38,12 @@ class Schema:
             for kind in ("number", "category")
         )
         words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
-        labels = frozenset(map(cells.key, [*classes, *self.origin.get("labels", ())]))
+        labels = frozenset(map(cells.key, [*classes, *(self.origin.labels or ())]))
         return Layout(
             names, numbers, categories, self.named, self.origin, self.width, words, labels
         )
 
-    def matrix(self, X: Any, notices: list[DataNotice], training: bool = False) -> Matrix:
+    def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
         plain = all(column.kind == "number" for column in self.columns)
         if not self.columns or (plain and not isinstance(X, Table) and not is_frame(X)):
@@ -56,11 +56,11 @@ class Schema:
             raise InputError(f"the model needs the missing column(s) {listing(missing)}")
         if not len(by_name[used[0].name]):
             raise InputError("X has no rows")
-        return encode(used, [by_name[column.name] for column in used], notices, training)
+        return encode(used, [by_name[column.name] for column in used], training)
 
     def _by_name(self, X: Any) -> dict[str, Array]:
         """A file's columns go by their names, and any others by their order."""
-        if isinstance(X, Table) and ("labels" in X.origin or (X.named and self.named)):
+        if isinstance(X, Table) and (X.origin.labels is not None or (X.named and self.named)):
             return dict(zip(X.names, X.columns, strict=True))
         if sparse.issparse(X):
             raise InputError("the model was trained on a table with text: pass a DataFrame")
@@ -114,11 +114,14 @@ def as_input(X: Any) -> Table | Matrix:
     return X
 
 
-def fit_schema(
-    X: Table | Matrix, rows: Array, origin: dict[str, Any], notices: list[DataNotice]
-) -> tuple[Schema, Matrix]:
+def origin_of(X: Any) -> Origin:
+    """How the file was read, if X is from `read_data`."""
+    return X.origin if isinstance(X, Table | SparseTable) else Origin()
+
+
+def fit_schema(X: Table | Matrix, rows: Array, origin: Origin) -> tuple[Schema, Matrix]:
     """The schema of these rows of an `as_input`, and the matrix of all its rows."""
     if not isinstance(X, Table):
         return Schema(X.shape[1], origin=origin), X
-    schema = Schema(X.shape[1], fit_columns(X[rows], notices), X.named, origin)
-    return schema, schema.matrix(X, notices, training=True)
+    schema = Schema(X.shape[1], fit_columns(X[rows]), X.named, origin)
+    return schema, schema.matrix(X, training=True)

@@ -4,10 +4,39 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a file was read. A model keeps this, to read later files in the same way."""
+
+    #: The classes as the file spells them, or the names of several labels. None without a file.
+    labels: tuple[str, ...] | None = None
+    #: The names of all its columns, and of those that hold the labels.
+    columns: tuple[str, ...] = ()
+    label: tuple[str, ...] = ()
+    delimiter: str | None = None
+    decimal: str | None = None
+    #: Of a LIBSVM file: its first index, and whether a row has a list of labels.
+    index_base: int | None = None
+    lists: bool | None = None
+
+
+class SparseTable(sparse.csr_array):
+    """Sparse rows from a file. A selection of them keeps the ``origin``."""
+
+    origin = Origin()
+
+    def __getitem__(self, key: Any) -> Any:
+        part = super().__getitem__(key)
+        if isinstance(part, SparseTable) and part.shape[1:] == self.shape[1:]:
+            part.origin = self.origin
+        return part
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +53,9 @@ class Table:
     columns: tuple[Array, ...] = field(repr=False)
     #: False if the names are only the columns' numbers.
     named: bool = True
-    #: How its file was laid out. A model keeps this, to read later files in the same way.
-    origin: dict[str, Any] = field(default_factory=dict, repr=False)
+    origin: Origin = field(default=Origin(), repr=False)
+    #: The columns whose kind the caller has stated.
+    declared: frozenset[str] = field(default=frozenset(), repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -50,7 +80,7 @@ class Layout:
     numbers: frozenset[str]
     categories: frozenset[str]
     named: bool
-    origin: dict[str, Any]
+    origin: Origin
     width: int
     #: The keys of its categories and of its classes.
     words: frozenset[str]
@@ -61,7 +91,7 @@ class Layout:
 
     def by_place(self, count: int) -> list[str] | None:
         """The names of so many columns in training's order, with or without those not needed."""
-        everything, label = self.origin.get("columns", ()), self.origin.get("label", ())
+        everything, label = self.origin.columns, self.origin.label
         given = self.features or [str(k + 1) for k in range(min(self.width, count + 1))]
         for names in (
             everything,
@@ -92,7 +122,7 @@ def from_frame(frame: Any, categorical: frozenset[int] = frozenset()) -> Table:
             _column(np.asarray(by_place[:, place]), label, declared or place in categorical)
         )
     named = all(isinstance(label, str) for label in labels)
-    return Table(tuple(map(str, labels)), tuple(columns), named, {"declared": vouched})
+    return Table(tuple(map(str, labels)), tuple(columns), named, declared=frozenset(vouched))
 
 
 def _column(values: Array, label: Any, categorical: bool) -> Array:

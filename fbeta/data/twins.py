@@ -5,14 +5,11 @@ memorise. Rows are also sorted by their content, so that folds and subsamples do
 the order in which they came.
 """
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import Rows
 from fbeta.runtime.arrays import Array
-from fbeta.svm.problem import BinaryProblem
 
 #: If this share of the repeated rows have a twin of another class, the repeats are real.
 _CONFLICTS = 0.1
@@ -20,13 +17,13 @@ _CONFLICTS = 0.1
 _COMMON = 10
 
 
-def _fingerprints(points: Rows) -> Array:
+def _fingerprints(rows: Rows) -> Array:
     """A random projection: equal for equal rows, and in the same order when X is rescaled."""
-    direction = np.random.default_rng(0).uniform(1, 2, points.features)
-    if sparse.issparse(points.source):
-        return points.X @ direction
-    origin = points.read(slice(1))
-    parts = [((points.read(part) - origin) * direction).sum(axis=1) for part in points.blocks()]
+    direction = np.random.default_rng(0).uniform(1, 2, rows.features)
+    if sparse.issparse(rows.source):
+        return rows.X @ direction
+    origin = rows.read(slice(1))
+    parts = [((rows.read(part) - origin) * direction).sum(axis=1) for part in rows.blocks()]
     return np.concatenate(parts)
 
 
@@ -42,12 +39,12 @@ def _are_discrete(sizes: Array) -> bool:
     )
 
 
-def find_copies(points: Rows, classes: Array, weight: Array) -> tuple[Array, Array]:
+def find_copies(rows: Rows, classes: Array, weight: Array) -> tuple[Array, Array]:
     """The rows in an order of their own, and for each whether it is a copy of the one before.
 
     ``classes`` numbers each row's labels.
     """
-    prints = _fingerprints(points)
+    prints = _fingerprints(rows)
     order = np.lexsort((-weight, classes, prints))
     new_x = np.r_[True, np.diff(prints[order]) != 0]
     if new_x.all():
@@ -66,11 +63,3 @@ def find_copies(points: Rows, classes: Array, weight: Array) -> tuple[Array, Arr
     if real or _are_discrete(sizes[owners == np.bincount(owners).argmax()]):
         return order, np.zeros(len(order), dtype=bool)
     return order, ~new_pair & ~common
-
-
-def with_copies_grouped(task: BinaryProblem) -> BinaryProblem:
-    """The task with each row's copies as its group, for a machine that was trained on them all."""
-    if task.groups is not None:
-        return task
-    order, copy = find_copies(task.points, task.y > 0, task.weight)
-    return replace(task, groups=(np.cumsum(~copy) - 1)[order.argsort()]) if copy.any() else task

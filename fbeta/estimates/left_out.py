@@ -1,6 +1,7 @@
 """From left-out decision values to probabilities, a threshold and the trade-off."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
@@ -9,6 +10,8 @@ from fbeta.errors import InputError
 from fbeta.metrics import Scores, count, fbeta_of, ratio
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.linalg import inner
+from fbeta.svm.problem import BinaryProblem
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,19 @@ class LeftOut:
     beta: float
     #: As in `Scores`.
     evidence: float = 1.0
+    #: Their numbers among the caller's rows, if those are known.
+    rows: Array | None = None
+    #: The `sigmoid` of a stored model stays as it was fitted, whatever later releases would do.
+    stored_sigmoid: tuple[float, float] | None = None
+
+    @classmethod
+    def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
+        """The ``values`` of a problem's rows, or of a ``part`` of them."""
+        weight = problem.weight[part]
+        totals = weight if problem.groups is None else np.bincount(problem.groups[part], weight)
+        evidence = float(totals.sum() / (totals**2).sum())  # Kish's effective number.
+        rows = problem.rows.index[part]
+        return cls(values[part], problem.y[part] > 0, weight, problem.beta, evidence, rows)
 
     def scores(self, threshold: float) -> Scores:
         return count(self.positive, self.values > threshold, self.beta, self.weight, self.evidence)
@@ -43,6 +59,8 @@ class LeftOut:
     @lazy
     def sigmoid(self) -> tuple[float, float]:
         """The a and b of p = sigmoid(a g + b). a is 0 if g tells nothing of the class."""
+        if self.stored_sigmoid:
+            return self.stored_sigmoid
         weight = self.weight / self.weight.mean()
         plus, minus = weight[self.positive].sum(), weight[~self.positive].sum()
         target = np.where(self.positive, (plus + 1) / (plus + 2), 1 / (minus + 2))  # Platt's.
@@ -96,29 +114,14 @@ class LeftOut:
 
 
 def _logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[float, float]:
-    """Fit sigmoid(a g + b) by Newton's method, halving steps that do not lower the loss."""
+    """Fit sigmoid(a g + b). Platt's targets keep the optimum finite, and it is the only one."""
+    from scipy.optimize import root
 
-    def loss(a: float, b: float) -> float:
-        z = a * g + b
-        return (weight * (np.log1p(np.exp(-np.abs(z))) + np.maximum(z, 0) - target * z)).sum()
-
-    a, b = 0.0, prior
-    level = loss(a, b)
-    for _ in range(100):
-        p = expit(a * g + b)
+    def derivatives(point: Array) -> tuple[list[float], list[list[float]]]:
+        p = expit(point[0] * g + point[1])
         miss, curve = weight * (p - target), weight * p * (1 - p)
-        ga, gb = (miss * g).sum(), miss.sum()
-        haa, hab, hbb = (curve * g * g).sum() + 1e-9, (curve * g).sum(), curve.sum() + 1e-9
-        da, db = np.array([hbb * ga - hab * gb, haa * gb - hab * ga]) / (haa * hbb - hab * hab)
-        if da * ga + db * gb < 1e-12 * level:
-            break
-        while (new := loss(a - da, b - db)) > level and abs(da) + abs(db) > 1e-14:
-            da, db = da / 2, db / 2
-        a, b, level = a - da, b - db, new
+        cross = inner(curve, g)
+        return [inner(miss, g), miss.sum()], [[inner(curve, g * g), cross], [cross, curve.sum()]]
+
+    a, b = root(derivatives, [0.0, prior], jac=True, method="lm", options={"factor": 1.0}).x
     return float(a), float(b)
-
-
-def evidence(weight: Array, groups: Array | None) -> float:
-    """Kish's effective number of rows (or groups), for each unit of weight."""
-    totals = weight if groups is None else np.bincount(groups, weight)
-    return float(totals.sum() / (totals**2).sum())

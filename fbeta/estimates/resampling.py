@@ -1,96 +1,32 @@
-"""Criteria that count errors on rows which the machine did not see. Each is 1 - F-beta."""
-
-from dataclasses import dataclass
+"""Left-out values from machines that are trained again without some rows."""
 
 import numpy as np
 
 from fbeta.data import splits
-from fbeta.errors import fraction, whole
-from fbeta.estimates.left_out import LeftOut, evidence
-from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Loss
-from fbeta.selection.span import projection
-from fbeta.svm.dual import DualFit
-from fbeta.svm.primal import PrimalFit
-from fbeta.svm.problem import BinaryProblem
+from fbeta.estimates.left_out import LeftOut
+from fbeta.svm.fit import Fit
+
+FOLDS = 5
+HELD_OUT = 0.3
 
 
-def as_left_out(task: BinaryProblem, values: Array, rows: Array | slice = slice(None)) -> LeftOut:
-    """The left-out ``values`` of a task's rows, ready to be scored."""
-    weight, groups = task.weight[rows], None if task.groups is None else task.groups[rows]
-    return LeftOut(values[rows], task.y[rows] > 0, weight, task.beta, evidence(weight, groups))
+def by_folds(fit: Fit, count: int = FOLDS, shuffle: int = 0) -> LeftOut:
+    problem = fit.problem
+    values = np.empty(len(problem))
+    folds = splits.folds(problem.y, problem.groups, problem.seed + shuffle, count)
+    for number, held in enumerate(folds):
+        values[held] = fit.refit(~held, ("fold", count, shuffle, number))[held]
+    return LeftOut.of(problem, values)
 
 
-class _Counting:
-    has_gradient = False
-
-    def left_out(self, trial: DualFit) -> LeftOut:
-        raise NotImplementedError
-
-    def __call__(self, trial: DualFit) -> Loss:
-        left_out, threshold = self.left_out(trial), trial.task.threshold
-        cut = left_out.best_threshold() if threshold is None else threshold
-        return Loss(1 - left_out.scores(cut).fbeta)
+def by_holdout(fit: Fit, share: float = HELD_OUT) -> LeftOut:
+    problem = fit.problem
+    held = splits.held_out(problem.y, problem.groups, problem.seed, share)
+    return LeftOut.of(problem, fit.refit(~held, "holdout"), held)
 
 
-@dataclass(frozen=True)
-class CrossValidation(_Counting):
-    """Stratified cross-validation, with the counts pooled over the folds.
-
-    Parameters
-    ----------
-    folds : int
-    """
-
-    folds: int = 5
-
-    def __post_init__(self) -> None:
-        whole("folds", self.folds, 2)
-
-    def left_out(self, trial: DualFit | PrimalFit, shuffle: int = 0) -> LeftOut:
-        task = trial.task
-        values = np.empty(len(task))
-        folds = splits.folds(task.y, task.groups, task.seed + shuffle, self.folds)
-        for number, held in enumerate(folds):
-            values[held] = trial.refit(~held, ("fold", self.folds, shuffle, number))[held]
-        return as_left_out(task, values)
-
-
-@dataclass(frozen=True)
-class Holdout(_Counting):
-    """One stratified split.
-
-    Parameters
-    ----------
-    fraction : float
-        The share of rows that is held out.
-    """
-
-    fraction: float = 0.3
-
-    def __post_init__(self) -> None:
-        fraction("fraction", self.fraction)
-
-    def left_out(self, trial: DualFit) -> LeftOut:
-        task = trial.task
-        held = splits.held_out(task.y, task.groups, task.seed, self.fraction)
-        return as_left_out(task, trial.refit(~held, "holdout"), held)
-
-
-@dataclass(frozen=True)
-class LeaveOneOut(_Counting):
-    """Exact leave-one-out. Only a support vector changes the machine when it goes."""
-
-    def left_out(self, trial: DualFit) -> LeftOut:
-        task, values = trial.task, trial.values.copy()
-        units = np.arange(len(task)) if task.groups is None else task.groups
-        # The span predicts each refit, exactly so if the rest of the support set stays.
-        P = projection(trial)[0] if task.smooth else None
-        for unit in np.unique(units[trial.solution.support]):
-            held, guess = units == unit, trial.solution.x.copy()
-            if P is not None:
-                rows = trial.factor.rows
-                for p in np.flatnonzero(held[rows])[:1]:
-                    guess[rows] -= task.y[rows] * P[p] * trial.coef[rows[p]] / max(P[p, p], 1e-100)
-            values[held] = trial.refit(~held, guess=guess)[held]
-        return as_left_out(task, values)
+def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
+    """By the cheapest method that is honest for this machine."""
+    values = fit.left_out(exact)
+    # On other folds than a search's, whose luck the selected point has used up.
+    return by_folds(fit, folds, shuffle=1) if values is None else LeftOut.of(fit.problem, values)

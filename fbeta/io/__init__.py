@@ -1,4 +1,4 @@
-"""Reading data files, and the bytes of model files."""
+"""Reading data files; writing files safely."""
 
 from fbeta.io.data import read_data
 from fbeta.io.reading import Data

@@ -7,9 +7,11 @@ from typing import TypeAlias
 
 from fbeta.data import cells
 from fbeta.data.table import Layout
-from fbeta.errors import InputError, listing
+from fbeta.errors import InputError
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Sheet
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 #: A name, a place counted from 1 (or from -1 at the end), "first" or "last"; or several.
 Columns: TypeAlias = str | int | Sequence[str | int] | None
@@ -70,7 +72,7 @@ def assign(
     )
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)
-    if like and labels and not (sheet.named and like.named) and "columns" not in like.origin:
+    if like and labels and not (sheet.named and like.named) and not like.origin.columns:
         rest = replace(sheet, names=[n for k, n in enumerate(sheet.names) if k not in labels])
         rename_like(rest, like, file)
         sheet.names = [
@@ -81,8 +83,8 @@ def assign(
     free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
     if label == "auto":
         labels = _default_label(sheet, reading, free)
-    elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.get("label", ())):
-        labels = [sheet.names.index(name) for name in reading.before.get("label", ())]
+    elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.label):
+        labels = [sheet.names.index(name) for name in reading.before.label]
     features = [k for k in free if k not in labels]
     numbers, categories = sheet.numbers.union(as_numbers), sheet.categories.union(as_text)
     if like and like.features:
@@ -99,8 +101,8 @@ def assign(
         raise InputError(f"{file} has several columns named {listing(twice)}: rename them")
     presumed = []
     if like and label is None and not (sheet.named and like.named):
-        names = reading.before.get("label", ["label"])
-        presumed = [k for k, name in enumerate(sheet.names) if [name] == names]
+        names = reading.before.label or ("label",)
+        presumed = [k for k, name in enumerate(sheet.names) if (name,) == names]
     first_group = next(iter(grouped), None)
     return Roles(
         features, numbers, categories, labels, first_group, carried, as_text + as_numbers, presumed
@@ -109,8 +111,8 @@ def assign(
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:
     """As in training; else as the file declares; else the one named like a label; else the last."""
-    if reading.before.get("label"):
-        return find(reading.before["label"], sheet, reading.name)
+    if reading.before.label:
+        return find(reading.before.label, sheet, reading.name)
     if like := reading.like:
         free = (
             [k for k in free if sheet.names[k] not in like.features]
@@ -122,7 +124,7 @@ def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]
     named = [k for k in free if sheet.names[k].lower() in _LABEL_NAMES]
     if sheet.label or len(named) != 1 or named == free[-1:]:
         return sheet.label or free[-1:]
-    reading.notices.append(
+    notice(
         f"the label is taken from column {sheet.names[named[0]]!r}, for its name; --label overrides"
     )
     return named
@@ -130,7 +132,7 @@ def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]
 
 def rename_like(sheet: Sheet, like: Layout, file: str) -> None:
     """Give the columns the model's names: by name where both have them, else by place."""
-    everything = like.origin.get("columns", ())
+    everything = like.origin.columns
     if sheet.named and like.named:
         exact = {*everything, *like.features}
         known = {cells.key(name): name for name in exact.difference(sheet.names)}

@@ -1,14 +1,15 @@
 """`read_data`: from any supported file to features and labels."""
 
 import os
-import warnings
 
 from fbeta.data.table import Layout
-from fbeta.errors import DataNotice, InputError, one_of
+from fbeta.errors import InputError
 from fbeta.io import arff, delimited, libsvm, tabular
 from fbeta.io.columns import Columns, assign
 from fbeta.io.reading import Data, Reading
 from fbeta.io.text import name_of, read_text
+from fbeta.runtime import notices
+from fbeta.runtime.checks import one_of
 
 FORMATS = ("csv", "libsvm", "arff")
 
@@ -59,22 +60,23 @@ def read_data(
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
     reading = Reading(name_of(path), like)
-    text = read_text(path, encoding, reading.notices)
-    if format is None and not delimiter:
-        format = "arff" if arff.recognises(text) else "libsvm" if libsvm.recognises(text) else None
-    if format == "libsvm":
-        in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
-        if not in_place or any((ignore, categorical, numeric, group, carry)):
-            raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
-        data = libsvm.read(text, reading, label is not None, index_base, sparse)
-    else:
-        if format == "arff":
-            sheet = arff.open_sheet(text, reading.name)
+    with notices.warned(stacklevel=2):
+        text = read_text(path, encoding)
+        if format is None and not delimiter:
+            format = (
+                "arff" if arff.recognises(text) else "libsvm" if libsvm.recognises(text) else None
+            )
+        if format == "libsvm":
+            in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
+            if not in_place or any((ignore, categorical, numeric, group, carry)):
+                raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
+            data = libsvm.read(text, reading, label is not None, index_base, sparse)
         else:
-            sheet = delimited.open_sheet(text, reading, delimiter, header)
-        del text
-        roles = assign(sheet, reading, label, ignore, categorical, numeric, group, carry)
-        data = tabular.read(sheet, reading, roles, decimal)
-    for notice in reading.notices:
-        warnings.warn(DataNotice(notice), stacklevel=2)
+            if format == "arff":
+                sheet = arff.open_sheet(text, reading.name)
+            else:
+                sheet = delimited.open_sheet(text, reading, delimiter, header)
+            del text
+            roles = assign(sheet, reading, label, ignore, categorical, numeric, group, carry)
+            data = tabular.read(sheet, reading, roles, decimal)
     return data

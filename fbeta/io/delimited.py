@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.matrices import LARGEST
-from fbeta.errors import InputError, listing
+from fbeta.errors import InputError
 from fbeta.io import dialect
 from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
 def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool | None) -> Sheet:
     """Find the delimiter, the header and the first row of data."""
-    name, notices = reading.name, reading.notices
+    name = reading.name
     lines = text.split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE):
         delimiter, lines[0] = delimiter or declared[1], ""
@@ -44,7 +46,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
         shown = ", ".join(map(str, skipped[:5])) + ", ..." * (len(skipped) > 5)
-        notices.append(f"{name}: passed over line(s) {shown} above the data, as a title or units")
+        notice(f"{name}: passed over line(s) {shown} above the data, as a title or units")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
@@ -55,9 +57,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
             # R writes row names, quoted or numbered, without a name for their column.
             if len(names) + 1 < width or not (lines[line - 1].startswith('"') or wide[0] == "1"):
                 raise ragged(name, line, wide, len(names))
-            notices.append(
-                f"{name}: the header is one name short, so column 1 is taken as row names"
-            )
+            notice(f"{name}: the header is one name short, so column 1 is taken as row names")
             names.insert(0, "Unnamed: 0")
         width = len(names)
     start = sample[first][0]
@@ -117,12 +117,11 @@ class _Body:
         )
 
     def carefully(self, reading: Reading) -> Cells:
-        notices = reading.notices
         columns: list[list[str]] = [[] for _ in range(self.width)]
         numbered: list[int] = []
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
             if row == self.header:
-                notices.append(f"{self.name}, line {line}: passed over a repeat of the header")
+                notice(f"{self.name}, line {line}: passed over a repeat of the header")
             elif len(row) >= self.width and not "".join(row[self.width :]).strip():
                 numbered.append(line)
                 for column, cell in zip(columns, row, strict=False):
@@ -134,7 +133,7 @@ class _Body:
         if reading.like and numbered:  # Predictions are often pasted beside the input.
             between = enumerate(self.lines[: numbered[-1] - self.start], self.start)
             if blank := [k for k, line in between if not line.strip(self.mark + " ")]:
-                notices.append(f"{self.name}: passed over the empty line(s) {listing(blank, 5)}")
+                notice(f"{self.name}: passed over the empty line(s) {listing(blank, 5)}")
         return columns, numbered
 
 

@@ -7,12 +7,14 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.matrices import LARGEST, MOST_FEATURES
-from fbeta.data.table import Table
-from fbeta.errors import InputError, listing
+from fbeta.data.table import Origin, SparseTable, Table
+from fbeta.errors import InputError
 from fbeta.io import targets
 from fbeta.io.reading import Data, Reading
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 _ENTRY = [("index", np.int64), ("value", float)]
 _LINE = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:qid:\S+\s+)?\d+:[^\s:,;]+(?:\s+[^\s,;]*:[^\s;]*|\s*$)")
@@ -88,34 +90,31 @@ def read(
     labels, lines, X = _entries(text, name)
     uses_zero = not X.indices.all()
     if base is None:
-        base = before.get("index_base", int(not uses_zero))
-        if like and "index_base" not in before:
-            reading.notices.append(
-                f"{name}: index {base} is taken as the first feature; see --index-base"
-            )
+        base = int(not uses_zero) if before.index_base is None else before.index_base
+        if like and before.index_base is None:
+            notice(f"{name}: index {base} is taken as the first feature; see --index-base")
     width = like.width if like else X.shape[1] - base
     if width < 1:
         raise InputError(f"{name} has no features from index {base} on: see --index-base")
     if len(unseen := np.unique(X.indices[(X.indices < base) | (X.indices >= base + width)])):
-        reading.notices.append(
-            f"{name}: ignored index(es) never seen in training: {listing(unseen)}"
-        )
+        notice(f"{name}: ignored index(es) never seen in training: {listing(unseen)}")
     X.resize((X.shape[0], base + width))
     X, y, spelled = X[:, base:], None, list[str]()
-    several = before.get("lists", any("," in label for label in labels))
+    several = any("," in label for label in labels) if before.lists is None else before.lists
     keep = reading.labelled([labels] if labelled and not several else [], lines)
     if labelled and several:
-        y, spelled = targets.lists(labels, before.get("labels"))
+        y, spelled = targets.lists(labels, before.labels)
     elif labelled:
         if not keep.all():
             X, lines = X[np.flatnonzero(keep)], list(itertools.compress(lines, keep))
         y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
-    origin = {"index_base": base, "labels": spelled, "lists": several}
+    origin = Origin(tuple(spelled), index_base=base, lists=several)
     if like:
         keep_sparse = not like.features
     elif keep_sparse is None:
         keep_sparse = width > _WIDE and X.nnz < _DENSITY * width * X.shape[0]
     if keep_sparse:
+        X = SparseTable(X)
         X.origin = origin
         return Data(X, y, None, "LIBSVM, kept sparse", lines)
     memory.require(3 * X.shape[0] * width, f"{name} as a table", "pass --sparse")

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.table import Layout
-from fbeta.errors import InputError, listing
+from fbeta.data.table import Layout, Origin
+from fbeta.errors import InputError
 from fbeta.io import targets
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +46,7 @@ class Reading:
 
     def __init__(self, name: str, like: Layout | None) -> None:
         self.name, self.like = name, like
-        self.before: dict[str, Any] = like.origin if like else {}
-        self.notices: list[str] = []
+        self.before = like.origin if like else Origin()
 
     def labelled(self, columns: Sequence[Sequence[str]], lines: Sequence[int]) -> Array:
         """A mask of the rows that have every label."""
@@ -56,7 +57,7 @@ class Reading:
             problem = "no row with a label: check --label" if len(lines) else "no rows of data"
             raise InputError(f"{self.name} has {problem}")
         if len(skipped := np.flatnonzero(~keep)):
-            self.notices.append(
+            notice(
                 f"{self.name}: skipped {len(skipped)} row(s) without a label, on line(s) "
                 + listing([lines[row] for row in skipped.tolist()], 5)
             )

@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.table import Table
-from fbeta.errors import InputError, listing
+from fbeta.data.table import Origin, Table
+from fbeta.errors import InputError
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
 from fbeta.io.reading import Data, Reading
 from fbeta.io.sheet import Sheet
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 
 def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> Data:
     maybe_numbers = set(roles.features) - roles.categories - set(roles.carried.values())
-    same_kind = reading.before.get("delimiter") == sheet.delimiter
-    inherited = reading.before.get("decimal") if same_kind else None
+    same_kind = reading.before.delimiter == sheet.delimiter
+    inherited = reading.before.decimal if same_kind else None
     if "," in (decimal, inherited):
         maybe_numbers.clear()  # The fast parser knows only the point.
     columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)
@@ -36,7 +38,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     typed, decimal = _features(sheet, reading, roles, columns, lines, decimal, inherited)
     for k in [] if reading.like else list(typed):
         if len(typed) > 1 and k not in roles.declared and _counts_rows(typed[k]):
-            reading.notices.append(
+            notice(
                 f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric keeps it"
             )
             del typed[k]
@@ -51,9 +53,13 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         groups = cells.as_text([spelling[cell] for cell in columns[roles.group]])
         if (gaps := groups == "").any():
             raise InputError(f"{reading.name}, line {lines[gaps.argmax()]}: fill in its group")
-    origin = {"columns": sheet.names, "label": names, "labels": spelled, "decimal": decimal}
-    origin |= {"delimiter": sheet.delimiter, "declared": [sheet.names[k] for k in roles.declared]}
-    X = Table(tuple(sheet.names[k] for k in typed), tuple(typed.values()), sheet.named, origin)
+    X = Table(
+        tuple(sheet.names[k] for k in typed),
+        tuple(typed.values()),
+        sheet.named,
+        Origin(tuple(spelled), tuple(sheet.names), tuple(names), sheet.delimiter, decimal),
+        frozenset(sheet.names[k] for k in roles.declared),
+    )
     carried = {name: columns[k] for name, k in roles.carried.items()}
     return Data(X, y, groups, sheet.description, lines, carried)
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.data.labels import MOST_CLASSES
-from fbeta.errors import InputError, LimitError, listing
+from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
 
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
 _FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
@@ -80,7 +81,7 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
         return known[cells.key(positive)]
     fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
     if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
-        column = "".join(f" {one!r}" for one in X.origin.get("label", ()))
+        column = "".join(f" {one!r}" for one in X.origin.label)
         raise InputError(
             f"{name}: the label column{column} has {len(found):,} different values, such as "
             f"{listing(found, 3)}: name a column of classes with --label"

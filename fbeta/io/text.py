@@ -1,8 +1,8 @@
 """From a path to text, whatever its compression, encoding and line ends."""
 
-import codecs
 import gzip
 import io
+import json
 import os
 import sys
 import zlib
@@ -11,17 +11,12 @@ from typing import BinaryIO
 
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime import memory
-from fbeta.storage.container import MAGIC
+from fbeta.runtime.notices import notice
 
 MOST_BYTES = 2**31
+MODEL_MAGIC = b"\x89FBETA\r\n"
 #: Reading takes up to so many times a file's size in memory.
 _GROWTH = 8
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _WORKBOOK = "is a workbook or a zip archive: save the sheet as CSV, or unpack the archive"
 _FOREIGN = {
     b"PK\x03\x04": _WORKBOOK,
@@ -29,7 +24,7 @@ _FOREIGN = {
     b"\xfd7zXZ": "is compressed with xz: unpack it, or use gzip",
     b"BZh91AY": "is compressed with bzip2: unpack it, or use gzip",
     b"PAR1\x15": "is a Parquet file: save it as CSV",
-    MAGIC: "is a model, not data: check the order of the arguments",
+    MODEL_MAGIC: "is a model, not data: check the order of the arguments",
 }
 
 
@@ -68,20 +63,11 @@ def _bytes(path: str | os.PathLike[str]) -> bytes:
     return raw
 
 
-def _likely_encodings(raw: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if raw.startswith(mark):
-            return [encoding]
-    even, odd = raw[:400:2].count(0), raw[1:400:2].count(0)
-    if max(even, odd) > len(raw[:400]) / 4:
-        return ["utf-16-le" if odd > even else "utf-16-be"]
-    return ["utf-8", "cp1252", "latin-1"]
-
-
-def read_text(path: str | os.PathLike[str], encoding: str | None, notices: list[str]) -> str:
+def read_text(path: str | os.PathLike[str], encoding: str | None) -> str:
     """The file's text, with every line ending in a line feed."""
     name, raw = name_of(path), _bytes(path)
-    for attempt in [encoding] if encoding else _likely_encodings(raw):
+    found = encoding or json.detect_encoding(raw).removesuffix("-sig")
+    for attempt in [found, "cp1252", "latin-1"] if found == "utf-8" and not encoding else [found]:
         try:
             text = raw.decode(attempt)
             break
@@ -92,7 +78,7 @@ def read_text(path: str | os.PathLike[str], encoding: str | None, notices: list[
     else:
         raise InputError(f"{name} is not valid {attempt} text: name its encoding with --encoding")
     if not encoding and attempt in ("cp1252", "latin-1"):
-        notices.append(f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides")
+        notice(f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides")
     if sum(c < "\t" or "\r" < c < "\x1a" for c in text[:2000]) > max(4, len(text[:2000]) / 20):
         raise InputError(f"{name} is not a text file: save it as CSV, LIBSVM or ARFF")
     if "\r" in text:

@@ -13,6 +13,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
 
+from fbeta.data.rows import Rows, as_float
+from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit, jit_sum
 
@@ -189,3 +191,15 @@ def stretched(measure: str, X: Matrix, weights: Array | None) -> Matrix:
     if weights is None:
         return X
     return X * (np.sqrt(weights) if measure == "sqeuclidean" else weights)
+
+
+def among(measure: str, rows: Rows) -> Array:
+    """The measure between every two rows, which is computed once."""
+    if measure not in rows.pairwise:
+        memory.require(2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows")
+        rows.pairwise[measure] = (
+            as_float(rows.source[np.ix_(rows.index, rows.index)])
+            if measure == "given"
+            else Targets(measure, rows.X).against(rows.X)
+        )
+    return rows.pairwise[measure]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import positive, whole
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.jit import jit
 
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import InputError, is_number
+from fbeta.errors import InputError
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import is_number
 from fbeta.runtime.jit import jit
 
 

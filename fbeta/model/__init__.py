@@ -1,1 +1,1 @@
-"""A whole model, of any number of classes: its settings, its fitting, its use and its file."""
+"""A whole model, of any number of classes: its settings, its training and its use."""

@@ -1,19 +1,19 @@
-"""The estimator's parameters, checked and turned into objects."""
+"""The estimator's parameters, as they stood at ``fit``."""
 
-import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from fbeta.data.scaling import SCALES
-from fbeta.errors import InputError, is_number, listing, one_of, positive, whole
+from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
-from fbeta.model.choice import Recipe
 from fbeta.runtime import threads
+from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.runtime.registry import Registry
+from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, choose_optimizer
-from fbeta.selection.plans import Plan
-from fbeta.solvers import SOLVERS
+from fbeta.solvers import SOLVERS, Solver
+from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES
 
 #: By the parameter that takes their names.
@@ -25,7 +25,7 @@ REGISTRIES: dict[str, Registry[Any]] = {
 }
 
 
-def is_auto(value: Any) -> bool:
+def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
 
@@ -39,82 +39,111 @@ def _hyperparameters(given: Mapping[str, Any], hint: str) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Config:
-    """Making one checks all that can be checked without the data."""
+    """Names are looked up when they are used, since a loaded model predicts without them."""
 
-    params: Mapping[str, Any]
+    beta: float
+    C: Any
+    sigma: Any
+    kernel: str | Kernel
+    criterion: str | Criterion
+    optimizer: str | Optimizer
+    solver: str | Solver
+    threshold: Any
+    scale: str | None
+    loss: str
+    widths: str
+    pos_label: Any
+    probability: bool
+    start: Mapping[str, float] | None
+    reuse_solutions: bool
+    plan: str | Plan
+    cache_mb: float
+    n_jobs: int | None
+    random_state: int | None
+    verbose: bool
 
-    def __post_init__(self) -> None:
-        p = self.params
-        positive("beta", p["beta"], " (at 0 or infinity one class's errors would cost nothing)")
-        one_of("loss", p["loss"], LOSSES)
-        one_of("scale", p["scale"], ("auto", *SCALES, "best", None))
-        one_of("widths", p["widths"], ("shared", "per_feature"))
-        if p["random_state"] is not None:
-            whole("random_state", p["random_state"], 0)
-        positive("cache_mb", p["cache_mb"])
-        threads.count(p["n_jobs"])
-        SOLVERS.get(p["solver"])
-        if not is_auto(p["threshold"]) and not is_number(p["threshold"]):
-            raise InputError(f'threshold must be a finite number or "auto", not {p["threshold"]!r}')
-        if p["start"] is not None and not (
-            isinstance(p["start"], Mapping) and set(p["start"]) <= {"C", "sigma"}
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        return cls(*(getattr(estimator, one.name) for one in fields(cls)))
+
+    def checked(self) -> Self:
+        """Raise for all that can be found wrong without the data."""
+        positive("beta", self.beta, " (at 0 or infinity one class's errors would cost nothing)")
+        one_of("loss", self.loss, LOSSES)
+        one_of("scale", self.scale, ("auto", *SCALES, "best", None))
+        one_of("widths", self.widths, ("shared", "per_feature"))
+        if self.random_state is not None:
+            whole("random_state", self.random_state, 0)
+        positive("cache_mb", self.cache_mb)
+        threads.count(self.n_jobs)
+        SOLVERS.get(self.solver)
+        if not _is_auto(self.threshold) and not is_number(self.threshold):
+            raise InputError(f'threshold must be a finite number or "auto", not {self.threshold!r}')
+        if self.start is not None and not (
+            isinstance(self.start, Mapping) and set(self.start) <= {"C", "sigma"}
         ):
-            raise InputError(f'start must be a dict of "C", "sigma" or both, not {p["start"]!r}')
-        self.recipe(self.kernels[0])
+            raise InputError(f'start must be a dict of "C", "sigma" or both, not {self.start!r}')
+        kernel = self.kernels()[0]
+        self.methods(kernel), self.fixed(kernel), self.started(), self.size_plan()
+        return self
 
-    @property
     def kernels(self) -> list[Kernel]:
-        choice = self.params["kernel"]
-        return [
-            KERNELS.get(one) for one in (["rbf", "laplacian"] if choice == "best" else [choice])
-        ]
-
-    @property
-    def threshold(self) -> float | None:
-        return None if is_auto(self.params["threshold"]) else float(self.params["threshold"])
-
-    @property
-    def seed(self) -> int:
-        """A new one at each use if ``random_state`` is None."""
-        given = self.params["random_state"]
-        return secrets.randbits(32) if given is None else int(given)
+        """The kernels to try."""
+        names: list[Any] = ["rbf", "laplacian"] if self.kernel == "best" else [self.kernel]
+        return [KERNELS.get(one) for one in names]
 
     def scales(self, is_sparse: bool) -> list[str | None]:
         """The scalings to try."""
-        choice = self.params["scale"]
-        if self.kernels[0].measure == "given":
-            if choice not in ("auto", None):
+        if self.kernels()[0].measure == "given":
+            if self.scale not in ("auto", None):
                 raise InputError("a precomputed kernel cannot be scaled: use scale=None")
             return [None]
-        if is_sparse and self.params["widths"] == "per_feature":
+        if is_sparse and self.per_feature:
             raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
-        if choice == "best":
+        if self.scale == "best":
             return [None, "standard"] if is_sparse else list(SCALES)
-        return [(None if is_sparse else "standard") if choice == "auto" else choice]
+        return [(None if is_sparse else "standard") if self.scale == "auto" else self.scale]
 
-    def recipe(self, kernel: Kernel) -> Recipe:
+    def methods(self, kernel: Kernel) -> tuple[Criterion, Optimizer]:
         """How to select with this kernel."""
-        p = self.params
-        criterion = choose_criterion(p["criterion"], p["loss"] != "hinge" and kernel.definite)
-        optimizer = choose_optimizer(p["optimizer"], criterion)
-        per_feature = p["widths"] == "per_feature"
+        criterion = choose_criterion(self.criterion, self.loss != "hinge" and kernel.definite)
+        optimizer = choose_optimizer(self.optimizer, criterion)
         by_distance = kernel.measure in ("sqeuclidean", "cityblock")
-        if per_feature and not (by_distance and optimizer.needs_gradient):
+        if self.per_feature and not (by_distance and optimizer.needs_gradient):
             raise InputError(
                 'widths="per_feature" needs the "rbf" or "laplacian" kernel, the squared hinge '
                 f"loss, and a criterion that is descended by {listing(['bfgs', 'gradient'])}"
             )
-        given = {name: p[name] for name in ("C", "sigma") if not is_auto(p[name])}
-        fixed = _hyperparameters(given, ' or "auto"')
-        free = {"C", *(one.name for one in kernel.parameters(1.0))} - set(fixed)
-        chooses = bool(free) or per_feature or "best" in (p["scale"], p["kernel"])
-        return Recipe(
-            criterion,
-            optimizer,
-            fixed,
-            start=_hyperparameters(p["start"] or {}, " in start"),
-            plan=p["plan"] if isinstance(p["plan"], Plan) else Plan(p["plan"]),
-            per_feature=per_feature,
-            reuse_solutions=bool(p["reuse_solutions"]),
-            estimated=chooses or self.threshold is None or bool(p["probability"]),
-        )
+        return criterion, optimizer
+
+    def fixed(self, kernel: Kernel) -> dict[str, float]:
+        """The hyperparameters that are given, among those that this kernel has."""
+        given = {k: v for k, v in (("C", self.C), ("sigma", self.sigma)) if not _is_auto(v)}
+        names = ["C", *(one.name for one in kernel.parameters(1.0))]
+        return {k: v for k, v in _hyperparameters(given, ' or "auto"').items() if k in names}
+
+    def started(self) -> dict[str, float]:
+        return _hyperparameters(self.start or {}, " in start")
+
+    def size_plan(self) -> Plan:
+        return self.plan if isinstance(self.plan, Plan) else Plan(self.plan)
+
+    def workspace(self, reuse: bool = False) -> Workspace:
+        reuse = reuse and bool(self.reuse_solutions)
+        return Workspace(SOLVERS.get(self.solver), float(self.cache_mb), reuse)
+
+    @property
+    def per_feature(self) -> bool:
+        return self.widths == "per_feature"
+
+    @property
+    def fixed_threshold(self) -> float | None:
+        return None if _is_auto(self.threshold) else float(self.threshold)
+
+    @property
+    def plain(self) -> bool:
+        """Whether nothing is selected, so that rows are left out only if the caller asks."""
+        kernel = self.kernels()[0]
+        free = len(self.fixed(kernel)) <= len(kernel.parameters(1.0))
+        chooses = free or self.per_feature or "best" in (self.scale, self.kernel)
+        return not (chooses or self.fixed_threshold is None or self.probability)

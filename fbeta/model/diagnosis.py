@@ -17,12 +17,15 @@ _FEW_ROWS = 5
 _COMPARED = 5000
 
 
-def _memorises(task: BinaryProblem, theta: Theta) -> bool:
+def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    if task.kernel.measure not in ("sqeuclidean", "cityblock") or not 10 <= len(task) <= _COMPARED:
+    if (
+        problem.kernel.measure not in ("sqeuclidean", "cityblock")
+        or not 10 <= len(problem) <= _COMPARED
+    ):
         return False
-    X = stretched(task.kernel.measure, task.points.X, theta.get("features"))
-    K = Expansion(task.kernel, theta, X).matrix(X[:: 1 + len(task) // 40])
+    X = stretched(problem.kernel.measure, problem.rows.X, theta.get("features"))
+    K = Expansion(problem.kernel, theta, X).matrix(X[:: 1 + len(problem) // 40])
     return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
 
 
@@ -33,17 +36,17 @@ def _is_useless(scores: Scores, tuned: bool) -> bool:
 
 
 def diagnose(
-    task: BinaryProblem,
+    problem: BinaryProblem,
     theta: Theta,
     selection: Selection | None,
     accepted: Array,
-    unconverged: float,
+    residual: float,
     estimated: bool,
 ) -> Iterator[FBetaWarning]:
     """``accepted`` holds the model's answers on the training rows, left out if ``estimated``."""
-    if unconverged:
+    if residual:
         yield ConvergenceWarning(
-            f"the solver did not converge (residual {unconverged:.1e}), so the model may be "
+            f"the solver did not converge (residual {residual:.1e}), so the model may be "
             "inexact: scale the features, lower C, or try another solver"
         )
     if selection is not None and not selection.converged:
@@ -54,28 +57,28 @@ def diagnose(
     remedy = "check that the features tell the classes apart"
     if selection is None:
         remedy = 'leave C, sigma and threshold at "auto", and ' + remedy
-    elif selection.criterion != "span" and task.smooth:
+    elif selection.criterion != "span" and problem.smooth:
         remedy = 'try criterion="span" and threshold="auto", or another start'
-    scores = count(task.y > 0, accepted, task.beta, task.weight)
+    scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
     if accepted.all() or not accepted.any():
         answer = "positive" if accepted.all() else "negative"
         yield FBetaWarning(
             f"the model is degenerate: it gives one answer, {answer}, for every row; {remedy}"
         )
-    elif selection is not None and _memorises(task, theta):
+    elif selection is not None and _memorises(problem, theta):
         yield FBetaWarning(
             "the model is degenerate: its kernel is so narrow that it memorises the training "
             f"rows, and gives nearly every new row one answer; {remedy}"
         )
-    elif selection is not None and _is_useless(scores, tuned=task.threshold is None):
+    elif selection is not None and _is_useless(scores, tuned=problem.threshold is None):
         yield FBetaWarning(
             f"the model is degenerate: it hardly tells the classes apart (estimated recall "
             f"{scores.recall:.2f}, specificity {scores.specificity:.2f}); {remedy}"
         )
     for sign, name in ((1, "positive"), (-1, "negative")):
-        units = np.flatnonzero(task.y == sign)
-        unit = "row" if task.groups is None else "group"
-        known = len(units if task.groups is None else np.unique(task.groups[units]))
+        units = np.flatnonzero(problem.y == sign)
+        unit = "row" if problem.groups is None else "group"
+        known = len(units if problem.groups is None else np.unique(problem.groups[units]))
         if estimated and known <= _FEW_ROWS:
             yield FBetaWarning(
                 f"with only {known} {name} {unit}{'s' * (known > 1)} the estimate is unreliable "

@@ -1,164 +1,116 @@
-"""From the caller's data to a fitted model, with one tuned machine for each class."""
+"""Training: prepare, search, fit, leave out, set the threshold, diagnose."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, distinct
-from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import Scaler
-from fbeta.data.schema import as_input, fit_schema
-from fbeta.data.twins import find_copies
-from fbeta.errors import DataNotice, FBetaWarning, InputError
-from fbeta.kernels import Kernel
-from fbeta.kernels.linear import Linear
+from fbeta.estimates.left_out import LeftOut
+from fbeta.estimates.resampling import FOLDS, leave_out
+from fbeta.kernels.base import Theta
+from fbeta.model.choice import choose
 from fbeta.model.config import Config
-from fbeta.model.model import Model, transform
-from fbeta.runtime import threads
-from fbeta.runtime.arrays import Array, Matrix
-from fbeta.selection.methods import trains_standard_machine
-from fbeta.selection.tuning import TOO_FEW, BinaryModel, tune
-from fbeta.solvers import SOLVERS
-from fbeta.svm.builders import checked_kernel
+from fbeta.model.diagnosis import diagnose
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.prepare import Prepared, detached, with_copies_grouped
+from fbeta.runtime import notices, progress, threads
+from fbeta.runtime.arrays import Array
+from fbeta.selection import plans
+from fbeta.selection.criteria import CrossValidation, LeaveOneOut
+from fbeta.selection.search import Search
+from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.fit import Fit
+from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
-
-class _Rows:
-    """The caller's labels, weights and groups, and which rows are ``used``."""
-
-    def __init__(self, n: int, y: Any, sample_weight: Any, groups: Any, seed: int) -> None:
-        self.seed = seed
-        self.y, self.weight = as_targets(y, n), as_weights(sample_weight, n)
-        self.groups = as_groups(groups, n)
-        self.used = np.flatnonzero(self.weight)
-
-    def drop_copies(self, points: Rows, indicators: Array, notices: list[Any]) -> bool:
-        """Keep one of each copied row, and say whether there were any."""
-        single = indicators.shape[1] == 1
-        classes = (
-            indicators[:, 0] if single else np.unique(indicators, axis=0, return_inverse=True)[1]
-        )
-        used = self.used
-        order, copy = find_copies(points, classes.ravel()[used], self.weight[used])
-        self.used = used[order[~copy]]
-        if copies := len(used) - len(self.used):
-            notices.append(
-                DataNotice(
-                    f"{copies:,} of {len(used):,} rows are duplicates (copies of other rows): one "
-                    "of each was kept, since copies make every estimate too good"
-                )
-            )
-        return bool(copies)
-
-    def task(
-        self, settings: Config, points: Rows, kernel: Kernel, accepted: Array
-    ) -> BinaryProblem:
-        p, recipe, groups = settings.params, settings.recipe(kernel), None
-        if self.groups is not None:
-            groups = as_groups(distinct(self.groups[self.used])[1], len(self.used))
-        return BinaryProblem(
-            points,
-            y=np.where(accepted[self.used], 1.0, -1.0),
-            weight=self.weight[self.used],
-            kernel=kernel,
-            beta=float(p["beta"]),
-            solver=SOLVERS.get(p["solver"]),
-            loss=p["loss"],
-            groups=groups,
-            threshold=settings.threshold,
-            standard=trains_standard_machine(recipe.criterion),
-            spanned=recipe.estimated,
-            cache_mb=float(p["cache_mb"]),
-            seed=self.seed,
-        )
+#: A class with no more rows than this may show nothing when they are left out.
+_TOO_FEW = 2
 
 
-def fit(
-    settings: Config, X: Any, y: Any, sample_weight: Any, groups: Any, notes: list[Any]
-) -> Model:
-    """Fit a model. What the caller should be warned of is added to ``notes``."""
-    # What `read_data` attached. getattr would also find a DataFrame's column of that name.
-    origin, X = getattr(X, "__dict__", {}).get("origin", {}), as_input(X)
-    rows = _Rows(X.shape[0], y, sample_weight, groups, settings.seed)
-    labels = Labels.of(rows.y, rows.weight, settings.params["pos_label"])
-    indicators = labels.indicators(rows.y)
-    schema, X = fit_schema(X, rows.used, origin, notes)
-    kernels = [checked_kernel(kernel, Rows(X, rows.used)) for kernel in settings.kernels]
-    recipe, scales = settings.recipe(kernels[0]), settings.scales(sparse.issparse(X))
+def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Model:
+    """A machine for each class, against the rest."""
+    data = Prepared(config, X, y, sample_weight, groups)
+    names = data.labels.named
+    if len(names) == 1:
+        binary = train_binary(config, data.candidates(0))
+        return Model(config, data.schema, data.labels, (binary,), np.ones(1))
+    shared = replace(config, cache_mb=config.cache_mb / min(threads.budget(), len(names)))
 
-    def fit_scalers() -> dict[str, Scaler]:
-        return {scale: Scaler.fit(scale, X, np.sort(rows.used)) for scale in scales if scale}
+    def train_class(place: int) -> tuple[BinaryModel, list[Warning]]:
+        with threads.limit(threads.budget()), notices.collected() as found:
+            return train_binary(shared, data.candidates(place)), found
 
-    scalers = fit_scalers()
-    scaled = Rows(X, rows.used, transform(scalers, scales[0]))
-    if recipe.estimated and rows.drop_copies(scaled, indicators, notes):
-        scalers = fit_scalers()
-    # Shared by the classes, and with them the distances.
-    views = {scale: _view(X, rows.used, scalers, scale, kernels[0]) for scale in scales}
-    at_once = min(threads.budget(), indicators.shape[1])
-
-    def fit_class(accepted: Array) -> tuple[BinaryModel, list[FBetaWarning]]:
-        tasks = [(s, rows.task(settings, views[s], k, accepted)) for s in scales for k in kernels]
-        with threads.limit(threads.budget()):
-            tasks = [(s, replace(task, cache_mb=task.cache_mb / at_once)) for s, task in tasks]
-            head, own = tune(tasks, recipe)
-        if isinstance(shift := views[head.scale].transform, _Shift):
-            intercept = head.machine.intercept - float(head.machine.vectors @ shift.origin)
-            head = replace(head, machine=replace(head.machine, intercept=intercept))
-        return head, own
-
-    heads, found = zip(*threads.each(fit_class, list(indicators.T)), strict=True)
-    for label, own in zip(labels.named, found, strict=True):
-        notes += [type(n)(f"class {label!r}: {n}") if len(heads) > 1 else n for n in own]
-    competing = labels.kind == "multiclass" and settings.threshold is None
-    gains = _gains(heads) if competing else np.ones(len(heads))
-    chosen = {head.scale for head in heads}
-    scalers = {scale: scaler for scale, scaler in scalers.items() if scale in chosen}
-    return Model(schema, labels, scalers, heads, gains, float(settings.params["beta"]))
+    binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
+    for name, own in zip(names, found, strict=True):
+        notices.warn(*(type(warning)(f"class {name!r}: {warning}") for warning in own))
+    competing = data.labels.kind == "multiclass" and config.fixed_threshold is None
+    gains = _gains(binaries) if competing else np.ones(len(names))
+    return Model(config, data.schema, data.labels, binaries, gains)
 
 
-@dataclass(frozen=True, eq=False)
-class _Shift:
-    origin: Array
+def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryModel:
+    """The best of the candidates: one problem under each scaling and kernel."""
+    work = config.workspace()
+    plan = config.size_plan().settled(candidates[0], work.solver)
+    getattr(work.solver, "admit", lambda rows: None)(len(candidates[0]))
 
-    def __call__(self, X: Array) -> Array:
-        return as_float(X) - self.origin
+    problem, search = choose(candidates, config, plan)
+    theta = search.fit.theta if search else config.fixed(problem.kernel)
+    selection = search.selection if search else None
+
+    progress.stage(f"training on {len(problem):,} rows")
+    fit = _fit(problem, theta, plan, search, work)
+
+    estimated = not config.plain or plan.name == "low_rank"
+    if estimated:
+        progress.stage("estimating")
+        criterion = config.methods(problem.kernel)[0]
+        folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
+        left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
+        threshold = _threshold(fit, left_out) if problem.threshold is None else problem.threshold
+        values, source = left_out.values if left_out.sigmoid[0] else fit.values, lambda: left_out
+    else:
+        threshold, values = problem.threshold or 0.0, fit.values
+        source = cache(partial(leave_out_later, detached(problem), theta, config.workspace()))
+
+    machine, residual = fit.machine(), max(fit.residual, search.residual if search else 0.0)
+    accepted = values > threshold
+    notices.warn(*diagnose(problem, theta, selection, accepted, residual, not config.plain))
+    return BinaryModel(machine, problem.rows.scaler, threshold, plan.name, selection, source)
 
 
-def _view(
-    X: Matrix, rows: Array, scalers: Mapping[str, Scaler], scale: str | None, kernel: Kernel
-) -> Rows:
-    if scale is None and isinstance(kernel, Linear) and not sparse.issparse(X):
-        # Dot products of large, close values lose their digits. A shift moves only the intercept.
-        return Rows(X, rows, _Shift(np.median(as_float(X[rows[:100]]), axis=0)))
-    return Rows(X, rows, transform(scalers, scale))
+def _fit(
+    problem: BinaryProblem, theta: Theta, plan: plans.Plan, search: Search | None, work: Workspace
+) -> Fit:
+    if plan.name != "low_rank":
+        return search.fit if search and search.problem is problem else DualFit(problem, theta, work)
+    if search:
+        pilot = search.fit
+    else:
+        pilot = DualFit(plans.subsample(problem, plan.search_rows)[0], theta, work)
+    guess = pilot.machine().values_on(problem.rows)
+    return PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
 
 
-def _gains(heads: Sequence[BinaryModel]) -> Array:
-    """Each sigmoid's slope. A head without one wins only where every other head declines."""
-    slopes = np.array([head.left_out.sigmoid[0] for head in heads])
+def leave_out_later(problem: BinaryProblem, theta: Theta, work: Workspace) -> LeftOut:
+    """The left-out values of a plain fit, from its `detached` problem."""
+    left_out = leave_out(DualFit(with_copies_grouped(problem), theta, work))
+    work.last = None
+    return replace(left_out, rows=None)
+
+
+def _threshold(fit: Fit, left_out: LeftOut) -> float:
+    if not left_out.sigmoid[0] and fit.problem.rare.sum() <= _TOO_FEW:
+        # Leaving out the only example of a class says nothing about the machine that has it.
+        return LeftOut.of(fit.problem, fit.values).best_threshold()
+    return left_out.best_threshold()
+
+
+def _gains(binaries: Sequence[BinaryModel]) -> Array:
+    """Each sigmoid's slope. A class without one wins only where every other declines."""
+    slopes = np.array([one.left_out().sigmoid[0] for one in binaries])
     # A class too small to leave out has a threshold from its training values, which does tell.
-    tiny = np.array([head.left_out.positive.sum() <= TOO_FEW for head in heads])
+    tiny = np.array([one.left_out().positive.sum() <= _TOO_FEW for one in binaries])
     return np.where(slopes > 0, slopes, np.where(tiny, slopes.max() or 1.0, 1e-3))
-
-
-def task_of(
-    fitted: Model, settings: Config, data: tuple[Any, Any, Any, Any], notices: list[DataNotice]
-) -> BinaryProblem:
-    """The task that a two-class model solved, given its X, y, weights and groups again."""
-    if len(fitted.heads) > 1:
-        raise InputError("this is for one class against the rest: name the class as pos_label")
-    (head,), X = fitted.heads, fitted.schema.matrix(data[0], notices, training=True)
-    rows = _Rows(X.shape[0], *data[1:], settings.seed)
-    fitted.labels.require_known(rows.y)
-    indicators = fitted.labels.indicators(rows.y)
-    if len(np.unique(indicators[rows.used])) < 2:
-        raise InputError("y has only one class: pass the rows that the model was trained on")
-    kernel = checked_kernel(head.machine.kernel, Rows(X, rows.used))
-    how = fitted.scalers, head.scale, kernel
-    if settings.recipe(kernel).estimated:
-        rows.drop_copies(_view(X, rows.used, *how), indicators, notices)
-    return rows.task(settings, _view(X, rows.used, *how), kernel, indicators[:, 0])

@@ -8,7 +8,8 @@ import sys
 from functools import cache
 from typing import Any, Self
 
-from fbeta.errors import DataNotice, InputError, NotFittedError, listing
+from fbeta.errors import DataNotice, InputError, NotFittedError
+from fbeta.runtime.checks import listing
 
 _METADATA = {"fit": ("sample_weight", "groups"), "score": ("sample_weight",)}
 

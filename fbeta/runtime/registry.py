@@ -2,7 +2,8 @@
 
 from typing import Any, Generic, TypeVar
 
-from fbeta.errors import InputError, one_of
+from fbeta.errors import InputError
+from fbeta.runtime.checks import one_of
 
 T = TypeVar("T")
 

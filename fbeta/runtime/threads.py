@@ -7,6 +7,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -93,32 +94,21 @@ def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     if workers <= 1:
         return [function(item) for item in items]
     share, stop = budget() // workers, threading.Event()
-    queue = iter(range(len(items)))
-    results: dict[int, R] = {}
-    errors: list[BaseException] = []
 
-    def work() -> None:
+    def work(item: T) -> R:
         _budget.set(share)
         progress.cancelled.set(stop)
-        try:
-            for index in queue:
-                results[index] = function(items[index])
-        except BaseException as error:
-            errors.append(error)
-            stop.set()
+        return function(item)
 
-    others = [threading.Thread(target=copy_context().run, args=(work,)) for _ in range(workers - 1)]
-    try:
-        for thread in others:
-            thread.start()
-        copy_context().run(work)
-        for thread in others:
-            thread.join()
-    finally:
-        stop.set()
-    if errors:
-        raise errors[0]
-    return [results[index] for index in range(len(items))]
+    with ThreadPoolExecutor(workers) as pool:
+        try:
+            futures = [pool.submit(copy_context().run, work, item) for item in items]
+            for future in as_completed(futures):
+                future.result()
+        finally:
+            stop.set()
+            pool.shutdown(cancel_futures=True)
+    return [future.result() for future in futures]
 
 
 def split(function: Callable[[slice], R], size: int, work: float) -> list[R]:

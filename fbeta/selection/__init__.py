@@ -1,7 +1,7 @@
-"""Choosing C, the kernel's parameters and the threshold."""
+"""Choosing C and the kernel's parameters."""
 
-from fbeta.estimates.resampling import CrossValidation, Holdout
 from fbeta.selection.base import Criterion, Loss, Optimizer, Point, Selection, Stop
+from fbeta.selection.criteria import CrossValidation, Holdout
 from fbeta.selection.descent import BFGS, GradientSteps
 from fbeta.selection.grid import Grid
 from fbeta.selection.methods import register_criterion, register_optimizer

@@ -17,7 +17,7 @@ class Loss:
     value : float
         Lower is better. It must be positive if there is a gradient.
     gradient : dict, optional
-        By hyperparameter, as ``trial.derivatives`` gives it.
+        By hyperparameter, as ``fit.derivatives`` gives it.
     """
 
     value: float
@@ -31,7 +31,7 @@ class Criterion(Protocol):
     def has_gradient(self) -> bool:
         """If so, it is offered only the squared hinge loss on a definite kernel."""
 
-    def __call__(self, trial: DualFit) -> Loss:
+    def __call__(self, fit: DualFit) -> Loss:
         """Judge one choice of hyperparameters."""
 
 

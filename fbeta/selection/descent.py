@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import positive, whole
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.selection.base import Objective, Stop
 
 #: An evaluation is idle unless it lowers the best log loss by this much.
@@ -29,9 +29,9 @@ class _Descent:
         self.seen: dict[bytes, tuple[float, Array]] = {}
         self.best, self.idle, self.previous = math.inf, 0, math.inf
 
-    def __call__(self, u: Array) -> tuple[float, Array]:
-        if u.tobytes() in self.seen:
-            return self.seen[u.tobytes()]
+    def __call__(self, u: Array, scale: float = 1.0) -> tuple[float, Array]:
+        if known := self.seen.get(u.tobytes()):
+            return scale * known[0], scale * known[1]
         if len(self.seen) >= self.most:
             raise _Stopped(f"reached max_evaluations={self.most}", False)
         value, gradient = self.objective(u)
@@ -46,7 +46,7 @@ class _Descent:
         self.best = min(self.best, level)
         if self.epsilon is None and self.idle >= _PATIENCE:
             raise _Stopped(f"{_PATIENCE} evaluations in a row gained under {_PROGRESS:.1%}", True)
-        return level, slope
+        return scale * level, scale * slope
 
     def accept(self, u: Array) -> None:
         """The paper's rule, which compares iterates and not a line search's trials."""
@@ -85,11 +85,12 @@ class BFGS(_Settings):
 
         descent = _Descent(objective, self.epsilon, self.max_evaluations)
         try:
-            descent.accept(start)
             scale = _FIRST_STEP / max(float(np.linalg.norm(descent(start)[1])), 1e-12)
+            descent.accept(start)
             result = minimize(
-                lambda u: tuple(scale * part for part in descent(u)),
+                descent,
                 start,
+                args=(scale,),
                 jac=True,
                 method="L-BFGS-B",
                 bounds=Bounds(low, high),

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import LimitError, positive, whole
+from fbeta.errors import LimitError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.selection.base import Objective, Stop
 
 MOST_POINTS = 10_000

@@ -1,14 +1,20 @@
 """The criteria and optimisers by name, and which of them work together."""
 
-from fbeta.errors import InputError, listing
-from fbeta.estimates.bounds import XiAlpha
-from fbeta.estimates.resampling import CrossValidation, Holdout, LeaveOneOut
+from fbeta.errors import InputError
+from fbeta.runtime.checks import listing
 from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, Optimizer
+from fbeta.selection.criteria import (
+    CrossValidation,
+    FBetaBound,
+    Holdout,
+    LeaveOneOut,
+    RadiusMargin,
+    Span,
+    XiAlpha,
+)
 from fbeta.selection.descent import BFGS, GradientSteps
 from fbeta.selection.grid import Grid
-from fbeta.selection.margin import FBetaBound, RadiusMargin
-from fbeta.selection.span import Span
 
 CRITERIA: Registry[Criterion] = Registry(
     "criterion",
@@ -68,6 +74,6 @@ def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer
     return optimizer
 
 
-def trains_standard_machine(criterion: Criterion) -> bool:
-    """Whether the criterion is a baseline that ignores beta in training."""
-    return getattr(criterion, "standard_machine", False)
+def positive_cost(criterion: Criterion) -> float | None:
+    """1 for a baseline that ignores beta in training."""
+    return 1.0 if getattr(criterion, "standard_machine", False) else None

@@ -6,10 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.splits import positions
-from fbeta.errors import InputError, one_of, whole
+from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import one_of, whole
+from fbeta.solvers import Solver
 from fbeta.solvers.auto import Auto
-from fbeta.svm import primal as lowrank
+from fbeta.svm import primal
 from fbeta.svm.problem import BinaryProblem
 
 PLANS = ("auto", "exact", "subsample", "low_rank")
@@ -41,9 +43,9 @@ class Plan:
         whole("search_rows", self.search_rows, 10)
         whole("landmarks", self.landmarks, 2)
 
-    def settled(self, task: BinaryProblem) -> "Plan":
+    def settled(self, problem: BinaryProblem, solver: Solver) -> "Plan":
         """This plan with "auto" decided."""
-        possible = task.smooth and task.kernel.measure != "given" and isinstance(task.solver, Auto)
+        possible = problem.smooth and problem.kernel.measure != "given" and isinstance(solver, Auto)
         if self.name == "low_rank" and not possible:
             raise InputError(
                 'plan "low_rank" needs the squared hinge loss, a definite kernel that is not '
@@ -51,21 +53,16 @@ class Plan:
             )
         if self.name != "auto":
             return self
-        if len(task) <= 1.25 * self.search_rows:
+        if len(problem) <= 1.25 * self.search_rows:
             return replace(self, name="exact")
         # A few landmarks cannot span wide sparse rows.
-        large = len(task) > MOST_EXACT_ROWS and not sparse.issparse(task.points.source)
-        low_rank = possible and (large or lowrank.is_exact(task, self.landmarks))
+        large = len(problem) > MOST_EXACT_ROWS and not sparse.issparse(problem.rows.source)
+        low_rank = possible and (large or primal.is_exact(problem, self.landmarks))
         return replace(self, name="low_rank" if low_rank else "subsample")
 
 
-def rare_rows(task: BinaryProblem) -> Array:
-    """A mask of the smaller class."""
-    return task.y == (1 if task.y.sum() <= 0 else -1)
-
-
-def has_rare_class(task: BinaryProblem) -> bool:
-    return bool(rare_rows(task).mean() < _RARE_SHARE)
+def has_rare_class(problem: BinaryProblem) -> bool:
+    return bool(problem.rare.mean() < _RARE_SHARE)
 
 
 def _lowest(places: Array, among: Array, count: int) -> Array:
@@ -76,7 +73,7 @@ def _lowest(places: Array, among: Array, count: int) -> Array:
 
 
 def subsample(
-    task: BinaryProblem, size: int, pilot: Array | None = None
+    problem: BinaryProblem, size: int, pilot: Array | None = None
 ) -> tuple[BinaryProblem, Array]:
     """About ``size`` rows, weighted so that the classes keep their proportions, and their numbers.
 
@@ -84,29 +81,29 @@ def subsample(
     share goes to its rows that look most like the rare one: they place the boundary, and a
     random draw would miss them.
     """
-    rare, places = rare_rows(task), positions(task.y, task.groups, task.seed)
-    wanted = size // 2 if has_rare_class(task) else round(size * rare.mean())
-    if task.groups is not None and np.bincount(task.groups).max() > size // 10:
+    rare, places = problem.rare, positions(problem.y, problem.groups, problem.seed)
+    wanted = size // 2 if has_rare_class(problem) else round(size * rare.mean())
+    if problem.groups is not None and np.bincount(problem.groups).max() > size // 10:
         # Whole groups would not fit, so each is thinned. They are still left out whole.
-        places = positions(task.y, None, task.seed)
+        places = positions(problem.y, None, problem.seed)
     few = _lowest(places, rare, wanted)
-    hard = np.zeros(len(task), dtype=bool)
+    hard = np.zeros(len(problem), dtype=bool)
     if pilot is not None:
-        hard = _lowest(pilot * task.y + 1e-9 * places, ~rare, (size - few.sum()) // 2)
+        hard = _lowest(pilot * problem.y + 1e-9 * places, ~rare, (size - few.sum()) // 2)
     common = ~rare & ~hard
     drawn = _lowest(places, common, size - few.sum() - hard.sum())
-    weight = task.weight.copy()
+    weight = problem.weight.copy()
     for chosen, stratum in ((few, rare), (drawn, common)):
         if chosen.any():
-            weight[chosen] *= task.weight[stratum].sum() / task.weight[chosen].sum()
-    weight *= task.weight[few].sum() / task.weight[rare].sum()
+            weight[chosen] *= problem.weight[stratum].sum() / problem.weight[chosen].sum()
+    weight *= problem.weight[few].sum() / problem.weight[rare].sum()
     rows = np.flatnonzero(few | hard | drawn)
-    return replace(task.take(rows), weight=weight[rows]), rows
+    return replace(problem.take(rows), weight=weight[rows]), rows
 
 
-def landmarks(task: BinaryProblem, count: int, guess: Array) -> Array:
+def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
     """Rows within the margin of the ``guess``, half of each class if there are enough."""
-    places = positions(task.y, None, task.seed) + (task.y * guess >= 1)
-    rare = rare_rows(task)
+    places = positions(problem.y, None, problem.seed) + (problem.y * guess >= 1)
+    rare = problem.rare
     few = _lowest(places, rare, max(count // 2, count - int((~rare).sum())))
     return np.flatnonzero(few | _lowest(places, ~rare, count - few.sum()))

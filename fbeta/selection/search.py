@@ -1,9 +1,9 @@
 """The search: a criterion and an optimiser, joined by coordinates and warm starts."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,27 +13,26 @@ from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, trains_standard_machine
-from fbeta.selection.plans import subsample
-from fbeta.solvers import Solver
-from fbeta.svm.builders import plain_task
-from fbeta.svm.dual import DualFit, Starts
+from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, positive_cost
+from fbeta.solvers import SOLVERS, Solver
+from fbeta.svm.builders import plain_problem
+from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.problem import BinaryProblem
 
 #: On smaller matrices a further BLAS thread costs more than it saves.
 _ROWS_A_THREAD = 250
 
 
-def parameters(task: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
+def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
     """What is left to select, with starts and limits in units that suit the data."""
-    spread = task.points.spread(task.kernel)
-    own = task.kernel.parameters(spread)
+    spread = problem.spread()
+    own = problem.kernel.parameters(spread)
     # A kernel without a width grows with the data, and C has to undo that, as it does weights.
-    unit = (1.0 if own else 1 / spread) / float(task.weight.mean())
+    unit = (1.0 if own else 1 / spread) / float(problem.weight.mean())
     # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
-    low, high = (-3.0, 7.0) if task.loss == "hinge" else (-5.0, 9.0)
+    low, high = (-3.0, 7.0) if problem.loss == "hinge" else (-5.0, 9.0)
     free = [one for one in (Parameter("C", unit, 1.0, low, high), *own) if one.name not in fixed]
-    if own and task.points.features >= 10 * len(task):
+    if own and problem.rows.features >= 10 * len(problem):
         # Such rows are all about equally far apart, and the loss is flat at the usual start.
         free = [replace(one, start=one.high - 1) for one in free]
     for place, one in enumerate(free):
@@ -43,76 +42,76 @@ def parameters(task: BinaryProblem, fixed: Theta, start: Theta) -> list[Paramete
     return free
 
 
-@dataclass(eq=False)
 class Search:
-    """One run of an optimiser. Afterwards ``trial`` is the machine at the best point."""
+    """One run of an optimiser. Afterwards ``fit`` is the machine at the best point.
 
-    task: BinaryProblem
-    criterion: Criterion
-    free: Sequence[Parameter]
-    fixed: Theta
-    starts: Starts | None
-    #: The loss is multiplied by exp(penalty * sum(u²)) over the per-feature coordinates.
-    penalty: float = 0.0
+    The loss is multiplied by exp(``penalty`` * sum(u²)) over the per-feature coordinates.
+    """
 
-    def __post_init__(self) -> None:
+    fit: DualFit
+    selection: Selection
+
+    def __init__(
+        self, problem: BinaryProblem, criterion: Criterion, work: Workspace, penalty: float = 0.0
+    ) -> None:
+        self.problem, self.criterion, self.work, self.penalty = problem, criterion, work, penalty
         self.points: list[Point] = []
-        self.sizes = [np.size(one.unit) for one in self.free]
-        self.unconverged = 0.0
-        self.failure: SolverError | None = None
-        self.trial: DualFit | None = None
-        self._gram: tuple[bytes, Any] = (b"none", None)
+        #: The worst of any fit.
+        self.residual = 0.0
+        self.failure = SolverError("the criterion was not finite at any point tried")
 
-    def run(self, optimizer: Optimizer) -> Selection:
+    def run(self, optimizer: Optimizer, free: Sequence[Parameter], fixed: Theta) -> Self:
+        sizes = [np.size(one.unit) for one in free]
         start, low, high = (
-            np.repeat([float(getattr(one, end)) for one in self.free], self.sizes)
+            np.repeat([float(getattr(one, end)) for one in free], sizes)
             for end in ("start", "low", "high")
         )
-        with threads.limit(min(threads.budget(), len(self.task) // _ROWS_A_THREAD)):
-            stop = optimizer.minimize(self._objective, start, low, high)
-        self._gram = (b"none", None)
-        if self.trial is None:
-            raise self.failure or SolverError("the criterion was not finite at any point tried")
-        return Selection(
+
+        def objective(u: Array) -> tuple[float, Array]:
+            theta = dict(fixed)
+            for one, part in zip(free, np.split(u, np.cumsum(sizes)[:-1]), strict=True):
+                value = one.unit * np.exp(part)
+                theta[one.name] = value if np.ndim(one.unit) else float(value[0])
+            point = self.at(theta)
+            if point.gradient is None:
+                return point.value, np.zeros(len(u))
+            slopes = [np.ravel(point.gradient[one.name] * theta[one.name]) for one in free]
+            return point.value, np.concatenate(slopes)
+
+        with threads.limit(min(threads.budget(), len(self.problem) // _ROWS_A_THREAD)):
+            stop = optimizer.minimize(objective, start, low, high)
+        self.work.last = None
+        if all(point.value == math.inf for point in self.points):
+            raise self.failure
+        self.selection = Selection(
             points=tuple(self.points),
             best=min(self.points, key=lambda point: point.value),
             criterion=CRITERIA.name_of(self.criterion),
             optimizer=OPTIMIZERS.name_of(optimizer),
             reason=stop.reason,
             converged=stop.converged,
-            rows=len(self.task),
+            rows=len(self.problem),
             evaluations=len(self.points),
             iterations=sum(point.iterations for point in self.points),
         )
-
-    def _objective(self, u: Array) -> tuple[float, Array]:
-        parts = np.split(u, np.cumsum(self.sizes)[:-1])
-        theta = dict(self.fixed)
-        for one, part in zip(self.free, parts, strict=True):
-            value = one.unit * np.exp(part)
-            theta[one.name] = value if np.ndim(one.unit) else float(value[0])
-        point = self.at(theta)
-        if point.gradient is None:
-            return point.value, np.zeros(len(u))
-        slopes = [np.ravel(point.gradient[one.name] * theta[one.name]) for one in self.free]
-        return point.value, np.concatenate(slopes)
+        return self
 
     def at(self, theta: dict[str, Any]) -> Point:
-        # The kernel matrix is kept while only C changes.
-        key = b"".join(np.asarray(value).tobytes() for name, value in theta.items() if name != "C")
-        trial = DualFit(
-            self.task, theta, self.starts, self._gram[1] if self._gram[0] == key else None
-        )
-        self._gram = key, trial.gram
+        """The criterion at one point, which is recorded. It is infinite where a solver fails."""
+        fit = DualFit(self.problem, theta, self.work)
         try:
-            point = self._penalised(_point(self.criterion, trial))
+            loss = self.criterion(fit)
+            if not all(np.isfinite(p).all() for p in (loss.value, *(loss.gradient or {}).values())):
+                raise SolverError(
+                    "the criterion is not finite here: scale the features, or lower C"
+                )
+            point = self._penalised(Point(theta, float(loss.value), loss.gradient, fit.iterations))
         except SolverError as error:
-            self.failure = error
-            point = Point(theta, math.inf, None, trial.iterations)
+            self.failure, point = error, Point(theta, math.inf, None, fit.iterations)
         if point.value < min((earlier.value for earlier in self.points), default=math.inf):
-            self.trial = trial
+            self.fit = fit
         self.points.append(point)
-        self.unconverged = max(self.unconverged, trial.unconverged)
+        self.residual = max(self.residual, fit.residual)
         progress.pulse(f"C={point.C:.3g}, loss={point.value:.5g}", evaluations=1)
         return point
 
@@ -124,25 +123,6 @@ class Search:
         gradient = {name: factor * slope for name, slope in point.gradient.items()}
         gradient["features"] += factor * point.value * 2 * self.penalty * np.log(weights) / weights
         return replace(point, value=factor * point.value, gradient=gradient)
-
-
-def _point(criterion: Criterion, trial: DualFit) -> Point:
-    loss = criterion(trial)
-    slopes: Mapping[str, Any] = loss.gradient or {}
-    if not all(np.isfinite(part).all() for part in (loss.value, *slopes.values())):
-        raise SolverError("the criterion is not finite here: scale the features, or lower C")
-    return Point(dict(trial.theta), float(loss.value), loss.gradient, trial.iterations)
-
-
-def surface(
-    task: BinaryProblem, criterion: Criterion, search: Selection, Cs: Array, sigmas: Array
-) -> Array:
-    """The criterion around a finished search, on as many rows: a row for each sigma."""
-    if search.rows < len(task):
-        task = subsample(task, search.rows)[0]
-    again, best = Search(task, criterion, (), {}, {}), search.best.parameters
-    points = [again.at({**best, "C": C, "sigma2": sigma**2}) for sigma in sigmas for C in Cs]
-    return np.reshape([point.value for point in points], (len(sigmas), len(Cs)))
 
 
 def evaluate(
@@ -171,13 +151,16 @@ def evaluate(
     SolverError
         If the solver does not converge.
     """
-    task, theta = plain_task(X, y, C, sigma, beta, kernel, loss, solver)
-    chosen = choose_criterion(criterion, task.smooth)
-    trial = DualFit(replace(task, standard=trains_standard_machine(chosen)), theta)
-    point = _point(chosen, trial)
-    if trial.unconverged:
+    problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
+    chosen = choose_criterion(criterion, problem.smooth)
+    problem = replace(problem, positive_cost=positive_cost(chosen))
+    search = Search(problem, chosen, Workspace(SOLVERS.get(solver), reuse=False))
+    point = search.at(theta)
+    if point.value == math.inf:
+        raise search.failure
+    if search.residual:
         raise SolverError(
-            f"the solver stopped at a residual of {trial.unconverged:.1e}: scale the features, "
+            f"the solver stopped at a residual of {search.residual:.1e}: scale the features, "
             "lower C, or try another solver"
         )
     return point

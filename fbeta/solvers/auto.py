@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partialmethod
 
 import numpy as np
 
@@ -23,15 +24,13 @@ _MOST_FACTORED = 5000
 class Auto:
     """SMO finds the support set cheaply but converges slowly at a large C; Newton the reverse."""
 
-    #: Whether the caller will need the factor anyway, which makes Newton's steps nearly free.
-    factorise: bool = False
-
-    def minimize(self, problem: QP, start: Array | None) -> Attempt:
+    def minimize(self, problem: QP, start: Array | None, factorise: bool = False) -> Attempt:
+        """``factorise`` if the factor is needed anyway, which makes Newton's steps nearly free."""
         n = len(problem)
         tol = TOLERANCE if n <= EXACT_ROWS else LOOSE
         if not (problem.convex and has_ridge(problem)):
             return SMO(tol).minimize(problem, start)
-        newton_next = self.factorise and n <= EXACT_ROWS
+        newton_next = factorise and n <= EXACT_ROWS
         steps = n * (4 if newton_next else 15 if n <= EXACT_ROWS else 60)
         rough = SMO(0.02 if newton_next else tol, steps).minimize(problem, start)
         if not newton_next and rough.iterations < steps:
@@ -43,3 +42,5 @@ class Auto:
         if final is None or final.factor is None:
             final = SMO(tol).minimize(problem, rough.x)
         return replace(final, iterations=rough.iterations + final.iterations)
+
+    minimize_with_factor = partialmethod(minimize, factorise=True)

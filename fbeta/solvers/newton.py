@@ -10,9 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import SolverError, positive, whole
+from fbeta.errors import SolverError
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.solvers.factor import Factor, strongest_first
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt, not_convex
@@ -96,9 +97,20 @@ def _damped(problem: QP, state: Array, target: Array) -> Array:
     (x, z, _), (dx, dz, db) = state, target - state
     curve = -dz - problem.s * db
     constant, linear = (x * curve).sum() + problem.t * db[0], (dx * curve).sum()
-    low, high = 0.0, 1.0
-    while high - low > 1e-3 * high and high > 1e-14:
-        step = (low + high) / 2
-        slope = constant + step * linear + (np.maximum(z + step * dz, 0) * dz / ridge).sum()
-        low, high = (step, high) if slope < 0 else (low, step)
-    return state + high * (target - state)
+    return state + step_size(constant, linear, z, dz, 1 / ridge) * (target - state)
+
+
+def step_size(constant: float, linear: float, slack: Array, change: Array, cost: Array) -> float:
+    """The part of a Newton step, at most all of it, at which a squared-hinge objective is lowest.
+
+    The slope of its other terms is ``constant + linear * step``.
+    """
+    from scipy.optimize import brentq
+
+    def slope(step: float) -> float:
+        hinge = cost * np.maximum(slack + step * change, 0) * change
+        return constant + linear * step + hinge.sum()
+
+    if slope(1.0) <= 0:
+        return 1.0
+    return brentq(slope, 0.0, 1.0, xtol=1e-14, rtol=1e-3, disp=False) if slope(0.0) < 0 else 1e-14

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fbeta.errors import positive, whole
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import (
     TOLERANCE,

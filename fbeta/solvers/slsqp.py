@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.errors import positive, whole
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.linalg import matvec
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_convex, require_rows

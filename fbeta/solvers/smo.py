@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.errors import SolverError, positive, whole
+from fbeta.errors import SolverError
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.jit import jit
 from fbeta.solvers.problem import QP
 from fbeta.solvers.solution import TOLERANCE, Attempt

@@ -40,7 +40,9 @@ class Attempt:
 class Solver(Protocol):
     """The interface of `register_solver`.
 
-    A backend with a size limit may also have ``admit(rows)``, which raises before any work.
+    A backend with a size limit may also have ``admit(rows)``, which raises before any work. One
+    that can leave its factor in the `Attempt` at a price may have ``minimize_with_factor``, which
+    is called in place of ``minimize`` when the factor is what is wanted.
     """
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:

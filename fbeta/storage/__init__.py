@@ -1,1 +1,28 @@
-"""Models as files and as pickles."""
+"""Models as files and as pickles. Both hold a versioned record of plain values and arrays."""
+
+import os
+
+from fbeta.errors import InputError
+from fbeta.model.model import Model
+from fbeta.storage import container, format1, record
+
+#: By format version.
+READERS = {1: format1.read}
+
+
+def save(path: str | os.PathLike[str], model: Model) -> None:
+    container.write(path, record.VERSION, record.of(model))
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    try:
+        version, stored = container.read(path, record.VERSION)
+    except InputError:
+        raise
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        raise InputError(f"{path} is damaged ({error}): copy or train the model again") from None
+    try:
+        return READERS[version](stored)
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
+        cause = error if type(error) is LookupError else f"it is damaged ({error!r:.200})"
+        raise InputError(f"cannot load {path}: {cause}") from None

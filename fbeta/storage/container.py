@@ -11,9 +11,8 @@ import numpy as np
 
 from fbeta.errors import InputError, LimitError
 from fbeta.io.atomic import replacing
+from fbeta.io.text import MODEL_MAGIC
 
-MAGIC = b"\x89FBETA\r\n"
-VERSION = 1
 MOST_BYTES = 2**31
 MOST_HEADER_BYTES = 2**28
 _LEAD = struct.Struct("<8sII")
@@ -21,7 +20,7 @@ _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 _DIGEST = 32
 
 
-def write(path: str | os.PathLike[str], record: Any) -> None:
+def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
     """Store a record of dicts, lists, strings, finite numbers and arrays."""
     arrays: list[Any] = []
 
@@ -43,26 +42,26 @@ def write(path: str | os.PathLike[str], record: Any) -> None:
         )
     digest = hashlib.sha256()
     with replacing(path) as file:
-        for part in (_LEAD.pack(MAGIC, VERSION, len(header)), header, *arrays):
+        for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), header, *arrays):
             digest.update(part)
             file.write(part)
         file.write(digest.digest())
 
 
-def read(path: str | os.PathLike[str]) -> Any:
-    """The record in a file. A bad header behind a good checksum raises what it causes."""
+def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
+    """A file's version and record. A bad header behind a good checksum raises what it causes."""
     with open(path, "rb") as file:
         lead = file.read(_LEAD.size)
-        if not lead.startswith(MAGIC):
+        if not lead.startswith(MODEL_MAGIC):
             raise InputError(f"{path} is not an fbeta model: make one with save or fbeta train -o")
         size = os.fstat(file.fileno()).st_size
         if size > MOST_BYTES:
             raise LimitError(f"{path} is larger than the 2 GiB that a model file may be")
         _, version, header_size = _LEAD.unpack(lead.ljust(_LEAD.size, b"\0"))
-        if version > VERSION:
+        if version > newest:
             raise InputError(
                 f"{path} has the newer model format {version}, and this fbeta reads up to "
-                f"{VERSION}: upgrade fbeta"
+                f"{newest}: upgrade fbeta"
             )
         body = memoryview(file.read())
     digest = hashlib.sha256(lead)
@@ -84,4 +83,4 @@ def read(path: str | os.PathLike[str]) -> Any:
             raise ValueError("arrays overlap")
         return array.reshape(entry["shape"]).copy()
 
-    return json.loads(bytes(body[:header_size]), object_hook=restore)
+    return version, json.loads(bytes(body[:header_size]), object_hook=restore)

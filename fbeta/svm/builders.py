@@ -8,23 +8,26 @@ from numpy.typing import ArrayLike
 
 from fbeta.data.matrices import as_matrix, require_gram
 from fbeta.data.rows import Rows
-from fbeta.errors import InputError, one_of, positive
+from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels.distances import among
 from fbeta.kernels.linear import Precomputed
 from fbeta.runtime import linalg
-from fbeta.solvers import QP, SOLVERS, Solver
+from fbeta.runtime.checks import one_of, positive
+from fbeta.solvers import QP
+from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.problem import LOSSES, BinaryProblem
 
 _CHECKED_ROWS = 1500
 
 
-def checked_kernel(kernel: Kernel, points: Rows) -> Kernel:
+def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
     """The kernel; for a precomputed one, with what its matrix shows of being definite."""
     if not isinstance(kernel, Precomputed):
         return kernel
-    require_gram(points.source)
-    rows = np.unique(np.linspace(0, len(points) - 1, _CHECKED_ROWS).astype(int))
-    K = points.take(rows).measures("given")
+    require_gram(rows.source)
+    sample = np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))
+    K = among("given", rows.take(sample))
     try:  # The allowance is for a matrix that was once float32.
         linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
     except np.linalg.LinAlgError:
@@ -32,7 +35,7 @@ def checked_kernel(kernel: Kernel, points: Rows) -> Kernel:
     return kernel
 
 
-def plain_task(
+def plain_problem(
     X: ArrayLike,
     y: ArrayLike,
     C: float,
@@ -40,14 +43,13 @@ def plain_task(
     beta: float,
     kernel: str | Kernel,
     loss: str = "squared_hinge",
-    solver: str | Solver = "auto",
 ) -> tuple[BinaryProblem, dict[str, Any]]:
-    """A task on X as given, and its hyperparameters. Those not given are at their start."""
+    """A problem on X as given, and its hyperparameters. Those not given are at their start."""
     X, signs = as_matrix(X), np.asarray(y)
     if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
         raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
-    points = Rows(X, np.arange(len(signs)))
-    chosen = checked_kernel(KERNELS.get(kernel), points)
+    rows = Rows(X, np.arange(len(signs)))
+    chosen = checked_kernel(KERNELS.get(kernel), rows)
     theta = {"C": positive("C", C)}
     for parameter in chosen.parameters(1.0):
         theta[parameter.name] = parameter.unit * float(np.exp(parameter.start))
@@ -55,9 +57,7 @@ def plain_task(
         theta["sigma2"] = positive("sigma", sigma) ** 2
     beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)
     weight = np.ones(len(signs))
-    return BinaryProblem(
-        points, signs.astype(float), weight, chosen, beta, SOLVERS.get(solver), loss
-    ), theta
+    return BinaryProblem(rows, signs.astype(float), weight, chosen, beta, loss), theta
 
 
 def op3(
@@ -74,8 +74,8 @@ def op3(
 
     X is used as given, and y holds -1 and +1. The rest is as in `fbeta.FBetaSVC`.
     """
-    task, theta = plain_task(X, y, C, sigma, beta, kernel, loss)
-    return task.op3(task.gram(theta), theta["C"])
+    problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
+    return problem.op3(problem.gram(theta, CACHE_MB), theta["C"])
 
 
 def op4(
@@ -91,5 +91,5 @@ def op4(
 
     The parameters are those of `op3`.
     """
-    task, theta = plain_task(X, y, C, sigma, beta, kernel)
-    return task.op4(task.gram(theta), theta["C"])
+    problem, theta = plain_problem(X, y, C, sigma, beta, kernel)
+    return problem.op4(problem.gram(theta, CACHE_MB), theta["C"])

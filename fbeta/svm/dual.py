@@ -1,4 +1,4 @@
-"""A machine at one choice of hyperparameters. Each part is computed when first asked for."""
+"""The exact machine, by its dual. Each part is computed when first asked for."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -12,19 +12,40 @@ from fbeta.kernels.ridge import ridge_derivative
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
-from fbeta.solvers import QP, Solution, solve
-from fbeta.solvers.auto import Auto
+from fbeta.solvers import QP, SOLVERS, Solution, Solver
 from fbeta.solvers.factor import Factor
-from fbeta.solvers.solution import not_convex
-from fbeta.svm.machines import Machine
+from fbeta.solvers.solution import check, not_convex
+from fbeta.svm.machines import Machine, machine_of
 from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.span import Spans
 
-#: The last solution of each problem in a search, with the C at which it was found.
-Starts = dict[Hashable, tuple[float, Array]]
+CACHE_MB = 1024.0
+#: The span costs O(|S|³); past this many support vectors, five refits are cheaper.
+MOST_SPANNED = 4000
+
+
+class Workspace:
+    """The backend, and what the fits of one problem hand on to one another if they ``reuse``."""
+
+    def __init__(
+        self, solver: Solver | None = None, cache_mb: float = CACHE_MB, reuse: bool = True
+    ) -> None:
+        self.solver = SOLVERS.get("auto") if solver is None else solver
+        self.cache_mb, self.reuse = cache_mb, reuse
+        #: The last solution of each QP, with the C at which it was found.
+        self.starts: dict[Hashable, tuple[float, Array]] = {}
+        self.last: tuple[Any, DenseGram | LazyGram] | None = None
+
+    def gram(self, problem: BinaryProblem, theta: Theta) -> DenseGram | LazyGram:
+        """The kernel matrix, which is kept while only C changes."""
+        key = problem, [np.asarray(value).tobytes() for name, value in theta.items() if name != "C"]
+        if self.last is None or self.last[0] != key:
+            self.last = key, problem.gram(theta, self.cache_mb)
+        return self.last[1]
 
 
 class DualFit:
-    """What a criterion is given.
+    """A `Fit`, and what a criterion is given.
 
     Attributes
     ----------
@@ -38,47 +59,59 @@ class DualFit:
         R², from OP4.
     """
 
-    def __init__(
-        self,
-        task: BinaryProblem,
-        theta: Theta,
-        starts: Starts | None = None,
-        gram: DenseGram | LazyGram | None = None,
-    ) -> None:
-        self.task, self.theta, self.starts = task, theta, starts
-        self.y, self.cost, self.C = task.y, task.cost, float(theta["C"])
-        self.gram = gram or task.gram(theta)
-        self.problem = task.op3(self.gram, self.C)
-        self.iterations = 0
-        #: The largest residual of a solve that did not converge.
-        self.unconverged = 0.0
-        #: Results that a criterion leaves for the estimate.
-        self.kept: dict[str, Any] = {}
+    def __init__(self, problem: BinaryProblem, theta: Theta, work: Workspace | None = None) -> None:
+        self.problem, self.theta, self.work = problem, theta, work or Workspace(reuse=False)
+        self.y, self.cost, self.C = problem.y, problem.cost, float(theta["C"])
+        self.gram = self.work.gram(problem, theta)
+        self.qp = problem.op3(self.gram, self.C)
+        self.iterations, self.residual = 0, 0.0
+        self._solution: Solution | None = None
+        self._spans: Spans | None = None
 
-    def _solve(self, key: Hashable, problem: QP, start: Array | None = None) -> Solution:
-        if self.starts is not None and key in self.starts:
-            old_C, start = self.starts[key]
-            if np.isfinite(problem.u).all():  # What was on the box stays on it.
+    def _solve(
+        self, key: Hashable, qp: QP, start: Array | None = None, factorise: bool = False
+    ) -> Solution:
+        solver, starts = self.work.solver, self.work.starts
+        if key in starts:
+            old_C, start = starts[key]
+            if np.isfinite(qp.u).all():  # What was on the box stays on it.
                 start = start * (self.C / old_C)
-                start = np.where(start > problem.u * (1 - 1e-12), problem.u, start)
-        solver = self.task.solver
-        if key == "op3" and self.task.spanned and isinstance(solver, Auto):
-            solver = Auto(factorise=True)
-        solution = solve(problem, solver, start)
-        if self.starts is not None and key is not None:
-            self.starts[key] = self.C, solution.x
+                start = np.where(start > qp.u * (1 - 1e-12), qp.u, start)
+        minimize = getattr(solver, "minimize_with_factor", None) if factorise else None
+        minimize = minimize or solver.minimize
+        solution = check(qp, minimize(qp, None if start is None else qp.feasible(start)))
+        if self.work.reuse and key is not None:
+            starts[key] = self.C, solution.x
         self.iterations += solution.iterations
         if not solution.converged:
-            self.unconverged = max(self.unconverged, solution.residual)
+            self.residual = max(self.residual, solution.residual)
         return solution
 
-    @lazy
+    @property
     def solution(self) -> Solution:
-        return self._solve("op3", self.problem)
+        self._solution = self._solution or self._solve("op3", self.qp)
+        return self._solution
+
+    def spans(self) -> Spans:
+        """With the factor of K' on the support set: the solver's own, if it made one."""
+        if self._spans is None:
+            self._solution = self._solution or self._solve("op3", self.qp, factorise=True)
+            try:
+                factor = self._solution.factor or Factor.of(self.qp, self._solution.support)
+            except np.linalg.LinAlgError:
+                raise not_convex("the leave-one-out estimate") from None
+            self._spans = Spans(factor, self.coef, self.problem.groups)
+        return self._spans
+
+    def solved_alike(self) -> "DualFit":
+        """A fit that has this one's solution, and nothing else of its work."""
+        other = DualFit(self.problem, self.theta, self.work)
+        other._solution, other.residual = self.solution, self.residual
+        return other
 
     @lazy
     def sphere(self) -> Solution:
-        return self._solve("op4", self.task.op4(self.gram, self.C))
+        return self._solve("op4", self.problem.op4(self.gram, self.C))
 
     @property
     def radius2(self) -> float:
@@ -90,18 +123,16 @@ class DualFit:
 
     @lazy
     def values(self) -> Array:
-        margin_part = self.y - self.solution.pull - self.problem.ridge * self.coef
-        return margin_part + self.solution.multiplier
+        return self.y - self.solution.pull - self.qp.ridge * self.coef + self.solution.multiplier
 
-    @lazy
-    def factor(self) -> Factor:
-        """The factor of K' on the support set: the solver's own, if it made one."""
-        if self.solution.factor is not None:
-            return self.solution.factor
-        try:
-            return Factor.of(self.problem, self.solution.support)
-        except np.linalg.LinAlgError:
-            raise not_convex("the leave-one-out estimate") from None
+    def left_out(self, exact: bool = False) -> Array | None:
+        if len(self.y) > MOST_SPANNED and len(self.solution.support) > MOST_SPANNED:
+            return None
+        if exact:
+            return self.refit_each()
+        if not self.problem.smooth:
+            return None
+        return self.spans().left_out(self.y, self.values, self.gram)
 
     def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
         """Every row's decision value under a machine trained on the rows marked ``keep``.
@@ -110,31 +141,44 @@ class DualFit:
         ``guess``, or else from this machine if it has been trained.
         """
         rows = np.flatnonzero(keep)
-        problem = self.task.take(rows).op3(SubGram(self.gram, rows), self.C)
-        if guess is None and "solution" in vars(self):
-            guess = self.solution.x
-        solution = self._solve(key, problem, None if guess is None else guess[rows])
-        coef = (problem.s * solution.x)[solution.support]
+        qp = self.problem.take(rows).op3(SubGram(self.gram, rows), self.C)
+        if guess is None and self._solution:
+            guess = self._solution.x
+        solution = self._solve(key, qp, None if guess is None else guess[rows])
+        coef = (qp.s * solution.x)[solution.support]
         return self.gram.dot(rows[solution.support], coef) + solution.multiplier
+
+    def refit_each(self) -> Array:
+        """Exact leave-one-out. Only a support vector changes the machine when it goes."""
+        # The span predicts each refit, exactly so if the rest of the support set stays.
+        P = self.spans().projection() if self.problem.smooth else None
+        values, groups = self.values.copy(), self.problem.groups
+        units = np.arange(len(values)) if groups is None else groups
+        for unit in np.unique(units[self.solution.support]):
+            held, guess = units == unit, self.solution.x.copy()
+            if P is not None:
+                rows = self.spans().rows
+                for p in np.flatnonzero(held[rows])[:1]:
+                    guess[rows] -= self.y[rows] * P[p] * self.coef[rows[p]] / max(P[p, p], 1e-100)
+            values[held] = self.refit(~held, guess=guess)[held]
+        return values
 
     def derivatives(self, rows: Array, G: Array) -> dict[str, Any]:
         """For each hyperparameter, sum(G * dK'[rows, rows]): the chain rule's last step."""
-        kernel, theta = self.task.kernel, self.theta
+        kernel, theta = self.problem.kernel, self.theta
         found: dict[str, Any] = {
             "C": float((G.diagonal() * ridge_derivative(self.cost[rows], self.C)).sum())
         }
         if len(theta) > 1:
-            D = self.task.measures(theta, rows)
+            D = self.problem.measures(theta, rows)
             for name in theta:
                 if name == "features":
                     W = G * kernel.derivative(D, theta, "measure")
-                    found[name] = by_feature(kernel.measure, self.task.points.X[rows], W)
+                    found[name] = by_feature(kernel.measure, self.problem.rows.X[rows], W)
                 elif name != "C":
                     found[name] = inner(G, kernel.derivative(D, theta, name))
         return found
 
     def machine(self) -> Machine:
-        support = self.solution.support
-        return Machine.of(
-            self.task, self.theta, support, self.coef[support], self.solution.multiplier
-        )
+        support, intercept = self.solution.support, self.solution.multiplier
+        return machine_of(self.problem, self.theta, support, self.coef[support], intercept)

@@ -1,4 +1,4 @@
-"""The fitted machine."""
+"""Machines: arrays that predict, and know nothing of how they were trained."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,54 +19,73 @@ from fbeta.svm.problem import BinaryProblem
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """f(x) = sum(coef * k(x, vectors)) + intercept, where ``support`` numbers the caller's rows.
-
-    ``vectors`` is one weight vector for the linear kernel, and empty for a precomputed one.
-    """
+    """f(x) = sum(coef * k(x, X[support])) + intercept, where X holds the caller's rows."""
 
     kernel: Kernel
     theta: dict[str, Any]
     support: Array
     coef: Array
     intercept: float
-    vectors: Matrix
 
-    @classmethod
-    def of(
-        cls, task: BinaryProblem, theta: Theta, rows: Array, coef: Array, intercept: float
-    ) -> "Machine":
-        """The machine with these coefficients on these rows of the task."""
-        order = np.argsort(task.points.rows[rows])
-        points, coef = task.points.take(rows[order]), coef[order]
-        if task.kernel.measure == "given":
-            vectors = np.empty(0)
-        elif isinstance(task.kernel, Linear):
-            vectors = np.zeros(points.features)
-            for part in points.blocks():
-                vectors += points.read(part).T @ coef[part]
-        else:
-            vectors = stretched(task.kernel.measure, points.X, theta.get("features"))
-        return cls(task.kernel, dict(theta), points.rows, coef, intercept, vectors)
+    def values(self, X: Matrix) -> Array:
+        """Decision values of rows that are already scaled."""
+        raise NotImplementedError
+
+    def values_on(self, rows: Rows) -> Array:
+        """Decision values of training rows, read block by block."""
+        rows = Rows(rows.source, rows.index, rows.scaler)
+        return np.concatenate([self.values(rows.read(part)) for part in rows.blocks()])
+
+
+@dataclass(frozen=True, eq=False)
+class KernelMachine(Machine):
+    vectors: Matrix
 
     @lazy
     def _expansion(self) -> Expansion:
         return Expansion(self.kernel, self.theta, self.vectors)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_expansion"}
+    def values(self, X: Matrix) -> Array:
+        X = stretched(self.kernel.measure, X, self.theta.get("features"))
+        return self._expansion.times(X, self.coef) + self.intercept
+
+
+@dataclass(frozen=True, eq=False)
+class LinearMachine(Machine):
+    weights: Array
 
     def values(self, X: Matrix) -> Array:
-        """Decision values of rows that are already scaled."""
-        if isinstance(self.kernel, Linear):
-            sums = X @ self.vectors if sparse.issparse(X) else matvec(X, self.vectors)
-        elif self.kernel.measure == "given":
-            parts = blocks(len(X), len(self.support))
-            sums = np.concatenate([matvec(as_float(X[p, self.support]), self.coef) for p in parts])
-        else:
-            X = stretched(self.kernel.measure, X, self.theta.get("features"))
-            sums = self._expansion.times(X, self.coef)
+        sums = X @ self.weights if sparse.issparse(X) else matvec(X, self.weights)
         return sums + self.intercept
 
-    def values_on(self, points: Rows) -> Array:
-        """Decision values of training rows, read block by block."""
-        return np.concatenate([self.values(points.read(part)) for part in points.blocks()])
+
+class PrecomputedMachine(Machine):
+    def values(self, X: Matrix) -> Array:
+        X, parts = X.toarray() if sparse.issparse(X) else X, blocks(X.shape[0], len(self.support))
+        sums = [matvec(as_float(X[part, self.support]), self.coef) for part in parts]
+        return np.concatenate(sums) + self.intercept
+
+
+def machine_of(
+    problem: BinaryProblem,
+    theta: Theta,
+    support: Array,
+    coef: Array,
+    intercept: float,
+    weights: Array | None = None,
+) -> Machine:
+    """The machine with these coefficients on these rows. Linear ``weights`` may be known."""
+    order, kernel = np.argsort(problem.rows.index[support]), problem.kernel
+    rows, coef = problem.rows.take(support[order]), coef[order]
+    shared = kernel, dict(theta), rows.index, coef
+    if kernel.measure == "given":
+        return PrecomputedMachine(*shared, intercept)
+    if not isinstance(kernel, Linear):
+        vectors = stretched(kernel.measure, rows.X, theta.get("features"))
+        return KernelMachine(*shared, intercept, vectors)
+    if weights is None:
+        weights = np.zeros(rows.features)
+        for part in rows.blocks():
+            weights += rows.read(part).T @ coef[part]
+    shift = 0.0 if rows.origin is None else float(weights @ rows.origin)
+    return LinearMachine(*shared, intercept - shift, weights)

@@ -18,8 +18,9 @@ from fbeta.kernels.gram import Expansion
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, progress
 from fbeta.runtime.arrays import Array
+from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
-from fbeta.svm.machines import Machine
+from fbeta.svm.machines import Machine, machine_of
 from fbeta.svm.problem import BinaryProblem
 
 _MOST_STEPS = 100
@@ -27,53 +28,55 @@ _MOST_STEPS = 100
 _TOLERANCE = 1e-3
 
 
-def is_exact(task: BinaryProblem, landmarks: int) -> bool:
+def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
     """Whether the features themselves can stand in for the landmarks, so that nothing is lost."""
-    narrow = task.points.features <= landmarks and not sparse.issparse(task.points.source)
-    return isinstance(task.kernel, Linear) and narrow
+    narrow = problem.rows.features <= landmarks and not sparse.issparse(problem.rows.source)
+    return isinstance(problem.kernel, Linear) and narrow
 
 
 class PrimalFit:
     """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
 
-    def __init__(self, task: BinaryProblem, theta: Theta, landmarks: Array, guess: Array) -> None:
+    def __init__(
+        self, problem: BinaryProblem, theta: Theta, landmarks: Array, guess: Array
+    ) -> None:
         memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
-        self.task, self.theta, self.unconverged = task, theta, 0.0
-        self.exact = is_exact(task, len(landmarks))
-        Z = np.eye(task.points.features) if self.exact else self._read(task.points, landmarks)
-        K = Expansion(task.kernel, theta, Z).matrix(Z)
+        self.problem, self.theta, self.residual = problem, theta, 0.0
+        self.exact = is_exact(problem, len(landmarks))
+        Z = np.eye(problem.rows.features) if self.exact else self._read(problem.rows, landmarks)
+        K = Expansion(problem.kernel, theta, Z).matrix(Z)
         # Pivoting drops the landmarks that the others already span.
         L, order, rank, _ = lapack.dpstrf(K, tol=1e-10 * K.diagonal().max(), lower=True)
         kept = order[: max(1, rank)] - 1
         self.landmarks = landmarks[kept]
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
-        self.expansion = Expansion(task.kernel, theta, Z[kept])
-        self.w, self.values, self.hessian = self._train(task.cost, guess)
+        self.expansion = Expansion(problem.kernel, theta, Z[kept])
+        self.w, self.values, self.hessian = self._train(problem.cost, guess)
 
-    def _read(self, points: Rows, index: slice | Array) -> Array:
-        return stretched(self.task.kernel.measure, points.read(index), self.theta.get("features"))
+    def _read(self, rows: Rows, index: slice | Array) -> Array:
+        return stretched(self.problem.kernel.measure, rows.read(index), self.theta.get("features"))
 
     def _kernel_rows(self, rows: Array) -> Iterator[tuple[Array, Array]]:
         """Blocks of rows, each with its [k(Z, x), 1, y]."""
         m = len(self.L)
-        for part in blocks(len(rows), max(m // 4, self.task.points.features)):
+        for part in blocks(len(rows), max(m // 4, self.problem.rows.features)):
             index = rows[part]
             block = np.ones((len(index), m + 2))
-            block[:, -1] = self.task.y[index]
-            self.expansion.matrix(self._read(self.task.points, index), block[:, :m])
+            block[:, -1] = self.problem.y[index]
+            self.expansion.matrix(self._read(self.problem.rows, index), block[:, :m])
             yield index, block
 
     def _coef(self, w: Array) -> Array:
         return solve_triangular(self.L, w[:-1], trans="T", lower=True)
 
     def _decide(self, w: Array) -> Array:
-        coef, points = self._coef(w), self.task.points
-        parts = [self.expansion.times(self._read(points, part), coef) for part in points.blocks()]
+        coef, rows = self._coef(w), self.problem.rows
+        parts = [self.expansion.times(self._read(rows, part), coef) for part in rows.blocks()]
         return np.concatenate(parts) + w[-1]
 
     def _train(self, cost: Array, guess: Array) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
-        y, C, m = self.task.y, self.theta["C"], len(self.L)
+        y, C, m = self.problem.y, self.theta["C"], len(self.L)
         sums, counted = np.zeros((m + 2, m + 2)), np.zeros(len(y), dtype=bool)
         w, values = np.zeros(m + 1), guess
         for step in range(_MOST_STEPS):
@@ -96,48 +99,37 @@ class PrimalFit:
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
             if residual <= (_TOLERANCE if len(y) > m else 1e-8):
                 return new_w, new_values, H
-            size = _step_size(w, new_w - w, 1 - y * values, slack, C * cost) if step else 1.0
+            size, turn = 1.0, (new_w - w)[:-1]
+            if step:
+                ridge = linalg.inner(w[:-1], turn), linalg.inner(turn, turn)
+                size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
             w, values = w + size * (new_w - w), values + size * (new_values - values)
-        self.unconverged = max(self.unconverged, float(residual))
+        self.residual = max(self.residual, float(residual))
         return w, values, H
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
-        """As `DualFit.refit`."""
-        return self._train(self.task.cost * keep, self.values)[1]
+        return self._train(self.problem.cost * keep, self.values)[1]
 
-    def left_out(self) -> Array:
-        """Each row's decision value when it is left out, from its leverage."""
-        y, m = self.task.y, len(self.L)
+    def left_out(self, exact: bool = False) -> Array | None:
+        """From each row's leverage."""
+        if self.problem.groups is not None:
+            return None
+        y, m = self.problem.y, len(self.L)
         whitening = np.eye(m + 1)
         whitening[:m, :m] = self.L
         both = np.ascontiguousarray(blas.dtrmm(1.0, whitening, np.tril(self.hessian), lower=True))
         values = self.values.copy()
         for index, block in self._kernel_rows(np.flatnonzero(y * values < 1)):
             z = linalg.forward(both, block[:, :-1])
-            leverage = self.task.cost[index] * np.einsum("ij,ij->i", z, z)
+            leverage = self.problem.cost[index] * np.einsum("ij,ij->i", z, z)
             values[index] = y[index] - (y - self.values)[index] / np.maximum(1 - leverage, 1e-12)
         return values
 
     def machine(self) -> Machine:
-        task, intercept = self.task, float(self.w[-1])
+        problem, coef, intercept = self.problem, self._coef(self.w), float(self.w[-1])
         if not self.exact:
-            return Machine.of(task, self.theta, self.landmarks, self._coef(self.w), intercept)
-        rows = np.flatnonzero(task.y * self.values < 1)
-        rows = rows[np.argsort(task.points.rows[rows])]
-        coef = (self.theta["C"] * task.cost * (task.y - self.values))[rows]
-        weights = self.expansion.times(np.eye(task.points.features), self._coef(self.w))
-        return Machine(
-            task.kernel, dict(self.theta), task.points.rows[rows], coef, intercept, weights
-        )
-
-
-def _step_size(w: Array, dw: Array, slack: Array, new_slack: Array, cost: Array) -> float:
-    """The part of the Newton step, at most all of it, at which the primal objective is lowest."""
-    change = new_slack - slack
-    low, high = 0.0, 1.0
-    while high - low > 0.02 * high and high > 1e-12:
-        size = (low + high) / 2
-        slope = ((w + size * dw) * dw)[:-1].sum()
-        slope += (cost * np.maximum(slack + size * change, 0) * change).sum()
-        low, high = (size, high) if slope < 0 else (low, size)
-    return high
+            return machine_of(problem, self.theta, self.landmarks, coef, intercept)
+        rows = np.flatnonzero(problem.y * self.values < 1)
+        dual = (self.theta["C"] * problem.cost * (problem.y - self.values))[rows]
+        weights = self.expansion.times(np.eye(problem.rows.features), coef)
+        return machine_of(problem, self.theta, rows, dual, intercept, weights)

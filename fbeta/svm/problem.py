@@ -7,41 +7,37 @@ import numpy as np
 from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.distances import Targets, stretched
+from fbeta.kernels.distances import Targets, among, from_origin, stretched
 from fbeta.kernels.gram import DenseGram, LazyGram
 from fbeta.kernels.ridge import ridge
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
-from fbeta.solvers import QP, Solver
+from fbeta.solvers import QP
 from fbeta.solvers.problem import Gram
 
 LOSSES = ("squared_hinge", "hinge")
 #: Above this many rows no n x n matrix is held.
 DENSE_ROWS = 1500
-CACHE_MB = 1024.0
 
 
 @dataclass(frozen=True, eq=False)
 class BinaryProblem:
     """Everything that stays the same while the hyperparameters change."""
 
-    points: Rows
+    rows: Rows
     #: +1.0 or -1.0.
     y: Array
     weight: Array
     kernel: Kernel
     beta: float
-    solver: Solver
     loss: str = "squared_hinge"
     groups: Array | None = None
-    #: None when it is to be chosen.
+    #: What a positive row's slack costs beside a negative one's, if not beta².
+    positive_cost: float | None = None
+    #: Where left-out values are cut when they are scored, if not at their best threshold.
     threshold: float | None = None
-    #: True for the standard machine, which treats both classes alike whatever beta is.
-    standard: bool = False
-    #: False for a plain fit, whose solution nobody will factorise.
-    spanned: bool = True
-    cache_mb: float = CACHE_MB
+    #: Fixes the folds and subsamples.
     seed: int = 0
 
     def __len__(self) -> int:
@@ -50,17 +46,37 @@ class BinaryProblem:
     @lazy
     def cost(self) -> Array:
         """w: what a row's slack costs."""
-        return self.weight * np.where((self.y > 0) & (not self.standard), self.beta**2, 1.0)
+        return self.weight * np.where(self.y > 0, self.positive_cost or self.beta**2, 1.0)
 
     @property
     def smooth(self) -> bool:
         """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
 
+    @lazy
+    def rare(self) -> Array:
+        """A mask of the smaller class."""
+        return self.y == (1 if self.y.sum() <= 0 else -1)
+
+    def spread(self) -> float:
+        """V: half a typical distance, which a few far rows cannot inflate."""
+        measure = self.kernel.measure
+        sample = self.rows.take(np.unique(np.linspace(0, len(self) - 1, 160).astype(int)))
+        if measure == "given":
+            K = among("given", sample)
+            D = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
+        elif measure == "dot" and self.kernel.parameters(1.0):
+            D = 2 * from_origin("dot", sample.X)  # Such a kernel depends on where the origin is.
+        else:
+            D = among("sqeuclidean" if measure == "dot" else measure, sample)
+        if not D.any():  # All rows are equal, and only a dot product still has a size.
+            return float(measure == "dot" and from_origin("dot", sample.X).max()) or 1.0
+        return float(min(D.mean(), 3 * np.median(D[D > 0])) / 2)
+
     def take(self, rows: Array) -> "BinaryProblem":
         return replace(
             self,
-            points=self.points.take(rows),
+            rows=self.rows.take(rows),
             y=self.y[rows],
             weight=self.weight[rows],
             groups=None if self.groups is None else self.groups[rows],
@@ -70,21 +86,21 @@ class BinaryProblem:
         """The measure among all rows, or some, under the per-feature weights if there are any."""
         name = self.kernel.measure
         if rows is None and "features" not in theta:
-            return self.points.measures(name)
+            return among(name, self.rows)
         if name == "given":
-            return DenseGram(self.points.measures(name)).block(*[np.asarray(rows)] * 2)
-        X = stretched(name, self.points.X, theta.get("features"))
+            return DenseGram(among(name, self.rows)).block(*[np.asarray(rows)] * 2)
+        X = stretched(name, self.rows.X, theta.get("features"))
         X = X if rows is None else X[rows]
         return Targets(name, X).against(X)
 
-    def gram(self, theta: Theta) -> DenseGram | LazyGram:
+    def gram(self, theta: Theta, cache_mb: float) -> DenseGram | LazyGram:
         memory.keep_freed_pages()
         gram: DenseGram | LazyGram
         if len(self) <= DENSE_ROWS or self.kernel.measure == "given":
             gram = DenseGram(self.kernel.values(self.measures(theta), theta))
         else:
-            X = stretched(self.kernel.measure, self.points.X, theta.get("features"))
-            gram = LazyGram(self.kernel, theta, X, self.cache_mb)
+            X = stretched(self.kernel.measure, self.rows.X, theta.get("features"))
+            gram = LazyGram(self.kernel, theta, X, cache_mb)
         if not np.abs(gram.diagonal).max() < 1e120:
             raise InputError("the kernel's values overflow: scale the features, or raise sigma")
         return gram

@@ -20,9 +20,9 @@ from fbeta.data.schema import as_input
 from fbeta.data.splits import held_out
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
-from fbeta.estimator import FBetaSVC
+from fbeta.estimator import FBetaSVC, fitted
 from fbeta.model.config import REGISTRIES, Config
-from fbeta.runtime import threads
+from fbeta.runtime import notices, threads
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
 
 #: From X, y and a seed to the training X and y, and the test X and y.
@@ -117,7 +117,7 @@ class Job:
             for kind, registry in REGISTRIES.items()
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
-        given, defaults = dict(params), FBetaSVC._defaults() if make is None else {"beta": 1}
+        given, defaults = dict(params), FBetaSVC().get_params() if make is None else {"beta": 1}
         row = {"data": data, "data_hash": data_hash, "method": method}
         row |= {name: _text(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
         other = {name: _text(value) for name, value in given.items()}
@@ -142,22 +142,23 @@ class Job:
 def warm_up() -> None:
     """Load the compiled code, so that the first job is not charged for it."""
     X = np.sin(np.arange(90.0) ** 2).reshape(30, 3)
-    FBetaSVC(n_jobs=1)._fit_noting(X, X[:, 0] > 0, None, None, [])
+    with notices.collected():
+        FBetaSVC(n_jobs=1).fit(X, X[:, 0] > 0)
 
 
 def run(job: Job, data: Dataset | None = None) -> Row:
     """The job's row. Without ``data``, this worker must have been given it."""
-    notes: list[Any] = []
     try:
         warm_up()
-        found = _measure(job, data or SHARED[job.data_hash], notes)
+        with notices.collected() as notes:
+            found = _measure(job, data or SHARED[job.data_hash])
     except Exception as error:
         known = isinstance(error, FBetaError)
         return job.failure(str(error) if known else f"{type(error).__name__}: {error}")
     return as_row(job.settings | found | {"warnings": "; ".join(map(str, notes))})
 
 
-def _measure(job: Job, data: Dataset, notes: list[Any]) -> Row:
+def _measure(job: Job, data: Dataset) -> Row:
     groups = None
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
@@ -173,20 +174,18 @@ def _measure(job: Job, data: Dataset, notes: list[Any]) -> Row:
     row = {"train_rows": len(y), "test_rows": len(y_test), "positive_label": positive}
     began, p = time.perf_counter(), None
     if isinstance(model, FBetaSVC):
-        model.set_params(pos_label=positive)._fit_noting(X, y, None, groups, notes)
+        model.set_params(pos_label=positive).fit(X, y, groups=groups)
         row["seconds"] = time.perf_counter() - began
-        fitted = model._fitted()
         with threads.limit(threads.count(model.n_jobs)):
-            values = fitted.values(X_test, notes)
-        scores = fitted.count(fitted.labels.indicators(as_targets(y_test, len(values))), values)
-        p = fitted.heads[0].left_out.probability(values[:, 0])
+            prediction = fitted(model).predict(X_test)
+        scores, p = prediction.scores(y_test), prediction.chances()[:, 0]
         row |= _selected(model)
     else:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             model.fit(X, y)
         row["seconds"] = time.perf_counter() - began
-        notes += sorted({str(one.message) for one in caught})
+        notices.warn(*map(UserWarning, sorted({str(one.message) for one in caught})))
         beta = job.params.get("beta", 1.0)
         scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
         if hasattr(model, "predict_proba"):
@@ -199,15 +198,15 @@ def _measure(job: Job, data: Dataset, notes: list[Any]) -> Row:
 
 
 def _selected(model: FBetaSVC) -> Row:
-    estimate, heads = model.estimate_, model._fitted().heads
+    estimate, binaries = model.estimate_, fitted(model).binaries
     row = {
         f"estimated_{name}": getattr(estimate, name) for name in ("precision", "recall", "fbeta")
     }
     row["estimated_low"], row["estimated_high"] = estimate.interval()
-    row["support_vectors"] = sum(len(head.machine.support) for head in heads)
+    row["support_vectors"] = sum(len(one.machine.support) for one in binaries)
     for name in ("evaluations", "iterations"):
-        row[name] = sum(getattr(head.selection, name, 0) for head in heads)
-    if len(heads) == 1:
+        row[name] = sum(getattr(one.selection, name, 0) for one in binaries)
+    if len(binaries) == 1:
         names = ("C", "sigma", "threshold", "kernel", "scale", "plan")
         row |= {f"selected_{name}": getattr(model, f"{name}_") for name in names}
     return row
@@ -216,4 +215,4 @@ def _selected(model: FBetaSVC) -> Row:
 def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
-        Config(FBetaSVC().set_params(**job.params).get_params())
+        Config.of(FBetaSVC().set_params(**job.params)).checked()

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from fbeta.errors import InputError, LimitError, fraction, whole
+from fbeta.errors import InputError, LimitError
 from fbeta.io import Data, read_data
 from fbeta.runtime import threads
+from fbeta.runtime.checks import fraction, whole
 from fbeta.sweep import results
 from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, require_valid
 from fbeta.sweep.results import Row

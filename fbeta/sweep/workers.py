@@ -11,7 +11,8 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from fbeta.errors import FBetaWarning, InputError, import_extra, listing
+from fbeta.errors import FBetaWarning, InputError
+from fbeta.runtime.checks import import_extra, listing
 from fbeta.sweep import job
 from fbeta.sweep.job import Dataset, Job
 from fbeta.sweep.results import Row

@@ -10,9 +10,9 @@ from sklearn.svm import SVC
 from fbeta import FBetaSVC
 from fbeta.data import splits
 from fbeta.estimates import bounds
-from fbeta.estimates.resampling import LeaveOneOut
 from fbeta.selection import CrossValidation
-from fbeta.svm.builders import plain_task
+from fbeta.selection.criteria import LeaveOneOut
+from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit
 from support import blobs, diabetes, quiet
 
@@ -31,14 +31,14 @@ def test_reference_counts(beta, fn, fp):
 @pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
 def test_exact_leave_one_out_equals_cold_refits(loss):
     X, y = blobs(50, gap=3)
-    trial = DualFit(*plain_task(X, y, 5, 2, 2, "rbf", loss))
+    fit = DualFit(*plain_problem(X, y, 5, 2, 2, "rbf", loss))
     model = FBetaSVC(2, C=5, sigma=2, loss=loss, **PLAIN)
     cold = [
         model.fit(np.delete(X, k, 0), np.delete(y, k)).decision_function(X[[k]])[0]
         for k in range(50)
     ]
-    assert len(trial.solution.support) < 50
-    np.testing.assert_allclose(LeaveOneOut().left_out(trial).values, cold, atol=1e-5)
+    assert len(fit.solution.support) < 50
+    np.testing.assert_allclose(LeaveOneOut().left_out(fit).values, cold, atol=1e-5)
 
 
 def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
@@ -47,8 +47,8 @@ def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
     for held in splits.folds(y, None, 0, 5):
         svc = SVC(C=2, gamma=1 / 8, class_weight={1: 4}, tol=1e-8).fit(X[~held], y[~held])
         expected[held] = svc.decision_function(X[held])
-    trial = DualFit(*plain_task(X, y, 2, 2, 2, "rbf", "hinge"))
-    np.testing.assert_allclose(CrossValidation().left_out(trial).values, expected, atol=1e-4)
+    fit = DualFit(*plain_problem(X, y, 2, 2, 2, "rbf", "hinge"))
+    np.testing.assert_allclose(CrossValidation().left_out(fit).values, expected, atol=1e-4)
 
 
 @given(
@@ -84,9 +84,9 @@ def test_bounds_on_the_hinge_machine(n, gap, log_C):
 
 
 def test_the_span_bound_uses_the_constrained_span():
-    trial = DualFit(*plain_task(*blobs(40, gap=3), 30, 2, 1, "rbf"))
-    S, alpha, y = trial.solution.support, trial.solution.x, trial.y
-    K = trial.gram.K + np.diag(trial.problem.ridge)
+    fit = DualFit(*plain_problem(*blobs(40, gap=3), 30, 2, 1, "rbf"))
+    S, alpha, y = fit.solution.support, fit.solution.x, fit.y
+    K = fit.gram.K + np.diag(fit.qp.ridge)
     expected = np.zeros(40, dtype=bool)
     for p in S:
         rest = S[p != S]
@@ -99,9 +99,9 @@ def test_the_span_bound_uses_the_constrained_span():
                 {"type": "ineq", "fun": lambda lam, r=rest, s=signs: alpha[r] + s * lam},
             ],
         ).fun
-        expected[p] = alpha[p] * np.sqrt(span2 * 4 * trial.radius2) >= 1
+        expected[p] = alpha[p] * np.sqrt(span2 * 4 * fit.radius2) >= 1
     assert 0 < expected.sum() < len(S)
-    assert np.array_equal(bounds.span_bound(trial), expected)
+    assert np.array_equal(bounds.span_bound(fit), expected)
 
 
 def test_the_vc_bound_of_a_line_in_the_plane():

@@ -10,10 +10,9 @@ from fbeta.kernels import Polynomial
 from fbeta.selection import evaluate
 from fbeta.selection.methods import CRITERIA
 from fbeta.selection.search import Search
-from fbeta.selection.span import left_out_by_span
 from fbeta.solvers import SMO
-from fbeta.svm.builders import plain_task
-from fbeta.svm.dual import DualFit
+from fbeta.svm.builders import plain_problem
+from fbeta.svm.dual import DualFit, Workspace
 from support import BACKENDS, blobs, diabetes, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
@@ -39,26 +38,28 @@ def test_reference_values(solver, criterion, beta, value, by_C, by_sigma2):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear", Polynomial(2, "auto")])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_gradients_match_finite_differences(criterion, kernel, grouped):
-    task, theta = plain_task(*blobs(60), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    problem, theta = plain_problem(*blobs(60), C=0.8, sigma=1.7, beta=2, kernel=kernel)
     rng = np.random.default_rng(0)
     groups = rng.integers(25, size=60) if grouped else None
-    task, loss = (
-        replace(task, weight=rng.uniform(0.5, 2, 60), groups=groups),
+    problem, loss = (
+        replace(problem, weight=rng.uniform(0.5, 2, 60), groups=groups),
         CRITERIA.get(criterion),
     )
-    gradient = loss(DualFit(task, theta)).gradient
+    gradient = loss(DualFit(problem, theta)).gradient
     assert gradient.keys() == theta.keys()
     for name, value in theta.items():
-        expected = slope(lambda v, name=name: loss(DualFit(task, theta | {name: v})).value, value)
+        expected = slope(
+            lambda v, name=name: loss(DualFit(problem, theta | {name: v})).value, value
+        )
         assert gradient[name] == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("criterion", SMOOTH)
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 def test_per_feature_gradients_match_finite_differences(criterion, kernel):
-    task, theta = plain_task(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    problem, theta = plain_problem(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
     search, weights = (
-        Search(task, CRITERIA.get(criterion), (), {}, None, penalty=0.1),
+        Search(problem, CRITERIA.get(criterion), Workspace(reuse=False), penalty=0.1),
         np.array([0.5, 1, 2]),
     )
     gradient = search.at(theta | {"features": weights}).gradient["features"]
@@ -82,19 +83,19 @@ def test_radius_margin_is_the_papers_loss_at_beta_one(C, sigma, beta):
 
 @pytest.mark.parametrize("grouped", [False, True])
 def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
-    task, theta = plain_task(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
+    problem, theta = plain_problem(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
     units = np.arange(60) // 3 if grouped else np.arange(60)
-    trial = DualFit(replace(task, groups=units if grouped else None), theta)
-    K, support = trial.gram.K, trial.solution.support
+    fit = DualFit(replace(problem, groups=units if grouped else None), theta)
+    found, K, support = fit.left_out(), fit.gram.K, fit.solution.support
     assert len(support) < 50
     expected = np.empty(60)
     for unit in np.unique(units):
         S = support[units[support] != unit]
         A = np.ones((len(S) + 1, len(S) + 1))
-        A[:-1, :-1], A[-1, -1] = K[np.ix_(S, S)] + np.diag(trial.problem.ridge[S]), 0
-        *c, b = np.linalg.solve(A, np.r_[task.y[S], 0])
+        A[:-1, :-1], A[-1, -1] = K[np.ix_(S, S)] + np.diag(fit.qp.ridge[S]), 0
+        *c, b = np.linalg.solve(A, np.r_[problem.y[S], 0])
         expected[units == unit] = K[units == unit][:, S] @ c + b
-    np.testing.assert_allclose(left_out_by_span(trial), expected, atol=1e-9)
+    np.testing.assert_allclose(found, expected, atol=1e-9)
 
 
 def test_evaluate_refuses_what_it_cannot_answer():

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from fbeta import FBetaSVC
-from fbeta.selection import Plan, plans, tuning
-from fbeta.svm.builders import plain_task
+from fbeta.errors import ConvergenceWarning, FBetaWarning
+from fbeta.selection import Plan, plans
+from fbeta.svm import dual, primal
+from fbeta.svm.builders import plain_problem
 from support import blobs, ring
 
 
@@ -35,7 +37,7 @@ def test_the_plan_follows_the_size_and_the_estimate_stays_honest(n, plan):
 
 def test_many_support_vectors_are_estimated_by_folds(monkeypatch):
     by_span = FBetaSVC(2).fit(*ring(2000))
-    monkeypatch.setattr(tuning, "_MOST_SPANNED", 100)
+    monkeypatch.setattr(dual, "MOST_SPANNED", 100)
     by_folds = FBetaSVC(2).fit(*ring(2000))
     assert 0 < abs(by_folds.threshold_ - by_span.threshold_) < 0.03
     assert by_folds.estimate_.fbeta == pytest.approx(by_span.estimate_.fbeta, abs=0.01)
@@ -53,8 +55,8 @@ def test_the_seed_decides_and_threads_and_row_order_do_not(name):
 
 def test_a_subsample_keeps_rare_positives_and_the_hardest_negatives():
     X, y = blobs(20_000, share=0.004)
-    task, pilot = plain_task(X, y, 1, 1, 2, "rbf")[0], X.sum(axis=1)
-    sample, rows = plans.subsample(task, 1000, pilot)
+    problem, pilot = plain_problem(X, y, 1, 1, 2, "rbf")[0], X.sum(axis=1)
+    sample, rows = plans.subsample(problem, 1000, pilot)
     hardest = np.flatnonzero(y < 0)[np.argsort(-pilot[y < 0])[:460]]
     assert len(rows) == 1000 and set(np.flatnonzero(y > 0)) | set(hardest) <= set(rows)
     assert [sample.weight[sample.y == s].sum() for s in (1, -1)] == pytest.approx([80, 19_920])
@@ -76,3 +78,18 @@ def test_a_memory_mapped_array_is_never_copied_whole(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert score > 0.75 and peak < size / 3
+
+
+def test_a_low_rank_fit_that_does_not_converge_warns(monkeypatch):
+    model = FBetaSVC(C=10, sigma=1, plan=Plan("low_rank", 200, 100))
+    model.fit(*ring(1000))
+    monkeypatch.setattr(primal, "_MOST_STEPS", 1)
+    with pytest.warns(FBetaWarning) as caught:
+        model.fit(*ring(1000))
+    assert caught[0].category is ConvergenceWarning and "residual" in str(caught[0].message)
+
+
+def test_without_a_seed_each_fit_draws_its_own():
+    model = FBetaSVC(plan=Plan("subsample", 100), random_state=None)
+    assert len({model.fit(*ring(600)).selection_.best.value for _ in range(3)}) == 3
+    assert model.random_state is None

@@ -6,12 +6,12 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from fbeta import FBetaSVC
-from fbeta.data import rows as points
 from fbeta.data import splits
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
 from fbeta.estimates.left_out import LeftOut
+from fbeta.kernels import distances
 from fbeta.selection import BFGS, CrossValidation, GradientSteps, Grid, evaluate
-from fbeta.svm import problem as task
+from fbeta.svm.problem import BinaryProblem
 from support import BACKENDS, blobs, diabetes, quiet, ring
 
 PUBLISHED = {"criterion": "fbeta_bound", "start": {"C": 1, "sigma": 1}, "threshold": 0}
@@ -108,9 +108,9 @@ def test_counting_criteria_select_on_a_grid(criterion):
 
 
 def test_the_grid_computes_distances_once_and_a_kernel_once_along_c(monkeypatch):
-    sizes, kernels, real, gram = [], [], points.Targets, task.BinaryProblem.gram
-    monkeypatch.setattr(points, "Targets", lambda name, X: sizes.append(len(X)) or real(name, X))
-    monkeypatch.setattr(task.BinaryProblem, "gram", lambda *args: kernels.append(1) or gram(*args))
+    sizes, kernels, real, gram = [], [], distances.Targets, BinaryProblem.gram
+    monkeypatch.setattr(distances, "Targets", lambda name, X: sizes.append(len(X)) or real(name, X))
+    monkeypatch.setattr(BinaryProblem, "gram", lambda *args: kernels.append(1) or gram(*args))
     model = FBetaSVC(criterion="holdout", optimizer=Grid(refinements=0)).fit(*ring(200))
     assert sizes.count(200) == 1
     assert (

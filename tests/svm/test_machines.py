@@ -6,15 +6,15 @@ from sklearn.svm import SVC, LinearSVC
 from fbeta import FBetaSVC
 from fbeta.errors import InputError, SolverError
 from fbeta.kernels import Polynomial, Sigmoid
-from fbeta.selection import tuning
-from support import blobs, quiet, ring
+from fbeta.model import train
+from support import BACKENDS, blobs, quiet, ring
 
 X, Y = blobs(80)
 NEW = blobs(50, seed=1)[0]
 PLAIN = {"threshold": 0, "scale": None}
 
 
-@pytest.mark.parametrize("solver", ["auto", "smo", "osqp", "slsqp"])
+@pytest.mark.parametrize("solver", [name for name in BACKENDS if name != "newton"])
 @pytest.mark.parametrize(
     ("kernel", "theirs"),
     [
@@ -87,15 +87,15 @@ def test_the_sigmoid_kernel_selects_by_cross_validation(kernel, loss):
     assert model.selection_.criterion == "cv" and model.score(*blobs(2000, seed=1, gap=3)) > 0.82
 
 
-@pytest.mark.parametrize("solver", ["auto", "smo", "newton", "osqp", "slsqp"])
+@pytest.mark.parametrize("solver", BACKENDS)
 def test_an_indefinite_problem_is_refused_with_the_reason(solver):
     with pytest.raises(SolverError, match=r"indefinite.*hinge"):
         FBetaSVC(C=1000, sigma=0.7, kernel="sigmoid", solver=solver, **PLAIN).fit(X, Y)
 
 
 def test_a_plain_fit_leaves_rows_out_only_when_asked(monkeypatch):
-    calls, real = [], tuning.leave_out
-    monkeypatch.setattr(tuning, "leave_out", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], train.leave_out
+    monkeypatch.setattr(train, "leave_out", lambda *args: calls.append(1) or real(*args))
     mine = X.copy()
     model = FBetaSVC(C=1, sigma=2, **PLAIN).fit(mine, Y)
     assert model.selection_ is None and not calls

@@ -5,16 +5,15 @@ as it is, leaving out the rows G moves their decision values to y - e, with e = 
 For one row, 1 / P[p, p] is its squared span.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 
 from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
-from fbeta.selection.base import Loss
-from fbeta.svm.dual import DualFit
+from fbeta.runtime.lazy import lazy
+from fbeta.solvers.factor import Factor
+from fbeta.solvers.problem import Gram
 
 
 @jit
@@ -50,14 +49,6 @@ def _fold(G: Array, u: Array, c: Array) -> None:
         row[i] -= u[i] * c[i]
 
 
-def projection(trial: DualFit) -> tuple[Array, Array]:
-    """P and v, in the order of the factor's rows."""
-    (v,) = trial.factor.solve(np.ones(len(trial.factor.rows)))
-    P = linalg.square(linalg.invert(trial.factor.L.copy()))
-    _complete(P, v)
-    return P, v
-
-
 def _by_group(P: Array, groups: Array, right: Array) -> Array:
     """P[G, G]⁻¹ right[G] for each group G; groups of one size are solved together."""
     order = np.argsort(groups, kind="stable")
@@ -72,56 +63,65 @@ def _by_group(P: Array, groups: Array, right: Array) -> Array:
     return out
 
 
-def left_out_by_span(trial: DualFit) -> Array:
-    """The decision value of each row when it is left out, along with its group."""
-    rows, groups = trial.factor.rows, trial.task.groups
-    c, values = trial.coef[rows], trial.values.copy()
-    if groups is None:
-        if "errors" not in trial.kept:
-            (v,) = trial.factor.solve(np.ones(len(rows)))
-            h = _column_squares(linalg.invert(trial.factor.L.copy())) - v * v / v.sum()
-            trial.kept["errors"] = c / np.maximum(h, 1e-100)
-        values[rows] = trial.y[rows] - trial.kept["errors"]
-        return values
-    P, v = projection(trial)
-    e = _by_group(P, groups[rows], c)
-    values[rows] = trial.y[rows] - e
-    # A row that is no support vector also moves when those of its group go.
-    others = np.setdiff1d(np.flatnonzero(np.isin(groups, groups[rows])), rows)
-    E = _spread(e, groups[rows], groups.max() + 1)
-    for part in np.array_split(others, 1 + len(others) // 512):
-        mine = E[groups[part]]
-        values[part] -= (trial.gram.block(part, rows) * (mine @ P)).sum(axis=1) + mine @ v / v.sum()
-    return values
-
-
 def _spread(values: Array, groups: Array, count: int) -> sparse.csr_array:
     """A row for each group, holding its members' values."""
     return sparse.csr_array((values, (groups, np.arange(len(values)))), (count, len(values)))
 
 
-@dataclass(frozen=True)
-class Span:
-    """J = sum(w e²): the leave-one-out slack, weighted as training weights slack."""
+class Spans:
+    """The span rule for the machine with coefficients ``coef``. ``rows`` is its support set."""
 
-    has_gradient = True
+    def __init__(self, factor: Factor, coef: Array, groups: Array | None) -> None:
+        self.factor, self.rows, self.c, self.groups = factor, factor.rows, coef[factor.rows], groups
+        (self.v,) = factor.solve(np.ones(len(self.rows)))
 
-    def __call__(self, trial: DualFit) -> Loss:
-        rows = trial.factor.rows
-        c, w = trial.coef[rows], trial.cost[rows]
-        P, _ = projection(trial)
-        if trial.task.groups is None:
+    @lazy
+    def inverse(self) -> Array:
+        return linalg.invert(self.factor.L.copy())
+
+    def projection(self) -> Array:
+        """P, in a new array."""
+        P = linalg.square(self.inverse.copy())
+        _complete(P, self.v)
+        return P
+
+    @lazy
+    def h(self) -> Array:
+        """The diagonal of P."""
+        return np.maximum(_column_squares(self.inverse) - self.v**2 / self.v.sum(), 1e-100)
+
+    def loss(self, cost: Array) -> tuple[float, Array]:
+        """J = sum(w e²), and the G for which a change dK' on the support set adds sum(G * dK')."""
+        c, w, P = self.c, cost[self.rows], self.projection()
+        if self.groups is None:
             h = np.maximum(P.diagonal(), 1e-100)
-            e = trial.kept["errors"] = c / h
+            e = c / h
             z = 2 * w * e / h
             u = linalg.matvec(P, z)
             P *= np.sqrt(z * e)
             G = linalg.add_products(np.zeros_like(P), P, 1.0)
             _fold(G, u, c)
         else:
-            names, groups = np.unique(trial.task.groups[rows], return_inverse=True)
+            names, groups = np.unique(self.groups[self.rows], return_inverse=True)
             e = _by_group(P, groups, c)
             z = _by_group(P, groups, 2 * w * e)
             left, right = (_spread(part, groups, len(names)) @ P for part in (z, e))
             G = left.T @ right - np.outer(linalg.matvec(P, z), c)
-        return Loss(float((w * e * e).sum()), trial.derivatives(rows, G))
+        return float((w * e * e).sum()), G
+
+    def left_out(self, y: Array, values: Array, gram: Gram) -> Array:
+        """The decision value of each row when it is left out, along with its group."""
+        rows, groups, values = self.rows, self.groups, values.copy()
+        if groups is None:
+            values[rows] = y[rows] - self.c / self.h
+            return values
+        P, v = self.projection(), self.v
+        e = _by_group(P, groups[rows], self.c)
+        values[rows] = y[rows] - e
+        # A row that is no support vector also moves when those of its group go.
+        others = np.setdiff1d(np.flatnonzero(np.isin(groups, groups[rows])), rows)
+        E = _spread(e, groups[rows], groups.max() + 1)
+        for part in np.array_split(others, 1 + len(others) // 512):
+            mine = E[groups[part]]
+            values[part] -= (gram.block(part, rows) * (mine @ P)).sum(axis=1) + mine @ v / v.sum()
+        return values

@@ -1,0 +1,115 @@
+"""From the caller's data to two-class problems."""
+
+import secrets
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, distinct
+from fbeta.data.rows import Rows, as_float
+from fbeta.data.scaling import Scaler
+from fbeta.data.schema import as_input, fit_schema, origin_of
+from fbeta.data.twins import find_copies
+from fbeta.errors import InputError
+from fbeta.kernels import Kernel
+from fbeta.kernels.distances import among
+from fbeta.kernels.linear import Linear
+from fbeta.model.config import Config
+from fbeta.model.model import Model
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.notices import notice
+from fbeta.selection.methods import positive_cost
+from fbeta.svm.builders import checked_kernel
+from fbeta.svm.problem import BinaryProblem
+
+
+class Prepared:
+    """The data, checked, encoded and scaled; ``like`` a model's, if they are its training data."""
+
+    def __init__(
+        self, config: Config, X: Any, y: Any, weight: Any, groups: Any, like: Model | None = None
+    ) -> None:
+        origin, X = origin_of(X), like.schema.matrix(X, training=True) if like else as_input(X)
+        y, self.weight = as_targets(y, X.shape[0]), as_weights(weight, X.shape[0])
+        self.config, self.groups = config, as_groups(groups, X.shape[0])
+        self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
+        self.used = np.flatnonzero(self.weight)
+        if like:
+            like.labels.require_known(y)
+        self.labels = like.labels if like else Labels.of(y, self.weight, config.pos_label)
+        self.indicators = self.labels.indicators(y)
+        if len(np.unique(self.indicators[self.used])) < 2:
+            raise InputError("y has only one class: pass the rows that the model was trained on")
+        self.schema, self.X = (like.schema, X) if like else fit_schema(X, self.used, origin)
+        kernels = [like.only().machine.kernel] if like else config.kernels()
+        self.kernels = [checked_kernel(kernel, Rows(self.X, self.used)) for kernel in kernels]
+        scalers = [like.only().scaler] if like else self._scalers()
+        if not config.plain and self._drop_copies(scalers[0]) and not like:
+            scalers = self._scalers()
+        #: The rows under each scaling. The classes share them, and with them the distances.
+        self.views = [self._view(scaler) for scaler in scalers]
+
+    def _scalers(self) -> list[Scaler | None]:
+        scales, rows = self.config.scales(sparse.issparse(self.X)), np.sort(self.used)
+        return [Scaler.fit(scale, self.X, rows) if scale else None for scale in scales]
+
+    def _view(self, scaler: Scaler | None) -> Rows:
+        origin = None
+        if scaler is None and isinstance(self.kernels[0], Linear) and not sparse.issparse(self.X):
+            # Dot products of large, close values lose their digits.
+            origin = np.median(as_float(self.X[self.used[:100]]), axis=0)
+        return Rows(self.X, self.used, scaler, origin)
+
+    def _drop_copies(self, scaler: Scaler | None) -> bool:
+        """Keep one of each copied row, and say whether there were any."""
+        used, classes = self.used, self.indicators[self.used]
+        if classes.shape[1] > 1:
+            classes = np.unique(classes, axis=0, return_inverse=True)[1]
+        order, copy = find_copies(Rows(self.X, used, scaler), classes.ravel(), self.weight[used])
+        self.used = used[order[~copy]]
+        if copy.any():
+            notice(
+                f"{copy.sum():,} of {len(used):,} rows are duplicates (copies of other rows): one "
+                "of each was kept, since copies make every estimate too good"
+            )
+        return bool(copy.any())
+
+    def candidates(self, place: int) -> list[BinaryProblem]:
+        """One class against the rest, under each scaling and kernel."""
+        return [
+            self._problem(place, rows, kernel) for rows in self.views for kernel in self.kernels
+        ]
+
+    def _problem(self, place: int, rows: Rows, kernel: Kernel) -> BinaryProblem:
+        config, used = self.config, self.used
+        groups = None if self.groups is None else distinct(self.groups[used])[1]
+        return BinaryProblem(
+            rows,
+            y=np.where(self.indicators[used, place], 1.0, -1.0),
+            weight=self.weight[used],
+            kernel=kernel,
+            beta=float(config.beta),
+            loss=config.loss,
+            groups=as_groups(groups, len(used)),
+            positive_cost=positive_cost(config.methods(kernel)[0]),
+            threshold=config.fixed_threshold,
+            seed=int(self.seed),
+        )
+
+
+def detached(problem: BinaryProblem) -> BinaryProblem:
+    """The problem on a copy of its rows, which the caller's array cannot change."""
+    given = problem.kernel.measure == "given"
+    source: Array = among("given", problem.rows) if given else problem.rows.X
+    return replace(problem, rows=Rows(source, np.arange(len(problem))))
+
+
+def with_copies_grouped(problem: BinaryProblem) -> BinaryProblem:
+    """The problem with each row's copies as its group, for a machine trained on them all."""
+    if problem.groups is not None:
+        return problem
+    order, copy = find_copies(problem.rows, problem.y > 0, problem.weight)
+    groups = (np.cumsum(~copy) - 1)[order.argsort()]
+    return replace(problem, groups=groups) if copy.any() else problem

@@ -1,0 +1,46 @@
+"""Warnings that wait until the public call ends, and then point at the caller's line.
+
+Python's own warnings cannot be caught safely while other threads run.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from fbeta.errors import DataNotice
+
+_open: ContextVar[list[Warning] | None] = ContextVar("notices", default=None)
+
+
+def warn(*found: Warning, stacklevel: int = 1) -> None:
+    """Hand warnings to the innermost `collected` block, or else to Python."""
+    for warning in found:
+        if (waiting := _open.get()) is None:
+            warnings.warn(warning, stacklevel=stacklevel + 1)
+        else:
+            waiting.append(warning)
+
+
+def notice(text: str) -> None:
+    """Tell the caller what was done to the data."""
+    warn(DataNotice(text))
+
+
+@contextmanager
+def collected() -> Iterator[list[Warning]]:
+    """Keep the block's warnings in a list."""
+    found: list[Warning] = []
+    token = _open.set(found)
+    try:
+        yield found
+    finally:
+        _open.reset(token)
+
+
+@contextmanager
+def warned(stacklevel: int) -> Iterator[None]:
+    """Give the block's warnings once it has succeeded."""
+    with collected() as found:
+        yield
+    warn(*found, stacklevel=stacklevel + 2)

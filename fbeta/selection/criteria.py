@@ -1,0 +1,119 @@
+"""The criteria that judge a choice of hyperparameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.estimates import bounds, resampling
+from fbeta.estimates.left_out import LeftOut
+from fbeta.runtime.checks import fraction, whole
+from fbeta.selection.base import Loss
+from fbeta.svm.dual import DualFit
+
+
+@dataclass(frozen=True)
+class Span:
+    """J = sum(w e²): the leave-one-out slack, weighted as training weights slack."""
+
+    has_gradient = True
+
+    def __call__(self, fit: DualFit) -> Loss:
+        spans = fit.spans()
+        value, G = spans.loss(fit.cost)
+        return Loss(value, fit.derivatives(spans.rows, G))
+
+
+@dataclass(frozen=True)
+class FBetaBound:
+    """Callut and Dupont's loss, 4 R² sum(w alpha). It often prefers a model that memorises."""
+
+    has_gradient = True
+
+    def __call__(self, fit: DualFit) -> Loss:
+        rows, ball = fit.spans().rows, fit.sphere.support
+        total = float((fit.cost * fit.solution.x).sum())
+        # dK' moves c by -P dK' c, so one solve serves every hyperparameter.
+        u, v = fit.spans().factor.solve((fit.cost * fit.y)[rows], np.ones(len(rows)))
+        of_total = fit.derivatives(rows, np.outer(v * u.sum() / v.sum() - u, fit.coef[rows]))
+        lam = fit.sphere.x[ball]
+        of_radius = fit.derivatives(ball, np.diag(lam) - np.outer(lam, lam))
+        return Loss(
+            4 * fit.radius2 * total,
+            {k: 4 * (of_radius[k] * total + fit.radius2 * of_total[k]) for k in of_total},
+        )
+
+
+@dataclass(frozen=True)
+class RadiusMargin(FBetaBound):
+    """The paper's baseline: the standard machine and its bound, whatever beta is."""
+
+    standard_machine = True
+
+
+@dataclass(frozen=True)
+class XiAlpha:
+    """1 - F-beta by Joachims' xi-alpha estimate: one fit a point, but pessimistic."""
+
+    has_gradient = False
+
+    def __call__(self, fit: DualFit) -> Loss:
+        return Loss(1 - bounds.as_scores(fit, bounds.xi_alpha(fit)).fbeta)
+
+
+class _Counting:
+    """1 - F-beta, counted on rows which the machine did not see."""
+
+    has_gradient = False
+
+    def left_out(self, fit: DualFit) -> LeftOut:
+        raise NotImplementedError
+
+    def __call__(self, fit: DualFit) -> Loss:
+        left_out, threshold = self.left_out(fit), fit.problem.threshold
+        cut = left_out.best_threshold() if threshold is None else threshold
+        return Loss(1 - left_out.scores(cut).fbeta)
+
+
+@dataclass(frozen=True)
+class CrossValidation(_Counting):
+    """Stratified cross-validation, with the counts pooled over the folds.
+
+    Parameters
+    ----------
+    folds : int
+    """
+
+    folds: int = resampling.FOLDS
+
+    def __post_init__(self) -> None:
+        whole("folds", self.folds, 2)
+
+    def left_out(self, fit: DualFit, shuffle: int = 0) -> LeftOut:
+        return resampling.by_folds(fit, self.folds, shuffle)
+
+
+@dataclass(frozen=True)
+class Holdout(_Counting):
+    """One stratified split.
+
+    Parameters
+    ----------
+    fraction : float
+        The share of rows that is held out.
+    """
+
+    fraction: float = resampling.HELD_OUT
+
+    def __post_init__(self) -> None:
+        fraction("fraction", self.fraction)
+
+    def left_out(self, fit: DualFit) -> LeftOut:
+        return resampling.by_holdout(fit, self.fraction)
+
+
+@dataclass(frozen=True)
+class LeaveOneOut(_Counting):
+    """Exact leave-one-out."""
+
+    def left_out(self, fit: DualFit) -> LeftOut:
+        return LeftOut.of(fit.problem, fit.refit_each())

@@ -1,0 +1,121 @@
+"""An estimator's state as it is pickled: its attributes, and the model as its versioned record.
+
+Release 1.0.0 pickled its internal classes. Importing this module lets pickle find a stand-in for
+each under its old path, and `unpacked` builds today's model from them.
+"""
+
+import sys
+from collections.abc import Mapping
+from functools import cache, partial
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from fbeta.data.encoding import Column
+from fbeta.data.labels import Labels
+from fbeta.data.rows import Rows, as_float
+from fbeta.data.scaling import Scaler
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.estimates.comparison import Estimate
+from fbeta.estimates.left_out import LeftOut, Tradeoff
+from fbeta.kernels.linear import Linear
+from fbeta.model.config import Config
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.train import leave_out_later
+from fbeta.runtime import version
+from fbeta.selection import criteria
+from fbeta.storage import READERS, format1, objects, record
+from fbeta.svm.dual import Workspace
+from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, PrecomputedMachine
+from fbeta.svm.problem import BinaryProblem
+
+
+def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    own = dict(attributes)
+    model = own.pop("_model", None)
+    return {
+        "fbeta": version.VERSION,
+        "format": record.VERSION,
+        "attributes": objects.described(own, pickled=True),
+        "record": model and record.of(model, pickled=True),
+    }
+
+
+def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that were `packed`, or that release 1.0.0 pickled."""
+    if "attributes" not in state:
+        return {k: _model(v, state) if k == "_model" else v for k, v in state.items()}
+    if state["format"] not in READERS:
+        raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
+    attributes = objects.restored(state["attributes"])
+    if state["record"]:
+        attributes["_model"] = READERS[state["format"]](state["record"])
+    return attributes
+
+
+class _Old:
+    """Takes the attributes of any class of release 1.0.0."""
+
+
+_OLD_PATHS: dict[str, dict[str, Any]] = {
+    "features": {},
+    "features.encoding": {"Column": _Old},
+    "features.scaling": {"Scaler": _Old},
+    "features.schema": {"Schema": _Old},
+    "labels": {"Labels": _Old},
+    "model.fitted": {"Fitted": _Old},
+    "selection.bounds": vars(criteria),
+    "selection.estimates": {"Estimate": Estimate},
+    "selection.margin": vars(criteria),
+    "selection.resampling": vars(criteria),
+    "selection.span": vars(criteria),
+    "selection.threshold": {"LeftOut": _Old, "Tradeoff": Tradeoff},
+    "selection.tuning": {"Tuned": _Old},
+    "svm.machine": {"Machine": _Old},
+    "svm.points": {"Points": _Old, "as_float": as_float},
+    "svm.task": {"Task": _Old},
+}
+for _path, _names in _OLD_PATHS.items():
+    _module = sys.modules[f"fbeta.{_path}"] = ModuleType(f"fbeta.{_path}")
+    vars(_module).update({k: v for k, v in _names.items() if not k.startswith("_")})
+
+
+def _model(old: Any, params: Mapping[str, Any]) -> Model:
+    columns = tuple(Column(**vars(column)) for column in old.schema.columns)
+    scalers = {name: Scaler(**vars(scaler)) for name, scaler in old.scalers.items()}
+    changed = {} if params["beta"] == old.beta else {"beta": old.beta}  # By set_params.
+    return Model(
+        Config.of(SimpleNamespace(**{**params, **changed})),
+        Schema(old.schema.width, columns, old.schema.named, format1.origin_of(old.schema.origin)),
+        Labels(**vars(old.labels)),
+        tuple(_binary(head, scalers.get(head.scale)) for head in old.heads),
+        old.gains,
+    )
+
+
+def _binary(old: Any, scaler: Scaler | None) -> BinaryModel:
+    machine, source = _machine(old.machine), getattr(old, "left_out", old.source)
+    if hasattr(source, "values"):
+        own = source.values, source.positive, source.weight, source.beta, source.evidence
+        later = partial(LeftOut, *own, None, getattr(source, "sigmoid", None))
+    else:  # A plain fit, whose estimate nobody had asked for.
+        shared = {k: getattr(source, k) for k in ("y", "weight", "kernel", "beta", "loss")}
+        problem = BinaryProblem(
+            Rows(source.points.source, source.points.rows),
+            **shared,
+            groups=source.groups,
+            positive_cost=1.0 if source.standard else None,
+            seed=source.seed,
+        )
+        work = Workspace(source.solver, source.cache_mb, reuse=False)
+        later = partial(leave_out_later, problem, machine.theta, work)
+    return BinaryModel(machine, scaler, old.threshold, old.plan, old.selection, cache(later))
+
+
+def _machine(old: Any) -> Machine:
+    shared = old.kernel, old.theta, old.support, old.coef, old.intercept
+    if old.kernel.measure == "given":
+        return PrecomputedMachine(*shared)
+    return (LinearMachine if isinstance(old.kernel, Linear) else KernelMachine)(
+        *shared, old.vectors
+    )
