@@ -26,7 +26,8 @@ def main() -> None:
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
 
-    from fbeta.errors import MissingExtraError, import_extra
+    from fbeta.errors import MissingExtraError
+    from fbeta.runtime.checks import import_extra
 
     try:
         for module in ("sklearn", "matplotlib"):

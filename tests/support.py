@@ -11,11 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.errors import FBetaWarning
+from fbeta.solvers import available_solvers
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 DIABETES = DATA / "diabetes.csv"
-BACKENDS = ["auto", "smo", "newton", "osqp", "slsqp"]
+BACKENDS = ["auto", *available_solvers()]
 
 
 def diabetes(rows=None, standardise=True):

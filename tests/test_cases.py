@@ -178,7 +178,9 @@ def test_a_handful_of_positives(count, settings):
         model = FBetaSVC(2, **settings).fit(few, y)
     assert any("unreliable" in str(one.message) for one in caught)
     assert np.isfinite(model.decision_function(few)).all()
-    assert settings or model.score(few, y) > 0.8
+    assert model.scores(few, y).recall == 1
+    # With one positive, no split has one on each side, so a count cannot tell points apart.
+    assert model.score(few, y) > (0.8 if count > 1 or not settings else 0.049)
 
 
 def test_gross_outliers_do_little_harm():

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -42,8 +44,13 @@ def test_python_examples(page, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_commands(page, cli):
     for line in commands(page):
-        out, _ = cli(*shlex.split(line, comments=True)[1:])
-        assert out or " -o " in line
+        words = shlex.split(line, comments=True)[1:]
+        files = [Path(name) for flag, name in pairwise(words) if flag in ("-o", "--plot")]
+        for path in files:
+            path.unlink(missing_ok=True)
+        out, _ = cli(*words)
+        assert all(path.stat().st_size > 100 for path in files)
+        assert bool(out) != (words[0] == "predict" and "-o" in words)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,17 +1,16 @@
 """How a fit shares its process: memory, Ctrl-C, threads, forks, the cache and output."""
 
 import os
-import signal
-import subprocess
 import sys
-import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fbeta import FBetaSVC
+from fbeta.solvers import SMO
 from support import BACKENDS, ROOT, python, quiet, ring
 
 X, Y = ring(200)
@@ -39,29 +38,28 @@ def test_a_million_rows_are_predicted_in_bounded_memory():
     ],
 )
 def test_ctrl_c_stops_every_backend(fit):
+    # The child counts its own processor time, which a busy machine does not stretch. Left
+    # alone, each fit would take far longer than is allowed.
     code = f"""
-import signal, sys, threading, numpy as np
+import os, signal, sys, threading, time, warnings, numpy as np
 from support import blobs
 from fbeta import FBetaSVC
+warnings.simplefilter("ignore")
 signal.signal(signal.SIGINT, signal.default_int_handler)
-FBetaSVC().fit(*blobs())
+for solver in ("auto", "osqp", "slsqp"):
+    FBetaSVC(solver=solver).fit(*blobs(30))
+FBetaSVC(C=1, sigma=1).fit(*blobs(1600))
+def interrupt():
+    global sent
+    sent = time.process_time()
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Timer(1, interrupt).start()
 try:
-    print(flush=True)
-    while True:
-        {fit}
+    {fit}
 except KeyboardInterrupt:
-    sys.exit(7)
+    print(time.process_time() - sent)
 """
-    with subprocess.Popen(
-        [sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=ROOT / "tests"
-    ) as child:
-        try:
-            child.stdout.readline()
-            time.sleep(1)
-            child.send_signal(signal.SIGINT)
-            assert child.wait(30) == 7
-        finally:
-            child.kill()
+    assert float(python(code, cwd=ROOT / "tests")) < 3
 
 
 def test_fits_from_several_threads():
@@ -152,3 +150,18 @@ for attempt in (
         print("refused")
 """
     assert python(code, cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "refused\n" * 12
+
+
+def test_blas_keeps_to_the_budget_and_gets_its_own_count_back():
+    def count():
+        return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    class Spy:
+        def minimize(self, problem, start):
+            seen.append(count())
+            return SMO().minimize(problem, start)
+
+    seen = []
+    with threadpool_limits(2, "blas"):
+        FBetaSVC(C=1, sigma=1, solver=Spy(), n_jobs=1).fit(X, Y)
+        assert (seen, count()) == ([1], 2)

@@ -16,7 +16,7 @@ from sklearn.model_selection import (
 )
 from sklearn.svm import SVC
 
-from fbeta.errors import import_extra
+from fbeta.runtime.checks import import_extra
 
 
 class Peer:

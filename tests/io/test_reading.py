@@ -1,6 +1,7 @@
 import gzip
 import io
 import zipfile
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -227,31 +228,39 @@ PIECES = [
 ]
 
 
-@settings(max_examples=settings().max_examples * 15)
-@given(
-    st.sampled_from([*SAME.values(), libsvm(X, 1), b"1,2 1:1\n2 2:1\n", b"1\n"]),
-    st.lists(
-        st.tuples(
-            st.floats(0, 1), st.integers(0, 60), st.sampled_from(PIECES) | st.binary(max_size=3)
+def test_fuzzed_files_give_a_model_or_our_error(read):
+    outcomes = Counter()
+
+    @settings(max_examples=settings().max_examples * 15)
+    @given(
+        st.sampled_from([*SAME.values(), libsvm(X, 1), b"1,2 1:1\n2 2:1\n", b"1\n"]),
+        st.lists(
+            st.tuples(
+                st.floats(0, 1), st.integers(0, 60), st.sampled_from(PIECES) | st.binary(max_size=3)
+            ),
+            max_size=5,
         ),
-        max_size=5,
-    ),
-    st.sampled_from([None, None, "csv", "libsvm", "arff"]),
-    st.floats(0, 3),
-)
-def test_fuzzed_files_raise_only_our_errors(read, content, edits, format, keep):
-    raw = bytearray(content if isinstance(content, bytes) else content.encode())
-    for place, cut, piece in edits:
-        start = int(place**3 * len(raw))
-        raw[start : start + cut] = piece if isinstance(piece, bytes) else piece.encode()
-    with quiet():
+        st.sampled_from([None, None, "csv", "libsvm", "arff"]),
+        st.floats(0, 3),
+    )
+    def fuzz(content, edits, format, keep):
+        raw = bytearray(content if isinstance(content, bytes) else content.encode())
+        for place, cut, piece in edits:
+            start = int(place**3 * len(raw))
+            raw[start : start + cut] = piece if isinstance(piece, bytes) else piece.encode()
         try:
             data = read(bytes(raw[: int(keep * len(raw))]), format=format)
             model = FBetaSVC(C=1, sigma=1, threshold=0).fit(data.X, data.y)
             again = read(bytes(raw), label=None, like=model.layout_)
             assert np.isfinite(model.decision_function(again.X)).all()
-        except InputError as error:
-            assert str(error)
+            outcomes["model"] += 1
+        except InputError:
+            assert edits or format or keep < 1 or content not in SAME.values()
+            outcomes["error"] += 1
+
+    with quiet():
+        fuzz()
+    assert min(outcomes["model"], outcomes["error"]) > 0.05 * outcomes.total()
 
 
 @pytest.mark.parametrize(

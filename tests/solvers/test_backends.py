@@ -15,7 +15,7 @@ from fbeta.svm import op3, op4
 from support import BACKENDS, blobs, diabetes, interior_point, violation
 
 TOLERANCE = 1e-6
-every_backend = pytest.mark.parametrize("solver", ["auto", *available_solvers()])
+every_backend = pytest.mark.parametrize("solver", BACKENDS)
 SETTINGS = {
     "easy": {"C": 1, "sigma": 2},
     "large C": {"C": 1000, "sigma": 2},
@@ -95,7 +95,7 @@ def test_an_infeasible_start_does_no_harm(solver):
     kernel=st.sampled_from(["rbf", "laplacian", "linear"]),
     kind=st.sampled_from(["op3", "op4", "hinge"]),
 )
-def test_the_answer_is_optimal_or_says_that_it_is_not(
+def test_the_answer_is_optimal_unless_the_problem_is_ill_conditioned_and_it_says_so(
     solver, n, share, size, copies, beta, log_C, kernel, kind
 ):
     X, y = blobs(n, 3, seed=n, share=share)
@@ -113,6 +113,7 @@ def test_the_answer_is_optimal_or_says_that_it_is_not(
     rounding = 1e-14 * (np.abs(problem.Q) @ solution.x).max() / problem.unit
     assert solution.residual == pytest.approx(violation(problem, solution.x), abs=rounding + 1e-12)
     assert solution.converged == (solution.residual <= TOLERANCE)
+    assert solution.converged or np.linalg.cond(problem.Q) > 1e7 or rounding > TOLERANCE / 1000
 
 
 @pytest.mark.parametrize("kind", ["op3", "op4", "hinge"])

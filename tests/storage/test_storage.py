@@ -1,7 +1,10 @@
 import hashlib
+import io
 import json
 import os
+import pickle
 import struct
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+import fbeta
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Polynomial, register_kernel
@@ -127,47 +131,91 @@ def places(node):
             yield from places(node[key])
 
 
-@settings(max_examples=settings().max_examples * 15)
-@given(
-    st.sampled_from(["table", "classes", "sparse"]),
-    st.integers(0, 10_000),
-    st.sampled_from(
-        [
-            None,
-            -1,
-            0,
-            1,
-            3,
-            10**30,
-            1e300,
-            1e-300,
-            0.5,
-            "x",
-            "<i8",
-            "rank",
-            "linear",
-            [],
-            {},
-            [1],
-            True,
-        ]
-    ),
-)
-def test_a_crafted_header_gives_our_error_or_a_model_that_works(tmp_path, name, place, value):
-    raw = (DATA / f"{name}-v1.fbeta").read_bytes()
-    end = 16 + struct.unpack_from("<I", raw, 12)[0]
-    record = json.loads(raw[16:end])
-    spots = list(places(record))
-    node, key = spots[place % len(spots)]
-    node[key] = value
-    header = json.dumps(record).encode()
-    body = raw[:12] + struct.pack("<I", len(header)) + header + raw[end:-32]
-    (tmp_path / "m").write_bytes(body + hashlib.sha256(body).digest())
-    rows = json.loads((DATA / "expected-v1.json").read_text())[name]["rows"]
-    with quiet(), np.errstate(all="ignore"):
+ODD = [
+    None,
+    -1,
+    0,
+    1,
+    3,
+    10**30,
+    1e300,
+    1e-300,
+    0.5,
+    "x",
+    "<i8",
+    "rank",
+    "linear",
+    [],
+    {},
+    [1],
+    True,
+]
+
+
+def test_a_crafted_header_gives_our_error_or_a_model_that_works(tmp_path):
+    outcomes, expected = Counter(), json.loads((DATA / "expected-v1.json").read_text())
+
+    @settings(max_examples=settings().max_examples * 15)
+    @given(
+        st.sampled_from(["table", "classes", "sparse"]),
+        st.integers(0, 10_000),
+        st.sampled_from(ODD),
+    )
+    def fuzz(name, place, value):
+        raw, rows = (DATA / f"{name}-v1.fbeta").read_bytes(), expected[name]["rows"]
+        end = 16 + struct.unpack_from("<I", raw, 12)[0]
+        record = json.loads(raw[16:end])
+        spots = list(places(record))
+        node, key = spots[place % len(spots)]
+        node[key] = value
+        header = json.dumps(record).encode()
+        body = raw[:12] + struct.pack("<I", len(header)) + header + raw[end:-32]
+        (tmp_path / "m").write_bytes(body + hashlib.sha256(body).digest())
         try:
             model = load(tmp_path / "m")
             assert len(model.predict(pd.DataFrame(rows) if name == "table" else rows)) == 3
             assert 0 <= model.estimate_.fbeta <= 1
-        except InputError as error:
-            assert str(error)
+            outcomes["model"] += 1
+        except InputError:
+            outcomes["error"] += 1
+
+    with quiet(), np.errstate(all="ignore"):
+        fuzz()
+    assert min(outcomes["model"], outcomes["error"]) > 0.1 * outcomes.total()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_pickle_holds_the_record_and_no_internal_class(case):
+    params, A, y = CASES[case]
+    model, named = FBetaSVC(2, **params).fit(A, y), set()
+
+    class Watcher(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    again = Watcher(io.BytesIO(pickle.dumps(model))).load()
+    assert {name for name in named if not name.startswith("numpy")} == {"fbeta.estimator.FBetaSVC"}
+    assert np.array_equal(again.decision_function(A), model.decision_function(A))
+    assert again.get_params() == model.get_params() and again.estimate_ == model.estimate_
+    assert model.__getstate__()["fbeta"] == fbeta.__version__
+
+
+@dataclass(frozen=True)
+class Unregistered(RBF):
+    pass
+
+
+def test_a_pickle_keeps_what_a_file_cannot():
+    days = np.where(Y > 0, np.datetime64("2020-01-01"), np.datetime64("2021-01-01"))
+    model = FBetaSVC(kernel=Unregistered()).fit(X, days)
+    model.note = {"by": "me"}
+    again = pickle.loads(pickle.dumps(model))
+    assert np.array_equal(again.predict(X), model.predict(X))
+    assert (again.kernel, again.note) == (Unregistered(), {"by": "me"})
+
+
+def test_a_pickle_from_a_later_release_says_so():
+    state = FBetaSVC().fit(X, Y).__getstate__() | {"format": 99, "fbeta": "9.0.0"}
+    with pytest.raises(InputError, match=r"9\.0\.0: upgrade"):
+        FBetaSVC().__setstate__(state)
