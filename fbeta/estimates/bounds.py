@@ -59,7 +59,7 @@ def span_bound(fit: DualFit) -> Array:
     no larger, so the constrained problem is solved only where it can change the answer.
     """
     rows, P = fit.spans().rows, fit.spans().projection()
-    c, y, h = fit.coef[rows], fit.y[rows], np.maximum(P.diagonal(), 1e-100)
+    c, y, h = fit.coef[rows], fit.y[rows], fit.spans().h()
     limit = 1 / (4 * fit.radius2)
     flagged = c * c / h >= limit
     for p in np.flatnonzero(~flagged):

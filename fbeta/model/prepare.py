@@ -40,7 +40,7 @@ class Prepared:
             like.labels.require_known(y)
         self.labels = like.labels if like else Labels.of(y, self.weight, config.pos_label)
         self.indicators = self.labels.indicators(y)
-        if len(np.unique(self.indicators[self.used])) < 2:
+        if like and len(np.unique(self.indicators[self.used])) < 2:
             raise InputError("y has only one class: pass the rows that the model was trained on")
         self.schema, self.X = (like.schema, X) if like else fit_schema(X, self.used, origin)
         kernels = [like.only().machine.kernel] if like else config.kernels()

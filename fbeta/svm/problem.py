@@ -8,7 +8,7 @@ from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.distances import Targets, among, from_origin, stretched
-from fbeta.kernels.gram import DenseGram, LazyGram
+from fbeta.kernels.gram import DenseGram, LazyGram, gather
 from fbeta.kernels.ridge import ridge
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
@@ -85,10 +85,9 @@ class BinaryProblem:
     def measures(self, theta: Theta, rows: Array | None = None) -> Array:
         """The measure among all rows, or some, under the per-feature weights if there are any."""
         name = self.kernel.measure
-        if rows is None and "features" not in theta:
-            return among(name, self.rows)
-        if name == "given":
-            return DenseGram(among(name, self.rows)).block(*[np.asarray(rows)] * 2)
+        if "features" not in theta and (rows is None or name == "given"):
+            D = among(name, self.rows)
+            return D if rows is None else gather(D, rows, rows)
         X = stretched(name, self.rows.X, theta.get("features"))
         X = X if rows is None else X[rows]
         return Targets(name, X).against(X)

@@ -11,7 +11,6 @@ from scipy import sparse
 from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
-from fbeta.runtime.lazy import lazy
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.problem import Gram
 
@@ -74,32 +73,32 @@ class Spans:
     def __init__(self, factor: Factor, coef: Array, groups: Array | None) -> None:
         self.factor, self.rows, self.c, self.groups = factor, factor.rows, coef[factor.rows], groups
         (self.v,) = factor.solve(np.ones(len(self.rows)))
-
-    @lazy
-    def inverse(self) -> Array:
-        return linalg.invert(self.factor.L.copy())
+        self._h: Array | None = None
 
     def projection(self) -> Array:
         """P, in a new array."""
-        P = linalg.square(self.inverse.copy())
+        P = linalg.square(linalg.invert(self.factor.L.copy()))
         _complete(P, self.v)
+        self._h = P.diagonal().copy()
         return P
 
-    @lazy
     def h(self) -> Array:
-        """The diagonal of P."""
-        return np.maximum(_column_squares(self.inverse) - self.v**2 / self.v.sum(), 1e-100)
+        """The diagonal of P, which alone costs half as much."""
+        if self._h is None:
+            inverse = linalg.invert(self.factor.L.copy())
+            self._h = _column_squares(inverse) - self.v**2 / self.v.sum()
+        return np.maximum(self._h, 1e-100)
 
     def loss(self, cost: Array) -> tuple[float, Array]:
         """J = sum(w e²), and the G for which a change dK' on the support set adds sum(G * dK')."""
         c, w, P = self.c, cost[self.rows], self.projection()
         if self.groups is None:
-            h = np.maximum(P.diagonal(), 1e-100)
+            h = self.h()
             e = c / h
             z = 2 * w * e / h
             u = linalg.matvec(P, z)
             P *= np.sqrt(z * e)
-            G = linalg.add_products(np.zeros_like(P), P, 1.0)
+            G = linalg.add_products(np.zeros(P.shape), P, 1.0)
             _fold(G, u, c)
         else:
             names, groups = np.unique(self.groups[self.rows], return_inverse=True)
@@ -113,7 +112,7 @@ class Spans:
         """The decision value of each row when it is left out, along with its group."""
         rows, groups, values = self.rows, self.groups, values.copy()
         if groups is None:
-            values[rows] = y[rows] - self.c / self.h
+            values[rows] = y[rows] - self.c / self.h()
             return values
         P, v = self.projection(), self.v
         e = _by_group(P, groups[rows], self.c)
