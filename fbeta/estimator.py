@@ -18,6 +18,7 @@ from fbeta.metrics import MacroScores, Scores
 from fbeta.model.config import Config
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Prepared
+from fbeta.model.relevance import relevances
 from fbeta.model.train import train
 from fbeta.runtime import conventions, notices, progress, threads
 from fbeta.runtime.arrays import Array
@@ -51,12 +52,6 @@ def _coef(one: BinaryModel) -> Array:
     return one.machine.weights
 
 
-def _relevances(one: BinaryModel) -> Array:
-    if "features" not in one.machine.theta:
-        raise AttributeError('relevances_ exists only with widths="per_feature"')
-    return one.machine.theta["features"] / one.machine.theta["features"].sum()
-
-
 class FBetaSVC(conventions.Classifier):
     """A support vector machine that selects its own C, width and threshold for F-beta.
 
@@ -67,13 +62,14 @@ class FBetaSVC(conventions.Classifier):
     C, sigma : float or "auto"
         A number is held fixed while the rest is selected.
     kernel : str or Kernel
-        "rbf", "laplacian", "best" (the better of those two), "linear", "polynomial", "sigmoid"
-        or "precomputed".
+        "learned" (the most accurate on tables), "rbf", "laplacian", "best" (the better of those
+        two), "linear", "polynomial", "sigmoid" or "precomputed".
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
         "span", or "cv" for the hinge loss or an indefinite kernel.
     optimizer : str or Optimizer
-        "bfgs", "gradient" or "grid". "auto" is "bfgs" if the criterion has a gradient.
+        "bfgs", "gradient", "adam" or "grid". "auto" is "adam" for the learned kernel, else "bfgs"
+        if the criterion has a gradient.
     solver : str or Solver
         "auto", "smo", "newton", "osqp" or "slsqp".
     threshold : float or "auto"
@@ -169,8 +165,12 @@ class FBetaSVC(conventions.Classifier):
     scale_ = _per_class(lambda one: one.scaler and one.scaler.name)
     plan_ = _per_class(lambda one: one.plan)
     selection_ = _per_class(lambda one: one.selection)
-    relevances_ = _per_class(_relevances)
     tradeoff_ = _per_class(lambda one: one.left_out().tradeoff())
+
+    @property
+    def relevances_(self) -> Any:
+        found = [relevances(one, self._model.schema) for one in fitted(self).binaries]
+        return found[0] if len(found) == 1 else found
 
     @property
     def estimate_(self) -> Scores | MacroScores:

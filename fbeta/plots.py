@@ -11,6 +11,8 @@ import numpy as np
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
 from fbeta.io.atomic import replacing
+from fbeta.kernels.learned import Metric
+from fbeta.model import relevance
 from fbeta.runtime import notices
 from fbeta.runtime.checks import import_extra, one_of
 from fbeta.selection import Selection
@@ -21,6 +23,7 @@ from fbeta.sweep.results import Row, summarise, varying
 __all__ = [
     "criterion_surface",
     "decision_boundary",
+    "learned_curves",
     "loss_by_iteration",
     "precision_recall",
     "relevances",
@@ -126,11 +129,12 @@ def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
 def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
     """Where a model of two numeric features predicts each class, under the rows of X."""
     inner, layout = fitted(model), model.layout_
-    if layout.width != 2 or len(model.encoded_names_) != 2 or np.ndim(y) != 1:
+    if layout.width != 2 or len(model.encoded_names_) != 2 or layout.categories or np.ndim(y) != 1:
         raise InputError("a boundary is drawn for a model of two numeric features and one label")
     with notices.collected():
         ax, points = _axes(ax), inner.schema.matrix(X)
     points = points.toarray() if hasattr(points, "toarray") else np.asarray(points, dtype=float)
+    points, y = points[~np.isnan(points).any(axis=1)], np.asarray(y)[~np.isnan(points).any(axis=1)]
     room = 0.05 * np.ptp(points, axis=0) + 1e-9
     axes = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 200).T
     mesh = np.column_stack([part.ravel() for part in np.meshgrid(*axes)])
@@ -152,16 +156,49 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
 
 
 def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
-    """The ``most`` relevant features of a model with ``widths="per_feature"``."""
+    """The ``most`` relevant columns, for the learned kernel or ``widths="per_feature"``."""
     if not hasattr(model, "relevances_"):
-        raise InputError('relevances need a fitted model with widths="per_feature"')
+        raise InputError(
+            'relevances need a fitted model with kernel="learned" or widths="per_feature"'
+        )
+    names = relevance.relevance_names(fitted(model).schema)
     ax, shares = _axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
     top = np.argsort(shares)[-most:]
-    ax.barh(
-        range(len(top)), shares[top], tick_label=[_literal(model.encoded_names_[k]) for k in top]
-    )
+    ax.barh(range(len(top)), shares[top], tick_label=[_literal(names[k]) for k in top])
     ax.set(xlabel="share of the distance", title="Feature relevance")
     return ax
+
+
+def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
+    """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
+
+    Where a curve is steep, a small change in the column matters. ``axes`` holds one for each curve.
+    """
+    schema, metric = fitted(model).schema, fitted(model).only().scaler
+    if not isinstance(metric, Metric):
+        raise InputError('only kernel="learned" has curves: fit with it, or plot relevances')
+    curves, shares = relevance.curves(metric, schema), model.relevances_
+    if not (top := sorted(curves, key=lambda place: -shares[place])[:most]):
+        raise InputError("this model has only categories, which have no curves: plot relevances")
+    if axes is None:
+        figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")
+        axes = panels(len(top), figure=figure)
+    axes = list(np.ravel(axes))[: len(top)]
+    for place, ax in zip(top, axes, strict=False):
+        knots, heights = curves[place]
+        if schema.columns and schema.columns[place].kind == "date":
+            knots = knots.astype("datetime64[s]")
+            ax.tick_params(axis="x", labelrotation=30)
+        elif knots.min() >= 0 and knots.max() > 20 * (middle := np.median(np.unique(knots))):
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
+        ax.plot(knots, heights, ".-")
+        name = _literal(schema.names[place])
+        ax.set(
+            xlabel=name,
+            ylabel="learned position",
+            title=f"{name}: {shares[place]:.0%} of the distance",
+        )
+    return axes
 
 
 def scores_by_beta(
@@ -216,13 +253,12 @@ def scores_by_beta(
     return ax
 
 
-def panels(count: int, across: int = 3) -> list[Any]:
-    """So many axes in a new figure, which needs no display."""
+def panels(count: int, across: int = 3, figure: Any = None) -> list[Any]:
+    """So many axes, by default in a new figure that needs no display."""
     across = min(across, count)
     down = -(-count // across)
-    figure = import_extra("matplotlib.figure", "plot").Figure(
-        (4.8 * across, 3.8 * down), layout="constrained"
-    )
+    figure = figure or import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
+    figure.set_size_inches(4.8 * across, 3.8 * down)
     return [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
@@ -242,8 +278,13 @@ def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
         (hasattr(model, "relevances_"), lambda ax: relevances(model, ax)),
     ]
     drawers = [draw for suits, draw in choices if suits]
-    axes = panels(len(drawers), 2 if len(drawers) == 4 else 3)
-    return [draw(ax) for draw, ax in zip(drawers, axes, strict=True)][0].figure
+    metric, curves = binaries[0].scaler, 0
+    if searched and isinstance(metric, Metric):
+        curves = min(len(relevance.curves(metric, fitted(model).schema)), 9 - len(drawers))
+    axes = panels(len(drawers) + curves, 2 if len(drawers) + curves == 4 else 3)
+    if curves:
+        learned_curves(model, axes[len(drawers) :], most=curves)
+    return [draw(ax) for draw, ax in zip(drawers, axes, strict=False)][0].figure
 
 
 def sweep_overview(rows: Sequence[Row]) -> Any:

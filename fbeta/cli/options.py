@@ -50,7 +50,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "degree": ("kernel", int, "of the polynomial kernel (default: 3)"),
     "offset": ("kernel", number_or_auto, "of the polynomial or sigmoid kernel"),
     "epsilon": ("optimizer", float, "the paper's rule: stop when the loss changes by less"),
-    "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3)"),
+    "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3) or adam (0.15)"),
 }
 _READING = ("format", "delimiter", "decimal", "header", "encoding", "index_base", "sparse")
 _COLUMNS = ("label", "ignore", "categorical", "numeric", "group")
@@ -84,7 +84,8 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     for name, (owner, _, _) in _FIELDS.items():
         if name in given:
             chosen = params.get(owner, "auto")
-            registry, default = (KERNELS, "rbf") if owner == "kernel" else (OPTIMIZERS, "bfgs")
+            usual = "adam" if params.get("kernel") == "learned" else "bfgs"
+            registry, default = (KERNELS, "rbf") if owner == "kernel" else (OPTIMIZERS, usual)
             settings: Any = registry.get(default if chosen == "auto" else chosen)
             if not hasattr(settings, name):
                 raise InputError(f"this --{owner} has no --{name.replace('_', '-')}: see --help")

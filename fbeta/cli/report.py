@@ -10,6 +10,7 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MEASURES, MacroScores, Scores
+from fbeta.model.relevance import relevance_names
 
 _COUNTS = ("tp", "fp", "fn", "tn")
 
@@ -119,7 +120,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
     if hasattr(model, "relevances_"):
         rows = np.atleast_2d(model.relevances_).tolist()
         record["relevances"] = each(
-            [dict(zip(model.encoded_names_, row, strict=True)) for row in rows]
+            [dict(zip(relevance_names(fitted(model).schema), row, strict=True)) for row in rows]
         )
     return record
 
@@ -134,8 +135,9 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
         title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
         lines += [
             f"{title}: {', '.join(values)}",
-            f"  {own['kernel']} kernel, {own['scale'] or 'no'} scaling, "
-            f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
+            f"  {own['kernel']} kernel, "
+            + f"{own['scale'] or 'no'} scaling, " * (own["kernel"] != "learned")
+            + f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
         ]
         if search := one.selection:
             lines.append(

@@ -11,6 +11,7 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import options, report
 from fbeta.data.splits import held_out
+from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted
@@ -24,7 +25,11 @@ from fbeta.runtime.checks import fraction, listing
 
 def add_commands(commands: Any) -> None:
     train = options.command(
-        commands, "train", _train, "fit a model", "data.csv --beta 2 --holdout 0.25 -o model.fbeta"
+        commands,
+        "train",
+        _train,
+        "fit a model",
+        "data.csv --kernel learned --beta 2 -o model.fbeta",
     )
     estimate = options.command(
         commands,
@@ -144,6 +149,8 @@ def _train(args: argparse.Namespace) -> None:
         plots.save(plots.overview(model, X, y, groups=groups), args.plot)
     saved = [f"Wrote {path}" for path in (args.output, args.plot) if path]
     report.show(lines + [""] * bool(saved) + saved, record, args.json)
+    if "kernel" not in vars(args) and isinstance(data.X, Table):
+        report.say("hint: on most tables, --kernel learned is more accurate than this default")
 
 
 def _estimate(args: argparse.Namespace) -> None:

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
@@ -65,6 +66,12 @@ def _seconds(text: str) -> float | None:
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         return None
+
+
+def has_dates(column: Any) -> bool:
+    """Whether a column that was read as numbers held dates."""
+    plain = isinstance(column, np.ndarray) and column.dtype.kind != "O"
+    return not plain and any(_ISO_DATE.fullmatch(str(cell).strip()) for cell in column[:1000])
 
 
 def key(cell: object, decimal: str = ".") -> str:

@@ -15,8 +15,11 @@ MOST_FEATURES = 20_000_000
 _BLOCK = 1_000_000
 
 
-def as_matrix(X: Any) -> Matrix:
-    """X as a CSR array, or as a 2-D array in its own numeric type, with every value finite."""
+def as_matrix(X: Any, missing: bool = False) -> Matrix:
+    """X as a CSR array, or as a 2-D array in its own numeric type.
+
+    Every value is finite, except that a dense X may have NaN if values may be ``missing``.
+    """
     try:
         X = X if sparse.issparse(X) else np.asarray(X)
     except ValueError:
@@ -49,8 +52,9 @@ def as_matrix(X: Any) -> Matrix:
     for low in range(0, len(X), step) if X.dtype.kind == "f" else ():
         block = X[low : low + step]
         if not -LARGEST <= float(block.min()) <= float(block.max()) <= LARGEST:
-            row, column = np.argwhere(~(np.abs(block.astype(float)) <= LARGEST))[0]
-            raise unusable(block[row, column], low + row, column)
+            size = np.abs(block.astype(float))
+            for row, column in np.argwhere(size > LARGEST if missing else ~(size <= LARGEST))[:1]:
+                raise unusable(block[row, column], low + row, column)
     return X
 
 
@@ -69,7 +73,8 @@ def unusable(value: float, row: int, column: Any) -> InputError:
     where = f"in row {row}, column {column}"
     if np.isnan(value):
         return InputError(
-            f"X contains NaN {where}: fill or drop it, or pass a DataFrame to have gaps filled"
+            f'X contains NaN {where}: fill or drop it, use kernel="learned", which takes missing '
+            "values as they are, or pass a DataFrame to have them filled"
         )
     what = "infinity" if np.isinf(value) else f"{value:g}"
     return InputError(f"X contains {what} {where}: values must lie within ±{LARGEST:g}")

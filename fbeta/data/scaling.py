@@ -1,5 +1,6 @@
 """Putting the columns on one scale."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,6 +62,32 @@ class Scaler:
         out -= self.centre
         out *= self.factor
         return out
+
+    on_new = __call__
+
+
+@dataclass(frozen=True, eq=False)
+class Comparable:
+    """The standard scaling, for rows with missing values and category codes."""
+
+    coded: Array
+    standard: Scaler
+
+    @classmethod
+    def fit(cls, X: Array, rows: Array, kinds: Sequence[str]) -> "Comparable":
+        coded = np.array([kind == "category" for kind in kinds])
+        sample = _plain(X[rows[:: 1 + len(rows) // _ROWS]], coded)
+        return cls(coded, Scaler.fit("standard", sample, np.arange(len(sample))))
+
+    def __call__(self, X: Array) -> Array:
+        return self.standard(_plain(X, self.coded))
+
+
+def _plain(X: Array, coded: Array) -> Array:
+    """Neighbouring codes are scattered, and a missing value is one that no data hold."""
+    X = np.nan_to_num(X.astype(float), nan=-np.pi, copy=False)
+    X[:, coded] = np.sin(X[:, coded] ** 2)
+    return X
 
 
 def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:

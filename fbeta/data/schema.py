@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.encoding import Column, encode, fit_columns
+from fbeta.data.encoding import NUMERIC, Column, encode, fit_columns
 from fbeta.data.matrices import as_matrix
 from fbeta.data.table import Layout, Origin, SparseTable, Table, from_frame, is_frame
 from fbeta.errors import InputError
@@ -24,18 +24,35 @@ class Schema:
     columns: tuple[Column, ...] = ()
     named: bool = False
     origin: Origin = Origin()
+    #: Whether categories become codes and missing values stay, as the learned kernel takes them.
+    coded: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the caller's columns."""
+        return [column.name for column in self.columns] or [f"x{k}" for k in range(self.width)]
+
+    @property
+    def owners(self) -> list[int]:
+        """For each encoded feature, the place of its column among the caller's."""
+        own = [k for k, column in enumerate(self.columns) for _ in column.outputs(self.coded)]
+        return own or list(range(self.width))
+
+    @property
+    def kinds(self) -> list[str]:
+        """For each encoded feature, its column's kind."""
+        return [self.columns[k].kind if self.columns else "number" for k in self.owners]
 
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded features."""
-        names = [name for column in self.columns for name in column.outputs]
-        return names or [f"x{place}" for place in range(self.width)]
+        return [name for one in self.columns for name in one.outputs(self.coded)] or self.names
 
     def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
         numbers, categories = (
-            frozenset(column.name for column in self.columns if column.kind == kind)
-            for kind in ("number", "category")
+            frozenset(column.name for column in self.columns if column.kind in kinds)
+            for kinds in (NUMERIC, ("category",))
         )
         words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
         labels = frozenset(map(cells.key, [*classes, *(self.origin.labels or ())]))
@@ -45,9 +62,9 @@ class Schema:
 
     def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
-        plain = all(column.kind == "number" for column in self.columns)
+        plain = all(column.kind in NUMERIC for column in self.columns)
         if not self.columns or (plain and not isinstance(X, Table) and not is_frame(X)):
-            X = as_matrix(X)
+            X = as_matrix(X, self.coded)
             self._require_width(X.shape)
             return X
         used = [column for column in self.columns if column.kind != "unused"]
@@ -56,7 +73,7 @@ class Schema:
             raise InputError(f"the model needs the missing column(s) {listing(missing)}")
         if not len(by_name[used[0].name]):
             raise InputError("X has no rows")
-        return encode(used, [by_name[column.name] for column in used], training)
+        return encode(used, [by_name[column.name] for column in used], training, self.coded)
 
     def _by_name(self, X: Any) -> dict[str, Array]:
         """A file's columns go by their names, and any others by their order."""
@@ -69,7 +86,7 @@ class Schema:
         elif is_frame(X) and self.named and all(isinstance(name, str) for name in X.columns):
             self._require_names(list(X.columns))
         self._require_width(X.shape)
-        text = frozenset(k for k, column in enumerate(self.columns) if column.kind != "number")
+        text = frozenset(k for k, column in enumerate(self.columns) if column.kind not in NUMERIC)
         table = X if isinstance(X, Table) else from_frame(X, text)
         return {c.name: values for c, values in zip(self.columns, table.columns, strict=True)}
 
@@ -101,11 +118,11 @@ class Schema:
         raise InputError(message + "Pass X[model.feature_names_in_].")
 
 
-def as_input(X: Any) -> Table | Matrix:
+def as_input(X: Any, missing: bool) -> Table | Matrix:
     """Training data as a table, or as a checked matrix."""
     X = from_frame(X) if is_frame(X) else X
     if not isinstance(X, Table):
-        return as_matrix(X)
+        return as_matrix(X, missing)
     if not len(X):
         raise InputError(f"X is empty, with shape {X.shape}: training needs rows and columns")
     if len(set(X.names)) < len(X.names):
@@ -119,9 +136,11 @@ def origin_of(X: Any) -> Origin:
     return X.origin if isinstance(X, Table | SparseTable) else Origin()
 
 
-def fit_schema(X: Table | Matrix, rows: Array, origin: Origin) -> tuple[Schema, Matrix]:
+def fit_schema(
+    X: Table | Matrix, rows: Array, origin: Origin, coded: bool
+) -> tuple[Schema, Matrix]:
     """The schema of these rows of an `as_input`, and the matrix of all its rows."""
     if not isinstance(X, Table):
-        return Schema(X.shape[1], origin=origin), X
-    schema = Schema(X.shape[1], fit_columns(X[rows]), X.named, origin)
+        return Schema(X.shape[1], origin=origin, coded=coded), X
+    schema = Schema(X.shape[1], fit_columns(X[rows], coded), X.named, origin, coded)
     return schema, schema.matrix(X, training=True)

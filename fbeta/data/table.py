@@ -56,6 +56,8 @@ class Table:
     origin: Origin = field(default=Origin(), repr=False)
     #: The columns whose kind the caller has stated.
     declared: frozenset[str] = field(default=frozenset(), repr=False)
+    #: The columns whose numbers are dates.
+    dates: frozenset[str] = field(default=frozenset(), repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -113,16 +115,22 @@ def is_frame(X: Any) -> bool:
 def from_frame(frame: Any, categorical: frozenset[int] = frozenset()) -> Table:
     """A DataFrame or an array of objects as a table. ``categorical`` columns stay text."""
     labels = list(frame.columns) if is_frame(frame) else list(range(frame.shape[1]))
-    columns, vouched = [], []
+    columns, vouched, dates = [], [], []
     for place, label in enumerate(labels):
         by_place = getattr(frame, "iloc", frame)
         declared = str(by_place[:, place].dtype).lower().startswith("categor")
         vouched += [str(label)] * declared
-        columns.append(
-            _column(np.asarray(by_place[:, place]), label, declared or place in categorical)
-        )
+        values = np.asarray(by_place[:, place])
+        columns.append(_column(values, label, declared or place in categorical))
+        dates += [str(label)] * (values.dtype.kind == "M" or cells.has_dates(values))
     named = all(isinstance(label, str) for label in labels)
-    return Table(tuple(map(str, labels)), tuple(columns), named, declared=frozenset(vouched))
+    return Table(
+        tuple(map(str, labels)),
+        tuple(columns),
+        named,
+        declared=frozenset(vouched),
+        dates=frozenset(dates),
+    )
 
 
 def _column(values: Array, label: Any, categorical: bool) -> Array:

@@ -59,6 +59,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         sheet.named,
         Origin(tuple(spelled), tuple(sheet.names), tuple(names), sheet.delimiter, decimal),
         frozenset(sheet.names[k] for k in roles.declared),
+        frozenset(sheet.names[k] for k in typed if cells.has_dates(columns[k])),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
     return Data(X, y, groups, sheet.description, lines, carried)

@@ -2,6 +2,7 @@
 
 from fbeta.kernels.base import Kernel, Parameter
 from fbeta.kernels.laplacian import Laplacian
+from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear, Precomputed
 from fbeta.kernels.polynomial import Polynomial
 from fbeta.kernels.rbf import RBF
@@ -20,6 +21,7 @@ KERNELS: Registry[Kernel] = Registry(
         "polynomial": Polynomial(),
         "sigmoid": Sigmoid(),
         "precomputed": Precomputed(),
+        "learned": Learned(),
     },
 )
 

@@ -34,7 +34,7 @@ class Kernel(Protocol):
     """The interface of `register_kernel`."""
 
     @property
-    def measure(self) -> str:
+    def measure(self) -> Any:
         """What the kernel is a function of: "sqeuclidean", "cityblock" or "dot"."""
 
     @property

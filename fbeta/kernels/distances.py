@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from scipy import sparse
 
 from fbeta.data.rows import Rows, as_float
+from fbeta.kernels.mixed import Mixed, MixedTargets
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit, jit_sum
@@ -168,6 +169,10 @@ class Targets:
         return out
 
 
+def targets(measure: Any, B: Matrix) -> Targets | MixedTargets:
+    return MixedTargets(measure, B) if isinstance(measure, Mixed) else Targets(measure, B)
+
+
 @jit_sum
 def _by_feature(squared: bool, columns: Array, W: Array) -> Array:
     out = np.zeros(columns.shape[0])
@@ -193,13 +198,13 @@ def stretched(measure: str, X: Matrix, weights: Array | None) -> Matrix:
     return X * (np.sqrt(weights) if measure == "sqeuclidean" else weights)
 
 
-def among(measure: str, rows: Rows) -> Array:
+def among(measure: Any, rows: Rows) -> Array:
     """The measure between every two rows, which is computed once."""
     if measure not in rows.pairwise:
         memory.require(2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows")
         rows.pairwise[measure] = (
             as_float(rows.source[np.ix_(rows.index, rows.index)])
             if measure == "given"
-            else Targets(measure, rows.X).against(rows.X)
+            else targets(measure, rows.X).against(rows.X)
         )
     return rows.pairwise[measure]

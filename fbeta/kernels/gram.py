@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.distances import Targets, from_origin
+from fbeta.kernels.distances import from_origin, targets
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
@@ -60,7 +60,7 @@ class Expansion:
 
     def __init__(self, kernel: Kernel, theta: Theta, vectors: Matrix) -> None:
         self.kernel, self.theta = kernel, theta
-        self.targets = Targets(kernel.measure, vectors)
+        self.targets = targets(kernel.measure, vectors)
         self.row_work = self.targets.size * (self.targets.depth + _VALUE_WORK)
 
     def tiles(self, A: Matrix, part: slice) -> Iterator[tuple[slice, Array]]:
@@ -120,7 +120,8 @@ class LazyGram:
         own = from_origin("dot", X) if kernel.measure == "dot" else np.zeros(n)
         self.diagonal = kernel.values(own[None], theta)[0]
         # Pages that are never written take no memory.
-        self.cache = np.empty((min(n, int(cache_mb * 2**20 / (8 * n))), n))
+        slots = min(n, int(cache_mb * 2**20 / (self.diagonal.itemsize * n)))
+        self.cache = np.empty((slots, n), self.diagonal.dtype)
         self.slot_of = np.full(n, -1)
         self.row_in = np.full(len(self.cache), -1)
         self.last_use = np.full(len(self.cache), -np.inf)

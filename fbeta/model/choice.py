@@ -11,6 +11,8 @@ from fbeta.model.config import Config
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
+from fbeta.selection.adam import Adam
+from fbeta.selection.learning import LearnedSearch
 from fbeta.selection.plans import Plan
 from fbeta.selection.search import Search, parameters
 from fbeta.svm.dual import DualFit
@@ -19,10 +21,14 @@ from fbeta.svm.problem import BinaryProblem
 
 def choose(
     candidates: Sequence[BinaryProblem], config: Config, plan: Plan
-) -> tuple[BinaryProblem, Search | None]:
+) -> tuple[BinaryProblem, Search | LearnedSearch | None]:
     """Search each candidate on the same rows, and keep the best. No search if nothing is free."""
     first = candidates[0]
     criterion, optimizer = config.methods(first.kernel)
+    if config.learned and isinstance(optimizer, Adam):
+        fixed, warm = config.fixed(first.kernel), bool(config.reuse_solutions)
+        learned = LearnedSearch(first, optimizer, fixed, config.started(), warm)
+        return learned.problem, learned
     given = len(config.fixed(first.kernel)) > len(first.kernel.parameters(1.0))
     if given and len(candidates) == 1 and not config.per_feature:
         return first, None

@@ -7,11 +7,20 @@ from typing import Any, Self
 from fbeta.data.scaling import SCALES
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels.learned import Learned
 from fbeta.runtime import threads
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.runtime.registry import Registry
 from fbeta.selection import Criterion, Optimizer, Plan
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, choose_optimizer
+from fbeta.selection.adam import Adam
+from fbeta.selection.criteria import Span
+from fbeta.selection.methods import (
+    CRITERIA,
+    OPTIMIZERS,
+    choose_criterion,
+    choose_optimizer,
+    positive_cost,
+)
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES
@@ -84,8 +93,29 @@ class Config:
         ):
             raise InputError(f'start must be a dict of "C", "sigma" or both, not {self.start!r}')
         kernel = self.kernels()[0]
+        if self.learned:
+            self._require_learnable()
         self.methods(kernel), self.fixed(kernel), self.started(), self.size_plan()
         return self
+
+    def _require_learnable(self) -> None:
+        conflicts = {
+            "sigma": (not _is_auto(self.sigma) or "sigma" in (self.start or {}), '"auto"'),
+            "scale": (self.scale not in ("auto", "standard", None), '"auto"'),
+            "widths": (self.per_feature, '"shared"'),
+            "loss": (self.loss == "hinge", '"squared_hinge"'),
+            "criterion": (self.criterion not in ("auto", "span", Span()), '"auto" or "span"'),
+            "optimizer": (
+                not (_is_auto(self.optimizer) or isinstance(OPTIMIZERS.get(self.optimizer), Adam)),
+                '"auto" or "adam"',
+            ),
+        }
+        for name, (conflict, allowed) in conflicts.items():
+            if conflict:
+                raise InputError(
+                    "the learned kernel finds every column's scale and width by Adam on the span "
+                    f'criterion: leave {name} at {allowed}, or use kernel="rbf"'
+                )
 
     def kernels(self) -> list[Kernel]:
         """The kernels to try."""
@@ -98,6 +128,11 @@ class Config:
             if self.scale not in ("auto", None):
                 raise InputError("a precomputed kernel cannot be scaled: use scale=None")
             return [None]
+        if is_sparse and self.learned:
+            raise InputError(
+                'the learned kernel cannot take a sparse X: use kernel="linear" or "rbf", '
+                "or make X dense if it has few columns"
+            )
         if is_sparse and self.per_feature:
             raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
         if self.scale == "best":
@@ -107,7 +142,8 @@ class Config:
     def methods(self, kernel: Kernel) -> tuple[Criterion, Optimizer]:
         """How to select with this kernel."""
         criterion = choose_criterion(self.criterion, self.loss != "hinge" and kernel.definite)
-        optimizer = choose_optimizer(self.optimizer, criterion)
+        by_batches = self.learned and _is_auto(self.optimizer)
+        optimizer = choose_optimizer("adam" if by_batches else self.optimizer, criterion)
         by_distance = kernel.measure in ("sqeuclidean", "cityblock")
         if self.per_feature and not (by_distance and optimizer.needs_gradient):
             raise InputError(
@@ -131,6 +167,16 @@ class Config:
     def workspace(self, reuse: bool = False) -> Workspace:
         reuse = reuse and bool(self.reuse_solutions)
         return Workspace(SOLVERS.get(self.solver), float(self.cache_mb), reuse)
+
+    def positive_cost(self, kernel: Kernel) -> float | None:
+        """What a positive row's slack costs, if not beta²."""
+        if self.learned and self.fixed_threshold is None:
+            return 1.0  # The threshold serves beta better than costs that skew the batches.
+        return positive_cost(self.methods(kernel)[0])
+
+    @property
+    def learned(self) -> bool:
+        return self.kernel == "learned" or isinstance(self.kernel, Learned)
 
     @property
     def per_feature(self) -> bool:

@@ -12,6 +12,7 @@ from fbeta.data.scaling import Scaler
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
+from fbeta.kernels.learned import Metric
 from fbeta.metrics import MacroScores, Scores, count
 from fbeta.model.config import Config
 from fbeta.runtime import memory
@@ -26,7 +27,7 @@ class BinaryModel:
     """A machine for one class against the rest, its threshold, and how it was found."""
 
     machine: Machine
-    scaler: Scaler | None
+    scaler: Scaler | Metric | None
     threshold: float
     plan: str
     selection: Selection | None
@@ -60,7 +61,7 @@ class Model:
         stays_sparse = all(scaler is None or scaler.kind == "sparse" for scaler in scalers)
         for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
             for scaler in scalers:
-                rows = (scaler or as_float)(X[part])
+                rows = (scaler.on_new if scaler else as_float)(X[part])
                 for place, one in enumerate(self.binaries):
                     if one.scaler is scaler:
                         values[part, place] = one.machine.values(rows)

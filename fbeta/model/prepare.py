@@ -9,18 +9,19 @@ from scipy import sparse
 
 from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, distinct
 from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import Scaler
+from fbeta.data.scaling import Comparable, Scaler
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.data.twins import find_copies
 from fbeta.errors import InputError
 from fbeta.kernels import Kernel
+from fbeta.kernels.basis import fit_basis
 from fbeta.kernels.distances import among
+from fbeta.kernels.learned import Learned, Metric
 from fbeta.kernels.linear import Linear
 from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
-from fbeta.selection.methods import positive_cost
 from fbeta.svm.builders import checked_kernel
 from fbeta.svm.problem import BinaryProblem
 
@@ -31,7 +32,8 @@ class Prepared:
     def __init__(
         self, config: Config, X: Any, y: Any, weight: Any, groups: Any, like: Model | None = None
     ) -> None:
-        origin, X = origin_of(X), like.schema.matrix(X, training=True) if like else as_input(X)
+        origin = origin_of(X)
+        X = like.schema.matrix(X, training=True) if like else as_input(X, config.learned)
         y, self.weight = as_targets(y, X.shape[0]), as_weights(weight, X.shape[0])
         self.config, self.groups = config, as_groups(groups, X.shape[0])
         self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
@@ -42,17 +44,24 @@ class Prepared:
         self.indicators = self.labels.indicators(y)
         if like and len(np.unique(self.indicators[self.used])) < 2:
             raise InputError("y has only one class: pass the rows that the model was trained on")
-        self.schema, self.X = (like.schema, X) if like else fit_schema(X, self.used, origin)
+        self.like = like
+        self.schema, self.X = (
+            (like.schema, X) if like else fit_schema(X, self.used, origin, config.learned)
+        )
         kernels = [like.only().machine.kernel] if like else config.kernels()
         self.kernels = [checked_kernel(kernel, Rows(self.X, self.used)) for kernel in kernels]
-        scalers = [like.only().scaler] if like else self._scalers()
-        if not config.plain and self._drop_copies(scalers[0]) and not like:
+        scalers = self._scalers()
+        if not config.plain and self._drop_copies(scalers[0]):
             scalers = self._scalers()
         #: The rows under each scaling. The classes share them, and with them the distances.
         self.views = [self._view(scaler) for scaler in scalers]
 
-    def _scalers(self) -> list[Scaler | None]:
+    def _scalers(self) -> list[Any]:
         scales, rows = self.config.scales(sparse.issparse(self.X)), np.sort(self.used)
+        if self.config.learned:  # This only serves to find copies: each class gets a metric.
+            return [Comparable.fit(self.X, rows, self.schema.kinds)]
+        if self.like:
+            return [self.like.only().scaler]
         return [Scaler.fit(scale, self.X, rows) if scale else None for scale in scales]
 
     def _view(self, scaler: Scaler | None) -> Rows:
@@ -78,9 +87,18 @@ class Prepared:
 
     def candidates(self, place: int) -> list[BinaryProblem]:
         """One class against the rest, under each scaling and kernel."""
+        if self.config.learned:
+            metric: Any = self.like.only().scaler if self.like else self._even_metric(place)
+            return [self._problem(place, self._view(metric), Learned(metric.basis.measure))]
         return [
             self._problem(place, rows, kernel) for rows in self.views for kernel in self.kernels
         ]
+
+    def _even_metric(self, place: int) -> Any:
+        """Its pieces are cut with the two classes weighted equally."""
+        side, weight = self.indicators[self.used, place].astype(int), self.weight[self.used]
+        share = weight / np.bincount(side, weight)[side] / 2
+        return Metric.even(fit_basis(self.X[self.used], self.schema.kinds, share))
 
     def _problem(self, place: int, rows: Rows, kernel: Kernel) -> BinaryProblem:
         config, used = self.config, self.used
@@ -93,7 +111,7 @@ class Prepared:
             beta=float(config.beta),
             loss=config.loss,
             groups=as_groups(groups, len(used)),
-            positive_cost=positive_cost(config.methods(kernel)[0]),
+            positive_cost=config.positive_cost(kernel),
             threshold=config.fixed_threshold,
             seed=int(self.seed),
         )

@@ -19,6 +19,7 @@ from fbeta.runtime import notices, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
+from fbeta.selection.learning import LearnedSearch
 from fbeta.selection.search import Search
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
@@ -57,7 +58,7 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
     getattr(work.solver, "admit", lambda rows: None)(len(candidates[0]))
 
     problem, search = choose(candidates, config, plan)
-    theta = search.fit.theta if search else config.fixed(problem.kernel)
+    theta = search.theta if search else config.fixed(problem.kernel)
     selection = search.selection if search else None
 
     progress.stage(f"training on {len(problem):,} rows")
@@ -69,6 +70,8 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
         criterion = config.methods(problem.kernel)[0]
         folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
         left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
+        if search:
+            left_out = replace(left_out, values=left_out.values - search.flattery())
         threshold = _threshold(fit, left_out) if problem.threshold is None else problem.threshold
         values, source = left_out.values if left_out.sigmoid[0] else fit.values, lambda: left_out
     else:
@@ -82,10 +85,15 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
 
 
 def _fit(
-    problem: BinaryProblem, theta: Theta, plan: plans.Plan, search: Search | None, work: Workspace
+    problem: BinaryProblem,
+    theta: Theta,
+    plan: plans.Plan,
+    search: Search | LearnedSearch | None,
+    work: Workspace,
 ) -> Fit:
     if plan.name != "low_rank":
-        return search.fit if search and search.problem is problem else DualFit(problem, theta, work)
+        trained = isinstance(search, Search) and search.problem is problem
+        return search.fit if search and trained else DualFit(problem, theta, work)
     if search:
         pilot = search.fit
     else:

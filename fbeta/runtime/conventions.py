@@ -60,12 +60,14 @@ class Classifier:
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
-        pairwise = self.get_params()["kernel"] == "precomputed"
+        pairwise, learned = (self.get_params()["kernel"] == k for k in ("precomputed", "learned"))
         return Tags(
             estimator_type="classifier",
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags(multi_label=True),
-            input_tags=InputTags(sparse=not pairwise, pairwise=pairwise),
+            input_tags=InputTags(
+                sparse=not (pairwise or learned), pairwise=pairwise, allow_nan=learned
+            ),
         )
 
     def get_metadata_routing(self) -> Any:

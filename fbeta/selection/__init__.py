@@ -1,5 +1,6 @@
 """Choosing C and the kernel's parameters."""
 
+from fbeta.selection.adam import Adam
 from fbeta.selection.base import Criterion, Loss, Optimizer, Point, Selection, Stop
 from fbeta.selection.criteria import CrossValidation, Holdout
 from fbeta.selection.descent import BFGS, GradientSteps
@@ -10,6 +11,7 @@ from fbeta.selection.search import evaluate
 
 __all__ = [
     "BFGS",
+    "Adam",
     "Criterion",
     "CrossValidation",
     "GradientSteps",

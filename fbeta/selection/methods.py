@@ -3,6 +3,7 @@
 from fbeta.errors import InputError
 from fbeta.runtime.checks import listing
 from fbeta.runtime.registry import Registry
+from fbeta.selection.adam import Adam
 from fbeta.selection.base import Criterion, Optimizer
 from fbeta.selection.criteria import (
     CrossValidation,
@@ -32,7 +33,7 @@ CRITERIA: Registry[Criterion] = Registry(
 OPTIMIZERS: Registry[Optimizer] = Registry(
     "optimizer",
     ("needs_gradient", "minimize"),
-    {"bfgs": BFGS(), "gradient": GradientSteps(), "grid": Grid()},
+    {"bfgs": BFGS(), "gradient": GradientSteps(), "grid": Grid(), "adam": Adam()},
 )
 
 

@@ -60,6 +60,14 @@ class Search:
         self.residual = 0.0
         self.failure = SolverError("the criterion was not finite at any point tried")
 
+    @property
+    def theta(self) -> Theta:
+        return self.fit.theta
+
+    def flattery(self) -> float:
+        """None: a few hyperparameters cannot learn single rows."""
+        return 0.0
+
     def run(self, optimizer: Optimizer, free: Sequence[Parameter], fixed: Theta) -> Self:
         sizes = [np.size(one.unit) for one in free]
         start, low, high = (

@@ -4,10 +4,10 @@ import os
 
 from fbeta.errors import InputError
 from fbeta.model.model import Model
-from fbeta.storage import container, format1, record
+from fbeta.storage import container, format1, format2, record
 
 #: By format version.
-READERS = {1: format1.read}
+READERS = {1: format1.read, 2: format2.read}
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:

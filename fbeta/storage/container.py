@@ -5,6 +5,7 @@ import json
 import math
 import os
 import struct
+import zlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ MOST_HEADER_BYTES = 2**28
 _LEAD = struct.Struct("<8sII")
 _DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
 _DIGEST = 32
+#: From this size on, compressing well would take seconds.
+_LARGE = 2**25
 
 
 def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
@@ -40,9 +43,10 @@ def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
             f"the model takes {size / 2**30:.1f} GiB, and a model file holds at most 2: "
             'use plan="low_rank", or fewer features'
         )
-    digest = hashlib.sha256()
+    digest, packer = hashlib.sha256(), zlib.compressobj(6 if size < _LARGE else 1)
+    packed = [*map(packer.compress, (header, *arrays)), packer.flush()]
     with replacing(path) as file:
-        for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), header, *arrays):
+        for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), *packed):
             digest.update(part)
             file.write(part)
         file.write(digest.digest())
@@ -68,7 +72,8 @@ def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
     digest.update(body[:-_DIGEST])
     if digest.digest() != body[-_DIGEST:] or header_size > MOST_HEADER_BYTES:
         raise InputError(f"{path} is damaged or truncated: copy or train the model again")
-    data = body[header_size:-_DIGEST]
+    body = body[:-_DIGEST] if version == 1 else _unpacked(body[:-_DIGEST])
+    data = body[header_size:]
     unread = len(data)
 
     def restore(entry: dict[str, Any]) -> Any:
@@ -84,3 +89,10 @@ def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
         return array.reshape(entry["shape"]).copy()
 
     return version, json.loads(bytes(body[:header_size]), object_hook=restore)
+
+
+def _unpacked(packed: memoryview) -> memoryview:
+    try:
+        return memoryview(zlib.decompressobj().decompress(packed, MOST_BYTES))
+    except zlib.error as error:
+        raise ValueError(error) from None

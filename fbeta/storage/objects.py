@@ -25,6 +25,7 @@ _SETTINGS = {
     "holdout": ("fraction",),
     "bfgs": _STOPPING,
     "gradient": (*_STOPPING, "learning_rate"),
+    "adam": ("steps", "learning_rate", "batch_rows"),
     "grid": ("step", "refinements"),
     "plan": ("name", "search_rows", "landmarks"),
 }

@@ -24,7 +24,7 @@ from fbeta.model.model import BinaryModel, Model
 from fbeta.model.train import leave_out_later
 from fbeta.runtime import version
 from fbeta.selection import criteria
-from fbeta.storage import READERS, format1, objects, record
+from fbeta.storage import READERS, format2, objects, record
 from fbeta.svm.dual import Workspace
 from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, PrecomputedMachine
 from fbeta.svm.problem import BinaryProblem
@@ -86,7 +86,7 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
     changed = {} if params["beta"] == old.beta else {"beta": old.beta}  # By set_params.
     return Model(
         Config.of(SimpleNamespace(**{**params, **changed})),
-        Schema(old.schema.width, columns, old.schema.named, format1.origin_of(old.schema.origin)),
+        Schema(old.schema.width, columns, old.schema.named, format2.origin_of(old.schema.origin)),
         Labels(**vars(old.labels)),
         tuple(_binary(head, scalers.get(head.scale)) for head in old.heads),
         old.gains,

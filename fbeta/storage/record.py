@@ -7,14 +7,16 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.labels import Labels
+from fbeta.data.scaling import Scaler
 from fbeta.errors import InputError
+from fbeta.kernels.learned import Metric
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import version
 from fbeta.selection.base import Selection
 from fbeta.storage import objects
 from fbeta.svm.machines import KernelMachine, LinearMachine, Machine
 
-VERSION = 1
+VERSION = 2
 PARAMS = (
     *("beta", "C", "sigma", "kernel", "criterion", "optimizer", "solver", "threshold", "scale"),
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
@@ -30,7 +32,10 @@ def _fields(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     """The record. If it is to be ``pickled``, it may hold the caller's own objects."""
-    schema = model.schema
+    schema, scalers = (
+        model.schema,
+        list(dict.fromkeys(one.scaler for one in model.binaries if one.scaler)),
+    )
     return {
         "fbeta": version.VERSION,
         "params": objects.described(_fields(model.config, PARAMS), pickled),
@@ -38,17 +43,14 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
         "schema": {
             "width": schema.width,
             "named": schema.named,
+            "coded": schema.coded,
             "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
             "columns": [[c.name, c.kind, c.fill, c.categories] for c in schema.columns],
         },
         "labels": _labels(model.labels, pickled),
-        "scalers": {
-            one.scaler.name: _fields(one.scaler, ("kind", "shape", "centre", "factor"))
-            for one in model.binaries
-            if one.scaler
-        },
+        "scalers": [_scaler(scaler) for scaler in scalers],
         "gains": model.gains,
-        "heads": [_binary(one, pickled) for one in model.binaries],
+        "heads": [_binary(one, scalers, pickled) for one in model.binaries],
     }
 
 
@@ -64,12 +66,20 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
     }
 
 
-def _binary(one: BinaryModel, pickled: bool) -> dict[str, Any]:
+def _scaler(scaler: Scaler | Metric) -> dict[str, Any]:
+    if isinstance(scaler, Scaler):
+        return _fields(scaler, ("kind", "shape", "centre", "factor"))
+    names = ("column", "part", "special", "fill", "knots", "rise", "standard")
+    basis = _fields(scaler.basis, (*names, "coded", "levels", "counts"))
+    return _fields(scaler, ("kind", "rise", "slope", "weight")) | {"basis": basis}
+
+
+def _binary(one: BinaryModel, scalers: list[Any], pickled: bool) -> dict[str, Any]:
     return {
         "kernel": objects.describe("kernel", one.machine.kernel, pickled),
         **_fields(one.machine, ("theta", "support", "coef", "intercept")),
         "vectors": _vectors(one.machine),
-        "scale": one.scaler and one.scaler.name,
+        "scale": one.scaler and scalers.index(one.scaler),
         "threshold": one.threshold,
         "plan": one.plan,
         "left_out": _fields(one.left_out(), ("values", "positive", "weight", "evidence")),
@@ -81,6 +91,8 @@ def _binary(one: BinaryModel, pickled: bool) -> dict[str, Any]:
 def _vectors(machine: Machine) -> Any:
     if not isinstance(machine, KernelMachine):
         return machine.weights if isinstance(machine, LinearMachine) else np.empty(0)
+    if machine.originals is not None:
+        return machine.originals.T  # A column's values resemble each other, and so compress.
     dense = not sparse.issparse(machine.vectors)
     return machine.vectors if dense else _fields(machine.vectors, ("data", "indices", "indptr"))
 

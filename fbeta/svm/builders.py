@@ -11,6 +11,7 @@ from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.kernels.distances import among
+from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Precomputed
 from fbeta.runtime import linalg
 from fbeta.runtime.checks import one_of, positive
@@ -48,6 +49,8 @@ def plain_problem(
     X, signs = as_matrix(X), np.asarray(y)
     if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
         raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
+    if isinstance(KERNELS.get(kernel), Learned):
+        raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
     rows = Rows(X, np.arange(len(signs)))
     chosen = checked_kernel(KERNELS.get(kernel), rows)
     theta = {"C": positive("C", C)}

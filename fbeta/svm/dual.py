@@ -152,8 +152,7 @@ class DualFit:
         """Exact leave-one-out. Only a support vector changes the machine when it goes."""
         # The span predicts each refit, exactly so if the rest of the support set stays.
         P = self.spans().projection() if self.problem.smooth else None
-        values, groups = self.values.copy(), self.problem.groups
-        units = np.arange(len(values)) if groups is None else groups
+        values, units = self.values.copy(), self.problem.units
         for unit in np.unique(units[self.solution.support]):
             held, guess = units == unit, self.solution.x.copy()
             if P is not None:

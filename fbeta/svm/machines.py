@@ -10,6 +10,7 @@ from fbeta.data.rows import Rows, as_float, blocks
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.distances import stretched
 from fbeta.kernels.gram import Expansion
+from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
@@ -40,6 +41,8 @@ class Machine:
 @dataclass(frozen=True, eq=False)
 class KernelMachine(Machine):
     vectors: Matrix
+    #: For the learned kernel, the vectors as the caller gave them, which take far less room.
+    originals: Array | None = None
 
     @lazy
     def _expansion(self) -> Expansion:
@@ -82,7 +85,8 @@ def machine_of(
         return PrecomputedMachine(*shared, intercept)
     if not isinstance(kernel, Linear):
         vectors = stretched(kernel.measure, rows.X, theta.get("features"))
-        return KernelMachine(*shared, intercept, vectors)
+        originals = as_float(rows.source[rows.index]) if isinstance(kernel, Learned) else None
+        return KernelMachine(*shared, intercept, vectors, originals)
     if weights is None:
         weights = np.zeros(rows.features)
         for part in rows.blocks():

@@ -7,7 +7,7 @@ import numpy as np
 from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.distances import Targets, among, from_origin, stretched
+from fbeta.kernels.distances import among, from_origin, stretched, targets
 from fbeta.kernels.gram import DenseGram, LazyGram, gather
 from fbeta.kernels.ridge import ridge
 from fbeta.runtime import memory
@@ -58,6 +58,11 @@ class BinaryProblem:
         """A mask of the smaller class."""
         return self.y == (1 if self.y.sum() <= 0 else -1)
 
+    @property
+    def units(self) -> Array:
+        """For each row, the number of what is left out with it."""
+        return np.arange(len(self)) if self.groups is None else self.groups
+
     def spread(self) -> float:
         """V: half a typical distance, which a few far rows cannot inflate."""
         measure = self.kernel.measure
@@ -90,7 +95,7 @@ class BinaryProblem:
             return D if rows is None else gather(D, rows, rows)
         X = stretched(name, self.rows.X, theta.get("features"))
         X = X if rows is None else X[rows]
-        return Targets(name, X).against(X)
+        return targets(name, X).against(X)
 
     def gram(self, theta: Theta, cache_mb: float) -> DenseGram | LazyGram:
         memory.keep_freed_pages()
@@ -100,7 +105,7 @@ class BinaryProblem:
         else:
             X = stretched(self.kernel.measure, self.rows.X, theta.get("features"))
             gram = LazyGram(self.kernel, theta, X, cache_mb)
-        if not np.abs(gram.diagonal).max() < 1e120:
+        if not float(np.abs(gram.diagonal).max()) < 1e120:
             raise InputError("the kernel's values overflow: scale the features, or raise sigma")
         return gram
 

@@ -48,7 +48,7 @@ def _fold(G: Array, u: Array, c: Array) -> None:
         row[i] -= u[i] * c[i]
 
 
-def _by_group(P: Array, groups: Array, right: Array) -> Array:
+def by_group(P: Array, groups: Array, right: Array) -> Array:
     """P[G, G]⁻¹ right[G] for each group G; groups of one size are solved together."""
     order = np.argsort(groups, kind="stable")
     _, firsts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
@@ -62,7 +62,7 @@ def _by_group(P: Array, groups: Array, right: Array) -> Array:
     return out
 
 
-def _spread(values: Array, groups: Array, count: int) -> sparse.csr_array:
+def by_member(values: Array, groups: Array, count: int) -> sparse.csr_array:
     """A row for each group, holding its members' values."""
     return sparse.csr_array((values, (groups, np.arange(len(values)))), (count, len(values)))
 
@@ -102,9 +102,9 @@ class Spans:
             _fold(G, u, c)
         else:
             names, groups = np.unique(self.groups[self.rows], return_inverse=True)
-            e = _by_group(P, groups, c)
-            z = _by_group(P, groups, 2 * w * e)
-            left, right = (_spread(part, groups, len(names)) @ P for part in (z, e))
+            e = by_group(P, groups, c)
+            z = by_group(P, groups, 2 * w * e)
+            left, right = (by_member(part, groups, len(names)) @ P for part in (z, e))
             G = left.T @ right - np.outer(linalg.matvec(P, z), c)
         return float((w * e * e).sum()), G
 
@@ -115,11 +115,11 @@ class Spans:
             values[rows] = y[rows] - self.c / self.h()
             return values
         P, v = self.projection(), self.v
-        e = _by_group(P, groups[rows], self.c)
+        e = by_group(P, groups[rows], self.c)
         values[rows] = y[rows] - e
         # A row that is no support vector also moves when those of its group go.
         others = np.setdiff1d(np.flatnonzero(np.isin(groups, groups[rows])), rows)
-        E = _spread(e, groups[rows], groups.max() + 1)
+        E = by_member(e, groups[rows], groups.max() + 1)
         for part in np.array_split(others, 1 + len(others) // 512):
             mine = E[groups[part]]
             values[part] -= (gram.block(part, rows) * (mine @ P)).sum(axis=1) + mine @ v / v.sum()

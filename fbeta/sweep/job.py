@@ -48,7 +48,7 @@ class Dataset:
 
 def checked(data: Dataset) -> Dataset:
     """The data as arrays, whose rows can be picked by number."""
-    X = as_input(data.X)
+    X = as_input(data.X, missing=True)
     groups = None if data.groups is None else np.asarray(data.groups)
     return Dataset(X, as_targets(data.y, X.shape[0]), groups, data.pos_label)
 

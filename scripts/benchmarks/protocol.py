@@ -26,11 +26,17 @@ def load(args: Namespace, names: Iterable[str] | None = None) -> dict[str, Datas
     return {name: Dataset(np.asarray(d.X), d.y, pos_label=1) for name, d in read.items()}
 
 
+def stratified(y: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of about ``size`` rows, with each class's share."""
+    chosen = np.zeros(len(y), dtype=bool)
+    for rows in (np.flatnonzero(y == 1), np.flatnonzero(y != 1)):
+        chosen[rng.permutation(rows)[: round(len(rows) * size / len(y))]] = True
+    return chosen
+
+
 def draw(X: np.ndarray, y: np.ndarray, seed: int, size: int) -> Halves:
     """A stratified training set in file order, and the rest; standardised by the former."""
-    rng, train = np.random.default_rng(seed), np.zeros(len(y), dtype=bool)
-    for rows in (np.flatnonzero(y == 1), np.flatnonzero(y != 1)):
-        train[rng.permutation(rows)[: round(len(rows) * size / len(y))]] = True
+    train = stratified(y, size, np.random.default_rng(seed))
     spread = X[train].std(axis=0)
     X = (X - X[train].mean(axis=0)) / np.where(spread > 0, spread, 1)
     return X[train], y[train], X[~train], y[~train]

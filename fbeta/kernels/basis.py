@@ -1,0 +1,202 @@
+"""What the learned kernel measures: terms made from a table's columns, and their pieces.
+
+A term is a number: a column's value, whether it has a special value, how common its category is,
+or a part of its date. All here is fixed before the search, which learns how much each piece counts.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fbeta.kernels.mixed import Mixed
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
+from fbeta.runtime.lazy import lazy
+
+PIECES = 24
+#: What a term takes from its column.
+PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR = range(6)
+#: A category with more levels also gets a term for the log of its level's count.
+_MANY_LEVELS = 10
+#: A special value in fewer rows says nothing.
+_FEW_SPECIAL = 3
+#: Quantiles come from at most about so many rows.
+_SORTED_ROWS = 100_000
+_DAY = 86_400.0
+
+
+class Placed(NamedTuple):
+    """Rows in a `Basis`. Selecting from each array selects rows."""
+
+    #: For each term, the number of its piece plus how far along that it lies.
+    position: Array
+    #: The clipped and standardised value of each smooth term.
+    standard: Array
+    #: For each category, the level's number among all categories' levels.
+    level: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """For rows of numbers, dates in seconds and category codes, with NaN for a missing value."""
+
+    #: For each term: its column, which of `PARTS` it is, the value that it flags if it is
+    #: `SPECIAL` (NaN for a missing one), and what stands for a missing value.
+    column: Array
+    part: Array
+    special: Array
+    fill: Array
+    #: The ends of its pieces, of which the last may repeat, and each piece's rise at the start.
+    knots: Array
+    rise: Array
+    #: The first terms are smooth. For each: the limits to clip to, the centre, and the factor.
+    standard: Array
+    #: The columns that are categories, and how many levels each has. The last is "unseen".
+    coded: Array
+    levels: Array
+    #: The training rows of each level.
+    counts: Array
+
+    @property
+    def measure(self) -> Mixed:
+        return Mixed(len(self.column), len(self.standard), len(self.coded))
+
+    @lazy
+    def first_level(self) -> Array:
+        return np.cumsum(self.levels) - self.levels
+
+    def place(self, X: Array, new: bool = False) -> Placed:
+        """A ``new`` row counts itself among the rows of its level, as a training row does."""
+        level = _levels(X[:, self.coded], self.levels) + self.first_level
+        terms = np.array(X[:, self.column], dtype=float, order="C")
+        for term in np.flatnonzero(self.part):
+            if self.part[term] == COUNT:
+                own = level[:, self.coded.searchsorted(self.column[term])]
+                terms[:, term] = np.log(np.maximum(self.counts[own] + new, 1))
+            else:
+                terms[:, term] = _part(terms[:, term], self.part[term], self.special[term])
+        return Placed(*_place(terms, self.fill, self.knots, self.standard), level)
+
+
+def _levels(codes: Array, levels: Array) -> Array:
+    return np.where((codes >= 0) & (codes < levels), codes, levels - 1).astype(np.int32)
+
+
+def _part(values: Array, part: int, special: float = 0.0) -> Array:
+    if part == SPECIAL:
+        return (np.isnan(values) if np.isnan(special) else values == special) * 1.0
+    if part == HOUR:
+        return values % _DAY / 3600
+    days = np.floor(values / _DAY)
+    if part == WEEKDAY:
+        return (days + 3) % 7  # 1970 began on a Thursday.
+    dates = np.clip(np.nan_to_num(days), -1e9, 1e9).astype("datetime64[D]")
+    return dates.astype("datetime64[M]").astype(int) % 12 + 0 * days
+
+
+@jit
+def _place(terms: Array, fill: Array, knots: Array, standard: Array) -> tuple[Array, Array]:
+    position = np.empty(terms.shape, np.float32)
+    smooth = np.empty((len(terms), len(standard)), np.float32)
+    for i in range(len(terms)):
+        for k in range(terms.shape[1]):
+            x, ends = fill[k] if np.isnan(terms[i, k]) else terms[i, k], knots[k]
+            if k < len(standard):
+                low, high, centre, factor = standard[k]
+                smooth[i, k] = (min(max(x, low), high) - centre) * factor
+            x, piece = min(max(x, ends[0]), ends[-1]), 0
+            for inner in range(1, len(ends) - 1):  # Counted, as a search would mispredict.
+                piece += ends[inner] < x
+            position[i, k] = piece + (x - ends[piece]) / (ends[piece + 1] - ends[piece])
+    return position, smooth
+
+
+def _stand_in(values: Array, share: Array) -> list[float]:
+    """The one value, if any, that is far commoner than all others among many.
+
+    Such a 0, -1 or 999 often means "none" or "unknown", and is then unlike its neighbours.
+    """
+    found, place = np.unique(values[~np.isnan(values)], return_inverse=True)
+    if len(found) <= PIECES + 1:
+        return []
+    mass = np.bincount(place, share[~np.isnan(values)])
+    return [found[mass.argmax()]] * bool(mass.max() > max(0.04, 5 * np.partition(mass, -3)[-3]))
+
+
+def _terms(X: Array, kinds: Sequence[str], share: Array) -> Iterator[tuple[int, int, float, Array]]:
+    """Each term's column, part, special value and values."""
+    patterns = set()
+    for column, kind in enumerate(kinds):
+        values = X[:, column].astype(float)
+        if kind == "category":
+            _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
+            if len(counts) > _MANY_LEVELS:
+                yield column, COUNT, 0.0, np.log(counts[level])
+            continue
+        yield column, VALUE, 0.0, values
+        for part in (WEEKDAY, MONTH, HOUR) if kind == "date" else ():
+            yield column, part, 0.0, _part(values, part)
+        for special in (np.nan, *_stand_in(values, share)):
+            flag = _part(values, SPECIAL, special)
+            if flag.sum() >= _FEW_SPECIAL and (pattern := (flag > 0).tobytes()) not in patterns:
+                patterns.add(pattern)
+                yield column, SPECIAL, special, flag
+
+
+def _pieces(x: Array, share: Array) -> tuple[Array, Array]:
+    """The knots of sorted values, and rises between rank and value that give a spread of 1."""
+    mass, knots = np.r_[0, np.cumsum(share)], x[np.r_[True, x[1:] > x[:-1]]]
+    if len(knots) > PIECES + 1:
+        inner = np.unique(x[mass[1:-1].searchsorted(np.linspace(0.002, 0.998, PIECES + 1))])
+        knots = inner if len(inner) > 1 else knots[[0, -1]]
+    rank = (mass[x.searchsorted(knots, "left")] + mass[x.searchsorted(knots, "right")]) / 2
+    rise = np.diff(rank) ** 0.6 * (np.diff(knots) / np.ptp(knots)) ** 0.4
+    u = np.interp(x, knots, np.r_[0, np.cumsum(rise)])
+    # The floor keeps a rare flag from outweighing every other column.
+    spread = max(np.sqrt((share * (u - (share * u).sum()) ** 2).sum()), rise.sum() / 8)
+    knots = np.r_[knots, np.full(PIECES + 1 - len(knots), knots[-1])]
+    return knots, np.r_[rise / spread, np.zeros(PIECES - len(rise))]
+
+
+def _standard(x: Array) -> list[float]:
+    """As the standard scaling, with the same floor on the spread."""
+    low, high = x[int(0.05 * len(x))], x[int(0.95 * len(x))]
+    reach = 3 * (high - low) if high > low else 1e3 * (x[-1] - x[0])
+    x = np.clip(x, low - reach, high + reach)
+    size = x[-1] - x[0]
+    spread = size * max(((x - x[0]) / size).std(), 1 / 12)
+    return [low - reach, high + reach, x.mean(), 1 / max(spread, 1e-300)]
+
+
+def fit_basis(X: Array, kinds: Sequence[str], share: Array) -> Basis:
+    """``share`` is each row's part in the quantiles, and sums to 1."""
+    found, step = [], 1 + len(X) // _SORTED_ROWS
+    for column, part, special, values in _terms(X, kinds, share):
+        values = values[::step]
+        present = values[~np.isnan(values)]
+        if len(present) and present.min() < present.max():
+            fill = float(np.median(present))
+            values = np.where(np.isnan(values), fill, values)
+            order = values.argsort(kind="stable")
+            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum())
+            smooth = _standard(values[order]) if rise[1] else []
+            found.append((column, part, special, fill, knots, rise, smooth))
+    found.sort(key=lambda term: not term[-1])
+    own: list[list[Any]] = [[term[k] for term in found] for k in range(7)]
+    coded = np.flatnonzero([kind == "category" for kind in kinds])
+    levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
+    level = _levels(X[:, coded], levels) + np.cumsum(levels) - levels
+    return Basis(
+        np.array(own[0], int),
+        np.array(own[1], int),
+        np.array(own[2], float),
+        np.array(own[3], float),
+        np.reshape(own[4], (-1, PIECES + 1)),
+        np.reshape(own[5], (-1, PIECES)),
+        np.reshape(list(filter(None, own[6])), (-1, 4)),
+        coded,
+        levels,
+        np.bincount(level.ravel(), minlength=levels.sum()),
+    )

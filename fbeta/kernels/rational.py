@@ -1,0 +1,63 @@
+"""The rational quadratic profile (1 + D / alpha)^-alpha, in vectorised float32."""
+
+from typing import Any
+
+import numpy as np
+
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit, jit_sum
+
+_f, _i = np.float32, np.int32
+#: The bits of sqrt(1/2).
+_ROOT_HALF = 0x3F3504F3
+
+
+@jit
+def _log(x: Any) -> Any:
+    """log(x) for x >= 1, as k log(2) + 2 atanh((m - 1) / (m + 1)), with m near 1."""
+    bits = _i(_f(x).view(_i) - _i(_ROOT_HALF))
+    m = _i(_i(bits & _i(0x7FFFFF)) + _i(_ROOT_HALF)).view(_f)
+    s = (m - _f(1)) / (m + _f(1))
+    s2 = s * s
+    series = ((_f(0.29579949) * s2 + _f(0.39988781)) * s2 + _f(0.66666685)) * s2 + _f(2)
+    return _f(_i(bits >> _i(23))) * _f(0.69314718) + s * series
+
+
+@jit
+def _exp(x: Any) -> Any:
+    """exp(x) for x <= 0. Values that would make denormal products are 0."""
+    k = _i(max(x, _f(-30)) * _f(1.44269504) - _f(0.5))
+    r = x - _f(k) * _f(0.69314718)
+    series = (((_f(1 / 720) * r + _f(1 / 120)) * r + _f(1 / 24)) * r + _f(1 / 6)) * r + _f(0.5)
+    power = _i(_i(k + _i(127)) << _i(23)).view(_f)
+    return ((series * r + _f(1)) * r + _f(1)) * power if x > _f(-30) else _f(0)
+
+
+@jit
+def values(D: Array, alpha: float, lower: int = 0) -> Array:
+    """The kernel. In the first ``lower`` rows, only up to the diagonal."""
+    out, rate, power = np.empty(D.shape, _f), _f(1 / alpha), _f(-alpha)
+    for i in range(len(D)):
+        row = out[i, : i + 1 if i < lower else D.shape[1]]
+        for j in range(len(row)):
+            row[j] = D[i, j]
+        for j in range(len(row)):  # On contiguous memory, as D need not be.
+            row[j] = _exp(power * _log(_f(1) + row[j] * rate))
+    return out
+
+
+@jit_sum
+def chain(G: Array, D: Array, K: Array, alpha: float) -> float:
+    """Multiply G by dk/dD below the diagonal, and return sum(G * dk/dalpha) there."""
+    total, rate, base = 0.0, _f(1 / alpha), np.empty(len(D), _f)
+    for i in range(len(D)):
+        row, kernel, part = G[i], K[i], _f(0)
+        for j in range(i):
+            base[j] = D[i, j]
+        for j in range(i):
+            x = _f(1) + base[j] * rate
+            product, inverse = row[j] * kernel[j], _f(1) / x
+            part += product * (_f(1) - inverse - _log(x))
+            row[j] = -product * inverse
+        total, row[i] = total + float(part), 0
+    return total

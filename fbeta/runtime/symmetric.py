@@ -1,0 +1,121 @@
+"""Inverses and products of symmetric float32 matrices of some hundred rows.
+
+At these sizes LAPACK reaches a fifth of the speed. The matrices are `padded`, and only their lower
+triangles have meaning unless they are mirrored.
+"""
+
+import numpy as np
+
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
+from fbeta.runtime.lanes import WIDTH, full, load, store
+
+#: Rows of a panel that stay in the fastest cache.
+_DEPTH = 96
+
+
+@jit
+def padded(n: int) -> Array:
+    """Zeros, in whole panels. Further columns keep rows from sharing the same cache sets."""
+    size = -(-n // WIDTH) * WIDTH
+    return np.zeros((size, size + 16), np.float32)
+
+
+@jit
+def add_product(out: Array, A: Array, B: Array, weights: Array, lower: bool) -> None:
+    """Add A' diag(weights) B. Rows whose weight is zero cost nothing."""
+    used, stride = np.flatnonzero(weights), out.shape[1]
+    panel, left = np.empty((_DEPTH, WIDTH), np.float32), np.empty((len(out), _DEPTH), np.float32)
+    for first in range(0, len(used), _DEPTH):
+        rows = used[first : first + _DEPTH]
+        flat = left.reshape(-1)
+        for k, row in enumerate(rows):
+            source = A[row]
+            for i in range(0, len(out), 4):
+                for m in range(4):
+                    flat[np.uint64(i * _DEPTH + 4 * k + m)] = source[np.uint64(i + m)]
+        for j in range(0, stride - 16, WIDTH):
+            for k, row in enumerate(rows):
+                store(panel, k * WIDTH, full(weights[row]) * load(B, row * B.shape[1] + j))
+            for i in range(j if lower else 0, len(out), 4):
+                at, a = i * stride + j, flat[i * _DEPTH :]
+                s0, s1 = load(out, at), load(out, at + stride)
+                s2, s3 = load(out, at + 2 * stride), load(out, at + 3 * stride)
+                for k in range(len(rows)):
+                    b = load(panel, k * WIDTH)
+                    s0, s1 = s0 + full(a[4 * k]) * b, s1 + full(a[4 * k + 1]) * b
+                    s2, s3 = s2 + full(a[4 * k + 2]) * b, s3 + full(a[4 * k + 3]) * b
+                store(out, at, s0)
+                store(out, at + stride, s1)
+                store(out, at + 2 * stride, s2)
+                store(out, at + 3 * stride, s3)
+
+
+@jit
+def mirror(A: Array) -> None:
+    """Copy the lower triangle to the upper."""
+    for low in range(0, len(A), 16):  # In strips, which stay in cache.
+        for j in range(low + 16):
+            row = A[j]
+            for i in range(max(low, j + 1), low + 16):
+                row[np.uint64(i)] = A[np.uint64(i), j]
+
+
+@jit
+def invert(A: Array, n: int) -> bool:
+    """Overwrite the first n rows and columns with their inverse, mirrored, by Goodnight's sweep.
+
+    Returns whether the matrix was positive definite.
+    """
+    size, stride = A.shape
+    for i in range(n, size):
+        A[i, i] = 1.0
+    pivots, rows = np.empty((WIDTH, WIDTH), np.float32), np.zeros((WIDTH, stride), np.float32)
+    swept, minus = np.empty_like(rows), np.full(WIDTH, -1, np.float32)
+    for low in range(0, size, WIDTH):
+        high = low + WIDTH
+        for k in range(WIDTH):
+            for j in range(0, low, WIDTH):
+                store(rows, k * stride + j, load(A, (low + k) * stride + j))
+            for m in range(WIDTH):
+                pivots[k, m] = A[low + max(k, m), low + min(k, m)]
+        for i in range(high, size):
+            source = A[i, low:high]
+            for k in range(WIDTH):
+                rows[k, np.uint64(i)] = source[k]
+        if not _sweep(pivots):
+            return False
+        swept[:] = 0.0
+        add_product(swept, pivots, rows, minus, False)
+        add_product(A, rows, swept, minus, True)
+        for k in range(WIDTH):
+            for j in range(0, low, WIDTH):
+                store(A, (low + k) * stride + j, load(swept, k * stride + j))
+            store(A, (low + k) * stride + low, load(pivots, k * WIDTH))
+        for i in range(high, size):
+            target = A[i, low:high]
+            for k in range(WIDTH):
+                target[k] = swept[k, np.uint64(i)]
+    for i in range(size):
+        row = A[i]
+        for j in range(i + 1):
+            row[j] = -row[j]
+    mirror(A)
+    return True
+
+
+@jit
+def _sweep(A: Array) -> bool:
+    """Overwrite one block with minus its inverse."""
+    for k in range(WIDTH):
+        if not A[k, k] > 0:
+            return False
+        inverse = np.float32(1) / A[k, k]
+        row = load(A, k * WIDTH) * full(inverse)
+        for i in range(WIDTH):
+            own = A[i, k]
+            store(A, i * WIDTH, load(A, i * WIDTH) - full(own) * row)
+            A[i, k] = own * inverse
+        store(A, k * WIDTH, row)
+        A[k, k] = -inverse
+    return True

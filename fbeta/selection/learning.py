@@ -1,0 +1,138 @@
+"""The learned kernel's search, and how much it flatters the left-out values.
+
+Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
+machine does not take it out of the kernel. So the kernel is then learned once without each fold.
+The mean of these is the kernel, and each of them corrects the values of the rows it never saw.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from fbeta.data import splits
+from fbeta.data.rows import Rows
+from fbeta.kernels.base import Theta
+from fbeta.runtime import progress, threads
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.lazy import lazy
+from fbeta.selection import plans
+from fbeta.selection.adam import Adam
+from fbeta.selection.base import Point, Selection, Stop
+from fbeta.selection.batches import Batches, largest_batch
+from fbeta.selection.coordinates import Coordinates, by_size
+from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.problem import BinaryProblem
+
+_FOLDS = 4
+#: With so many rows or groups of the rarer class, the kernel learns next to nothing of any one.
+_PLENTY = 500
+#: Batches are drawn from at most so many rows.
+_POOL = 40_000
+#: The rows on which the folds' kernels are compared, and a pilot is trained.
+_PROBE = 1200
+
+
+class LearnedSearch:
+    """Run when it is made. ``problem`` then has the learned metric, and ``theta`` the rest.
+
+    ``fixed`` and ``start`` may hold C.
+    """
+
+    residual = 0.0
+
+    def __init__(
+        self, problem: BinaryProblem, adam: Adam, fixed: Theta, start: Theta, warm: bool
+    ) -> None:
+        self.fixed, pool = fixed, problem.take(plans.subsample(problem, _POOL)[1])
+        rare = len(np.unique(pool.units[pool.rare]))
+        self.folds = [np.zeros(len(pool), dtype=bool)]
+        if 1 < rare < _PLENTY:
+            self.folds = splits.folds(pool.y, pool.groups, pool.seed, _FOLDS)
+        rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
+        adam = _settled(adam, len(pool), len(self.folds))
+        # A machine on all rows bears a larger C than one on a batch.
+        growth = min(2.0, (len(problem) / largest_batch(rows, adam.batch_rows)) ** 0.35)
+        self.unit = growth / float(pool.weight.mean())
+        C = {"C": self.unit, **start, **fixed}["C"] / self.unit
+        basis = pool.rows.scaler.basis
+        self.coordinates = own = Coordinates(
+            basis, len(pool), rare * rows / len(pool), C, bool(fixed)
+        )
+        placed = basis.place(pool.rows.source[pool.rows.index])
+
+        def learn(fold: int) -> tuple[Batches, Stop]:
+            kept, rng = np.flatnonzero(~self.folds[fold]), np.random.default_rng([pool.seed, fold])
+            batches = Batches(pool, placed, own, kept, adam.steps or 1, adam.batch_rows, warm, rng)
+            return batches, adam.minimize(batches, own.start, own.low, own.high, own.blocks)
+
+        progress.stage(f"learning the kernel on {len(pool):,} rows")
+        self.runs, stops = zip(*threads.each(learn, range(len(self.folds))), strict=True)
+        self.u = np.mean([run.result() for run in self.runs], axis=0)
+        self.pool, (self.problem, self.theta) = pool, self._at(problem, self.u)
+        self.selection = self._record(stops)
+
+    def _theta(self, u: Array) -> dict[str, float]:
+        _, C, alpha = self.coordinates.unpacked(u)
+        return {"C": C * self.unit, "alpha": alpha, **self.fixed}
+
+    def _at(self, problem: BinaryProblem, u: Array) -> tuple[BinaryProblem, dict[str, float]]:
+        rows = Rows(problem.rows.source, problem.rows.index, self.coordinates.unpacked(u)[0])
+        return replace(problem, rows=rows), self._theta(u)
+
+    def _record(self, stops: tuple[Stop, ...]) -> Selection:
+        """A point for each step, as the mean over the folds, and one for the result."""
+        longest = max(range(len(stops)), key=lambda fold: len(self.runs[fold].path))
+        points = []
+        for step in range(len(self.runs[longest].path)):
+            ends = [(run, min(step, len(run.path) - 1)) for run in self.runs]
+            u = np.mean([run.path[end] for run, end in ends], axis=0)
+            loss = float(np.mean([run.losses[end] for run, end in ends]))
+            points.append(Point(self._theta(u), loss, None, len(ends)))
+        points.append(Point(self.theta, points[-1].value, None, 0))
+        steps, reason = sum(len(run.path) for run in self.runs), stops[longest].reason
+        # The steps are few on purpose: more of them would learn noise.
+        return Selection(
+            tuple(points), points[-1], "span", "adam", reason, True, len(self.pool), steps, steps
+        )
+
+    @lazy
+    def _probe(self) -> Array:
+        """The rows that place the boundary: the rare class, and the hardest of the other."""
+        pool, margin = self.pool, np.mean([run.values for run in self.runs], axis=0) * self.pool.y
+        rare = np.flatnonzero(pool.rare)
+        rare = rare[:: 1 + len(rare) // (_PROBE // 2)]
+        common = np.flatnonzero(~pool.rare)
+        return np.sort(
+            np.r_[rare, common[margin[common].argsort(kind="stable")[: _PROBE - len(rare)]]]
+        )
+
+    def _probed(self, u: Array) -> DualFit:
+        return DualFit(*self._at(self.pool.take(self._probe), u), Workspace(reuse=False))
+
+    @lazy
+    def fit(self) -> DualFit:
+        """A pilot machine."""
+        return DualFit(plans.subsample(self.problem, _PROBE)[0], self.theta)
+
+    def flattery(self) -> Array:
+        """For each row, how much of its left-out value is owed to the kernel's having seen it."""
+        out = np.zeros(self.problem.rows.source.shape[0])
+        if len(self.folds) > 1:
+
+            def left_out(u: Array) -> Array:
+                fit = self._probed(u)
+                return fit.spans().left_out(fit.y, fit.values, fit.gram)
+
+            seen, *unseen = threads.each(left_out, [self.u, *(run.result() for run in self.runs)])
+            for fold, values in zip(self.folds, unseen, strict=True):
+                held = fold[self._probe]
+                out[self.pool.rows.index[self._probe[held]]] = (seen - values)[held]
+        return out[self.problem.rows.index]
+
+
+def _settled(adam: Adam, rows: int, folds: int) -> Adam:
+    """Folds share the work, and their mean is as good as one longer run."""
+    if folds == 1:
+        return replace(adam, steps=adam.steps or round(130 * max(1, rows / 5000) ** 0.3))
+    steps = adam.steps or round(by_size(rows, 40, 60))
+    return replace(adam, steps=steps, batch_rows=largest_batch(adam.batch_rows, adam.batch_rows))

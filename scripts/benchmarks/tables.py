@@ -1,0 +1,136 @@
+"""The learned kernel against boosted trees, on tables as they come."""
+
+import csv
+import multiprocessing
+import time
+import warnings
+from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache, partial
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from benchmarks import protocol, trees
+from benchmarks.protocol import BETAS, overall, table
+from fbeta import FBetaSVC, plots
+from fbeta.errors import FBetaWarning
+from fbeta.metrics import fbeta_score
+from fbeta.runtime.checks import import_extra
+
+TRAIN_ROWS, TEST_ROWS = 5000, 20_000
+#: It is kept for runs at full size.
+NOT_CAPPED = {"readmission"}
+PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
+
+
+def split(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
+    """A stratified training set in file order, and at most `TEST_ROWS` of the rest."""
+    pandas = import_extra("pandas", "bench")
+    X = pandas.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+    y, rng = X.pop("label").to_numpy(), np.random.default_rng(seed)
+    chosen = protocol.stratified(y, min(len(y) // 2, TRAIN_ROWS), rng)
+    test = np.flatnonzero(~chosen)
+    test = np.sort(rng.permutation(test)[:TEST_ROWS]) if len(test) > TEST_ROWS else test
+    return X[chosen], y[chosen], X.iloc[test], y[test]
+
+
+@cache
+def _warm_up(path: Path) -> None:
+    """Load the compiled code, so that the first fit is not charged for it."""
+    X, y, _, _ = split(path, 0)
+    for rows in (300, 2000):
+        FBetaSVC(kernel="learned").fit(X[:rows], np.arange(len(y[:rows])) % 2).predict(X[:9])
+
+
+def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
+    """Every method on one split, in one process. The time is for one fit and its prediction."""
+    warnings.simplefilter("ignore", FBetaWarning)
+    _warm_up(next(iter(_paths(args))))
+    X, y, X_test, y_test = split(path, seed)
+    rows = []
+
+    def record(method: str, beta: float, accepted: Any, seconds: float, estimate: Any) -> None:
+        score = fbeta_score(y_test == 1, accepted, beta=beta, pos_label=True)
+        row = {"data": path.name.split(".")[0], "seed": seed, "method": method, "beta": beta}
+        rows.append(row | {"test_fbeta": score, "estimated_fbeta": estimate, "seconds": seconds})
+
+    for beta in BETAS:
+        began = time.perf_counter()
+        model = FBetaSVC(beta, kernel="learned", n_jobs=args.threads, random_state=seed).fit(X, y)
+        accepted = model.predict(X_test) == 1
+        record("learned", beta, accepted, time.perf_counter() - began, model.estimate_.fbeta)
+    for name, make in ({} if args.no_peers else PEERS).items():
+        began = time.perf_counter()
+        peer = make(args.threads, seed).fit(X, y)
+        values, seconds = peer.decision_function(X_test), time.perf_counter() - began
+        for beta in BETAS:
+            record(name, beta, values > peer.threshold(beta), seconds, None)
+    return rows
+
+
+def _paths(args: Namespace) -> list[Path]:
+    paths = sorted(args.folder.glob("*.csv*"))
+    return [path for path in paths if path.name.split(".")[0] not in NOT_CAPPED]
+
+
+def _means(rows: protocol.Rows, measure: str) -> dict[str, dict[str, float]]:
+    return protocol.means([row | {"data_hash": "", "error": ""} for row in rows], measure)
+
+
+def scores(args: Namespace) -> None:
+    jobs = [(path, seed) for path in _paths(args) for seed in range(args.seeds)]
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        done = pool.map(partial(_measure, args), *zip(*jobs, strict=True))
+        rows = [row for own in tqdm(done, total=len(jobs), disable=None) for row in own]
+    with open(args.out / "tables.csv", "w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    score, seconds = _means(rows, "test_fbeta"), _means(rows, "seconds")
+    ours, estimate = score["learned"], _means(rows, "estimated_fbeta")["learned"]
+    lines: list[list[Any]] = [
+        [
+            name,
+            *(own[name] for own in score.values()),
+            f"{estimate[name] - ours[name]:+.3f}",
+            *(f"{own[name]:.1f}" for own in seconds.values()),
+        ]
+        for name in ours
+    ]
+    mean = [f"{overall(own):.4f}" for own in score.values()]
+    mean += [f"{overall(estimate) - overall(ours):+.4f}"]
+    mean += [f"{geometric_mean(own.values()):.2f}" for own in seconds.values()]
+    header = ["table", *score, "estimate - test", *(f"{name}, s" for name in seconds)]
+    table(header, [*lines, ["**mean**", *mean]])
+    if args.no_peers:
+        return
+    gaps = {name: own - max(score[peer][name] for peer in PEERS) for name, own in ours.items()}
+    worst = min(gaps, key=gaps.__getitem__)
+    print(f"against each table's better peer: at worst {gaps[worst]:+.4f} ({worst})")
+    for peer in PEERS:
+        ratios = {name: seconds[peer][name] / own for name, own in seconds["learned"].items()}
+        print(f"times faster than {peer}: {protocol.speed_up_text(ratios)}")
+    _draw(score, seconds, sorted(gaps, key=gaps.__getitem__), args.out / "tables.png")
+
+
+def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
+    left, right = plots.panels(2)
+    for place, peer in enumerate(PEERS):
+        heights = np.arange(len(names)) + 0.2 - 0.4 * place
+        leads = [score["learned"][name] - score[peer][name] for name in names]
+        left.barh(heights, leads, 0.4, label=f"against {peer}")
+        ratios = np.array([seconds[peer][name] / seconds["learned"][name] for name in names])
+        right.barh(heights, ratios - 1, 0.4, left=1)
+    left.set(xlabel="lead in test F-beta", title="Quality of the learned kernel")
+    left.set_yticks(range(len(names)), names)
+    left.legend(fontsize="small", loc="lower right")
+    right.set(xlabel="times faster (below 1: slower)", title="Speed", xscale="log", yticks=[])
+    right.xaxis.set_major_formatter("{x:g}")
+    plots.save(left.figure, path)
+
+
+PARTS = {"scores": scores}

@@ -1,0 +1,97 @@
+"""LightGBM and CatBoost as a careful user would run them. The label 1 is positive."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import StratifiedKFold
+
+from fbeta.estimates.left_out import LeftOut
+from fbeta.runtime.checks import import_extra
+
+TREES, PATIENCE, FOLDS = 1000, 50, 5
+
+
+class Boosted:
+    """Five models, each stopped early on its fold. Their scores are averaged.
+
+    The trees do not depend on beta, so one fit serves every `threshold`.
+    """
+
+    def __init__(self, threads: int, seed: int) -> None:
+        self.threads, self.seed = threads, seed
+
+    def prepared(self, X: Any) -> Any:
+        raise NotImplementedError
+
+    def fit_fold(self, X: Any, y: Any, held: tuple[Any, Any]) -> Any:
+        raise NotImplementedError
+
+    def raw(self, model: Any, X: Any) -> Any:
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.levels = {
+            name: X[name].dropna().unique() for name in X.select_dtypes(exclude="number")
+        }
+        X, self.positive = self.prepared(X), y == 1
+        self.models, self.left_out, y = [], np.empty(len(y)), self.positive.astype(int)
+        for train, held in StratifiedKFold(FOLDS, shuffle=True, random_state=self.seed).split(X, y):
+            self.models.append(self.fit_fold(X.iloc[train], y[train], (X.iloc[held], y[held])))
+            self.left_out[held] = self.raw(self.models[-1], X.iloc[held])
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        X = self.prepared(X)
+        return np.mean([self.raw(model, X) for model in self.models], axis=0)
+
+    def threshold(self, beta: float) -> float:
+        """By fbeta's rule, on the out-of-fold scores."""
+        weight = np.ones(len(self.positive))
+        return LeftOut(self.left_out, self.positive, weight, beta).best_threshold()
+
+
+class LightGBM(Boosted):
+    def prepared(self, X: Any) -> Any:
+        pandas = import_extra("pandas", "bench")
+        known = {
+            name: pandas.Categorical(X[name].where(X[name].isin(levels)), levels)
+            for name, levels in self.levels.items()
+        }
+        return X.assign(**known).set_axis(range(X.shape[1]), axis=1)
+
+    def fit_fold(self, X: Any, y: Any, held: tuple[Any, Any]) -> Any:
+        lightgbm = import_extra("lightgbm", "bench")
+        settings = {"objective": "binary", "learning_rate": 0.05, "seed": self.seed, "verbose": -1}
+        settings |= {"bagging_fraction": 0.8, "bagging_freq": 1, "feature_fraction": 0.8}
+        train = lightgbm.Dataset(X, y)
+        return lightgbm.train(
+            settings | {"num_threads": self.threads},
+            train,
+            TREES,
+            [lightgbm.Dataset(*held, reference=train)],
+            callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
+        )
+
+    def raw(self, model: Any, X: Any) -> Any:
+        return model.predict(X, raw_score=True, num_threads=self.threads)
+
+
+class CatBoost(Boosted):
+    def prepared(self, X: Any) -> Any:
+        return X.fillna(dict.fromkeys(self.levels, ""))
+
+    def fit_fold(self, X: Any, y: Any, held: tuple[Any, Any]) -> Any:
+        model = import_extra("catboost", "bench").CatBoostClassifier(
+            iterations=TREES,
+            learning_rate=0.08,
+            early_stopping_rounds=PATIENCE,
+            cat_features=list(self.levels),
+            thread_count=self.threads,
+            random_seed=self.seed,
+            allow_writing_files=False,
+            verbose=False,
+        )
+        return model.fit(X, y, eval_set=held)
+
+    def raw(self, model: Any, X: Any) -> Any:
+        return model.predict(X, prediction_type="RawFormulaVal", thread_count=self.threads)
