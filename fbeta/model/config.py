@@ -19,7 +19,6 @@ from fbeta.selection.methods import (
     OPTIMIZERS,
     choose_criterion,
     choose_optimizer,
-    positive_cost,
 )
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.dual import Workspace
@@ -167,12 +166,6 @@ class Config:
     def workspace(self, reuse: bool = False) -> Workspace:
         reuse = reuse and bool(self.reuse_solutions)
         return Workspace(SOLVERS.get(self.solver), float(self.cache_mb), reuse)
-
-    def positive_cost(self, kernel: Kernel) -> float | None:
-        """What a positive row's slack costs, if not beta²."""
-        if self.learned and self.fixed_threshold is None:
-            return 1.0  # The threshold serves beta better than costs that skew the batches.
-        return positive_cost(self.methods(kernel)[0])
 
     @property
     def learned(self) -> bool:

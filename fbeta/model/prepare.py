@@ -22,6 +22,7 @@ from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
+from fbeta.selection.methods import positive_cost
 from fbeta.svm.builders import checked_kernel
 from fbeta.svm.problem import BinaryProblem
 
@@ -103,15 +104,19 @@ class Prepared:
     def _problem(self, place: int, rows: Rows, kernel: Kernel) -> BinaryProblem:
         config, used = self.config, self.used
         groups = None if self.groups is None else distinct(self.groups[used])[1]
+        positive, cost = self.indicators[used, place], positive_cost(config.methods(kernel)[0])
+        if config.learned and config.fixed_threshold is None:
+            # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
+            cost = float(np.divide(*np.bincount(positive, self.weight[used])) ** (1 / 3))
         return BinaryProblem(
             rows,
-            y=np.where(self.indicators[used, place], 1.0, -1.0),
+            y=np.where(positive, 1.0, -1.0),
             weight=self.weight[used],
             kernel=kernel,
             beta=float(config.beta),
             loss=config.loss,
             groups=as_groups(groups, len(used)),
-            positive_cost=config.positive_cost(kernel),
+            positive_cost=cost,
             threshold=config.fixed_threshold,
             seed=int(self.seed),
         )

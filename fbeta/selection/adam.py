@@ -13,7 +13,7 @@ _FIRST, _SECOND = 0.8, 0.95
 #: So much of a second moment is its block's mean, which keeps idle coordinates still.
 _SHARED = 0.7
 #: The steps fall into so many stretches, and one that gains less in log loss is the last.
-_STRETCHES, _PROGRESS = 6, 0.002
+_STRETCHES, _PROGRESS = 6, 0.0005
 _STEPS = 100
 
 
@@ -59,7 +59,7 @@ class Adam:
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
             path = [*path[1 - 2 * stretch :], (u, slope)]
             if step % stretch == 0 and step > stretch and _gain(path) < _PROGRESS:
-                return Stop(f"{stretch} steps gained under {_PROGRESS:.1%}", True)
+                return Stop(f"{stretch} steps gained under {_PROGRESS:.2%}", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
             first = _FIRST * first + (1 - _FIRST) * slope
             second = _SECOND * second + (1 - _SECOND) * (slope**2 + _SHARED * (shared - slope**2))

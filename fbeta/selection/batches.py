@@ -42,6 +42,10 @@ class Batches:
         self.problem, self.placed, self.coordinates, self.rng = problem, placed, coordinates, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
         self.limits, self.warm = np.geomspace(min(_FIRST_ROWS, limit), limit, steps), warm
+        # A batch balances the classes itself, but a fixed threshold leaves beta to the costs.
+        self.cost = (
+            problem.weight if problem.threshold is None else problem.cost
+        ) / problem.weight.mean()
         #: Each row's last decision value, and its last left-out slack.
         self.values, self.slack = np.zeros(len(problem)), np.full(len(problem), np.nan)
         #: Each step's coordinates, and the loss of all rows seen until then.
@@ -59,7 +63,7 @@ class Batches:
             return rare[:0], 1.0
         wait = self.rng.exponential(size=len(common))
         if step >= _EVEN_STEPS:
-            wait /= expit(-2.5 * np.maximum((self.problem.y * self.values)[common], 0)) + 0.03
+            wait /= expit(-2.5 * np.maximum(self.problem.y[common] * self.values[common], 0)) + 0.03
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
         # Weighting by all of the undersampling would drown the rare class again.
         weight = math.sqrt(len(common) / many / (len(rare) / few))
@@ -69,15 +73,15 @@ class Batches:
         self.path.append(u)
         problem, (rows, weight) = self.problem, self._draw()
         metric, C, alpha = self.coordinates.unpacked(u)
-        cost = problem.cost / problem.weight.mean() * np.where(problem.rare, 1.0, weight)
         judged = None
         for solve in range((1 if self.warm else _COLD_SOLVES) if len(rows) else 0):
             inside = (problem.y[rows] * self.values[rows] < 1) | (not self.warm and not solve)
             inside |= len(np.unique(problem.y[rows[inside]])) < 2
             support, rows = rows[inside], np.concatenate([rows[inside], rows[~inside]])
             groups = None if problem.groups is None else problem.groups[support]
+            cost = self.cost[support] * np.where(problem.rare[support], 1.0, weight)
             entries, y = metric.mapped(self.placed, rows), problem.y[support]
-            if judged := judge(metric.basis.measure, entries, y, cost[support], groups, C, alpha):
+            if judged := judge(metric.basis.measure, entries, y, cost, groups, C, alpha):
                 self.values[rows], self.slack[rows] = judged.values, 0.0
                 self.slack[support] = judged.slack
         seen = ~np.isnan(self.slack)

@@ -50,8 +50,9 @@ class LearnedSearch:
             self.folds = splits.folds(pool.y, pool.groups, pool.seed, _FOLDS)
         rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
         adam = _settled(adam, len(pool), len(self.folds))
-        # A machine on all rows bears a larger C than one on a batch.
+        # A machine on all rows bears a larger C than one on a batch, but few rows overstate C.
         growth = min(2.0, (len(problem) / largest_batch(rows, adam.batch_rows)) ** 0.35)
+        growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
         self.unit = growth / float(pool.weight.mean())
         C = {"C": self.unit, **start, **fixed}["C"] / self.unit
         basis = pool.rows.scaler.basis
@@ -134,5 +135,5 @@ def _settled(adam: Adam, rows: int, folds: int) -> Adam:
     """Folds share the work, and their mean is as good as one longer run."""
     if folds == 1:
         return replace(adam, steps=adam.steps or round(130 * max(1, rows / 5000) ** 0.3))
-    steps = adam.steps or round(by_size(rows, 40, 60))
+    steps = adam.steps or round(by_size(rows, 32, 60))
     return replace(adam, steps=steps, batch_rows=largest_batch(adam.batch_rows, adam.batch_rows))
