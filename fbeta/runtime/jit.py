@@ -2,7 +2,8 @@
 
 Functions are serial and release the GIL, and threads come from Python: numba's ``parallel=True``
 kills forked children under OpenMP and aborts threaded callers otherwise. numba's cache misses
-edits to a callee in another file, so a jitted function calls only those in its own.
+edits to a callee in another file, so a jitted function calls only those in its own, and `lanes`:
+clear the cache after editing that.
 """
 
 from collections.abc import Callable, Iterator

@@ -14,7 +14,7 @@ _FIRST, _SECOND = 0.8, 0.95
 _SHARED = 0.7
 #: The steps fall into so many stretches, and one that gains less in log loss is the last.
 _STRETCHES, _PROGRESS = 6, 0.0005
-_STEPS = 100
+_STEPS, _LONGEST = 300, 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class Adam:
     Parameters
     ----------
     steps : int, optional
-        At most. By default 100, or for the learned kernel what suits the data's size.
+        At most. By default 300, or for the learned kernel what suits the data's size.
     learning_rate : float
     batch_rows : int
         The size to which the learned kernel's batches grow.
@@ -53,7 +53,7 @@ class Adam:
         blocks = np.arange(len(start)) if blocks is None else blocks
         sizes, steps = np.bincount(blocks)[blocks], self.steps or _STEPS
         u, first, second = start, np.zeros(len(start)), np.zeros(len(start))
-        stretch, path = max(8, steps // _STRETCHES), list[tuple[Array, Array]]()
+        stretch, path = min(max(8, steps // _STRETCHES), _LONGEST), list[tuple[Array, Array]]()
         for step in range(1, steps + 1):
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))

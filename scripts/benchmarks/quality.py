@@ -10,6 +10,7 @@ from fbeta import plots
 
 NOISY_SETS = ("banana", "phoneme", "pima", "yeast3", "magic", "page-blocks")
 OURS = {
+    "learned": {"kernel": "learned"},
     "default": {},
     "best": {"scale": "best", "kernel": "best"},
     "per_feature": {"widths": "per_feature"},
@@ -28,7 +29,7 @@ def scores(args: Namespace) -> None:
     score.pop("calibrated", None)
     by_set = [[name, *(own[name] for own in score.values())] for name in score["default"]]
     table(["set", *score], [*by_set, ["**mean**", *(f"{overall(s):.4f}" for s in score.values())]])
-    for method in ("default", "best"):
+    for method in ("learned", "default", "best"):
         own = [row for row in rows if row["method"] == method]
         error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in own])
         covered = np.mean(
@@ -66,15 +67,13 @@ def _draw(
 
 
 def noise(args: Namespace) -> None:
-    methods = {name: OURS[name] for name in ("default", "per_feature")}
+    methods = {name: OURS[name] for name in ("default", "per_feature", "learned")}
     sets = protocol.load(args, NOISY_SETS)
     score = means(
         protocol.run(args, "noise", sets, methods, [1], protocol.with_noise), "test_fbeta"
     )
-    shared, own = score["default"], score["per_feature"]
-    rows = [[name, shared[name], own[name], own[name] - shared[name]] for name in shared]
-    mean = ["**mean**", overall(shared), overall(own), overall(own) - overall(shared)]
-    table(["set", "shared width", "per feature", "gain"], [*rows, mean])
+    rows = [[name, *(own[name] for own in score.values())] for name in sets]
+    table(["set", *score], [*rows, ["**mean**", *map(overall, score.values())]])
 
 
 PARTS = {"scores": scores, "noise": noise}

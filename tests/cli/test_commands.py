@@ -52,7 +52,8 @@ def test_the_main_job(cli):
     assert (record["C"], record["sigma"], record["threshold"]) == pytest.approx(
         (model.C_, model.sigma_, model.threshold_)
     )
-    assert record["estimate"]["specificity"] == model.estimate_.specificity and not err
+    assert record["estimate"]["specificity"] == model.estimate_.specificity
+    assert err.count("\n") == 1 and "--kernel learned" in err
     assert np.array_equal(load("m").predict(frame.iloc[:, :8]), model.predict(frame.iloc[:, :8]))
 
 
