@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from fbeta import storage
 from fbeta.data.table import Layout
-from fbeta.estimates.comparison import Estimate, compare
+from fbeta.estimates.comparison import Estimate, compare, unavailable
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.config import Config
@@ -27,6 +27,7 @@ from fbeta.solvers import Solver
 from fbeta.storage import pickles
 from fbeta.svm.dual import CACHE_MB, DualFit
 from fbeta.svm.machines import LinearMachine
+from fbeta.svm.primal import is_exact
 
 
 def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
@@ -36,7 +37,7 @@ def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
         found = [get(one) for one in fitted(estimator).binaries]
         if len(found) == 1:
             return found[0]
-        return np.array(found) if isinstance(found[0], float) else found
+        return np.array(found) if isinstance(found[0], float) or get is _coef else found
 
     return property(attribute)
 
@@ -316,7 +317,14 @@ class FBetaSVC(conventions.Classifier):
         """
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
-            return compare(refitted(self, X, y, sample_weight, groups), self.threshold_, methods)
+            fit, one = refitted(self, X, y, sample_weight, groups), self._model.only()
+            if one.plan not in ("exact", "subsample") and not is_exact(
+                fit.problem, self._model.config.size_plan().landmarks
+            ):
+                return unavailable(
+                    methods, 'needs an exact machine: see estimate_, or use plan="subsample"'
+                )
+            return compare(fit, self.threshold_, methods)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, all or nothing, for `load`."""

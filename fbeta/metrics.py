@@ -40,8 +40,10 @@ def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[
         counts = np.array([part.tp, part.fp, part.fn, part.tn]) * part.evidence + 0.5
         tp, fp, fn, tn = rng.gamma(counts[:, None], size=(4, _DRAWS))
         draws.append(getattr(Scores(tp, fp, fn, tn, part.beta), measure))
-    low, high = np.quantile(np.mean(draws, axis=0), [tail, 1 - tail])
-    own = float(np.mean([getattr(part, measure) for part in parts]))
+    means, own = np.mean(draws, axis=0), float(np.mean([getattr(part, measure) for part in parts]))
+    if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
+        means = np.clip(means - np.median(means) + own, 0, 1)
+    low, high = np.quantile(means, [tail, 1 - tail])
     return min(float(low), own), max(float(high), own)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
 from fbeta.io.atomic import replacing
+from fbeta.io.output import printable
 from fbeta.kernels.learned import Metric
 from fbeta.model import relevance
 from fbeta.runtime import notices
@@ -40,7 +41,7 @@ def _axes(ax: Any) -> Any:
 
 def _literal(text: Any) -> str:
     """Users' text, which matplotlib must not take for a formula or hide from a legend."""
-    text = str(text).replace("$", r"\$")
+    text = printable(str(text)).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 
@@ -114,7 +115,7 @@ def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
 def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
     ax, inner = _axes(ax), fitted(model)
-    for label, one in zip(inner.labels.named, inner.binaries, strict=True):
+    for label, one in zip(inner.labels.titles, inner.binaries, strict=True):
         curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
         title = f"{_literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
         (line,) = ax.plot(curve.recall, curve.precision, label=title)
@@ -191,6 +192,8 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
             ax.tick_params(axis="x", labelrotation=30)
         elif knots.min() >= 0 and knots.max() > 20 * (middle := np.median(np.unique(knots))):
             ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
+        else:
+            ax.locator_params(axis="x", nbins=5)
         ax.plot(knots, heights, ".-")
         name = _literal(schema.names[place])
         ax.set(

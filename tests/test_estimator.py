@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.selection import BFGS, Plan
 from support import blobs, python, quiet, ring
 
@@ -127,7 +127,8 @@ def patients(count, seed):
 )
 def test_groups_keep_the_estimate_honest(settings):
     (A, y, groups), test = patients(200, 0), patients(3000, 1)[:2]
-    assert FBetaSVC().fit(A, y).estimate_.fbeta > 0.95
+    with pytest.warns(FBetaWarning, match="pass groups"):
+        assert FBetaSVC().fit(A, y).estimate_.fbeta > 0.95
     model = FBetaSVC(**settings).fit(A, y, groups=groups)
     assert model.score(*test) > 0.62 and abs(model.estimate_.fbeta - model.score(*test)) < 0.08
 

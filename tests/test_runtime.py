@@ -59,7 +59,7 @@ try:
 except KeyboardInterrupt:
     print(time.process_time() - sent)
 """
-    assert float(python(code, cwd=ROOT / "tests")) < 3
+    assert float(python(code, cwd=ROOT / "tests").split()[-1]) < 3
 
 
 def test_fits_from_several_threads():

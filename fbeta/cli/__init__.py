@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fbeta.cli import sweep, train, use
+from fbeta.cli.options import in_flags
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
 from fbeta.runtime.jit import on_first_compile
@@ -40,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    say(f"{'notice' if issubclass(category, DataNotice) else 'warning'}: {message}")
+    say(f"{'notice' if issubclass(category, DataNotice) else 'warning'}: {in_flags(str(message))}")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -65,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("fbeta: interrupted")
         return 130
     except FBetaError as error:
-        problem = str(error)
+        problem = in_flags(str(error))
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError:

@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import argparse
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -52,7 +53,16 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "epsilon": ("optimizer", float, "the paper's rule: stop when the loss changes by less"),
     "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3) or adam (0.15)"),
 }
-_READING = ("format", "delimiter", "decimal", "header", "encoding", "index_base", "sparse")
+_READING = (
+    "format",
+    "delimiter",
+    "decimal",
+    "header",
+    "encoding",
+    "index_base",
+    "sparse",
+    "date_format",
+)
 _COLUMNS = ("label", "ignore", "categorical", "numeric", "group")
 
 
@@ -112,6 +122,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     group.add_argument("--format", choices=FORMATS, help="csv is any delimited text")
     group.add_argument("--delimiter", metavar="CHAR", help="a character, tab or space")
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
+    group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     group.add_argument("--header", action=either, help="whether a row names the columns")
     group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1251")
     group.add_argument("--index-base", type=int, choices=(0, 1), help="LIBSVM's first index")
@@ -122,3 +133,23 @@ def reading(args: argparse.Namespace, *, columns: bool = True) -> dict[str, Any]
     """The arguments for `read_data`."""
     names = _READING + _COLUMNS * columns
     return {name: value for name in names if (value := getattr(args, name, None)) is not None}
+
+
+def in_flags(message: str) -> str:
+    """A message of the library, with its parameters named as flags. Users' quoted text stays."""
+    flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
+    flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
+    flags |= {name: name for name in ("repeats", "holdout", "seed", "jobs")}
+
+    def flag(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"] or ""
+        opens = not found.start() and message[found.end() :].startswith(" must")
+        if name not in flags or not (value or opens or "_" in name):
+            return found[0]
+        return f"--{flags[name]} {value[1:].strip(chr(34)).replace('None', 'none')}".strip()
+
+    return re.sub(
+        r"""(?<!\w)'[^']*'|(?<![\w/.-])(?P<name>\w+)(?P<value>=(?:"\w+"|\w*)| "\w+")?""",
+        flag,
+        message,
+    )

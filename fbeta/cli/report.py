@@ -9,15 +9,11 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.model.relevance import relevance_names
 
 _COUNTS = ("tp", "fp", "fn", "tn")
-
-
-def printable(text: str) -> str:
-    """Text on one line, with nothing in it that a terminal would act on."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)
 
 
 def say(text: str) -> None:
@@ -48,9 +44,11 @@ def class_names(model: FBetaSVC) -> list[str]:
     origin = model.layout_.origin
     spelled, classes = list(origin.labels or ()), model.classes_.tolist()
     if fitted(model).labels.kind == "multilabel":
-        return spelled if len(spelled) == len(classes) else list(map(str, classes))
-    by_key = {cells.key(text, origin.decimal or "."): text for text in spelled}
-    return [by_key.get(cells.key(label), str(label)) for label in classes]
+        return (
+            spelled if len(spelled) == len(classes) else list(map(str, fitted(model).labels.titles))
+        )
+    by_key = {cells.label_key(text, origin.decimal or "."): text for text in spelled}
+    return [by_key.get(cells.label_key(label), str(label)) for label in classes]
 
 
 def accepted_names(model: FBetaSVC) -> list[str]:

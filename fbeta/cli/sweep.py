@@ -10,7 +10,7 @@ from fbeta.cli import options, report
 from fbeta.cli.train import require_output
 from fbeta.errors import InputError
 from fbeta.io import read_data
-from fbeta.io.targets import require_classes
+from fbeta.io.targets import doubt_guess, require_classes
 from fbeta.sweep import Dataset, summarise, sweep
 from fbeta.sweep.results import varying
 
@@ -47,6 +47,8 @@ def _sweep(args: argparse.Namespace) -> int:
     sets = {}
     for path in args.data:
         data = read_data(path, **options.reading(args))
+        if not args.label:
+            doubt_guess(data.X, data.y, path)
         sets[os.path.normpath(path)] = Dataset(
             data.X, data.y, data.groups, require_classes(data.X, data.y, args.positive, path)
         )

@@ -17,7 +17,7 @@ from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import require_writable
-from fbeta.io.targets import matching, require_classes
+from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
 from fbeta.runtime.checks import fraction, listing
@@ -84,6 +84,8 @@ def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, **implied | options.reading(args))
     model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
+    if not args.label:
+        doubt_guess(data.X, data.y, name_of(args.data))
     return model, data
 
 

@@ -1,28 +1,25 @@
-"""From a table with text and gaps to a matrix of numbers."""
+"""From a table with text and missing values to a matrix of numbers."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fbeta.data import cells
+from fbeta.data import cells, kinds
 from fbeta.data.matrices import LARGEST, unusable
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.runtime.lazy import lazy
 from fbeta.runtime.notices import notice
 
 MOST_CATEGORIES = 50
 #: The kinds whose values are numbers. A date is its seconds since 1970.
 NUMERIC = ("number", "date")
-#: Text is taken for ids or names unless this share of the rows have a value that recurs.
-_RECURRING = 0.25
-_ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
+_UNSEEN, _MISSING = -1, -2
 
 
 @dataclass(frozen=True)
@@ -38,6 +35,11 @@ class Column:
     kind: str
     fill: float = 0.0
     categories: tuple[str, ...] = ()
+    #: Categories that training saw, but that were too rare for an indicator.
+    others: tuple[str, ...] = ()
+    #: Whether the categories were declared, so that every spelling is one of its own.
+    exact: bool = False
+    date_format: str | None = None
 
     def outputs(self, coded: bool) -> list[str]:
         """The names of the features that it becomes."""
@@ -45,56 +47,103 @@ class Column:
             return [self.name]
         return [f"{self.name}={category}" for category in self.categories]
 
+    @property
+    def reading(self) -> tuple[str, str | None]:
+        """The ``kind`` and ``date_format`` with which its cells are `typed`."""
+        kind = self.kind if self.kind in NUMERIC else "levels" if self.exact else "words"
+        return kind, self.date_format
 
-def _keys(values: Array) -> list[str]:
-    text = ["" if value != value else str(value) for value in values.tolist()]
+    @lazy
+    def _places(self) -> dict[str, int]:
+        return {"": _MISSING} | {one: k for k, one in enumerate(self.categories + self.others)}
+
+    @lazy
+    def _loose_places(self) -> dict[str, int]:
+        counts = Counter(map(_key, self._places))
+        return {"": _MISSING} | {
+            _key(k): v for k, v in self._places.items() if counts[_key(k)] == 1
+        }
+
+    def codes(self, values: Array, declared: bool) -> Array:
+        """Each value's place. Values that are ``declared`` too must match exactly."""
+
+        def place(cell: str) -> int:
+            if not self.exact:
+                return self._places.get(_key(cell), _UNSEEN)
+            if cell in self._places or declared:
+                return self._places.get(cell, _UNSEEN)
+            return self._loose_places.get(_key(cell), _UNSEEN)
+
+        listed = _texts(values)
+        known = {cell: place(cell) for cell in set(listed)}
+        return np.fromiter(map(known.__getitem__, listed), int, len(listed))
+
+
+def _texts(values: Array) -> list[str]:
+    if values.dtype.kind == "O":
+        return values.tolist()
+    return ["" if value != value else str(value) for value in values.tolist()]
+
+
+def _key(cell: str) -> str:
+    if (cell := cell.strip()).lower() in cells.GAPS:
+        return ""
     # Single letters are often codes in which the case matters.
-    known = {
-        cell: cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
-        for cell in set(text)
-    }
-    return [known[cell] for cell in text]
+    return cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
 
 
-def _fit_column(name: str, values: Array, declared: bool, date: bool, coded: bool) -> Column:
-    numeric = values.dtype.kind == "f"
-    present: Any = values[np.isfinite(values)] if numeric else [k for k in _keys(values) if k]
-    if not len(present):
-        notice(f"column {name!r} is empty, so it is left out")
-        return Column(name, "unused")
-    if numeric:
-        whole = (
-            not (declared or date) and _ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
+def _fit_numbers(name: str, values: Array, table: Table) -> Column:
+    present, format = values[np.isfinite(values)], table.dates.get(name)
+    only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
+    certain = name in table.declared or format or only
+    if not certain and kinds.is_numbered(name, present):
+        notice(
+            f"column {name!r} looks like ids, so it is left out: to keep it, use --numeric, or in "
+            "a DataFrame make it floats under a name that is not like id"
         )
-        if not (whole and len(np.unique(present)) > max(4, 0.95 * len(present))):
-            return Column(name, "date" if date else "number", fill=float(np.median(present)))
+        return Column(name, "unused")
+    return Column(
+        name, "date" if format else "number", float(np.median(present)), date_format=format
+    )
+
+
+def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -> Column:
+    if not (exact or kinds.recurs([count for one, count in counts.items() if one])):
+        notice(
+            f"column {name!r} looks like ids, names or free text, so it is left out: to keep it, "
+            "use --categorical, or in a DataFrame make it categorical"
+        )
+        return Column(name, "unused")
+    ranked = tuple(sorted((one for one in counts if one or coded), key=lambda k: (-counts[k], k)))
+    told = len(ranked)
+    if not coded and told > MOST_CATEGORIES:
+        told = min(MOST_CATEGORIES, sum(counts[one] > 1 for one in ranked) or told)
+        notice(
+            f"column {name!r} has {len(ranked):,} categories: only the {told} commonest are told "
+            "apart"
+        )
+    return Column(name, "category", 0.0, ranked[:told], ranked[told:], exact)
+
+
+def _fit_column(name: str, values: Array, table: Table, coded: bool) -> Column:
+    if values.dtype.kind == "f":
+        if np.isfinite(values).any():
+            return _fit_numbers(name, values, table)
     else:
-        counts = Counter(present)
-        recurring = sum(count for count in counts.values() if count > 1)
-        if declared or len(counts) <= 4 or recurring >= _RECURRING * len(present):
-            if coded and len(present) < len(values):
-                counts[""] = len(values) - len(present)
-            ranked = sorted(counts, key=lambda category: (-counts[category], category))
-            if coded:
-                return Column(name, "category", categories=tuple(ranked))
-            if len(ranked) > MOST_CATEGORIES:
-                notice(
-                    f"column {name!r} has {len(ranked):,} categories: "
-                    f"only the {MOST_CATEGORIES} commonest are told apart"
-                )
-            return Column(name, "category", categories=tuple(ranked[:MOST_CATEGORIES]))
-    hint = "" if numeric else " (if it holds dates, write them as 2020-12-31)"
-    notice(f"column {name!r} looks like ids or names, so it is left out{hint}")
+        exact, counts = name in table.declared, Counter[str]()
+        for cell, count in Counter(_texts(values)).items():
+            counts[cell if exact else _key(cell)] += count
+        if any(counts):
+            return _fit_categories(name, counts, exact, coded)
+    notice(f"column {name!r} is empty, so it is left out: to keep it, fill in some values")
     return Column(name, "unused")
 
 
 def fit_columns(table: Table, coded: bool) -> tuple[Column, ...]:
     """Decide how to encode each column."""
     with notices.collected() as reasons:
-        columns = tuple(
-            _fit_column(name, values, name in table.declared, name in table.dates, coded)
-            for name, values in zip(table.names, table.columns, strict=True)
-        )
+        pairs = zip(table.names, table.columns, strict=True)
+        columns = tuple(_fit_column(name, values, table, coded) for name, values in pairs)
     if all(column.kind == "unused" for column in columns):
         raise InputError(
             f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "
@@ -104,28 +153,25 @@ def fit_columns(table: Table, coded: bool) -> tuple[Column, ...]:
     return columns
 
 
-def encode(
-    columns: Sequence[Column], values: Sequence[Array], training: bool, coded: bool
-) -> Array:
-    """The matrix for ``values``, which holds the cells of each of the ``columns``."""
-    parts, gaps = [], {}
-    for column, own in zip(columns, values, strict=True):
+def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool) -> Array:
+    """The matrix for a table that has each of the ``columns`` under its name."""
+    parts, gaps, by_name = [], {}, dict(zip(table.names, table.columns, strict=True))
+    for column in columns:
+        own = by_name[column.name]
         if column.kind in NUMERIC:
-            own = _numbers(column.name, own)
+            own = _numbers(column, own)
             missing = np.isnan(own)
             parts.append(own if coded else np.where(missing, column.fill, own))
         else:
-            keys = _keys(own)
-            place = {category: k for k, category in enumerate(column.categories)}
-            codes = np.array([place.get(key, -1) if key or coded else 0 for key in keys])
-            missing = np.array([not key for key in keys])
-            parts.append(codes if coded else codes[:, None] == np.arange(len(place)))
-            if not training and (unseen := sorted(set(map(str, own[(codes < 0) & ~missing])))):
+            codes = column.codes(own, column.name in table.declared)
+            missing, places = codes == _MISSING, np.arange(len(column.categories) * (not coded))
+            parts.append(codes if coded else (codes * ~missing)[:, None] == places)
+            if not training and (unseen := sorted(set(map(str, own[codes == _UNSEEN])))):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}"
                 )
-        if missing.any() and not coded:
+        if not coded and missing.any():
             gaps[column.name] = int(missing.sum())
     if gaps:
         notice(
@@ -135,10 +181,13 @@ def encode(
     return np.column_stack(parts).astype(float, copy=False)
 
 
-def _numbers(name: str, values: Array) -> Array:
+def _numbers(column: Column, values: Array) -> Array:
+    name = column.name
     if values.dtype.kind != "f":
-        text = values.tolist()
-        values = cells.as_column(text, lambda row: f"row {row}, column {name!r}", numeric=True)
+        where = lambda row: f"row {row}, column {name!r}"  # noqa: E731
+        values = kinds.typed(
+            values.tolist(), name, where, column.kind, ".", column.date_format
+        ).values
     if (bad := np.abs(values) > LARGEST).any():
         raise unusable(values[bad][0], int(bad.argmax()), repr(name))
     return values

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.frames import is_frame, names_of
+from fbeta.data.matrices import unmasked
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
@@ -29,7 +31,7 @@ def is_negative(label: Any) -> bool:
 
 def _array(y: Any, name: str) -> Array:
     try:
-        array = np.asarray(y)
+        array = np.asarray(unmasked(y))
     except ValueError:
         raise InputError(
             f"the rows of {name} differ in length: give each one value, or a 0/1 for every label"
@@ -75,7 +77,7 @@ def as_weights(sample_weight: Any, n: int) -> Array:
     if sample_weight is None:
         return np.ones(n)
     try:
-        weight = np.array(np.asarray(sample_weight), dtype=float)
+        weight = np.array(np.asarray(unmasked(sample_weight)), dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"sample_weight must hold numbers: {error}") from None
     if weight.shape != (n,):
@@ -130,17 +132,18 @@ class Labels:
     kind: str
     classes: Array
     positive: int | None = None
+    #: Of several labels, if they came as a DataFrame's columns.
+    names: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, y: Array, weight: Array, pos_label: Any) -> "Labels":
+    def of(cls, y: Array, weight: Array, pos_label: Any, names: tuple[str, ...] = ()) -> "Labels":
         """Find the classes among the rows that have weight."""
         if y.ndim == 2:
             if pos_label is not None:
                 raise InputError("pos_label has no meaning for multi-label y: pass one column")
-            used = y[weight > 0]
-            if (flat := used.all(axis=0) | ~used.any(axis=0)).any():
-                raise InputError(f"column {flat.argmax()} of y has only one class: drop it")
-            return cls("multilabel", np.arange(y.shape[1]))
+            if not np.ptp(y[weight > 0].view(np.int8), axis=0).any():
+                raise InputError("each column of y has only one class: training needs both")
+            return cls("multilabel", np.arange(y.shape[1]), None, names)
         classes, codes = distinct(y[weight > 0])
         if len(classes) < 2:
             raise InputError(
@@ -166,6 +169,21 @@ class Labels:
         """The class that each machine accepts."""
         found = self.classes.tolist()
         return found if self.positive is None else [found[self.positive]]
+
+    @property
+    def titles(self) -> list[Any]:
+        """What to call each machine's class."""
+        return list(self.names) or self.named
+
+    def targets(self, y: Any, n: int) -> Array:
+        """`as_targets` for a fitted model: of known classes, and in its order of labels."""
+        given, y = column_names(y), as_targets(y, n)
+        self.require_known(y)
+        if not (self.names and given and y.ndim == 2):
+            return y
+        if sorted(given) != sorted(self.names):
+            raise InputError(f"y has the labels {listing(given)}, not {listing(self.names)}")
+        return y[:, [given.index(name) for name in self.names]]
 
     def indicators(self, y: Array) -> Array:
         """A column for each machine, true where the row is of its class."""
@@ -209,12 +227,18 @@ class Labels:
         return self.classes[np.where(accepted[:, 0], self.positive, 1 - self.positive)]
 
 
+def column_names(y: Any) -> tuple[str, ...]:
+    names = tuple(map(str, names_of(y))) if is_frame(y) else ()
+    return names if len(set(names)) == len(names) else ()
+
+
 def as_targets(y: Any, n: int) -> Array:
     """Labels as a vector, or as a boolean matrix if there are several a row."""
     if y is None:
         raise InputError("FBetaSVC requires y to be passed, but the target y is None")
     y = y.toarray() if sparse.issparse(y) else _array(y, "y")
     if y.ndim == 2 and y.shape[1] > 1:
+        as_labels(y.ravel() if y.dtype.kind == "O" else y[:0, 0], "y, counted cell by cell,")
         if y.dtype.kind in "SU" or not ((y == 0) | (y == 1)).all():
             raise InputError("Unknown label type: a y of several columns must hold only 0 and 1")
         y = y.astype(bool)

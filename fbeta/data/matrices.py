@@ -15,13 +15,20 @@ MOST_FEATURES = 20_000_000
 _BLOCK = 1_000_000
 
 
+def unmasked(X: Any) -> Any:
+    """X with NaN for any masked values."""
+    if not np.ma.is_masked(X):
+        return X
+    return X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+
+
 def as_matrix(X: Any, missing: bool = False) -> Matrix:
     """X as a CSR array, or as a 2-D array in its own numeric type.
 
     Every value is finite, except that a dense X may have NaN if values may be ``missing``.
     """
     try:
-        X = X if sparse.issparse(X) else np.asarray(X)
+        X = X if sparse.issparse(X) else np.asarray(unmasked(X))
     except ValueError:
         raise InputError("the rows of X differ in length: give each the same features") from None
     if X.dtype.kind == "c":
@@ -73,7 +80,8 @@ def unusable(value: float, row: int, column: Any) -> InputError:
     where = f"in row {row}, column {column}"
     if np.isnan(value):
         return InputError(
-            f'X contains NaN {where}: fill or drop it, use kernel="learned", which takes missing '
+            f'X contains NaN or a masked value {where}: fill or drop it, use kernel="learned", '
+            "which takes missing "
             "values as they are, or pass a DataFrame to have them filled"
         )
     what = "infinity" if np.isinf(value) else f"{value:g}"

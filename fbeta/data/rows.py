@@ -37,7 +37,7 @@ class Rows:
         self, source: Matrix, index: Array, scaler: Any = None, origin: Array | None = None
     ) -> None:
         self.source, self.index, self.scaler, self.origin = source, index, scaler, origin
-        self.features = source.shape[1]
+        self.features, self.width = source.shape[1], stored_width(source)
         #: By measure, its value between every two of these rows. The classes share them.
         self.pairwise: dict[str, Array] = {}
 
@@ -49,13 +49,13 @@ class Rows:
         return X if self.origin is None else X - self.origin
 
     def blocks(self) -> Iterator[slice]:
-        return blocks(len(self), stored_width(self.source))
+        return blocks(len(self), self.width)
 
     def take(self, part: Array) -> "Rows":
         return Rows(self.source, self.index[part], self.scaler, self.origin)
 
     @lazy
     def X(self) -> Matrix:
-        size = len(self) * stored_width(self.source)
+        size = len(self) * self.width
         memory.require(3 * size, f"holding {len(self):,} rows", 'use plan="low_rank"')
         return self.read(slice(None))

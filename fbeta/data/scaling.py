@@ -1,11 +1,11 @@
 """Putting the columns on one scale."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 
@@ -48,8 +48,11 @@ class Scaler:
     def _fit_sparse(cls, kind: str, X: Matrix) -> "Scaler":
         if kind != "standard":
             raise InputError(f'scale={kind!r} would fill a sparse X: use "auto" or "standard"')
-        variance = (X * X).mean(axis=0) - X.mean(axis=0) ** 2
-        varies = variance > 1e-12 * (X * X).mean(axis=0)
+        # From deviations, since squares of large, close values lose their digits.
+        (n, width), mean = X.shape, X.mean(axis=0)
+        stored = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
+        variance = (stored + (n - np.bincount(X.indices, minlength=width)) * mean**2) / n
+        varies = variance > 1e-24 * mean**2
         factor = varies / np.sqrt(np.where(varies, variance, 1.0))
         return cls("sparse", np.empty((0, len(factor))), np.zeros(len(factor)), factor)
 
@@ -74,13 +77,16 @@ class Comparable:
     standard: Scaler
 
     @classmethod
-    def fit(cls, X: Array, rows: Array, kinds: Sequence[str]) -> "Comparable":
-        coded = np.array([kind == "category" for kind in kinds])
+    def fit(cls, X: Array, rows: Array, coded: Array) -> "Comparable":
         sample = _plain(X[rows[:: 1 + len(rows) // _ROWS]], coded)
         return cls(coded, Scaler.fit("standard", sample, np.arange(len(sample))))
 
     def __call__(self, X: Array) -> Array:
         return self.standard(_plain(X, self.coded))
+
+
+def standardised(rows: Rows) -> Rows:
+    return Rows(rows.source, rows.index, Scaler.fit("standard", rows.source, np.sort(rows.index)))
 
 
 def _plain(X: Array, coded: Array) -> Array:

@@ -1,7 +1,7 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ from scipy import sparse
 
 from fbeta.data import cells
 from fbeta.data.encoding import NUMERIC, Column, encode, fit_columns
-from fbeta.data.matrices import as_matrix
-from fbeta.data.table import Layout, Origin, SparseTable, Table, from_frame, is_frame
+from fbeta.data.frames import from_frame, is_frame, names_of
+from fbeta.data.matrices import as_matrix, unmasked
+from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
@@ -55,40 +56,56 @@ class Schema:
             for kinds in (NUMERIC, ("category",))
         )
         words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
-        labels = frozenset(map(cells.key, [*classes, *(self.origin.labels or ())]))
+        exact = frozenset(column.name for column in self.columns if column.exact)
+        dates = {one.name: one.date_format for one in self.columns if one.date_format}
+        labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
         return Layout(
-            names, numbers, categories, self.named, self.origin, self.width, words, labels
+            names,
+            numbers,
+            categories,
+            self.named,
+            self.origin,
+            self.width,
+            words,
+            labels,
+            exact,
+            dates,
         )
 
     def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
+        X = unmasked(X)
         plain = all(column.kind in NUMERIC for column in self.columns)
-        if not self.columns or (plain and not isinstance(X, Table) and not is_frame(X)):
+        numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
+        if not self.columns or (plain and numbers):
             X = as_matrix(X, self.coded)
             self._require_width(X.shape)
             return X
         used = [column for column in self.columns if column.kind != "unused"]
-        by_name = self._by_name(X)
-        if missing := [column.name for column in used if column.name not in by_name]:
+        table = self._table(X)
+        if missing := [column.name for column in used if column.name not in table.names]:
             raise InputError(f"the model needs the missing column(s) {listing(missing)}")
-        if not len(by_name[used[0].name]):
+        if not len(table):
             raise InputError("X has no rows")
-        return encode(used, [by_name[column.name] for column in used], training, self.coded)
+        return encode(used, table, training, self.coded)
 
-    def _by_name(self, X: Any) -> dict[str, Array]:
-        """A file's columns go by their names, and any others by their order."""
+    def _table(self, X: Any) -> Table:
+        """Columns go by their names if they have the model's, and else by their order."""
         if isinstance(X, Table) and (X.origin.labels is not None or (X.named and self.named)):
-            return dict(zip(X.names, X.columns, strict=True))
+            return X
         if sparse.issparse(X):
             raise InputError("the model was trained on a table with text: pass a DataFrame")
-        if not isinstance(X, Table) and not is_frame(X):
+        columns = list(self.columns)
+        if is_frame(X):
+            if self.named and all(isinstance(name, str) for name in names_of(X)):
+                self._require_names(names_of(X))
+            elif sorted(given := list(map(str, names_of(X)))) == sorted(self.names):
+                columns.sort(key=lambda column: given.index(column.name))
+        elif not isinstance(X, Table):
             X = np.asarray(X, dtype=object)
-        elif is_frame(X) and self.named and all(isinstance(name, str) for name in X.columns):
-            self._require_names(list(X.columns))
         self._require_width(X.shape)
-        text = frozenset(k for k, column in enumerate(self.columns) if column.kind not in NUMERIC)
-        table = X if isinstance(X, Table) else from_frame(X, text)
-        return {c.name: values for c, values in zip(self.columns, table.columns, strict=True)}
+        table = X if isinstance(X, Table) else from_frame(X, [one.reading for one in columns])
+        return replace(table, names=tuple(column.name for column in columns))
 
     def _require_width(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
@@ -116,6 +133,13 @@ class Schema:
         if set(names) == set(known):
             message += "Feature names must be in the same order as they were in fit.\n"
         raise InputError(message + "Pass X[model.feature_names_in_].")
+
+
+def _is_numbers(X: Any) -> bool:
+    try:
+        return np.asarray(X).dtype.kind not in "OU"
+    except ValueError:  # Its rows differ in length, as `as_matrix` will say.
+        return True
 
 
 def as_input(X: Any, missing: bool) -> Table | Matrix:

@@ -1,13 +1,12 @@
 """Named columns of numbers or text: what the readers make, and the encoder takes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.data import cells
-from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 
 
@@ -56,8 +55,8 @@ class Table:
     origin: Origin = field(default=Origin(), repr=False)
     #: The columns whose kind the caller has stated.
     declared: frozenset[str] = field(default=frozenset(), repr=False)
-    #: The columns whose numbers are dates.
-    dates: frozenset[str] = field(default=frozenset(), repr=False)
+    #: The format of each column whose numbers are dates.
+    dates: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -67,6 +66,7 @@ class Table:
         return len(self), len(self.columns)
 
     def __getitem__(self, rows: Any) -> "Table":
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
         return replace(self, columns=tuple(column[rows] for column in self.columns))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
@@ -87,6 +87,9 @@ class Layout:
     #: The keys of its categories and of its classes.
     words: frozenset[str]
     classes: frozenset[str]
+    #: The categories that were declared, and the format of each column of dates.
+    exact: frozenset[str] = frozenset()
+    dates: Mapping[str, str] = field(default_factory=dict)
 
     def is_number(self, name: str) -> bool:
         return name in self.numbers if self.features else name.isdecimal()
@@ -105,45 +108,3 @@ class Layout:
             if len(names) == count:
                 return list(names)
         return None
-
-
-def is_frame(X: Any) -> bool:
-    """Whether X is a DataFrame of pandas or a library like it."""
-    return hasattr(X, "columns") and not isinstance(X, Table)
-
-
-def from_frame(frame: Any, categorical: frozenset[int] = frozenset()) -> Table:
-    """A DataFrame or an array of objects as a table. ``categorical`` columns stay text."""
-    labels = list(frame.columns) if is_frame(frame) else list(range(frame.shape[1]))
-    columns, vouched, dates = [], [], []
-    for place, label in enumerate(labels):
-        by_place = getattr(frame, "iloc", frame)
-        declared = str(by_place[:, place].dtype).lower().startswith("categor")
-        vouched += [str(label)] * declared
-        values = np.asarray(by_place[:, place])
-        columns.append(_column(values, label, declared or place in categorical))
-        dates += [str(label)] * (values.dtype.kind == "M" or cells.has_dates(values))
-    named = all(isinstance(label, str) for label in labels)
-    return Table(
-        tuple(map(str, labels)),
-        tuple(columns),
-        named,
-        declared=frozenset(vouched),
-        dates=frozenset(dates),
-    )
-
-
-def _column(values: Array, label: Any, categorical: bool) -> Array:
-    if values.dtype.kind == "c":
-        raise InputError(f"Complex data not supported: split column {label!r} into two")
-    if values.dtype.kind in "biuf" and not categorical:
-        return values.astype(float)
-    if values.dtype.kind in "mM":
-        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return since / np.timedelta64(1, "s")
-    if not categorical:
-        values = np.array([int(v) if isinstance(v, bool) else v for v in values], dtype=object)
-    text = ["" if value is None else str(value) for value in values]
-    if categorical:
-        return cells.as_text(text)
-    return cells.as_column(text, lambda row: f"row {row}, column {label!r}")

@@ -1,65 +1,105 @@
-"""Which rows to train on, and in what order.
+"""Which rows to train on, with what weight, and in what order.
 
-A copied row keeps its twin in training when it is left out, so the search would learn to
-memorise. Rows are also sorted by their content, so that folds and subsamples do not depend on
-the order in which they came.
+A row whose twin stays in training is not really left out, so the search would learn to memorise.
+Rows are also sorted by their content, so that folds and subsamples do not depend on the order in
+which they came.
 """
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import qr
 
 from fbeta.data.rows import Rows
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
+from fbeta.runtime.linalg import matvec
 
-#: If this share of the repeated rows have a twin of another class, the repeats are real.
-_CONFLICTS = 0.1
-#: A row that repeats this many times as often as is usual in its class is a real, common case.
+#: Twins differ by less than this share of the rows' spread, in each of so many projections.
+_RADIUS, _PROJECTIONS = 1e-3, 6
+#: How many different rows before it a row is compared with, which keeps the time linear.
+_WINDOW = 64
+#: Twins are no accident if there are so many times as many as chance would make.
+_BEYOND_CHANCE = 20
+#: A common case has this many times the usual rows of a set, and this part of all repeated rows.
 _COMMON = 10
+_FEW_COLUMNS = 200
 
 
-def _fingerprints(rows: Rows) -> Array:
-    """A random projection: equal for equal rows, and in the same order when X is rescaled."""
-    direction = np.random.default_rng(0).uniform(1, 2, rows.features)
+def _projections(rows: Rows) -> Array:
+    directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, rows.features))
     if sparse.issparse(rows.source):
-        return rows.X @ direction
-    origin = rows.read(slice(1))
-    parts = [((rows.read(part) - origin) * direction).sum(axis=1) for part in rows.blocks()]
-    return np.concatenate(parts)
+        found = rows.X @ directions.T
+    else:
+        blocks = (rows.read(part) for part in rows.blocks())
+        found = np.vstack([np.column_stack([matvec(X, one) for one in directions]) for X in blocks])
+    return found / (np.sqrt(found.var(axis=0).mean()) or 1.0)
 
 
-def _are_discrete(sizes: Array) -> bool:
-    """Whether rows occur as often as draws from a few possible ones would.
+@jit
+def _sets(points: Array) -> Array:
+    """Number the sets of twins among points that are sorted by their first coordinate."""
+    sets, leaders, count = np.empty(len(points), np.int64), np.empty(len(points), np.int64), 0
+    for i in range(len(points)):
+        sets[i] = count
+        for other in range(count - 1, max(count - 1 - _WINDOW, -1), -1):
+            gap = 0.0
+            for k in range(points.shape[1]):
+                gap = max(gap, abs(points[i, k] - points[leaders[other], k]))
+            if gap <= _RADIUS:
+                sets[i] = other
+            if gap <= _RADIUS or points[i, 0] - points[leaders[other], 0] > _RADIUS:
+                break
+        if sets[i] == count:
+            leaders[count], count = i, count + 1
+    return sets
 
-    ``sizes`` is for the class with the most different rows. Draws leave few rows single, and
-    repeat them unevenly, where copying repeats them all alike.
-    """
-    even = np.bincount(sizes).max() >= 0.8 * len(sizes)
-    return (sizes == 1).sum() < 0.1 * sizes.sum() and (
-        not even or len(sizes) < _COMMON < sizes.min()
+
+def chance(rows: Rows) -> float:
+    """How many of these different rows a new row would equal, were the columns independent."""
+    X = rows.read(slice(None, None, 1 + len(rows) // (next(rows.blocks()).stop + 1)))
+    if (
+        rows.features <= _FEW_COLUMNS
+    ):  # One that the others determine, as among indicators, adds nothing.
+        X = X.toarray() if sparse.issparse(X) else X
+        R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
+        X = X[:, order[: (np.abs(R.diagonal()) > 1e-8 * abs(R[0, 0])).sum()]]
+    X = sparse.coo_array(X)
+    values, counts = np.unique(X.col + 1j * np.round(X.data / _RADIUS), return_counts=True)
+    stored = np.bincount(X.col, minlength=X.shape[1])
+    pairs = (
+        np.bincount(values.real.astype(int), counts**2.0, X.shape[1]) + (X.shape[0] - stored) ** 2.0
     )
+    return float(len(rows) * np.prod(pairs / X.shape[0] ** 2))
 
 
-def find_copies(rows: Rows, classes: Array, weight: Array) -> tuple[Array, Array]:
-    """The rows in an order of their own, and for each whether it is a copy of the one before.
+def find_twins(rows: Rows, classes: Array, weight: Array) -> tuple[Array, Array]:
+    """An order of the standardised rows, and in that order the number of each one's set.
 
-    ``classes`` numbers each row's labels.
+    Equal or nearly equal rows are one set whatever their ``classes``, unless they are real cases:
+    the data are so discrete that they arise by chance, or one case is far commoner than all others.
     """
-    prints = _fingerprints(rows)
-    order = np.lexsort((-weight, classes, prints))
-    new_x = np.r_[True, np.diff(prints[order]) != 0]
-    if new_x.all():
-        return order, ~new_x
-    classes = classes[order].astype(int)
-    new_pair = new_x | np.r_[True, np.diff(classes) != 0]
-    x, pair = np.cumsum(new_x) - 1, np.cumsum(new_pair) - 1
-    sizes, owners = np.bincount(pair), classes[new_pair]
-    usual = np.zeros(classes.max() + 1)
-    for owner in np.unique(owners):
-        usual[owner] = np.median(sizes[owners == owner])
-    common = np.bincount(x, (sizes >= _COMMON * usual[owners])[pair])[x] > 0
-    repeated = (np.bincount(x)[x] > 1) & ~common
-    conflicts = (repeated & (np.bincount(x, new_pair)[x] > 1)).sum()
-    real = conflicts >= _CONFLICTS * repeated.sum()
-    if real or _are_discrete(sizes[owners == np.bincount(owners).argmax()]):
-        return order, np.zeros(len(order), dtype=bool)
-    return order, ~new_pair & ~common
+    points = _projections(rows)
+    order = np.lexsort((-weight, classes, points[:, 0]))
+    sets, alone = _sets(points[order]), np.arange(len(order))
+    sizes = np.bincount(sets)
+    if len(sizes) == len(order):
+        return order, alone
+    firsts, repeated = order[np.unique(sets, return_index=True)[1]], sizes[sizes > 1].sum()
+    common, owners = _COMMON * sizes >= repeated, classes[firsts]
+    for owner in np.unique(owners[common]):
+        common[owners == owner] &= sizes[owners == owner] >= _COMMON * np.median(
+            sizes[owners == owner]
+        )
+    if repeated - sizes[common].sum() <= _BEYOND_CHANCE * chance(rows.take(firsts)) * len(order):
+        return order, alone
+    return order, np.where(common[sets], len(sizes) + alone, sets)
+
+
+def merge_twins(sets: Array, classes: Array, weight: Array) -> tuple[Array, Array]:
+    """The first row of each class in each set, and weights that make the set count as one row."""
+    _, firsts, pairs = np.unique(sets * (classes.max() + 1) + classes, True, True)
+    largest = np.zeros(sets.max() + 1)
+    np.maximum.at(largest, sets, weight)
+    shares = np.bincount(pairs, weight) / np.bincount(sets, weight)[sets[firsts]]
+    order = firsts.argsort()
+    return firsts[order], (shares * largest[sets[firsts]])[order]

@@ -11,6 +11,7 @@ from fbeta.errors import FBetaError, InputError
 from fbeta.estimates import bounds
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import by_folds, by_holdout
+from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores, count
 from fbeta.runtime import progress
@@ -126,11 +127,19 @@ METHODS: dict[str, Method] = {
 }
 
 
+def _named(methods: Sequence[str] | None) -> list[str]:
+    return [one_of("method", name, METHODS) for name in (METHODS if methods is None else methods)]
+
+
+def unavailable(methods: Sequence[str] | None, reason: str) -> dict[str, Estimate]:
+    return {name: Estimate(name, note=reason) for name in _named(methods)}
+
+
 def compare(
     shared: DualFit, threshold: float, methods: Sequence[str] | None
 ) -> dict[str, Estimate]:
     """Run the methods, or all, on one machine."""
-    names = [one_of("method", name, METHODS) for name in (METHODS if methods is None else methods)]
+    names = _named(methods)
     refits = len(shared.solution.support)
     found = {}
     for name in names:
@@ -144,5 +153,6 @@ def compare(
         except FBetaError as error:
             estimate = Estimate(note=str(error))
         note = estimate.note + "; the solver did not converge" * bool(fit.residual)
+        note += "; the kernel has seen these rows" * isinstance(fit.problem.kernel, Learned)
         found[name] = replace(estimate, method=name, seconds=time.perf_counter() - began, note=note)
     return found

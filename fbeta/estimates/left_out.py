@@ -123,5 +123,6 @@ def _logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[flo
         cross = inner(curve, g)
         return [inner(miss, g), miss.sum()], [[inner(curve, g * g), cross], [cross, curve.sum()]]
 
-    a, b = root(derivatives, [0.0, prior], jac=True, method="lm", options={"factor": 1.0}).x
+    # The first step is bounded by the start's own size, which therefore must not be near 0.
+    a, b = root(derivatives, [1.0, prior], jac=True, method="lm", options={"factor": 1.0}).x
     return float(a), float(b)

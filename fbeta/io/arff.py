@@ -2,7 +2,7 @@
 
 import re
 
-from fbeta.data import cells
+from fbeta.data import cells, dates
 from fbeta.errors import InputError
 from fbeta.io.delimited import ragged
 from fbeta.io.sheet import Cells, Sheet
@@ -11,6 +11,7 @@ from fbeta.runtime import memory
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
 _VALUE = re.compile(rf"((?:{_QUOTED}|[^,%])*+)(,|%.*|$)")
+_WORD = re.compile(rf"{_QUOTED}|\S+")
 _START = re.compile(r"(?:\s*+%.*+)*+\s*+@(relation|attribute)\b", re.IGNORECASE)
 
 
@@ -55,38 +56,51 @@ def open_sheet(text: str, name: str) -> Sheet:
                     f"{name}, line {numbered[row][0]}: {columns[place][row][:40]!r} is not "
                     f"declared for {sheet.names[place]!r}: correct it, or add it to its @attribute"
                 )
+        for place in allowed if rows else ():
+            columns[place] = ["" if cell.strip() == "?" else cell for cell in columns[place]]
         return columns, [k for k, _ in numbered]
 
-    sheet, outputs = Sheet("ARFF", [], True, read), []
+    sheet, inputs, outputs = Sheet("ARFF", [], True, read), list[str](), list[str]()
     for number, line in content:
         word = line.split()[0].lower()
         if word == "@data" and sheet.names:
             sheet.label = [k for k, own in enumerate(sheet.names) if own in outputs]
+            used = [*inputs, *outputs] if inputs and outputs else sheet.names
+            sheet.ignored = [k for k, own in enumerate(sheet.names) if own not in used]
             return sheet
         if word in ("@output", "@outputs"):
             outputs = [_unquoted(value) for value in _values(line[len(word) :])]
+        elif word in ("@input", "@inputs"):
+            inputs = [_unquoted(value) for value in _values(line[len(word) :])]
         elif found := _ATTRIBUTE.match(line):
             kind = found[2].lower()
             values = ["0"]
             if kind.startswith("{"):
                 values = [_unquoted(one) for one in _values(found[2][1:].rpartition("}")[0])]
                 allowed[len(sheet.names)] = cells.GAPS.union(map(cells.key, values))
-                sheet.categories.add(len(sheet.names))
+                sheet.kinds[len(sheet.names)] = "levels"
             elif kind.startswith(("numeric", "real", "integer")):
-                sheet.numbers.add(len(sheet.names))
-            elif not kind.startswith(("string", "date")):
+                sheet.kinds[len(sheet.names)] = "number"
+            elif kind.startswith("string"):
+                sheet.kinds[len(sheet.names)] = "words"
+            elif kind.startswith("date"):
+                pattern = _unquoted(_values(found[2][4:])[0] if "%" in kind else found[2][4:])
+                sheet.kinds[len(sheet.names)] = "date"
+                sheet.dates[len(sheet.names)] = dates.from_java(pattern) or dates.ISO
+            else:
                 raise InputError(f"{name}, line {number}: the type {kind[:40]!r} cannot be used")
             defaults.append(values[0])
             sheet.names.append(_unquoted(found[1]))
-        elif word not in ("@relation", "@input", "@inputs"):
+        elif word != "@relation":
             raise InputError(f"{name}, line {number}: expected @attribute, not {line[:40]!r}")
     raise InputError(f"{name} has no @data line: check that the file is complete")
 
 
 def _row(line: str, defaults: list[str], name: str, number: int) -> list[str]:
+    line = ",".join(_values(line)).strip() if "%" in line else line
     if not (line.startswith("{") and line.endswith("}")):
         row = _values(line)
-        row = line.split() if len(row) == 1 < len(defaults) else row
+        row = _WORD.findall(line) if len(row) == 1 < len(defaults) else row
         if len(row) == len(defaults) + 1 and row[-1].strip().startswith("{"):
             raise InputError(f"{name}, line {number}: row weights cannot be used: remove them")
         if len(row) != len(defaults):

@@ -1,10 +1,13 @@
 """Writing a file all or nothing."""
 
+import glob
 import os
 import secrets
 import shutil
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +24,27 @@ def require_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
+def locked(file: BinaryIO, wait: bool = False) -> Iterator[None]:
+    """Hold a lock that the system releases however this process ends, or raise ``OSError``."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(0)
+        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+        yield
+    else:
+        import fcntl
+
+        with suppress(*() if not wait else (OSError,)):  # Some file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Closing would not do, while a forked child has the file.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only if the block ends without an error."""
     require_writable(path)
@@ -31,13 +55,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         return
     target = Path(path).resolve()
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    for old in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 8}.partial"):
+        # A save that still runs holds its lock, or has not written anything yet.
+        with suppress(OSError), open(old, "rb") as left, locked(left):
+            if old.stat().st_size or time.time() - old.stat().st_mtime > 1:
+                old.unlink()
     try:
-        with open(partial, "xb") as file:
+        with open(partial, "xb") as file, locked(file, wait=True):
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, partial)
-        os.replace(partial, target)
+            if target.exists():
+                shutil.copymode(target, partial)
+            if sys.platform == "win32":  # It cannot rename an open file.
+                file.close()
+            os.replace(partial, target)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)

@@ -10,12 +10,12 @@ from fbeta.data.table import Layout
 from fbeta.errors import InputError
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Sheet
+from fbeta.io.targets import LABEL_NAMES
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
 #: A name, a place counted from 1 (or from -1 at the end), "first" or "last"; or several.
 Columns: TypeAlias = str | int | Sequence[str | int] | None
-_LABEL_NAMES = ("label", "class", "target")
 
 
 def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
@@ -42,16 +42,14 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
 
 @dataclass(frozen=True)
 class Roles:
-    """Places of columns. ``numbers`` and ``categories`` are features whose kind is settled."""
+    """Places of columns. ``kinds`` has the features whose kind is settled."""
 
     features: list[int]
-    numbers: set[int]
-    categories: set[int]
+    kinds: dict[int, str]
     labels: list[int]
     group: int | None
     carried: dict[str, int]
-    #: Features that the caller has vouched for, and an unread label column that is only presumed.
-    declared: list[int]
+    #: An unread label column that is only presumed.
     presumed: list[int]
 
 
@@ -81,19 +79,21 @@ def assign(
     elif like:
         rename_like(sheet, like, file)
     free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
+    free = [k for k in free if k not in sheet.ignored or k in as_text + as_numbers or like]
     if label == "auto":
         labels = _default_label(sheet, reading, free)
     elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.label):
         labels = [sheet.names.index(name) for name in reading.before.label]
     features = [k for k in free if k not in labels]
-    numbers, categories = sheet.numbers.union(as_numbers), sheet.categories.union(as_text)
+    kinds = sheet.kinds | dict.fromkeys(as_numbers, "number") | dict.fromkeys(as_text, "levels")
     if like and like.features:
-        numbers = {k for k in features if sheet.names[k] in like.numbers}
-        categories = {k for k in features if sheet.names[k] in like.categories}
-        features = sorted(numbers | categories)
+        known = dict.fromkeys(like.numbers, "number") | dict.fromkeys(like.dates, "date")
+        known |= dict.fromkeys(like.categories, "words") | dict.fromkeys(like.exact, "levels")
+        kinds = {k: known[sheet.names[k]] for k in features if sheet.names[k] in known}
+        features = list(kinds)
     elif like:
         features = features[: like.width]
-        numbers, categories = set(features), set()
+        kinds = dict.fromkeys(features, "number")
     if not features:
         raise InputError(f"{file} has no column besides the label: check the delimiter")
     used = Counter(sheet.names[k] for k in features)
@@ -104,15 +104,16 @@ def assign(
         names = reading.before.label or ("label",)
         presumed = [k for k, name in enumerate(sheet.names) if (name,) == names]
     first_group = next(iter(grouped), None)
-    return Roles(
-        features, numbers, categories, labels, first_group, carried, as_text + as_numbers, presumed
-    )
+    return Roles(features, kinds, labels, first_group, carried, presumed)
 
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:
     """As in training; else as the file declares; else the one named like a label; else the last."""
-    if reading.before.label:
-        return find(reading.before.label, sheet, reading.name)
+    unlabelled = f"{reading.name} has no label column: add one, or to label its rows use predict"
+    if wanted := reading.before.label:
+        if not set(map(cells.key, wanted)) <= set(map(cells.key, sheet.names)):
+            raise InputError(unlabelled.replace("column:", f"column {listing(wanted)}:"))
+        return find(wanted, sheet, reading.name)
     if like := reading.like:
         free = (
             [k for k in free if sheet.names[k] not in like.features]
@@ -120,8 +121,8 @@ def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]
             else free[like.width :]
         )
     if not free:
-        raise InputError(f"{reading.name} has no label column: add one")
-    named = [k for k in free if sheet.names[k].lower() in _LABEL_NAMES]
+        raise InputError(unlabelled)
+    named = [k for k in free if sheet.names[k].lower() in LABEL_NAMES]
     if sheet.label or len(named) != 1 or named == free[-1:]:
         return sheet.label or free[-1:]
     notice(

@@ -31,8 +31,9 @@ def read_data(
     encoding: str | None = None,
     index_base: int | None = None,
     sparse: bool | None = None,
+    date_format: str | None = None,
 ) -> Data:
-    """Read delimited text, LIBSVM or ARFF, gzipped or not. "-" is standard input.
+    """Read delimited text, LIBSVM or ARFF, compressed or not. "-" is standard input.
 
     A column is given by its name, or by its place counted from 1.
 
@@ -48,7 +49,7 @@ def read_data(
         It becomes ``groups``, and is no feature.
     like : Layout, optional
         A model's ``layout_``, to read the file as its training file was read.
-    format, delimiter, decimal, header, encoding, index_base, sparse
+    format, delimiter, decimal, header, encoding, index_base, sparse, date_format
         Each overrides a guess: see docs/formats.md.
 
     Returns
@@ -57,14 +58,20 @@ def read_data(
     """
     one_of("format", format, (*FORMATS, None))
     one_of("decimal", decimal, (".", ",", None))
+    if date_format is not None and "%" not in str(date_format):
+        raise InputError(f"date_format is written like %d/%m/%Y, not {date_format!r}")
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
-    reading = Reading(name_of(path), like)
+    reading = Reading(name_of(path), like, date_format)
     with notices.warned(stacklevel=2):
         text = read_text(path, encoding)
         if format is None and not delimiter:
             format = (
-                "arff" if arff.recognises(text) else "libsvm" if libsvm.recognises(text) else None
+                "arff"
+                if arff.recognises(text)
+                else "libsvm"
+                if libsvm.recognises(text, like)
+                else None
             )
         if format == "libsvm":
             in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fbeta.data.matrices import LARGEST
 from fbeta.errors import InputError
-from fbeta.io import dialect
+from fbeta.io import dialect, orange
 from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet
@@ -28,6 +28,9 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
     if len(mark) != 1 or mark in '"\r\n\0':
         raise InputError(f"the delimiter must be one character, 'tab' or 'space', not {mark!r}")
+    declared_roles = orange.take_declarations(lines) if mark == "\t" else None
+    if mark == "\t" and '"' in text:
+        lines = dialect.with_quotes_as_text(lines)
     sample: list[dialect.Row] = []
     wanted = dialect.SAMPLE
     for row in dialect.rows_of(lines, mark, name):
@@ -41,7 +44,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
         if reading.like and reading.like.by_place(width):
             break
         width -= 1
-    place, first = find_header(top, width, header, reading.like, text)
+    place, first = find_header(top, width, header or (declared_roles and True), reading.like, text)
     if first >= len(sample):
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
@@ -67,12 +70,15 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
 
     def read(as_text: set[int]) -> Cells:
         numbers = set(dialect.numeric_columns(top[first:], width)) - as_text
+        if not reading.like and any(f"{m}0{k}" in text for m in (mark, "\n") for k in range(10)):
+            numbers -= body.padded()
         plain = mark != ";" or dialect.decimal_mark(itertools.chain(*top[first:])) == "."
         return (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
 
     how = dialect.DELIMITERS.get(mark, repr(mark))
     description = f"text separated by {how}, {'no' if place is None else 'with a'} header"
-    return Sheet(description, names, place is not None, read, mark)
+    sheet = Sheet(description, names, place is not None, read, mark)
+    return orange.declare(sheet, *declared_roles) if declared_roles else sheet
 
 
 def _names(row: list[str], width: int) -> list[str]:
@@ -92,6 +98,11 @@ class _Body:
     ) -> None:
         self.lines, self.start, self.mark = lines, start, mark
         self.width, self.name, self.header = width, name, header
+
+    def padded(self) -> set[int]:
+        """The columns that have a cell like 007, which a number would not keep."""
+        rows = (line.split(None if self.mark == " " else self.mark) for line in self.lines)
+        return {k for row in rows for k, c in enumerate(row) if c[:1] == "0" and c[1:].isdecimal()}
 
     def quickly(self, numbers: set[int]) -> Cells | None:
         """By numpy's parser, or None if anything at all is unusual."""
@@ -119,10 +130,13 @@ class _Body:
     def carefully(self, reading: Reading) -> Cells:
         columns: list[list[str]] = [[] for _ in range(self.width)]
         numbered: list[int] = []
+        room = max(self.width, len(self.header or ()))
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
             if row == self.header:
                 notice(f"{self.name}, line {line}: passed over a repeat of the header")
-            elif len(row) >= self.width and not "".join(row[self.width :]).strip():
+            elif len(row) >= self.width and not "".join(row[room:]).strip():
+                if "".join(row[self.width :]).strip():
+                    notice(f"{self.name}, line {line}: passed over cells in columns without a name")
                 numbered.append(line)
                 for column, cell in zip(columns, row, strict=False):
                     column.append(cell)

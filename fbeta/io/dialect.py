@@ -1,6 +1,7 @@
 """Guessing how delimited text is laid out, from its first rows."""
 
 import csv
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ from fbeta.errors import InputError
 #: In order of preference. " " stands for any run of blanks.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 SAMPLE = 60
+_END = "\uffff"
 Row = tuple[int, list[str]]
 
 
@@ -18,18 +20,29 @@ def rows_of(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> 
     """The rows that are not blank, each with the line on which it starts."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    line = first
+    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    # An unclosed quote would swallow the rest of the file as one cell, and so this last line too.
+    ended = (line + "\n" for line in itertools.chain(lines, [_END]))
+    reader, line = csv.reader(ended, delimiter=delimiter, skipinitialspace=True), first
     try:
         for row in reader:
-            if "".join(row).strip():
-                # An unclosed quote would swallow the rest of the file as one cell.
-                if first + reader.line_num - line > 1 and row[-1].endswith("\n"):
-                    raise csv.Error("a cell does not end")
+            if first + reader.line_num - line > 1 and (
+                _END in row[-1] or (delimiter == "\t" and any("\t" in cell for cell in row))
+            ):
+                raise csv.Error("a cell does not end")
+            if "".join(row).strip() and row != [_END]:
                 yield line, row
             line = first + reader.line_num
     except csv.Error as error:
         raise InputError(f"{name}, line {line}: {error}: check the quotes on this line") from None
+
+
+def with_quotes_as_text(lines: list[str]) -> list[str]:
+    """Tab-separated lines that are each a whole row, with stray opening quotes kept as text."""
+    if len({line.count("\t") for line in lines if line.strip()}) > 1:
+        return lines
+    stray = re.compile(r'(?<![^\t]) *(?!"(?:[^"\t]|"")*+" *(?:\t|$))"[^\t]*')
+    return [stray.sub(lambda cell: '"' + cell[0].replace('"', '""') + '"', line) for line in lines]
 
 
 def is_number(cell: str) -> bool:

@@ -91,5 +91,6 @@ def _looks_like_names(rows: Rows, has_numbers: bool, text: str) -> bool:
         return True
     # A label that no other row has is the label column's name.
     label = -1 if has_classes(-1) else 0
-    word = rf"(?<!\w){re.escape(top[label].strip())}(?!\w)"
-    return stands_alone(label) and len(re.findall(word, text)) == 1
+    word = re.escape(top[label].strip())
+    cell = rf"(?<!\w){word}[^\w\n]*$" if label else rf"^[^\w\n]*{word}(?!\w)"
+    return stands_alone(label) and len(re.findall(cell, text, re.MULTILINE)) == 1

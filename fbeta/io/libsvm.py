@@ -6,8 +6,9 @@ import re
 import numpy as np
 from scipy import sparse
 
+from fbeta.data import cells
 from fbeta.data.matrices import LARGEST, MOST_FEATURES
-from fbeta.data.table import Origin, SparseTable, Table
+from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.io import targets
 from fbeta.io.reading import Data, Reading
@@ -23,10 +24,14 @@ _CHUNK = 50_000
 _WIDE, _DENSITY = 100, 0.1
 
 
-def recognises(text: str) -> bool:
+def recognises(text: str, like: Layout | None) -> bool:
     """Whether most of the first lines that hold more than a label are of this form."""
     lines = [line.partition("#")[0] for line in text[:1_000_000].split("\n", 200)[:200]]
     full = [line for line in lines if ":" in line or len(line.split()) > 1]
+    if like and like.origin.index_base is not None and not full:  # Rows of zeros have only labels.
+        return like.classes.issuperset(
+            map(cells.label_key, re.findall(r"[^\s,]+", " ".join(lines)))
+        )
     return 2 * sum(bool(_LINE.match(line)) for line in full) > len(full)
 
 

@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""Users' text, written so that it stays text in a spreadsheet, a terminal or a picture."""
 
 import csv
 import io
@@ -27,3 +27,8 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
         [guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return buffer.getvalue()
+
+
+def printable(text: str) -> str:
+    """Text on one line, with nothing in it that a terminal would act on, or XML refuse."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)

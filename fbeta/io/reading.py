@@ -44,8 +44,8 @@ class Data:
 class Reading:
     """``before`` is how the training file was read, if this one is read ``like`` it."""
 
-    def __init__(self, name: str, like: Layout | None) -> None:
-        self.name, self.like = name, like
+    def __init__(self, name: str, like: Layout | None, date_format: str | None) -> None:
+        self.name, self.like, self.date_format = name, like, date_format
         self.before = like.origin if like else Origin()
 
     def labelled(self, columns: Sequence[Sequence[str]], lines: Sequence[int]) -> Array:

@@ -18,7 +18,8 @@ class Sheet:
     #: Given the columns that must stay text. It may return any of the others as floats.
     read: Callable[[set[int]], Cells]
     delimiter: str = ","
-    #: What the file itself declares, by column.
-    numbers: set[int] = field(default_factory=set)
-    categories: set[int] = field(default_factory=set)
+    #: What the file itself declares, by column: kinds as `typed` takes them, and dates' formats.
+    kinds: dict[int, str] = field(default_factory=dict)
+    dates: dict[int, str] = field(default_factory=dict)
     label: list[int] = field(default_factory=list)
+    ignored: list[int] = field(default_factory=list)

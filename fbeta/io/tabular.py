@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import cells
+from fbeta.data import cells, kinds
+from fbeta.data.kinds import Typed
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
 from fbeta.io import dialect, targets
@@ -20,7 +21,8 @@ from fbeta.runtime.notices import notice
 
 
 def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> Data:
-    maybe_numbers = set(roles.features) - roles.categories - set(roles.carried.values())
+    maybe_numbers = {k for k in roles.features if roles.kinds.get(k, "number") == "number"}
+    maybe_numbers -= set(roles.carried.values())
     same_kind = reading.before.delimiter == sheet.delimiter
     inherited = reading.before.decimal if same_kind else None
     if "," in (decimal, inherited):
@@ -37,7 +39,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         _require_labels(columns[k], k, reading)
     typed, decimal = _features(sheet, reading, roles, columns, lines, decimal, inherited)
     for k in [] if reading.like else list(typed):
-        if len(typed) > 1 and k not in roles.declared and _counts_rows(typed[k]):
+        if len(typed) > 1 and k not in roles.kinds and _counts_rows(typed[k].values):
             notice(
                 f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric keeps it"
             )
@@ -53,13 +55,14 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         groups = cells.as_text([spelling[cell] for cell in columns[roles.group]])
         if (gaps := groups == "").any():
             raise InputError(f"{reading.name}, line {lines[gaps.argmax()]}: fill in its group")
+    declared = [] if reading.like else [k for k in typed if roles.kinds.get(k, "words") != "words"]
     X = Table(
         tuple(sheet.names[k] for k in typed),
-        tuple(typed.values()),
+        tuple(one.values for one in typed.values()),
         sheet.named,
         Origin(tuple(spelled), tuple(sheet.names), tuple(names), sheet.delimiter, decimal),
-        frozenset(sheet.names[k] for k in roles.declared),
-        frozenset(sheet.names[k] for k in typed if cells.has_dates(columns[k])),
+        frozenset(sheet.names[k] for k in declared),
+        {sheet.names[k]: one.date_format for k, one in typed.items() if one.date_format},
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
     return Data(X, y, groups, sheet.description, lines, carried)
@@ -67,7 +70,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
 
 def _require_labels(column: list[str], place: int, reading: Reading) -> None:
     """Refuse a file whose extra column is not the label: its features would all be shifted."""
-    present = {cells.key(cell) for cell in set(column)} - cells.GAPS
+    present = {cells.label_key(cell) for cell in set(column)} - cells.GAPS
     if reading.like and present and 2 * len(present & reading.like.classes) < len(present):
         raise InputError(
             f"{reading.name}: columns are matched by place, so column {place + 1} should be the "
@@ -83,7 +86,7 @@ def _features(
     lines: Sequence[int],
     decimal: str | None,
     inherited: str | None,
-) -> tuple[dict[int, Array], str]:
+) -> tuple[dict[int, Typed], str]:
     """The typed features by place, and the file's decimal mark."""
 
     def where(place: int, row: int) -> str:
@@ -94,25 +97,26 @@ def _features(
         if isinstance(columns[k], np.ndarray)
         else decimal or dialect.decimal_mark(columns[k])
         for k in roles.features
-        if k not in roles.categories
+        if roles.kinds.get(k, "number") == "number"
     }
     usual = next(filter(None, marks.values()), None)
-    typed = {}
+    typed, stored = {}, reading.like.dates if reading.like else {}
     for k in roles.features:
-        if k in roles.categories:
-            typed[k] = cells.as_text(columns[k])
-        elif isinstance(columns[k], np.ndarray):
-            typed[k] = columns[k]
-        else:
-            for row, cell in enumerate(() if usual else columns[k]):
-                as_in_training = inherited and inherited in cell
-                if not as_in_training and dialect.is_ambiguous(cell, sheet.delimiter):
-                    raise InputError(
-                        f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
-                        "separate thousands or decimals: give --decimal . or --decimal ,"
-                    )
-            mark = marks[k] or usual or inherited or "."
-            typed[k] = cells.as_column(columns[k], partial(where, k), mark, k in roles.numbers)
+        if isinstance(columns[k], np.ndarray):
+            typed[k] = Typed(columns[k])
+            continue
+        for row, cell in enumerate(columns[k] if k in marks and not usual else ()):
+            as_in_training = inherited and inherited in cell
+            if not as_in_training and dialect.is_ambiguous(cell, sheet.delimiter):
+                raise InputError(
+                    f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
+                    "separate thousands or decimals: give --decimal . or --decimal ,"
+                )
+        name, kind = sheet.names[k], roles.kinds.get(k)
+        mark = marks.get(k) or usual or inherited or "."
+        format = sheet.dates.get(k) or reading.date_format or stored.get(name)
+        column = [cell.strip() for cell in columns[k]] if kind == "levels" else columns[k]
+        typed[k] = kinds.typed(column, name, partial(where, k), kind, mark, format)
     return typed, usual or inherited or "."
 
 

@@ -10,7 +10,9 @@ from fbeta.data.labels import MOST_CLASSES
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
+LABEL_NAMES = ("label", "class", "target")
 _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
 _FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
 
@@ -22,8 +24,8 @@ def has_label(column: Sequence[str]) -> Array:
 
 def single(column: Sequence[str], decimal: str) -> tuple[Array, list[str]]:
     """Integers if all labels are, else text; and each class as the file mostly spells it."""
-    spelled = cells.spellings(column, decimal)
-    keys = {cell: cells.key(cell, decimal) for cell in spelled}
+    keys = {cell: cells.label_key(cell, decimal) for cell in set(column)}
+    spelled = {k: cells.unquoted(v) for k, v in cells.spellings(column, keys.__getitem__).items()}
     whole = all(key.removeprefix("-").isdecimal() and len(key) < 16 for key in keys.values())
     place = {cell: k for k, cell in enumerate(spelled)}
     values = np.array(
@@ -37,7 +39,7 @@ def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> 
     """Several columns of yes and no, as a 0/1 matrix."""
     out = np.empty((len(lines), len(columns)), dtype=int)
     for place, column in enumerate(columns):
-        known = {cell: _FLAGS.get(cells.key(cell), -1) for cell in set(column)}
+        known = {cell: _FLAGS.get(cells.label_key(cell), -1) for cell in set(column)}
         out[:, place] = [known[cell] for cell in column]
         if out[row := int(out[:, place].argmin()), place] < 0:
             raise InputError(
@@ -60,9 +62,11 @@ def matching(y: Array, classes: Array) -> Array:
     """A file's labels as a model has them, where they differ only in spelling."""
     if y.ndim == 2:
         return y
-    known = {cells.key(label): label for label in classes.tolist()}
+    known = {cells.label_key(label): label for label in classes.tolist()}
+    exact = {cells.key(label): label for label in classes.tolist()}
     found, codes = np.unique(y, return_inverse=True)
-    return np.array([known.get(cells.key(one), one) for one in found.tolist()], dtype=object)[codes]
+    own = [exact.get(cells.key(k), known.get(cells.label_key(k), k)) for k in found.tolist()]
+    return np.array(own, dtype=object)[codes]
 
 
 def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
@@ -75,10 +79,10 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     if positive is not None and y.ndim == 2:
         raise InputError("--positive is for one label column: drop it, or give one --label")
     if positive is not None:
-        known = {cells.key(label): label for label in found}
-        if cells.key(positive) not in known:
+        known = {cells.label_key(label): label for label in found}
+        if cells.label_key(positive) not in known:
             raise InputError(f"{name} has no label {positive!r}: it has {listing(found, 20)}")
-        return known[cells.key(positive)]
+        return known[cells.label_key(positive)]
     fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
     if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
         column = "".join(f" {one!r}" for one in X.origin.label)
@@ -87,3 +91,16 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
             f"{listing(found, 3)}: name a column of classes with --label"
         )
     return positive
+
+
+def doubt_guess(X: Any, y: Array, name: str) -> None:
+    """Say that the last column was only guessed to be the label, if it does not look like one."""
+    label = "".join(X.origin.label[:1])
+    if y.ndim == 2 or not label or label.lower() in LABEL_NAMES:
+        return
+    counts = np.unique(y, return_counts=True)[1]
+    if len(counts) > 5 or counts.min() <= max(5, len(y) / 200):
+        notice(
+            f"{name}: guessed that the label is column {label!r}, which has {len(counts)} classes, "
+            f"the rarest with {counts.min()} row(s): if it is not, use --label"
+        )

@@ -1,13 +1,16 @@
 """From a path to text, whatever its compression, encoding and line ends."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
+import re
 import sys
 import zlib
 from contextlib import nullcontext
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime import memory
@@ -18,11 +21,10 @@ MODEL_MAGIC = b"\x89FBETA\r\n"
 #: Reading takes up to so many times a file's size in memory.
 _GROWTH = 8
 _WORKBOOK = "is a workbook or a zip archive: save the sheet as CSV, or unpack the archive"
+_PACKED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 _FOREIGN = {
     b"PK\x03\x04": _WORKBOOK,
     b"\xd0\xcf\x11\xe0": _WORKBOOK,
-    b"\xfd7zXZ": "is compressed with xz: unpack it, or use gzip",
-    b"BZh91AY": "is compressed with bzip2: unpack it, or use gzip",
     b"PAR1\x15": "is a Parquet file: save it as CSV",
     MODEL_MAGIC: "is a model, not data: check the order of the arguments",
 }
@@ -32,7 +34,7 @@ def name_of(path: str | os.PathLike[str]) -> str:
     return "standard input" if path == "-" else os.fspath(path)
 
 
-def _bounded(file: BinaryIO | gzip.GzipFile, name: str, size: int = 0) -> bytes:
+def _bounded(file: BinaryIO, name: str, size: int = 0) -> bytes:
     most = min(MOST_BYTES, memory.capacity() / _GROWTH)
     parts, seen = list[bytes](), 0
     while max(size, seen) <= most:
@@ -52,11 +54,13 @@ def _bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError("standard input is closed: name a file")
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         raw = _bounded(file, name, 0 if path == "-" else os.fstat(file.fileno()).st_size)
-    if raw.startswith(b"\x1f\x8b"):
+    for module in [module for start, module in _PACKED.items() if re.match(start, raw)]:
         try:
-            raw = _bounded(gzip.GzipFile(fileobj=io.BytesIO(raw)), name)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{name} is a damaged gzip file ({error}): fetch it again") from None
+            raw = _bounded(module.open(io.BytesIO(raw)), name)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(
+                f"{name} is a damaged {module.__name__} file ({error}): fetch it again"
+            ) from None
     for start, problem in _FOREIGN.items():
         if raw.startswith(start):
             raise InputError(f"{name} {problem}")

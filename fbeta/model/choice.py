@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from fbeta.errors import InputError
 from fbeta.kernels.base import Parameter
 from fbeta.model.config import Config
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
 from fbeta.selection.adam import Adam
+from fbeta.selection.criteria import Span, XiAlpha
 from fbeta.selection.learning import LearnedSearch
 from fbeta.selection.plans import Plan
 from fbeta.selection.search import Search, parameters
@@ -25,6 +27,8 @@ def choose(
     """Search each candidate on the same rows, and keep the best. No search if nothing is free."""
     first = candidates[0]
     criterion, optimizer = config.methods(first.kernel)
+    if first.groups is not None and isinstance(criterion, XiAlpha):
+        raise InputError('criterion "xi_alpha" cannot leave out whole groups: use "span" or "cv"')
     if config.learned and isinstance(optimizer, Adam):
         fixed, warm = config.fixed(first.kernel), bool(config.reuse_solutions)
         learned = LearnedSearch(first, optimizer, fixed, config.started(), warm)
@@ -33,8 +37,11 @@ def choose(
     if given and len(candidates) == 1 and not config.per_feature:
         return first, None
     rows, weight = np.arange(len(first)), first.weight
-    if plan.name != "exact" and len(first) > plan.search_rows:
-        rows, weight = _sample(first, config, plan.search_rows)
+    if isinstance(criterion, Span):
+        rows, weight = plans.thinned(first)
+    if plan.name != "exact" and len(rows) > plan.search_rows:
+        part, weight = _sample(replace(first.take(rows), weight=weight), config, plan.search_rows)
+        rows = rows[part]
     if criterion.has_gradient:
         memory.require(4 * len(rows) ** 2, f"a search on {len(rows):,} rows", 'use plan="auto"')
     # The first candidate is the usual one. The best of the others is partly luck, the more so the

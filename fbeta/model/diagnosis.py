@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fbeta.errors import ConvergenceWarning, FBetaWarning
+from fbeta.estimates.clusters import without_clusters
 from fbeta.kernels.base import Theta
 from fbeta.kernels.distances import stretched
 from fbeta.kernels.gram import Expansion
@@ -15,6 +16,8 @@ from fbeta.svm.problem import BinaryProblem
 
 _FEW_ROWS = 5
 _COMPARED = 5000
+#: A difference in F-beta that is no noise.
+_DROP = 0.08
 
 
 def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
@@ -60,12 +63,24 @@ def diagnose(
     elif selection.criterion != "span" and problem.smooth:
         remedy = 'try criterion="span" and threshold="auto", or another start'
     scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
+    skilled = scores.fbeta > scores.accept_everything().fbeta + _DROP
+    if (
+        estimated
+        and skilled
+        and (pair := without_clusters(problem, theta))
+        and pair[0] > pair[1] + _DROP
+    ):
+        yield FBetaWarning(
+            "the estimate may be far too good, since the model memorises tight clusters of rows: "
+            f"on a sample, F-beta falls from {pair[0]:.2f} to {pair[1]:.2f} when each is left out "
+            "whole. If they are noisy copies, drop them; if each is one subject, pass groups="
+        )
     if accepted.all() or not accepted.any():
         answer = "positive" if accepted.all() else "negative"
         yield FBetaWarning(
             f"the model is degenerate: it gives one answer, {answer}, for every row; {remedy}"
         )
-    elif selection is not None and _memorises(problem, theta):
+    elif selection is not None and not skilled and _memorises(problem, theta):
         yield FBetaWarning(
             "the model is degenerate: its kernel is so narrow that it memorises the training "
             f"rows, and gives nearly every new row one answer; {remedy}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.labels import Labels, as_targets, as_weights
+from fbeta.data.labels import Labels, as_weights
 from fbeta.data.rows import as_float, blocks, stored_width
 from fbeta.data.scaling import Scaler
 from fbeta.data.schema import Schema
@@ -129,6 +129,6 @@ class Prediction:
         return parts[0] if self.model.labels.positive is not None else MacroScores(parts)
 
     def scores(self, y: Any, sample_weight: Any = None) -> Scores | MacroScores:
-        y, labels = as_targets(y, len(self.values)), self.model.labels
-        labels.require_known(y)
+        labels = self.model.labels
+        y = labels.targets(y, len(self.values))
         return self.count(labels.indicators(y), as_weights(sample_weight, len(y)))

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, distinct
+from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, column_names, distinct
 from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import Comparable, Scaler
+from fbeta.data.scaling import Comparable, Scaler, standardised
 from fbeta.data.schema import as_input, fit_schema, origin_of
-from fbeta.data.twins import find_copies
+from fbeta.data.twins import find_twins, merge_twins
 from fbeta.errors import InputError
 from fbeta.kernels import Kernel
 from fbeta.kernels.basis import fit_basis
 from fbeta.kernels.distances import among
 from fbeta.kernels.learned import Learned, Metric
 from fbeta.kernels.linear import Linear
+from fbeta.model import doubts
 from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array
@@ -35,13 +36,12 @@ class Prepared:
     ) -> None:
         origin = origin_of(X)
         X = like.schema.matrix(X, training=True) if like else as_input(X, config.learned)
-        y, self.weight = as_targets(y, X.shape[0]), as_weights(weight, X.shape[0])
+        names, self.weight = column_names(y), as_weights(weight, X.shape[0])
+        y = like.labels.targets(y, X.shape[0]) if like else as_targets(y, X.shape[0])
         self.config, self.groups = config, as_groups(groups, X.shape[0])
         self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
         self.used = np.flatnonzero(self.weight)
-        if like:
-            like.labels.require_known(y)
-        self.labels = like.labels if like else Labels.of(y, self.weight, config.pos_label)
+        self.labels = like.labels if like else Labels.of(y, self.weight, config.pos_label, names)
         self.indicators = self.labels.indicators(y)
         if like and len(np.unique(self.indicators[self.used])) < 2:
             raise InputError("y has only one class: pass the rows that the model was trained on")
@@ -52,15 +52,18 @@ class Prepared:
         kernels = [like.only().machine.kernel] if like else config.kernels()
         self.kernels = [checked_kernel(kernel, Rows(self.X, self.used)) for kernel in kernels]
         scalers = self._scalers()
-        if not config.plain and self._drop_copies(scalers[0]):
+        if not like:
+            doubts.about_labels(self.labels, self.indicators[self.used], config.pos_label is None)
+            doubts.about_columns(self.schema, self.X, self.indicators, self.used)
+        if not config.plain and self._merge_twins(scalers[0]):
             scalers = self._scalers()
         #: The rows under each scaling. The classes share them, and with them the distances.
         self.views = [self._view(scaler) for scaler in scalers]
 
     def _scalers(self) -> list[Any]:
         scales, rows = self.config.scales(sparse.issparse(self.X)), np.sort(self.used)
-        if self.config.learned:  # This only serves to find copies: each class gets a metric.
-            return [Comparable.fit(self.X, rows, self.schema.kinds)]
+        if self.config.learned:  # Each class gets a metric of its own.
+            return [None]
         if self.like:
             return [self.like.only().scaler]
         return [Scaler.fit(scale, self.X, rows) if scale else None for scale in scales]
@@ -72,19 +75,30 @@ class Prepared:
             origin = np.median(as_float(self.X[self.used[:100]]), axis=0)
         return Rows(self.X, self.used, scaler, origin)
 
-    def _drop_copies(self, scaler: Scaler | None) -> bool:
-        """Keep one of each copied row, and say whether there were any."""
+    def _merge_twins(self, scaler: Scaler | None) -> bool:
+        """Let each set of twins count as one row, and say whether there were any."""
         used, classes = self.used, self.indicators[self.used]
         if classes.shape[1] > 1:
             classes = np.unique(classes, axis=0, return_inverse=True)[1]
-        order, copy = find_copies(Rows(self.X, used, scaler), classes.ravel(), self.weight[used])
-        self.used = used[order[~copy]]
-        if copy.any():
+        rows = Rows(self.X, used, scaler)
+        if self.schema.coded:
+            coded = np.flatnonzero(np.equal(self.schema.kinds, "category"))
+            rows = Rows(self.X, used, Comparable.fit(self.X, used, coded))
+        elif not scaler and self.kernels[0].measure != "given":
+            rows = standardised(rows)
+        order, sets = find_twins(rows, classes.ravel().astype(int), self.weight[used])
+        kept, weight = merge_twins(
+            sets, classes.ravel()[order].astype(int), self.weight[used[order]]
+        )
+        self.used = used[order[kept]]
+        self.weight[self.used] = weight
+        if twins := len(used) - len(np.unique(sets)):
             notice(
-                f"{copy.sum():,} of {len(used):,} rows are duplicates (copies of other rows): one "
-                "of each was kept, since copies make every estimate too good"
+                f"{twins:,} of {len(used):,} rows are duplicates (exact or near copies of other "
+                "rows): each set of them counts as one row, since copies make every estimate too "
+                "good"
             )
-        return bool(copy.any())
+        return bool(twins)
 
     def candidates(self, place: int) -> list[BinaryProblem]:
         """One class against the rest, under each scaling and kernel."""
@@ -105,7 +119,7 @@ class Prepared:
         config, used = self.config, self.used
         groups = None if self.groups is None else distinct(self.groups[used])[1]
         positive, cost = self.indicators[used, place], positive_cost(config.methods(kernel)[0])
-        if config.learned and config.fixed_threshold is None:
+        if config.learned and config.fixed_threshold is None and positive.any():
             # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
             cost = float(np.divide(*np.bincount(positive, self.weight[used])) ** (1 / 3))
         return BinaryProblem(
@@ -133,6 +147,7 @@ def with_copies_grouped(problem: BinaryProblem) -> BinaryProblem:
     """The problem with each row's copies as its group, for a machine trained on them all."""
     if problem.groups is not None:
         return problem
-    order, copy = find_copies(problem.rows, problem.y > 0, problem.weight)
-    groups = (np.cumsum(~copy) - 1)[order.argsort()]
-    return replace(problem, groups=groups) if copy.any() else problem
+    rows = problem.rows if problem.kernel.measure == "given" else standardised(problem.rows)
+    order, sets = find_twins(rows, problem.y > 0, problem.weight)
+    names, groups = np.unique(sets[order.argsort()], return_inverse=True)
+    return replace(problem, groups=groups) if len(names) < len(problem) else problem

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.rows import Rows
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS, leave_out
 from fbeta.kernels.base import Theta
@@ -16,18 +17,20 @@ from fbeta.model.diagnosis import diagnose
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Prepared, detached, with_copies_grouped
 from fbeta.runtime import notices, progress, threads
-from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
 from fbeta.selection.learning import LearnedSearch
 from fbeta.selection.search import Search
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
+from fbeta.svm.machines import machine_of
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
 #: A class with no more rows than this may show nothing when they are left out.
 _TOO_FEW = 2
+#: Log odds against such a class on a typical row, which no other class's bid falls below.
+_DECISIVE = 100.0
 
 
 def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Model:
@@ -44,15 +47,17 @@ def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Mo
             return train_binary(shared, data.candidates(place)), found
 
     binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
-    for name, own in zip(names, found, strict=True):
+    for name, own in zip(data.labels.titles, found, strict=True):
         notices.warn(*(type(warning)(f"class {name!r}: {warning}") for warning in own))
+    model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)))
     competing = data.labels.kind == "multiclass" and config.fixed_threshold is None
-    gains = _gains(binaries) if competing else np.ones(len(names))
-    return Model(config, data.schema, data.labels, binaries, gains)
+    return _competing(model, data) if competing else model
 
 
 def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryModel:
     """The best of the candidates: one problem under each scaling and kernel."""
+    if not np.ptp(candidates[0].y):
+        return _constant(candidates[0])
     work = config.workspace()
     plan = config.size_plan().settled(candidates[0], work.solver)
     getattr(work.solver, "admit", lambda rows: None)(len(candidates[0]))
@@ -116,9 +121,26 @@ def _threshold(fit: Fit, left_out: LeftOut) -> float:
     return left_out.best_threshold()
 
 
-def _gains(binaries: Sequence[BinaryModel]) -> Array:
-    """Each sigmoid's slope. A class without one wins only where every other declines."""
-    slopes = np.array([one.left_out().sigmoid[0] for one in binaries])
-    # A class too small to leave out has a threshold from its training values, which does tell.
-    tiny = np.array([one.left_out().positive.sum() <= _TOO_FEW for one in binaries])
-    return np.where(slopes > 0, slopes, np.where(tiny, slopes.max() or 1.0, 1e-3))
+def _competing(model: Model, data: Prepared) -> Model:
+    """The model with each margin on the scale of its sigmoid, so that the classes can be compared.
+
+    A class that could not be estimated gets only the rows that are nearer to its examples than any
+    other training row was.
+    """
+    binaries, gains = list(model.binaries), np.empty(len(model.binaries))
+    for place, one in enumerate(binaries):
+        gains[place], positive = one.left_out().sigmoid[0], one.left_out().positive
+        if not gains[place] or positive.sum() <= _TOO_FEW:
+            values = one.machine.values_on(Rows(data.X, data.used, one.scaler))
+            threshold = (values.max() + values[~positive].max()) / 2
+            binaries[place] = replace(one, threshold=float(threshold))
+            gains[place] = _DECISIVE / max(threshold - np.median(values), 1e-9)
+    return replace(model, binaries=tuple(binaries), gains=gains)
+
+
+def _constant(problem: BinaryProblem) -> BinaryModel:
+    """The model of a label that every row has, or none."""
+    theta = {"C": 1.0} | {one.name: one.unit for one in problem.kernel.parameters(1.0)}
+    machine = machine_of(problem, theta, np.zeros(1, int), np.zeros(1), float(problem.y[0]))
+    left_out = LeftOut.of(problem, problem.y)
+    return BinaryModel(machine, problem.rows.scaler, 0.0, "exact", None, lambda: left_out)

@@ -3,11 +3,11 @@
 import os
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from fbeta.errors import LimitError
+from fbeta.runtime import cgroups
 
 
 @cache
@@ -22,11 +22,9 @@ def keep_freed_pages() -> None:
 
 def capacity() -> float:
     """Bytes that this process may use: the least of the machine's, its container's and its own."""
-    limits = [float("inf")]
+    limits = [cgroups.memory()]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(ValueError, OSError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     with suppress(ImportError):
         import resource
 

@@ -3,6 +3,7 @@
 Python's own warnings cannot be caught safely while other threads run.
 """
 
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from contextvars import ContextVar
 
 from fbeta.errors import DataNotice
 
+_MANY = 3
+_DETAIL = re.compile(r"(?:'[^']*'(?:, )?)+(?: and [\d,]+ more)?|[\d.,]+(?:e[+-]\d+)?|s\b")
 _open: ContextVar[list[Warning] | None] = ContextVar("notices", default=None)
 
 
@@ -43,4 +46,22 @@ def warned(stacklevel: int) -> Iterator[None]:
     """Give the block's warnings once it has succeeded."""
     with collected() as found:
         yield
-    warn(*found, stacklevel=stacklevel + 2)
+    warn(*_merged(found), stacklevel=stacklevel + 2)
+
+
+def _merged(found: list[Warning]) -> Iterator[Warning]:
+    """One warning for each kind of which there are many. Names and numbers make no new kind."""
+    kinds: dict[str, list[Warning]] = {}
+    for warning in found:
+        kinds.setdefault(_DETAIL.sub("", str(warning)), []).append(warning)
+    for first, *rest in kinds.values():
+        if len(rest) < _MANY:
+            yield from (first, *rest)
+        else:
+            names = [name for one in rest for name in re.findall(r"'[^']*'", str(one))[:1]]
+            which = f", for {', '.join(names[:5])}{', ...' * (len(names) > 5)}" * (
+                len(set(names)) > 1
+            )
+            yield type(first)(
+                f"{first} (and {len(rest):,} more like this{which}: {len(rest) + 1:,} in all)"
+            )

@@ -11,23 +11,29 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from importlib import import_module
 from numbers import Integral
 from typing import Any, TypeVar
 
 from scipy.linalg import cython_blas
 
 from fbeta.errors import InputError
-from fbeta.runtime import progress
+from fbeta.runtime import cgroups, progress
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 #: Multiply-adds that repay the start of one more thread.
-WORK_PER_THREAD = 8_000_000
+WORK_PER_THREAD = 24_000_000
 
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
-#: BLAS has one thread count a process: its own first, then one for each call that limits it.
-_blas_counts: list[int] = []
+_BLAS_NAMES = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
+    (f"{prefix}openblas_get_num_threads{suffix}", f"{prefix}openblas_set_num_threads{suffix}")
+    for prefix in ("scipy_", "")
+    for suffix in ("", "64_")
+]
+#: BLAS has one thread count a process. What each call found: the last to end restores the first.
+_blas_counts: list[list[int]] = []
 _blas_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -48,7 +54,7 @@ def count(n_jobs: Any) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wish = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(cores or 1, int(wish)) if wish.isdecimal() else cores or 1
-    return max(1, cores + 1 + int(n_jobs))
+    return max(1, round(min(cores, cgroups.cores())) + 1 + int(n_jobs))
 
 
 def budget() -> int:
@@ -57,35 +63,33 @@ def budget() -> int:
 
 
 @cache
-def _openblas() -> tuple[Callable[[], int], Callable[[int], None]]:
-    """Get and set the thread count of scipy's BLAS. One that is not OpenBLAS is left alone."""
-    library = ctypes.CDLL(cython_blas.__file__)
-    for name in ("scipy_openblas_{}_num_threads", "openblas_{}_num_threads"):
-        if hasattr(library, name.format("get")):
-            return library[name.format("get")], library[name.format("set")]
-    return lambda: 1, lambda _: None
+def _blas() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
+    """Get and set the thread count of scipy's BLAS and of numpy's, if they are OpenBLAS or MKL."""
+    found: list[Any] = []
+    for module in (cython_blas, import_module("numpy._core._multiarray_umath")):
+        library = ctypes.CDLL(module.__file__)
+        found += [(library[g], library[s]) for g, s in _BLAS_NAMES if hasattr(library, g)][:1]
+    return found
 
 
 @contextmanager
 def limit(threads: int) -> Iterator[None]:
-    """Use at most so many threads within the block, those of BLAS included."""
-    threads = max(1, min(threads, _budget.get() or threads))
-    get_count, set_count = _openblas()
-    token = _budget.set(threads)
+    """Use at most so many threads within the block, none of them BLAS's.
+
+    Its threads spin while they wait for each other, which is ruinous on a busy machine.
+    """
+    token = _budget.set(max(1, min(threads, _budget.get() or threads)))
     with _blas_lock:
-        if not _blas_counts:
-            _blas_counts.append(get_count())
-        _blas_counts.append(threads)
-        set_count(min(_blas_counts))
+        _blas_counts.append([get_count() for get_count, _ in _blas()])
+        for _, set_count in _blas():
+            set_count(1)
     try:
         yield
     finally:
         _budget.reset(token)
         with _blas_lock:
-            del _blas_counts[_blas_counts.index(threads, 1)]
-            set_count(min(_blas_counts))
-            if len(_blas_counts) == 1:
-                _blas_counts.clear()
+            for (_, set_count), before in zip(_blas(), _blas_counts.pop(), strict=True):
+                set_count(before)
 
 
 def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:

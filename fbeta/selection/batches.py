@@ -1,6 +1,7 @@
 """The learned kernel's objective: the span criterion on a new batch of rows at every call."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import expit
@@ -18,6 +19,9 @@ _FIRST_ROWS = 320
 _EVEN_STEPS = 11
 #: Solves of a batch that does not start from its rows' last values.
 _COLD_SOLVES = 4
+#: A start is flat above this share of a constant's loss; another must be below that of the start's.
+_FLAT, _CLEARLY = 0.9, 0.98
+_NARROWER = (3.0, 10.0, 30.0)
 
 
 def largest_batch(rows: int, limit: int) -> int:
@@ -41,7 +45,8 @@ class Batches:
     ) -> None:
         self.problem, self.placed, self.coordinates, self.rng = problem, placed, coordinates, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
-        self.limits, self.warm = np.geomspace(min(_FIRST_ROWS, limit), limit, steps), warm
+        self.limit, self.steps, self.warm = limit, steps, warm
+        self.first = min(_FIRST_ROWS, limit)
         # A batch balances the classes itself, but a fixed threshold leaves beta to the costs.
         self.cost = (
             problem.weight if problem.threshold is None else problem.cost
@@ -52,26 +57,53 @@ class Batches:
         self.path: list[Array] = []
         self.losses: list[float] = []
 
-    def _draw(self) -> tuple[Array, float]:
+    def _draw(self, limit: int) -> tuple[Array, float]:
         """A batch, and what a row of the common class weighs in it."""
-        rare, common, step = self.rare, self.common, len(self.path) - 1
+        rare, common = self.rare, self.common
         rows = len(rare) + len(common)
-        size = largest_batch(rows, int(self.limits[step]))
+        size = largest_batch(rows, limit)
         few = min(round(0.9 * len(rare)), max(1, size // 4, size * len(rare) // rows))
         many = min(size - few, len(common))
         if not few * many:
             return rare[:0], 1.0
         wait = self.rng.exponential(size=len(common))
-        if step >= _EVEN_STEPS:
+        if len(self.path) > _EVEN_STEPS:
             wait /= expit(-2.5 * np.maximum(self.problem.y[common] * self.values[common], 0)) + 0.03
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
         # Weighting by all of the undersampling would drown the rare class again.
         weight = math.sqrt(len(common) / many / (len(rare) / few))
         return np.concatenate([self.rng.choice(rare, few, replace=False), hard]), weight
 
+    def best_scale(self) -> Array:
+        """The start, or a narrower kernel if the loss is flat at the start and much lower there.
+
+        Fine structure leaves no trace in the gradient at a wide kernel.
+        """
+        (rows, weight), start = self._draw(self.limit), self.coordinates.start
+        if not len(rows):
+            return start
+        batch, found = self.problem.take(rows), start
+        cost = self.cost[rows] * np.where(self.problem.rare[rows], 1.0, weight)
+        blind = replace(batch, weight=cost, positive_cost=1.0).blind_loss
+        to_beat = math.inf
+        for u in (start, *map(self.coordinates.narrowed, _NARROWER)):
+            metric, C, alpha = self.coordinates.unpacked(u)
+            entries = metric.mapped(self.placed, rows)
+            judged = judge(metric.basis.measure, entries, batch.y, cost, batch.groups, C, alpha)
+            if judged and judged.loss < to_beat:
+                found, to_beat = u, judged.loss * (_CLEARLY if u is start else 1)
+            if u is start and judged and judged.loss < _FLAT * blind:
+                break
+        return found
+
     def __call__(self, u: Array) -> tuple[float, Array]:
         self.path.append(u)
-        problem, (rows, weight) = self.problem, self._draw()
+        problem, (rows, weight) = (
+            self.problem,
+            self._draw(
+                int(self.first * (self.limit / self.first) ** (len(self.path) / self.steps))
+            ),
+        )
         metric, C, alpha = self.coordinates.unpacked(u)
         judged = None
         for solve in range((1 if self.warm else _COLD_SOLVES) if len(rows) else 0):

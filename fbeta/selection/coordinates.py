@@ -55,6 +55,13 @@ class Coordinates:
         start = np.r_[np.zeros(ends[-1] - 2), math.log(C), 1.0]
         self.start = np.clip(start / self.pace, self.low, self.high)
 
+    def narrowed(self, factor: float) -> Array:
+        """The start, with every column stretched by the factor."""
+        u = self.start.copy()
+        for name in ("all terms", "all smooth"):
+            u[self.at[name]] += math.log(factor) / _BLOCKS[name][0]
+        return u
+
     def unpacked(self, u: Array) -> tuple[Metric, float, float]:
         """The metric, C and alpha."""
         factors, terms = np.exp(u * self.pace), len(self.basis.rise)

@@ -43,7 +43,9 @@ class LearnedSearch:
     def __init__(
         self, problem: BinaryProblem, adam: Adam, fixed: Theta, start: Theta, warm: bool
     ) -> None:
-        self.fixed, pool = fixed, problem.take(plans.subsample(problem, _POOL)[1])
+        few, weight = plans.thinned(problem)
+        pool = replace(problem.take(few), weight=weight)
+        self.fixed, pool = fixed, pool.take(plans.subsample(pool, _POOL)[1])
         rare = len(np.unique(pool.units[pool.rare]))
         self.folds = [np.zeros(len(pool), dtype=bool)]
         if 1 < rare < _PLENTY:
@@ -51,7 +53,7 @@ class LearnedSearch:
         rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
         adam = _settled(adam, len(pool), len(self.folds))
         # A machine on all rows bears a larger C than one on a batch, but few rows overstate C.
-        growth = min(2.0, (len(problem) / largest_batch(rows, adam.batch_rows)) ** 0.35)
+        growth = min(2.0, (len(few) / largest_batch(rows, adam.batch_rows)) ** 0.35)
         growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
         self.unit = growth / float(pool.weight.mean())
         C = {"C": self.unit, **start, **fixed}["C"] / self.unit
@@ -61,10 +63,13 @@ class LearnedSearch:
         )
         placed = basis.place(pool.rows.source[pool.rows.index])
 
+        every, rng = np.arange(len(pool)), np.random.default_rng(pool.seed)
+        first = Batches(pool, placed, own, every, 1, adam.batch_rows, warm, rng).best_scale()
+
         def learn(fold: int) -> tuple[Batches, Stop]:
             kept, rng = np.flatnonzero(~self.folds[fold]), np.random.default_rng([pool.seed, fold])
             batches = Batches(pool, placed, own, kept, adam.steps or 1, adam.batch_rows, warm, rng)
-            return batches, adam.minimize(batches, own.start, own.low, own.high, own.blocks)
+            return batches, adam.minimize(batches, first, own.low, own.high, own.blocks)
 
         progress.stage(f"learning the kernel on {len(pool):,} rows")
         self.runs, stops = zip(*threads.each(learn, range(len(self.folds))), strict=True)

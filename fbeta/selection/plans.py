@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.rows import Rows
 from fbeta.data.splits import positions
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
@@ -19,6 +20,8 @@ PLANS = ("auto", "exact", "subsample", "low_rank")
 MOST_EXACT_ROWS = 30_000
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
+#: A search sees so many rows of a group if they are nearly equal.
+_ROWS_A_GROUP = 2
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def has_rare_class(problem: BinaryProblem) -> bool:
 
 
 def _lowest(places: Array, among: Array, count: int) -> Array:
-    """A mask of about ``count`` rows with the lowest places. Ties, as in a group, stay together."""
+    """A mask of about ``count`` rows with the lowest places. Ties stay together."""
     if count >= among.sum() or count <= 0:
         return among & (count > 0)
     return among & (places <= np.partition(places[among], count - 1)[count - 1])
@@ -79,13 +82,10 @@ def subsample(
 
     A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
     share goes to its rows that look most like the rare one: they place the boundary, and a
-    random draw would miss them.
+    random draw would miss them. Rows are drawn one by one, so as to see as many groups as can be.
     """
-    rare, places = problem.rare, positions(problem.y, problem.groups, problem.seed)
+    rare, places = problem.rare, positions(problem.y, None, problem.seed)
     wanted = size // 2 if has_rare_class(problem) else round(size * rare.mean())
-    if problem.groups is not None and np.bincount(problem.groups).max() > size // 10:
-        # Whole groups would not fit, so each is thinned. They are still left out whole.
-        places = positions(problem.y, None, problem.seed)
     few = _lowest(places, rare, wanted)
     hard = np.zeros(len(problem), dtype=bool)
     if pilot is not None:
@@ -107,3 +107,31 @@ def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
     rare = problem.rare
     few = _lowest(places, rare, max(count // 2, count - int((~rare).sum())))
     return np.flatnonzero(few | _lowest(places, ~rare, count - few.sum()))
+
+
+def _likeness(rows: Rows, first: Array, second: Array) -> float:
+    """The correlation between paired rows, as a mean over the columns that vary."""
+    step = 1 + len(first) // next(rows.blocks()).stop
+    A, B = rows.read(first[::step]), rows.read(second[::step])
+    C = B[np.random.default_rng(0).permutation(B.shape[0])]
+    within, between = (((A - other) * (A - other)).sum(axis=0) for other in (B, C))
+    if sparse.issparse(A):
+        within, between = within.sum(keepdims=True), between.sum(keepdims=True)
+    return float(1 - np.mean(within[between > 0] / between[between > 0])) if between.any() else 0.0
+
+
+def thinned(problem: BinaryProblem) -> tuple[Array, Array]:
+    """Rows of each class in every group, the fewer the more alike they are, and their weights.
+
+    The span is a poor guide when many near rows leave at once.
+    """
+    if problem.groups is None:
+        return np.arange(len(problem)), problem.weight
+    _, part, sizes = np.unique(2 * problem.groups + (problem.y > 0), False, True, True)
+    order = np.lexsort((positions(problem.y, None, problem.seed), part))
+    rank = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[part[order]]
+    later = np.flatnonzero(rank)
+    alike = _likeness(problem.rows, order[later - 1], order[later]) if len(later) else 0.0
+    rows = np.sort(order[rank < round(_ROWS_A_GROUP / max(alike, 1e-3) ** 2)])
+    scale = np.bincount(part, problem.weight) / np.bincount(part[rows], problem.weight[rows])
+    return rows, problem.weight[rows] * scale[part[rows]]

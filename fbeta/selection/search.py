@@ -10,17 +10,20 @@ from numpy.typing import ArrayLike
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Kernel, Parameter, Theta
-from fbeta.runtime import progress, threads
+from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Criterion, Optimizer, Point, Selection
+from fbeta.selection.base import Criterion, Objective, Optimizer, Point, Selection
+from fbeta.selection.criteria import Span
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, positive_cost
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.problem import BinaryProblem
 
-#: On smaller matrices a further BLAS thread costs more than it saves.
-_ROWS_A_THREAD = 250
+#: A loss is flat if it is above this share of what no features at all would leave.
+FLAT = 0.9
+#: Other widths are tried so far apart in log sigma², and must gain this share of the loss.
+_SCALE_STEP, _GAIN = 2.0, 0.01
 
 
 def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
@@ -86,8 +89,12 @@ class Search:
             slopes = [np.ravel(point.gradient[one.name] * theta[one.name]) for one in free]
             return point.value, np.concatenate(slopes)
 
-        with threads.limit(min(threads.budget(), len(self.problem) // _ROWS_A_THREAD)):
-            stop = optimizer.minimize(objective, start, low, high)
+        stop = optimizer.minimize(objective, start, low, high)
+        if (
+            optimizer.needs_gradient
+            and (other := self._other_scale(free, objective, start)) is not None
+        ):
+            stop = optimizer.minimize(objective, other, low, high)
         self.work.last = None
         if all(point.value == math.inf for point in self.points):
             raise self.failure
@@ -103,6 +110,24 @@ class Search:
             iterations=sum(point.iterations for point in self.points),
         )
         return self
+
+    def _other_scale(
+        self, free: Sequence[Parameter], objective: Objective, start: Array
+    ) -> Array | None:
+        """A start at a narrower kernel, if the loss is flat and that lowers it.
+
+        Fine structure leaves no trace in the gradient at a wide kernel.
+        """
+        names, best = [one.name for one in free], min(point.value for point in self.points)
+        by_span = isinstance(self.criterion, Span) and not self.penalty
+        if not (by_span and "sigma2" in names and FLAT * self.problem.blind_loss < best < math.inf):
+            return None
+        place, found, to_beat = names.index("sigma2"), None, (1 - _GAIN) * best
+        for width in np.arange(-_SCALE_STEP, free[place].low, -_SCALE_STEP):
+            u = np.where(np.arange(len(start)) == place, width, start)
+            if (value := objective(u)[0]) < to_beat:
+                found, to_beat = u, value
+        return found
 
     def at(self, theta: dict[str, Any]) -> Point:
         """The criterion at one point, which is recorded. It is infinite where a solver fails."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from fbeta.model.model import Model
 from fbeta.storage import format2
+from fbeta.storage.record import COLUMN
 
 
 def read(record: Mapping[str, Any]) -> Model:
@@ -13,6 +14,14 @@ def read(record: Mapping[str, Any]) -> Model:
         head | {"scale": None if head["scale"] is None else names.index(head["scale"])}
         for head in record["heads"]
     ]
-    schema = record["schema"] | {"coded": False}
-    scalers = list(record["scalers"].values())
-    return format2.read({**record, "schema": schema, "scalers": scalers, "heads": heads})
+    columns = [
+        dict(zip(COLUMN, (*column, (), False, None), strict=True))
+        for column in record["schema"]["columns"]
+    ]
+    changed = {
+        "schema": record["schema"] | {"coded": False, "columns": columns},
+        "labels": record["labels"] | {"names": ()},
+        "scalers": list(record["scalers"].values()),
+        "heads": heads,
+    }
+    return format2.read({**record, **changed})

@@ -69,8 +69,16 @@ def origin_of(record: Mapping[str, Any]) -> Origin:
 
 def _schema(record: Mapping[str, Any]) -> Schema:
     columns = tuple(
-        Column(str(name), kind, _finite(fill), tuple(map(str, categories)))
-        for name, kind, fill, categories in record["columns"]
+        Column(
+            str(own["name"]),
+            own["kind"],
+            _finite(own["fill"]),
+            tuple(map(str, own["categories"])),
+            tuple(map(str, own["others"])),
+            bool(own["exact"]),
+            own["date_format"] and str(own["date_format"]),
+        )
+        for own in record["columns"]
     )
     for column in columns:
         one_of("kind", column.kind, (*NUMERIC, "category", "unused"))
@@ -96,7 +104,9 @@ def _labels(record: Mapping[str, Any]) -> Labels:
     single = kind in ("binary", "rest")
     _expect(classes.ndim == 1 and (len(classes) == 2 if single else len(classes) >= 2), "labels")
     _expect(repr(positive_place) in (("0", "1") if single else ("None",)), "positive class")
-    return Labels(kind, classes, positive_place)
+    names = tuple(map(str, record["names"]))
+    _expect(len(names) in (0, len(classes)), "label names")
+    return Labels(kind, classes, positive_place, names)
 
 
 def _metric(record: Mapping[str, Any], features: int) -> Metric:

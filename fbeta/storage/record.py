@@ -22,6 +22,7 @@ PARAMS = (
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
     *("cache_mb", "n_jobs", "random_state", "verbose"),
 )
+COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format")
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 
@@ -45,7 +46,7 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
             "named": schema.named,
             "coded": schema.coded,
             "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
-            "columns": [[c.name, c.kind, c.fill, c.categories] for c in schema.columns],
+            "columns": [_fields(column, COLUMN) for column in schema.columns],
         },
         "labels": _labels(model.labels, pickled),
         "scalers": [_scaler(scaler) for scaler in scalers],
@@ -63,6 +64,7 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
         "classes": labels.classes if pickled else labels.classes.tolist(),
         "dtype": "U" if dtype.kind == "U" else dtype.name,
         "positive": labels.positive,
+        "names": labels.names,
     }
 
 

@@ -63,6 +63,12 @@ class BinaryProblem:
         """For each row, the number of what is left out with it."""
         return np.arange(len(self)) if self.groups is None else self.groups
 
+    @property
+    def blind_loss(self) -> float:
+        """sum(w slack²) of the best constant."""
+        plus, total = self.cost[self.y > 0].sum(), self.cost.sum()
+        return float(4 * plus * (total - plus) / total)
+
     def spread(self) -> float:
         """V: half a typical distance, which a few far rows cannot inflate."""
         measure = self.kernel.measure

@@ -1,20 +1,19 @@
 """One job of a sweep: what identifies it, and running it."""
 
 import hashlib
-import inspect
 import json
 import time
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
+from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
 from fbeta.data.splits import held_out
@@ -23,6 +22,7 @@ from fbeta.errors import FBetaError
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.model.config import REGISTRIES, Config
 from fbeta.runtime import notices, threads
+from fbeta.sweep.identity import describe
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
 
 #: From X, y and a seed to the training X and y, and the test X and y.
@@ -46,11 +46,18 @@ class Dataset:
     pos_label: Any = None
 
 
+@dataclass(frozen=True, eq=False)
+class _Framed(Dataset):
+    #: The caller's DataFrame, which is what other libraries' classifiers expect.
+    frame: Any = None
+
+
 def checked(data: Dataset) -> Dataset:
     """The data as arrays, whose rows can be picked by number."""
     X = as_input(data.X, missing=True)
     groups = None if data.groups is None else np.asarray(data.groups)
-    return Dataset(X, as_targets(data.y, X.shape[0]), groups, data.pos_label)
+    frame = data.X if is_frame(data.X) else None
+    return _Framed(X, as_targets(data.y, X.shape[0]), groups, data.pos_label, frame)
 
 
 def content_hash(data: Dataset) -> str:
@@ -64,36 +71,6 @@ def content_hash(data: Dataset) -> str:
         numeric = part.dtype.kind == "f"
         digest.update(part.astype("<f8").tobytes() if numeric else repr(part.tolist()).encode())
     return digest.hexdigest()[:16]
-
-
-_source = cache(inspect.getsource)
-
-
-def _code_hash(function: Any) -> str:
-    """Changes with a function's own source, and with the plain values that it refers to."""
-    parts: list[Any] = []
-    with suppress(OSError, TypeError):
-        parts.append(_source(function))
-    if inspect.isfunction(function):
-        outside = inspect.getclosurevars(function)
-        values = [*outside.nonlocals.values(), *outside.globals.values(), function.__defaults__]
-        parts += [
-            v
-            for v in values
-            if isinstance(v, str | int | float | tuple) and " at 0x" not in repr(v)
-        ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-
-
-def _text(value: Any) -> str:
-    """A description that is the same in every run."""
-    if hasattr(value, "__qualname__"):
-        return f"{value.__qualname__}#{_code_hash(value)}"
-    if isinstance(value, partial):
-        return f"{_text(value.func)}{value.args}{value.keywords}"
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return repr(float(value)).removesuffix(".0")
-    return type(value).__qualname__ if " at 0x" in str(value) else str(value)
 
 
 class Job:
@@ -119,11 +96,11 @@ class Job:
         }
         given, defaults = dict(params), FBetaSVC().get_params() if make is None else {"beta": 1}
         row = {"data": data, "data_hash": data_hash, "method": method}
-        row |= {name: _text(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
-        other = {name: _text(value) for name, value in given.items()}
-        other |= {"make": _text(make)} if make else {}
+        row |= {name: describe(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
+        other = {name: describe(value) for name, value in given.items()}
+        other |= {"make": describe(make)} if make else {}
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
-        row |= {"split": _text(split), "seed": str(seed)}
+        row |= {"split": describe(split), "seed": str(seed)}
         self.id = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
         #: The columns that say what was asked for.
         self.settings: Row = {"format": VERSION, "job": self.id, **row}
@@ -159,7 +136,7 @@ def run(job: Job, data: Dataset | None = None) -> Row:
 
 
 def _measure(job: Job, data: Dataset) -> Row:
-    groups = None
+    groups, model = None, job.model()
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
     else:
@@ -167,7 +144,12 @@ def _measure(job: Job, data: Dataset) -> Row:
         train, test = np.flatnonzero(~held), np.flatnonzero(held)
         X, y, X_test, y_test = data.X[train], data.y[train], data.X[test], data.y[test]
         groups = None if data.groups is None else data.groups[train]
-    model = job.model()
+        if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
+            X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
+        elif (
+            not isinstance(model, FBetaSVC) and (frame := getattr(data, "frame", None)) is not None
+        ):
+            X, X_test = rows_of(frame, train), rows_of(frame, test)
     # From all rows, so that every split has the same positive class.
     labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
     positive = None if labels.positive is None else labels.named[0]

@@ -4,14 +4,13 @@ import csv
 import math
 import os
 import statistics
-import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.io.atomic import require_writable
+from fbeta.io.atomic import locked, require_writable
 from fbeta.io.output import csv_text, unguarded
 
 Row: TypeAlias = dict[str, Any]
@@ -108,19 +107,6 @@ class Results:
             os.fsync(self.file.fileno())
 
 
-def _lock(file: BinaryIO) -> None:
-    """Take a lock that the system releases however this process ends."""
-    if sys.platform == "win32":
-        import msvcrt
-
-        file.seek(0)
-        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-    else:
-        import fcntl
-
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-
-
 @contextmanager
 def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
     """The results at ``path``, which no other sweep may write meanwhile."""
@@ -128,9 +114,9 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
         yield Results({}, None)
         return
     require_writable(path)
-    with open(path, "a+b") as file:
+    with open(path, "a+b") as file, ExitStack() as stack:
         try:
-            _lock(file)
+            stack.enter_context(locked(file))
         except (BlockingIOError, PermissionError):
             raise InputError(
                 f"another sweep is writing {path}: wait, or use another file"

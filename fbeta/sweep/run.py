@@ -19,7 +19,7 @@ from fbeta.runtime.checks import fraction, whole
 from fbeta.sweep import results
 from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, require_valid
 from fbeta.sweep.results import Row
-from fbeta.sweep.workers import Submit, workers
+from fbeta.sweep.workers import NotRun, Submit, workers
 
 MOST_JOBS = 200_000
 #: Jobs handed over at a time. Waiting on all of a large sweep would take quadratic time.
@@ -67,7 +67,7 @@ def sweep(
     jobs : int
         Local worker processes; -1 is one for each core.
     executor : concurrent.futures.Executor or str, optional
-        Instead of those: any executor, or the address of a Dask scheduler.
+        Instead of those: any executor, a Dask client, or the address of its scheduler.
     retry_failed : bool
         Whether to run the jobs that ``output`` holds as failed again.
     verbose : bool
@@ -111,7 +111,7 @@ def sweep(
             needed = {job.data_hash: sets[job.data_hash] for job in missing}
             first = len(planned) - len(missing)
             with (
-                workers(executor, count, needed) as submit,
+                workers(executor, count, needed, missing) as submit,
                 tqdm(total=len(planned), initial=first, unit="job", disable=not verbose) as bar,
             ):
                 _run(missing, submit, done, bar)
@@ -137,12 +137,12 @@ def _require_some_valid(jobs: Sequence[Job]) -> None:
 
 
 def _run(jobs: Sequence[Job], submit: Submit, done: results.Results, bar: Any) -> None:
-    queue, retried = iter(jobs), set()
+    queue, retried, lost = iter(jobs), set(), None
     running: dict[Future[Row], Job] = {}
     try:
-        while True:
+        while lost is None:
             for job in itertools.islice(queue, _IN_FLIGHT - len(running)):
-                running[submit(job)] = job
+                running[_submitted(submit, job)] = job
             if not running:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
@@ -150,24 +150,30 @@ def _run(jobs: Sequence[Job], submit: Submit, done: results.Results, bar: Any) -
                 try:
                     row = future.result()
                 except BrokenProcessPool:
-                    if job not in retried and _resubmit(job, submit, running):
+                    if job not in retried:
                         retried.add(job)
+                        running[_submitted(submit, job)] = job
                         continue
                     row = job.failure(_DIED)
-                except Exception as error:
+                except Exception as error:  # A job's own errors are in its row.
+                    if type(error).__name__ != "KilledWorker":
+                        lost = error
+                        continue
                     row = job.failure(f"{type(error).__name__}: {error}")
                 if job in retried and not row["error"]:
                     row["warnings"] = f"a worker died; run again; {row['warnings']}".rstrip("; ")
                 done.add(row)
                 bar.update()
+        raise NotRun(f"{type(lost).__name__}: {lost}".strip(": ")[:200])
     finally:
         for future in running:
             future.cancel()
 
 
-def _resubmit(job: Job, submit: Submit, running: dict["Future[Row]", Job]) -> bool:
+def _submitted(submit: Submit, job: Job) -> "Future[Row]":
     try:
-        running[submit(job)] = job
-    except BrokenProcessPool:  # A caller's own pool stays broken.
-        return False
-    return True
+        return submit(job)
+    except Exception as error:  # A caller's own pool stays broken, and a closed client closed.
+        failed: Future[Row] = Future()
+        failed.set_exception(RuntimeError(error))
+        return failed

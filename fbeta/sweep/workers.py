@@ -2,22 +2,40 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
+import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from fbeta.errors import FBetaWarning, InputError
+from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.sweep import job
 from fbeta.sweep.job import Dataset, Job
 from fbeta.sweep.results import Row
 
 Submit = Callable[[Job], "Future[Row]"]
+#: As text, since a worker without fbeta could not unpickle a function of it.
+_HAS_FBETA = "bool(__import__('importlib.util').util.find_spec('fbeta'))"
+
+
+def can_be_sent(jobs: Sequence[Job]) -> bool:
+    """Whether a new process could unpickle the jobs. It cannot import a lambda, or a notebook."""
+    try:
+        pickled = pickle.dumps(list(jobs))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    main = getattr(sys.modules.get("__main__"), "__file__", "")
+    return b"__main__" not in pickled or os.path.isfile(main)
+
+
+class NotRun(Exception):
+    """A job was lost on its way, which says nothing about the job."""
 
 
 def _receive(sets: Mapping[str, Dataset]) -> None:
@@ -97,6 +115,8 @@ def _on_cluster(client: Any, sets: Mapping[str, Dataset]) -> Iterator[None]:
             if all(one is self for one in others):
                 job.SHARED.clear()
 
+    if bare := [k for k, has in client.run(eval, _HAS_FBETA).items() if not has]:
+        raise InputError(f"the worker(s) {listing(bare)} cannot import fbeta: install it there")
     client.register_plugin(Share(), name=name)
     before = set(client.nthreads())
     if not before:
@@ -108,12 +128,13 @@ def _on_cluster(client: Any, sets: Mapping[str, Dataset]) -> Iterator[None]:
             warnings.warn(FBetaWarning(message), stacklevel=1)
     finally:
         with suppress(Exception):  # The scheduler may be gone, and the results are safe.
-            client.unregister_worker_plugin(name)
+            if client.status == "running":
+                client.unregister_worker_plugin(name)
 
 
 @contextmanager
 def workers(
-    executor: Executor | str | None, count: int, sets: Mapping[str, Dataset]
+    executor: Any, count: int, sets: Mapping[str, Dataset], jobs: Sequence[Job]
 ) -> Iterator[Submit]:
     """A function that starts a job."""
     with ExitStack() as stack:
@@ -125,9 +146,30 @@ def workers(
                 raise InputError(
                     f"no Dask scheduler answers at {executor} ({error}): check the address"
                 ) from None
-            executor = stack.enter_context(client).get_executor(pure=False)
+            executor = stack.enter_context(client)
+        if hasattr(executor, "get_executor"):
+            executor = executor.get_executor(pure=False)
+        elif executor is None and not can_be_sent(jobs):
+            if count > 1:
+                message = (
+                    "a lambda, or a function of a notebook, cannot be sent to workers, so the jobs "
+                    "run one at a time: define it in a module"
+                )
+                warnings.warn(FBetaWarning(message), stacklevel=1)
+            executor = stack.enter_context(ThreadPoolExecutor(1))
         pool: Any = executor or stack.enter_context(LocalWorkers(count, sets))
         if hasattr(pool, "_client"):
             stack.enter_context(_on_cluster(pool._client, sets))
         given = executor is None or hasattr(pool, "_client")
-        yield lambda one: pool.submit(job.run, one, None if given else sets[one.data_hash])
+        where = (
+            f"the scheduler {pool._client.scheduler.address}"
+            if hasattr(pool, "_client")
+            else "the executor"
+        )
+        try:
+            yield lambda one: pool.submit(job.run, one, None if given else sets[one.data_hash])
+        except NotRun as lost:
+            raise FBetaError(
+                f"{where} did not run every job ({lost}); finished rows are kept: run the sweep "
+                "again to finish the rest"
+            ) from None

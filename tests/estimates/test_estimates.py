@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 from fbeta import FBetaSVC
 from fbeta.data import splits
 from fbeta.estimates import bounds
+from fbeta.estimates.left_out import LeftOut
 from fbeta.selection import CrossValidation
 from fbeta.selection.criteria import LeaveOneOut
 from fbeta.svm.builders import plain_problem
@@ -114,3 +115,17 @@ def test_the_vc_bound_of_a_line_in_the_plane():
     penalty = 2 * math.sqrt((3 * (math.log(800 / 3) + 1) - math.log(0.05 / 4)) / 400)
     assert found["vc"].error == pytest.approx(found["training"].error + penalty)
     assert found["vc"].note == "dimension 3, confidence 95%" and found["vc"].fbeta is None
+
+
+@given(
+    st.integers(2, 3000), st.sampled_from([0.002, 0.1, 0.5]), st.floats(0, 200), st.integers(0, 9)
+)
+def test_the_sigmoid_is_the_optimum_however_well_the_classes_separate(n, share, gap, seed):
+    positive = np.arange(n) < share * n
+    values = gap * positive + np.random.default_rng(seed).standard_t(1 + seed, n)
+    left_out, plus = LeftOut(values, positive, np.ones(n), 1.0), positive.sum()
+    miss = left_out.probability(values) - np.where(
+        positive, (plus + 1) / (plus + 2), 1 / (n - plus + 2)
+    )
+    slope = miss @ (values - values.mean()) / values.std()
+    assert abs(miss.sum()) < 1e-4 and (abs(slope) < 1e-4 if left_out.sigmoid[0] else slope > -1e-4)

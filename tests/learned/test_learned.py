@@ -202,7 +202,7 @@ def test_scikit_learns_checks():
 
 
 def test_a_sweep_takes_missing_values():
-    X, y = ring(200)
+    X, y = ring(600)
     X[::9, 0] = np.nan
     rows = sweep({"ring": (X, y)}, grid={"kernel": ["learned", "rbf"]})
     assert rows[0]["test_fbeta"] > 0.6 and 'kernel="learned"' in rows[1]["error"]

@@ -1,0 +1,61 @@
+"""Dates as people write them. A column has one format, in the codes of ``strptime``."""
+
+import re
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from fbeta.data import cells
+
+#: Stands for every form of ISO 8601, and for values that were dates already.
+ISO = "iso"
+_DAYS = (
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"),
+    *(f"%{a}{mark}%{b}{mark}%{y}" for mark in "/-" for a, b in ("dm", "md") for y in "Yy"),
+    *(f"%d{mark}%{b}{mark}%{y}" for mark in " -" for b in "bB" for y in "Yy"),
+    *("%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+)
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+#: Spares other text the parser, and version numbers such as 1.2.10 a misreading.
+_SHAPE = re.compile(
+    r"(\d+[/-]\d+[/-]\d+|\d{4}\.\d+\.\d+|\d+\.\d+\.\d{4}|\d\d\.\d\d\.\d\d"
+    r"|\d+[ -]?[a-z]{3,9}[ -]?\d+|[a-z]{3,9} +\d+,? +\d+)( +\d+:[\d:]+( [ap]m)?)?",
+    re.IGNORECASE,
+)
+_JAVA = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d"}
+_JAVA |= {"d": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%f", "a": "%p"}
+_JAVA |= {"EEE": "%a", "Z": "%z", "'": ""}
+
+
+def from_java(pattern: str) -> str:
+    """The format for a pattern of ARFF's."""
+    return re.sub("|".join(_JAVA), lambda found: _JAVA[found[0]], pattern)
+
+
+def seconds(cell: str, format: str) -> float | None:
+    """Since 1970, or None if the cell is no such date. An ISO date cannot be misread."""
+    text = cells.unquoted(cell)
+    # A spreadsheet leaves out the time at midnight.
+    for attempt in () if format == ISO else dict.fromkeys((format, re.sub(" %[HI].*", "", format))):
+        try:
+            moment = datetime.strptime(text, attempt)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (ValueError, re.error):
+            continue
+    return cells.number(text) if cells.ISO_DATE.fullmatch(text) else None
+
+
+def formats(texts: Collection[str]) -> list[str]:
+    """The formats that read most of the texts: none, one, or two that swap day and month."""
+    if 2 * sum(bool(cells.ISO_DATE.fullmatch(cells.unquoted(text))) for text in texts) > len(texts):
+        return [ISO]
+    shaped = [text for text in texts if _SHAPE.fullmatch(cells.unquoted(text))]
+    if 2 * len(shaped) <= len(texts):
+        return []
+    shaped.sort(key=lambda text: (-len(text), text))
+    some = shaped[:: 1 + len(shaped) // 5]
+    tried = (day + time for time in _TIMES for day in _DAYS)
+    fitting = [one for one in tried if any(seconds(text, one) is not None for text in some)]
+    read = {one: tuple(seconds(text, one) for text in shaped) for one in fitting}
+    least = min((values.count(None) for values in read.values()), default=0)
+    best = {values: one for one, values in reversed(read.items()) if values.count(None) == least}
+    return list(best.values())[::-1] if 10 * least <= len(shaped) else []

@@ -1,0 +1,95 @@
+"""Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta.data import dates, kinds
+from fbeta.data.kinds import Typed
+from fbeta.data.table import Table
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array
+
+_DECLARED = ("categor", "enum", "dictionary")
+#: For each column, the ``kind`` and the ``date_format`` that a model expects.
+Expected = Sequence[tuple[str | None, str | None]]
+
+
+def is_frame(X: Any) -> bool:
+    """Whether X is a DataFrame of pandas or a library like it."""
+    if hasattr(type(X), "collect"):
+        raise InputError("this frame is lazy: call its collect() first")
+    return hasattr(X, "columns") and not isinstance(X, Table)
+
+
+def names_of(frame: Any) -> list[Any]:
+    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+
+
+def rows_of(frame: Any, rows: Array) -> Any:
+    return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
+
+
+def _series(frame: Any) -> Iterator[Any]:
+    if hasattr(type(frame), "items"):
+        return (series for _, series in frame.items())
+    return iter(
+        frame.T
+        if isinstance(frame, np.ndarray)
+        else getattr(frame, "get_columns", lambda: frame.columns)()
+    )
+
+
+def from_frame(frame: Any, expected: Expected | None = None) -> Table:
+    """A DataFrame or an array of objects as a table."""
+    labels = names_of(frame) if is_frame(frame) else list(range(frame.shape[1]))
+    names, columns, declared, formats = tuple(map(str, labels)), [], set(), {}
+    for place, (name, series) in enumerate(zip(names, _series(frame), strict=True)):
+        dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
+        kind, format = expected[place] if expected else (None, None)
+        if levels := dtype.startswith(_DECLARED):
+            # Through numpy, whole numbers beside a missing value would become floats.
+            listed = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()
+            values, kind = np.fromiter(listed, object, len(series)), kind or "levels"
+        else:
+            values = np.asarray(series)
+        column = _column(values, name, kind, format)
+        columns.append(column.values)
+        measured = values.dtype.kind == "f" and not (expected or kinds.ID_NAME.fullmatch(name))
+        if levels or (measured and not np.isnan(values).any()):
+            declared.add(name)
+        if column.date_format:
+            formats[name] = column.date_format
+    named = all(isinstance(label, str) for label in labels)
+    return Table(names, tuple(columns), named, declared=frozenset(declared), dates=formats)
+
+
+def _column(values: Array, name: str, kind: str | None, format: str | None) -> Typed:
+    as_text = kind in ("words", "levels")
+    if values.dtype.kind == "c":
+        raise InputError(f"Complex data not supported: split column {name!r} into two")
+    if values.ndim == 1 and values.dtype.kind in "biuf" and not as_text:
+        return Typed(values.astype(float))
+    if values.dtype.kind in "mM":
+        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
+        return Typed(
+            since / np.timedelta64(1, "s"), dates.ISO if values.dtype.kind == "M" else None
+        )
+
+    def spelled(value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        if value is None or str(value == value) != "True":  # pandas' NA is not even unequal.
+            return ""
+        return str(int(value) if isinstance(value, bool) and not as_text else value)
+
+    listed = values.tolist()
+    try:
+        text = {value: spelled(value) for value in set(listed)}
+    except TypeError:
+        raise InputError(
+            f"column {name!r} holds lists or other objects: give each value a column of its own"
+        ) from None
+    column = list(map(text.__getitem__, listed))
+    return kinds.typed(column, name, lambda row: f"row {row}, column {name!r}", kind, ".", format)

@@ -1,0 +1,130 @@
+"""What kind a column is. Files and DataFrames are both decided here."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fbeta.data import cells, dates
+from fbeta.data.matrices import LARGEST
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.notices import notice
+
+ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
+_SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_PADDED, _CODE = re.compile(r"0\d+"), re.compile(r".*[A-Za-z].*\d.*")
+
+
+class Typed(NamedTuple):
+    """Floats with NaN where one is missing, or strings with ""; and the format, if of dates."""
+
+    values: Array
+    date_format: str | None = None
+
+
+def typed(
+    column: Sequence[str],
+    name: str,
+    where: Callable[[int], str],
+    kind: str | None = None,
+    decimal: str = ".",
+    date_format: str | None = None,
+) -> Typed:
+    """A column's cells as values. ``where`` names a row's place for an error.
+
+    A ``kind`` is final: "number", "date", "words", or "levels", which are words to be taken letter
+    for letter. ``date_format`` is tried before any other.
+    """
+    if kind == "levels":
+        return Typed(np.array(column, dtype=object))
+    if kind == "words":
+        return Typed(cells.as_text(column))
+    counts = Counter(column)
+    present = [cell for cell in counts if cells.unquoted(cell).lower() not in cells.NUMERIC_GAPS]
+    values: dict[str, float | None] = dict.fromkeys(counts, np.nan)
+    format = None if kind == "number" else _date_format(present, name, kind, date_format)
+    if format:
+        values |= {cell: dates.seconds(cell, format) for cell in present}
+    else:
+        values |= _numbers(present, decimal, kind == "number")
+    words = [cell for cell in present if values[cell] is None]
+    if not kind and not format and _is_text(name, counts, present, words):
+        return Typed(cells.as_text(column))
+    if words:
+        what = "a number" if not format else f"a date like {format}".replace("iso", "2020-12-31")
+        remedy = ", or declare the column categorical (--categorical) or drop it (--ignore)"
+        raise InputError(
+            f"{where(list(column).index(words[0]))}: {words[0].strip()[:40]!r} is not {what}, "
+            "unlike the rest of its column: correct it, empty the cell"
+            + (", or give --date-format" if format else "" if kind else remedy)
+        )
+    found = np.array(list(map(values.__getitem__, column)), dtype=float)
+    for row in np.flatnonzero(np.abs(found) > LARGEST)[:1]:
+        raise InputError(
+            f"{where(row)}: {column[row].strip()[:40]!r} is infinite or beyond ±{LARGEST:g}: "
+            "correct it, or empty the cell"
+        )
+    return Typed(found, format)
+
+
+def _date_format(present: list[str], name: str, kind: str | None, given: str | None) -> str | None:
+    # A column that must be dates keeps its format unless that reads none of them.
+    read = (dates.seconds(cell, given) is not None for cell in present) if given else ()
+    if given and present and (any if kind else all)(read):
+        return given
+    if len(found := dates.formats(present)) > 1 and not kind:
+        notice(
+            f"column {name!r} holds dates such as {present[0].strip()!r}, in which day and month "
+            f"cannot be told apart, so it is read as text: give --date-format {found[0]} or "
+            f"{found[1]}, or in a DataFrame convert it to dates"
+        )
+    return found[0] if len(found) == 1 else (given or dates.ISO) if kind else None
+
+
+def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, float | None]:
+    values = {cell: cells.number(cell, decimal) for cell in present}
+    if declared:  # A column that was boolean in a DataFrame.
+        values |= {c: _TRUTHS[c.strip().lower()] for c in present if c.strip().lower() in _TRUTHS}
+    iso = [cell for cell in present if cells.ISO_DATE.fullmatch(cell.strip())]
+    # Spreadsheets turn some numbers into dates.
+    return values | dict.fromkeys(iso) if 2 * len(iso) < len(present) else values
+
+
+def _is_text(name: str, counts: Counter[str], present: list[str], words: list[str]) -> bool:
+    """A few words among measurements are not: as categories, those would lose their order."""
+    bare = [cells.unquoted(cell) for cell in present]
+    numbers, in_words = len(present) - len(words), sum(counts[cell] for cell in words)
+    in_numbers = sum(counts[cell] for cell in present) - in_words
+    # "1", "2", "3", "more" are categories.
+    measured = numbers > max(len(words), 20) or in_numbers >= 4 * in_words
+    if words and not (measured or numbers > len(words) == in_words):
+        return True
+    codes = [cell for cell in words if _CODE.fullmatch(cell)]
+    if len(codes) < 3:
+        codes = words if len(words) >= 5 and 9 * in_words >= in_numbers else []
+    if not words and all(map(str.isdecimal, bare)):
+        codes = list(filter(_PADDED.fullmatch, bare))
+    if codes:
+        notice(f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as text")
+    return bool(codes)
+
+
+def is_numbered(name: str, present: Array) -> bool:
+    """Whether numbers are ids: whole and all different, with a name or a density that says so."""
+    if np.any(np.mod(present, 1)) or (different := len(np.unique(present))) <= 4:
+        return False
+    if ID_NAME.fullmatch(name):
+        return different > 0.95 * len(present)
+    # Measurements in so narrow a range would have coincided at least ten times.
+    crowded = different**2 > 20 * (np.ptp(present) + 1) and different >= 50
+    return different == len(present) and (crowded or bool(_SERIAL_NAME.fullmatch(name)))
+
+
+def recurs(counts: Collection[Any]) -> bool:
+    """Whether text with these counts of its values is categories, and not ids or names."""
+    total, again = sum(counts), sum(count for count in counts if count > 1)
+    return len(counts) <= 4 or 4 * again >= total or max(counts) >= max(5, total / 20)

@@ -1,0 +1,49 @@
+"""What in the caller's data looks like a mistake, before anything is trained."""
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.labels import Labels
+from fbeta.data.schema import Schema
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
+
+_FAR_COMMONER = 0.75
+#: In fewer rows a column can match the label by chance.
+_LEAST_ROWS = 20
+
+
+def about_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
+    shares = indicators.mean(axis=0)
+    if guessed and labels.kind == "binary" and shares[0] >= _FAR_COMMONER:
+        notice(
+            f"the positive class is taken to be {labels.named[0]!r}, although {shares[0]:.0%} of "
+            "the rows have it: name the class to find with pos_label. Some of scikit-learn's "
+            "wrappers renumber the labels, so give those a y in which 1 is that class"
+        )
+    for share, how in ((0, "never"), (1, "always")):
+        if flat := [labels.titles[k] for k in np.flatnonzero(shares == share)]:
+            notice(f"the label(s) {listing(flat)} {how} occur, so they are {how} predicted")
+
+
+def about_columns(schema: Schema, X: Matrix, indicators: Array, rows: Array) -> None:
+    """Name the columns that are a label by another name."""
+    if sparse.issparse(X) or len(rows) < _LEAST_ROWS:
+        return
+    copies, some = set(), X[rows[:: 1 + len(rows) // 64]]
+    ordered = np.sort(some, axis=0)
+    few = (ordered[1:] > ordered[:-1]).sum(axis=0) < max(2, indicators.shape[1])
+    for own in indicators[rows].T:
+        if min(own.sum(), (~own).sum()) < 5:
+            continue
+        value = X[rows[own.argmax()]]
+        agree = ((some == value) == own[:: 1 + len(rows) // 64, None]).all(axis=0)
+        for k in np.flatnonzero(few & agree):
+            if np.array_equal(X[rows, k] == value[k], own):
+                copies.add(schema.names[schema.owners[k]])
+    if copies:
+        notice(
+            f"column {listing(sorted(copies))} gives the label away, as a copy of it would: "
+            "drop it (--ignore), unless new rows will have it before their label is known"
+        )

@@ -1,0 +1,83 @@
+"""Descriptions of a job's settings that are the same in every run, and differ if they do."""
+
+import hashlib
+import inspect
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+_source = cache(inspect.getsource)
+_DEEPEST = 6
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+
+
+def _state(value: Any, depth: int = 0) -> Any:
+    """Plain values that stand for an object whose own repr may hide what is in it."""
+    if depth > _DEEPEST or inspect.ismodule(value):
+        return None
+    if hasattr(value, "__qualname__"):
+        return value.__qualname__
+    if isinstance(value, np.ndarray):
+        return _hash(value.tolist())
+    if isinstance(value, Set):
+        return sorted(repr(_state(one, depth + 1)) for one in value)
+    if isinstance(value, Mapping | list | tuple):
+        items = value.items() if isinstance(value, Mapping) else value
+        return [_state(one, depth + 1) for one in items]
+    if " at 0x" not in repr(value):
+        return repr(value)
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    return [
+        type(value).__qualname__,
+        *((k, _state(getattr(value, k, None), depth + 1)) for k in names),
+    ]
+
+
+def _code(code: Any) -> Any:
+    return (
+        code.co_code,
+        code.co_names,
+        [_code(c) if inspect.iscode(c) else c for c in code.co_consts],
+    )
+
+
+def _code_hash(function: Any) -> str:
+    """Changes with a function's own source, and with the values that it refers to."""
+    parts: list[Any] = []
+    with suppress(OSError, TypeError):
+        parts.append(_source(function))
+    if inspect.isfunction(function):
+        if not parts or function.__name__ == "<lambda>":  # A line may hold several.
+            parts.append(_code(function.__code__))
+        outside = inspect.getclosurevars(function)
+        for value in (
+            *outside.nonlocals.values(),
+            *outside.globals.values(),
+            function.__defaults__,
+        ):
+            if isinstance(value, str | int | float | tuple) and " at 0x" not in repr(value):
+                parts.append(value)
+            elif not (value is None or callable(value) or inspect.ismodule(value)):
+                parts.append(_state(value))
+    return _hash(parts)
+
+
+def describe(value: Any) -> str:
+    if hasattr(value, "__qualname__"):
+        return f"{value.__qualname__}#{_code_hash(value)}"
+    if isinstance(value, partial):
+        given = f"{value.args}{value.keywords}"
+        hidden = " at 0x" in given and f"#{_hash(_state([value.args, value.keywords]))}"
+        return describe(value.func) + (hidden or given)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return repr(float(value)).removesuffix(".0")
+    if " at 0x" not in str(value):
+        return str(value)
+    state = _state(value)
+    return type(value).__qualname__ + f"#{_hash(state)}" * (state != [type(value).__qualname__])

@@ -1,0 +1,153 @@
+"""Files as people get them, and what the commands say of them."""
+
+import bz2
+import lzma
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from fbeta.errors import DataNotice, InputError
+from fbeta.io import read_data
+from fbeta.io.atomic import replacing
+from support import DIABETES, blobs
+
+X, Y = blobs(60, 2, gap=5)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(content, **options):
+        (tmp_path / "f").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_data(tmp_path / "f", **options)
+
+    return run
+
+
+def csv(name, yes, no):
+    rows = (f"{a:.3f},{b:.3f},{yes if c > 0 else no}\n" for (a, b), c in zip(X, Y, strict=True))
+    Path(name).write_text("a,b,label\n" + "".join(rows))
+    return name
+
+
+def test_quoted_labels_and_labels_with_a_full_stop(cli):
+    cli("train", csv("a", "'1'", "'-1'"), "--positive", "1", "-o", "m")
+    assert {line.split(",")[0] for line in cli("predict", "m", "a")[0].split()[1:]} == {"1", "-1"}
+    cli("train", csv("a", ">50K", "<=50K"), "-o", "m")
+    assert cli("evaluate", "m", csv("b", ">50K.", "<=50K.")) == cli("evaluate", "m", "a")
+
+
+def test_a_late_row_that_fills_columns_without_a_name(read):
+    with pytest.warns(DataNotice, match="line 102"):
+        data = read("x,label,,\n" + "1.5,a,,\n2.5,b,,\n" * 50 + "3.5,a,see,note\n")
+    assert data.X.shape == (101, 1) and data.y[-1] == "a"
+
+
+def test_a_header_above_a_class_and_free_text(read):
+    rows = "".join(f'"{"ham" if k % 3 else "spam"}","I type text number {k}"\n' for k in range(30))
+    assert read('"type","text"\n' + rows, label=1).X.names == ("text",)
+
+
+@pytest.mark.parametrize("cell", ["two\nlines\n", "x" * 200_000], ids=["newline", "long"])
+def test_awkward_quoted_cells(read, cell):
+    data = read(f'label,x,note\na,1.5,one\nb,2.5,"{cell}"\na,3.5,three\n', label="label")
+    assert data.X.columns[1].tolist() == ["one", cell.strip(), "three"]
+
+
+def test_a_tab_separated_cell_that_starts_with_a_quote(read):
+    text = 'label\tx\tnote\na\t1.5\t"so he\nb\t2.5\tsaid\na\t3.5\tthat"\nb\t4.5\t"fine"\n'
+    assert read(text, label=1).X.columns[1].tolist() == ['"so he', "said", 'that"', "fine"]
+    with pytest.raises(InputError, match="line 2.*quotes"):
+        read(text + "a\t5.5\n")
+
+
+def test_arff(read):
+    head = '@relation r\n@attribute s string\n@attribute d date "ddMMyyyy"\n@attribute x real\n'
+    head += "@attribute z real\n@attribute c {no,yes}\n@inputs s, d, x\n@outputs c\n@data\n"
+    data = read(
+        head + "123,02011970,1,0,no\n'a b'\t03011970\t2\t0\tyes\n{0 7,1 04011970,4 yes} % c\n"
+    )
+    columns = [column.tolist() for column in data.X.columns]
+    assert columns == [["123", "a b", "7"], [86400, 2 * 86400, 3 * 86400], [1, 2, 0]]
+    assert data.y.tolist() == ["no", "yes", "yes"]
+
+
+def test_orange(read):
+    data = read("kind\tx\tname\nd\tcontinuous\ts\nclass\t\tmeta\n" + "a\t1.5\tAl\nb\t2.5\tBo\n" * 3)
+    assert data.X.names == ("x",) and data.y.tolist() == ["a", "b"] * 3
+
+
+def test_bare_labels_are_rows_of_zeros_for_a_libsvm_model(cli):
+    Path("a").write_text("".join(f"{c} 1:{a} 2:{b}\n" for (a, b), c in zip(X, Y, strict=True)))
+    Path("b").write_text("1\n-1\n")
+    Path("c").write_text("1 1:0\n-1 2:0\n")
+    cli("train", "a", "-o", "m")
+    assert cli("predict", "m", "b") == cli("predict", "m", "c")
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_compressed_files(read, module):
+    packed = module.compress(DIABETES.read_bytes())
+    assert np.array_equal(read(packed).X, read_data(DIABETES).X)
+    with pytest.raises(InputError, match="damaged"):
+        read(packed[:-99])
+
+
+@pytest.mark.parametrize("last", [np.arange(120) % 18, np.arange(120) < 5])
+def test_a_doubtful_guess_of_the_label_names_the_flag(cli, last):
+    A, y = blobs(120, 2)
+    np.savetxt("a", np.c_[y, A, last], "%g", ",", header="ill,a,b,visits", comments="")
+    assert "guessed that the label is column 'visits'" in (err := cli("train", "a")[1])
+    assert "--label" in err and "guessed" not in cli("train", "a", "--label", "ill")[1]
+
+
+def test_evaluate_without_labels_points_to_predict(cli):
+    cli("train", csv("a", 1, 0), "-o", "m")
+    Path("b").write_text("a,b\n1,2\n")
+    assert "predict" in cli("evaluate", "m", "b", status=2)[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--seed -1", "--seed must"),
+        ("--jobs 0", "--jobs must"),
+        ("--beta 0", "--beta must"),
+        ("--optimizer gradient --learning-rate -1", "--learning-rate must"),
+        ("--kernel learned --sigma 1", "use --kernel rbf"),
+        ("--loss hinge --plan low_rank", "use --plan subsample"),
+    ],
+)
+def test_errors_name_the_flag(cli, flags, named):
+    assert named in cli("train", csv("a", 1, 0), *flags.split(), status=2)[1]
+
+
+def test_a_failed_write_names_its_file(tmp_path):
+    command = [sys.executable, "-B", "-m", "fbeta", "train", DIABETES, "-o", tmp_path / "m"]
+    subprocess.run(command, check=True, capture_output=True)
+    done = subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)),
+    )
+    assert done.returncode == 2 and f"{tmp_path / 'm'}: File too large" in done.stderr
+
+
+def test_a_control_character_in_a_label_leaves_a_valid_picture(cli):
+    cli("train", csv("a", "x\x02y", "z"), "--plot", "p.svg")
+    assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
+
+
+def test_a_save_clears_what_killed_saves_left_but_not_a_running_one(tmp_path):
+    (tmp_path / ".m[1].0123abcd.partial").write_text("half")
+    with replacing(tmp_path / "m[1]") as slow:
+        slow.write(b"slow")
+        slow.flush()
+        with replacing(tmp_path / "m[1]") as quick:
+            quick.write(b"quick")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]
