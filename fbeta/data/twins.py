@@ -27,12 +27,14 @@ _FEW_COLUMNS = 200
 
 def _projections(rows: Rows) -> Array:
     directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, rows.features))
+    # The first sets the rows' order, and with it every seeded split.
+    directions[0] = np.random.default_rng(0).uniform(1, 2, rows.features)
     if sparse.issparse(rows.source):
         found = rows.X @ directions.T
     else:
         blocks = (rows.read(part) for part in rows.blocks())
         found = np.vstack([np.column_stack([matvec(X, one) for one in directions]) for X in blocks])
-    return found / (np.sqrt(found.var(axis=0).mean()) or 1.0)
+    return found / np.where(np.ptp(found, axis=0) > 0, found.std(axis=0), 1.0)
 
 
 @jit
