@@ -15,7 +15,7 @@ from fbeta.data.table import Layout
 from fbeta.estimates.comparison import Estimate, compare, unavailable
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model.config import Config
+from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Prepared
 from fbeta.model.relevance import relevances
@@ -64,7 +64,8 @@ class FBetaSVC(conventions.Classifier):
         A number is held fixed while the rest is selected.
     kernel : str or Kernel
         "learned" (the most accurate on tables), "rbf", "laplacian", "best" (the better of those
-        two), "linear", "polynomial", "sigmoid" or "precomputed".
+        two), "linear", "polynomial", "sigmoid" or "precomputed". Unless one is named, text gets
+        "linear".
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
         "span", or "cv" for the hinge loss or an indefinite kernel.
@@ -89,7 +90,7 @@ class FBetaSVC(conventions.Classifier):
     reuse_solutions : bool
         Whether each solve of a search starts from the one before.
     plan : str or Plan
-        "exact", "subsample" or "low_rank". "auto" chooses by size.
+        "exact", "subsample", "low_rank" or "cells". "auto" chooses by the expected cost.
     cache_mb : float
         The memory for kernel rows.
     n_jobs : int
@@ -116,7 +117,7 @@ class FBetaSVC(conventions.Classifier):
         *,
         C: float | str = "auto",
         sigma: float | str = "auto",
-        kernel: str | Kernel = "rbf",
+        kernel: str | Kernel = UNNAMED_KERNEL,
         criterion: str | Criterion = "auto",
         optimizer: str | Optimizer = "auto",
         solver: str | Solver = "auto",
@@ -228,8 +229,8 @@ class FBetaSVC(conventions.Classifier):
 
         Parameters
         ----------
-        X : array, sparse matrix or DataFrame
-            A DataFrame may hold text and gaps.
+        X : array, sparse matrix, DataFrame, or list or Series of texts
+            A DataFrame may hold categories, dates and missing values.
         y : array-like
             A label for each row, or a 0/1 column for each of several labels.
         sample_weight : array-like, optional

@@ -1,7 +1,7 @@
 """Precision, recall and F-beta, always computed from counts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -106,6 +106,7 @@ class MacroScores:
     Attributes
     ----------
     per_class : tuple of Scores
+    micro : Scores
     precision, recall, specificity, fbeta : float
     """
 
@@ -115,6 +116,14 @@ class MacroScores:
         if name not in MEASURES:
             raise AttributeError(name)
         return float(np.mean([getattr(part, name) for part in self.per_class]))
+
+    @property
+    def micro(self) -> Scores:
+        """The measures of all classes' counts together, in which common classes weigh more."""
+        counts = np.sum([(one.tp, one.fp, one.fn, one.tn) for one in self.per_class], axis=0)
+        return replace(
+            self.per_class[0], **dict(zip(("tp", "fp", "fn", "tn"), counts.tolist(), strict=True))
+        )
 
     def accept_everything(self) -> "MacroScores":
         """What giving every row every label would score."""

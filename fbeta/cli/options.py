@@ -44,7 +44,7 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "scale": (_scale, "auto, standard, rank, asinh, best or none"),
     "loss": (str, "squared_hinge or hinge"),
     "widths": (str, "shared or per_feature"),
-    "plan": (str, "auto, exact, subsample or low_rank"),
+    "plan": (str, "auto, exact, subsample, low_rank or cells"),
 }
 #: Flags that set a field of the kernel or the optimiser.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
@@ -63,7 +63,7 @@ _READING = (
     "sparse",
     "date_format",
 )
-_COLUMNS = ("label", "ignore", "categorical", "numeric", "group")
+_COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group")
 
 
 def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
@@ -112,6 +112,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
         "ignore": "leave out this column; repeat it, or separate columns with commas",
         "categorical": "take these columns as categories, even if they hold numbers",
         "numeric": "take these columns as numbers, even if they look like ids",
+        "text": "take these columns as free text, by default with the linear kernel",
         "group": "rows with one value here, such as a patient's, are left out together",
         "carry": "copy these columns, such as an id, to the output",
     }

@@ -64,6 +64,8 @@ def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, An
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in _COUNTS}
     own = zip(accepted_names(model), scores.per_class, strict=True)
+    if fitted(model).labels.kind == "multilabel":
+        record["micro"] = scores_record(scores.micro, model)
     return record | {"classes": {name: scores_record(part, model) for name, part in own}}
 
 
@@ -85,7 +87,8 @@ def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
     ]
     for title, record in records.items():
         classes = {f"  {name}": own for name, own in record.get("classes", {}).items()}
-        for name, own in {title + ", mean" * bool(classes): record, **classes}.items():
+        micro = {f"{title}, micro": record["micro"]} if "micro" in record else {}
+        for name, own in {title + ", mean" * bool(classes): record, **micro, **classes}.items():
             measures = [own["precision"], own["recall"], own["fbeta"]]
             interval = "{:.2f} to {:.2f}".format(*own["interval"])
             counts = [own.get(count, "") for count in _COUNTS]

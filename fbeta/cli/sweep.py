@@ -34,7 +34,7 @@ def add_commands(commands: Any) -> None:
     add("--retry-failed", action="store_true", help="run the jobs that failed again")
     add("--plot", metavar="FILE", help="draw the test scores against beta")
     options.add_model(parser, several=True)
-    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "group")
+    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text", "group")
 
 
 def _sweep(args: argparse.Namespace) -> int:

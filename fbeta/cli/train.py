@@ -50,7 +50,7 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-        options.add_reading(parser, "label", "ignore", "categorical", "numeric", "group")
+        options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text", "group")
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -151,7 +151,7 @@ def _train(args: argparse.Namespace) -> None:
         plots.save(plots.overview(model, X, y, groups=groups), args.plot)
     saved = [f"Wrote {path}" for path in (args.output, args.plot) if path]
     report.show(lines + [""] * bool(saved) + saved, record, args.json)
-    if "kernel" not in vars(args) and isinstance(data.X, Table):
+    if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
         report.say("hint: on most tables, --kernel learned is more accurate than this default")
 
 

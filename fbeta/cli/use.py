@@ -100,7 +100,8 @@ def _inspect(args: argparse.Namespace) -> None:
     if record["positive_label"] is not None:
         lines.append(f"Positive label: {record['positive_label']!r}")
     lines.append(f"Features: {schema.width:,}")
-    titles = {"number": "numbers", "date": "dates", "category": "categories", "unused": "left out"}
+    titles = {"number": "numbers", "date": "dates", "category": "categories"}
+    titles |= {"text": "text", "unused": "left out"}
     for kind, title in titles.items():
         if names := [name for name, own in record["columns"].items() if own == kind]:
             lines.append(f"  {title}: {listing(names, 20)}")

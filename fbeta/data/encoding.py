@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
-from fbeta.data import cells, kinds
+from fbeta.data import cells, kinds, words
 from fbeta.data.matrices import LARGEST, unusable
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.notices import notice
@@ -27,7 +28,8 @@ class Column:
     """How one column is encoded.
 
     ``kind`` is "number" or "date" (a missing value becomes ``fill``), "category" (one indicator
-    for each of ``categories``; a missing value becomes the first, the commonest) or "unused".
+    for each of ``categories``; a missing value becomes the first, the commonest), "text" (the
+    tf-idf of each word in ``categories``) or "unused".
     When columns are coded, a category becomes its place, and missing values stay as they are.
     """
 
@@ -40,10 +42,12 @@ class Column:
     #: Whether the categories were declared, so that every spelling is one of its own.
     exact: bool = False
     date_format: str | None = None
+    #: Each word's inverse document frequency. Or, for a number beside text, 1 / its spread.
+    factors: tuple[float, ...] = ()
 
     def outputs(self, coded: bool) -> list[str]:
         """The names of the features that it becomes."""
-        if self.kind in NUMERIC or (coded and self.categories):
+        if self.kind in NUMERIC or (coded and self.kind == "category"):
             return [self.name]
         return [f"{self.name}={category}" for category in self.categories]
 
@@ -63,6 +67,13 @@ class Column:
         return {"": _MISSING} | {
             _key(k): v for k, v in self._places.items() if counts[_key(k)] == 1
         }
+
+    @lazy
+    def _rarity(self) -> Array:
+        return np.array(self.factors)
+
+    def tf_idf(self, values: Array) -> Matrix:
+        return words.tf_idf(_texts(values), self._places, self._rarity)
 
     def codes(self, values: Array, declared: bool) -> Array:
         """Each value's place. Values that are ``declared`` too must match exactly."""
@@ -108,9 +119,15 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
 
 
 def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -> Column:
+    if not exact and words.is_prose(list(counts)):
+        notice(
+            f"column {name!r} looks like free text, so it is left out: to use its words, name it "
+            "with --text or read_data(text=), or pass it alone as X; --categorical keeps it whole"
+        )
+        return Column(name, "unused")
     if not (exact or kinds.recurs([count for one, count in counts.items() if one])):
         notice(
-            f"column {name!r} looks like ids, names or free text, so it is left out: to keep it, "
+            f"column {name!r} looks like ids or names, so it is left out: to keep it, "
             "use --categorical, or in a DataFrame make it categorical"
         )
         return Column(name, "unused")
@@ -126,7 +143,11 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -
 
 
 def _fit_column(name: str, values: Array, table: Table, coded: bool) -> Column:
-    if values.dtype.kind == "f":
+    if name in table.texts:
+        found, rarity = words.vocabulary(_texts(values))
+        if found:
+            return Column(name, "text", categories=found, exact=True, factors=rarity)
+    elif values.dtype.kind == "f":
         if np.isfinite(values).any():
             return _fit_numbers(name, values, table)
     else:
@@ -150,18 +171,31 @@ def fit_columns(table: Table, coded: bool) -> tuple[Column, ...]:
             "training needs numbers, or categories that recur"
         )
     notices.warn(*reasons)
-    return columns
+    if not any(column.kind == "text" for column in columns):
+        return columns
+    # Sparse rows are not scaled later. Together, the numbers are about as long as a text's row.
+    count = sum(column.kind in NUMERIC for column in columns)
+    return tuple(
+        replace(one, factors=(0.5 / (np.nanstd(values) * count**0.5 or np.inf),))
+        if one.kind in NUMERIC
+        else one
+        for one, values in zip(columns, table.columns, strict=True)
+    )
 
 
-def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool) -> Array:
+def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool) -> Matrix:
     """The matrix for a table that has each of the ``columns`` under its name."""
-    parts, gaps, by_name = [], {}, dict(zip(table.names, table.columns, strict=True))
+    parts, gaps, by_name = list[Matrix](), {}, dict(zip(table.names, table.columns, strict=True))
     for column in columns:
         own = by_name[column.name]
+        if column.kind == "text":
+            parts.append(column.tf_idf(own))
+            continue
         if column.kind in NUMERIC:
             own = _numbers(column, own)
             missing = np.isnan(own)
-            parts.append(own if coded else np.where(missing, column.fill, own))
+            own = own if coded else np.where(missing, column.fill, own)
+            parts.append((own - column.fill) * column.factors[0] if column.factors else own)
         else:
             codes = column.codes(own, column.name in table.declared)
             missing, places = codes == _MISSING, np.arange(len(column.categories) * (not coded))
@@ -178,6 +212,9 @@ def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool)
             f"filled {sum(gaps.values())} missing value(s) in {listing(gaps, 5)} with the "
             "training rows' median or commonest category"
         )
+    if any(map(sparse.issparse, parts)):
+        blocks = [sparse.csr_array(part.reshape(len(table), -1), dtype=float) for part in parts]
+        return sparse.hstack(blocks, format="csr")
     return np.column_stack(parts).astype(float, copy=False)
 
 

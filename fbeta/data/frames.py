@@ -31,6 +31,30 @@ def rows_of(frame: Any, rows: Array) -> Any:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
 
+def from_texts(X: Any) -> Table | None:
+    """A table of one column of free text, if X is a list or Series of strings."""
+    if (
+        getattr(X, "ndim", 1) != 1
+        or len(getattr(X, "shape", "1")) != 1
+        or isinstance(X, str | bytes)
+    ):
+        return None
+    if not (isinstance(X, list | tuple) or hasattr(X, "__array__")):
+        return None
+    listed = X if isinstance(X, list | tuple) else np.asarray(X, dtype=object).tolist()
+    texts = [value if isinstance(value, str) else "" for value in listed]
+    others = (value for value in listed if not isinstance(value, str))
+    if not any(isinstance(value, str) for value in listed) or not all(map(_is_missing, others)):
+        return None
+    return Table(("text",), (np.array(texts, dtype=object),), False, texts=frozenset({"text"}))
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (
+        np.ndim(value) == 0 and str(value == value) != "True"
+    )  # pandas' NA is not even unequal.
+
+
 def _series(frame: Any) -> Iterator[Any]:
     if hasattr(type(frame), "items"):
         return (series for _, series in frame.items())
@@ -80,7 +104,7 @@ def _column(values: Array, name: str, kind: str | None, format: str | None) -> T
     def spelled(value: Any) -> str:
         if isinstance(value, str):
             return value
-        if value is None or str(value == value) != "True":  # pandas' NA is not even unequal.
+        if _is_missing(value):
             return ""
         return str(int(value) if isinstance(value, bool) and not as_text else value)
 

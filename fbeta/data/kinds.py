@@ -36,10 +36,10 @@ def typed(
 ) -> Typed:
     """A column's cells as values. ``where`` names a row's place for an error.
 
-    A ``kind`` is final: "number", "date", "words", or "levels", which are words to be taken letter
-    for letter. ``date_format`` is tried before any other.
+    A ``kind`` is final: "number", "date", "text", "words", or "levels", which are words to be taken
+    letter for letter. ``date_format`` is tried before any other.
     """
-    if kind == "levels":
+    if kind in ("levels", "text"):
         return Typed(np.array(column, dtype=object))
     if kind == "words":
         return Typed(cells.as_text(column))

@@ -38,8 +38,9 @@ class Rows:
     ) -> None:
         self.source, self.index, self.scaler, self.origin = source, index, scaler, origin
         self.features, self.width = source.shape[1], stored_width(source)
-        #: By measure, its value between every two of these rows. The classes share them.
-        self.pairwise: dict[str, Array] = {}
+        #: What is computed from these rows once for all classes, such as a measure between each
+        #: two.
+        self.shared: dict[Any, Any] = {}
 
     def __len__(self) -> int:
         return len(self.index)

@@ -9,12 +9,13 @@ from scipy import sparse
 
 from fbeta.data import cells
 from fbeta.data.encoding import NUMERIC, Column, encode, fit_columns
-from fbeta.data.frames import from_frame, is_frame, names_of
+from fbeta.data.frames import from_frame, from_texts, is_frame, names_of
 from fbeta.data.matrices import as_matrix, unmasked
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
+from fbeta.runtime.lazy import lazy
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,10 @@ class Schema:
         return [column.name for column in self.columns] or [f"x{k}" for k in range(self.width)]
 
     @property
+    def has_text(self) -> bool:
+        return any(column.kind == "text" for column in self.columns)
+
+    @lazy
     def owners(self) -> list[int]:
         """For each encoded feature, the place of its column among the caller's."""
         own = [k for k, column in enumerate(self.columns) for _ in column.outputs(self.coded)]
@@ -53,9 +58,14 @@ class Schema:
         names = tuple(column.name for column in self.columns)
         numbers, categories = (
             frozenset(column.name for column in self.columns if column.kind in kinds)
-            for kinds in (NUMERIC, ("category",))
+            for kinds in (NUMERIC, ("category", "text"))
         )
-        words = frozenset(cells.key(one) for column in self.columns for one in column.categories)
+        words = frozenset(
+            cells.key(one)
+            for column in self.columns
+            for one in column.categories[:1000]
+            if column.kind != "text"
+        )
         exact = frozenset(column.name for column in self.columns if column.exact)
         dates = {one.name: one.date_format for one in self.columns if one.date_format}
         labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
@@ -74,7 +84,7 @@ class Schema:
 
     def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
-        X = unmasked(X)
+        X = (self.has_text and from_texts(X)) or unmasked(X)
         plain = all(column.kind in NUMERIC for column in self.columns)
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
         if not self.columns or (plain and numbers):
@@ -144,7 +154,7 @@ def _is_numbers(X: Any) -> bool:
 
 def as_input(X: Any, missing: bool) -> Table | Matrix:
     """Training data as a table, or as a checked matrix."""
-    X = from_frame(X) if is_frame(X) else X
+    X = from_frame(X) if is_frame(X) else from_texts(X) or X
     if not isinstance(X, Table):
         return as_matrix(X, missing)
     if not len(X):

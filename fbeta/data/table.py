@@ -57,6 +57,8 @@ class Table:
     declared: frozenset[str] = field(default=frozenset(), repr=False)
     #: The format of each column whose numbers are dates.
     dates: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: The columns of free text.
+    texts: frozenset[str] = field(default=frozenset(), repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0

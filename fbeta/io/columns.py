@@ -60,6 +60,7 @@ def assign(
     ignore: Columns,
     categorical: Columns,
     numeric: Columns,
+    text: Columns,
     group: Columns,
     carry: Columns,
 ) -> Roles:
@@ -68,6 +69,7 @@ def assign(
     ignored, as_text, as_numbers, grouped = (
         find(one, sheet, file) for one in (ignore, categorical, numeric, group)
     )
+    as_prose = find(text, sheet, file)
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)
     if like and labels and not (sheet.named and like.named) and not like.origin.columns:
@@ -79,13 +81,16 @@ def assign(
     elif like:
         rename_like(sheet, like, file)
     free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
-    free = [k for k in free if k not in sheet.ignored or k in as_text + as_numbers or like]
+    free = [
+        k for k in free if k not in sheet.ignored or k in as_text + as_numbers + as_prose or like
+    ]
     if label == "auto":
-        labels = _default_label(sheet, reading, free)
+        labels = _default_label(sheet, reading, [k for k in free if k not in as_prose])
     elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.label):
         labels = [sheet.names.index(name) for name in reading.before.label]
     features = [k for k in free if k not in labels]
     kinds = sheet.kinds | dict.fromkeys(as_numbers, "number") | dict.fromkeys(as_text, "levels")
+    kinds |= dict.fromkeys(as_prose, "text")
     if like and like.features:
         known = dict.fromkeys(like.numbers, "number") | dict.fromkeys(like.dates, "date")
         known |= dict.fromkeys(like.categories, "words") | dict.fromkeys(like.exact, "levels")

@@ -32,6 +32,7 @@ def read_data(
     index_base: int | None = None,
     sparse: bool | None = None,
     date_format: str | None = None,
+    text: Columns = None,
 ) -> Data:
     """Read delimited text, LIBSVM or ARFF, compressed or not. "-" is standard input.
 
@@ -43,7 +44,7 @@ def read_data(
         None reads no labels. Otherwise rows without one are skipped, with a notice.
     ignore, carry : column or list of columns
         To leave out; to return as text too.
-    categorical, numeric : column or list of columns
+    categorical, numeric, text : column or list of columns
         To use as that kind of feature, whatever they look like.
     group : column
         It becomes ``groups``, and is no feature.
@@ -64,26 +65,26 @@ def read_data(
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
     reading = Reading(name_of(path), like, date_format)
     with notices.warned(stacklevel=2):
-        text = read_text(path, encoding)
+        content = read_text(path, encoding)
         if format is None and not delimiter:
             format = (
                 "arff"
-                if arff.recognises(text)
+                if arff.recognises(content)
                 else "libsvm"
-                if libsvm.recognises(text, like)
+                if libsvm.recognises(content, like)
                 else None
             )
         if format == "libsvm":
             in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
-            if not in_place or any((ignore, categorical, numeric, group, carry)):
+            if not in_place or any((ignore, categorical, numeric, text, group, carry)):
                 raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
-            data = libsvm.read(text, reading, label is not None, index_base, sparse)
+            data = libsvm.read(content, reading, label is not None, index_base, sparse)
         else:
             if format == "arff":
-                sheet = arff.open_sheet(text, reading.name)
+                sheet = arff.open_sheet(content, reading.name)
             else:
-                sheet = delimited.open_sheet(text, reading, delimiter, header)
-            del text
-            roles = assign(sheet, reading, label, ignore, categorical, numeric, group, carry)
+                sheet = delimited.open_sheet(content, reading, delimiter, header)
+            del content
+            roles = assign(sheet, reading, label, ignore, categorical, numeric, text, group, carry)
             data = tabular.read(sheet, reading, roles, decimal)
     return data

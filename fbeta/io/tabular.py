@@ -63,6 +63,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         Origin(tuple(spelled), tuple(sheet.names), tuple(names), sheet.delimiter, decimal),
         frozenset(sheet.names[k] for k in declared),
         {sheet.names[k]: one.date_format for k, one in typed.items() if one.date_format},
+        frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
     return Data(X, y, groups, sheet.description, lines, carried)

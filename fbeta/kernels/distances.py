@@ -200,11 +200,11 @@ def stretched(measure: str, X: Matrix, weights: Array | None) -> Matrix:
 
 def among(measure: Any, rows: Rows) -> Array:
     """The measure between every two rows, which is computed once."""
-    if measure not in rows.pairwise:
+    if measure not in rows.shared:
         memory.require(2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows")
-        rows.pairwise[measure] = (
+        rows.shared[measure] = (
             as_float(rows.source[np.ix_(rows.index, rows.index)])
             if measure == "given"
             else targets(measure, rows.X).against(rows.X)
         )
-    return rows.pairwise[measure]
+    return rows.shared[measure]

@@ -15,15 +15,19 @@ from fbeta.selection import plans
 from fbeta.selection.adam import Adam
 from fbeta.selection.criteria import Span, XiAlpha
 from fbeta.selection.learning import LearnedSearch
+from fbeta.selection.path import PathSearch
 from fbeta.selection.plans import Plan
 from fbeta.selection.search import Search, parameters
+from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
+
+AnySearch = Search | LearnedSearch | PathSearch
 
 
 def choose(
     candidates: Sequence[BinaryProblem], config: Config, plan: Plan
-) -> tuple[BinaryProblem, Search | LearnedSearch | None]:
+) -> tuple[BinaryProblem, AnySearch | None]:
     """Search each candidate on the same rows, and keep the best. No search if nothing is free."""
     first = candidates[0]
     criterion, optimizer = config.methods(first.kernel)
@@ -36,6 +40,8 @@ def choose(
     given = len(config.fixed(first.kernel)) > len(first.kernel.parameters(1.0))
     if given and len(candidates) == 1 and not config.per_feature:
         return first, None
+    if len(candidates) == 1 and config.by_path and sparse.suits(first):
+        return first, PathSearch(first, config.started())
     rows, weight = np.arange(len(first)), first.weight
     if isinstance(criterion, Span):
         rows, weight = plans.thinned(first)
@@ -44,9 +50,8 @@ def choose(
         rows = rows[part]
     if criterion.has_gradient:
         memory.require(4 * len(rows) ** 2, f"a search on {len(rows):,} rows", 'use plan="auto"')
-    # The first candidate is the usual one. The best of the others is partly luck, the more so the
-    # rarer a class is, so they must beat it by a margin.
-    margin = math.exp(-0.3 / first.take(rows).rare.sum() ** 0.5)
+    # The first candidate is the usual one. The others must beat it by more than luck.
+    margin = first.take(rows).luck
     to_beat, evaluations, iterations = math.inf, 0, 0
     for problem in candidates:
         progress.stage(f"searching on {len(rows):,} rows")

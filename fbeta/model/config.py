@@ -33,6 +33,10 @@ REGISTRIES: dict[str, Registry[Any]] = {
 }
 
 
+#: Equal to "rbf", but not the same object. So text can tell it from a kernel that was named.
+UNNAMED_KERNEL = "RBF".lower()
+
+
 def _is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
 
@@ -129,7 +133,7 @@ class Config:
             return [None]
         if is_sparse and self.learned:
             raise InputError(
-                'the learned kernel cannot take a sparse X: use kernel="linear" or "rbf", '
+                'the learned kernel cannot take text or a sparse X: use kernel="linear" or "rbf", '
                 "or make X dense if it has few columns"
             )
         if is_sparse and self.per_feature:
@@ -166,6 +170,12 @@ class Config:
     def workspace(self, reuse: bool = False) -> Workspace:
         reuse = reuse and bool(self.reuse_solutions)
         return Workspace(SOLVERS.get(self.solver), float(self.cache_mb), reuse)
+
+    @property
+    def by_path(self) -> bool:
+        """Whether no method is named, so that the sparse linear machine may take its own."""
+        named = self.criterion, self.optimizer, self.solver, self.size_plan().name
+        return all(map(_is_auto, named))
 
     @property
     def learned(self) -> bool:

@@ -19,7 +19,7 @@ from fbeta.kernels.distances import among
 from fbeta.kernels.learned import Learned, Metric
 from fbeta.kernels.linear import Linear
 from fbeta.model import doubts
-from fbeta.model.config import Config
+from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
@@ -49,6 +49,8 @@ class Prepared:
         self.schema, self.X = (
             (like.schema, X) if like else fit_schema(X, self.used, origin, config.learned)
         )
+        if self.schema.has_text and config.kernel is UNNAMED_KERNEL:
+            config = self.config = replace(config, kernel="linear").checked()
         kernels = [like.only().machine.kernel] if like else config.kernels()
         self.kernels = [checked_kernel(kernel, Rows(self.X, self.used)) for kernel in kernels]
         scalers = self._scalers()

@@ -11,7 +11,7 @@ from fbeta.data.rows import Rows
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS, leave_out
 from fbeta.kernels.base import Theta
-from fbeta.model.choice import choose
+from fbeta.model.choice import AnySearch, choose
 from fbeta.model.config import Config
 from fbeta.model.diagnosis import diagnose
 from fbeta.model.model import BinaryModel, Model
@@ -20,12 +20,16 @@ from fbeta.runtime import notices, progress, threads
 from fbeta.selection import plans
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
 from fbeta.selection.learning import LearnedSearch
+from fbeta.selection.path import PathSearch
 from fbeta.selection.search import Search
+from fbeta.svm import sparse
+from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
 from fbeta.svm.machines import machine_of
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.sparse import SparseFit
 
 #: A class with no more rows than this may show nothing when they are left out.
 _TOO_FEW = 2
@@ -36,7 +40,7 @@ _DECISIVE = 100.0
 def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Model:
     """A machine for each class, against the rest."""
     data = Prepared(config, X, y, sample_weight, groups)
-    names = data.labels.named
+    config, names = data.config, data.labels.named
     if len(names) == 1:
         binary = train_binary(config, data.candidates(0))
         return Model(config, data.schema, data.labels, (binary,), np.ones(1))
@@ -67,16 +71,12 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
     selection = search.selection if search else None
 
     progress.stage(f"training on {len(problem):,} rows")
-    fit = _fit(problem, theta, plan, search, work)
+    plan, fit = _fit(config, problem, theta, search, work)
 
-    estimated = not config.plain or plan.name == "low_rank"
+    estimated = not config.plain or plan.name in ("low_rank", "cells")
     if estimated:
         progress.stage("estimating")
-        criterion = config.methods(problem.kernel)[0]
-        folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
-        left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
-        if search:
-            left_out = replace(left_out, values=left_out.values - search.flattery())
+        left_out = _left_out(config, fit, search)
         threshold = _threshold(fit, left_out) if problem.threshold is None else problem.threshold
         values, source = left_out.values if left_out.sigmoid[0] else fit.values, lambda: left_out
     else:
@@ -90,26 +90,55 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
 
 
 def _fit(
-    problem: BinaryProblem,
-    theta: Theta,
-    plan: plans.Plan,
-    search: Search | LearnedSearch | None,
-    work: Workspace,
-) -> Fit:
-    if plan.name != "low_rank":
-        trained = isinstance(search, Search) and search.problem is problem
-        return search.fit if search and trained else DualFit(problem, theta, work)
-    if search:
-        pilot = search.fit
-    else:
-        pilot = DualFit(plans.subsample(problem, plan.search_rows)[0], theta, work)
-    guess = pilot.machine().values_on(problem.rows)
-    return PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
+    config: Config, problem: BinaryProblem, theta: Theta, search: AnySearch | None, work: Workspace
+) -> tuple[plans.Plan, Fit]:
+    """The machine on all rows, by the plan that its expected cost calls for."""
+    plan = config.size_plan().settled(problem, work.solver)
+    if config.by_path and sparse.suits(problem):
+        ready = isinstance(search, PathSearch)
+        return replace(plan, name="exact"), search.fit if search and ready else SparseFit(
+            problem, theta
+        )
+    if (
+        isinstance(search, Search)
+        and search.problem is problem
+        and plan.name in ("exact", "subsample")
+    ):
+        return plan, search.fit
+    exact = plan.name == "exact" or (
+        plan.name == "subsample" and len(problem) <= plans.MOST_EXACT_SUPPORT
+    )
+    if not exact:
+        pilot = (
+            search.fit if search else DualFit(plans.subsample(problem, plan.search_rows)[0], theta)
+        )
+        guess = pilot.machine().values_on(problem.rows)
+        plan = config.size_plan().settled(problem, work.solver, int((problem.y * guess < 1).sum()))
+    if plan.name in ("exact", "subsample"):
+        return plan, DualFit(problem, theta, work)
+    fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
+    return plan, CellFit(
+        fit, leave_out(fit).values, plan.cell_rows
+    ) if plan.name == "cells" else fit
+
+
+def _left_out(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:
+    if isinstance(search, PathSearch):
+        return search.left_out
+    criterion = config.methods(fit.problem.kernel)[0]
+    folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
+    left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
+    if isinstance(search, LearnedSearch):
+        return replace(left_out, values=left_out.values - search.flattery())
+    return left_out
 
 
 def leave_out_later(problem: BinaryProblem, theta: Theta, work: Workspace) -> LeftOut:
     """The left-out values of a plain fit, from its `detached` problem."""
-    left_out = leave_out(DualFit(with_copies_grouped(problem), theta, work))
+    problem = with_copies_grouped(problem)
+    left_out = leave_out(
+        SparseFit(problem, theta) if sparse.suits(problem) else DualFit(problem, theta, work)
+    )
     work.last = None
     return replace(left_out, rows=None)
 

@@ -24,16 +24,17 @@ def _routine(library: str, name: str) -> Any:
 def _call(name: str, *arguments: bytes | int | float | Array, lapack: bool = False) -> None:
     """Pass everything by reference, and each matrix with its leading dimension."""
     packed: list[Any] = []
+    dtype, real = (np.float32, ctypes.c_float) if name[0] == "s" else (np.float64, ctypes.c_double)
     for value in arguments:
         if isinstance(value, np.ndarray):
-            if value.dtype != np.float64 or (value.size and value.strides[1] != 8):
-                raise TypeError("LAPACK needs float64 blocks with contiguous rows")
-            leading = max(1, value.shape[1], value.strides[0] // 8)
+            if value.dtype != dtype or (value.size and value.strides[1] != value.itemsize):
+                raise TypeError("LAPACK needs blocks of its own type with contiguous rows")
+            leading = max(1, value.shape[1], value.strides[0] // value.itemsize)
             packed += [ctypes.c_void_p(value.ctypes.data), ctypes.byref(ctypes.c_int(leading))]
         elif isinstance(value, bytes):
             packed.append(value)
         elif isinstance(value, float):
-            packed.append(ctypes.byref(ctypes.c_double(value)))
+            packed.append(ctypes.byref(real(value)))
         else:
             packed.append(ctypes.byref(ctypes.c_int(value)))
     if not lapack:
@@ -43,6 +44,10 @@ def _call(name: str, *arguments: bytes | int | float | Array, lapack: bool = Fal
     _routine("cython_lapack", name)(*packed, ctypes.byref(info))
     if info.value:
         raise np.linalg.LinAlgError("the matrix is not positive definite")
+
+
+def _typed(routine: str, A: Array) -> str:
+    return ("s" if A.dtype == np.float32 else "d") + routine
 
 
 def cholesky(A: Array) -> Array:
@@ -69,6 +74,12 @@ def forward(L: Array, B: Array) -> Array:
     return B
 
 
+def times_triangle(L: Array, B: Array) -> Array:
+    """Overwrite each row b of B with Lb."""
+    _call(_typed("trmm", B), b"L", b"U", b"T", b"N", len(L), len(B), 1.0, L, B)
+    return B
+
+
 @jit_sum
 def solve(L: Array, b: Array) -> Array:
     """(LL')⁻¹b. For one vector this is several times faster than LAPACK."""
@@ -89,7 +100,7 @@ def solve(L: Array, b: Array) -> Array:
 def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False) -> Array:
     """Add ``scale`` AA' (or A'A, ``of_columns``) to the lower triangle of ``out``."""
     flag, depth = (b"N", len(A)) if of_columns else (b"T", A.shape[1])
-    _call("dsyrk", b"U", flag, len(out), depth, float(scale), A, 1.0, out)
+    _call(_typed("syrk", A), b"U", flag, len(out), depth, float(scale), A, 1.0, out)
     return out
 
 

@@ -10,6 +10,7 @@ from fbeta.kernels.basis import Placed
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection.coordinates import Coordinates
+from fbeta.selection.search import FLAT
 from fbeta.svm.batch import judge
 from fbeta.svm.problem import BinaryProblem
 
@@ -19,8 +20,6 @@ _FIRST_ROWS = 320
 _EVEN_STEPS = 11
 #: Solves of a batch that does not start from its rows' last values.
 _COLD_SOLVES = 4
-#: A start is flat above this share of a constant's loss; another must be below that of the start's.
-_FLAT, _CLEARLY = 0.9, 0.98
 _NARROWER = (3.0, 10.0, 30.0)
 
 
@@ -91,8 +90,8 @@ class Batches:
             entries = metric.mapped(self.placed, rows)
             judged = judge(metric.basis.measure, entries, batch.y, cost, batch.groups, C, alpha)
             if judged and judged.loss < to_beat:
-                found, to_beat = u, judged.loss * (_CLEARLY if u is start else 1)
-            if u is start and judged and judged.loss < _FLAT * blind:
+                found, to_beat = u, judged.loss * (batch.luck**2 if u is start else 1)
+            if u is start and judged and judged.loss < FLAT * blind:
                 break
         return found
 

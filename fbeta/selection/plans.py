@@ -8,6 +8,8 @@ from scipy import sparse
 from fbeta.data.rows import Rows
 from fbeta.data.splits import positions
 from fbeta.errors import InputError
+from fbeta.kernels.learned import Learned
+from fbeta.kernels.linear import Linear
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, whole
 from fbeta.solvers import Solver
@@ -15,9 +17,9 @@ from fbeta.solvers.auto import Auto
 from fbeta.svm import primal
 from fbeta.svm.problem import BinaryProblem
 
-PLANS = ("auto", "exact", "subsample", "low_rank")
-#: Beyond this, exact training takes many seconds.
-MOST_EXACT_ROWS = 30_000
+PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
+#: Beyond either of these, exact training takes many seconds.
+MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
 #: A search sees so many rows of a group if they are nearly equal.
@@ -33,35 +35,44 @@ class Plan:
     name : str
         "exact" searches and trains on all rows. "subsample" searches on ``search_rows`` and
         trains on all. "low_rank" searches likewise, and trains a machine on ``landmarks`` rows'
-        kernel values. "auto" chooses by size.
-    search_rows, landmarks : int
+        kernel values. "cells" adds an exact machine in each cell of ``cell_rows`` rows. "auto"
+        chooses by the expected cost.
+    search_rows, landmarks, cell_rows : int
     """
 
     name: str = "auto"
     search_rows: int = 1200
     landmarks: int = 1000
+    cell_rows: int = 2000
 
     def __post_init__(self) -> None:
         one_of("plan", self.name, PLANS)
         whole("search_rows", self.search_rows, 10)
         whole("landmarks", self.landmarks, 2)
+        whole("cell_rows", self.cell_rows, 10)
 
-    def settled(self, problem: BinaryProblem, solver: Solver) -> "Plan":
-        """This plan with "auto" decided."""
+    def settled(self, problem: BinaryProblem, solver: Solver, support: int = 0) -> "Plan":
+        """This plan with "auto" decided, for a machine of about so many ``support`` vectors."""
         possible = problem.smooth and problem.kernel.measure != "given" and isinstance(solver, Auto)
-        if self.name == "low_rank" and not possible:
+        if self.name in ("low_rank", "cells") and not possible:
             raise InputError(
-                'plan "low_rank" needs the squared hinge loss, a definite kernel that is not '
+                f'plan "{self.name}" needs the squared hinge loss, a definite kernel that is not '
                 'precomputed, and solver "auto": use plan "subsample"'
             )
+        if self.name == "cells" and isinstance(problem.kernel, Linear):
+            raise InputError('a linear machine has no cells: use plan "auto"')
+        if self.name == "cells" and len(problem) <= self.cell_rows:
+            return replace(self, name="exact")  # One cell needs no machine beneath it.
         if self.name != "auto":
             return self
         if len(problem) <= 1.25 * self.search_rows:
             return replace(self, name="exact")
+        costly = len(problem) > MOST_EXACT_ROWS or support > MOST_EXACT_SUPPORT
         # A few landmarks cannot span wide sparse rows.
-        large = len(problem) > MOST_EXACT_ROWS and not sparse.issparse(problem.rows.source)
-        low_rank = possible and (large or primal.is_exact(problem, self.landmarks))
-        return replace(self, name="low_rank" if low_rank else "subsample")
+        large = costly and not sparse.issparse(problem.rows.source)
+        if not (possible and (large or primal.is_exact(problem, self.landmarks))):
+            return replace(self, name="subsample")
+        return replace(self, name="cells" if isinstance(problem.kernel, Learned) else "low_rank")
 
 
 def has_rare_class(problem: BinaryProblem) -> bool:

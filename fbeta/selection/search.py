@@ -22,8 +22,8 @@ from fbeta.svm.problem import BinaryProblem
 
 #: A loss is flat if it is above this share of what no features at all would leave.
 FLAT = 0.9
-#: Other widths are tried so far apart in log sigma², and must gain this share of the loss.
-_SCALE_STEP, _GAIN = 2.0, 0.01
+#: Other widths are tried so far apart in log sigma².
+_SCALE_STEP = 2.0
 
 
 def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
@@ -66,10 +66,6 @@ class Search:
     @property
     def theta(self) -> Theta:
         return self.fit.theta
-
-    def flattery(self) -> float:
-        """None: a few hyperparameters cannot learn single rows."""
-        return 0.0
 
     def run(self, optimizer: Optimizer, free: Sequence[Parameter], fixed: Theta) -> Self:
         sizes = [np.size(one.unit) for one in free]
@@ -122,7 +118,7 @@ class Search:
         by_span = isinstance(self.criterion, Span) and not self.penalty
         if not (by_span and "sigma2" in names and FLAT * self.problem.blind_loss < best < math.inf):
             return None
-        place, found, to_beat = names.index("sigma2"), None, (1 - _GAIN) * best
+        place, found, to_beat = names.index("sigma2"), None, self.problem.luck * best
         for width in np.arange(-_SCALE_STEP, free[place].low, -_SCALE_STEP):
             u = np.where(np.arange(len(start)) == place, width, start)
             if (value := objective(u)[0]) < to_beat:

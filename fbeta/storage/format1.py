@@ -11,11 +11,12 @@ from fbeta.storage.record import COLUMN
 def read(record: Mapping[str, Any]) -> Model:
     names = list(record["scalers"])
     heads = [
-        head | {"scale": None if head["scale"] is None else names.index(head["scale"])}
+        head
+        | {"cells": None, "scale": None if head["scale"] is None else names.index(head["scale"])}
         for head in record["heads"]
     ]
     columns = [
-        dict(zip(COLUMN, (*column, (), False, None), strict=True))
+        dict(zip(COLUMN, (*column, (), False, None, ()), strict=True))
         for column in record["schema"]["columns"]
     ]
     changed = {

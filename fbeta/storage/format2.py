@@ -27,7 +27,15 @@ from fbeta.selection.base import Point, Selection
 from fbeta.selection.plans import PLANS
 from fbeta.storage import objects
 from fbeta.storage.record import ORIGIN, SELECTION
-from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, PrecomputedMachine
+from fbeta.svm.machines import (
+    CellMachine,
+    KernelMachine,
+    LinearMachine,
+    Machine,
+    PrecomputedMachine,
+    pivots,
+)
+from fbeta.svm.partition import Partition
 
 
 def _expect(holds: Any, what: str) -> None:
@@ -77,12 +85,14 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             tuple(map(str, own["others"])),
             bool(own["exact"]),
             own["date_format"] and str(own["date_format"]),
+            tuple(map(_finite, own["factors"])),
         )
         for own in record["columns"]
     )
     for column in columns:
-        one_of("kind", column.kind, (*NUMERIC, "category", "unused"))
-        _expect(bool(column.categories) == (column.kind == "category"), "categories")
+        one_of("kind", column.kind, (*NUMERIC, "category", "text", "unused"))
+        _expect(bool(column.categories) == (column.kind in ("category", "text")), "categories")
+        _expect(column.kind != "text" or len(column.factors) == len(column.categories), "words")
     width = whole("width", record["width"])
     _expect(width <= MOST_FEATURES and len(columns) in (0, width), "width")
     _expect(not columns or any(column.outputs(False) for column in columns), "columns")
@@ -186,6 +196,25 @@ def _machine(record: Mapping[str, Any], features: int, scaler: Any) -> Machine:
     return KernelMachine(*shared, _vectors(record["vectors"], count, features))
 
 
+def _with_cells(machine: Any, record: Mapping[str, Any]) -> CellMachine:
+    nodes, depth = record["normals"].shape
+    ends, children = (
+        _array(record["ends"], "i", nodes + 2),
+        _array(record["children"], "i", nodes, 2),
+    )
+    later = (children > np.arange(nodes)[:, None]) | (children < 0)
+    _expect((later & (-nodes - 1 <= children) & (children < nodes)).all(), "cells")
+    _expect(ends[0] > 0 and (np.diff(ends) >= 0).all() and ends[-1] == len(machine.coef), "cells")
+    partition = Partition(
+        _array(record["components"], "f", len(pivots(np.arange(ends[0]))), depth),
+        _array(record["normals"], "f", nodes, depth),
+        _array(record["cuts"], "f", nodes),
+        children,
+    )
+    intercepts = _array(record["intercepts"], "f", nodes + 1)
+    return CellMachine(**vars(machine), partition=partition, ends=ends, intercepts=intercepts)
+
+
 def _binary(
     record: Mapping[str, Any], features: int, beta: float, scalers: Sequence[Scaler | Metric]
 ) -> BinaryModel:
@@ -196,8 +225,9 @@ def _binary(
     actual = _array(own["positive"], "b", rows)
     left_out = LeftOut(values, actual, weight, beta, own["evidence"], None, (slope, offset))
     scaler = None if record["scale"] is None else scalers[record["scale"]]
+    machine = _machine(record, features, scaler)
     return BinaryModel(
-        _machine(record, features, scaler),
+        _with_cells(machine, record["cells"]) if record["cells"] else machine,
         scaler,
         _finite(record["threshold"]),
         one_of("plan", record["plan"], PLANS),

@@ -27,7 +27,7 @@ _SETTINGS = {
     "gradient": (*_STOPPING, "learning_rate"),
     "adam": ("steps", "learning_rate", "batch_rows"),
     "grid": ("step", "refinements"),
-    "plan": ("name", "search_rows", "landmarks"),
+    "plan": ("name", "search_rows", "landmarks", "cell_rows"),
 }
 _OWN = {type(one): name for own in _REGISTRIES.values() for name, one in own.entries.items()}
 

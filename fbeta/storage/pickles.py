@@ -19,7 +19,7 @@ from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate
 from fbeta.estimates.left_out import LeftOut, Tradeoff
 from fbeta.kernels.linear import Linear
-from fbeta.model.config import Config
+from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.train import leave_out_later
 from fbeta.runtime import version
@@ -36,6 +36,7 @@ def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "fbeta": version.VERSION,
         "format": record.VERSION,
+        "kernel_named": own.get("kernel") is not UNNAMED_KERNEL,
         "attributes": objects.described(own, pickled=True),
         "record": model and record.of(model, pickled=True),
     }
@@ -48,6 +49,8 @@ def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
     if state["format"] not in READERS:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
     attributes = objects.restored(state["attributes"])
+    if not state.get("kernel_named", True):
+        attributes["kernel"] = UNNAMED_KERNEL
     if state["record"]:
         attributes["_model"] = READERS[state["format"]](state["record"])
     return attributes

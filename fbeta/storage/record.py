@@ -14,7 +14,7 @@ from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import version
 from fbeta.selection.base import Selection
 from fbeta.storage import objects
-from fbeta.svm.machines import KernelMachine, LinearMachine, Machine
+from fbeta.svm.machines import CellMachine, KernelMachine, LinearMachine, Machine
 
 VERSION = 2
 PARAMS = (
@@ -22,7 +22,7 @@ PARAMS = (
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
     *("cache_mb", "n_jobs", "random_state", "verbose"),
 )
-COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format")
+COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format", "factors")
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 
@@ -82,12 +82,18 @@ def _binary(one: BinaryModel, scalers: list[Any], pickled: bool) -> dict[str, An
         **_fields(one.machine, ("theta", "support", "coef", "intercept")),
         "vectors": _vectors(one.machine),
         "scale": one.scaler and scalers.index(one.scaler),
+        "cells": _cells(one.machine) if isinstance(one.machine, CellMachine) else None,
         "threshold": one.threshold,
         "plan": one.plan,
         "left_out": _fields(one.left_out(), ("values", "positive", "weight", "evidence")),
         "sigmoid": one.left_out().sigmoid,
         "selection": one.selection and _selection(one.selection),
     }
+
+
+def _cells(machine: CellMachine) -> dict[str, Any]:
+    tree = _fields(machine.partition, ("components", "normals", "cuts", "children"))
+    return tree | _fields(machine, ("ends", "intercepts"))
 
 
 def _vectors(machine: Machine) -> Any:

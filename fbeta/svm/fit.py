@@ -14,8 +14,10 @@ class Fit(Protocol):
 
     problem: BinaryProblem
     theta: Theta
-    #: The largest residual of a solve that did not converge, or 0.
-    residual: float
+
+    @property
+    def residual(self) -> float:
+        """The largest of a solve that did not converge, or 0."""
 
     @property
     def values(self) -> Array:

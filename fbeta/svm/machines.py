@@ -15,6 +15,7 @@ from fbeta.kernels.linear import Linear
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import matvec
+from fbeta.svm.partition import PIVOTS, Partition
 from fbeta.svm.problem import BinaryProblem
 
 
@@ -49,8 +50,54 @@ class KernelMachine(Machine):
         return Expansion(self.kernel, self.theta, self.vectors)
 
     def values(self, X: Matrix) -> Array:
+        if not len(self.coef):
+            return np.full(X.shape[0], self.intercept)
         X = stretched(self.kernel.measure, X, self.theta.get("features"))
         return self._expansion.times(X, self.coef) + self.intercept
+
+
+def pivots(landmarks: Matrix) -> Matrix:
+    return landmarks[:: 1 + (landmarks.shape[0] - 1) // PIVOTS]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CellMachine(KernelMachine):
+    """The first vectors, the landmarks, count for every row. The others count in one cell each."""
+
+    partition: Partition
+    #: Where the landmarks end, and each cell's vectors.
+    ends: Array
+    intercepts: Array
+
+    @lazy
+    def parts(self) -> list[KernelMachine]:
+        """The machine on the landmarks, then each cell's."""
+        runs = map(slice, [0, *self.ends], self.ends)
+        return [
+            KernelMachine(
+                self.kernel, self.theta, self.support[run], self.coef[run], b, self.vectors[run]
+            )
+            for run, b in zip(runs, [self.intercept, *self.intercepts], strict=True)
+        ]
+
+    @lazy
+    def _pivots(self) -> Expansion:
+        return Expansion(self.kernel, self.theta, pivots(self.parts[0].vectors))
+
+    def cells(self, X: Matrix) -> Array:
+        X = stretched(self.kernel.measure, X, self.theta.get("features"))
+        parts = [
+            self._pivots.matrix(X[part]) @ self.partition.components
+            for part in blocks(X.shape[0], PIVOTS)
+        ]
+        return self.partition.cells(np.vstack(parts))
+
+    def values(self, X: Matrix) -> Array:
+        values, cells = self.parts[0].values(X), self.cells(X)
+        for cell in np.unique(cells):
+            rows = np.flatnonzero(cells == cell)
+            values[rows] += self.parts[1 + cell].values(X[rows])
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,9 +123,13 @@ def machine_of(
     coef: Array,
     intercept: float,
     weights: Array | None = None,
+    ordered: bool = False,
 ) -> Machine:
     """The machine with these coefficients on these rows. Linear ``weights`` may be known."""
-    order, kernel = np.argsort(problem.rows.index[support]), problem.kernel
+    order, kernel = (
+        slice(None) if ordered else np.argsort(problem.rows.index[support]),
+        problem.kernel,
+    )
     rows, coef = problem.rows.take(support[order]), coef[order]
     shared = kernel, dict(theta), rows.index, coef
     if kernel.measure == "given":

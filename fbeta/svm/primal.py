@@ -16,7 +16,7 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.distances import stretched
 from fbeta.kernels.gram import Expansion
 from fbeta.kernels.linear import Linear
-from fbeta.runtime import linalg, memory, progress
+from fbeta.runtime import linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
@@ -26,6 +26,8 @@ from fbeta.svm.problem import BinaryProblem
 _MOST_STEPS = 100
 #: Converged when no row on the wrong side of the margin is further from it than this.
 _TOLERANCE = 1e-3
+#: By the bytes of a kernel value: how little of a landmark may be new before it is dropped.
+_NEGLIGIBLE = {8: 1e-10, 4: 1e-4}
 
 
 def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
@@ -44,14 +46,22 @@ class PrimalFit:
         self.problem, self.theta, self.residual = problem, theta, 0.0
         self.exact = is_exact(problem, len(landmarks))
         Z = np.eye(problem.rows.features) if self.exact else self._read(problem.rows, landmarks)
-        K = Expansion(problem.kernel, theta, Z).matrix(Z)
+        K, self.dtype = Expansion(problem.kernel, theta, Z).matrix(Z), Z.dtype
         # Pivoting drops the landmarks that the others already span.
-        L, order, rank, _ = lapack.dpstrf(K, tol=1e-10 * K.diagonal().max(), lower=True)
+        L, order, rank, _ = lapack.dpstrf(
+            K, tol=_NEGLIGIBLE[Z.itemsize] * K.diagonal().max(), lower=True
+        )
         kept = order[: max(1, rank)] - 1
         self.landmarks = landmarks[kept]
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.expansion = Expansion(problem.kernel, theta, Z[kept])
-        self.w, self.values, self.hessian = self._train(problem.cost, guess)
+        self.whitening = linalg.invert(self.L.copy()).astype(self.dtype)
+        #: The sums of products over the rows that are counted, which a refit goes on from.
+        self.sums, self.counted = np.zeros((len(self.L) + 2,) * 2), np.zeros(len(problem), bool)
+        self.w, self.values, self.hessian = self._train(
+            problem.cost, guess, self.sums, self.counted
+        )
+        self.coef, self.intercept = self._coef(self.w), float(self.w[-1])
 
     def _read(self, rows: Rows, index: slice | Array) -> Array:
         return stretched(self.problem.kernel.measure, rows.read(index), self.theta.get("features"))
@@ -61,7 +71,7 @@ class PrimalFit:
         m = len(self.L)
         for part in blocks(len(rows), max(m // 4, self.problem.rows.features)):
             index = rows[part]
-            block = np.ones((len(index), m + 2))
+            block = np.ones((len(index), m + 2), self.dtype)
             block[:, -1] = self.problem.y[index]
             self.expansion.matrix(self._read(self.problem.rows, index), block[:, :m])
             yield index, block
@@ -74,20 +84,34 @@ class PrimalFit:
         parts = [self.expansion.times(self._read(rows, part), coef) for part in rows.blocks()]
         return np.concatenate(parts) + w[-1]
 
-    def _train(self, cost: Array, guess: Array) -> tuple[Array, Array, Array]:
+    def _products(self, rows: Array) -> Array:
+        """The sum of w [phi, 1, y] [phi, 1, y]' over the rows."""
+        m = len(self.L)
+
+        def total(part: slice) -> Array:
+            sums = np.zeros((m + 2, m + 2))
+            for index, block in self._kernel_rows(rows[part]):
+                linalg.times_triangle(self.whitening, block[:, :m])
+                block *= np.sqrt(self.problem.cost[index])[:, None]
+                sums += linalg.add_products(
+                    np.zeros(sums.shape, self.dtype), block, 1.0, of_columns=True
+                )
+            return sums
+
+        return np.add.reduce(threads.split(total, len(rows), len(rows) * m * m // 8))
+
+    def _train(
+        self, cost: Array, guess: Array, sums: Array, counted: Array
+    ) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
         y, C, m = self.problem.y, self.theta["C"], len(self.L)
-        sums, counted = np.zeros((m + 2, m + 2)), np.zeros(len(y), dtype=bool)
         w, values = np.zeros(m + 1), guess
         for step in range(_MOST_STEPS):
             active = (y * values < 1) & (cost > 0)
             active = active if active.any() else cost > 0
-            for sign, changed in ((1.0, active & ~counted), (-1.0, counted & ~active)):
-                for index, block in self._kernel_rows(np.flatnonzero(changed)):
-                    linalg.forward(self.L, block[:, :m])
-                    block *= np.sqrt(cost[index])[:, None]
-                    linalg.add_products(sums, block, sign, of_columns=True)
-            counted = active
+            sums += self._products(np.flatnonzero(active & ~counted))
+            sums -= self._products(np.flatnonzero(counted & ~active))
+            counted[:] = active
             try:
                 H = linalg.cholesky(sums[:-1, :-1] + np.diag(np.r_[np.full(m, 1 / C), 0.0]))
             except np.linalg.LinAlgError:
@@ -108,7 +132,9 @@ class PrimalFit:
         return w, values, H
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
-        return self._train(self.problem.cost * keep, self.values)[1]
+        return self._train(
+            self.problem.cost * keep, self.values, self.sums.copy(), self.counted.copy()
+        )[1]
 
     def left_out(self, exact: bool = False) -> Array | None:
         """From each row's leverage."""
@@ -118,15 +144,20 @@ class PrimalFit:
         whitening = np.eye(m + 1)
         whitening[:m, :m] = self.L
         both = np.ascontiguousarray(blas.dtrmm(1.0, whitening, np.tril(self.hessian), lower=True))
-        values = self.values.copy()
-        for index, block in self._kernel_rows(np.flatnonzero(y * values < 1)):
-            z = linalg.forward(both, block[:, :-1])
-            leverage = self.problem.cost[index] * np.einsum("ij,ij->i", z, z)
-            values[index] = y[index] - (y - self.values)[index] / np.maximum(1 - leverage, 1e-12)
+        inverse, values = linalg.invert(both).astype(self.dtype), self.values.copy()
+        active = np.flatnonzero(y * values < 1)
+
+        def leave_out(part: slice) -> None:
+            for index, block in self._kernel_rows(active[part]):
+                z = linalg.times_triangle(inverse, block[:, :-1])
+                rest = 1 - self.problem.cost[index] * np.einsum("ij,ij->i", z, z)
+                values[index] = y[index] - (y[index] - values[index]) / np.maximum(rest, 1e-12)
+
+        threads.split(leave_out, len(active), len(active) * m * m // 8)
         return values
 
     def machine(self) -> Machine:
-        problem, coef, intercept = self.problem, self._coef(self.w), float(self.w[-1])
+        problem, coef, intercept = self.problem, self.coef, self.intercept
         if not self.exact:
             return machine_of(problem, self.theta, self.landmarks, coef, intercept)
         rows = np.flatnonzero(problem.y * self.values < 1)

@@ -39,6 +39,8 @@ class BinaryProblem:
     threshold: float | None = None
     #: Fixes the folds and subsamples.
     seed: int = 0
+    #: Values that the rows already have from another machine, to which this one's are added.
+    offset: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -69,6 +71,11 @@ class BinaryProblem:
         plus, total = self.cost[self.y > 0].sum(), self.cost.sum()
         return float(4 * plus * (total - plus) / total)
 
+    @property
+    def luck(self) -> float:
+        """The factor by which the best of a few alternatives may lower a loss by chance."""
+        return float(np.exp(-0.3 / self.rare.sum() ** 0.5))
+
     def spread(self) -> float:
         """V: half a typical distance, which a few far rows cannot inflate."""
         measure = self.kernel.measure
@@ -91,6 +98,7 @@ class BinaryProblem:
             y=self.y[rows],
             weight=self.weight[rows],
             groups=None if self.groups is None else self.groups[rows],
+            offset=None if self.offset is None else self.offset[rows],
         )
 
     def measures(self, theta: Theta, rows: Array | None = None) -> Array:
@@ -121,7 +129,7 @@ class BinaryProblem:
         return QP(
             gram,
             ridge=np.zeros(n) if hinge else ridge(self.cost, C),
-            p=np.full(n, -1.0),
+            p=np.full(n, -1.0) if self.offset is None else self.y * self.offset - 1,
             s=self.y,
             t=0.0,
             u=C * self.cost if hinge else np.full(n, np.inf),

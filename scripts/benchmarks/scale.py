@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from benchmarks.protocol import table, timed
 from fbeta import FBetaSVC, plots
@@ -25,8 +26,18 @@ def curved(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return X, np.where(field + 0.5 * rng.normal(size=n) > 2.9, 1, -1)
 
 
-def _measure(n: int, threads: int, peer: bool) -> list[Any]:
-    model: Any = FBetaSVC(beta=2, n_jobs=threads)
+def documents(n: int, seed: int) -> tuple[Any, np.ndarray]:
+    """50 of 50,000 words a row, by Zipf's law, under a noisy linear rule. 15% are positive."""
+    rng, weights = np.random.default_rng(seed), np.random.default_rng(99).normal(size=50_000)
+    words = np.exp(rng.uniform(np.log(20), np.log(50_000), 50 * n)).astype(np.int32)
+    X = sparse.csr_array((np.full(50 * n, 50**-0.5), words, 50 * np.arange(n + 1)), (n, 50_000))
+    field = X @ weights + 0.3 * rng.normal(size=n)
+    return X, np.where(field > np.quantile(field, 0.85), 1, -1)
+
+
+def _measure(n: int, threads: int, peer: bool, kernel: str = "rbf") -> list[Any]:
+    model: Any = FBetaSVC(beta=2, kernel=kernel, n_jobs=threads)
+    make: Any = documents if kernel == "linear" else curved
     if peer:
         from sklearn.kernel_approximation import Nystroem
         from sklearn.pipeline import make_pipeline
@@ -34,8 +45,9 @@ def _measure(n: int, threads: int, peer: bool) -> list[Any]:
 
         model = make_pipeline(Nystroem(n_components=1000, random_state=0), LinearSVC())
     else:
-        FBetaSVC(beta=2, plan="low_rank").fit(*curved(2000, 2))  # Loads the compiled code.
-    (X, y), (X_test, y_test) = curved(n, 0), curved(50_000, 1)
+        plan = {"rbf": "low_rank", "learned": "cells"}.get(kernel, "auto")
+        FBetaSVC(kernel=kernel, plan=plan).fit(*make(2400, 2))  # Loads the compiled code.
+    (X, y), (X_test, y_test) = make(n, 0), make(50_000, 1)
     seconds, _ = timed(lambda: model.fit(X, y), 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
         1 if sys.platform == "darwin" else 1024
@@ -67,4 +79,14 @@ def rows(args: Namespace) -> None:
     plots.save(left.figure, args.out / "scale.png")
 
 
-PARTS = {"rows": rows}
+def tenfold(args: Namespace) -> None:
+    """How the time grows from some rows to ten times as many."""
+    jobs = [("learned", 100_000), ("learned", 1_000_000), ("linear", 50_000), ("linear", 500_000)]
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        found = [[k, *pool.submit(_measure, n, args.threads, False, k).result()] for k, n in jobs]
+    table(["kernel", "rows", "plan", "estimated F2", "test F2", "seconds", "peak GB"], found)
+
+
+PARTS = {"rows": rows, "tenfold": tenfold}

@@ -1,11 +1,13 @@
 """The learned kernel against boosted trees, on tables as they come."""
 
 import csv
+import math
 import multiprocessing
 import time
 import warnings
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -18,21 +20,26 @@ from benchmarks import protocol, trees
 from benchmarks.protocol import BETAS, overall, table
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
+from fbeta.estimator import fitted
 from fbeta.metrics import fbeta_score
 from fbeta.runtime.checks import import_extra
 
 TRAIN_ROWS, TEST_ROWS = 5000, 20_000
 #: It is kept for runs at full size.
 NOT_CAPPED = {"readmission"}
+FULL_SIZE, FOR_RBF = (
+    ("flights", "readmission", "adult", "bank", "amazon"),
+    {"adult", "bank", "amazon"},
+)
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
 
 
-def split(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
+def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, Any, Any]:
     """A stratified training set in file order, and at most `TEST_ROWS` of the rest."""
     pandas = import_extra("pandas", "bench")
     X = pandas.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
     y, rng = X.pop("label").to_numpy(), np.random.default_rng(seed)
-    chosen = protocol.stratified(y, min(len(y) // 2, TRAIN_ROWS), rng)
+    chosen = protocol.stratified(y, int(min(len(y) // 2, most)), rng)
     test = np.flatnonzero(~chosen)
     test = np.sort(rng.permutation(test)[:TEST_ROWS]) if len(test) > TEST_ROWS else test
     return X[chosen], y[chosen], X.iloc[test], y[test]
@@ -42,8 +49,10 @@ def split(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
 def _warm_up(path: Path) -> None:
     """Load the compiled code, so that the first fit is not charged for it."""
     X, y, _, _ = split(path, 0)
-    for rows in (300, 2000):
-        FBetaSVC(kernel="learned").fit(X[:rows], np.arange(len(y[:rows])) % 2).predict(X[:9])
+    for rows, plan in ((300, "auto"), (2000, "auto"), (2400, "cells")):
+        FBetaSVC(kernel="learned", plan=plan).fit(X[:rows], np.arange(len(y[:rows])) % 2).predict(
+            X[:9]
+        )
 
 
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
@@ -133,4 +142,52 @@ def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
     plots.save(left.figure, path)
 
 
-PARTS = {"scores": scores}
+def _full_size(args: Namespace, name: str) -> list[list[Any]]:
+    """Each method's test F-beta, seconds to fit and predict, and rows predicted a second."""
+    warnings.simplefilter("ignore", FBetaWarning)
+    _warm_up(next(iter(_paths(args))))
+    X, y, X_test, y_test = split(next(args.folder.glob(f"{name}.csv*")), 0, math.inf)
+    methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
+    methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}
+    methods |= {} if args.no_peers else {k: make(args.threads, 0) for k, make in PEERS.items()}
+    lines = []
+    for method, model in methods.items():
+        fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
+        predicting, values = protocol.timed(partial(model.decision_function, X_test), 1)
+        cuts = [_threshold(model, beta) for beta in BETAS]
+        score = np.mean(
+            [
+                fbeta_score(y_test == 1, values > cut, beta=beta, pos_label=True)
+                for cut, beta in zip(cuts, BETAS, strict=True)
+            ]
+        )
+        lines.append(
+            [
+                f"{name}, {len(y):,}",
+                method,
+                score,
+                fitting + predicting,
+                round(len(y_test) / predicting),
+            ]
+        )
+    return lines
+
+
+def _threshold(model: Any, beta: float) -> float:
+    """One fit serves every beta, on both sides."""
+    if not isinstance(model, FBetaSVC):
+        return model.threshold(beta)
+    return replace(fitted(model).only().left_out(), beta=beta).best_threshold() - model.threshold_
+
+
+def large(args: Namespace) -> None:
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        lines = [line for own in pool.map(partial(_full_size, args), FULL_SIZE) for line in own]
+    for method in ("learned", *(() if args.no_peers else PEERS)):
+        score, seconds, rate = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
+        means = f"{np.mean(score):.4f}", geometric_mean(seconds), round(geometric_mean(rate))
+        lines.append(["**mean**", method, *means])
+    table(["table, rows", "method", "F-beta", "seconds", "rows predicted a second"], lines)
+
+
+PARTS = {"scores": scores, "large": large}

@@ -1,0 +1,149 @@
+"""The squared-hinge machine with the linear kernel, on the non-zeros of sparse rows alone.
+
+Both methods keep the weight vector w = X'c, so neither needs a kernel value. Coordinate descent is
+the faster on text, and Newton's method on the primal finishes what is too ill-conditioned for it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from fbeta.runtime import progress
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.jit import jit_sum
+from fbeta.solvers.newton import step_size
+
+_PASSES, _NEWTON_STEPS = 60, 60
+
+
+class Rowwise:
+    """XX' as a `Gram`. Columns that hold nothing are dropped."""
+
+    def __init__(self, X: Matrix) -> None:
+        self.columns = np.flatnonzero(np.bincount(X.indices, minlength=1))
+        indices = (
+            self.columns.searchsorted(X.indices) if len(self.columns) < X.shape[1] else X.indices
+        )
+        self.X = type(X)((X.data, indices, X.indptr), (X.shape[0], max(1, len(self.columns))))
+        self.parts = X.data, indices.astype(np.uint32), X.indptr.astype(np.uint64)
+        self.diagonal = np.add.reduceat(np.r_[X.data**2, 0], X.indptr[:-1]) * (
+            np.diff(X.indptr) > 0
+        )
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return (self.X[rows] @ self.X[columns].T).toarray()
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        return self.X @ (self.X[rows].T @ coef)
+
+
+class Linear(NamedTuple):
+    """alpha, the intercept, and every row's decision value."""
+
+    x: Array
+    b: float
+    values: Array
+    passes: int
+
+
+@jit_sum
+def _descend(
+    X: tuple[Array, ...],
+    squares: Array,
+    y: Array,
+    bear: Array,
+    x: Array,
+    b: float,
+    width: int,
+    tol: float,
+) -> tuple[float, Array, float, bool]:
+    """Improve x in place. Returns the intercept, the values, the passes, and whether it is done.
+
+    sum(c) = 0 is kept by an augmented Lagrangian, whose multiplier is the intercept. Rows beyond
+    the margin are looked at again only once the others have settled.
+    """
+    data, columns, starts = X
+    n, w, total, penalty = len(y), np.zeros(width), 0.0, 0.1 * squares.mean() + 1e-300
+    for i in range(n):
+        total += y[i] * x[i]
+        for k in range(starts[i], starts[i + 1] if x[i] else starts[i]):
+            w[columns[k]] += y[i] * x[i] * data[k]
+    values, work, state = np.empty(n), 0, np.uint64(1)
+    active, worst = np.flatnonzero(x), 1.0
+    while True:
+        goal = max(tol / 2, worst / 10)
+        while len(active) and worst > goal and work < _PASSES * n:
+            worst, kept, work = 0.0, 0, work + len(active) + 1
+            for place in range(len(active)):  # Any fixed order converges far more slowly.
+                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+                other = place + np.int64(
+                    ((state >> np.uint64(32)) * np.uint64(len(active) - place)) >> np.uint64(32)
+                )
+                active[place], active[other] = active[other], active[place]
+            for place in range(len(active)):
+                i = int(active[place])
+                value = b + penalty * total
+                for k in range(starts[i], starts[i + 1]):
+                    value += w[columns[k]] * data[k]
+                slope = 1 - y[i] * value - x[i] / bear[i]
+                if x[i] > 0 or slope > 0:
+                    step = max(slope / (squares[i] + penalty + 1 / bear[i]), -x[i])
+                    x[i], total, worst = x[i] + step, total + y[i] * step, max(worst, abs(slope))
+                    for k in range(starts[i], starts[i + 1]):
+                        w[columns[k]] += y[i] * step * data[k]
+                    active[kept], kept = i, kept + 1
+            active, b = active[:kept], b + penalty * total
+        worst, work = abs(penalty * total), work + n
+        for i in range(n):
+            value = b
+            for k in range(starts[i], starts[i + 1]):
+                value += w[columns[k]] * data[k]
+            values[i] = value
+            if bear[i] > 0 and (x[i] > 0 or y[i] * value < 1):
+                worst = max(worst, abs(1 - y[i] * value - x[i] / bear[i]))
+        if worst <= tol or work >= _PASSES * n:
+            return b, values, work / n, worst <= tol
+        active = np.flatnonzero((bear > 0) & ((x > 0) | (y * values < 1)))
+
+
+def _newton(gram: Rowwise, y: Array, bear: Array, x: Array, b: float, tol: float) -> Linear:
+    X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
+    ridge, values = np.r_[np.ones(len(w) - 1), 0.0], X @ w[:-1] + b
+    for steps in range(_NEWTON_STEPS):
+        progress.pulse()
+        x = bear * np.maximum(1 - y * values, 0)
+        rows = np.flatnonzero(x)
+        A, weight = X[rows], bear[rows]
+
+        def summed(c: Array, A: Matrix = A) -> Array:
+            return np.r_[A.T @ c, c.sum()]
+
+        def hessian(v: Array, A: Matrix = A, weight: Array = weight) -> Array:
+            return ridge * v + summed(weight * (A @ v[:-1] + v[-1]))
+
+        descent = summed((y * x)[rows]) - ridge * w
+        if steps and np.abs(X @ descent[:-1]).max() + abs(descent[-1]) * gram.diagonal.max() <= tol:
+            break
+        scale, shape = np.maximum(ridge + summed(weight, A * A), 1e-12), (len(w),) * 2
+        M = LinearOperator(shape, lambda v, scale=scale: v / scale, dtype=float)
+        turn = cg(
+            LinearOperator(shape, hessian, dtype=float), descent, rtol=0.02, maxiter=300, M=M
+        )[0]
+        change = X @ turn[:-1] + turn[-1]
+        size = step_size(
+            w[:-1] @ turn[:-1], turn[:-1] @ turn[:-1], 1 - y * values, -y * change, bear
+        )
+        w, values = w + size * turn, values + size * change
+    return Linear(bear * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
+
+
+def minimize(gram: Rowwise, y: Array, bear: Array, start: Linear | None, tol: float) -> Linear:
+    """``bear`` is C w for each row, and 0 for one that is left out."""
+    progress.pulse()
+    x = np.zeros(len(y)) if start is None else start.x * (bear > 0)
+    b = float(np.average(y, weights=bear)) if start is None else start.b
+    b, values, passes, done = _descend(
+        gram.parts, gram.diagonal, y, bear, x, b, gram.X.shape[1], tol
+    )
+    return Linear(x, b, values, round(passes)) if done else _newton(gram, y, bear, x, b, tol)

@@ -1,0 +1,85 @@
+"""Cutting the kernel's feature space into cells, at quantiles of principal components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit_sum
+
+#: Rows are placed by their kernel values with so many pivots, in so many components.
+PIVOTS, _COMPONENTS = 256, 48
+_SAMPLE = 2000
+#: A cut keeps this far from any training row, so that rounding cannot move one across it.
+_CLEARANCE = 1e-6
+
+
+@jit_sum
+def _descend(points: Array, normals: Array, cuts: Array, children: Array) -> Array:
+    cells = np.zeros(len(points), np.int64)
+    for i in range(len(points) if len(cuts) else 0):
+        node = 0
+        while node >= 0:
+            height = 0.0
+            for k in range(points.shape[1]):
+                height += points[i, k] * normals[node, k]
+            node = children[node, int(height > cuts[node])]
+        cells[i] = ~node
+    return cells
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """A tree of hyperplanes. A child is a later node, or ~c for the cell c."""
+
+    #: From kernel values with the pivots to principal components.
+    components: Array
+    normals: Array
+    cuts: Array
+    children: Array
+
+    def cells(self, points: Array) -> Array:
+        return _descend(points, self.normals, self.cuts, self.children)
+
+
+def components(K: Array) -> Array:
+    """Kernel principal components, from the kernel matrix of the pivots."""
+    sizes, vectors = np.linalg.eigh(K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean())
+    kept = np.flatnonzero(sizes > 1e-6 * max(K.diagonal().max(), 1e-300))[-_COMPONENTS:]
+    return vectors[:, kept] / np.sqrt(sizes[kept])
+
+
+def _cut(points: Array, share: float) -> tuple[Array, float] | None:
+    """The hyperplane that leaves about this share below it, if the points differ at all."""
+    if not points.shape[1]:
+        return None
+    sample = points[:: 1 + len(points) // _SAMPLE]
+    sample = sample - sample.mean(axis=0)
+    normal = np.linalg.eigh(sample.T @ sample)[1][:, -1]
+    heights = np.sort(points @ normal)
+    gaps = np.flatnonzero(np.diff(heights) > 2 * _CLEARANCE)
+    if not len(gaps):
+        return None
+    last = gaps[np.abs(gaps + 1 - share * len(points)).argmin()]
+    return normal, float(heights[last : last + 2].mean())
+
+
+def partition(basis: Array, points: Array, size: int) -> Partition:
+    """Cells of about ``size`` points. Only one of equal points can be much larger."""
+    normals, cuts, children, cells = [], [], list[list[int]](), 0
+    pending = [(np.arange(len(points)), [0], 0)]
+    while pending:
+        rows, parent, side = pending.pop()
+        parts = round(len(rows) / size + 0.4)
+        if parts < 2 or not (plane := _cut(points[rows], parts // 2 / parts)):
+            parent[side], cells = ~cells, cells + 1
+            continue
+        parent[side], above = len(children), points[rows] @ plane[0] > plane[1]
+        normals.append(plane[0])
+        cuts.append(plane[1])
+        children.append([0, 0])
+        pending += [(rows[above], children[-1], 1), (rows[~above], children[-1], 0)]
+    shape = len(cuts), points.shape[1]
+    return Partition(
+        basis, np.reshape(normals, shape), np.array(cuts), np.array(children, int).reshape(-1, 2)
+    )

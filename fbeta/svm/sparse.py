@@ -1,0 +1,83 @@
+"""The linear machine on sparse rows, in time and memory in proportion to their non-zeros."""
+
+from collections.abc import Hashable
+
+from scipy import sparse
+
+from fbeta.kernels.base import Theta
+from fbeta.kernels.linear import Linear
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.lazy import lazy
+from fbeta.solvers import linear
+from fbeta.solvers.auto import LOOSE
+from fbeta.solvers.solution import Attempt, Solution, check
+from fbeta.svm.machines import Machine, machine_of
+from fbeta.svm.problem import BinaryProblem
+
+#: Below this, the span on a dense matrix is quick, and steadier than folds.
+_LEAST_ROWS = 500
+#: Refits only rank rows that they have not seen, which LIBLINEAR's tolerance is enough for.
+_ROUGH = 0.1
+
+
+def suits(problem: BinaryProblem) -> bool:
+    linear_kernel = isinstance(problem.kernel, Linear) and problem.smooth
+    return linear_kernel and sparse.issparse(problem.rows.source) and len(problem) > _LEAST_ROWS
+
+
+class SparseFit:
+    """A `Fit`. ``starts`` holds the last solution under each key, for the next fit to begin at."""
+
+    def __init__(
+        self,
+        problem: BinaryProblem,
+        theta: Theta,
+        starts: dict[Hashable, linear.Linear] | None = None,
+    ) -> None:
+        self.problem, self.theta, self.starts = problem, theta, {} if starts is None else starts
+        self.iterations, self.bear = 0, theta["C"] * problem.cost
+        if "rowwise" not in problem.rows.shared:
+            problem.rows.shared["rowwise"] = linear.Rowwise(problem.rows.X)
+        self.gram = problem.rows.shared["rowwise"]
+
+    def _solve(self, bear: Array, key: Hashable, tol: float) -> linear.Linear:
+        start = self.starts.get(key) or next(reversed(self.starts.values()), None)
+        found = self.starts[key] = linear.minimize(self.gram, self.problem.y, bear, start, tol)
+        self.iterations += found.passes
+        return found
+
+    @lazy
+    def solution(self) -> Solution:
+        qp = self.problem.op3(self.gram, self.theta["C"])
+        for tol in (LOOSE / 4, LOOSE / 100):  # The check counts violations in pairs.
+            found = self._solve(self.bear, None, tol)
+            if (solution := check(qp, Attempt(found.x, found.passes, LOOSE))).converged:
+                break
+        return solution
+
+    @property
+    def residual(self) -> float:
+        return 0.0 if self.solution.converged else self.solution.residual
+
+    @lazy
+    def values(self) -> Array:
+        own, y = self.solution, self.problem.y
+        return y - own.pull - y * own.x / self.bear + own.multiplier
+
+    def left_out(self, exact: bool = False) -> None:
+        return None
+
+    def refit(self, keep: Array, key: Hashable = None) -> Array:
+        return self._solve(self.bear * keep, key, _ROUGH).values
+
+    def machine(self) -> Machine:
+        own, rows = self.solution, self.problem.rows
+        coef = self.problem.y * own.x
+        return machine_of(
+            self.problem,
+            self.theta,
+            own.support,
+            coef[own.support],
+            own.multiplier,
+            rows.X.T @ coef,
+        )

@@ -1,0 +1,88 @@
+"""Raw text."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfVectorizer
+
+from fbeta import FBetaSVC, load
+from fbeta.data.words import words_of
+from fbeta.errors import InputError
+from fbeta.estimator import fitted
+
+
+def messages(n, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.random((n, 2)) < 0.25
+    chatter = [" ".join(f"w{k}" for k in rng.integers(200, size=9)) for _ in y]
+    return [
+        t + ", WIN a prize" * a + " Grüße" * b
+        for t, (a, b) in zip(chatter, y.tolist(), strict=True)
+    ], y
+
+
+(TEXTS, Y), (NEW, NEW_Y) = messages(200, 0), messages(300, 1)
+
+
+def test_words():
+    assert words_of("Ｗin £5, GRÜSSE! 中文 हिन्दी") == [
+        "win",
+        "£",
+        "5",
+        "grüsse",
+        "!",
+        "中",
+        "文",
+        "हिन्दी",
+    ]
+
+
+def test_the_matrix_is_scikit_learns_tf_idf():
+    schema = fitted(FBetaSVC().fit(TEXTS, Y[:, 0])).schema
+    theirs = TfidfVectorizer(
+        analyzer=words_of, sublinear_tf=True, vocabulary=schema.columns[0].categories
+    )
+    new = [*NEW, "win win win unknown", ""]
+    assert schema.matrix(new).toarray() == pytest.approx(theirs.fit(TEXTS).transform(new).toarray())
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.Series])
+def test_texts_get_the_linear_kernel_and_the_model_holds_the_words(form, tmp_path):
+    FBetaSVC().fit(form(TEXTS), Y[:, 0]).save(tmp_path / "m")
+    model = load(tmp_path / "m")
+    assert model.kernel_ == "linear" and model.score(form(NEW), NEW_Y[:, 0]) > 0.98
+    assert not model.predict([None, "nothing known"]).any()
+
+
+def test_a_kernel_that_is_named_stays():
+    for model, kernel in (FBetaSVC(), "linear"), (FBetaSVC(kernel="rbf"), "rbf"):
+        assert clone(pickle.loads(pickle.dumps(model))).fit(TEXTS, Y[:, 0]).kernel_ == kernel
+    with pytest.raises(InputError, match='text.*"linear"'):
+        FBetaSVC(kernel="learned").fit(TEXTS, Y[:, 0])
+
+
+def test_micro_averages():
+    noisy, model = NEW_Y ^ (np.arange(300)[:, None] % [5, 9] == 0), FBetaSVC(2).fit(TEXTS, Y)
+    micro = model.scores(NEW, noisy).micro
+    theirs = metrics.precision_recall_fscore_support(
+        noisy, model.predict(NEW), beta=2, average="micro"
+    )
+    assert (micro.precision, micro.recall, micro.fbeta) == pytest.approx(theirs[:3])
+
+
+def test_a_text_column_among_others(cli):
+    for name, texts, y in ("a", TEXTS, Y), ("b", NEW, NEW_Y):
+        amounts = 1e6 * (y[:, 1] + np.random.default_rng(0).normal(0, 0.1, len(y)))
+        notes = [text.replace("Grüße", "") for text in texts]
+        pd.DataFrame({"amount": amounts, "label": y.any(axis=1), "note": notes}).to_csv(
+            name, index=False
+        )
+    assert "'note' looks like free text" in (err := cli("train", "a")[1]) and "--text" in err
+    out, err = cli("train", "a", "--text", "note", "--test", "b", "--json", "-o", "m")
+    assert json.loads(out)["kernel"] == "linear" and json.loads(out)["test"]["fbeta"] > 0.95
+    assert cli("predict", "m", "b")[0].count("\n") == 301

@@ -1,0 +1,129 @@
+"""The cell-wise and the sparse fit, against the exact dual machine and real refits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from fbeta import FBetaSVC, load
+from fbeta.errors import InputError
+from fbeta.selection import Plan, plans
+from fbeta.solvers import linear
+from fbeta.svm import partition
+from fbeta.svm.builders import plain_problem
+from fbeta.svm.cells import CellFit
+from fbeta.svm.dual import DualFit
+from fbeta.svm.primal import PrimalFit
+from fbeta.svm.sparse import SparseFit
+from support import blobs, quiet, ring
+
+SMALL_CELLS = Plan("cells", landmarks=20, cell_rows=300)
+
+
+def board(n, seed):
+    X = np.random.default_rng(seed).random((n, 2))
+    return X, (6 * X).astype(int).sum(axis=1) % 2
+
+
+def test_one_cell_is_the_exact_machine():
+    X, y = ring(300)
+    cells, exact = (
+        FBetaSVC(plan=plan).fit(X, y).decision_function(X) for plan in ("cells", "exact")
+    )
+    assert np.array_equal(cells, exact)
+    problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
+    fit = CellFit(PrimalFit(problem, theta, np.arange(9), np.zeros(300)), np.zeros(300), 300)
+    assert fit.machine().parts[1].values(X) == pytest.approx(
+        DualFit(problem, theta).values, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(600) // 2])
+def test_a_cells_left_out_values_are_those_of_refits(groups):
+    X, y = ring(600)
+    problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
+    base = PrimalFit(problem := replace(problem, groups=groups), theta, np.arange(9), np.zeros(600))
+    fit = CellFit(base, base.values, 150)
+    assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
+    rows = fit.members[1]
+    exact = DualFit(replace(problem.take(rows), offset=base.values[rows]), theta)
+    real = exact.refit_each() + base.values[rows] * np.isin(
+        exact.problem.units, exact.problem.units[exact.solution.support]
+    )
+    assert np.abs(fit.left_out()[rows] - real).mean() < 0.1 * np.abs(fit.values[rows] - real).mean()
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "learned"])
+def test_cells_add_what_few_landmarks_miss_and_are_stored_whole(kernel, tmp_path):
+    (X, y), test = board(2000, 0), board(5000, 1)
+    model = FBetaSVC(kernel=kernel, plan=SMALL_CELLS, n_jobs=2).fit(X, y)
+    with quiet():
+        alone = FBetaSVC(kernel=kernel, plan=replace(SMALL_CELLS, name="low_rank")).fit(X, y)
+    assert model.plan_ == "cells" and model.score(*test) > max(0.9, alone.score(*test) + 0.1)
+    assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.025)
+    model.save(tmp_path / "m")
+    values = model.decision_function(test[0])
+    assert np.array_equal(load(tmp_path / "m").decision_function(test[0]), values)
+    assert model.decision_function(test[0][7:8]) == pytest.approx(values[7])
+    again = FBetaSVC(kernel=kernel, plan=SMALL_CELLS, n_jobs=1).fit(X[::-1], y[::-1])
+    assert again.decision_function(test[0]) == pytest.approx(values, abs=1e-4)
+
+
+def test_cells_leave_groups_out_whole():
+    rng, groups = np.random.default_rng(0), np.arange(1200) // 4
+    X, y = rng.normal(rng.normal(size=(300, 4))[groups], 0.02), (rng.random(300) < 0.3)[groups]
+    with quiet():
+        found = FBetaSVC(C=10, sigma=0.3, plan=SMALL_CELLS).fit(X, y, groups=groups).estimate_
+    assert found.fbeta < found.accept_everything().fbeta + 0.05
+
+
+@given(st.integers(1, 900), st.integers(1, 900), st.integers(20, 200))
+def test_a_partition_has_even_cells_unless_points_are_equal(n, different, size):
+    points = np.random.default_rng(n).normal(size=(different, 3))[np.arange(n) % different]
+    tree = partition.partition(np.eye(3), points, size)
+    sizes = np.bincount(tree.cells(points))
+    assert sizes.all() and sizes.max() <= max(1.1 * size, -(-n // different))
+
+
+def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
+    monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
+    easy, noisy = blobs(2500, gap=6), blobs(2500, gap=1)
+    assert [FBetaSVC().fit(*data).plan_ for data in (easy, noisy)] == ["subsample", "low_rank"]
+    assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "cells"
+    with pytest.raises(InputError, match="no cells"):
+        FBetaSVC(kernel="linear", plan="cells").fit(*easy)
+
+
+def documents(n, seed, size=1.0):
+    X = sparse.random_array((n, 300), density=0.04, rng=seed, format="csr")
+    field = X @ np.random.default_rng(9).normal(size=300) + np.random.default_rng(seed).normal(
+        0, 0.5, n
+    )
+    return X * np.geomspace(1, size, 300), np.where(field > 1.2, 1, -1)
+
+
+@pytest.mark.parametrize(("C", "size"), [(0.01, 1), (1, 1), (300, 1), (1, 100)])
+def test_the_sparse_fit_is_the_exact_machine_and_its_refits_are_real(C, size, monkeypatch):
+    X, y = documents(600, 0, size)
+    problem, theta = plain_problem(X, y, C, None, 2, "linear")
+    fit, exact, keep = SparseFit(problem, theta), DualFit(problem, theta), np.arange(600) % 5 > 0
+    assert not fit.residual and fit.values == pytest.approx(exact.values, abs=5e-3)
+    assert fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
+    assert np.abs(fit.refit(keep) - exact.refit(keep))[~keep].mean() < 0.1 * exact.values.std()
+
+
+def test_a_sparse_fit_that_does_not_converge_says_so(monkeypatch):
+    monkeypatch.setattr(linear, "_NEWTON_STEPS", 1)
+    assert SparseFit(*plain_problem(*documents(600, 0, 1000), 100, None, 1, "linear")).residual
+
+
+def test_c_is_selected_on_all_sparse_rows():
+    (X, y), test = documents(2000, 0), documents(5000, 1)
+    model = FBetaSVC(kernel="linear").fit(X, y)
+    assert (model.plan_, model.selection_.rows, model.selection_.criterion) == ("exact", 2000, "cv")
+    others = [FBetaSVC(kernel="linear", C=C).fit(X, y).score(*test) for C in (0.01, 0.3, 3, 100)]
+    assert model.score(*test) > max(others) - 0.01 and min(others) < max(others) - 0.05
+    assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.04)
