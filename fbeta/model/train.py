@@ -117,9 +117,10 @@ def _fit(
     if plan.name in ("exact", "subsample"):
         return plan, DualFit(problem, theta, work)
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
-    return plan, CellFit(
-        fit, leave_out(fit).values, plan.cell_rows
-    ) if plan.name == "cells" else fit
+    if plan.name == "low_rank":
+        return plan, fit
+    offset = None if problem.groups is None else leave_out(fit).values
+    return plan, CellFit(fit, offset, plan.cell_rows)
 
 
 def _left_out(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:

@@ -13,7 +13,7 @@ _FIRST, _SECOND = 0.8, 0.95
 #: So much of a second moment is its block's mean, which keeps idle coordinates still.
 _SHARED = 0.7
 #: The steps fall into so many stretches, and one that gains less in log loss is the last.
-_STRETCHES, _PROGRESS = 6, 0.0005
+_STRETCHES, PROGRESS = 6, 0.0005
 _STEPS, _LONGEST = 300, 25
 
 
@@ -48,6 +48,7 @@ class Adam:
         low: Array,
         high: Array,
         blocks: Array | None = None,
+        least_gain: float = PROGRESS,
     ) -> Stop:
         """``blocks`` gives coordinates of one kind the same number."""
         blocks = np.arange(len(start)) if blocks is None else blocks
@@ -58,8 +59,8 @@ class Adam:
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
             path = [*path[1 - 2 * stretch :], (u, slope)]
-            if step % stretch == 0 and step > stretch and _gain(path) < _PROGRESS:
-                return Stop(f"{stretch} steps gained under {_PROGRESS:.2%}", True)
+            if step % stretch == 0 and step > stretch and _gain(path) < least_gain:
+                return Stop(f"{stretch} steps gained under {100 * least_gain:.2g}%", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
             first = _FIRST * first + (1 - _FIRST) * slope
             second = _SECOND * second + (1 - _SECOND) * (slope**2 + _SHARED * (shared - slope**2))

@@ -16,7 +16,7 @@ from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.selection import plans
-from fbeta.selection.adam import Adam
+from fbeta.selection.adam import PROGRESS, Adam
 from fbeta.selection.base import Point, Selection, Stop
 from fbeta.selection.batches import Batches, largest_batch
 from fbeta.selection.coordinates import Coordinates, by_size
@@ -54,6 +54,7 @@ class LearnedSearch:
         adam = _settled(adam, len(pool), len(self.folds))
         # A machine on all rows bears a larger C than one on a batch, but few rows overstate C.
         growth = min(2.0, (len(few) / largest_batch(rows, adam.batch_rows)) ** 0.35)
+        growth *= np.interp(len(few), (8000, 16_000), (1, 0.6))  # Two machines then share the work.
         growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
         self.unit = growth / float(pool.weight.mean())
         C = {"C": self.unit, **start, **fixed}["C"] / self.unit
@@ -66,10 +67,13 @@ class LearnedSearch:
         every, rng = np.arange(len(pool)), np.random.default_rng(pool.seed)
         first = Batches(pool, placed, own, every, 1, adam.batch_rows, warm, rng).best_scale()
 
+        # The more rows, the smaller a gain that is real.
+        least_gain = PROGRESS * min(1, 5000 / len(pool)) ** 2
+
         def learn(fold: int) -> tuple[Batches, Stop]:
             kept, rng = np.flatnonzero(~self.folds[fold]), np.random.default_rng([pool.seed, fold])
             batches = Batches(pool, placed, own, kept, adam.steps or 1, adam.batch_rows, warm, rng)
-            return batches, adam.minimize(batches, first, own.low, own.high, own.blocks)
+            return batches, adam.minimize(batches, first, own.low, own.high, own.blocks, least_gain)
 
         progress.stage(f"learning the kernel on {len(pool):,} rows")
         self.runs, stops = zip(*threads.each(learn, range(len(self.folds))), strict=True)

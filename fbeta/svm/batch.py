@@ -58,6 +58,17 @@ def _subtract_outer(A: Array, u: Array, v: Array, lower: bool) -> None:
             row[j] -= own * short[j]
 
 
+def projection(A: Array) -> Array | None:
+    """The span rule's P for K' on the support set, padded; None if that is singular in float32."""
+    n, P = len(A), symmetric.padded(len(A))
+    P[:n, :n] = A
+    if not symmetric.invert(P, n):
+        return None
+    v = _times(P[:n], np.ones(n))
+    _subtract_outer(P, v, v / v.sum(), True)
+    return P
+
+
 def judge(
     measure: Mixed, rows: Array, y: Array, cost: Array, groups: Array | None, C: float, alpha: float
 ) -> Judged | None:

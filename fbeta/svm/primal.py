@@ -18,6 +18,7 @@ from fbeta.kernels.gram import Expansion
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.lazy import lazy
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
 from fbeta.svm.machines import Machine, machine_of
@@ -66,7 +67,7 @@ class PrimalFit:
     def _read(self, rows: Rows, index: slice | Array) -> Array:
         return stretched(self.problem.kernel.measure, rows.read(index), self.theta.get("features"))
 
-    def _kernel_rows(self, rows: Array) -> Iterator[tuple[Array, Array]]:
+    def _kernel_rows(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Blocks of rows, each with its [k(Z, x), 1, y]."""
         m = len(self.L)
         for part in blocks(len(rows), max(m // 4, self.problem.rows.features)):
@@ -74,7 +75,7 @@ class PrimalFit:
             block = np.ones((len(index), m + 2), self.dtype)
             block[:, -1] = self.problem.y[index]
             self.expansion.matrix(self._read(self.problem.rows, index), block[:, :m])
-            yield index, block
+            yield part, block
 
     def _coef(self, w: Array) -> Array:
         return solve_triangular(self.L, w[:-1], trans="T", lower=True)
@@ -90,9 +91,9 @@ class PrimalFit:
 
         def total(part: slice) -> Array:
             sums = np.zeros((m + 2, m + 2))
-            for index, block in self._kernel_rows(rows[part]):
+            for run, block in self._kernel_rows(rows[part]):
                 linalg.times_triangle(self.whitening, block[:, :m])
-                block *= np.sqrt(self.problem.cost[index])[:, None]
+                block *= np.sqrt(self.problem.cost[rows[part][run]])[:, None]
                 sums += linalg.add_products(
                     np.zeros(sums.shape, self.dtype), block, 1.0, of_columns=True
                 )
@@ -136,24 +137,35 @@ class PrimalFit:
             self.problem.cost * keep, self.values, self.sums.copy(), self.counted.copy()
         )[1]
 
+    @lazy
+    def _to_leverage(self) -> Array:
+        m = len(self.L)
+        both = np.eye(m + 1)
+        both[:m, :m] = self.L
+        both = np.ascontiguousarray(blas.dtrmm(1.0, both, np.tril(self.hessian), lower=True))
+        return linalg.invert(both).astype(self.dtype)
+
+    def influence(self, rows: Array) -> tuple[Array, Array]:
+        """For each row a z, and 1 / (1 - its leverage).
+
+        Leaving out row i moves the value of row j by -z[j].z[i] times i's cost and left-out slack.
+        """
+        z = np.empty((len(rows), len(self.L) + 1), self.dtype)
+        for part, block in self._kernel_rows(rows):
+            z[part] = linalg.times_triangle(self._to_leverage, block[:, :-1])
+        leverage = self.problem.cost[rows] * self.counted[rows] * np.einsum("ij,ij->i", z, z)
+        return z, 1 / np.maximum(1 - leverage, 1e-12)
+
     def left_out(self, exact: bool = False) -> Array | None:
         """From each row's leverage."""
         if self.problem.groups is not None:
             return None
-        y, m = self.problem.y, len(self.L)
-        whitening = np.eye(m + 1)
-        whitening[:m, :m] = self.L
-        both = np.ascontiguousarray(blas.dtrmm(1.0, whitening, np.tril(self.hessian), lower=True))
-        inverse, values = linalg.invert(both).astype(self.dtype), self.values.copy()
-        active = np.flatnonzero(y * values < 1)
+        y, values, active = self.problem.y, self.values.copy(), np.flatnonzero(self.counted)
 
-        def leave_out(part: slice) -> None:
-            for index, block in self._kernel_rows(active[part]):
-                z = linalg.times_triangle(inverse, block[:, :-1])
-                rest = 1 - self.problem.cost[index] * np.einsum("ij,ij->i", z, z)
-                values[index] = y[index] - (y[index] - values[index]) / np.maximum(rest, 1e-12)
+        def leave_out(rows: Array) -> None:
+            values[rows] = y[rows] - (y[rows] - values[rows]) * self.influence(rows)[1]
 
-        threads.split(leave_out, len(active), len(active) * m * m // 8)
+        threads.each(leave_out, np.array_split(active, 1 + len(active) // 2000))
         return values
 
     def machine(self) -> Machine:

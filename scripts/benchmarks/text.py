@@ -56,7 +56,7 @@ def _reuters(args: Namespace) -> tuple[Any, Any, Any]:
     """The stories, a column for each topic that both parts have, and the training part's mask."""
     frame = _read(args, "reuters")
     Y, train = (
-        frame["labels"].str.get_dummies(";").to_numpy(bool),
+        frame["labels"].str.get_dummies(";").drop(columns="", errors="ignore").to_numpy(bool),
         np.asarray(frame["split"] == "train"),
     )
     Y = Y[:, Y[train].any(axis=0) & Y[~train].any(axis=0)]

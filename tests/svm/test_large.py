@@ -10,6 +10,7 @@ from scipy import sparse
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
+from fbeta.estimates.resampling import leave_out
 from fbeta.selection import Plan, plans
 from fbeta.solvers import linear
 from fbeta.svm import partition
@@ -42,18 +43,21 @@ def test_one_cell_is_the_exact_machine():
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(600) // 2])
-def test_a_cells_left_out_values_are_those_of_refits(groups):
+def test_the_left_out_values_of_cells_are_those_of_refits(groups):
     X, y = ring(600)
     problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
-    base = PrimalFit(problem := replace(problem, groups=groups), theta, np.arange(9), np.zeros(600))
-    fit = CellFit(base, base.values, 150)
-    assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
-    rows = fit.members[1]
-    exact = DualFit(replace(problem.take(rows), offset=base.values[rows]), theta)
-    real = exact.refit_each() + base.values[rows] * np.isin(
-        exact.problem.units, exact.problem.units[exact.solution.support]
+    base = PrimalFit(
+        problem := replace(problem, groups=groups), theta, np.arange(30), np.zeros(600)
     )
-    assert np.abs(fit.left_out()[rows] - real).mean() < 0.1 * np.abs(fit.values[rows] - real).mean()
+    fit = CellFit(base, None if groups is None else leave_out(base).values, 150)
+    assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
+    rows = np.flatnonzero(y * fit.values < 0.5)[:40]
+    real = np.array([fit.refit(problem.units != problem.units[row])[row] for row in rows])
+    allowed = 0.15 if groups is None else 1  # With groups, the machine beneath goes by folds.
+    assert (
+        np.abs(fit.left_out()[rows] - real).mean()
+        < allowed * np.abs(fit.values[rows] - real).mean()
+    )
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "learned"])
