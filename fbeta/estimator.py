@@ -15,9 +15,12 @@ from fbeta.data.table import Layout
 from fbeta.estimates.comparison import Estimate, compare, unavailable
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.metrics import MacroScores, Scores
+from fbeta.model import explanation
 from fbeta.model.config import UNNAMED_KERNEL, Config
+from fbeta.model.explanation import Explanation
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Prepared
+from fbeta.model.recut import recut
 from fbeta.model.relevance import relevances
 from fbeta.model.train import train
 from fbeta.runtime import conventions, notices, progress, threads
@@ -285,18 +288,59 @@ class FBetaSVC(conventions.Classifier):
         *,
         recall: float | None = None,
         precision: float | None = None,
+        confidence: float | None = None,
+        share: float | None = None,
+        beta: float | None = None,
+        prevalence: float | None = None,
     ) -> Self:
-        """A copy with another threshold, without retraining. Give exactly one of these.
+        """A copy with another threshold, without retraining. Its estimate and probabilities follow.
+
+        Give one of ``threshold``, ``recall``, ``precision`` and ``share``. With only ``beta`` or
+        ``prevalence``, the threshold is the best for F-beta.
 
         Parameters
         ----------
         threshold : float
         recall, precision : float
             The least that the estimate must reach; the other is then as high as it can be.
+        confidence : float
+            Makes that a promise for new rows, which holds with this probability.
+        share : float
+            The largest share of the rows to accept.
+        beta : float
+        prevalence : float
+            The share of positives among the rows to come, if it is not that of training.
         """
-        rules = {"threshold": threshold, "recall": recall, "precision": precision}
-        moved = fitted(self).with_threshold({k: v for k, v in rules.items() if v is not None})
-        return copy.copy(self)._adopt(moved)
+        rules = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
+        moved = recut(fitted(self), beta, **rules, confidence=confidence, prevalence=prevalence)
+        return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
+
+    def explain(self, X: Any) -> Explanation:
+        """Each column's contribution to each row's ``decision_function``.
+
+        Returns
+        -------
+        Explanation
+            With ``columns``, ``contributions`` and ``base``.
+        """
+        with self._working():
+            found = explanation.explain(fitted(self), self._model.schema.matrix(X))
+        if (positive := self._model.labels.positive) is None:
+            return found
+        sign = 1 if positive else -1
+        return Explanation(
+            found.columns, sign * found.contributions[..., 0], sign * float(found.base[0])
+        )
+
+    def importances(self, X: Any) -> dict[str, float]:
+        """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
+        with self._working():
+            return explanation.importances(fitted(self), self._model.schema.matrix(X))
+
+    def drift(self, X: Any) -> dict[str, str]:
+        """The columns whose values have clearly moved from training, each with how."""
+        with self._working():
+            return fitted(self).drift(X)
 
     def compare_estimates(
         self,
@@ -337,7 +381,8 @@ class FBetaSVC(conventions.Classifier):
 def load(path: str | os.PathLike[str]) -> FBetaSVC:
     """Read a model that `FBetaSVC.save` or ``fbeta train`` wrote. No code in the file is run."""
     model = storage.load(path)
-    return FBetaSVC(**vars(model.config))._adopt(model)
+    params = vars(replace(model.config, beta=model.later_beta or model.config.beta))
+    return FBetaSVC(**params)._adopt(model)
 
 
 def fitted(estimator: FBetaSVC) -> Model:

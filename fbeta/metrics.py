@@ -37,8 +37,9 @@ def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[
     rng = np.random.default_rng(0)
     draws = []
     for part in parts:
-        counts = np.array([part.tp, part.fp, part.fn, part.tn]) * part.evidence + 0.5
-        tp, fp, fn, tn = rng.gamma(counts[:, None], size=(4, _DRAWS))
+        scale = np.array([[1, part.dilution] * 2]).T
+        counts = np.array([[part.tp, part.fp, part.fn, part.tn]]).T * part.evidence / scale + 0.5
+        tp, fp, fn, tn = rng.gamma(counts, scale, size=(4, _DRAWS))
         draws.append(getattr(Scores(tp, fp, fn, tn, part.beta), measure))
     means, own = np.mean(draws, axis=0), float(np.mean([getattr(part, measure) for part in parts]))
     if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
@@ -66,6 +67,8 @@ class Scores:
     beta: float
     #: Independent observations for each unit counted: below 1 with groups or uneven weights.
     evidence: float = 1.0
+    #: What the negatives' counts were multiplied by, to suit another prevalence.
+    dilution: float = 1.0
 
     @property
     def precision(self) -> float:

@@ -9,7 +9,17 @@ from pathlib import Path
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "suite", choices=["tables", "text", "quality", "estimates", "speed", "solvers", "scale"]
+        "suite",
+        choices=[
+            "tables",
+            "text",
+            "decisions",
+            "quality",
+            "estimates",
+            "speed",
+            "solvers",
+            "scale",
+        ],
     )
     parser.add_argument(
         "folder", nargs="?", type=Path, help="CSV files, as scripts/datasets.py writes"
@@ -39,11 +49,12 @@ def main() -> None:
             import_extra(module, "bench")
     except MissingExtraError as error:
         parser.error(str(error))
-    from benchmarks import estimates, quality, scale, solvers, speed, tables, text
+    from benchmarks import decisions, estimates, quality, scale, solvers, speed, tables, text
 
     suites = {
         "tables": tables,
         "text": text,
+        "decisions": decisions,
         "quality": quality,
         "estimates": estimates,
         "speed": speed,

@@ -9,6 +9,7 @@ from typing import Any
 from fbeta.errors import InputError
 from fbeta.io.data import FORMATS
 from fbeta.kernels import KERNELS
+from fbeta.model.recut import RULES
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS
 
@@ -63,7 +64,7 @@ _READING = (
     "sparse",
     "date_format",
 )
-_COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group")
+_COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time")
 
 
 def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
@@ -114,10 +115,11 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
         "numeric": "take these columns as numbers, even if they look like ids",
         "text": "take these columns as free text, by default with the linear kernel",
         "group": "rows with one value here, such as a patient's, are left out together",
+        "time": "dates or numbers, by which --holdout takes the latest rows",
         "carry": "copy these columns, such as an id, to the output",
     }
     for name in columns:
-        action = "store" if name == "group" else "append"
+        action = "store" if name in ("group", "time") else "append"
         group.add_argument(f"--{name}", action=action, metavar="COLUMN", help=texts[name])
     either = argparse.BooleanOptionalAction
     group.add_argument("--format", choices=FORMATS, help="csv is any delimited text")
@@ -140,7 +142,9 @@ def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
-    flags |= {name: name for name in ("repeats", "holdout", "seed", "jobs")}
+    flags |= {name: name for name in ("repeats", "holdout", "seed", "jobs")} | {
+        name: name for name in (*RULES, "confidence", "prevalence")
+    }
 
     def flag(found: re.Match[str]) -> str:
         name, value = found["name"], found["value"] or ""

@@ -12,6 +12,7 @@ from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.model.relevance import relevance_names
+from fbeta.runtime.checks import listing
 
 _COUNTS = ("tp", "fp", "fn", "tn")
 
@@ -60,6 +61,7 @@ def accepted_names(model: FBetaSVC) -> list[str]:
 def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, Any]:
     record: dict[str, Any] = {name: getattr(scores, name) for name in MEASURES}
     record["interval"] = scores.interval()
+    record |= {f"{k}_interval": scores.interval(measure=k) for k in ("precision", "recall")}
     record["accept_everything"] = scores.accept_everything().fbeta
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in _COUNTS}
@@ -93,7 +95,13 @@ def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
             interval = "{:.2f} to {:.2f}".format(*own["interval"])
             counts = [own.get(count, "") for count in _COUNTS]
             rows.append([name, *measures, interval, own["accept_everything"], *counts])
-    return table(rows)
+    spans = [
+        "{}: precision {:.2f} to {:.2f}, recall {:.2f} to {:.2f}".format(
+            title, *own["precision_interval"], *own["recall_interval"]
+        )
+        for title, own in records.items()
+    ]
+    return [*table(rows), "", *(f"90% intervals, {span}" for span in spans)]
 
 
 def model_record(model: FBetaSVC) -> dict[str, Any]:
@@ -105,7 +113,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
 
     binaries = fitted(model).binaries
     record = {
-        "beta": float(fitted(model).config.beta),
+        "beta": fitted(model).beta,
         "classes": class_names(model),
         "positive_label": names[0] if len(names) == 1 else None,
         **{
@@ -147,5 +155,15 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
             )
         if "relevances" in own:
             top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
-            lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
+            lines.append(
+                "  shares of the distance: " + ", ".join(f"{k} {share:.0%}" for k, share in top)
+            )
     return lines
+
+
+def say_drift(model: FBetaSVC, X: Any) -> None:
+    moved = list(model.drift(X).items()) if fitted(model).profile else []
+    for name, how in moved[:5]:
+        say(f"notice: column {name!r} has drifted: {how}")
+    if rest := [name for name, _ in moved[5:]]:
+        say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")

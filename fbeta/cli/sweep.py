@@ -34,7 +34,9 @@ def add_commands(commands: Any) -> None:
     add("--retry-failed", action="store_true", help="run the jobs that failed again")
     add("--plot", metavar="FILE", help="draw the test scores against beta")
     options.add_model(parser, several=True)
-    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text", "group")
+    options.add_reading(
+        parser, "label", "ignore", "categorical", "numeric", "text", "group", "time"
+    )
 
 
 def _sweep(args: argparse.Namespace) -> int:
@@ -50,7 +52,11 @@ def _sweep(args: argparse.Namespace) -> int:
         if not args.label:
             doubt_guess(data.X, data.y, path)
         sets[os.path.normpath(path)] = Dataset(
-            data.X, data.y, data.groups, require_classes(data.X, data.y, args.positive, path)
+            data.X,
+            data.y,
+            data.groups,
+            require_classes(data.X, data.y, args.positive, path),
+            data.times,
         )
     rows = sweep(
         sets,

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import itertools
 import os
 import sys
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.data.splits import held_out
+from fbeta.data.splits import held_out, latest
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
@@ -20,7 +21,10 @@ from fbeta.io.atomic import require_writable
 from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
+from fbeta.runtime import notices
 from fbeta.runtime.checks import fraction, listing
+
+_EXPLAINED, _MOST_REPORTED = 300, 100
 
 
 def add_commands(commands: Any) -> None:
@@ -43,6 +47,7 @@ def add_commands(commands: Any) -> None:
     testing.add_argument("--test", metavar="DATA", help="score the model on this file")
     testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
     train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
+    train.add_argument("--report", metavar="FILE", help="draw a page to show others")
     estimate.add_argument(
         "--method", nargs="+", choices=METHODS, metavar="X", help=", ".join(METHODS)
     )
@@ -50,7 +55,16 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-        options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text", "group")
+        options.add_reading(
+            parser,
+            "label",
+            "ignore",
+            "categorical",
+            "numeric",
+            "text",
+            "group",
+            *["time"] * (parser is train),
+        )
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -119,14 +133,22 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
 def _train(args: argparse.Namespace) -> None:
     require_output(args.output, args.data, args.test)
     require_output(args.plot, args.data, args.test, args.output)
-    if args.plot:
-        plots.require_format(args.plot)
+    require_output(args.report, args.data, args.test, args.output, args.plot)
+    for path in filter(None, (args.plot, args.report)):
+        plots.require_format(path)
+    if args.time and args.holdout is None:
+        raise InputError("--time chooses the rows for --holdout: add that, such as --holdout 0.25")
     if args.test and args.test != "-":
         os.stat(args.test)
     model, data = _prepare(args)
     X, y, groups, tested = data.X, data.y, data.groups, {}
     if args.holdout is not None:
-        held = held_out(y, groups, args.seed, fraction("--holdout", args.holdout))
+        share = fraction("--holdout", args.holdout)
+        held = (
+            latest(data.times, share)
+            if data.times is not None
+            else held_out(y, groups, args.seed, share)
+        )
         X, y, groups = (
             one if one is None else one[np.flatnonzero(~held)] for one in (X, y, groups)
         )
@@ -134,9 +156,16 @@ def _train(args: argparse.Namespace) -> None:
     if args.output:  # First, so that a bad test file does not cost the model.
         model.save(args.output)
     lines, record = _summary(args, model, data)
+    if fitted(model).profile:
+        with notices.collected():  # The fit has given them.
+            leading = model.importances(X[np.arange(0, len(y), 1 + len(y) // _EXPLAINED)])
+        record["importances"] = dict(itertools.islice(leading.items(), _MOST_REPORTED))
+        lines[-1:] = ["Leading columns: " + ", ".join(list(leading)[:5]), ""]
     if args.holdout is not None:
         rows = np.flatnonzero(held)
-        tested[f"held out ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows])
+        tested[f"{'latest' if args.time else 'held out'} ({len(rows):,} rows)"] = model.scores(
+            data.X[rows], data.y[rows]
+        )
     elif args.test:
         test = read_labelled(args.test, model, options.reading(args, columns=False))
         tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
@@ -149,7 +178,9 @@ def _train(args: argparse.Namespace) -> None:
     lines += report.scores_lines(shown, record["beta"])
     if args.plot:
         plots.save(plots.overview(model, X, y, groups=groups), args.plot)
-    saved = [f"Wrote {path}" for path in (args.output, args.plot) if path]
+    if args.report:
+        plots.save(plots.report(model), args.report)
+    saved = [f"Wrote {path}" for path in (args.output, args.plot, args.report) if path]
     report.show(lines + [""] * bool(saved) + saved, record, args.json)
     if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
         report.say("hint: on most tables, --kernel learned is more accurate than this default")

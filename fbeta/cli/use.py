@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from fbeta import plots
 from fbeta.cli import options, report
+from fbeta.cli.reasons import reason_columns
 from fbeta.cli.train import read_labelled, require_output
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, load
@@ -15,7 +17,7 @@ from fbeta.io import read_data
 from fbeta.io.atomic import replacing
 from fbeta.io.output import csv_text
 from fbeta.runtime import notices
-from fbeta.runtime.checks import listing
+from fbeta.runtime.checks import listing, whole
 from fbeta.solvers import SOLVERS
 
 _ROWS_A_WRITE = 10_000
@@ -37,11 +39,15 @@ def add_commands(commands: Any) -> None:
     for parser in (evaluate, inspect):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
     predict.add_argument("-o", "--output", metavar="FILE", help="write the CSV here")
+    predict.add_argument(
+        "--reasons", type=int, metavar="N", help="add each row's strongest reasons"
+    )
+    inspect.add_argument("--report", metavar="FILE", help="draw a page to show others")
     options.add_reading(predict, "carry")
     options.add_reading(evaluate, "label")
 
 
-def _prediction_columns(model: FBetaSVC, X: Any) -> dict[str, Any]:
+def _prediction_columns(model: FBetaSVC, X: Any, reasons: int | None) -> dict[str, Any]:
     """The label, then each machine's score: its distance past the threshold."""
     with notices.warned(stacklevel=1):
         prediction = fitted(model).predict(X)
@@ -58,6 +64,10 @@ def _prediction_columns(model: FBetaSVC, X: Any) -> dict[str, Any]:
     for title, matrix in numbers.items():
         for name, column in zip(names, matrix.T, strict=True):
             columns[title if positive is not None else f"{title}_{name}"] = column
+    if reasons is not None:
+        columns |= reason_columns(
+            fitted(model), X, numbers["score"], min(whole("--reasons", reasons), 1000)
+        )
     return columns
 
 
@@ -67,7 +77,8 @@ def _predict(args: argparse.Namespace) -> None:
     model = load(args.model)
     reading = options.reading(args)
     data = read_data(args.data, label=None, carry=args.carry, like=model.layout_, **reading)
-    columns = _prediction_columns(model, data.X)
+    columns = _prediction_columns(model, data.X, args.reasons)
+    report.say_drift(model, data.X)
     if clash := set(columns) & set(data.carried):
         raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
     with replacing(args.output) if args.output else nullcontext(sys.stdout.buffer) as file:
@@ -84,6 +95,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     model = load(args.model)
     data = read_labelled(args.data, model, options.reading(args))
     scores, beta = report.scores_record(model.scores(data.X, data.y), model), float(model.beta)
+    report.say_drift(model, data.X)
     names = report.accepted_names(model)
     positive = names[0] if len(names) == 1 else None
     lines = [f"Positive label: {positive!r}"] * (positive is not None)
@@ -93,7 +105,10 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _inspect(args: argparse.Namespace) -> None:
+    require_output(args.report, args.model)
     model = load(args.model)
+    if args.report:
+        plots.save(plots.report(model), args.report)
     record, schema = report.model_record(model), fitted(model).schema
     record["columns"] = {column.name: column.kind for column in schema.columns}
     lines = [repr(model), f"Classes: {listing(record['classes'], 20)}"]

@@ -75,6 +75,9 @@ class Column:
     def tf_idf(self, values: Array) -> Matrix:
         return words.tf_idf(_texts(values), self._places, self._rarity)
 
+    def missing(self, values: Array) -> Array:
+        return self.codes(values, False) == self._places[""]
+
     def codes(self, values: Array, declared: bool) -> Array:
         """Each value's place. Values that are ``declared`` too must match exactly."""
 
@@ -192,7 +195,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool)
             parts.append(column.tf_idf(own))
             continue
         if column.kind in NUMERIC:
-            own = _numbers(column, own)
+            own = numbers(column, own)
             missing = np.isnan(own)
             own = own if coded else np.where(missing, column.fill, own)
             parts.append((own - column.fill) * column.factors[0] if column.factors else own)
@@ -218,7 +221,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool)
     return np.column_stack(parts).astype(float, copy=False)
 
 
-def _numbers(column: Column, values: Array) -> Array:
+def numbers(column: Column, values: Array) -> Array:
     name = column.name
     if values.dtype.kind != "f":
         where = lambda row: f"row {row}, column {name!r}"  # noqa: E731

@@ -1,15 +1,16 @@
 """Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from fbeta.data import dates, kinds
 from fbeta.data.kinds import Typed
-from fbeta.data.table import Table
+from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
 
 _DECLARED = ("categor", "enum", "dictionary")
 #: For each column, the ``kind`` and the ``date_format`` that a model expects.
@@ -47,6 +48,27 @@ def from_texts(X: Any) -> Table | None:
     if not any(isinstance(value, str) for value in listed) or not all(map(_is_missing, others)):
         return None
     return Table(("text",), (np.array(texts, dtype=object),), False, texts=frozenset({"text"}))
+
+
+def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Table | None:
+    """A table of the named columns, if X is a dict or a list of dicts. Other keys are ignored."""
+    records = [X] if isinstance(X, Mapping) else X
+    if not (isinstance(records, list | tuple) and records and isinstance(records[0], Mapping)):
+        return None
+    if not readings:
+        raise InputError(
+            "the model was trained on an array, so its columns have no names: pass one"
+        )
+    records, columns = [{str(key): value for key, value in one.items()} for one in records], []
+    for row, one in enumerate(records):
+        if absent := [name for name in readings if name not in one]:
+            raise InputError(f"row {row} lacks {listing(absent)}: give None for a missing value")
+    for name, (kind, format) in readings.items():
+        listed = [one[name] for one in records]
+        plain = kind == "number" and all(isinstance(value, int | float) for value in listed)
+        values = np.array(listed, float) if plain else np.fromiter(listed, object, len(listed))
+        columns.append(_column(values, name, kind, format).values)
+    return Table(tuple(readings), tuple(columns), origin=Origin(labels=()))
 
 
 def _is_missing(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +10,15 @@ from scipy import sparse
 
 from fbeta.data import cells
 from fbeta.data.encoding import NUMERIC, Column, encode, fit_columns
-from fbeta.data.frames import from_frame, from_texts, is_frame, names_of
+from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.matrices import as_matrix, unmasked
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
+
+_FEW_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +32,12 @@ class Schema:
     #: Whether categories become codes and missing values stay, as the learned kernel takes them.
     coded: bool = False
 
-    @property
+    @lazy
     def names(self) -> list[str]:
         """The names of the caller's columns."""
         return [column.name for column in self.columns] or [f"x{k}" for k in range(self.width)]
 
-    @property
+    @lazy
     def has_text(self) -> bool:
         return any(column.kind == "text" for column in self.columns)
 
@@ -52,7 +55,7 @@ class Schema:
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded features."""
-        return [name for one in self.columns for name in one.outputs(self.coded)] or self.names
+        return [name for one in self.columns for name in one.outputs(self.coded)] or [*self.names]
 
     def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
@@ -82,22 +85,45 @@ class Schema:
             dates,
         )
 
-    def matrix(self, X: Any, training: bool = False) -> Matrix:
-        """X, checked against the training data and encoded as they were."""
-        X = (self.has_text and from_texts(X)) or unmasked(X)
-        plain = all(column.kind in NUMERIC for column in self.columns)
+    def checked(self, X: Any) -> Table | Matrix:
+        """X as a table that has the model's columns, or as a matrix that needs no encoding."""
+        X = (self.has_text and from_texts(X)) or from_records(X, self._readings) or unmasked(X)
+        if self._plain and is_frame(X) and list(map(str, names_of(X))) == self.names:
+            with suppress(TypeError):  # One conversion is far quicker than one for each column.
+                own = np.asarray(X) if len(X) < _FEW_ROWS else np.empty(0, object)
+                X = (
+                    own
+                    if own.dtype.kind in "fiu" and (self.coded or not np.isnan(own).any())
+                    else X
+                )
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
-        if not self.columns or (plain and numbers):
+        if not self.columns or (self._plain and numbers):
             X = as_matrix(X, self.coded)
             self._require_width(X.shape)
             return X
-        used = [column for column in self.columns if column.kind != "unused"]
         table = self._table(X)
-        if missing := [column.name for column in used if column.name not in table.names]:
+        if missing := [name for name in self._readings if name not in table.names]:
             raise InputError(f"the model needs the missing column(s) {listing(missing)}")
         if not len(table):
             raise InputError("X has no rows")
-        return encode(used, table, training, self.coded)
+        return table
+
+    def matrix(self, X: Any, training: bool = False) -> Matrix:
+        """X, checked against the training data and encoded as they were."""
+        if not isinstance(X := self.checked(X), Table):
+            return X
+        return encode(
+            [one for one in self.columns if one.kind != "unused"], X, training, self.coded
+        )
+
+    @lazy
+    def _plain(self) -> bool:
+        return bool(self.columns) and all(column.kind in NUMERIC for column in self.columns)
+
+    @lazy
+    def _readings(self) -> dict[str, tuple[str, str | None]]:
+        """How each column in use is read, by name."""
+        return {one.name: one.reading for one in self.columns if one.kind != "unused"}
 
     def _table(self, X: Any) -> Table:
         """Columns go by their names if they have the model's, and else by their order."""

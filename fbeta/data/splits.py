@@ -49,3 +49,11 @@ def held_out(y: Array, groups: Array | None, seed: int, share: float) -> Array:
     if not held.any():
         raise InputError("there are too few rows or groups to hold any out: use cross-validation")
     return held
+
+
+def latest(times: Array, share: float) -> Array:
+    """A mask of about this share of the rows, all of them later than the rest."""
+    moments, counts = np.unique(times, return_counts=True)
+    if len(moments) < 2:
+        raise InputError("all rows have the same time, so none are the latest: use another column")
+    return times > moments[np.abs(np.cumsum(counts)[:-1] - (1 - share) * len(times)).argmin()]

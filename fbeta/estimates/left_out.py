@@ -1,17 +1,19 @@
 """From left-out decision values to probabilities, a threshold and the trade-off."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
-from fbeta.errors import InputError
 from fbeta.metrics import Scores, count, fbeta_of, ratio
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
 from fbeta.svm.problem import BinaryProblem
+
+#: What a left-out row counts for in an interval. The same rows chose the kernel and the threshold.
+_DISCOUNT = 0.65
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class LeftOut:
     rows: Array | None = None
     #: The `sigmoid` of a stored model stays as it was fitted, whatever later releases would do.
     stored_sigmoid: tuple[float, float] | None = None
+    #: As in `Scores`.
+    dilution: float = 1.0
 
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
@@ -54,7 +58,11 @@ class LeftOut:
         return cls(values[part], problem.y[part] > 0, weight, problem.beta, evidence, rows)
 
     def scores(self, threshold: float) -> Scores:
-        return count(self.positive, self.values > threshold, self.beta, self.weight, self.evidence)
+        return self.count(self.values > threshold)
+
+    def count(self, accepted: Array) -> Scores:
+        found = count(self.positive, accepted, self.beta, self.weight, _DISCOUNT * self.evidence)
+        return replace(found, dilution=self.dilution)
 
     @lazy
     def sigmoid(self) -> tuple[float, float]:
@@ -90,27 +98,31 @@ class LeftOut:
         ).max()
         return float((logit(np.clip(best / (1 + self.beta**2), 1e-12, 1 - 1e-12)) - b) / a)
 
-    def tradeoff(self) -> Tradeoff:
+    def counts(self) -> tuple[Array, Array, Array]:
+        """Every threshold from the highest down, and the true and false positives at each."""
         levels, place = np.unique(-self.values, return_inverse=True)
         tp = np.cumsum(np.bincount(place, self.weight * self.positive))
         fp = np.cumsum(np.bincount(place, self.weight * ~self.positive))
         between = -(levels + np.r_[levels[1:], levels[-1] + 0.01]) / 2
-        between = np.minimum(between, np.nextafter(-levels, -np.inf))
-        fbeta = fbeta_of(tp, fp, tp[-1] - tp, self.beta)
-        return Tradeoff(between, ratio(tp, tp + fp), ratio(tp, tp[-1]), fbeta)
+        return np.minimum(between, np.nextafter(-levels, -np.inf)), tp, fp
 
-    def threshold_for(self, measure: str, least: float) -> float:
-        """The threshold with the best recall at that precision, or the reverse."""
-        curve = self.tradeoff()
-        held, other = curve.recall, curve.precision
-        if measure == "precision":
-            held, other = other, held
-        if held.max() < least:
-            raise InputError(
-                f"no threshold has an estimated {measure} of {least:g}: "
-                f"ask for at most {np.floor(held.max() * 1000) / 1000:g}"
-            )
-        return float(curve.threshold[np.where(held >= least, other, -1).argmax()])
+    def tradeoff(self) -> Tradeoff:
+        cuts, tp, fp = self.counts()
+        fbeta = fbeta_of(tp, fp, tp[-1] - tp, self.beta)
+        return Tradeoff(cuts, ratio(tp, tp + fp), ratio(tp, tp[-1]), fbeta)
+
+    def at_prevalence(self, prevalence: float) -> "LeftOut":
+        """As if positives were this share of the rows, and each class otherwise as it is."""
+        plus, minus = self.weight[self.positive].sum(), self.weight[~self.positive].sum()
+        if not plus * minus:
+            return self
+        (a, b), factor = self.sigmoid, float(plus / prevalence * (1 - prevalence) / minus)
+        return replace(
+            self,
+            weight=np.where(self.positive, 1, factor) * self.weight,
+            dilution=self.dilution * factor,
+            stored_sigmoid=(a, b - float(np.log(factor))),
+        )
 
 
 def _logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[float, float]:

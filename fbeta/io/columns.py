@@ -51,6 +51,7 @@ class Roles:
     carried: dict[str, int]
     #: An unread label column that is only presumed.
     presumed: list[int]
+    time: list[int]
 
 
 def assign(
@@ -63,13 +64,14 @@ def assign(
     text: Columns,
     group: Columns,
     carry: Columns,
+    time: Columns,
 ) -> Roles:
     """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
     like, file = reading.like, reading.name
     ignored, as_text, as_numbers, grouped = (
         find(one, sheet, file) for one in (ignore, categorical, numeric, group)
     )
-    as_prose = find(text, sheet, file)
+    as_prose, timed = find(text, sheet, file), find(time, sheet, file)[:1]
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)
     if like and labels and not (sheet.named and like.named) and not like.origin.columns:
@@ -109,7 +111,7 @@ def assign(
         names = reading.before.label or ("label",)
         presumed = [k for k, name in enumerate(sheet.names) if (name,) == names]
     first_group = next(iter(grouped), None)
-    return Roles(features, kinds, labels, first_group, carried, presumed)
+    return Roles(features, kinds, labels, first_group, carried, presumed, timed)
 
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:

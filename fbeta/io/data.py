@@ -33,6 +33,7 @@ def read_data(
     sparse: bool | None = None,
     date_format: str | None = None,
     text: Columns = None,
+    time: str | int | None = None,
 ) -> Data:
     """Read delimited text, LIBSVM or ARFF, compressed or not. "-" is standard input.
 
@@ -48,6 +49,8 @@ def read_data(
         To use as that kind of feature, whatever they look like.
     group : column
         It becomes ``groups``, and is no feature.
+    time : column
+        Its dates or numbers become ``times``. It stays a feature, unless it is ignored.
     like : Layout, optional
         A model's ``layout_``, to read the file as its training file was read.
     format, delimiter, decimal, header, encoding, index_base, sparse, date_format
@@ -76,7 +79,7 @@ def read_data(
             )
         if format == "libsvm":
             in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
-            if not in_place or any((ignore, categorical, numeric, text, group, carry)):
+            if not in_place or any((ignore, categorical, numeric, text, group, carry, time)):
                 raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
             data = libsvm.read(content, reading, label is not None, index_base, sparse)
         else:
@@ -85,6 +88,8 @@ def read_data(
             else:
                 sheet = delimited.open_sheet(content, reading, delimiter, header)
             del content
-            roles = assign(sheet, reading, label, ignore, categorical, numeric, text, group, carry)
+            roles = assign(
+                sheet, reading, label, ignore, categorical, numeric, text, group, carry, time
+            )
             data = tabular.read(sheet, reading, roles, decimal)
     return data

@@ -24,7 +24,7 @@ class Data:
         For ``fit`` and ``predict``. ``X[rows]`` selects rows; ``numpy.asarray`` takes a Table.
     y : ndarray or None
         Integers if every label is one, else text; a 0/1 matrix for several labels a row.
-    groups : ndarray or None
+    groups, times : ndarray or None
     carried : dict
         The text of each column in ``carry``.
     description : str
@@ -39,6 +39,7 @@ class Data:
     description: str
     lines: Sequence[int] = field(repr=False)
     carried: dict[str, list[str]] = field(default_factory=dict)
+    times: Array | None = field(default=None, repr=False)
 
 
 class Reading:

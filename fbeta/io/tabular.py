@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
 from fbeta.io.reading import Data, Reading
 from fbeta.io.sheet import Sheet
+from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
@@ -66,7 +68,17 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
-    return Data(X, y, groups, sheet.description, lines, carried)
+    times = None
+    if roles.time:
+        only = replace(roles, features=roles.time)
+        with notices.collected():
+            (own,) = _features(sheet, reading, only, columns, lines, decimal, inherited)[0].values()
+        if (times := own.values).dtype.kind != "f" or np.isnan(times).any():
+            raise InputError(
+                f"{reading.name}: the time, column {sheet.names[roles.time[0]]!r}, needs a date or "
+                "a number in every row: fill it in, or give --date-format"
+            )
+    return Data(X, y, groups, sheet.description, lines, carried, times)
 
 
 def _require_labels(column: list[str], place: int, reading: Reading) -> None:

@@ -1,16 +1,14 @@
 """From a path to text, whatever its compression, encoding and line ends."""
 
-import bz2
-import gzip
 import io
 import json
-import lzma
 import os
 import re
 import sys
 import zlib
 from contextlib import nullcontext
-from typing import Any, BinaryIO
+from importlib import import_module
+from typing import BinaryIO
 
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime import memory
@@ -21,7 +19,8 @@ MODEL_MAGIC = b"\x89FBETA\r\n"
 #: Reading takes up to so many times a file's size in memory.
 _GROWTH = 8
 _WORKBOOK = "is a workbook or a zip archive: save the sheet as CSV, or unpack the archive"
-_PACKED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
+#: By name, since Python may have been built without one.
+_PACKED = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\xfd7zXZ": "lzma"}
 _FOREIGN = {
     b"PK\x03\x04": _WORKBOOK,
     b"\xd0\xcf\x11\xe0": _WORKBOOK,
@@ -54,10 +53,10 @@ def _bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError("standard input is closed: name a file")
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         raw = _bounded(file, name, 0 if path == "-" else os.fstat(file.fileno()).st_size)
-    for module in [module for start, module in _PACKED.items() if re.match(start, raw)]:
+    for module in [import_module(own) for start, own in _PACKED.items() if re.match(start, raw)]:
         try:
             raw = _bounded(module.open(io.BytesIO(raw)), name)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        except (OSError, EOFError, zlib.error, getattr(module, "LZMAError", OSError)) as error:
             raise InputError(
                 f"{name} is a damaged {module.__name__} file ({error}): fetch it again"
             ) from None

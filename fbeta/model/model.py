@@ -1,11 +1,12 @@
 """A fitted model: from the caller's rows to each machine's decision values."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fbeta.data import drift
 from fbeta.data.labels import Labels, as_weights
 from fbeta.data.rows import as_float, blocks, stored_width
 from fbeta.data.scaling import Scaler
@@ -15,9 +16,9 @@ from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.learned import Metric
 from fbeta.metrics import MacroScores, Scores, count
 from fbeta.model.config import Config
+from fbeta.model.profile import Profile
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.checks import is_number
 from fbeta.selection import Selection
 from fbeta.svm.machines import Machine
 
@@ -45,6 +46,13 @@ class Model:
     binaries: tuple[BinaryModel, ...]
     #: What makes one machine's margin comparable with another's: its sigmoid's slope.
     gains: Array
+    profile: Profile | None = None
+    #: The beta that the threshold was moved to serve, if not that of the fit.
+    later_beta: float | None = None
+
+    @property
+    def beta(self) -> float:
+        return self.later_beta or float(self.config.beta)
 
     def only(self) -> BinaryModel:
         """The one binary model, for what has no meaning with more."""
@@ -73,30 +81,19 @@ class Model:
     def estimate(self) -> Scores | MacroScores:
         """The scores of the left-out values."""
         parts = [one.left_out() for one in self.binaries]
-        prediction = Prediction(self, np.column_stack([part.values for part in parts]))
-        actual = np.column_stack([part.positive for part in parts])
-        return prediction.count(actual, parts[0].weight, parts[0].evidence)
+        accepted = Prediction(self, np.column_stack([part.values for part in parts])).accepted()
+        return self.together([part.count(own) for part, own in zip(parts, accepted.T, strict=True)])
 
-    def with_threshold(self, rules: Mapping[str, Any]) -> "Model":
-        """``rules`` holds one of "threshold", "recall" and "precision"."""
-        if len(rules) != 1:
-            raise InputError("give exactly one of threshold, recall and precision")
-        ((name, wish),) = rules.items()
-        wishes = list(wish) if np.ndim(wish) == 1 else [wish] * len(self.binaries)
-        if len(wishes) != len(self.binaries) or not all(map(is_number, wishes)):
-            raise InputError(f"{name} must be a finite number, or one for each class: not {wish!r}")
-        if name != "threshold":
-            if not all(0 < one <= 1 for one in wishes):
-                raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
-            if self.labels.kind == "multiclass":
-                raise InputError(
-                    f"the classes compete for each row, so no threshold assures a {name}: "
-                    "fit that class against the rest with pos_label"
-                )
-            pairs = zip(self.binaries, wishes, strict=True)
-            wishes = [one.left_out().threshold_for(name, least) for one, least in pairs]
-        moved = [replace(h, threshold=float(t)) for h, t in zip(self.binaries, wishes, strict=True)]
-        return replace(self, binaries=tuple(moved))
+    def together(self, parts: Sequence[Scores]) -> Scores | MacroScores:
+        return parts[0] if self.labels.positive is not None else MacroScores(tuple(parts))
+
+    def drift(self, X: Any) -> dict[str, str]:
+        if self.profile is None:
+            raise InputError(
+                "this model has no record of its training columns, since it is from release 1.0.0 "
+                "or has a precomputed kernel: train it again to check for drift"
+            )
+        return drift.moved(self.schema, self.profile.summaries(), self.profile.evidence, X)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,12 +120,11 @@ class Prediction:
         p = np.maximum(p, 1e-300)
         return p / p.sum(axis=1, keepdims=True)
 
-    def count(self, actual: Array, weight: Array, evidence: float = 1.0) -> Scores | MacroScores:
-        beta, pairs = float(self.model.config.beta), zip(actual.T, self.accepted().T, strict=True)
-        parts = tuple(count(*pair, beta, weight, evidence) for pair in pairs)
-        return parts[0] if self.model.labels.positive is not None else MacroScores(parts)
-
     def scores(self, y: Any, sample_weight: Any = None) -> Scores | MacroScores:
         labels = self.model.labels
         y = labels.targets(y, len(self.values))
-        return self.count(labels.indicators(y), as_weights(sample_weight, len(y)))
+        weight, pairs = (
+            as_weights(sample_weight, len(y)),
+            zip(labels.indicators(y).T, self.accepted().T, strict=True),
+        )
+        return self.model.together([count(*pair, self.model.beta, weight) for pair in pairs])

@@ -21,6 +21,7 @@ from fbeta.kernels.linear import Linear
 from fbeta.model import doubts
 from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.model import Model
+from fbeta.model.profile import Profile, profile_of
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
 from fbeta.selection.methods import positive_cost
@@ -45,7 +46,7 @@ class Prepared:
         self.indicators = self.labels.indicators(y)
         if like and len(np.unique(self.indicators[self.used])) < 2:
             raise InputError("y has only one class: pass the rows that the model was trained on")
-        self.like = like
+        self.like, self.given = like, X
         self.schema, self.X = (
             (like.schema, X) if like else fit_schema(X, self.used, origin, config.learned)
         )
@@ -101,6 +102,10 @@ class Prepared:
                 "good"
             )
         return bool(twins)
+
+    def profile(self) -> Profile | None:
+        given = self.kernels[0].measure == "given"
+        return None if given else profile_of(self.schema, self.given, self.views[0], self.groups)
 
     def candidates(self, place: int) -> list[BinaryProblem]:
         """One class against the rest, under each scaling and kernel."""

@@ -43,7 +43,7 @@ def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Mo
     config, names = data.config, data.labels.named
     if len(names) == 1:
         binary = train_binary(config, data.candidates(0))
-        return Model(config, data.schema, data.labels, (binary,), np.ones(1))
+        return Model(config, data.schema, data.labels, (binary,), np.ones(1), data.profile())
     shared = replace(config, cache_mb=config.cache_mb / min(threads.budget(), len(names)))
 
     def train_class(place: int) -> tuple[BinaryModel, list[Warning]]:
@@ -53,7 +53,7 @@ def train(config: Config, X: Any, y: Any, sample_weight: Any, groups: Any) -> Mo
     binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
     for name, own in zip(data.labels.titles, found, strict=True):
         notices.warn(*(type(warning)(f"class {name!r}: {warning}") for warning in own))
-    model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)))
+    model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), data.profile())
     competing = data.labels.kind == "multiclass" and config.fixed_threshold is None
     return _competing(model, data) if competing else model
 
@@ -130,7 +130,9 @@ def _left_out(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:
     folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
     left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
     if isinstance(search, LearnedSearch):
-        return replace(left_out, values=left_out.values - search.flattery())
+        # The kernel has no more digits than float32, and without them the model's file is smaller.
+        values = (left_out.values - search.flattery()).astype(np.float32)
+        return replace(left_out, values=values.astype(float))
     return left_out
 
 

@@ -23,6 +23,9 @@ def read(record: Mapping[str, Any]) -> Model:
         "schema": record["schema"] | {"coded": False, "columns": columns},
         "labels": record["labels"] | {"names": ()},
         "scalers": list(record["scalers"].values()),
-        "heads": heads,
+        "heads": [head | {"left_out": head["left_out"] | {"dilution": 1.0}} for head in heads],
+        "profile": None,
     }
+    if record["params"]["beta"] != record["beta"]:  # As set_params had left it.
+        changed["params"] = record["params"] | {"beta": record["beta"]}
     return format2.read({**record, **changed})

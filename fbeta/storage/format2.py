@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.drift import Summary
 from fbeta.data.encoding import NUMERIC, Column
 from fbeta.data.labels import Labels
 from fbeta.data.matrices import MOST_FEATURES
@@ -20,6 +20,7 @@ from fbeta.kernels.learned import Learned, Metric
 from fbeta.kernels.linear import Linear
 from fbeta.model.config import Config
 from fbeta.model.model import BinaryModel, Model
+from fbeta.model.profile import Profile
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import is_number, one_of, positive, whole
@@ -59,15 +60,34 @@ def read(record: Mapping[str, Any]) -> Model:
     beta = positive("beta", record["beta"])
     config = Config(**objects.restored(record["params"]))
     threads.count(config.n_jobs)
-    if config.beta != beta:  # 1.0.0 stored the parameters as set_params had left them.
-        config = replace(config, beta=beta)
+    positive("beta", config.beta)
     schema, labels = _schema(record["schema"]), _labels(record["labels"])
     features = len(schema.owners) if schema.columns else schema.width
     scalers = [_scaler(own, features) for own in record["scalers"]]
     binaries = tuple(_binary(own, features, beta, scalers) for own in record["heads"])
     _expect(len(binaries) == len(labels.named), "number of machines")
     _expect(len({len(one.left_out().values) for one in binaries}) == 1, "left-out values")
-    return Model(config, schema, labels, binaries, _array(record["gains"], "f", len(binaries)))
+    gains, later_beta = (
+        _array(record["gains"], "f", len(binaries)),
+        None if beta == config.beta else beta,
+    )
+    profile = record["profile"] and _profile(record["profile"], features)
+    return Model(config, schema, labels, binaries, gains, profile or None, later_beta)
+
+
+def _profile(record: Mapping[str, Any], features: int) -> Profile:
+    typical, shape = record["typical"], (whole("rows", record["rows"]), features)
+    typical = _vectors(typical, *shape) if isinstance(typical, dict) else typical.reshape(shape)
+    summaries = {
+        str(name): Summary(
+            int(rows),
+            int(missing),
+            *([*map(kind, own)] for kind, own in zip((float, int) * 2, lists, strict=True)),
+        )
+        for name, rows, missing, *lists in record["summaries"]
+    }
+    mean = _array(record["mean"], "f", len(record["mean"]) and features)
+    return Profile(typical, mean, lambda: summaries, positive("evidence", record["evidence"]))
 
 
 def origin_of(record: Mapping[str, Any]) -> Origin:
@@ -223,7 +243,10 @@ def _binary(
     _expect(weight.min() > 0 and _finite(own["evidence"]) > 0, "weights")
     slope, offset = map(_finite, record["sigmoid"])
     actual = _array(own["positive"], "b", rows)
-    left_out = LeftOut(values, actual, weight, beta, own["evidence"], None, (slope, offset))
+    dilution = positive("dilution", own["dilution"])
+    left_out = LeftOut(
+        values, actual, weight, beta, own["evidence"], None, (slope, offset), dilution
+    )
     scaler = None if record["scale"] is None else scalers[record["scale"]]
     machine = _machine(record, features, scaler)
     return BinaryModel(

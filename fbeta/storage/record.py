@@ -11,7 +11,9 @@ from fbeta.data.scaling import Scaler
 from fbeta.errors import InputError
 from fbeta.kernels.learned import Metric
 from fbeta.model.model import BinaryModel, Model
+from fbeta.model.profile import Profile
 from fbeta.runtime import version
+from fbeta.runtime.arrays import Matrix
 from fbeta.selection.base import Selection
 from fbeta.storage import objects
 from fbeta.svm.machines import CellMachine, KernelMachine, LinearMachine, Machine
@@ -40,7 +42,8 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     return {
         "fbeta": version.VERSION,
         "params": objects.described(_fields(model.config, PARAMS), pickled),
-        "beta": float(model.config.beta),
+        "beta": model.beta,
+        "profile": model.profile and _profile(model.profile),
         "schema": {
             "width": schema.width,
             "named": schema.named,
@@ -85,7 +88,9 @@ def _binary(one: BinaryModel, scalers: list[Any], pickled: bool) -> dict[str, An
         "cells": _cells(one.machine) if isinstance(one.machine, CellMachine) else None,
         "threshold": one.threshold,
         "plan": one.plan,
-        "left_out": _fields(one.left_out(), ("values", "positive", "weight", "evidence")),
+        "left_out": _fields(
+            one.left_out(), ("values", "positive", "weight", "evidence", "dilution")
+        ),
         "sigmoid": one.left_out().sigmoid,
         "selection": one.selection and _selection(one.selection),
     }
@@ -101,8 +106,19 @@ def _vectors(machine: Machine) -> Any:
         return machine.weights if isinstance(machine, LinearMachine) else np.empty(0)
     if machine.originals is not None:
         return machine.originals.T  # A column's values resemble each other, and so compress.
-    dense = not sparse.issparse(machine.vectors)
-    return machine.vectors if dense else _fields(machine.vectors, ("data", "indices", "indptr"))
+    return _rows(machine.vectors)
+
+
+def _rows(X: Matrix) -> Any:
+    return _fields(X, ("data", "indices", "indptr")) if sparse.issparse(X) else X
+
+
+def _profile(profile: Profile) -> dict[str, Any]:
+    return _fields(profile, ("mean", "evidence")) | {
+        "rows": profile.typical.shape[0],
+        "typical": _rows(profile.typical),
+        "summaries": [[name, *summary] for name, summary in profile.summaries().items()],
+    }
 
 
 def _selection(selection: Selection) -> dict[str, Any]:

@@ -131,6 +131,7 @@ def machine_of(
         problem.kernel,
     )
     rows, coef = problem.rows.take(support[order]), coef[order]
+    coef = coef.astype(np.float32).astype(float) if isinstance(kernel, Learned) else coef
     shared = kernel, dict(theta), rows.index, coef
     if kernel.measure == "given":
         return PrecomputedMachine(*shared, intercept)

@@ -16,7 +16,7 @@ from fbeta import metrics
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
-from fbeta.data.splits import held_out
+from fbeta.data.splits import held_out, latest
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimator import FBetaSVC, fitted
@@ -38,12 +38,15 @@ class Dataset:
     Attributes
     ----------
     X, y, groups, pos_label
+    times
+        If given, the latest rows are the test set.
     """
 
     X: Any
     y: Any
     groups: Any = None
     pos_label: Any = None
+    times: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +59,19 @@ def checked(data: Dataset) -> Dataset:
     """The data as arrays, whose rows can be picked by number."""
     X = as_input(data.X, missing=True)
     groups = None if data.groups is None else np.asarray(data.groups)
+    times = None if data.times is None else np.asarray(data.times)
     frame = data.X if is_frame(data.X) else None
-    return _Framed(X, as_targets(data.y, X.shape[0]), groups, data.pos_label, frame)
+    return _Framed(X, as_targets(data.y, X.shape[0]), groups, data.pos_label, times, frame)
 
 
 def content_hash(data: Dataset) -> str:
     """Changes with any value that could change a result."""
     X, digest = data.X, hashlib.sha256()
     parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
+    timed = [] if data.times is None else [data.times]
     if sparse.issparse(X):
         parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
-    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label)):
+    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label, *timed)):
         digest.update(repr(part.shape).encode())
         numeric = part.dtype.kind == "f"
         digest.update(part.astype("<f8").tobytes() if numeric else repr(part.tolist()).encode())
@@ -140,7 +145,11 @@ def _measure(job: Job, data: Dataset) -> Row:
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
     else:
-        held = held_out(data.y, data.groups, job.seed, job.split)
+        held = (
+            held_out(data.y, data.groups, job.seed, job.split)
+            if data.times is None
+            else latest(data.times, job.split)
+        )
         train, test = np.flatnonzero(~held), np.flatnonzero(held)
         X, y, X_test, y_test = data.X[train], data.y[train], data.X[test], data.y[test]
         groups = None if data.groups is None else data.groups[train]

@@ -122,7 +122,7 @@ def _dataset(source: Any) -> Dataset:
     if isinstance(source, str | os.PathLike):
         source = read_data(source)
     if isinstance(source, Data):
-        source = Dataset(source.X, source.y, source.groups)
+        source = Dataset(source.X, source.y, source.groups, times=source.times)
     return checked(source if isinstance(source, Dataset) else Dataset(*source))
 
 

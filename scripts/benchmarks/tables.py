@@ -58,7 +58,7 @@ def _warm_up(path: Path) -> None:
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     """Every method on one split, in one process. The time is for one fit and its prediction."""
     warnings.simplefilter("ignore", FBetaWarning)
-    _warm_up(next(iter(_paths(args))))
+    _warm_up(next(iter(paths(args))))
     X, y, X_test, y_test = split(path, seed)
     rows = []
 
@@ -81,9 +81,9 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     return rows
 
 
-def _paths(args: Namespace) -> list[Path]:
-    paths = sorted(args.folder.glob("*.csv*"))
-    return [path for path in paths if path.name.split(".")[0] not in NOT_CAPPED]
+def paths(args: Namespace) -> list[Path]:
+    found = sorted(args.folder.glob("*.csv*"))
+    return [path for path in found if path.name.split(".")[0] not in NOT_CAPPED]
 
 
 def _means(rows: protocol.Rows, measure: str) -> dict[str, dict[str, float]]:
@@ -91,7 +91,7 @@ def _means(rows: protocol.Rows, measure: str) -> dict[str, dict[str, float]]:
 
 
 def scores(args: Namespace) -> None:
-    jobs = [(path, seed) for path in _paths(args) for seed in range(args.seeds)]
+    jobs = [(path, seed) for path in paths(args) for seed in range(args.seeds)]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         done = pool.map(partial(_measure, args), *zip(*jobs, strict=True))
         rows = [row for own in tqdm(done, total=len(jobs), disable=None) for row in own]
@@ -145,7 +145,7 @@ def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
 def _full_size(args: Namespace, name: str) -> list[list[Any]]:
     """Each method's test F-beta, seconds to fit and predict, and rows predicted a second."""
     warnings.simplefilter("ignore", FBetaWarning)
-    _warm_up(next(iter(_paths(args))))
+    _warm_up(next(iter(paths(args))))
     X, y, X_test, y_test = split(next(args.folder.glob(f"{name}.csv*")), 0, math.inf)
     methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
     methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}

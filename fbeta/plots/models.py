@@ -1,48 +1,19 @@
-"""Pictures of models and sweeps. Each plot draws on the matplotlib axes given, and returns them."""
+"""Pictures of a model and its search."""
 
-import os
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
-from fbeta.io.atomic import replacing
-from fbeta.io.output import printable
 from fbeta.kernels.learned import Metric
 from fbeta.model import relevance
+from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
-from fbeta.runtime.checks import import_extra, one_of
+from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
 from fbeta.selection.plans import subsample
 from fbeta.selection.search import Search
-from fbeta.sweep.results import Row, summarise, varying
-
-__all__ = [
-    "criterion_surface",
-    "decision_boundary",
-    "learned_curves",
-    "loss_by_iteration",
-    "precision_recall",
-    "relevances",
-    "scores_by_beta",
-]
-
-_ACCENT = "#d62728"
-_MARKERS = "osD^vP*X"
-
-
-def _axes(ax: Any) -> Any:
-    return ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
-
-
-def _literal(text: Any) -> str:
-    """Users' text, which matplotlib must not take for a formula or hide from a legend."""
-    text = printable(str(text)).replace("$", r"\$")
-    return " " + text if text.startswith("_") else text
 
 
 def _searched(model: FBetaSVC) -> Selection:
@@ -69,7 +40,7 @@ def criterion_surface(
     search = _searched(model)
     if model.sigma_ is None:
         raise InputError("this kernel has no sigma: use loss_by_iteration")
-    ax = _axes(ax)
+    ax = new_axes(ax)
     path = np.array([[point.C, point.sigma] for point in search.points])
     low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
@@ -87,11 +58,11 @@ def criterion_surface(
     if len(levels) > 1:
         norm = import_extra("matplotlib.colors", "plot").BoundaryNorm(levels, 256)
         filled = ax.contourf(Cs, sigmas, values, levels, cmap="YlGnBu", norm=norm)
-        ax.figure.colorbar(filled, ax=ax, label=_literal(search.criterion), format="%.4g")
+        ax.figure.colorbar(filled, ax=ax, label=literal(search.criterion), format="%.4g")
     style = "." if search.optimizer == "grid" else ".-"
     ax.plot(*path.T, style, color="black", linewidth=0.8, label="points tried")
     ax.plot(*path[0], "o", color="white", markeredgecolor="black", label="start")
-    ax.plot(model.C_, model.sigma_, "*", color=_ACCENT, markersize=13, label="selected")
+    ax.plot(model.C_, model.sigma_, "*", color=ACCENT, markersize=13, label="selected")
     ax.set(xscale="log", yscale="log", xlabel="C", ylabel="sigma", title="The search")
     ax.legend(fontsize="small")
     return ax
@@ -100,12 +71,12 @@ def criterion_surface(
 def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
     """The criterion at each evaluation, and the best so far."""
     _searched(model)
-    ax, values = _axes(ax), np.array([point.value for point in model.selection_.points])
+    ax, values = new_axes(ax), np.array([point.value for point in model.selection_.points])
     steps = np.arange(1, len(values) + 1)
     ax.plot(steps, values, "o", markersize=4, label="evaluated")
-    ax.step(steps, np.minimum.accumulate(values), where="post", color=_ACCENT, label="best so far")
+    ax.step(steps, np.minimum.accumulate(values), where="post", color=ACCENT, label="best so far")
     finite = values[np.isfinite(values)]
-    ax.set(xlabel="evaluation", ylabel=_literal(model.selection_.criterion), title="The loss")
+    ax.set(xlabel="evaluation", ylabel=literal(model.selection_.criterion), title="The loss")
     ax.set_yscale("log" if finite.max() > 10 * finite.min() > 0 else "linear")
     ax.xaxis.get_major_locator().set_params(**{"integer": True})
     ax.legend(fontsize="small")
@@ -114,12 +85,12 @@ def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
 
 def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
-    ax, inner = _axes(ax), fitted(model)
+    ax, inner = new_axes(ax), fitted(model)
     for label, one in zip(inner.labels.titles, inner.binaries, strict=True):
         curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
-        title = f"{_literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
+        title = f"{literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
         (line,) = ax.plot(curve.recall, curve.precision, label=title)
-        colour = _ACCENT if len(inner.binaries) == 1 else line.get_color()
+        colour = ACCENT if len(inner.binaries) == 1 else line.get_color()
         ax.plot(chosen.recall, chosen.precision, "*", color=colour, markersize=13, zorder=3)
     ax.set(xlabel="recall", ylabel="precision", xlim=(0, 1.02), ylim=(0, 1.02))
     ax.set_title("Left-out rows, and the chosen threshold")
@@ -133,7 +104,7 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
     if layout.width != 2 or len(model.encoded_names_) != 2 or layout.categories or np.ndim(y) != 1:
         raise InputError("a boundary is drawn for a model of two numeric features and one label")
     with notices.collected():
-        ax, points = _axes(ax), inner.schema.matrix(X)
+        ax, points = new_axes(ax), inner.schema.matrix(X)
     points = points.toarray() if hasattr(points, "toarray") else np.asarray(points, dtype=float)
     points, y = points[~np.isnan(points).any(axis=1)], np.asarray(y)[~np.isnan(points).any(axis=1)]
     room = 0.05 * np.ptp(points, axis=0) + 1e-9
@@ -149,8 +120,8 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
         field, colour = margins[:, place].reshape(200, 200), f"C{place}"
         if field.max() > 0:
             ax.contourf(*axes, field, [0, field.max()], colors=[colour], alpha=0.18)
-        ax.scatter(*points[own[:, place]].T, s=9, color=colour, label=_literal(label))
-    xlabel, ylabel = map(_literal, model.encoded_names_)
+        ax.scatter(*points[own[:, place]].T, s=9, color=colour, label=literal(label))
+    xlabel, ylabel = map(literal, model.encoded_names_)
     ax.set(xlabel=xlabel, ylabel=ylabel, title="The decision boundary")
     ax.legend(fontsize="small")
     return ax
@@ -163,9 +134,9 @@ def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
             'relevances need a fitted model with kernel="learned" or widths="per_feature"'
         )
     names = relevance.relevance_names(fitted(model).schema)
-    ax, shares = _axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
+    ax, shares = new_axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
     top = np.argsort(shares)[-most:]
-    ax.barh(range(len(top)), shares[top], tick_label=[_literal(names[k]) for k in top])
+    ax.barh(range(len(top)), shares[top], tick_label=[literal(names[k]) for k in top])
     ax.set(xlabel="share of the distance", title="Feature relevance")
     return ax
 
@@ -195,74 +166,13 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
         else:
             ax.locator_params(axis="x", nbins=5)
         ax.plot(knots, heights, ".-")
-        name = _literal(schema.names[place])
+        name = literal(schema.names[place])
         ax.set(
             xlabel=name,
             ylabel="learned position",
             title=f"{name}: {shares[place]:.0%} of the distance",
         )
     return axes
-
-
-def scores_by_beta(
-    rows: Sequence[Row], ax: Any = None, *, measure: str = "test_fbeta", baseline: bool = True
-) -> Any:
-    """A sweep's mean ``measure`` against beta, with standard errors: a line for each method.
-
-    A method is a combination of the other settings that vary. ``baseline`` adds the F-beta of
-    accepting everything.
-    """
-    rows = [row for row in rows if not row["error"]]
-    if not rows:
-        raise InputError("there are no finished jobs to plot")
-    one_of(
-        "measure", measure, [name for name, value in rows[0].items() if not isinstance(value, str)]
-    )
-    ax, keys = _axes(ax), [name for name in varying(rows) if name != "beta"]
-    lines: dict[str, list[Row]] = {}
-    for entry in summarise(rows, [*keys, "beta"], [measure]):
-        name = ", ".join(
-            str(entry[k]) if k in ("method", "criterion") else f"{k} {entry[k]}" for k in keys
-        )
-        lines.setdefault(name or rows[0]["method"] or "fbeta", []).append(entry)
-    for place, (name, entries) in enumerate(lines.items()):
-        points = sorted(
-            (e["beta"], e[measure], e[f"{measure}_se"] or 0)
-            for e in entries
-            if e[measure] is not None
-        )
-        if points:
-            marker = _MARKERS[place % len(_MARKERS)]
-            ax.errorbar(
-                *zip(*points, strict=True),
-                marker=marker,
-                markersize=4,
-                capsize=2,
-                label=_literal(name),
-            )
-    if baseline and measure.endswith("fbeta"):
-        floor = sorted(
-            (e["beta"], e["accept_everything"])
-            for e in summarise(rows, ["beta"], ["accept_everything"])
-        )
-        ax.plot(
-            *zip(*floor, strict=True), "x--", color="0.4", markersize=4, label="accept everything"
-        )
-    betas = sorted({row["beta"] for row in rows})
-    ax.set(xscale="log", xlabel="beta", ylabel=measure.replace("_", " ").replace("fbeta", "F-beta"))
-    ax.set_xticks(betas, [f"{beta:g}" for beta in betas])
-    ax.minorticks_off()
-    ax.legend(fontsize="small")
-    return ax
-
-
-def panels(count: int, across: int = 3, figure: Any = None) -> list[Any]:
-    """So many axes, by default in a new figure that needs no display."""
-    across = min(across, count)
-    down = -(-count // across)
-    figure = figure or import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
-    figure.set_size_inches(4.8 * across, 3.8 * down)
-    return [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
 def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
@@ -288,27 +198,3 @@ def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
     if curves:
         learned_curves(model, axes[len(drawers) :], most=curves)
     return [draw(ax) for draw, ax in zip(drawers, axes, strict=False)][0].figure
-
-
-def sweep_overview(rows: Sequence[Row]) -> Any:
-    """A figure of `scores_by_beta` for each data set."""
-    names = list(dict.fromkeys(row["data"] for row in rows if not row["error"]))
-    axes = panels(len(names))
-    for name, ax in zip(names, axes, strict=True):
-        scores_by_beta([row for row in rows if row["data"] == name], ax).set_title(
-            _literal(Path(name).name)
-        )
-    return axes[0].figure
-
-
-def require_format(path: str | os.PathLike[str]) -> str:
-    """The picture format that a file name asks for, once matplotlib is seen to be there."""
-    import_extra("matplotlib", "plot")
-    return one_of("picture format", Path(path).suffix[1:].lower(), ("png", "pdf", "svg", "jpg"))
-
-
-def save(figure: Any, path: str | os.PathLike[str]) -> None:
-    """Write a figure, all or nothing."""
-    with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
-        figure.savefig(file, format=require_format(path), dpi=100)

@@ -1,0 +1,97 @@
+"""The ``threshold`` command."""
+
+import argparse
+from typing import Any
+
+import numpy as np
+
+from fbeta import plots
+from fbeta.cli import options, report
+from fbeta.cli.train import require_output
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC, fitted, load
+from fbeta.model.recut import RULES
+
+_FLAGS = {
+    "threshold": "this threshold",
+    "recall": "the best precision at this recall",
+    "precision": "the best recall at this precision",
+    "share": "accept at most this share of the rows",
+    "confidence": "promise the recall or precision for new rows, with this probability",
+    "beta": "serve this beta",
+    "prevalence": "the share of positives among the rows to come",
+}
+_RECALLS = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+
+
+def add_commands(commands: Any) -> None:
+    parser = options.command(
+        commands,
+        "threshold",
+        _threshold,
+        "show a model's trade-off, or move its threshold",
+        "model.fbeta --recall 0.9 --confidence 0.9 -o careful.fbeta",
+    )
+    parser.add_argument("model", metavar="MODEL", help="a file from train -o")
+    rules = parser.add_mutually_exclusive_group()
+    for name, text in _FLAGS.items():
+        (rules if name in RULES else parser).add_argument(
+            f"--{name}", type=float, metavar="X", help=text
+        )
+    parser.add_argument("-o", "--output", metavar="NEW", help="save the changed model here")
+    parser.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
+    rows = []
+    for name, one in zip(report.accepted_names(model), fitted(model).binaries, strict=True):
+        curve = one.left_out().tradeoff()
+        cuts = curve.threshold[
+            np.minimum(curve.recall.searchsorted(_RECALLS), len(curve.recall) - 1)
+        ]
+        for cut in sorted({one.threshold, *cuts.tolist()}, reverse=True):
+            own = one.left_out().scores(cut)
+            row = {
+                "class": name,
+                "threshold": cut,
+                "share": (own.tp + own.fp) / (own.tp + own.fp + own.fn + own.tn),
+            }
+            row |= {k: getattr(own, k) for k in ("precision", "recall", "fbeta")}
+            rows.append(row | {"chosen": cut == one.threshold})
+    return rows
+
+
+def _threshold(args: argparse.Namespace) -> None:
+    require_output(args.output, args.model)
+    require_output(args.report, args.model, args.output)
+    if args.report:
+        plots.require_format(args.report)
+    model, wishes = load(args.model), {k: v for k in _FLAGS if (v := getattr(args, k)) is not None}
+    if args.output and not wishes:
+        raise InputError("nothing would change: give a rule such as --recall, or drop -o")
+    model = model.with_threshold(**wishes) if wishes else model
+    record = report.model_record(model)
+    if set(wishes) & set(RULES):
+        lines = [f"Threshold: {np.round(model.threshold_, 4)}", ""]
+    else:
+        record["tradeoff"] = _tradeoff(model)
+        rows = [[*list(row.values())[:-1], "chosen" * row["chosen"]] for row in record["tradeoff"]]
+        header = [
+            "class",
+            "threshold",
+            "share accepted",
+            "precision",
+            "recall",
+            f"F{record['beta']:g}",
+            "",
+        ]
+        lines = [*report.table([header, *rows]), ""]
+    lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
+    if args.output:
+        model.save(args.output)
+    if args.report:
+        plots.save(plots.report(model), args.report)
+    report.show(
+        lines + [f"Wrote {path}" for path in (args.output, args.report) if path], record, args.json
+    )

@@ -1,0 +1,129 @@
+"""Why a model gives a row its score, in the caller's own columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import as_float
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.model.model import BinaryModel, Model
+from fbeta.runtime import memory, threads
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.svm.attribution import attribute
+from fbeta.svm.machines import KernelMachine, LinearMachine
+
+_REFERENCES = 16
+#: Importances come from at most so many rows.
+_MOST_ROWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """``base + contributions.sum(axis=1)`` is the decision function.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns of X. A text column gives the words that occur in these rows.
+    contributions : ndarray
+        Rows by columns, and by classes if there is a score for each.
+    base : float or ndarray
+        The score of a typical training row; for sparse rows or text, of an empty one.
+    """
+
+    columns: list[str]
+    contributions: Array
+    base: Any
+
+
+def _references(model: Model, one: BinaryModel, X: Matrix) -> Matrix:
+    """The scaled rows with which those in X are compared."""
+    machine: Any = one.machine
+    if sparse.issparse(X):
+        return sparse.csr_array((1, X.shape[1]))
+    if isinstance(machine, LinearMachine):  # Scaling has centred each column, if there was any.
+        unscaled = model.profile and len(model.profile.mean)
+        return model.profile.mean[None] if model.profile and unscaled else np.zeros((1, X.shape[1]))
+    if model.profile is None:
+        weights = machine.theta.get("features", 1.0)
+        rows = machine.vectors / weights ** (0.5 if machine.kernel.measure == "sqeuclidean" else 1)
+    else:
+        rows = (one.scaler or as_float)(model.profile.typical)
+    middles = (np.arange(_REFERENCES) + 0.5) * len(rows) / _REFERENCES
+    return rows[machine.values(rows).argsort(kind="stable")[np.unique(middles.astype(int))]]
+
+
+def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
+    """The parts of the machine's values, and its value at the references."""
+    rows: Matrix = (one.scaler.on_new if one.scaler else as_float)(X)
+    machine = one.machine
+    references = _references(model, one, rows)
+    base = float(machine.values(references).mean())
+    if isinstance(machine, LinearMachine):
+        centred = rows[:, used].toarray() if sparse.issparse(rows) else rows - references
+        return centred * machine.weights[used], base
+    if not isinstance(machine, KernelMachine):
+        raise InputError("a precomputed kernel has no columns to explain: use another kernel")
+
+    def explain(part: slice) -> Array:
+        return attribute(machine, one.scaler, rows[part], references, used)
+
+    work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
+    found = np.vstack(threads.split(explain, rows.shape[0], work))
+    # Rounding, and a cell's own level, belong to no feature. They go where the rest went.
+    sizes = np.abs(found) + 1e-300
+    rest = machine.values(rows) - base - found.sum(axis=1)
+    return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
+
+
+def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
+    """The names to report, and for each used feature the place of its own among them."""
+    if not schema.has_text:
+        return list(schema.names), np.array(schema.owners)[used]
+    outputs, owners, alone = schema.outputs, schema.owners, schema.width == 1
+    names = {one.name: None for one in schema.columns if one.kind != "text"}
+    own = [
+        outputs[k].removeprefix(f"{column.name}=" * alone) if column.kind == "text" else column.name
+        for k in used
+        for column in [schema.columns[owners[k]]]
+    ]
+    places = {name: k for k, name in enumerate(names | dict.fromkeys(own))}
+    return list(places), np.array([places[name] for name in own], int)
+
+
+def explain(model: Model, X: Matrix) -> Explanation:
+    """The margins of encoded rows, with a last axis for the machines."""
+    reference: Any = (
+        model.profile.typical if model.profile else getattr(model.binaries[0].machine, "vectors", X)
+    )
+    X = (
+        sparse.csr_array(X)
+        if sparse.issparse(reference)
+        else X.toarray()
+        if sparse.issparse(X)
+        else X
+    )
+    stays_sparse = sparse.issparse(X) and all(
+        not one.scaler or one.scaler.kind == "sparse" for one in model.binaries
+    )
+    used = np.unique(X.indices) if stays_sparse else np.arange(X.shape[1])
+    names, places = _columns(model.schema, used)
+    size = X.shape[0] * (len(used) + len(names) * len(model.binaries))
+    memory.require(2 * size, f"explaining {X.shape[0]:,} rows", "pass fewer at a time")
+    summing = sparse.csr_array(
+        (np.ones(len(used)), (np.arange(len(used)), places)), (len(used), len(names))
+    )
+    found, bases = zip(*(_by_feature(model, one, X, used) for one in model.binaries), strict=True)
+    thresholds = [one.threshold for one in model.binaries]
+    contributions = np.stack([own @ summing for own in found], axis=-1) * model.gains
+    return Explanation(names, contributions, np.subtract(bases, thresholds) * model.gains)
+
+
+def importances(model: Model, X: Matrix) -> dict[str, float]:
+    """The root mean square of each column's contributions, the largest first."""
+    found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
+    sizes = np.sqrt((found.contributions**2).mean(axis=(0, 2)))
+    return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

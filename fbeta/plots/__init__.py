@@ -1,0 +1,28 @@
+"""Pictures of models and sweeps. Most draw on the matplotlib axes given, and return them."""
+
+from fbeta.plots.figures import panels as panels
+from fbeta.plots.figures import require_format as require_format
+from fbeta.plots.figures import save as save
+from fbeta.plots.models import (
+    criterion_surface,
+    decision_boundary,
+    learned_curves,
+    loss_by_iteration,
+    precision_recall,
+    relevances,
+)
+from fbeta.plots.models import overview as overview
+from fbeta.plots.page import report
+from fbeta.plots.sweeps import scores_by_beta
+from fbeta.plots.sweeps import sweep_overview as sweep_overview
+
+__all__ = [
+    "criterion_surface",
+    "decision_boundary",
+    "learned_curves",
+    "loss_by_iteration",
+    "precision_recall",
+    "relevances",
+    "report",
+    "scores_by_beta",
+]

@@ -1,0 +1,45 @@
+"""What all plots share: axes, users' text, and files."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fbeta.io.atomic import replacing
+from fbeta.io.output import printable
+from fbeta.runtime.checks import import_extra, one_of
+
+ACCENT = "#d62728"
+MARKERS = "osD^vP*X"
+
+
+def new_axes(ax: Any) -> Any:
+    return ax or import_extra("matplotlib.pyplot", "plot").subplots(layout="constrained")[1]
+
+
+def literal(text: Any) -> str:
+    """Users' text, which matplotlib must not take for a formula or hide from a legend."""
+    text = printable(str(text)).replace("$", r"\$")
+    return " " + text if text.startswith("_") else text
+
+
+def panels(count: int, across: int = 3, figure: Any = None) -> list[Any]:
+    """So many axes, by default in a new figure that needs no display."""
+    across = min(across, count)
+    down = -(-count // across)
+    figure = figure or import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
+    figure.set_size_inches(4.8 * across, 3.8 * down)
+    return [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def require_format(path: str | os.PathLike[str]) -> str:
+    """The picture format that a file name asks for, once matplotlib is seen to be there."""
+    import_extra("matplotlib", "plot")
+    return one_of("picture format", Path(path).suffix[1:].lower(), ("png", "pdf", "svg", "jpg"))
+
+
+def save(figure: Any, path: str | os.PathLike[str]) -> None:
+    """Write a figure, all or nothing."""
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
+        figure.savefig(file, format=require_format(path), dpi=100)

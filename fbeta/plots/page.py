@@ -1,0 +1,146 @@
+"""One page for people who have to decide whether to use a model."""
+
+from fbeta.data.drift import Summary
+from fbeta.runtime.arrays import Array
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.encoding import Column
+from fbeta.data.rows import as_float
+from fbeta.estimator import FBetaSVC, fitted
+from fbeta.model.explanation import importances
+from fbeta.model.model import BinaryModel, Model
+from fbeta.plots.figures import ACCENT, literal, panels
+from fbeta.plots.models import precision_recall
+
+_LEADING, _CURVES, _LEVELS = 10, 3, 8
+
+
+def _short(text: Any) -> str:
+    return literal(text if len(text := str(text)) <= 28 else text[:27] + "…")
+
+
+def _tradeoff(ax: Any, one: BinaryModel) -> None:
+    curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
+    ax.plot(curve.recall, curve.precision, label="other thresholds")
+    ax.axhline(
+        chosen.accept_everything().precision, color="0.5", linestyle=":", label="flagging at random"
+    )
+    counts = (
+        f"chosen: {chosen.tp:,.0f} found, {chosen.fn:,.0f} missed,\n"
+        f"{chosen.fp:,.0f} false alarms, {chosen.tn:,.0f} rightly passed"
+    )
+    ax.plot(chosen.recall, chosen.precision, "*", color=ACCENT, markersize=14, label=counts)
+    ax.set(xlim=(0, 1.02), ylim=(0, 1.02), title="Finding more costs more false alarms")
+    ax.set(
+        xlabel="share of the positives found (recall)",
+        ylabel="share of flags that are right (precision)",
+    )
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.legend(fontsize="small")
+
+
+def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
+    parts = [one.left_out() for one in binaries]
+    p = np.concatenate([part.probability(part.values) for part in parts])
+    actual, weight = (
+        np.concatenate([getattr(part, k) for part in parts]) for k in ("positive", "weight")
+    )
+    # Each point expects as many positives, so that rare ones still give several points.
+    order, count = p.argsort(), int(np.clip(actual.sum() // 15, 3, 10))
+    mass = np.cumsum((weight * p)[order])
+    runs = [
+        run
+        for run in np.split(order, mass.searchsorted(mass[-1] * np.arange(1, count) / count))
+        if len(run)
+    ]
+    said, seen = (
+        [np.average(own[run], weights=weight[run]) for run in runs] for own in (p, actual)
+    )
+    ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect")
+    ax.plot(said, seen, "o-", label="this model")
+    ax.set(
+        xlabel="probability given",
+        ylabel="share that were positive",
+        title="Can its probabilities be trusted?",
+    )
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.legend(fontsize="small")
+
+
+def _range(summary: Summary) -> Array:
+    """Values across a column, short of its extremes unless it has no others."""
+    known = np.unique([*summary.common, *summary.edges[1:-1]])
+    known = known if len(known) > 1 else np.union1d(known, summary.edges)
+    whole = not np.any(known % 1) and np.ptp(known) < 20
+    return known if whole else np.union1d(known, np.linspace(known[0], known[-1], 20))
+
+
+def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
+    """The mean probability of typical rows, when they are all given one value in a column."""
+    schema, one, place = model.schema, model.only(), model.schema.names.index(name)
+    column = schema.columns[place] if schema.columns else Column(name, "number")
+    features = np.flatnonzero(np.equal(schema.owners, place))
+    if levels := column.categories[:_LEVELS]:
+        values = np.arange(len(levels)) if schema.coded else np.eye(len(features))[: len(levels)]
+    else:
+        values = _range(profile.summaries()[name])
+    chances = []
+    for value in values:
+        rows = profile.typical.copy()
+        rows[:, features] = value
+        scaled = (one.scaler.on_new if one.scaler else as_float)(rows)
+        chances.append(one.left_out().probability(one.machine.values(scaled)).mean())
+    if levels:
+        ax.barh(range(len(levels)), chances, tick_label=[_short(k or "(missing)") for k in levels])
+        ax.invert_yaxis()
+        ax.set(xlabel="probability of a positive")
+    else:
+        ax.plot(values.astype("datetime64[s]") if column.kind == "date" else values, chances)
+        ax.set(
+            xlabel=_short(name), ylabel="probability of a positive", ylim=(0, 1.1 * max(chances))
+        )
+        ax.tick_params(
+            axis="x", labelrotation=30 * (column.kind == "date" or abs(values[-1]) > 1e4)
+        )
+    (ax.xaxis if levels else ax.yaxis).set_major_formatter(lambda x, _: f"{100 * x:.3g}%")
+    ax.set_title(f"If only {_short(name)} changed")
+
+
+def report(model: FBetaSVC) -> Any:
+    """A figure of the trade-off, the calibration, the leading columns and what they do.
+
+    It needs no data, since it draws on the left-out values and the typical rows in the model.
+    """
+    inner, estimate = fitted(model), model.estimate_
+    typical: Any = inner.profile and inner.profile.typical
+    sizes = {} if typical is None else {k: v for k, v in importances(inner, typical).items() if v}
+    leading, single = list(sizes)[:_LEADING], len(inner.binaries) == 1
+    curved = leading[:_CURVES] if single and not sparse.issparse(typical) else []
+    axes = panels(2 + bool(leading) + len(curved))
+    _tradeoff(axes[0], inner.only()) if single else precision_recall(model, axes[0])
+    _calibration(axes[1], inner.binaries)
+    if leading:
+        axes[2].barh(
+            range(len(leading)), [sizes[k] for k in leading], tick_label=list(map(_short, leading))
+        )
+        axes[2].invert_yaxis()
+        axes[2].set(xlabel="typical effect on the score", title="What it goes by")
+    for ax, name in zip(axes[3:], curved, strict=True):
+        _curve(ax, inner, inner.profile, name)
+    found, right = (
+        "{:.0%} ({:.0%} to {:.0%})".format(getattr(estimate, k), *estimate.interval(measure=k))
+        for k in ("recall", "precision")
+    )
+    which = (
+        f"the rows labelled {_short(inner.labels.named[0])}" if single else "each class, on average"
+    )
+    axes[0].figure.suptitle(
+        f"On new rows, expect this model to find {found} of {which}, and {right} of its flags to "
+        "be right\nEstimated on training rows that it was not allowed to see, with 90% intervals"
+    )
+    return axes[0].figure

@@ -1,0 +1,80 @@
+"""Each feature's part of a machine's decision value, against some reference rows.
+
+Every kernel here is a function of a sum over features, D = sum(D_j). From a reference row r to a
+row x, each kernel value changes by its secant's slope times the sum of the changes in D_j. So
+giving each feature its own change, times that slope, shares out f(x) - f(r) exactly.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import blocks
+from fbeta.kernels.distances import stretched, targets
+from fbeta.kernels.learned import Learned, Metric
+from fbeta.runtime import progress
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.svm.machines import CellMachine, KernelMachine
+
+#: From two arrays of rows, which are broadcast, to the parts of the measure between them.
+Parts = Callable[[Array, Array], Array]
+_PARTS: dict[str, Parts] = {
+    "sqeuclidean": lambda A, B: (A - B) ** 2,
+    "cityblock": lambda A, B: np.abs(A - B),
+    "dot": np.multiply,
+}
+
+
+def _dense(X: Matrix, columns: Any) -> Array:
+    return X[:, columns].toarray() if sparse.issparse(X) else X
+
+
+def _shares(
+    machine: KernelMachine, parts: Parts, X: Matrix, references: Matrix, used: Any
+) -> Array:
+    def kernel(D: Array) -> Array:
+        if isinstance(machine.kernel, Learned):  # Slopes need more digits than float32 has.
+            return np.exp(-machine.theta["alpha"] * np.log1p(D / machine.theta["alpha"]))
+        return machine.kernel.values(D, machine.theta)
+
+    measured, Z = targets(machine.kernel.measure, machine.vectors), _dense(machine.vectors, used)
+    starts = measured.against(references).astype(float)
+    least = 1e-7 * (np.abs(starts).mean() or 1.0)
+    heights, found = kernel(starts), []
+    tangents = (kernel(starts + least) - heights) / least
+    for run in blocks(X.shape[0], 4 * len(Z)):
+        D = measured.against(X[run]).astype(float)
+        K, weights, total = kernel(D), np.zeros(D.shape), 0.0
+        for r, row in enumerate(_dense(references, used)):
+            progress.pulse()
+            change, slopes = D - starts[r], np.tile(tangents[r], (len(D), 1))
+            np.divide(K - heights[r], change, out=slopes, where=np.abs(change) > least)
+            slopes *= machine.coef
+            weights, total = weights + slopes, total - slopes @ parts(row, Z)
+        own = [
+            weight @ parts(row, Z)
+            for weight, row in zip(weights, _dense(X[run], used), strict=True)
+        ]
+        found.append((total + np.array(own)) / len(starts))
+    return np.vstack(found)
+
+
+def attribute(
+    machine: KernelMachine, scaler: Any, X: Matrix, references: Matrix, used: Any
+) -> Array:
+    """For scaled rows, a column for each feature, or for sparse rows each that is ``used``."""
+    measure, weights = machine.kernel.measure, machine.theta.get("features")
+    parts = scaler.parts if isinstance(scaler, Metric) else _PARTS[measure]
+    cells = machine.cells(X) if isinstance(machine, CellMachine) else np.empty(0, int)
+    first, *others = machine.parts if isinstance(machine, CellMachine) else [machine]
+    X, references = (stretched(measure, rows, weights) for rows in (X, references))
+    found = _shares(first, parts, X, references, used)
+    for cell in np.unique(cells):
+        if len(others[cell].coef):
+            rows = np.flatnonzero(cells == cell)
+            found[rows] += _shares(others[cell], parts, X[rows], references, used)
+    if not isinstance(scaler, Metric):
+        return found
+    return found @ (scaler.owners[:, None] == np.arange(len(used)))

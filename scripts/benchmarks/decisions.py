@@ -1,0 +1,149 @@
+"""Promises, intervals, leading columns, drift and serving, on the raw tables."""
+
+import multiprocessing
+import tempfile
+import warnings
+from argparse import Namespace
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score
+
+from benchmarks import tables, trees
+from benchmarks.protocol import BETAS, race, table
+from fbeta import FBetaSVC
+from fbeta.errors import InputError
+from fbeta.metrics import count
+
+KERNELS, CONFIDENCES = ("learned", "rbf"), (0.9, 0.95)
+PROMISES = (("recall", 0.8), ("recall", 0.9), ("precision", 0.5), ("precision", 0.8))
+#: Few enough training rows for hundreds of fits, each of which keeps a large test set.
+PROMISE_ROWS, PROMISE_SEEDS = 1500, 9
+SAMPLES = (1, 20, 200, 2000)
+
+
+def _pooled(work: Any, args: Namespace, *axes: Any) -> dict[Any, list[Any]]:
+    jobs, found = list(product(tables.paths(args), *axes)), defaultdict(list)
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for pairs in pool.map(work, *zip(*jobs, strict=True)):
+            for key, value in pairs:
+                found[key].append(value)
+    return found
+
+
+def _promised(path: Path, seed: int, kernel: str) -> list[tuple[Any, Any]]:
+    warnings.simplefilter("ignore")
+    X, y, X_test, y_test = tables.split(path, seed, PROMISE_ROWS)
+    model = FBetaSVC(kernel=kernel, n_jobs=1, random_state=seed).fit(X, y)
+    values, truth = model.decision_function(X_test) + model.threshold_, y_test == 1
+
+    def tested(**rule: float) -> Any:
+        moved = model.with_threshold(**rule)
+        return moved.estimate_, count(truth, values > moved.threshold_, moved.beta)
+
+    found: list[tuple[Any, Any]] = []
+    for beta in BETAS:
+        estimate, test = tested(beta=beta)
+        for measure in ("fbeta", "precision", "recall"):
+            low, high = estimate.interval(measure=measure)
+            found.append(((kernel, measure), low <= getattr(test, measure) <= high))
+    for (measure, least), confidence in product(PROMISES, CONFIDENCES):
+        other = "precision" if measure == "recall" else "recall"
+        with suppress(InputError):  # The data cannot support it.
+            sure, plain = (
+                tested(**{measure: least}, **own)[1] for own in ({"confidence": confidence}, {})
+            )
+            held = [getattr(one, measure) >= least for one in (sure, plain)]
+            found.append(
+                (
+                    (measure, least, confidence),
+                    [*held, getattr(plain, other) - getattr(sure, other)],
+                )
+            )
+    return found
+
+
+def promises(args: Namespace) -> None:
+    found = _pooled(_promised, args, range(PROMISE_SEEDS), KERNELS)
+    keys = [(*promise, confidence) for promise, confidence in product(PROMISES, CONFIDENCES)]
+    header = [
+        "promise",
+        "least",
+        "confidence",
+        "fits",
+        "held",
+        "without confidence",
+        "cost in the other",
+    ]
+    table(
+        header,
+        [
+            [key[0], str(key[1]), str(key[2]), len(found[key]), *np.mean(found[key], axis=0)]
+            for key in keys
+        ],
+    )
+    lines = [
+        [k, *(np.mean(found[k, m]) for m in ("fbeta", "precision", "recall"))] for k in KERNELS
+    ]
+    table(["90% interval covers", "F-beta", "precision", "recall"], lines)
+
+
+def _used(path: Path) -> list[tuple[Any, Any]]:
+    warnings.simplefilter("ignore")
+    X, y, X_test, y_test = tables.split(path, 0)
+    model, rng = FBetaSVC(kernel="learned", n_jobs=1).fit(X, y), np.random.default_rng(0)
+    some = rng.permutation(len(y_test))[:4000]
+    rows, truth = X_test.iloc[some], y_test[some] == 1
+    leading = list(model.importances(rows))
+
+    def shuffled(name: str) -> float:
+        own = rows.assign(**{name: rows[name].to_numpy()[rng.permutation(len(rows))]})
+        return average_precision_score(truth, model.decision_function(own))
+
+    agreeing = len(set(sorted(X, key=shuffled)[:5]) & set(leading[:5]))
+    alarms = [
+        bool(model.drift(X_test.sample(min(n, len(X_test)), random_state=k)))
+        for n in SAMPLES
+        for k in range(25)
+    ]
+    numbers = [k for k in X.select_dtypes("number") if X[k].nunique() > 20 and k in leading[:10]]
+    fresh = rows[:200]
+    units = [
+        k in model.drift(fresh.assign(**{k: fresh[k] * by})) for k in numbers for by in (60, 1 / 60)
+    ]
+    peer = trees.LightGBM(1, 0).fit(X, y)
+    one, ready = rows[:1], peer.prepared(rows[:1])
+    (ours, _), (theirs, _) = race(
+        [partial(model.predict, one), partial(peer.raw, peer.models[0], ready)], 100
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(file := Path(folder, "model"))
+        size = file.stat().st_size / len(X.assign(label=y).to_csv(index=False))
+    own = [
+        agreeing,
+        np.mean(alarms),
+        np.mean(units) if units else None,
+        1000 * ours,
+        1000 * theirs,
+        size,
+    ]
+    return [(path.name.split(".")[0], own)]
+
+
+def use(args: Namespace) -> None:
+    lines = [[name, *own] for name, (own,) in _pooled(_used, args).items()]
+    means = [
+        np.mean([v for v in column if v is not None])
+        for column in list(zip(*lines, strict=True))[1:]
+    ]
+    header = ["table", "of 5 leading columns agree", "false alarms", "changes of unit found"]
+    table([*header, "one row, ms", "LightGBM's", "file / CSV"], [*lines, ["**mean**", *means]])
+
+
+PARTS = {"promises": promises, "use": use}
