@@ -17,7 +17,7 @@ LAYERS = [
     {"model"},
     {"storage"},
     {"estimator"},
-    {"sweep"},
+    {"sweep", "testing"},
     {"plots"},
     {"__init__", "cli"},
     {"__main__"},

@@ -65,7 +65,18 @@ def test_links(page):
 
 @pytest.mark.parametrize(
     "module",
-    ["metrics", "io", "kernels", "selection", "svm", "solvers", "sweep", "plots", "errors"],
+    [
+        "metrics",
+        "io",
+        "kernels",
+        "selection",
+        "svm",
+        "solvers",
+        "sweep",
+        "testing",
+        "plots",
+        "errors",
+    ],
 )
 def test_the_reference_lists_the_public_names(module):
     row = re.search(rf"^\| `fbeta\.{module}` \|(.*)", TEXT["python.md"], re.MULTILINE)[1]

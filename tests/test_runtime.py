@@ -10,6 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fbeta import FBetaSVC
+from fbeta.runtime import linalg
 from fbeta.solvers import SMO
 from support import BACKENDS, ROOT, python, quiet, ring
 
@@ -165,3 +166,9 @@ def test_blas_keeps_to_the_budget_and_gets_its_own_count_back():
     with threadpool_limits(2, "blas"):
         FBetaSVC(C=1, sigma=1, solver=Spy(), n_jobs=1).fit(X, Y)
         assert (seen, count()) == ([1], 2)
+
+
+@pytest.mark.parametrize("n", [1, 80, 81, 333])
+def test_the_inverse_of_a_triangle(n):
+    L = np.random.default_rng(n).random((n, n)) + n * np.eye(n)
+    assert np.tril(linalg.invert(L.copy())) == pytest.approx(np.linalg.inv(np.tril(L)), abs=1e-14)

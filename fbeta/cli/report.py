@@ -9,6 +9,7 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io.layout import table as table
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.model.relevance import relevance_names
@@ -23,21 +24,6 @@ def say(text: str) -> None:
 
 def show(lines: Sequence[str], record: Any, as_json: bool) -> None:
     print(json.dumps(record, indent=2) if as_json else "\n".join(map(printable, lines)))
-
-
-def table(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
-    """Aligned lines. The first ``left`` columns are flush left."""
-    text = [
-        ["-" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in row]
-        for row in rows
-    ]
-    widths = [max(map(len, column)) for column in zip(*text, strict=True)]
-    return [
-        "  ".join(
-            c.ljust(widths[k]) if k < left else c.rjust(widths[k]) for k, c in enumerate(row)
-        ).rstrip()
-        for row in text
-    ]
 
 
 def class_names(model: FBetaSVC) -> list[str]:

@@ -1,17 +1,23 @@
-"""The ``sweep`` command."""
+"""The ``sweep`` and ``compare`` commands."""
 
 import argparse
 import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from fbeta import plots
 from fbeta.cli import options, report
 from fbeta.cli.train import require_output
+from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
-from fbeta.io import read_data
-from fbeta.io.targets import doubt_guess, require_classes
-from fbeta.sweep import Dataset, summarise, sweep
+from fbeta.io import Data, read_data
+from fbeta.io.layout import STYLES
+from fbeta.io.targets import doubt_guess, matching, require_classes
+from fbeta.runtime import notices
+from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
+from fbeta.sweep.comparison import COSTS
 from fbeta.sweep.results import varying
 
 
@@ -28,35 +34,76 @@ def add_commands(commands: Any) -> None:
     add("-o", "--output", metavar="FILE", required=True, help="the CSV of results, a row a job")
     add("--repeats", type=int, default=1, metavar="N", help="random splits of each file")
     add("--holdout", type=float, default=0.3, metavar="FRACTION", help="to test on (default: 0.3)")
+    add("--test", nargs="+", metavar="FILE", help="or a fixed test set for each DATA")
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=int, default=1, metavar="N", help="local worker processes")
     where.add_argument("--scheduler", metavar="ADDRESS", help="or a Dask cluster's scheduler")
     add("--retry-failed", action="store_true", help="run the jobs that failed again")
-    add("--plot", metavar="FILE", help="draw the test scores against beta")
+    add("--plot", metavar="FILE", help="draw what suits the settings that vary")
     options.add_model(parser, several=True)
     options.add_reading(
         parser, "label", "ignore", "categorical", "numeric", "text", "group", "time"
     )
+    parser = options.command(
+        commands,
+        "compare",
+        _compare,
+        "compare a sweep's methods",
+        "results.csv --by solver --measure seconds",
+    )
+    add = parser.add_argument
+    add("results", nargs="+", metavar="RESULTS", help="files from sweep -o")
+    add("--by", metavar="COLUMN", help="method, or a setting (default: the one that varies)")
+    add("--measure", metavar="COLUMN", default="test_fbeta", help="default: test_fbeta")
+    add("--baseline", metavar="VALUE", help="to take differences from (default: the first)")
+    add("--format", choices=STYLES, default="text")
+    add("--plot", metavar="FILE", help="draw the mean ranks, or for a cost its performance profile")
+
+
+def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any, Any]:
+    """A file, read as any model of the training data would read it."""
+    with notices.collected():  # Each job gives them.
+        X, rows = as_input(training.X, True), np.arange(len(training.y))
+        schema, classes = (
+            fit_schema(X, rows, origin_of(training.X), False)[0],
+            np.unique(training.y),
+        )
+    data = read_data(path, like=schema.layout(classes.tolist()), **reading)
+    return data.X, matching(data.y, classes)
+
+
+def _compare(args: argparse.Namespace) -> None:
+    require_output(args.plot, *args.results)
+    if args.plot:
+        plots.require_format(args.plot)
+    rows = [row for path in args.results for row in read_results(path)]
+    if not (by := args.by or next(iter(sorted(varying(rows), key="beta".__eq__)), None)):
+        raise InputError("no setting varies in these results: sweep over two or more values")
+    print(compare(rows, by, args.measure, baseline=args.baseline).table(args.format))
+    if args.plot:
+        axes = plots.panels(1)[0]
+        draw = plots.performance_profile if args.measure in COSTS else plots.critical_difference
+        plots.save(draw(rows, axes, by=by, measure=args.measure).figure, args.plot)
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    require_output(args.output, *args.data)
+    require_output(args.output, *args.data, *args.test or ())
     require_output(args.plot, *args.data, args.output)
     if args.plot:
         plots.require_format(args.plot)
     if len(set(args.data)) < len(args.data):
         raise InputError("a file is named twice: give each once")
     sets = {}
-    for path in args.data:
+    if args.test and (len(args.test) != len(args.data) or args.time):
+        raise InputError("--test takes one file for each DATA, in the same order, and no --time")
+    for path, test in zip(args.data, args.test or [None] * len(args.data), strict=True):
         data = read_data(path, **options.reading(args))
         if not args.label:
             doubt_guess(data.X, data.y, path)
+        positive = require_classes(data.X, data.y, args.positive, path)
+        tested = test and _read_test(test, data, options.reading(args, columns=False))
         sets[os.path.normpath(path)] = Dataset(
-            data.X,
-            data.y,
-            data.groups,
-            require_classes(data.X, data.y, args.positive, path),
-            data.times,
+            data.X, data.y, data.groups, positive, data.times, tested
         )
     rows = sweep(
         sets,

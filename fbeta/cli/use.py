@@ -1,4 +1,4 @@
-"""The commands that use what exists: ``predict``, ``evaluate``, ``inspect`` and ``solvers``."""
+"""The commands that use what exists: ``predict``, ``evaluate`` and ``inspect``."""
 
 import argparse
 import sys
@@ -18,7 +18,6 @@ from fbeta.io.atomic import replacing
 from fbeta.io.output import csv_text
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
-from fbeta.solvers import SOLVERS
 
 _ROWS_A_WRITE = 10_000
 
@@ -31,7 +30,6 @@ def add_commands(commands: Any) -> None:
         commands, "evaluate", _evaluate, "score a model on labelled rows", "model.fbeta test.csv"
     )
     inspect = options.command(commands, "inspect", _inspect, "describe a model", "model.fbeta")
-    options.command(commands, "solvers", _solvers, "list the solver backends", "")
     for parser in (predict, evaluate, inspect):
         parser.add_argument("model", metavar="MODEL", help="a file from train -o")
     for parser in (predict, evaluate):
@@ -123,8 +121,3 @@ def _inspect(args: argparse.Namespace) -> None:
     lines += [*report.model_lines(model, record), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
     report.show(lines, record | {"features": schema.width}, args.json)
-
-
-def _solvers(_: argparse.Namespace) -> None:
-    rows = [[name, (one.__doc__ or "").partition("\n")[0]] for name, one in SOLVERS.entries.items()]
-    report.show(report.table(rows, left=2), None, as_json=False)

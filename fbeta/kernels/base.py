@@ -1,5 +1,6 @@
 """What a kernel is: an elementwise function of one measure between two rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -28,6 +29,11 @@ class Parameter:
     start: float
     low: float
     high: float
+
+    @property
+    def first(self) -> float:
+        """Its value at the start."""
+        return self.unit * math.exp(self.start)
 
 
 class Kernel(Protocol):

@@ -76,7 +76,7 @@ def _sample(problem: BinaryProblem, config: Config, size: int) -> tuple[Array, A
         progress.stage("finding the hard rows")
         fixed = config.fixed(problem.kernel)
         free = parameters(sample, fixed, config.started())
-        theta = {one.name: one.unit * float(np.exp(one.start)) for one in free} | fixed
+        theta = {one.name: one.first for one in free} | fixed
         # The pilot weighs the classes as they are in its sample, so that it sees the rare one.
         pilot = DualFit(replace(problem.take(rows), loss="hinge"), theta, config.workspace())
         sample, rows = plans.subsample(problem, size, pilot.machine().values_on(problem.rows))
@@ -96,6 +96,7 @@ def _per_feature(shared: Search, config: Config) -> Search:
     search = Search(problem, criterion, shared.work, 1 / problem.rare.sum())
     own = search.run(optimizer, free, fixed).selection
     search.residual = max(search.residual, shared.residual)
+    search.worst = max(search.worst, shared.worst)
     search.selection = replace(
         own,
         points=before.points + own.points,

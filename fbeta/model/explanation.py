@@ -13,7 +13,7 @@ from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.svm.attribution import attribute
-from fbeta.svm.machines import KernelMachine, LinearMachine
+from fbeta.svm.machines import LinearMachine
 
 _REFERENCES = 16
 #: Importances come from at most so many rows.
@@ -59,14 +59,12 @@ def _references(model: Model, one: BinaryModel, X: Matrix) -> Matrix:
 def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
     """The parts of the machine's values, and its value at the references."""
     rows: Matrix = (one.scaler.on_new if one.scaler else as_float)(X)
-    machine = one.machine
+    machine: Any = one.machine
     references = _references(model, one, rows)
     base = float(machine.values(references).mean())
     if isinstance(machine, LinearMachine):
         centred = rows[:, used].toarray() if sparse.issparse(rows) else rows - references
         return centred * machine.weights[used], base
-    if not isinstance(machine, KernelMachine):
-        raise InputError("a precomputed kernel has no columns to explain: use another kernel")
 
     def explain(part: slice) -> Array:
         return attribute(machine, one.scaler, rows[part], references, used)
@@ -96,6 +94,8 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
 
 def explain(model: Model, X: Matrix) -> Explanation:
     """The margins of encoded rows, with a last axis for the machines."""
+    if model.binaries[0].machine.kernel.measure == "given":
+        raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     reference: Any = (
         model.profile.typical if model.profile else getattr(model.binaries[0].machine, "vectors", X)
     )

@@ -34,6 +34,8 @@ class BinaryModel:
     selection: Selection | None
     #: A function, since a plain fit leaves rows out only when this is first called.
     left_out: Callable[[], LeftOut]
+    #: The largest residual of any solve, for sweeps. It is not stored.
+    worst: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,7 +86,8 @@ def train_binary(config: Config, candidates: Sequence[BinaryProblem]) -> BinaryM
     machine, residual = fit.machine(), max(fit.residual, search.residual if search else 0.0)
     accepted = values > threshold
     notices.warn(*diagnose(problem, theta, selection, accepted, residual, not config.plain))
-    return BinaryModel(machine, problem.rows.scaler, threshold, plan.name, selection, source)
+    worst = max(fit.worst, search.worst if search else 0.0)
+    return BinaryModel(machine, problem.rows.scaler, threshold, plan.name, selection, source, worst)
 
 
 def _fit(

@@ -13,10 +13,18 @@ from fbeta.plots.models import (
 )
 from fbeta.plots.models import overview as overview
 from fbeta.plots.page import report
-from fbeta.plots.sweeps import scores_by_beta
+from fbeta.plots.sweeps import (
+    critical_difference,
+    measure_by_setting,
+    performance_profile,
+    scores_by_beta,
+)
 from fbeta.plots.sweeps import sweep_overview as sweep_overview
 
 __all__ = [
+    "critical_difference",
+    "measure_by_setting",
+    "performance_profile",
     "criterion_surface",
     "decision_boundary",
     "learned_curves",

@@ -1,12 +1,11 @@
 """One page for people who have to decide whether to use a model."""
 
-from fbeta.data.drift import Summary
-from fbeta.runtime.arrays import Array
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.data.rows import as_float
 from fbeta.estimator import FBetaSVC, fitted
@@ -14,6 +13,7 @@ from fbeta.model.explanation import importances
 from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
 from fbeta.plots.models import precision_recall
+from fbeta.runtime.arrays import Array
 
 _LEADING, _CURVES, _LEVELS = 10, 3, 8
 

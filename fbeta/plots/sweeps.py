@@ -1,73 +1,177 @@
 """Pictures of a sweep's results."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fbeta.data import cells
 from fbeta.errors import InputError
-from fbeta.plots.figures import MARKERS, literal, new_axes, panels
+from fbeta.plots.figures import ACCENT, MARKERS, literal, new_axes, panels
 from fbeta.runtime.checks import one_of
-from fbeta.sweep.results import Row, summarise, varying
+from fbeta.sweep.comparison import FACTORS, compare, matched
+from fbeta.sweep.results import COLUMNS, Row, summarise, varying
+
+
+def _finished(rows: Sequence[Row]) -> list[Row]:
+    if not (finished := [row for row in rows if not row["error"]]):
+        raise InputError("there are no finished jobs to plot")
+    return finished
+
+
+def _title(measure: str) -> str:
+    return measure.replace("_", " ").replace("fbeta", "F-beta")
+
+
+def measure_by_setting(
+    rows: Sequence[Row], ax: Any = None, *, setting: str, measure: str = "test_fbeta"
+) -> Any:
+    """A sweep's mean ``measure`` against a ``setting``, with standard errors.
+
+    There is a line for each combination of the other settings that vary.
+    """
+    rows, ax = _finished(rows), new_axes(ax)
+    one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
+    one_of("setting", setting, FACTORS)
+    keys = [name for name in varying(rows) if name != setting]
+    levels = list(dict.fromkeys(row[setting] for row in rows))
+    numbers = [cells.number(str(level)) for level in levels]
+    numeric = all(number is not None and number == number for number in numbers)
+    places: dict[Any, Any] = dict(
+        zip(levels, numbers if numeric else range(len(levels)), strict=True)
+    )
+    lines: dict[str, list[Any]] = {}
+    for entry in summarise(rows, [*keys, setting], [measure]):
+        name = ", ".join(
+            str(entry[k]) if k in ("method", "criterion") else f"{k} {entry[k]}" for k in keys
+        )
+        if entry[measure] is not None:
+            point = places[entry[setting]], entry[measure], entry[f"{measure}_se"] or 0
+            lines.setdefault(
+                name or (setting != "method" and rows[0]["method"]) or "fbeta", []
+            ).append(point)
+    for place, (name, points) in enumerate(lines.items()):
+        x, means, errors = np.transpose(sorted(points))
+        x = x + (not numeric) * 0.4 * ((place + 0.5) / len(lines) - 0.5)
+        style = MARKERS[place % len(MARKERS)] + "-" * numeric
+        ax.errorbar(x, means, errors, fmt=style, markersize=4, capsize=2, label=literal(name))
+    ax.set(xlabel=setting, ylabel=_title(measure))
+    ax.set_xscale("log" if numeric and min(places.values()) > 0 else "linear")
+    ax.set_xticks(list(places.values()), [literal(k).removesuffix(".0") for k in levels])
+    ax.minorticks_off()
+    if len(lines) > 1:
+        ax.legend(fontsize="small")
+    return ax
 
 
 def scores_by_beta(
     rows: Sequence[Row], ax: Any = None, *, measure: str = "test_fbeta", baseline: bool = True
 ) -> Any:
-    """A sweep's mean ``measure`` against beta, with standard errors: a line for each method.
-
-    A method is a combination of the other settings that vary. ``baseline`` adds the F-beta of
-    accepting everything.
-    """
-    rows = [row for row in rows if not row["error"]]
-    if not rows:
-        raise InputError("there are no finished jobs to plot")
-    one_of(
-        "measure", measure, [name for name, value in rows[0].items() if not isinstance(value, str)]
-    )
-    ax, keys = new_axes(ax), [name for name in varying(rows) if name != "beta"]
-    lines: dict[str, list[Row]] = {}
-    for entry in summarise(rows, [*keys, "beta"], [measure]):
-        name = ", ".join(
-            str(entry[k]) if k in ("method", "criterion") else f"{k} {entry[k]}" for k in keys
-        )
-        lines.setdefault(name or rows[0]["method"] or "fbeta", []).append(entry)
-    for place, (name, entries) in enumerate(lines.items()):
-        points = sorted(
-            (e["beta"], e[measure], e[f"{measure}_se"] or 0)
-            for e in entries
-            if e[measure] is not None
-        )
-        if points:
-            marker = MARKERS[place % len(MARKERS)]
-            ax.errorbar(
-                *zip(*points, strict=True),
-                marker=marker,
-                markersize=4,
-                capsize=2,
-                label=literal(name),
-            )
+    """`measure_by_setting` for beta. ``baseline`` adds the F-beta of accepting everything."""
+    ax = measure_by_setting(rows, ax, setting="beta", measure=measure)
     if baseline and measure.endswith("fbeta"):
-        floor = sorted(
-            (e["beta"], e["accept_everything"])
-            for e in summarise(rows, ["beta"], ["accept_everything"])
-        )
-        ax.plot(
-            *zip(*floor, strict=True), "x--", color="0.4", markersize=4, label="accept everything"
-        )
-    betas = sorted({row["beta"] for row in rows})
-    ax.set(xscale="log", xlabel="beta", ylabel=measure.replace("_", " ").replace("fbeta", "F-beta"))
-    ax.set_xticks(betas, [f"{beta:g}" for beta in betas])
-    ax.minorticks_off()
+        floor = summarise(_finished(rows), ["beta"], ["accept_everything"])
+        points = sorted((entry["beta"], entry["accept_everything"]) for entry in floor)
+        ax.plot(*np.transpose(points), "x--", color="0.4", markersize=4, label="accept everything")
     ax.legend(fontsize="small")
     return ax
 
 
-def sweep_overview(rows: Sequence[Row]) -> Any:
-    """A figure of `scores_by_beta` for each data set."""
-    names = list(dict.fromkeys(row["data"] for row in rows if not row["error"]))
-    axes = panels(len(names))
-    for name, ax in zip(names, axes, strict=True):
-        scores_by_beta([row for row in rows if row["data"] == name], ax).set_title(
-            literal(Path(name).name)
+def performance_profile(
+    rows: Sequence[Row], ax: Any = None, *, by: str = "solver", measure: str = "seconds"
+) -> Any:
+    """Dolan and Moré's profile: the share of problems on which each is within a factor of the best.
+
+    A problem is a data set, a split and the other settings. A failed job is never within.
+    """
+    levels, blocks = list(dict.fromkeys(row[by] for row in rows)), matched(rows, by, measure)
+    _finished(rows)
+    costs = np.array(
+        [[jobs.get(k, {}).get(measure) for k in levels] for jobs in blocks.values()], float
+    )
+    costs = np.maximum(np.nan_to_num(costs, nan=np.inf), 1e-12)
+    ratios = costs / np.minimum(costs.min(axis=1, keepdims=True), 1e300)
+    ax, end = new_axes(ax), 1.2 * ratios.max(where=np.isfinite(ratios), initial=1.5)
+    for place, (name, own) in enumerate(zip(levels, ratios.T, strict=True)):
+        factors = np.unique(np.r_[1, own[np.isfinite(own)], end])
+        shares = np.sort(own).searchsorted(factors, "right") / len(own)
+        ax.step(
+            factors, shares, ("-", "--", "-.", ":")[place % 4], where="post", label=literal(name)
         )
+    ax.set(
+        xscale="log",
+        xlim=(1, end),
+        ylim=(-0.02, 1.02),
+        title=f"Performance profile, {len(ratios)} problems",
+    )
+    ax.set(xlabel=f"{_title(measure)}, as a multiple of the best", ylabel="share of the problems")
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.xaxis.set_minor_formatter("{x:g}" if end < 10 else "")
+    ax.legend(fontsize="small", loc="lower right")
+    return ax
+
+
+def critical_difference(
+    rows: Sequence[Row], ax: Any = None, *, by: str = "method", measure: str = "test_fbeta"
+) -> Any:
+    """Mean ranks by data set. A bar joins those that Nemenyi's test at 5% cannot tell apart."""
+    from scipy.stats import studentized_range
+
+    found = compare(rows, by, measure)
+    names, sets = sorted(found.ranks, key=found.ranks.__getitem__), len(found.means[found.baseline])
+    if (k := len(names)) < 2:
+        raise InputError(f"these rows have only one {by}: name a column that varies")
+    ax, ranks = new_axes(ax), np.array([found.ranks[name] for name in names])
+    critical = studentized_range.ppf(0.95, k, np.inf) * (k * (k + 1) / (12 * sets)) ** 0.5
+    ends, firsts = np.unique(ranks.searchsorted(ranks + critical) - 1, return_index=True)
+    bars = [(first, end) for first, end in zip(firsts, ends, strict=True) if end > first]
+    for place, (name, rank) in enumerate(zip(names, ranks, strict=True)):
+        left = place < k / 2
+        depth, edge = (
+            -len(bars) / 2 - 1 - (place if left else k - 1 - place),
+            0.9 if left else k + 0.1,
+        )
+        ax.plot([rank, rank, edge], [0, depth, depth], color="0.3", linewidth=1)
+        ax.text(
+            edge,
+            depth,
+            f" {literal(name)} ({rank:.2f}) ",
+            ha="right" if left else "left",
+            va="center",
+            fontsize="small",
+        )
+    for place, (first, end) in enumerate(bars, 1):
+        ax.plot(ranks[[first, end]] + [-0.03, 0.03], [-place / 2] * 2, color=ACCENT, linewidth=4)
+    ax.set(
+        xlim=(0.9, k + 0.1), ylim=(-(len(bars) + k) / 2 - 1, 0), xticks=range(1, k + 1), yticks=[]
+    )
+    ax.set_title(
+        f"Mean rank in {_title(measure)} on {sets} data set(s)\ncritical difference {critical:.2f}"
+    )
+    ax.xaxis.tick_top()
+    ax.spines[["left", "right", "bottom"]].set_visible(False)
+    return ax
+
+
+def sweep_overview(rows: Sequence[Row]) -> Any:
+    """A figure of what suits the settings that vary."""
+    keys, names = varying(rows), list(dict.fromkeys(row["data"] for row in _finished(rows)))
+    setting = "beta" if "beta" in keys or not keys else keys[0]
+    drawers: list[Callable[[Any], Any]] = []
+    if "solver" in keys:  # Solvers reach the same scores, and differ in their work.
+        drawers = [partial(performance_profile, rows, measure=k) for k in ("seconds", "iterations")]
+    elif len(names) > 2 and (by := [key for key in keys if key != "beta"]):
+        with suppress(InputError):  # One of them always failed.
+            compare(rows, by[0])
+            drawers = [partial(critical_difference, rows, by=by[0])]
+    names *= keys != ["solver"]
+    axes = panels(len(names) + len(drawers))
+    for name, ax in zip(names, axes, strict=False):
+        draw = scores_by_beta if setting == "beta" else partial(measure_by_setting, setting=setting)
+        draw([row for row in rows if row["data"] == name], ax).set_title(literal(Path(name).name))
+    for drawer, ax in zip(drawers, axes[len(names) :], strict=True):
+        drawer(ax)
     return axes[0].figure

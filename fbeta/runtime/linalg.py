@@ -15,6 +15,8 @@ from numba.extending import get_cython_function_address
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit_sum
 
+_SMALL = 80
+
 
 @cache
 def _routine(library: str, name: str) -> Any:
@@ -56,9 +58,31 @@ def cholesky(A: Array) -> Array:
     return A
 
 
+@jit_sum
+def _invert_small(L: Array) -> None:
+    out = np.zeros(L.shape)
+    for i in range(len(L)):
+        row = out[i]
+        row[i] = 1.0
+        for k in range(i):
+            factor, done = L[i, k], out[k]
+            for j in range(k + 1):
+                row[j] -= factor * done[j]
+        inverse = 1 / L[i, i]
+        for j in range(i + 1):
+            L[i, j] = row[j] = row[j] * inverse
+
+
 def invert(L: Array) -> Array:
     """Overwrite the triangle L with its inverse."""
-    _call("dtrtri", b"U", b"N", len(L), L, lapack=True)
+    if len(L) <= _SMALL:
+        _invert_small(L)
+        return L
+    # By halves, since LAPACK's own routine runs at a third of the speed of these products.
+    half = len(L) // 16 * 8
+    first, corner, second = invert(L[:half, :half]), L[half:, :half], invert(L[half:, half:])
+    _call("dtrmm", b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
+    _call("dtrmm", b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
     return L
 
 

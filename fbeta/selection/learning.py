@@ -38,7 +38,7 @@ class LearnedSearch:
     ``fixed`` and ``start`` may hold C.
     """
 
-    residual = 0.0
+    residual = worst = 0.0
 
     def __init__(
         self, problem: BinaryProblem, adam: Adam, fixed: Theta, start: Theta, warm: bool

@@ -23,7 +23,7 @@ _FACTOR, _MOST_STEPS, _PROGRESS = 3.0, 6, 0.005
 class PathSearch:
     """Run when it is made. The loss is the log loss of the left-out values under their sigmoid."""
 
-    residual = 0.0
+    residual = worst = 0.0
 
     def __init__(self, problem: BinaryProblem, start: Theta) -> None:
         self.problem, self.starts = problem, dict[Hashable, Any]()

@@ -59,8 +59,8 @@ class Search:
     ) -> None:
         self.problem, self.criterion, self.work, self.penalty = problem, criterion, work, penalty
         self.points: list[Point] = []
-        #: The worst of any fit.
-        self.residual = 0.0
+        #: As in `Fit`, over all points.
+        self.residual = self.worst = 0.0
         self.failure = SolverError("the criterion was not finite at any point tried")
 
     @property
@@ -140,7 +140,7 @@ class Search:
         if point.value < min((earlier.value for earlier in self.points), default=math.inf):
             self.fit = fit
         self.points.append(point)
-        self.residual = max(self.residual, fit.residual)
+        self.residual, self.worst = max(self.residual, fit.residual), max(self.worst, fit.worst)
         progress.pulse(f"C={point.C:.3g}, loss={point.value:.5g}", evaluations=1)
         return point
 

@@ -55,7 +55,7 @@ def plain_problem(
     chosen = checked_kernel(KERNELS.get(kernel), rows)
     theta = {"C": positive("C", C)}
     for parameter in chosen.parameters(1.0):
-        theta[parameter.name] = parameter.unit * float(np.exp(parameter.start))
+        theta[parameter.name] = parameter.first
     if "sigma2" in theta:
         theta["sigma2"] = positive("sigma", sigma) ** 2
     beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)

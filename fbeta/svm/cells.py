@@ -23,6 +23,7 @@ class _Cell(NamedTuple):
     coef: Array
     intercept: float
     residual: float
+    worst: float
 
 
 @jit_sum
@@ -81,6 +82,7 @@ class CellFit:
         self.values, self._left_out = base.values.copy(), np.empty(len(problem))
         self.cells = threads.each(self._train, self.members)
         self.residual = max(base.residual, *(cell.residual for cell in self.cells))
+        self.worst = max(base.worst, *(cell.worst for cell in self.cells))
 
     def _solved(self, rows: Array, offset: Array) -> DualFit | None:
         """None where there is nothing to add: the rows are all equal, or their margins are met."""
@@ -99,14 +101,16 @@ class CellFit:
                 self.offset[rows] = y - (y - base.values[rows]) * growth
             self._left_out[rows], fit = self.offset[rows], self._solved(rows, self.offset)
             if fit is None or not len(support := fit.solution.support):
-                return _Cell(rows[:0], np.empty(0), 0.0, 0.0)
+                return _Cell(rows[:0], np.empty(0), 0.0, 0.0, 0.0)
             self.values[rows] += fit.values - self.offset[rows]
             if self.by_leverage:
                 slack = (y - self.offset[rows]) * self.problem.cost[rows] * base.counted[rows]
                 self._left_out[rows] = _left_out_of_both(fit, z, growth, slack)
             else:
                 self._left_out[rows] = fit.spans().left_out(y, fit.values, fit.gram)
-        return _Cell(rows[support], fit.coef[support], fit.solution.multiplier, fit.residual)
+        return _Cell(
+            rows[support], fit.coef[support], fit.solution.multiplier, fit.residual, fit.worst
+        )
 
     def left_out(self, exact: bool = False) -> Array:
         return self._left_out

@@ -64,7 +64,7 @@ class DualFit:
         self.y, self.cost, self.C = problem.y, problem.cost, float(theta["C"])
         self.gram = self.work.gram(problem, theta)
         self.qp = problem.op3(self.gram, self.C)
-        self.iterations, self.residual = 0, 0.0
+        self.iterations, self.residual, self.worst = 0, 0.0, 0.0
         self._solution: Solution | None = None
         self._spans: Spans | None = None
 
@@ -83,6 +83,7 @@ class DualFit:
         if self.work.reuse and key is not None:
             starts[key] = self.C, solution.x
         self.iterations += solution.iterations
+        self.worst = max(self.worst, solution.residual)
         if not solution.converged:
             self.residual = max(self.residual, solution.residual)
         return solution

@@ -20,6 +20,10 @@ class Fit(Protocol):
         """The largest of a solve that did not converge, or 0."""
 
     @property
+    def worst(self) -> float:
+        """The largest residual of any solve."""
+
+    @property
     def values(self) -> Array:
         """The decision value of each training row."""
 

@@ -44,7 +44,7 @@ class PrimalFit:
         self, problem: BinaryProblem, theta: Theta, landmarks: Array, guess: Array
     ) -> None:
         memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
-        self.problem, self.theta, self.residual = problem, theta, 0.0
+        self.problem, self.theta, self.residual, self.worst = problem, theta, 0.0, 0.0
         self.exact = is_exact(problem, len(landmarks))
         Z = np.eye(problem.rows.features) if self.exact else self._read(problem.rows, landmarks)
         K, self.dtype = Expansion(problem.kernel, theta, Z).matrix(Z), Z.dtype
@@ -123,13 +123,14 @@ class PrimalFit:
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
             if residual <= (_TOLERANCE if len(y) > m else 1e-8):
+                self.worst = max(self.worst, float(residual))
                 return new_w, new_values, H
             size, turn = 1.0, (new_w - w)[:-1]
             if step:
                 ridge = linalg.inner(w[:-1], turn), linalg.inner(turn, turn)
                 size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
             w, values = w + size * (new_w - w), values + size * (new_values - values)
-        self.residual = max(self.residual, float(residual))
+        self.residual = self.worst = max(self.residual, float(residual))
         return w, values, H
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:

@@ -59,6 +59,10 @@ class SparseFit:
     def residual(self) -> float:
         return 0.0 if self.solution.converged else self.solution.residual
 
+    @property
+    def worst(self) -> float:
+        return self.solution.residual
+
     @lazy
     def values(self) -> Array:
         own, y = self.solution, self.problem.y

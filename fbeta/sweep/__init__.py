@@ -1,7 +1,8 @@
 """Batch sweeps that survive being interrupted."""
 
+from fbeta.sweep.comparison import Comparison, compare
 from fbeta.sweep.job import Dataset
 from fbeta.sweep.results import read_results, summarise
 from fbeta.sweep.run import sweep
 
-__all__ = ["Dataset", "read_results", "summarise", "sweep"]
+__all__ = ["Comparison", "compare", "Dataset", "read_results", "summarise", "sweep"]

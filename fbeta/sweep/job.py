@@ -19,14 +19,17 @@ from fbeta.data.schema import as_input
 from fbeta.data.splits import held_out, latest
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
+from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.model.config import REGISTRIES, Config
-from fbeta.runtime import notices, threads
+from fbeta.runtime import notices, threads, version
 from fbeta.sweep.identity import describe
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
 
 #: From X, y and a seed to the training X and y, and the test X and y.
 Split: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
+#: More per-feature weights would not fit in a cell.
+_MOST_LISTED = 300
 #: The data sets that this worker has been given, by hash.
 SHARED: dict[str, "Dataset"] = {}
 
@@ -40,6 +43,8 @@ class Dataset:
     X, y, groups, pos_label
     times
         If given, the latest rows are the test set.
+    test
+        If given, the ``(X, y)`` to test on, after training on all rows.
     """
 
     X: Any
@@ -47,6 +52,7 @@ class Dataset:
     groups: Any = None
     pos_label: Any = None
     times: Any = None
+    test: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +67,9 @@ def checked(data: Dataset) -> Dataset:
     groups = None if data.groups is None else np.asarray(data.groups)
     times = None if data.times is None else np.asarray(data.times)
     frame = data.X if is_frame(data.X) else None
-    return _Framed(X, as_targets(data.y, X.shape[0]), groups, data.pos_label, times, frame)
+    return _Framed(
+        X, as_targets(data.y, X.shape[0]), groups, data.pos_label, times, data.test, frame
+    )
 
 
 def content_hash(data: Dataset) -> str:
@@ -69,6 +77,7 @@ def content_hash(data: Dataset) -> str:
     X, digest = data.X, hashlib.sha256()
     parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
     timed = [] if data.times is None else [data.times]
+    timed += [content_hash(checked(Dataset(*data.test)))] if data.test else []
     if sparse.issparse(X):
         parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
     for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label, *timed)):
@@ -90,6 +99,7 @@ class Job:
         params: Mapping[str, Any],
         seed: int,
         split: float | Split,
+        split_name: str,
     ) -> None:
         self.data_hash, self.make, self.params = data_hash, make, params
         self.seed, self.split = seed, split
@@ -105,10 +115,10 @@ class Job:
         other = {name: describe(value) for name, value in given.items()}
         other |= {"make": describe(make)} if make else {}
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
-        row |= {"split": describe(split), "seed": str(seed)}
+        row |= {"split": split_name, "seed": str(seed)}
         self.id = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
         #: The columns that say what was asked for.
-        self.settings: Row = {"format": VERSION, "job": self.id, **row}
+        self.settings: Row = {"format": VERSION, "job": self.id, "release": version.VERSION, **row}
 
     def model(self) -> Any:
         if self.make is not None:
@@ -144,6 +154,10 @@ def _measure(job: Job, data: Dataset) -> Row:
     groups, model = None, job.model()
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
+    elif data.test:
+        given = data.X if isinstance(model, FBetaSVC) else getattr(data, "frame", None)
+        X, y, groups = data.X if given is None else given, data.y, data.groups
+        X_test, y_test = data.test[0], as_targets(data.test[1], np.shape(data.test[1])[0])
     else:
         held = (
             held_out(data.y, data.groups, job.seed, job.split)
@@ -163,14 +177,14 @@ def _measure(job: Job, data: Dataset) -> Row:
     labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
     positive = None if labels.positive is None else labels.named[0]
     row = {"train_rows": len(y), "test_rows": len(y_test), "positive_label": positive}
-    began, p = time.perf_counter(), None
+    began, p, ranking = time.perf_counter(), None, None
     if isinstance(model, FBetaSVC):
         model.set_params(pos_label=positive).fit(X, y, groups=groups)
         row["seconds"] = time.perf_counter() - began
         with threads.limit(threads.count(model.n_jobs)):
             prediction = fitted(model).predict(X_test)
         scores, p = prediction.scores(y_test), prediction.chances()[:, 0]
-        row |= _selected(model)
+        row, ranking = row | _selected(model), prediction.values[:, 0]
     else:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -181,9 +195,16 @@ def _measure(job: Job, data: Dataset) -> Row:
         scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
         if hasattr(model, "predict_proba"):
             p = model.predict_proba(X_test)[:, list(model.classes_).index(positive)]
+        if hasattr(model, "decision_function") and len(getattr(model, "classes_", ())) == 2:
+            ranking = model.decision_function(X_test) * (1 if model.classes_[1] == positive else -1)
     row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
     if isinstance(scores, metrics.Scores):
         row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
+        if (ranking := p if ranking is None else ranking) is not None:
+            curve = LeftOut(ranking, y_test == positive, np.ones(len(y_test)), 1.0).tradeoff()
+            row["test_average_precision"] = (
+                np.diff(curve.recall, prepend=0) * curve.precision
+            ).sum()
         row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
     return row | {"accept_everything": scores.accept_everything().fbeta}
 
@@ -197,7 +218,17 @@ def _selected(model: FBetaSVC) -> Row:
     row["support_vectors"] = sum(len(one.machine.support) for one in binaries)
     for name in ("evaluations", "iterations"):
         row[name] = sum(getattr(one.selection, name, 0) for one in binaries)
+    row["residual"] = max(one.worst for one in binaries)
+    row["stop_reason"] = "; ".join(
+        dict.fromkeys(one.selection.reason for one in binaries if one.selection)
+    )
     if len(binaries) == 1:
+        other = {
+            k: np.asarray(v).tolist()
+            for k, v in binaries[0].machine.theta.items()
+            if k not in ("C", "sigma2") and np.size(v) <= _MOST_LISTED
+        }
+        row["selected_other"] = json.dumps(other) if other else ""
         names = ("C", "sigma", "threshold", "kernel", "scale", "plan")
         row |= {f"selected_{name}": getattr(model, f"{name}_") for name in names}
     return row

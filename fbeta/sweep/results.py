@@ -10,11 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.io.atomic import locked, require_writable
+from fbeta.io.atomic import locked, replacing, require_writable
 from fbeta.io.output import csv_text, unguarded
 
 Row: TypeAlias = dict[str, Any]
-VERSION = 1
+VERSION = 2
 #: The estimator's parameters that have a column; any others are in "other".
 SETTINGS = (
     "beta",
@@ -42,10 +42,17 @@ _KINDS: list[tuple[type, str]] = [
     (float, "test_precision test_recall test_fbeta test_brier accept_everything"),
     (int, "tp fp fn tn support_vectors evaluations iterations"),
     (float, "seconds"),
-    (str, "warnings error"),
+    (str, "warnings error release"),
+    (float, "residual"),
+    (str, "stop_reason"),
+    (float, "test_average_precision"),
+    (str, "selected_other"),
 ]
 COLUMNS = {name: kind for kind, names in _KINDS for name in names.split()}
 _HEADER = csv_text([COLUMNS]).encode()
+#: By header: its columns, and what its rows imply. Version 1 ended at "error".
+_OLD = list(COLUMNS)[: list(COLUMNS).index("error") + 1]
+_VERSIONS = {_HEADER: (list(COLUMNS), {}), csv_text([_OLD]).encode(): (_OLD, {"release": "1.0.0"})}
 
 
 def as_row(values: Row) -> Row:
@@ -71,13 +78,13 @@ def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
             raise InputError(
                 f"{path} has the newer results format {int(version[:9])}: upgrade fbeta"
             )
-    if not lines or lines[0].rstrip(b"\r") + b"\n" != _HEADER:
+    if not lines or (header := lines[0].rstrip(b"\r") + b"\n") not in _VERSIONS:
         raise InputError(f"{path} exists, and is not the results of a sweep: name another file")
-    rows = {}
+    rows, (columns, implied) = {}, _VERSIONS[header]
     for number, line in enumerate(lines[1:], 2):
         try:
             for cells in filter(None, csv.reader([line.decode()])):
-                row = as_row(dict(zip(COLUMNS, map(unguarded, cells), strict=True)))
+                row = as_row(dict(zip(columns, map(unguarded, cells), strict=True)) | implied)
                 rows[row["job"]] = row
         except (ValueError, csv.Error):
             raise InputError(
@@ -93,6 +100,10 @@ def read_results(path: str | os.PathLike[str]) -> list[Row]:
         return list(_parse(file.read(), path)[0].values())
 
 
+def _lines(rows: Iterable[Row]) -> bytes:
+    return csv_text(row.values() for row in rows).encode(errors="backslashreplace")
+
+
 class Results:
     """The ``rows`` so far by job, and the file that they are also written to, if any."""
 
@@ -102,7 +113,7 @@ class Results:
     def add(self, row: Row) -> None:
         self.rows[row["job"]] = row
         if self.file is not None:
-            self.file.write(csv_text([row.values()]).encode(errors="backslashreplace"))
+            self.file.write(_lines([row]))
             self.file.flush()
             os.fsync(self.file.fileno())
 
@@ -114,19 +125,29 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
         yield Results({}, None)
         return
     require_writable(path)
-    with open(path, "a+b") as file, ExitStack() as stack:
-        try:
-            stack.enter_context(locked(file))
-        except (BlockingIOError, PermissionError):
-            raise InputError(
-                f"another sweep is writing {path}: wait, or use another file"
-            ) from None
-        file.seek(0)
-        rows, length = _parse(file.read(), path)
+    with ExitStack() as stack:
+
+        def take() -> BinaryIO:
+            file = stack.enter_context(open(path, "a+b"))
+            try:
+                stack.enter_context(locked(file))
+            except (BlockingIOError, PermissionError):
+                raise InputError(
+                    f"another sweep is writing {path}: wait, or use another file"
+                ) from None
+            file.seek(0)
+            return file
+
+        file = take()
+        rows, length = _parse(raw := file.read(), path)
         file.truncate(length)
         if not length:
             file.write(_HEADER)
             file.flush()
+        elif not raw.startswith(_HEADER[:-1]):
+            with replacing(path) as newer:
+                newer.write(_HEADER + _lines(rows.values()))
+            file = take()
         yield Results(rows, file)
 
 
@@ -142,6 +163,14 @@ def varying(rows: Sequence[Row]) -> list[str]:
     ]
 
 
+def mixed_releases(rows: Iterable[Row]) -> list[str]:
+    releases = sorted({row["release"] for row in rows if row.get("release")})
+    note = (
+        f'These rows mix the releases {", ".join(releases)}, in which "auto" may find other models.'
+    )
+    return [note] * (len(releases) > 1)
+
+
 def summarise(
     rows: Iterable[Row], by: Sequence[str], measures: Sequence[str] = ("test_fbeta",)
 ) -> list[Row]:
@@ -154,6 +183,8 @@ def summarise(
         measure its mean under its own name and its standard error under that name plus "_se".
     """
     groups: dict[tuple[Any, ...], list[Row]] = {}
+    for note in mixed_releases(rows := list(rows)):
+        warnings.warn(FBetaWarning(note), stacklevel=2)
     for row in rows:
         groups.setdefault(tuple(row[name] for name in by), []).append(row)
     summary = []

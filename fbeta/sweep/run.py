@@ -17,6 +17,7 @@ from fbeta.io import Data, read_data
 from fbeta.runtime import threads
 from fbeta.runtime.checks import fraction, whole
 from fbeta.sweep import results
+from fbeta.sweep.identity import describe
 from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, require_valid
 from fbeta.sweep.results import Row
 from fbeta.sweep.workers import NotRun, Submit, workers
@@ -98,11 +99,13 @@ def sweep(
     for name, source in named.items():
         one = _dataset(source)
         sets[key := content_hash(one)] = one
+        split_name = "latest " * (one.times is not None and not split) + describe(how)
+        split_name = "test" if one.test and not split else split_name
         for values in itertools.product(*grid.values()):
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
                 make, own = (method, {}) if callable(method) else (None, method)
-                job = Job(str(name), key, title, make, {**given, **own}, number, how)
+                job = Job(str(name), key, title, make, {**given, **own}, number, how, split_name)
                 planned[job.id] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:

@@ -143,7 +143,7 @@ def use(args: Namespace) -> None:
         for column in list(zip(*lines, strict=True))[1:]
     ]
     header = ["table", "of 5 leading columns agree", "false alarms", "changes of unit found"]
-    table([*header, "one row, ms", "LightGBM's", "file / CSV"], [*lines, ["**mean**", *means]])
+    table([*header, "one row, ms", "LightGBM's", "file / CSV"], [*lines, ["mean", *means]])
 
 
 PARTS = {"promises": promises, "use": use}

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.io import read_data
-from fbeta.sweep import Dataset, summarise, sweep
+from fbeta.io import layout, read_data
+from fbeta.sweep import Dataset, compare, sweep
 
 BETAS = (0.5, 1.0, 2.0)
 Rows = list[dict[str, Any]]
@@ -85,10 +85,7 @@ def run(
 
 def means(rows: Rows, measure: str) -> dict[str, dict[str, float]]:
     """By method, then by set."""
-    out: dict[str, dict[str, float]] = {}
-    for entry in summarise(rows, ["method", "data"], [measure]):
-        out.setdefault(entry["method"], {})[entry["data"]] = entry[measure]
-    return out
+    return compare([row for row in rows if row[measure] is not None], "method", measure).means
 
 
 def overall(by_set: Mapping[str, float]) -> float:
@@ -124,8 +121,4 @@ def race(works: Sequence[Callable[[], Any]], repeats: int = 5) -> list[tuple[flo
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print Markdown."""
-    print("| " + " | ".join(header) + " |\n|" + "---|" * len(header))
-    for row in rows:
-        cells = ["" if c is None else f"{c:.3f}" if isinstance(c, float) else str(c) for c in row]
-        print("| " + " | ".join(cells) + " |", flush=True)
-    print()
+    print("\n".join(layout.table([header, *rows], style="markdown")) + "\n", flush=True)

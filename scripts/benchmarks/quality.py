@@ -5,8 +5,9 @@ from argparse import Namespace
 import numpy as np
 
 from benchmarks import peers, protocol
-from benchmarks.protocol import means, overall, table
+from benchmarks.protocol import means, overall
 from fbeta import plots
+from fbeta.sweep import compare
 
 NOISY_SETS = ("banana", "phoneme", "pima", "yeast3", "magic", "page-blocks")
 OURS = {
@@ -27,8 +28,9 @@ def scores(args: Namespace) -> None:
     rows = protocol.run(args, "quality", protocol.load(args), {**OURS, **others})
     score = means(rows, "test_fbeta")
     score.pop("calibrated", None)
-    by_set = [[name, *(own[name] for own in score.values())] for name in score["default"]]
-    table(["set", *score], [*by_set, ["**mean**", *(f"{overall(s):.4f}" for s in score.values())]])
+    ranked = [row for row in rows if row["method"] in score]
+    print(compare(ranked, baseline="default" if args.no_peers else "grid").table("markdown") + "\n")
+    print("mean F-beta:", {name: round(overall(own), 4) for name, own in score.items()})
     for method in ("learned", "default", "best"):
         own = [row for row in rows if row["method"] == method]
         error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in own])
@@ -44,7 +46,7 @@ def scores(args: Namespace) -> None:
             print(f"  against each set's best peer: at worst {gaps[worst]:+.4f} ({worst})")
             ratios = protocol.speed_ups(rows, method, "grid")
             print(f"  times faster than the grid: {protocol.speed_up_text(ratios)}")
-    brier = means([row for row in rows if row["test_brier"] is not None], "test_brier")
+    brier = means(rows, "test_brier")
     print(
         "Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier}
     )
@@ -69,11 +71,8 @@ def _draw(
 def noise(args: Namespace) -> None:
     methods = {name: OURS[name] for name in ("default", "per_feature", "learned")}
     sets = protocol.load(args, NOISY_SETS)
-    score = means(
-        protocol.run(args, "noise", sets, methods, [1], protocol.with_noise), "test_fbeta"
-    )
-    rows = [[name, *(own[name] for own in score.values())] for name in sets]
-    table(["set", *score], [*rows, ["**mean**", *map(overall, score.values())]])
+    rows = protocol.run(args, "noise", sets, methods, [1], protocol.with_noise)
+    print(compare(rows, baseline="per_feature").table("markdown"))
 
 
 PARTS = {"scores": scores, "noise": noise}

@@ -148,7 +148,7 @@ def hinge(args: Namespace) -> None:
     mean = [f"{geometric_mean(column):.1f}" for column in zip(*ratios, strict=True)]
     versus = [f"{job}: times faster than {name}" for job in ("fit", "predict") for name in rivals]
     header = ["set, rows", "C", "fit, s", "million kernel values a second", *versus]
-    table(header, [*rows, ["**geometric mean**", "", "", "", *mean]])
+    table(header, [*rows, ["geometric mean", "", "", "", *mean]])
 
 
 PARTS = {part.__name__: part for part in (backends, libsvm, hinge)}

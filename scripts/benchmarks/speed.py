@@ -69,7 +69,7 @@ def full(args: Namespace) -> None:
         for k in sets
     ]
     mean = [
-        "**mean**",
+        "mean",
         overall(score["fbeta"]),
         overall(score["grid"]),
         "",

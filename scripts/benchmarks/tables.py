@@ -23,6 +23,7 @@ from fbeta.errors import FBetaWarning
 from fbeta.estimator import fitted
 from fbeta.metrics import fbeta_score
 from fbeta.runtime.checks import import_extra
+from fbeta.sweep import compare
 
 TRAIN_ROWS, TEST_ROWS = 5000, 20_000
 #: It is kept for runs at full size.
@@ -65,6 +66,7 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     def record(method: str, beta: float, accepted: Any, seconds: float, estimate: Any) -> None:
         score = fbeta_score(y_test == 1, accepted, beta=beta, pos_label=True)
         row = {"data": path.name.split(".")[0], "seed": seed, "method": method, "beta": beta}
+        row |= {"train_rows": len(y), "test_rows": len(y_test)}
         rows.append(row | {"test_fbeta": score, "estimated_fbeta": estimate, "seconds": seconds})
 
     for beta in BETAS:
@@ -86,10 +88,6 @@ def paths(args: Namespace) -> list[Path]:
     return [path for path in found if path.name.split(".")[0] not in NOT_CAPPED]
 
 
-def _means(rows: protocol.Rows, measure: str) -> dict[str, dict[str, float]]:
-    return protocol.means([row | {"data_hash": "", "error": ""} for row in rows], measure)
-
-
 def scores(args: Namespace) -> None:
     jobs = [(path, seed) for path in paths(args) for seed in range(args.seeds)]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
@@ -99,8 +97,8 @@ def scores(args: Namespace) -> None:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
-    score, seconds = _means(rows, "test_fbeta"), _means(rows, "seconds")
-    ours, estimate = score["learned"], _means(rows, "estimated_fbeta")["learned"]
+    score, seconds = protocol.means(rows, "test_fbeta"), protocol.means(rows, "seconds")
+    ours, estimate = score["learned"], protocol.means(rows, "estimated_fbeta")["learned"]
     lines: list[list[Any]] = [
         [
             name,
@@ -114,9 +112,10 @@ def scores(args: Namespace) -> None:
     mean += [f"{overall(estimate) - overall(ours):+.4f}"]
     mean += [f"{geometric_mean(own.values()):.2f}" for own in seconds.values()]
     header = ["table", *score, "estimate - test", *(f"{name}, s" for name in seconds)]
-    table(header, [*lines, ["**mean**", *mean]])
+    table(header, [*lines, ["mean", *mean]])
     if args.no_peers:
         return
+    print(compare(rows, baseline="CatBoost").table("markdown") + "\n")
     gaps = {name: own - max(score[peer][name] for peer in PEERS) for name, own in ours.items()}
     worst = min(gaps, key=gaps.__getitem__)
     print(f"against each table's better peer: at worst {gaps[worst]:+.4f} ({worst})")
@@ -186,7 +185,7 @@ def large(args: Namespace) -> None:
     for method in ("learned", *(() if args.no_peers else PEERS)):
         score, seconds, rate = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
         means = f"{np.mean(score):.4f}", geometric_mean(seconds), round(geometric_mean(rate))
-        lines.append(["**mean**", method, *means])
+        lines.append(["mean", method, *means])
     table(["table, rows", "method", "F-beta", "seconds", "rows predicted a second"], lines)
 
 

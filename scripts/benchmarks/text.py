@@ -104,7 +104,7 @@ def topics(args: Namespace) -> None:
             [f"{name}, {X.shape[0]:,}", ours, theirs, our_time, their_time, their_time / our_time]
         )
     means = [f"{np.mean([line[k] for line in lines]):.4f}" for k in (1, 2)]
-    lines.append(["**mean**", *means, None, None, geometric_mean(line[5] for line in lines)])
+    lines.append(["mean", *means, None, None, geometric_mean(line[5] for line in lines)])
     table(["task, rows", "F-beta", "LinearSVC's", "seconds", "LinearSVC's", "times faster"], lines)
 
 

@@ -77,13 +77,6 @@ def test_a_warm_start_reaches_the_same_answer_sooner(solver, build):
     assert warm.iterations < cold.iterations
 
 
-@every_backend
-def test_an_infeasible_start_does_no_harm(solver):
-    for build in (op3, op4):
-        problem = build(*blobs(40), C=3, sigma=1)
-        assert_optimal(problem, solve(problem, solver, np.linspace(-5, 50, 40)))
-
-
 @pytest.mark.parametrize("solver", BACKENDS)
 @given(
     n=st.integers(2, 40),

@@ -1,0 +1,125 @@
+"""The ``solvers`` command."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fbeta.cli import options, report
+from fbeta.errors import FBetaError, InputError
+from fbeta.estimator import FBetaSVC
+from fbeta.io import read_data
+from fbeta.io.targets import require_classes
+from fbeta.io.text import name_of
+from fbeta.model.config import Config
+from fbeta.model.prepare import Prepared
+from fbeta.runtime import notices, threads
+from fbeta.runtime.checks import whole
+from fbeta.selection import plans
+from fbeta.selection.search import parameters
+from fbeta.solvers import QP, SOLVERS, solve
+from fbeta.svm.dual import CACHE_MB
+from fbeta.svm.problem import BinaryProblem
+
+_COLUMNS = ("problem", "backend", "start", "seconds", "iterations", "objective", "residual", "note")
+#: A warm start is the solution at hyperparameters smaller by this factor, as late in a search.
+_NEARBY = 1.1
+
+
+def add_commands(commands: Any) -> None:
+    summary = "list the solver backends, or time each on OP3 and OP4 for your data"
+    parser = options.command(commands, "solvers", _solvers, summary, "data.csv --C 10 --rows 300")
+    parser.add_argument("data", nargs="?", metavar="DATA", help="CSV, LIBSVM or ARFF")
+    for name in ("beta", "C", "sigma", "kernel", "scale", "loss"):
+        kind, text = options.MODEL[name]
+        text = "default: where a search starts" if name in ("C", "sigma") else text
+        parser.add_argument(
+            f"--{name}", type=kind, metavar="X", help=text, default=argparse.SUPPRESS
+        )
+    parser.add_argument(
+        "--solver",
+        dest="backends",
+        nargs="+",
+        choices=SOLVERS.entries,
+        metavar="X",
+        help="only these",
+    )
+    parser.add_argument("--positive", metavar="LABEL", help="the class to find")
+    parser.add_argument("--rows", type=int, metavar="N", help="take a sample of so many")
+    parser.add_argument("--json", action="store_true", help="print a JSON list")
+    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text")
+
+
+def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]:
+    data = read_data(args.data, **options.reading(args))
+    label = require_classes(data.X, data.y, args.positive, name_of(args.data))
+    params = {name: value for name, value in vars(args).items() if name in options.MODEL}
+    config = Config.of(FBetaSVC(**params, pos_label=label)).checked()
+    with notices.warned(stacklevel=1):
+        prepared = Prepared(config, data.X, data.y, None, None)
+    if config.learned or len(prepared.labels.named) > 1:
+        raise InputError(
+            "this needs a fixed --kernel such as rbf, and among several classes --positive"
+        )
+    problem = prepared.candidates(0)[0]
+    if args.rows is not None:
+        problem = problem.take(plans.subsample(problem, whole("--rows", args.rows, 10))[1])
+    fixed = config.fixed(problem.kernel)
+    return problem, {one.name: one.first for one in parameters(problem, fixed, {})} | fixed
+
+
+def _timed(build: Callable[[float], QP], backend: str) -> Iterator[list[Any]]:
+    """Cold, then warm. The time includes the kernel matrix."""
+    try:
+        near = solve(build(1 / _NEARBY)).x
+        for title, start in (("cold", None), ("warm", near)):
+            began = time.perf_counter()
+            own = solve(build(1.0), backend, start)
+            note = "" if own.converged else "did not converge"
+            yield [
+                title,
+                time.perf_counter() - began,
+                own.iterations,
+                own.objective,
+                own.residual,
+                note,
+            ]
+    except FBetaError as error:
+        yield ["", None, None, None, None, str(error)]
+
+
+def _solvers(args: argparse.Namespace) -> None:
+    if args.data is None:
+        rows = [[k, (one.__doc__ or "").partition("\n")[0]] for k, one in SOLVERS.entries.items()]
+        return report.show(report.table(rows, left=2), None, as_json=False)
+    (problem, theta), found = _problem(args), list[list[Any]]()
+
+    def builder(own: BinaryProblem, name: str) -> Callable[[float], QP]:
+        def build(factor: float) -> QP:
+            moved = {key: factor * value for key, value in theta.items()}
+            return getattr(own, name.lower())(own.gram(moved, CACHE_MB), moved["C"])
+
+        return build
+
+    small = problem.take(plans.subsample(problem, 10)[1])
+    with threads.limit(1):
+        for name in ("OP3", "OP4"):
+            for backend in args.backends or SOLVERS.entries:
+                list(_timed(builder(small, name), backend))  # Loads its code.
+                found += [[name, backend, *own] for own in _timed(builder(problem, name), backend)]
+    formats = ("", "", "", ".4f", ",", ".8g", ".0e")
+    cells = [
+        [c if c is None else format(c, f) for c, f in zip(row, formats, strict=False)]
+        for row in found
+    ]
+    notes = ["", *(row[-1] for row in found)]
+    lines = [
+        f"{line}  {note}".rstrip()
+        for line, note in zip(report.table([_COLUMNS[:-1], *cells], 3), notes, strict=True)
+    ]
+    title = f"{len(problem):,} rows, one thread, " + ", ".join(
+        f"{k} = {v:.4g}" for k, v in theta.items()
+    )
+    report.show(
+        [title, "", *lines], [dict(zip(_COLUMNS, row, strict=True)) for row in found], args.json
+    )

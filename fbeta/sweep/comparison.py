@@ -1,0 +1,280 @@
+"""Comparing a sweep's methods on the same splits."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.io import layout
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import fraction, listing, one_of
+from fbeta.sweep.results import COLUMNS, SETTINGS, Row, mixed_releases
+
+#: The columns that can be compared, and the measures of which less is better.
+FACTORS = ("method", *SETTINGS, "other")
+COSTS = {
+    "seconds",
+    "iterations",
+    "evaluations",
+    "support_vectors",
+    "residual",
+    "test_brier",
+    "fp",
+    "fn",
+}
+
+
+class Difference(NamedTuple):
+    """A mean difference from the baseline. Its interval is NaN without two splits or data sets."""
+
+    mean: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Each dict goes by the values of the column ``by``. ``print`` gives its `table`.
+
+    Attributes
+    ----------
+    by, measure : str
+    baseline
+    level : float
+    means : dict of dict
+        Then by data set.
+    differences : dict of dict
+        From the baseline, then by data set: ``mean``, ``low`` and ``high``.
+    overall : dict
+        The same over the data sets.
+    wins : dict
+        The data sets won, tied and lost against the baseline.
+    ranks : dict
+        The mean rank, where 1 is best.
+    wilcoxon, holm : dict
+        The p-value of the signed-rank test against the baseline; with Holm's correction.
+    friedman : float or None
+        The p-value for all being alike. It needs three of them, and two data sets.
+    notes : list of str
+        Failed and missing jobs, and mixed releases.
+    """
+
+    by: str
+    measure: str
+    baseline: Any
+    level: float
+    means: dict[Any, dict[str, float]]
+    differences: dict[Any, dict[str, Difference]]
+    overall: dict[Any, Difference]
+    wins: dict[Any, tuple[int, int, int]]
+    ranks: dict[Any, float]
+    wilcoxon: dict[Any, float]
+    holm: dict[Any, float]
+    friedman: float | None
+    notes: list[str]
+
+    def _rows(self, exact: bool) -> Iterator[list[Any]]:
+        def number(value: float, sign: str = "") -> Any:
+            return (
+                value
+                if exact
+                else format(value, sign + (".4g" if self.measure in COSTS else ".3f"))
+            )
+
+        def gap(own: Difference) -> list[Any]:
+            if exact:
+                return [None if math.isnan(value) else value for value in own]
+            interval = f" ({number(own.low, '+')} to {number(own.high, '+')})"
+            return [number(own.mean, "+") + interval * (not math.isnan(own.low))]
+
+        def of_others(title: str, values: Iterable[Any]) -> list[Any]:
+            cells = [cell for value in values for cell in [value, "", ""][: len(ends)]]
+            return [title, *[""] * len(self.means), *cells]
+
+        ends = ("", ", low", ", high") if exact else ("",)
+        gaps = [f"{name} minus {self.baseline}{end}" for name in self.overall for end in ends]
+        yield [self.measure, *map(str, self.means), *gaps]
+        for data in self.means[self.baseline]:
+            gaps = [cell for own in self.differences.values() for cell in gap(own[data])]
+            yield [data, *(number(own[data]) for own in self.means.values()), *gaps]
+        gaps = [cell for own in self.overall.values() for cell in gap(own)]
+        yield ["mean", *(number(fmean(own.values())) for own in self.means.values()), *gaps]
+        yield ["mean rank", *(round(rank, 2) for rank in self.ranks.values()), *[""] * len(gaps)]
+        yield of_others(
+            "wins, ties, losses", ("{}, {}, {}".format(*own) for own in self.wins.values())
+        )
+        yield of_others("Wilcoxon p, by Holm", self.holm.values())
+
+    def table(self, format: str = "text") -> str:
+        """As "text", "markdown", "latex" or "csv", with the notes below."""
+        rows = list(self._rows(exact=format == "csv"))
+        notes = [f"Intervals are {self.level:.0%}. A data set's allows for overlapping splits."]
+        notes += [] if self.friedman is None else [f"Friedman's test: p = {self.friedman:.3g}."]
+        if format == "csv":
+            rows += [[note, *[""] * (len(rows[0]) - 1)] for note in notes + self.notes]
+            return "\n".join(layout.table(rows, style=format))
+        below = [layout.escaped(note, format) for note in notes + self.notes]
+        return "\n".join([*layout.table(rows, style=format), "", *below])
+
+    def __str__(self) -> str:
+        return self.table()
+
+
+def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...], dict[Any, Row]]:
+    """The jobs that differ only in ``by``, under their data set, seed and other settings."""
+    one_of("column", by, FACTORS)
+    one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
+    levels = {row[by] for row in rows}
+    # A setting that follows from ``by``, as a method's kernel does, does not keep jobs apart.
+    others = [
+        k for k in (*FACTORS, "split") if len({(r[by], r.get(k)) for r in rows}) > len(levels)
+    ]
+    versions = {(row["data"], row.get("data_hash")) for row in rows}
+    changed = len(versions) > len({name for name, _ in versions})
+    found: dict[tuple[Any, ...], dict[Any, Row]] = {}
+    for row in rows:
+        data = f"{row['data']} #{row['data_hash'][:6]}" if changed else row["data"]
+        found.setdefault((data, row["seed"], *(row.get(k) for k in others)), {})[row[by]] = row
+    return found
+
+
+def _difference(gaps: Array, overlap: float, level: float) -> Difference:
+    """Nadeau and Bengio's interval, where ``overlap`` is test rows / training rows."""
+    from scipy import stats
+
+    mean, n = float(gaps.mean()), len(gaps)
+    if n < 2:
+        return Difference(mean, math.nan, math.nan)
+    reach = float(
+        stats.t.ppf((1 + level) / 2, n - 1) * np.sqrt(gaps.var(ddof=1) * (1 / n + overlap))
+    )
+    return Difference(mean, mean - reach, mean + reach)
+
+
+def _holm(p: dict[Any, float]) -> dict[Any, float]:
+    order = sorted(p, key=p.__getitem__)
+    raised = np.maximum.accumulate([(len(p) - k) * p[name] for k, name in enumerate(order)])
+    return {name: min(1.0, float(raised[order.index(name)])) for name in p}
+
+
+def _complete(
+    blocks: dict[Any, dict[Any, Row]], levels: list[Any], measure: str
+) -> tuple[dict[str, Any], list[str]]:
+    """By data set and seed, the jobs that can be paired; and notes on those that cannot."""
+    sets: dict[str, dict[Any, list[list[Row]]]] = {}
+    faults: dict[tuple[Any, str], list[str]] = {}
+    for (data, seed, *_), jobs in blocks.items():
+        lacking = [name for name in levels if jobs.get(name, {}).get(measure) is None]
+        for name in lacking:
+            why = (
+                "missing"
+                if name not in jobs
+                else "failed"
+                if jobs[name].get("error")
+                else f"without {measure}"
+            )
+            faults.setdefault((name, why), []).append(data)
+        if not lacking:
+            sets.setdefault(data, {}).setdefault(seed, []).append([jobs[name] for name in levels])
+    notes = [
+        f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; the "
+        "other jobs on those splits are left out too."
+        for (name, why), where in faults.items()
+    ]
+    return sets, notes
+
+
+def compare(
+    rows: Iterable[Row],
+    by: str = "method",
+    measure: str = "test_fbeta",
+    *,
+    baseline: Any = None,
+    level: float = 0.95,
+) -> Comparison:
+    """Compare the values of one column, on the splits that all of them have finished.
+
+    Other settings that vary, such as beta, are paired and then averaged.
+
+    Parameters
+    ----------
+    rows : list of dict
+        From `sweep` or `read_results`.
+    by : str
+        "method", or a setting such as "solver".
+    measure : str
+        Any column of numbers. For times, counts of work, errors and residuals, less is better.
+    baseline : optional
+        A value of ``by``; by default the first.
+    level : float
+        Of the intervals.
+    """
+    from scipy import stats
+
+    rows, level = list(rows), fraction("level", level)
+    blocks, levels = matched(rows, by, measure), list(dict.fromkeys(row[by] for row in rows))
+    named = [
+        name for name in levels if baseline in (None, name, str(name).removesuffix(".0"), str(name))
+    ]
+    if not named:
+        raise InputError(
+            f"the baseline must be a value of {by} in these rows: {listing(levels) or 'none'}"
+        )
+    sets, notes = _complete(blocks, levels, measure)
+    if not sets:
+        raise InputError(
+            f"no split has {measure} for every {by}: {' '.join(notes)} Finish the sweep, or drop "
+            "those rows"
+        )
+    base = levels.index(named[0])
+    others = {name: k for k, name in enumerate(levels) if k != base}
+    by_seed, overlap = {}, {}
+    for data, seeds in sets.items():
+        by_seed[data] = np.array(
+            [
+                np.mean([[r[measure] for r in jobs] for jobs in own], axis=0)
+                for own in seeds.values()
+            ]
+        )
+        first = next(iter(seeds.values()))[0][0]
+        overlap[data] = first["test_rows"] / first["train_rows"]
+    means = np.array([own.mean(axis=0) for own in by_seed.values()])
+    merit = np.round(means * (-1 if measure in COSTS else 1), 12)
+    leads = {name: np.round(merit[:, k] - merit[:, base], 12) for name, k in others.items()}
+    wilcoxon = {
+        name: float(stats.wilcoxon(own).pvalue) if own.any() else 1.0 for name, own in leads.items()
+    }
+    testable = len(levels) > 2 and len(sets) > 1 and np.ptp(merit, axis=1).any()
+    return Comparison(
+        by,
+        measure,
+        levels[base],
+        level,
+        means={
+            name: dict(zip(sets, means[:, k].tolist(), strict=True))
+            for k, name in enumerate(levels)
+        },
+        differences={
+            name: {
+                data: _difference(own[:, k] - own[:, base], overlap[data], level)
+                for data, own in by_seed.items()
+            }
+            for name, k in others.items()
+        },
+        overall={
+            name: _difference(means[:, k] - means[:, base], 0, level) for name, k in others.items()
+        },
+        wins={
+            name: (int(sum(own > 0)), int(sum(own == 0)), int(sum(own < 0)))
+            for name, own in leads.items()
+        },
+        ranks=dict(zip(levels, stats.rankdata(-merit, axis=1).mean(axis=0).tolist(), strict=True)),
+        wilcoxon=wilcoxon,
+        holm=_holm(wilcoxon),
+        friedman=float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
+        notes=notes + mixed_releases(rows),
+    )

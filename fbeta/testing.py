@@ -1,0 +1,220 @@
+"""Checks of a new solver, kernel, criterion or optimiser. They need no test framework.
+
+Each takes a registered name or an object, and raises an ``AssertionError`` that says what is wrong.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import SolverError
+from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels.distances import Targets
+from fbeta.runtime.arrays import Array
+from fbeta.selection import Criterion, Optimizer, Stop
+from fbeta.selection.methods import CRITERIA, OPTIMIZERS, positive_cost
+from fbeta.solvers import QP, SOLVERS, Newton, Solver
+from fbeta.solvers.solution import check
+from fbeta.svm.builders import op3, op4, plain_problem
+from fbeta.svm.dual import DualFit, Workspace
+
+__all__ = ["check_criterion", "check_kernel", "check_optimizer", "check_solver"]
+
+#: The relative error allowed in a derivative; the residual allowed whatever a solver aims for.
+_DERIVATIVE, _RESIDUAL = 3e-3, 1e-3
+
+
+def _require(holds: Any, problem: str) -> None:
+    if not holds:  # Not an assert statement, which -O would remove.
+        raise AssertionError(problem)
+
+
+@contextmanager
+def _about(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except AssertionError as error:
+        raise AssertionError(f"{subject}: {error}") from None
+    except Exception as error:
+        raise AssertionError(f"{subject}: it raised {error!r}") from error
+
+
+def _data() -> tuple[Array, Array]:
+    y = np.where(np.arange(40) % 3, -1, 1)
+    return np.random.default_rng(0).normal(size=(40, 3)) + y[:, None] / 2, y
+
+
+def _require_slope(name: str, given: Any, function: Callable[[float], Any], step: float) -> None:
+    """``function`` takes a factor, and ``given`` is its derivative at 1."""
+    expected = (np.asarray(function(1 + step), float) - function(1 - step)) / (2 * step)
+    size = max(float(np.linalg.norm(expected)), 1e-6 * float(np.linalg.norm(function(1))), 1e-300)
+    error = float(np.linalg.norm(given - expected)) / size
+    hint = ", and has the wrong sign" * bool(np.sum(given * expected) < 0)
+    _require(
+        error <= _DERIVATIVE,
+        f"the derivative by {name} is off by {error:.1%} of its finite difference{hint}",
+    )
+
+
+def _solved(solver: Solver, problem: QP, start: Array | None) -> Array:
+    attempt = solver.minimize(problem, None if start is None else problem.feasible(start))
+    x = np.asarray(attempt.x, dtype=float)
+    _require(
+        x.shape == problem.p.shape and np.isfinite(x).all(),
+        f"x is not {len(problem)} finite values",
+    )
+    allowed = _RESIDUAL * np.abs(x).max()
+    outside, unmet = max(-x.min(), (x - problem.u).max()), abs((problem.s * x).sum() - problem.t)
+    _require(outside <= allowed, f"x leaves the box 0 <= x <= u by {outside:.2g}")
+    _require(unmet <= allowed, f"x misses the constraint s'x = t by {unmet:.2g}")
+    solution, limit = check(problem, attempt), min(attempt.tol, _RESIDUAL)
+    _require(
+        solution.residual <= limit,
+        f"x is not optimal: its residual is {solution.residual:.2g}, above {limit:g}",
+    )
+    return solution.x
+
+
+def check_solver(solver: str | Solver) -> None:
+    """Solve easy and ill-conditioned OP3 and OP4, cold and from warm starts.
+
+    A solver may decline the hinge loss's box with a `SolverError`.
+    """
+    backend, data = SOLVERS.get(solver), _data()
+    cases: list[tuple[str, Callable[..., QP], float, float]] = [
+        ("an easy OP3", op3, 1, 1),
+        ("an ill-conditioned OP3", op3, 1000, 8),
+        ("an easy OP4", op4, 1, 1),
+        ("an ill-conditioned OP4", op4, 1000, 8),
+        ("OP3 with a box", partial(op3, loss="hinge"), 0.5, 1.5),
+    ]
+    for title, build, C, sigma in cases:
+        near, problem = (build(*data, C=C * k, sigma=sigma * k, beta=2) for k in (1.2, 1))
+        declined = (SolverError,) if np.isfinite(problem.u).any() else ()
+        with _about(f"solver {SOLVERS.name_of(backend)!r} on {title}"), suppress(*declined):
+            starts = {"its own answer": _solved(backend, problem, None)}
+            starts["a nearby problem's answer"] = _solved(backend, near, None)
+            starts["a far point"] = np.linspace(0, 50, len(problem))
+            for name, start in starts.items():
+                with _about(f"started from {name}"):
+                    _solved(backend, problem, start)
+
+
+def check_kernel(kernel: str | Kernel) -> None:
+    """Compare each derivative with finite differences, and test a claim to be definite."""
+    chosen, X = KERNELS.get(kernel), _data()[0]
+    subject, measure = f"kernel {KERNELS.name_of(chosen)!r}", chosen.measure
+    with _about(subject):
+        known = ("sqeuclidean", "cityblock", "dot", "given")
+        _require(
+            not isinstance(measure, str) or measure in known, f"its measure {measure!r} is unknown"
+        )
+        measure = (
+            {"given": "dot"}.get(measure, measure) if isinstance(measure, str) else "cityblock"
+        )
+        D, parameters = Targets(measure, X).against(X), chosen.parameters(3.0)
+    for shift in (0.0, -1.0, 1.5):
+        theta = {
+            one.name: one.unit * math.exp(np.clip(one.start + shift, one.low, one.high))
+            for one in parameters
+        }
+        with _about(
+            f"{subject} at {', '.join(f'{k}={v:.3g}' for k, v in theta.items()) or 'its settings'}"
+        ):
+            _check_kernel_at(chosen, D, theta, measure != "dot")
+
+
+def _check_kernel_at(kernel: Kernel, D: Array, theta: dict[str, float], by_distance: bool) -> None:
+    def values(name: str, factor: float) -> Array:
+        moved = {k: v * factor if k == name else v for k, v in theta.items()}
+        return kernel.values(D * (factor if name == "measure" else 1), moved)
+
+    K = kernel.values(given := D.copy(), theta)
+    _require(np.array_equal(given, D), "values changed D, which the search reuses")
+    _require(
+        np.shape(K) == D.shape and np.isfinite(K).all(), "values is not finite, or not of D's shape"
+    )
+    for name, value in theta.items():
+        _require_slope(
+            name, value * kernel.derivative(given, theta, name), partial(values, name), 5e-3
+        )
+    with suppress(NotImplementedError, KeyError):  # Only per-feature widths need it.
+        if by_distance:
+            slope = D * kernel.derivative(given, theta, "measure")
+            _require_slope('"measure"', slope, partial(values, "measure"), 5e-3)
+    _require(np.array_equal(given, D), "derivative changed D, which the search reuses")
+    low, *_, high = np.linalg.eigvalsh(K)
+    _require(
+        not kernel.definite or low >= -1e-6 * high,
+        f"it claims to be definite, but has the eigenvalue {low:.2g}",
+    )
+
+
+def check_criterion(criterion: str | Criterion) -> None:
+    """See that the loss is finite, repeatable and not constant, and its gradient right."""
+    chosen, seen = CRITERIA.get(criterion), set()
+    subject = f"criterion {CRITERIA.name_of(chosen)!r}"
+    for C, sigma in ((1, 1.5), (30, 0.3), (0.2, 4), (20, 3)):
+        problem, theta = plain_problem(*_data(), C, sigma, 2, "rbf")
+        problem = replace(problem, positive_cost=positive_cost(chosen))
+
+        def loss(name: str, factor: float, problem: Any = problem, theta: Any = theta) -> Any:
+            moved = {k: v * factor if k == name else v for k, v in theta.items()}
+            return chosen(DualFit(problem, moved, Workspace(Newton(1e-11), reuse=False)))
+
+        def value_of(name: str, factor: float, loss: Any = loss) -> float:
+            return loss(name, factor).value
+
+        with _about(f"{subject} at C={C}, sigma={sigma}"):
+            found, again = loss("", 1), loss("", 1).value
+            _require(math.isfinite(found.value), f"the loss is {found.value}")
+            _require(found.value == again, f"the loss was {found.value:g}, and then {again:g}")
+            seen.add(found.value)
+            for name, value in theta.items() if chosen.has_gradient else ():
+                _require(found.value > 0, f"the loss is {found.value:g}, but its log is descended")
+                _require(name in (found.gradient or ()), f"the gradient lacks {name}")
+                _require_slope(
+                    name,
+                    value * found.gradient[name],
+                    partial(value_of, name),
+                    1e-5,
+                )
+    _require(len(seen) > 1, f"{subject}: the loss is the same everywhere")
+
+
+def _run(optimizer: Optimizer, centre: Array, fails_above: float) -> None:
+    start, low, high = np.array([-2.5, 2.5]), np.full(2, -3.0), np.full(2, 3.0)
+    losses: list[float] = []
+
+    def bowl(u: Array) -> float:
+        return 1 + 0.05 * float(((u - centre) ** 2).sum())
+
+    def objective(u: Array) -> tuple[float, Array]:
+        _require((np.abs(u) <= 3 + 1e-9).all(), f"it tried {u}, outside the box from -3 to 3")
+        _require(len(losses) < 100_000, "it did not stop within 100,000 evaluations")
+        losses.append(math.inf if u[0] > fails_above else bowl(u))
+        slope = 0.1 * (u - centre) * (optimizer.needs_gradient and losses[-1] < math.inf)
+        return losses[-1], slope
+
+    first, least = bowl(start), bowl(np.clip(centre, -3, 3))
+    stop = optimizer.minimize(objective, start, low, high)
+    _require(isinstance(stop, Stop), f"it returned {stop!r}, and not a Stop")
+    gone = (first - min(losses, default=first)) / (first - least)
+    _require(gone >= 0.8, f"it went {gone:.0%} of the way to the minimum, and 80% is needed")
+
+
+def check_optimizer(optimizer: str | Optimizer) -> None:
+    """Minimise bowls: within the box, with the minimum beyond it, and with points that fail."""
+    chosen = OPTIMIZERS.get(optimizer)
+    for title, centre, fails_above in (
+        ("a bowl", (1, -1), math.inf),
+        ("a bowl whose minimum is outside the box", (4.5, -1), math.inf),
+        ("a bowl with points where the loss is infinite", (0.5, -1), 1.2),
+    ):
+        with _about(f"optimizer {OPTIMIZERS.name_of(chosen)!r} on {title}"):
+            _run(chosen, np.array(centre, dtype=float), fails_above)
