@@ -367,7 +367,7 @@ class FBetaSVC(conventions.Classifier):
                 fit.problem, self._model.config.size_plan().landmarks
             ):
                 return unavailable(
-                    methods, 'needs an exact machine: see estimate_, or use plan="subsample"'
+                    methods, 'needs an exact SVM: see estimate_, or use plan="subsample"'
                 )
             return compare(fit, self.threshold_, methods)
 

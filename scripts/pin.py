@@ -71,6 +71,15 @@ def cases(folder: Path) -> dict[str, tuple[dict[str, Any], Any, Any, Any]]:
         "fixed": ({"C": 1, "sigma": 2}, X, y > 0, new),
         "plain": (plain, np.r_[X, X[:5]], np.r_[y, y[:5]], new),
         "objects": (objects, X, y, new),
+        "learned": ({"kernel": "learned", "probability": True}, frame, y, later),
+        "cells": ({"plan": Plan("cells", landmarks=5, cell_rows=15)}, X, y, new),
+        "text": (
+            {},
+            [f"w{k % 7} v{k % 11} {'win' * c}" for k, c in enumerate(y.tolist())],
+            y,
+            ["win w1"],
+        ),
+        "declared": ({}, frame.astype({"town": "category"}), y, later),
         "csv": ({}, table.X, table.y, "new.csv"),
         "libsvm": ({}, libsvm.X, libsvm.y, "new.svm"),
     }

@@ -17,8 +17,18 @@ from fbeta import FBetaSVC
 from fbeta.cli import main
 from fbeta.io import read_data
 
-MODULES = "metrics io kernels selection svm solvers sweep plots errors".split()  # noqa: SIM905
-COMMANDS = ["train", "predict", "evaluate", "inspect", "estimate", "solvers", "sweep"]
+MODULES = "metrics io kernels selection svm solvers sweep testing plots errors".split()  # noqa: SIM905
+COMMANDS = [
+    "train",
+    "predict",
+    "evaluate",
+    "inspect",
+    "estimate",
+    "solvers",
+    "sweep",
+    "threshold",
+    "compare",
+]
 SWEEP = "sweep train.csv train.svm --beta 1 2 --repeats 2 -o results.csv".split()  # noqa: SIM905
 ATTRIBUTES = (
     *("C_", "sigma_", "threshold_", "kernel_", "scale_", "plan_", "support_", "dual_coef_"),

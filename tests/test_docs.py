@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from difflib import SequenceMatcher
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,10 +14,14 @@ import pytest
 
 from fbeta import FBetaSVC
 from fbeta.sweep.results import COLUMNS
-from support import DIABETES, ROOT
+from support import DIABETES, ROOT, python
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+
+
+#: The pages that show their output.
+SHOWN = [page for page, text in TEXT.items() if "```output" in text]
 
 
 def blocks(page, language):
@@ -34,14 +39,16 @@ def data(tmp_path):
         shutil.copy(DIABETES, folder)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in SHOWN]
+)
 def test_python_examples(page, tmp_path):
     (tmp_path / "page.py").write_text(blocks(page, "python"), encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "ConvergenceWarning" not in done.stderr, done.stderr
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in SHOWN])
 def test_commands(page, cli):
     for line in commands(page):
         words = shlex.split(line, comments=True)[1:]
@@ -51,6 +58,24 @@ def test_commands(page, cli):
         out, _ = cli(*words)
         assert all(path.stat().st_size > 100 for path in files)
         assert bool(out) != (words[0] == "predict" and "-o" in words)
+
+
+@pytest.mark.parametrize("page", SHOWN)
+def test_the_output_shown_is_real(page, cli):
+    # Processors round float32 differently, so counts may vary and scores a little.
+    number, score = r" *-?\d[\d,.]*(?:e-\d+)?", r"(?<![\d-])0\.\d+"
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", TEXT[page], re.DOTALL):
+        if language == "python":
+            out = python(code)
+        elif language == "sh" and code.startswith("fbeta "):
+            out = "".join(cli(*shlex.split(line)[1:])[0] for line in code.splitlines())
+        elif language == "output":
+            masked = [re.sub(number, "#", text).split() for text in (code, out)]
+            assert SequenceMatcher(None, *masked).ratio() > 0.9, out
+            for shown, real in zip(code.splitlines(), out.splitlines(), strict=False):
+                if "estimate" in shown.lower() or "Scores" in shown:
+                    found = [[*map(float, re.findall(score, line))] for line in (shown, real)]
+                    assert found[0] == pytest.approx(found[1], abs=0.03)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -48,6 +48,7 @@ def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path)
     # and rounding decides whether two copies of a row tie on the curve.
     solved = how == "pickle" and model.threshold == 0
     tol, unsure = (1e-6, {"tradeoff": None}) if solved else (1e-9, {})
+    tol = 1e-4 if model.kernel == "learned" else tol  # Processors round float32 differently.
     model.save(tmp_path / "m")
     for one in (model, load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
         with quiet():

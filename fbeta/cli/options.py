@@ -106,7 +106,7 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     """The flags that override a guess, and those that name ``columns`` of these kinds."""
-    group = parser.add_argument_group("reading (a COLUMN is a name, or a place counted from 1)")
+    group = parser.add_argument_group("reading (a COLUMN is a name, or a position counted from 1)")
     texts = {
         "label": "the labels; repeat it for several a row (default: the column named label, "
         "class or target, else the last)",

@@ -139,11 +139,9 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"
             )
-        if "relevances" in own:
+        if "relevances" in own and own["kernel"] != "learned":
             top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
-            lines.append(
-                "  shares of the distance: " + ", ".join(f"{k} {share:.0%}" for k, share in top)
-            )
+            lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
     return lines
 
 

@@ -1,4 +1,4 @@
-"""What the text of a cell means: a gap, a number, a date or a category."""
+"""What the text of a cell means: a missing value, a number, a date or a category."""
 
 import math
 import re
@@ -11,9 +11,9 @@ import numpy as np
 
 from fbeta.runtime.arrays import Array
 
-GAPS = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat", "\\n"}
-#: Gaps among numbers, but possibly categories among words.
-NUMERIC_GAPS = GAPS | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
+MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat", "\\n"}
+#: Missing values among numbers, but possibly categories among words.
+MISSING_NUMBERS = MISSING | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
 _SIGNS = str.maketrans("−’", "-'")
 _CURRENCY = "$€£¥ "
 #: By decimal mark: digits in groups of three.
@@ -36,9 +36,9 @@ def unquoted(cell: str) -> str:
 
 
 def number(cell: str, decimal: str = ".") -> float | None:
-    """The cell's value as a spreadsheet would show it, NaN for a gap, or None for a word."""
+    """The cell's value as a spreadsheet would show it, NaN if missing, or None for a word."""
     text = unquoted(cell if cell.isascii() else _plain(cell))
-    if text.lower() in NUMERIC_GAPS:
+    if text.lower() in MISSING_NUMBERS:
         return math.nan
     if ISO_DATE.fullmatch(text):
         return _seconds(text)
@@ -95,6 +95,6 @@ def spellings(cells: Iterable[str], key: Callable[[str], str] = key) -> dict[str
 
 
 def as_text(cells: Sequence[str]) -> Array:
-    """A column of categories, with "" for a gap."""
-    clean = {cell: "" if cell.strip().lower() in GAPS else cell.strip() for cell in set(cells)}
+    """A column of categories, with "" for a missing value."""
+    clean = {cell: "" if cell.strip().lower() in MISSING else cell.strip() for cell in set(cells)}
     return np.array(list(map(clean.__getitem__, cells)), dtype=object)

@@ -100,7 +100,7 @@ def _texts(values: Array) -> list[str]:
 
 
 def _key(cell: str) -> str:
-    if (cell := cell.strip()).lower() in cells.GAPS:
+    if (cell := cell.strip()).lower() in cells.MISSING:
         return ""
     # Single letters are often codes in which the case matters.
     return cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
@@ -188,7 +188,7 @@ def fit_columns(table: Table, coded: bool) -> tuple[Column, ...]:
 
 def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool) -> Matrix:
     """The matrix for a table that has each of the ``columns`` under its name."""
-    parts, gaps, by_name = list[Matrix](), {}, dict(zip(table.names, table.columns, strict=True))
+    parts, absent, by_name = list[Matrix](), {}, dict(zip(table.names, table.columns, strict=True))
     for column in columns:
         own = by_name[column.name]
         if column.kind == "text":
@@ -209,10 +209,10 @@ def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool)
                     f"of those from training: {listing(unseen, 5)}"
                 )
         if not coded and missing.any():
-            gaps[column.name] = int(missing.sum())
-    if gaps:
+            absent[column.name] = int(missing.sum())
+    if absent:
         notice(
-            f"filled {sum(gaps.values())} missing value(s) in {listing(gaps, 5)} with the "
+            f"filled {sum(absent.values())} missing value(s) in {listing(absent, 5)} with the "
             "training rows' median or commonest category"
         )
     if any(map(sparse.issparse, parts)):

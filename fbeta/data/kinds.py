@@ -44,7 +44,7 @@ def typed(
     if kind == "words":
         return Typed(cells.as_text(column))
     counts = Counter(column)
-    present = [cell for cell in counts if cells.unquoted(cell).lower() not in cells.NUMERIC_GAPS]
+    present = [cell for cell in counts if cells.unquoted(cell).lower() not in cells.MISSING_NUMBERS]
     values: dict[str, float | None] = dict.fromkeys(counts, np.nan)
     format = None if kind == "number" else _date_format(present, name, kind, date_format)
     if format:

@@ -53,12 +53,12 @@ def as_labels(y: Any, name: str = "y") -> Array:
         raise InputError(f"{name} should be a 1d array with one value a row, not shape {y.shape}")
     if y.dtype.kind == "O":
         # pandas' NA compares to itself as NA, which is neither True nor False.
-        gaps = np.array([v is None or str(v == v) != "True" for v in y], dtype=bool)
+        absent = np.array([v is None or str(v == v) != "True" for v in y], dtype=bool)
     else:
-        gaps = ~np.isfinite(y) if y.dtype.kind in "fc" else np.zeros(len(y), dtype=bool)
-    if gaps.any():
+        absent = ~np.isfinite(y) if y.dtype.kind in "fc" else np.zeros(len(y), dtype=bool)
+    if absent.any():
         raise InputError(
-            f"{name} contains NaN, infinity or None in row {gaps.argmax()}: drop that row"
+            f"{name} contains NaN, infinity or None in row {absent.argmax()}: drop that row"
         )
     return y
 

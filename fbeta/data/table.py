@@ -40,7 +40,7 @@ class SparseTable(sparse.csr_array):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns of floats (NaN is a gap) or of strings ("" is a gap). ``table[rows]`` selects rows.
+    """Columns of floats or of strings, with NaN or "" where missing. ``table[rows]`` selects rows.
 
     Attributes
     ----------

@@ -77,7 +77,7 @@ def open_sheet(text: str, name: str) -> Sheet:
             values = ["0"]
             if kind.startswith("{"):
                 values = [_unquoted(one) for one in _values(found[2][1:].rpartition("}")[0])]
-                allowed[len(sheet.names)] = cells.GAPS.union(map(cells.key, values))
+                allowed[len(sheet.names)] = cells.MISSING.union(map(cells.key, values))
                 sheet.kinds[len(sheet.names)] = "levels"
             elif kind.startswith(("numeric", "real", "integer")):
                 sheet.kinds[len(sheet.names)] = "number"

@@ -14,7 +14,7 @@ from fbeta.io.targets import LABEL_NAMES
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
-#: A name, a place counted from 1 (or from -1 at the end), "first" or "last"; or several.
+#: A name, a position counted from 1 (or from -1 at the end), "first" or "last"; or several.
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 
 
@@ -37,7 +37,7 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
     if "," in text:
         return find(text.split(","), sheet, file)
     known = f"{listing(names, 12)}, or " if sheet.named else ""
-    raise InputError(f"{file} has no column {text!r}: use {known}a place from 1 to {len(names)}")
+    raise InputError(f"{file} has no column {text!r}: use {known}a position from 1 to {len(names)}")
 
 
 @dataclass(frozen=True)
@@ -154,6 +154,6 @@ def rename_like(sheet: Sheet, like: Layout, file: str) -> None:
     if (names := like.by_place(len(sheet.names))) is None:
         raise InputError(
             f"{file} ({sheet.description}) has {len(sheet.names)} column(s), to be matched by "
-            f"place: the model needs its {like.width} features, with or without the label"
+            f"position: the model needs its {like.width} features, with or without the label"
         )
     sheet.names = names

@@ -37,7 +37,7 @@ def read_data(
 ) -> Data:
     """Read delimited text, LIBSVM or ARFF, compressed or not. "-" is standard input.
 
-    A column is given by its name, or by its place counted from 1.
+    A column is given by its name, or by its position counted from 1.
 
     Parameters
     ----------

@@ -46,7 +46,7 @@ def with_quotes_as_text(lines: list[str]) -> list[str]:
 
 
 def is_number(cell: str) -> bool:
-    """Under either decimal mark. A gap is not a number."""
+    """Under either decimal mark. A missing value is not a number."""
     values = (cells.number(cell, mark) for mark in ".,")
     return not cell.endswith(",") and any(v is not None and v == v for v in values)
 

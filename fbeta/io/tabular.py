@@ -55,8 +55,8 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     if roles.group is not None:
         spelling = cells.spellings(columns[roles.group])
         groups = cells.as_text([spelling[cell] for cell in columns[roles.group]])
-        if (gaps := groups == "").any():
-            raise InputError(f"{reading.name}, line {lines[gaps.argmax()]}: fill in its group")
+        if (absent := groups == "").any():
+            raise InputError(f"{reading.name}, line {lines[absent.argmax()]}: fill in its group")
     declared = [] if reading.like else [k for k in typed if roles.kinds.get(k, "words") != "words"]
     X = Table(
         tuple(sheet.names[k] for k in typed),
@@ -83,10 +83,10 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
 
 def _require_labels(column: list[str], place: int, reading: Reading) -> None:
     """Refuse a file whose extra column is not the label: its features would all be shifted."""
-    present = {cells.label_key(cell) for cell in set(column)} - cells.GAPS
+    present = {cells.label_key(cell) for cell in set(column)} - cells.MISSING
     if reading.like and present and 2 * len(present & reading.like.classes) < len(present):
         raise InputError(
-            f"{reading.name}: columns are matched by place, so column {place + 1} should be the "
+            f"{reading.name}: columns are matched by position, so column {place + 1} should be the "
             f"label, but it holds {listing(sorted(present), 3)}: give only the model's features"
         )
 

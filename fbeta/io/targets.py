@@ -18,8 +18,10 @@ _FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
 
 
 def has_label(column: Sequence[str]) -> Array:
-    gaps = {cell for cell in set(column) if cell.strip().lower() in cells.GAPS}
-    return np.array([cell not in gaps for cell in column]) if gaps else np.ones(len(column), bool)
+    absent = {cell for cell in set(column) if cell.strip().lower() in cells.MISSING}
+    return (
+        np.array([cell not in absent for cell in column]) if absent else np.ones(len(column), bool)
+    )
 
 
 def single(column: Sequence[str], decimal: str) -> tuple[Array, list[str]]:

@@ -17,7 +17,7 @@ from fbeta.svm.machines import LinearMachine
 
 _REFERENCES = 16
 #: Importances come from at most so many rows.
-_MOST_ROWS = 1000
+_MOST_ROWS, _FEW_ROWS = 1000, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +123,9 @@ def explain(model: Model, X: Matrix) -> Explanation:
 
 
 def importances(model: Model, X: Matrix) -> dict[str, float]:
-    """The root mean square of each column's contributions, the largest first."""
+    """The standard deviation of each column's contributions, the largest first."""
     found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
-    sizes = np.sqrt((found.contributions**2).mean(axis=(0, 2)))
+    # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
+    mean = found.contributions.mean(axis=0) * (X.shape[0] >= _FEW_ROWS)
+    sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

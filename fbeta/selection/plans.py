@@ -60,7 +60,7 @@ class Plan:
                 'precomputed, and solver "auto": use plan "subsample"'
             )
         if self.name == "cells" and isinstance(problem.kernel, Linear):
-            raise InputError('a linear machine has no cells: use plan "auto"')
+            raise InputError('a linear SVM has no cells: use plan "auto"')
         if self.name == "cells" and len(problem) <= self.cell_rows:
             return replace(self, name="exact")  # One cell needs no machine beneath it.
         if self.name != "auto":

@@ -116,7 +116,7 @@ class PrimalFit:
             try:
                 H = linalg.cholesky(sums[:-1, :-1] + np.diag(np.r_[np.full(m, 1 / C), 0.0]))
             except np.linalg.LinAlgError:
-                raise not_convex("the low-rank machine") from None
+                raise not_convex("the low-rank SVM") from None
             new_w = linalg.solve(H, sums[-1, :-1])
             new_values = self._decide(new_w)
             slack = 1 - y * new_values

@@ -150,7 +150,7 @@ def test_a_wrapper_that_makes_the_common_class_positive_brings_a_notice():
 
 def test_a_low_rank_model_is_not_described_as_an_exact_one():
     found = FBetaSVC(plan="low_rank").fit(X, Y).compare_estimates(X, Y)
-    assert all(one.fbeta is None and "exact machine" in one.note for one in found.values())
+    assert all(one.fbeta is None and "exact SVM" in one.note for one in found.values())
 
 
 def test_a_fitted_model_keeps_its_settings(tmp_path):

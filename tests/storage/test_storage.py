@@ -219,3 +219,33 @@ def test_a_pickle_from_a_later_release_says_so():
     state = FBetaSVC().fit(X, Y).__getstate__() | {"format": 99, "fbeta": "9.0.0"}
     with pytest.raises(InputError, match=r"9\.0\.0: upgrade"):
         FBetaSVC().__setstate__(state)
+
+
+def test_a_crafted_record_of_version_2_gives_our_error_or_a_model_that_works(tmp_path):
+    outcomes, folder = Counter(), DATA / "2.0.0"
+    expected = json.loads((folder / "expected.json").read_text())
+
+    @settings(max_examples=settings().max_examples * 15)
+    @given(
+        st.sampled_from(["learned", "cells", "text"]), st.integers(0, 10_000), st.sampled_from(ODD)
+    )
+    def fuzz(name, place, value):
+        record, rows = container.read(folder / f"{name}.fbeta", 2)[1], expected[name]["rows"]
+        spots = list(places(record))
+        node, key = spots[place % len(spots)]
+        if isinstance(node[key], np.ndarray) and value in (-1, 0, 3):
+            value = (
+                node[key][1:] if value == 0 else node[key] + value * 99 * (node[key].dtype != bool)
+            )
+        node[key] = value
+        container.write(tmp_path / "m", 2, record)
+        try:
+            with quiet(), np.errstate(all="ignore"):
+                model = load(tmp_path / "m")
+                found = model.decision_function(pd.DataFrame(**rows) if name == "learned" else rows)
+            outcomes[bool(np.isfinite(found).all())] += 1
+        except InputError:
+            outcomes["refused"] += 1
+
+    fuzz()
+    assert set(outcomes) == {True, "refused"} and min(outcomes.values()) > 100
