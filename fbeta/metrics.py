@@ -38,7 +38,8 @@ def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[
     draws = []
     for part in parts:
         scale = np.array([[1, part.dilution] * 2]).T
-        counts = np.array([[part.tp, part.fp, part.fn, part.tn]]).T * part.evidence / scale + 0.5
+        counts = np.array([[part.tp, part.fp, part.fn, part.tn]]).T / scale
+        counts = counts * part.evidence * part.discount + 0.5
         tp, fp, fn, tn = rng.gamma(counts, scale, size=(4, _DRAWS))
         draws.append(getattr(Scores(tp, fp, fn, tn, part.beta), measure))
     means, own = np.mean(draws, axis=0), float(np.mean([getattr(part, measure) for part in parts]))
@@ -69,6 +70,8 @@ class Scores:
     evidence: float = 1.0
     #: What the negatives' counts were multiplied by, to suit another prevalence.
     dilution: float = 1.0
+    #: What an observation counts for in an interval: below 1 if it also helped to choose the model.
+    discount: float = 1.0
 
     @property
     def precision(self) -> float:

@@ -74,7 +74,7 @@ def cases(folder: Path) -> dict[str, tuple[dict[str, Any], Any, Any, Any]]:
         "learned": ({"kernel": "learned", "probability": True}, frame, y, later),
         "cells": ({"plan": Plan("cells", landmarks=5, cell_rows=15)}, X, y, new),
         "text": (
-            {},
+            {"kernel": "linear"},
             [f"w{k % 7} v{k % 11} {'win' * c}" for k, c in enumerate(y.tolist())],
             y,
             ["win w1"],

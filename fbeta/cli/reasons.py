@@ -40,7 +40,7 @@ def reason_columns(model: Model, X: Any, margins: Any, count: int) -> dict[str, 
         found = explain(model, encoded[low : low + _ROWS_AT_A_TIME])
         for row, parts in enumerate(found.contributions, low):
             own = parts[:, margins[row].argmax()]
-            top = np.flatnonzero(own)
+            top = np.flatnonzero(np.abs(own) > 1e-9)
             for rank, k in enumerate(top[np.argsort(-np.abs(own[top]), kind="stable")[:count]]):
                 name = found.columns[k]
                 cells[row, rank] = name, _value(X, places, name, row), float(f"{own[k]:.4g}")

@@ -35,7 +35,10 @@ def class_names(model: FBetaSVC) -> list[str]:
             spelled if len(spelled) == len(classes) else list(map(str, fitted(model).labels.titles))
         )
     by_key = {cells.label_key(text, origin.decimal or "."): text for text in spelled}
-    return [by_key.get(cells.label_key(label), str(label)) for label in classes]
+    return [
+        label if label in spelled else by_key.get(cells.label_key(label), str(label))
+        for label in classes
+    ]
 
 
 def accepted_names(model: FBetaSVC) -> list[str]:
@@ -134,6 +137,11 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
             + f"{own['scale'] or 'no'} scaling, " * (own["kernel"] != "learned")
             + f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
         ]
+        if (own_out := one.left_out()).dilution != 1:
+            share = np.average(own_out.positive, weights=own_out.weight)
+            lines.append(
+                f"  set for a prevalence of {share:.2%}, to which negatives' counts are scaled"
+            )
         if search := one.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "

@@ -57,10 +57,10 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
     config = Config.of(FBetaSVC(**params, pos_label=label)).checked()
     with notices.warned(stacklevel=1):
         prepared = Prepared(config, data.X, data.y, None, None)
-    if config.learned or len(prepared.labels.named) > 1:
-        raise InputError(
-            "this needs a fixed --kernel such as rbf, and among several classes --positive"
-        )
+    if config.learned:
+        raise InputError("the learned kernel has no fixed problem: use another --kernel")
+    if len(prepared.labels.named) > 1:
+        raise InputError("there are several classes: name one with --positive")
     problem = prepared.candidates(0)[0]
     if args.rows is not None:
         problem = problem.take(plans.subsample(problem, whole("--rows", args.rows, 10))[1])

@@ -16,8 +16,9 @@ from fbeta.io import Data, read_data
 from fbeta.io.layout import STYLES
 from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.runtime import notices
+from fbeta.runtime.checks import listing
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
-from fbeta.sweep.comparison import COSTS
+from fbeta.sweep.comparison import COSTS, FACTORS
 from fbeta.sweep.results import varying
 
 
@@ -79,6 +80,10 @@ def _compare(args: argparse.Namespace) -> None:
     rows = [row for path in args.results for row in read_results(path)]
     if not (by := args.by or next(iter(sorted(varying(rows), key="beta".__eq__)), None)):
         raise InputError("no setting varies in these results: sweep over two or more values")
+    if by in FACTORS and len({row[by] for row in rows}) < 2:
+        raise InputError(
+            f"these results have only one {by}: give --by one of {listing(varying(rows))}"
+        )
     print(compare(rows, by, args.measure, baseline=args.baseline).table(args.format))
     if args.plot:
         axes = plots.panels(1)[0]

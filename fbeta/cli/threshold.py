@@ -72,7 +72,8 @@ def _threshold(args: argparse.Namespace) -> None:
         raise InputError("nothing would change: give a rule such as --recall, or drop -o")
     model = model.with_threshold(**wishes) if wishes else model
     record = report.model_record(model)
-    if set(wishes) & set(RULES):
+    # Classes that compete have no trade-off of their own.
+    if set(wishes) & set(RULES) or fitted(model).labels.kind == "multiclass":
         lines = [f"Threshold: {np.round(model.threshold_, 4)}", ""]
     else:
         record["tradeoff"] = _tradeoff(model)

@@ -119,7 +119,7 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
     counted = zip(report.accepted_names(model), positives, strict=True)
     lines = [
         f"Read {name_of(args.data)}: {data.description}",
-        f"  {rows:,} rows, {features:,} features"
+        f"  {rows:,} rows, {features:,} feature{'s' * (features > 1)}"
         + encoded * (record["encoded_features"] != features)
         + f", label in column {label}" * bool(label),
         f"  {'positive label' if len(positives) == 1 else 'classes'}: "
@@ -160,7 +160,7 @@ def _train(args: argparse.Namespace) -> None:
         with notices.collected():  # The fit has given them.
             leading = model.importances(X[np.arange(0, len(y), 1 + len(y) // _EXPLAINED)])
         record["importances"] = dict(itertools.islice(leading.items(), _MOST_REPORTED))
-        lines[-1:] = ["Leading columns: " + ", ".join(list(leading)[:5]), ""]
+        lines[-1:] = ["Leading columns: " + ", ".join([k for k in leading if leading[k]][:5]), ""]
     if args.holdout is not None:
         rows = np.flatnonzero(held)
         tested[f"{'latest' if args.time else 'held out'} ({len(rows):,} rows)"] = model.scores(

@@ -4,6 +4,8 @@ import re
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+import numpy as np
+
 from fbeta.data import cells
 
 #: Stands for every form of ISO 8601, and for values that were dates already.
@@ -12,18 +14,35 @@ _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"),
     *(f"%{a}{mark}%{b}{mark}%{y}" for mark in "/-" for a, b in ("dm", "md") for y in "Yy"),
     *(f"%d{mark}%{b}{mark}%{y}" for mark in " -" for b in "bB" for y in "Yy"),
-    *("%d%b%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+    *(
+        "%d%b%Y",
+        "%d/%b/%Y",
+        "%a, %d %b %Y",
+        "%b %Y",
+        "%B %Y",
+        "%Y-%m",
+        "%y/%m/%d",
+        "%y-%m-%d",
+        "%b %d, %Y",
+        "%B %d, %Y",
+        "%b %d %Y",
+        "%B %d %Y",
+    ),
 )
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_TIMES: tuple[str, ...] = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %I:%M%p")
+_TIMES += (" %H:%M:%S.%f", " %H:%M:%S UTC", " %H:%M:%S.%f UTC", ", %H:%M", ", %H:%M:%S")
+#: A year of two digits is taken to be before this one.
+_PIVOT = 2045
 #: Spares other text the parser, and version numbers such as 1.2.10 a misreading.
 _SHAPE = re.compile(
     r"(\d+[/-]\d+[/-]\d+|\d{4}\.\d+\.\d+|\d+\.\d+\.\d{4}|\d\d\.\d\d\.\d\d"
-    r"|\d+[ -]?[a-z]{3,9}[ -]?\d+|[a-z]{3,9} +\d+,? +\d+)( +\d+:[\d:]+( [ap]m)?)?",
+    r"|([a-z]{3}, )?\d+[ /-]?[a-z]{3,9}[ /-]?\d+|[a-z]{3,9} +(\d+,? +)?\d+|(19|20)\d\d-[01]\d)"
+    r"(,? +\d+:[\d:.]+( ?[ap]m| utc)?)?",
     re.IGNORECASE,
 )
 _JAVA = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d"}
 _JAVA |= {"d": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%f", "a": "%p"}
-_JAVA |= {"EEE": "%a", "Z": "%z", "'": ""}
+_JAVA |= {"EEEE": "%A", "EEE": "%a", "Z": "%z", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "'": ""}
 
 
 def from_java(pattern: str) -> str:
@@ -35,9 +54,13 @@ def seconds(cell: str, format: str) -> float | None:
     """Since 1970, or None if the cell is no such date. An ISO date cannot be misread."""
     text = cells.unquoted(cell)
     # A spreadsheet leaves out the time at midnight.
-    for attempt in () if format == ISO else dict.fromkeys((format, re.sub(" %[HI].*", "", format))):
+    for attempt in (
+        () if format == ISO else dict.fromkeys((format, re.sub(",? %[HI].*", "", format)))
+    ):
         try:
             moment = datetime.strptime(text, attempt)
+            if "%y" in attempt and moment.year >= _PIVOT:
+                moment = moment.replace(year=moment.year - 100)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         except (ValueError, re.error):
             continue
@@ -46,7 +69,7 @@ def seconds(cell: str, format: str) -> float | None:
 
 def formats(texts: Collection[str]) -> list[str]:
     """The formats that read most of the texts: none, one, or two that swap day and month."""
-    if 2 * sum(bool(cells.ISO_DATE.fullmatch(cells.unquoted(text))) for text in texts) > len(texts):
+    if 2 * sum(seconds(text, ISO) is not None for text in texts) > len(texts):
         return [ISO]
     shaped = [text for text in texts if _SHAPE.fullmatch(cells.unquoted(text))]
     if 2 * len(shaped) <= len(texts):
@@ -58,4 +81,8 @@ def formats(texts: Collection[str]) -> list[str]:
     read = {one: tuple(seconds(text, one) for text in shaped) for one in fitting}
     least = min((values.count(None) for values in read.values()), default=0)
     best = {values: one for one, values in reversed(read.items()) if values.count(None) == least}
+    if any(one.startswith("%y") for one in best.values()):
+        # Days that are misread as years spread over decades.
+        spans = {values: np.ptp([v for v in values if v is not None]) for values in best}
+        best = {k: one for k, one in best.items() if spans[k] <= 2 * min(spans.values())}
     return list(best.values())[::-1] if 10 * least <= len(shaped) else []

@@ -51,7 +51,7 @@ def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
     for column in (column for column in schema.columns if column.kind != "unused"):
         values = X.columns[X.names.index(column.name)]
         if column.kind == "text":
-            yield column, np.diff(column.tf_idf(values).indptr) * 1.0
+            yield column, column.rare_words(values)
         elif column.kind == "category":
             yield column, np.where(column.missing(values), np.nan, column.codes(values, False))
         else:
@@ -95,14 +95,15 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     if then.edges and m:
         rest = values[~np.isnan(values) & ~np.isin(values, then.common)]
         low, middle, high = np.quantile(rest, (0.05, 0.5, 0.95), method="nearest")
-        what = "known words: " * (column.kind == "text")
+        what = "the share of unusual words is " * (column.kind == "text")
         text = "{}typically {:.4g} (most from {:.4g} to {:.4g}), against {:.4g} ({:.4g} to {:.4g})"
         text = text.format(what, middle, low, high, then.edges[4], then.edges[1], then.edges[-2])
         yield from ((a, n, b, m, text) for a, b in zip(then.below, now.below, strict=True))
     for value, a, b in zip(then.common, then.counts, now.counts, strict=True):
         name = (column.categories + column.others)[int(value)] if column.kind == "category" else 0
         yield shares(repr(name) if column.kind == "category" else f"{value:.4g}", a, had, b, have)
-    yield shares("another value than the usual ones", n, had, m, have)
+    what = "a rare or new value" if column.kind == "category" else "an uncommon value"
+    yield shares(what, n, had, m, have)
 
 
 def _evidence(a: int, n: int, b: int, m: int) -> float:
@@ -122,6 +123,7 @@ def moved(
     with notices.collected():  # Predicting gives them.
         for column, values in _series(schema, X):
             changes = _changes(column, summaries[column.name], values)
-            if texts := [text for *counts, text in changes if _evidence(*counts) > needed]:
-                found[column.name] = f"{texts[0]} in training"
+            strength, text = max((_evidence(*counts), text) for *counts, text in changes)
+            if strength > needed:
+                found[column.name] = f"{text} in training"
     return found

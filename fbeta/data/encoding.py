@@ -75,6 +75,14 @@ class Column:
     def tf_idf(self, values: Array) -> Matrix:
         return words.tf_idf(_texts(values), self._places, self._rarity)
 
+    def rare_words(self, values: Array) -> Array:
+        """For each text, the share of its words that were not among the commonest twentieth."""
+        usual = set(self.categories[: 1 + len(self.categories) // 20])
+        texts = map(words.words_of, _texts(values))
+        return np.array(
+            [1 - sum(map(usual.__contains__, own)) / len(own) if own else np.nan for own in texts]
+        )
+
     def missing(self, values: Array) -> Array:
         return self.codes(values, False) == self._places[""]
 
@@ -125,7 +133,7 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -
     if not exact and words.is_prose(list(counts)):
         notice(
             f"column {name!r} looks like free text, so it is left out: to use its words, name it "
-            "with --text or read_data(text=), or pass it alone as X; --categorical keeps it whole"
+            "with --text or read_data(text=), or pass it as a Series; --categorical keeps it whole"
         )
         return Column(name, "unused")
     if not (exact or kinds.recurs([count for one, count in counts.items() if one])):

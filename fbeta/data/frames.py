@@ -52,9 +52,11 @@ def from_texts(X: Any) -> Table | None:
 
 def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Table | None:
     """A table of the named columns, if X is a dict or a list of dicts. Other keys are ignored."""
-    records = [X] if isinstance(X, Mapping) else X
+    records = [X] if isinstance(X, Mapping) and not hasattr(X, "shape") else X
     if not (isinstance(records, list | tuple) and records and isinstance(records[0], Mapping)):
         return None
+    if not all(isinstance(one, Mapping) for one in records):
+        raise InputError("X mixes dicts with other rows: make each row a dict")
     if not readings:
         raise InputError(
             "the model was trained on an array, so its columns have no names: pass one"
@@ -65,7 +67,9 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
             raise InputError(f"row {row} lacks {listing(absent)}: give None for a missing value")
     for name, (kind, format) in readings.items():
         listed = [one[name] for one in records]
-        plain = kind == "number" and all(isinstance(value, int | float) for value in listed)
+        plain = kind == "number" and all(
+            isinstance(v, int | float) and abs(v) < 1e300 for v in listed
+        )
         values = np.array(listed, float) if plain else np.fromiter(listed, object, len(listed))
         columns.append(_column(values, name, kind, format).values)
     return Table(tuple(readings), tuple(columns), origin=Origin(labels=()))

@@ -16,7 +16,7 @@ from fbeta.runtime.notices import notice
 ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_PADDED, _CODE = re.compile(r"0\d+"), re.compile(r".*[A-Za-z].*\d.*")
+_PADDED, _CODE = re.compile(r"0\d+"), re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
 
 
 class Typed(NamedTuple):
@@ -104,8 +104,10 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
     if words and not (measured or numbers > len(words) == in_words):
         return True
     codes = [cell for cell in words if _CODE.fullmatch(cell)]
-    if len(codes) < 3:
-        codes = words if len(words) >= 5 and 9 * in_words >= in_numbers else []
+    # A few would be typing errors, and those such as 12kg have a unit.
+    many = 9 * sum(counts[cell] for cell in codes if cell.isupper()) >= in_numbers
+    if sum(cell.strip()[0].isalpha() for cell in codes) < 3 and not many:
+        codes = []
     if not words and all(map(str.isdecimal, bare)):
         codes = list(filter(_PADDED.fullmatch, bare))
     if codes:

@@ -145,7 +145,8 @@ class Schema:
 
     def _require_width(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:
-            raise InputError(f"X has shape {shape}. Reshape your data into rows and columns")
+            rows = "a list of texts" if self.has_text else "rows and columns, or one row as a dict"
+            raise InputError(f"X has shape {shape}. Reshape your data into {rows}")
         if shape[1] != self.width:
             raise InputError(
                 f"X has {shape[1]} features, but FBetaSVC is expecting {self.width} features as "

@@ -20,7 +20,7 @@ _RADIUS, _PROJECTIONS = 1e-3, 6
 _WINDOW = 64
 #: Twins are no accident if there are so many times as many as chance would make.
 _BEYOND_CHANCE = 20
-#: A common case has this many times the usual rows of a set, and this part of all repeated rows.
+#: One or two cases are common ones if they have this many times the rows of any other.
 _COMMON = 10
 _FEW_COLUMNS = 200
 
@@ -78,7 +78,7 @@ def find_twins(rows: Rows, classes: Array, weight: Array) -> tuple[Array, Array]
     """An order of the standardised rows, and in that order the number of each one's set.
 
     Equal or nearly equal rows are one set whatever their ``classes``, unless they are real cases:
-    the data are so discrete that they arise by chance, or one case is far commoner than all others.
+    the data are so discrete that they arise by chance, or a case is far commoner than all others.
     """
     points = _projections(rows)
     order = np.lexsort((-weight, classes, points[:, 0]))
@@ -87,11 +87,7 @@ def find_twins(rows: Rows, classes: Array, weight: Array) -> tuple[Array, Array]
     if len(sizes) == len(order):
         return order, alone
     firsts, repeated = order[np.unique(sets, return_index=True)[1]], sizes[sizes > 1].sum()
-    common, owners = _COMMON * sizes >= repeated, classes[firsts]
-    for owner in np.unique(owners[common]):
-        common[owners == owner] &= sizes[owners == owner] >= _COMMON * np.median(
-            sizes[owners == owner]
-        )
+    common = sizes >= _COMMON * np.sort(np.r_[1, 1, sizes])[-3]
     if repeated - sizes[common].sum() <= _BEYOND_CHANCE * chance(rows.take(firsts)) * len(order):
         return order, alone
     return order, np.where(common[sets], len(sizes) + alone, sets)

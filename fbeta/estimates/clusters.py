@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.data import twins
 from fbeta.data.rows import Rows
@@ -13,22 +14,39 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.learned import Metric
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit_sum
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 
 #: A cluster ends where the next row is this many times further away, and holds at most such a part.
-_GAP, _LARGEST = 2.5, 1 / 15
+_GAP, _LARGEST = 3.0, 1 / 15
 #: Clusters are looked into if this share of a sample of rows is in one.
 _SHARE, _SAMPLE = 0.25, 32
 _MOST_ROWS, _MOST_VALUES = 1000, 2e7
 
 
+@jit_sum
+def _root_sums(seeds: Array, X: Array) -> Array:
+    """sum(sqrt|x - z|), by which copies stay near although one column tells them apart."""
+    out = np.empty((len(seeds), len(X)))
+    for i in range(len(seeds)):
+        for j in range(len(X)):
+            total = np.float32(0)
+            for k in range(X.shape[1]):
+                total += np.sqrt(np.float32(abs(seeds[i, k] - X[j, k])))
+            out[i, j] = total
+    return out
+
+
 def _clusters(rows: Rows, seeds: Array) -> Array:
     """For each seed, a mask of the rows in its cluster."""
-    D = Targets("sqeuclidean", rows.X[seeds]).against(rows.X).T
+    if sparse.issparse(X := rows.X):
+        D = Targets("sqeuclidean", X[seeds]).against(X).T ** 0.25
+    else:
+        D = _root_sums(X[seeds], X)
     most = min(200, int(_LARGEST * len(rows)))
     near = np.sort(np.partition(D, most, axis=1)[:, : most + 1], axis=1)
-    ends = near[:, 1:] > _GAP**2 * near[:, :-1]
+    ends = near[:, 1:] > _GAP**0.5 * near[:, :-1]
     return np.where(ends, near[:, :-1], -1).max(axis=1, keepdims=True) >= D
 
 

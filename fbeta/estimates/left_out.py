@@ -12,8 +12,9 @@ from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
 from fbeta.svm.problem import BinaryProblem
 
-#: What a left-out row counts for in an interval. The same rows chose the kernel and the threshold.
-_DISCOUNT = 0.65
+#: What a left-out row counts for in an interval or a promise. The same rows chose the kernel and
+#: the threshold, and at 1 both fail too often in ``scripts/benchmark.py decisions``.
+DISCOUNT = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +62,8 @@ class LeftOut:
         return self.count(self.values > threshold)
 
     def count(self, accepted: Array) -> Scores:
-        found = count(self.positive, accepted, self.beta, self.weight, _DISCOUNT * self.evidence)
-        return replace(found, dilution=self.dilution)
+        found = count(self.positive, accepted, self.beta, self.weight, self.evidence)
+        return replace(found, dilution=self.dilution, discount=DISCOUNT)
 
     @lazy
     def sigmoid(self) -> tuple[float, float]:

@@ -4,12 +4,8 @@ import numpy as np
 from scipy.special import betaincinv
 
 from fbeta.errors import InputError
-from fbeta.estimates.left_out import LeftOut
+from fbeta.estimates.left_out import DISCOUNT, LeftOut
 from fbeta.runtime.arrays import Array
-
-#: What a left-out row counts for in a promise. The rows also chose the kernel and the threshold,
-#: and at 1 the promises of scripts/benchmark.py decisions fail too often.
-_DISCOUNT = 0.5
 
 
 def _least(hits: Array, misses: Array, confidence: float) -> Array:
@@ -22,7 +18,7 @@ def for_least(left_out: LeftOut, measure: str, least: float, confidence: float |
     curve, (_, tp, fp) = left_out.tradeoff(), left_out.counts()
     held, other = (curve.recall, curve.precision)[:: 1 if measure == "recall" else -1]
     if confidence:
-        worth = _DISCOUNT * left_out.evidence
+        worth = DISCOUNT * left_out.evidence
         misses = tp[-1] - tp if measure == "recall" else fp / left_out.dilution
         held = _least(worth * tp, worth * misses, confidence)
         if measure == "precision":
@@ -32,7 +28,8 @@ def for_least(left_out: LeftOut, measure: str, least: float, confidence: float |
         raise InputError(
             (claim if confidence else f"no threshold has an estimated {measure} of {least:g}")
             + f": ask for at most {np.floor(held.max() * 1000) / 1000:g}"
-            + ", lower the confidence, or collect more positives" * bool(confidence)
+            + ", lower the confidence, or collect more positives (or groups, if any)"
+            * bool(confidence)
         )
     return float(curve.threshold[np.where(held >= least, other, -1).argmax()])
 

@@ -64,9 +64,12 @@ def open_sheet(text: str, name: str) -> Sheet:
     for number, line in content:
         word = line.split()[0].lower()
         if word == "@data" and sheet.names:
-            sheet.label = [k for k, own in enumerate(sheet.names) if own in outputs]
-            used = [*inputs, *outputs] if inputs and outputs else sheet.names
-            sheet.ignored = [k for k, own in enumerate(sheet.names) if own not in used]
+            given, wanted = ({own.lower() for own in names} for names in (inputs, outputs))
+            rest = [k for k, own in enumerate(sheet.names) if given and own.lower() not in given]
+            sheet.label = [k for k, own in enumerate(sheet.names) if own.lower() in wanted] or rest[
+                -1:
+            ]
+            sheet.ignored = [k for k in rest if k not in sheet.label]
             return sheet
         if word in ("@output", "@outputs"):
             outputs = [_unquoted(value) for value in _values(line[len(word) :])]
@@ -76,7 +79,10 @@ def open_sheet(text: str, name: str) -> Sheet:
             kind = found[2].lower()
             values = ["0"]
             if kind.startswith("{"):
-                values = [_unquoted(one) for one in _values(found[2][1:].rpartition("}")[0])]
+                values = [
+                    _unquoted(one)
+                    for one in _values(",".join(_values(found[2][1:])).rpartition("}")[0])
+                ]
                 allowed[len(sheet.names)] = cells.MISSING.union(map(cells.key, values))
                 sheet.kinds[len(sheet.names)] = "levels"
             elif kind.startswith(("numeric", "real", "integer")):

@@ -28,7 +28,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
     if len(mark) != 1 or mark in '"\r\n\0':
         raise InputError(f"the delimiter must be one character, 'tab' or 'space', not {mark!r}")
-    declared_roles = orange.take_declarations(lines) if mark == "\t" else None
+    declared_roles = orange.take_declarations(lines, mark) if mark != " " else None
     if mark == "\t" and '"' in text:
         lines = dialect.with_quotes_as_text(lines)
     sample: list[dialect.Row] = []

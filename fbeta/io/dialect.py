@@ -22,7 +22,7 @@ def rows_of(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> 
         lines = (line.replace("\t", " ").strip() for line in lines)
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     # An unclosed quote would swallow the rest of the file as one cell, and so this last line too.
-    ended = (line + "\n" for line in itertools.chain(lines, [_END]))
+    ended, raw = itertools.tee(line + "\n" for line in itertools.chain(lines, [_END]))
     reader, line = csv.reader(ended, delimiter=delimiter, skipinitialspace=True), first
     try:
         for row in reader:
@@ -30,6 +30,9 @@ def rows_of(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> 
                 _END in row[-1] or (delimiter == "\t" and any("\t" in cell for cell in row))
             ):
                 raise csv.Error("a cell does not end")
+            if len(own := list(itertools.islice(raw, first + reader.line_num - line))) > 1:
+                # Two stray quotes would swallow the rows between them.
+                next(csv.reader(own, delimiter=delimiter, skipinitialspace=True, strict=True))
             if "".join(row).strip() and row != [_END]:
                 yield line, row
             line = first + reader.line_num
@@ -82,6 +85,11 @@ def guess_delimiter(lines: Sequence[str]) -> str:
         return len(even) / len(rows) * (1 + sum(map(is_number, some)) / len(some))
 
     scores = {one: score(one) for one in DELIMITERS if any(one in line for line in lines)}
+    for mark in [one for one in scores if one != " " and scores[one] >= 1]:
+        if all(
+            re.search(rf"[^\W\d]{re.escape(mark)}\S|{re.escape(mark)}[^\W\d]", k) for k in lines
+        ):
+            scores[" "] = 0.0  # It stands beside a letter in every line, so it is no decimal mark.
     best = max(scores, key=scores.__getitem__, default=",")
     return best if scores.get(best) else ","
 

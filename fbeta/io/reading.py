@@ -49,11 +49,13 @@ class Reading:
         self.name, self.like, self.date_format = name, like, date_format
         self.before = like.origin if like else Origin()
 
-    def labelled(self, columns: Sequence[Sequence[str]], lines: Sequence[int]) -> Array:
+    def labelled(
+        self, columns: Sequence[Sequence[str]], lines: Sequence[int], declared: bool = False
+    ) -> Array:
         """A mask of the rows that have every label."""
         keep = np.ones(len(lines), dtype=bool)
         for column in columns:
-            keep &= targets.has_label(column)
+            keep &= targets.has_label(column, declared)
         if not keep.any():
             problem = "no row with a label: check --label" if len(lines) else "no rows of data"
             raise InputError(f"{self.name} has {problem}")

@@ -30,7 +30,8 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     if "," in (decimal, inherited):
         maybe_numbers.clear()  # The fast parser knows only the point.
     columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)
-    keep = reading.labelled([columns[k] for k in roles.labels if columns], lines)
+    exact = all(roles.kinds.get(k) == "levels" for k in roles.labels)
+    keep = reading.labelled([columns[k] for k in roles.labels if columns], lines, exact)
     if not keep.all():
         lines = list(itertools.compress(lines, keep))
         columns = [
@@ -49,7 +50,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     y, groups = None, None
     spelled = names = [sheet.names[k] for k in roles.labels]
     if len(names) == 1:
-        y, spelled = targets.single(columns[roles.labels[0]], decimal)
+        y, spelled = targets.single(columns[roles.labels[0]], decimal, exact)
     elif names:
         y = targets.flags([columns[k] for k in roles.labels], lines, reading.name)
     if roles.group is not None:

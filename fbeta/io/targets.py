@@ -17,16 +17,19 @@ _FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
 _FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
 
 
-def has_label(column: Sequence[str]) -> Array:
-    absent = {cell for cell in set(column) if cell.strip().lower() in cells.MISSING}
+def has_label(column: Sequence[str], declared: bool) -> Array:
+    missing = {""} if declared else cells.MISSING
+    absent = {cell for cell in set(column) if cell.strip().lower() in missing}
     return (
         np.array([cell not in absent for cell in column]) if absent else np.ones(len(column), bool)
     )
 
 
-def single(column: Sequence[str], decimal: str) -> tuple[Array, list[str]]:
+def single(column: Sequence[str], decimal: str, declared: bool = False) -> tuple[Array, list[str]]:
     """Integers if all labels are, else text; and each class as the file mostly spells it."""
     keys = {cell: cells.label_key(cell, decimal) for cell in set(column)}
+    if declared and len(set(keys.values())) < len({cell.strip() for cell in keys}):
+        keys = {cell: repr(cell.strip()) for cell in keys}
     spelled = {k: cells.unquoted(v) for k, v in cells.spellings(column, keys.__getitem__).items()}
     whole = all(key.removeprefix("-").isdecimal() and len(key) < 16 for key in keys.values())
     place = {cell: k for k, cell in enumerate(spelled)}
@@ -66,8 +69,12 @@ def matching(y: Array, classes: Array) -> Array:
         return y
     known = {cells.label_key(label): label for label in classes.tolist()}
     exact = {cells.key(label): label for label in classes.tolist()}
+    same = set(classes.tolist())
     found, codes = np.unique(y, return_inverse=True)
-    own = [exact.get(cells.key(k), known.get(cells.label_key(k), k)) for k in found.tolist()]
+    own = [
+        k if k in same else exact.get(cells.key(k), known.get(cells.label_key(k), k))
+        for k in found.tolist()
+    ]
     return np.array(own, dtype=object)[codes]
 
 
@@ -98,6 +105,11 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
 def doubt_guess(X: Any, y: Array, name: str) -> None:
     """Say that the last column was only guessed to be the label, if it does not look like one."""
     label = "".join(X.origin.label[:1])
+    if y.dtype.kind == "O" and (joined := [one for one in set(y.tolist()) if ";" in one]):
+        notice(
+            f"{name}: {min(joined)!r} is taken as one class. For several labels a row, give each "
+            "a yes/no column of its own, and repeat --label"
+        )
     if y.ndim == 2 or not label or label.lower() in LABEL_NAMES:
         return
     counts = np.unique(y, return_counts=True)[1]

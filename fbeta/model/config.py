@@ -134,7 +134,7 @@ class Config:
         if is_sparse and self.learned:
             raise InputError(
                 'the learned kernel cannot take text or a sparse X: use kernel="linear" or "rbf", '
-                "or make X dense if it has few columns"
+                "or for numbers in few columns a dense X"
             )
         if is_sparse and self.per_feature:
             raise InputError('widths="per_feature" needs a dense X: use widths="shared"')

@@ -72,7 +72,7 @@ def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple
     work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
     found = np.vstack(threads.split(explain, rows.shape[0], work))
     # Rounding, and a cell's own level, belong to no feature. They go where the rest went.
-    sizes = np.abs(found) + 1e-300
+    sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
     rest = machine.values(rows) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
 

@@ -24,9 +24,13 @@ from fbeta.model.model import Model
 from fbeta.model.profile import Profile, profile_of
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
+from fbeta.selection.criteria import XiAlpha
 from fbeta.selection.methods import positive_cost
 from fbeta.svm.builders import checked_kernel
 from fbeta.svm.problem import BinaryProblem
+
+#: A share of rows too small to move an estimate, and to be worth the slower span with groups.
+_FEW_CONFLICTS = 0.02
 
 
 class Prepared:
@@ -95,6 +99,15 @@ class Prepared:
         )
         self.used = used[order[kept]]
         self.weight[self.used] = weight
+        # Twins with different labels remain. Each would mislead the other's left-out value.
+        conflicts = len(kept) - len(np.unique(sets)) > _FEW_CONFLICTS * len(kept)
+        if (
+            conflicts
+            and self.groups is None
+            and not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
+        ):
+            self.groups = np.zeros(len(self.weight), int)
+            self.groups[self.used] = sets[kept]
         if twins := len(used) - len(np.unique(sets)):
             notice(
                 f"{twins:,} of {len(used):,} rows are duplicates (exact or near copies of other "

@@ -15,9 +15,11 @@ RULES = ("threshold", "recall", "precision", "share")
 
 
 def _each(name: str, wish: Any, count: int) -> list[Any]:
-    wishes = list(wish) if np.ndim(wish) == 1 else [wish] * count
+    wishes = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish] * count
     if len(wishes) != count or not all(map(is_number, wishes)):
         raise InputError(f"{name} must be a finite number, or one for each class: not {wish!r}")
+    if name == "confidence" and not all(0.5 <= one < 1 for one in wishes):
+        raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {wish!r}")
     if name != "threshold" and not all(0 < one <= 1 for one in wishes):
         raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
     return wishes
@@ -38,7 +40,7 @@ def _recut(one: BinaryModel, wishes: Mapping[str, float], beta: float | None) ->
     elif "share" in wishes:
         threshold = thresholds.for_share(left_out, wishes["share"])
     elif measure := next((name for name in ("recall", "precision") if name in wishes), None):
-        confidence = wishes.get("confidence") and fraction("confidence", wishes["confidence"])
+        confidence = wishes.get("confidence")
         threshold = thresholds.for_least(left_out, measure, wishes[measure], confidence)
     else:
         threshold = left_out.best_threshold() if left_out.sigmoid[0] else one.threshold

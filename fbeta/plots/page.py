@@ -9,10 +9,9 @@ from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.data.rows import as_float
 from fbeta.estimator import FBetaSVC, fitted
-from fbeta.model.explanation import importances
+from fbeta.model.explanation import explain, importances
 from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
-from fbeta.plots.models import precision_recall
 from fbeta.runtime.arrays import Array
 
 _LEADING, _CURVES, _LEVELS = 10, 3, 8
@@ -43,6 +42,31 @@ def _tradeoff(ax: Any, one: BinaryModel) -> None:
     ax.legend(fontsize="small")
 
 
+def _by_class(ax: Any, model: Model) -> None:
+    estimate: Any = model.estimate()
+    pairs = sorted(
+        zip(model.labels.titles, estimate.per_class, strict=True), key=lambda p: -p[1].tp - p[1].fn
+    )
+    names, parts = zip(*pairs[:_LEADING], strict=True)
+    for shift, measure, label in (
+        (-0.2, "recall", "found"),
+        (0.2, "precision", "right when flagged"),
+    ):
+        ax.barh(
+            np.arange(len(parts)) + shift,
+            [getattr(one, measure) for one in parts],
+            0.4,
+            label=label,
+        )
+    ax.set_yticks(
+        range(len(names)),
+        [f"{_short(k)} ({own.tp + own.fn:,.0f})" for k, own in zip(names, parts, strict=True)],
+    )
+    ax.set(xlim=(0, 1), ylim=(len(names) + 0.6, -0.6), title="How well each class is told")
+    ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.legend(fontsize="small", loc="lower right", ncols=2)
+
+
 def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
     parts = [one.left_out() for one in binaries]
     p = np.concatenate([part.probability(part.values) for part in parts])
@@ -61,7 +85,7 @@ def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
         [np.average(own[run], weights=weight[run]) for run in runs] for own in (p, actual)
     )
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect")
-    ax.plot(said, seen, "o-", label="this model")
+    ax.plot(said, seen, "o", label="this model")
     ax.set(
         xlabel="probability given",
         ylabel="share that were positive",
@@ -89,18 +113,24 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
         values = np.arange(len(levels)) if schema.coded else np.eye(len(features))[: len(levels)]
     else:
         values = _range(profile.summaries()[name])
-    chances = []
-    for value in values:
+
+    def chance(value: Any) -> float:
         rows = profile.typical.copy()
         rows[:, features] = value
         scaled = (one.scaler.on_new if one.scaler else as_float)(rows)
-        chances.append(one.left_out().probability(one.machine.values(scaled)).mean())
+        return float(one.left_out().probability(one.machine.values(scaled)).mean())
+
+    chances = list(map(chance, values))
     if levels:
         ax.barh(range(len(levels)), chances, tick_label=[_short(k or "(missing)") for k in levels])
         ax.invert_yaxis()
         ax.set(xlabel="probability of a positive")
     else:
         ax.plot(values.astype("datetime64[s]") if column.kind == "date" else values, chances)
+        if profile.summaries()[name].missing:
+            chances.append(chance(np.nan if schema.coded else column.fill))
+            ax.axhline(chances[-1], color=ACCENT, linestyle="--", label="if it is missing")
+            ax.legend(fontsize="small")
         ax.set(
             xlabel=_short(name), ylabel="probability of a positive", ylim=(0, 1.1 * max(chances))
         )
@@ -122,13 +152,22 @@ def report(model: FBetaSVC) -> Any:
     leading, single = list(sizes)[:_LEADING], len(inner.binaries) == 1
     curved = leading[:_CURVES] if single and not sparse.issparse(typical) else []
     axes = panels(2 + bool(leading) + len(curved))
-    _tradeoff(axes[0], inner.only()) if single else precision_recall(model, axes[0])
+    _tradeoff(axes[0], inner.only()) if single else _by_class(axes[0], inner)
     _calibration(axes[1], inner.binaries)
     if leading:
         axes[2].barh(
             range(len(leading)), [sizes[k] for k in leading], tick_label=list(map(_short, leading))
         )
         axes[2].invert_yaxis()
+        if single and inner.schema.has_text:
+            why = explain(inner, typical)
+            against = why.contributions.sum(axis=(0, 2))[list(map(why.columns.index, leading))] < 0
+            for bar in np.array(axes[2].patches)[against]:
+                bar.set(
+                    color="0.6",
+                    label="speaks against" if bar is axes[2].patches[against.argmax()] else "",
+                )
+            axes[2].legend(fontsize="small") if against.any() else None
         axes[2].set(xlabel="typical effect on the score", title="What it goes by")
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
@@ -139,8 +178,17 @@ def report(model: FBetaSVC) -> Any:
     which = (
         f"the rows labelled {_short(inner.labels.named[0])}" if single else "each class, on average"
     )
+    own = inner.binaries[0].left_out()
+    scaled = f", scaled to {np.average(own.positive, weights=own.weight):.2%} of positives"
     axes[0].figure.suptitle(
-        f"On new rows, expect this model to find {found} of {which}, and {right} of its flags to "
-        "be right\nEstimated on training rows that it was not allowed to see, with 90% intervals"
+        f"On new rows, expect this model to find {found} of {which},\n"
+        f"and {right} of its flags to be right"
+    )
+    axes[0].figure.supxlabel(
+        "Estimated on training rows that it was not allowed to see"
+        + scaled * (own.dilution != 1)
+        + ". Ranges are 90% intervals."
+        + " This model holds no rows by which to show its columns." * (typical is None),
+        fontsize="small",
     )
     return axes[0].figure

@@ -12,7 +12,7 @@ from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.plots.figures import ACCENT, MARKERS, literal, new_axes, panels
 from fbeta.runtime.checks import one_of
-from fbeta.sweep.comparison import FACTORS, compare, matched
+from fbeta.sweep.comparison import COSTS, FACTORS, compare, matched
 from fbeta.sweep.results import COLUMNS, Row, summarise, varying
 
 
@@ -31,12 +31,16 @@ def measure_by_setting(
 ) -> Any:
     """A sweep's mean ``measure`` against a ``setting``, with standard errors.
 
-    There is a line for each combination of the other settings that vary.
+    There is a line for each data set and combination of the other settings that vary.
     """
+    return _lines(rows, ax, setting, measure, ["data"] * (len({row["data"] for row in rows}) > 1))
+
+
+def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[str]) -> Any:
     rows, ax = _finished(rows), new_axes(ax)
     one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
     one_of("setting", setting, FACTORS)
-    keys = [name for name in varying(rows) if name != setting]
+    keys = [*keys, *(name for name in varying(rows) if name != setting)]
     levels = list(dict.fromkeys(row[setting] for row in rows))
     numbers = [cells.number(str(level)) for level in levels]
     numeric = all(number is not None and number == number for number in numbers)
@@ -46,7 +50,8 @@ def measure_by_setting(
     lines: dict[str, list[Any]] = {}
     for entry in summarise(rows, [*keys, setting], [measure]):
         name = ", ".join(
-            str(entry[k]) if k in ("method", "criterion") else f"{k} {entry[k]}" for k in keys
+            str(entry[k]) if k in ("data", "method", "criterion") else f"{k} {entry[k]}"
+            for k in keys
         )
         if entry[measure] is not None:
             point = places[entry[setting]], entry[measure], entry[f"{measure}_se"] or 0
@@ -70,8 +75,8 @@ def measure_by_setting(
 def scores_by_beta(
     rows: Sequence[Row], ax: Any = None, *, measure: str = "test_fbeta", baseline: bool = True
 ) -> Any:
-    """`measure_by_setting` for beta. ``baseline`` adds the F-beta of accepting everything."""
-    ax = measure_by_setting(rows, ax, setting="beta", measure=measure)
+    """As `measure_by_setting` for beta, over data sets. ``baseline`` adds accepting everything."""
+    ax = _lines(rows, ax, "beta", measure, [])
     if baseline and measure.endswith("fbeta"):
         floor = summarise(_finished(rows), ["beta"], ["accept_everything"])
         points = sorted((entry["beta"], entry["accept_everything"]) for entry in floor)
@@ -89,6 +94,7 @@ def performance_profile(
     """
     levels, blocks = list(dict.fromkeys(row[by] for row in rows)), matched(rows, by, measure)
     _finished(rows)
+    one_of("cost", measure, sorted(COSTS))
     costs = np.array(
         [[jobs.get(k, {}).get(measure) for k in levels] for jobs in blocks.values()], float
     )
@@ -149,7 +155,8 @@ def critical_difference(
         xlim=(0.9, k + 0.1), ylim=(-(len(bars) + k) / 2 - 1, 0), xticks=range(1, k + 1), yticks=[]
     )
     ax.set_title(
-        f"Mean rank in {_title(measure)} on {sets} data set(s)\ncritical difference {critical:.2f}"
+        f"Mean rank of each {by} in {_title(measure)} on {sets} data set(s)\ncritical difference "
+        f"{critical:.2f}"
     )
     ax.xaxis.tick_top()
     ax.spines[["left", "right", "bottom"]].set_visible(False)

@@ -37,7 +37,7 @@ class Registry(Generic[T]):
     def _checked(self, entry: Any) -> T:
         if isinstance(entry, type) or not all(hasattr(entry, need) for need in self.needs):
             raise InputError(
-                f"a {self.kind} is one of {', '.join(self.entries)}, or an instance that has "
+                f"the {self.kind} is one of {', '.join(self.entries)}, or an instance that has "
                 f"{', '.join(self.needs)}; {entry!r} is neither"
             )
         return entry

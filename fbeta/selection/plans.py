@@ -51,6 +51,11 @@ class Plan:
         whole("landmarks", self.landmarks, 2)
         whole("cell_rows", self.cell_rows, 10)
 
+    def __repr__(self) -> str:
+        # A sweep knows its jobs by this, so a field that is newer than they are shows only if set.
+        shown = {k: v for k, v in vars(self).items() if (k, v) != ("cell_rows", Plan.cell_rows)}
+        return f"Plan({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+
     def settled(self, problem: BinaryProblem, solver: Solver, support: int = 0) -> "Plan":
         """This plan with "auto" decided, for a machine of about so many ``support`` vectors."""
         possible = problem.smooth and problem.kernel.measure != "given" and isinstance(solver, Auto)

@@ -50,7 +50,7 @@ class PrimalFit:
         K, self.dtype = Expansion(problem.kernel, theta, Z).matrix(Z), Z.dtype
         # Pivoting drops the landmarks that the others already span.
         L, order, rank, _ = lapack.dpstrf(
-            K, tol=_NEGLIGIBLE[Z.itemsize] * K.diagonal().max(), lower=True
+            K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
         )
         kept = order[: max(1, rank)] - 1
         self.landmarks = landmarks[kept]

@@ -1,7 +1,7 @@
 """Comparing a sweep's methods on the same splits."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -103,7 +103,11 @@ class Comparison:
             yield [data, *(number(own[data]) for own in self.means.values()), *gaps]
         gaps = [cell for own in self.overall.values() for cell in gap(own)]
         yield ["mean", *(number(fmean(own.values())) for own in self.means.values()), *gaps]
-        yield ["mean rank", *(round(rank, 2) for rank in self.ranks.values()), *[""] * len(gaps)]
+        yield [
+            "mean rank",
+            *(rank if exact else f"{rank:.2f}" for rank in self.ranks.values()),
+            *[""] * len(gaps),
+        ]
         yield of_others(
             "wins, ties, losses", ("{}, {}, {}".format(*own) for own in self.wins.values())
         )
@@ -126,6 +130,8 @@ class Comparison:
 
 def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...], dict[Any, Row]]:
     """The jobs that differ only in ``by``, under their data set, seed and other settings."""
+    if not rows or not isinstance(rows[0], Mapping):
+        raise InputError("there are no rows of results: pass what sweep or read_results returns")
     one_of("column", by, FACTORS)
     one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
     levels = {row[by] for row in rows}
@@ -147,7 +153,7 @@ def _difference(gaps: Array, overlap: float, level: float) -> Difference:
     from scipy import stats
 
     mean, n = float(gaps.mean()), len(gaps)
-    if n < 2:
+    if n < 2 or math.isnan(overlap):
         return Difference(mean, math.nan, math.nan)
     reach = float(
         stats.t.ppf((1 + level) / 2, n - 1) * np.sqrt(gaps.var(ddof=1) * (1 / n + overlap))
@@ -227,8 +233,8 @@ def compare(
     sets, notes = _complete(blocks, levels, measure)
     if not sets:
         raise InputError(
-            f"no split has {measure} for every {by}: {' '.join(notes)} Finish the sweep, or drop "
-            "those rows"
+            f"no split has {measure} for every {by}: {' '.join(notes)} Drop those rows, or name "
+            "another measure"
         )
     base = levels.index(named[0])
     others = {name: k for k, name in enumerate(levels) if k != base}
@@ -242,8 +248,12 @@ def compare(
         )
         first = next(iter(seeds.values()))[0][0]
         overlap[data] = first["test_rows"] / first["train_rows"]
+        if first.get("split", "").startswith(("test", "latest")):
+            overlap[data] = math.nan
+            notes.append(f"{data} has one fixed split, whose repeats can give no interval.")
     means = np.array([own.mean(axis=0) for own in by_seed.values()])
-    merit = np.round(means * (-1 if measure in COSTS else 1), 12)
+    # In units of the largest, so that only rounding counts as a tie.
+    merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
     leads = {name: np.round(merit[:, k] - merit[:, base], 12) for name, k in others.items()}
     wilcoxon = {
         name: float(stats.wilcoxon(own).pvalue) if own.any() else 1.0 for name, own in leads.items()

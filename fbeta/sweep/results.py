@@ -5,8 +5,9 @@ import math
 import os
 import statistics
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import FBetaWarning, InputError
@@ -105,17 +106,17 @@ def _lines(rows: Iterable[Row]) -> bytes:
 
 
 class Results:
-    """The ``rows`` so far by job, and the file that they are also written to, if any."""
+    """The ``rows`` so far by job, and what gives the file that they are also written to, if any."""
 
-    def __init__(self, rows: dict[str, Row], file: BinaryIO | None) -> None:
-        self.rows, self.file = rows, file
+    def __init__(self, rows: dict[str, Row], output: Callable[[], BinaryIO] | None) -> None:
+        self.rows, self.output = rows, output and cache(output)
 
     def add(self, row: Row) -> None:
+        if self.output is not None:
+            (file := self.output()).write(_lines([row]))
+            file.flush()
+            os.fsync(file.fileno())
         self.rows[row["job"]] = row
-        if self.file is not None:
-            self.file.write(_lines([row]))
-            self.file.flush()
-            os.fsync(self.file.fileno())
 
 
 @contextmanager
@@ -144,11 +145,16 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
         if not length:
             file.write(_HEADER)
             file.flush()
-        elif not raw.startswith(_HEADER[:-1]):
+
+        def output() -> BinaryIO:
+            """The file, brought to the newest version once there is something to add."""
+            if not length or raw.startswith(_HEADER[:-1]):
+                return file
             with replacing(path) as newer:
                 newer.write(_HEADER + _lines(rows.values()))
-            file = take()
-        yield Results(rows, file)
+            return take()
+
+        yield Results(rows, output)
 
 
 def varying(rows: Sequence[Row]) -> list[str]:

@@ -51,21 +51,21 @@ def scores(args: Namespace) -> None:
         "Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier}
     )
     if not args.no_peers:
-        _draw(rows, score["default"], score["grid"], args)
+        _draw(rows, score["learned"], score["grid"], args)
 
 
 def _draw(
     rows: protocol.Rows, ours: dict[str, float], grid: dict[str, float], args: Namespace
 ) -> None:
-    ratios = protocol.speed_ups(rows, "default", "grid")
+    ratios = protocol.speed_ups(rows, "learned", "grid")
     names = sorted(ours, key=lambda name: ours[name] - grid[name])
     left, right = plots.panels(2)
     left.barh(names, [ours[name] - grid[name] for name in names])
-    left.set(xlabel="test F-beta, fbeta minus the grid", title="Quality")
+    left.set(xlabel="test F-beta, learned kernel minus the grid", title="Quality")
     right.bar_label(right.barh(names, [ratios[name] for name in names]), fmt="%.0f", padding=2)
     right.set(xlabel="times faster than the grid", title="Speed", yticks=[])
     right.margins(x=0.1)
-    plots.save(left.figure, args.out / "headline.png")
+    plots.save(left.figure, args.out / "grid.png")
 
 
 def noise(args: Namespace) -> None:

@@ -102,7 +102,17 @@ def test_numbers_that_differ_in_every_row_are_left_out(name, step):
 
 @pytest.mark.parametrize(
     "format",
-    ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%-d %b %Y", "%d.%m.%Y %H:%M", "%B %-d, %Y", "%d-%b-%y"],
+    [
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%-d %b %Y",
+        "%d.%m.%Y %H:%M",
+        "%B %-d, %Y",
+        "%d-%b-%y",
+        "%d/%m/%y",
+        "%Y-%m-%d %H:%M:%S UTC",
+    ],
 )
 def test_dates_are_read_by_one_format_that_the_model_keeps(format, tmp_path):
     text, truth = [day.strftime(format) for day in DAYS], pd.DataFrame({"day": DAYS, "a": X[:, 0]})
@@ -169,3 +179,18 @@ def test_a_copy_of_the_label_is_named(classes, kernel):
         FBetaSVC(kernel=kernel).fit(
             pd.DataFrame({"a": X[:, 0], "outcome": np.array([*"xyz"])[y]}), y
         )
+
+
+@pytest.mark.parametrize(
+    "strays", [["1O.5", "l2.3", "O.7"], ["<0.1", "<0.5", ">200", "<1", ">9"] * 4]
+)
+def test_measurements_with_strays_are_not_codes(strays):
+    with pytest.raises(InputError, match="is not a number"):
+        names(b=[*strays, *X[len(strays) :, 1]])
+
+
+@pytest.mark.parametrize(("year", "format"), [(2021, "%y/%m/%d"), (1950, "%d %b %y")])
+def test_years_of_two_digits(year, format, tmp_path):
+    days = pd.Series([day.replace(year=year) for day in DAYS], dtype="datetime64[s]")
+    table = read_data(write(tmp_path / "a", day=days.dt.strftime(format), a=X[:, 0], label=Y)).X
+    assert np.array_equal(table.columns[0], days.astype(int))

@@ -151,3 +151,18 @@ def test_a_save_clears_what_killed_saves_left_but_not_a_running_one(tmp_path):
         with replacing(tmp_path / "m[1]") as quick:
             quick.write(b"quick")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]
+
+
+def test_commas_win_over_spaces_within_cells(read):
+    rows = "".join(f"{k} Mar 2023,{'ab'[k % 2]},{'xy'[k % 3 > 0]}\n" for k in range(1, 30))
+    assert read("day,town,label\n" + rows).X.dates == {"day": "%d %b %Y"}
+
+
+def test_two_stray_quotes_do_not_swallow_rows(read):
+    with pytest.raises(InputError, match="line 3.*quotes"):
+        read('label,text\n1,a\n0,"hello\n1,b\n0,"bye\n1,c\n', label=1)
+
+
+def test_declared_labels_stay_as_declared(read):
+    head = "@relation r\n@attribute c {AA,Aa,NA} % {class}\n@attribute x real\n@inputs X\n@data\n"
+    assert read(head + "AA,1\nAa,2\nNA,3\n").y.tolist() == ["AA", "Aa", "NA"]

@@ -222,3 +222,17 @@ def test_feature_elimination_with_three_classes():
     A = np.random.default_rng(0).normal(size=(150, 5))
     found = RFE(FBetaSVC(kernel="linear"), n_features_to_select=3).fit(A, A[:, 2:].argmax(axis=1))
     assert found.support_.tolist() == [False, False, True, True, True]
+
+
+@both
+def test_copies_that_one_more_column_tells_apart_bring_a_warning(kernel):
+    with pytest.warns(FBetaWarning, match="tight clusters"):
+        FBetaSVC(kernel=kernel).fit(
+            np.c_[np.tile(X, (2, 1)), np.repeat([0, 1], 384)], np.tile(Y, 2)
+        )
+
+
+def test_a_few_rows_that_are_copied_often_are_twins():
+    rows = np.r_[:384, np.repeat(np.flatnonzero(Y > 0)[:5], 40)]
+    with pytest.warns(DataNotice, match="200 of 584"):
+        FBetaSVC().fit(X[rows], Y[rows])

@@ -131,3 +131,12 @@ def test_c_is_selected_on_all_sparse_rows():
     others = [FBetaSVC(kernel="linear", C=C).fit(X, y).score(*test) for C in (0.01, 0.3, 3, 100)]
     assert model.score(*test) > max(others) - 0.01 and min(others) < max(others) - 0.05
     assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.04)
+
+
+@pytest.mark.parametrize("name", ["low_rank", "cells"])
+def test_sparse_rows_can_take_these_plans_by_name(name):
+    (X, y), plan = ring(900), replace(SMALL_CELLS, name=name)
+    dense, found = (FBetaSVC(plan=plan, scale=None).fit(A, y) for A in (X, sparse.csr_array(X)))
+    assert found.plan_ == name and found.score(sparse.csr_array(X), y) == pytest.approx(
+        dense.score(X, y), abs=0.02
+    )

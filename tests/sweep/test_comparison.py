@@ -69,6 +69,11 @@ def test_other_settings_are_paired_and_failures_are_reported():
         compare(rows, baseline="z")
 
 
+def test_repeats_of_a_fixed_split_give_no_interval():
+    found = compare([row | {"split": "test"} for row in rows_of(np.tile([0.5, 0.6], (1, 3, 1)))])
+    assert np.isnan(found.differences["b"]["d0"].low) and "fixed split" in found.notes[0]
+
+
 def test_names_stay_text():
     found = compare(rows_of(np.ones((2, 2, 2)), ["=a|b", r"50%_\x&"]))
     assert r"| =a\|b | 50%\_\\x\& |" in found.table("markdown")
