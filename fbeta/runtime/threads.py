@@ -26,6 +26,8 @@ R = TypeVar("R")
 #: Multiply-adds that repay the start of one more thread.
 WORK_PER_THREAD = 24_000_000
 
+_MOST_PARTS = 16
+
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 _BLAS_NAMES = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
     (f"{prefix}openblas_get_num_threads{suffix}", f"{prefix}openblas_set_num_threads{suffix}")
@@ -120,5 +122,6 @@ def split(function: Callable[[slice], R], size: int, work: float) -> list[R]:
     parts = int(min(size, work // WORK_PER_THREAD))
     if parts <= 1:
         return [function(slice(0, size))]
-    parts = min(parts, budget())
+    # Not by the budget, so that sums are rounded alike on any number of threads.
+    parts = min(1 << parts.bit_length() - 1, _MOST_PARTS)
     return each(function, [slice(size * k // parts, size * (k + 1) // parts) for k in range(parts)])

@@ -18,6 +18,7 @@ from fbeta.svm import primal
 from fbeta.svm.problem import BinaryProblem
 
 PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
+APPROXIMATE = ("low_rank", "cells")
 #: Beyond either of these, exact training takes many seconds.
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
 #: A class is rare if a plain subsample would hold less than this share of it.
@@ -59,7 +60,7 @@ class Plan:
     def settled(self, problem: BinaryProblem, solver: Solver, support: int = 0) -> "Plan":
         """This plan with "auto" decided, for a machine of about so many ``support`` vectors."""
         possible = problem.smooth and problem.kernel.measure != "given" and isinstance(solver, Auto)
-        if self.name in ("low_rank", "cells") and not possible:
+        if self.name in APPROXIMATE and not possible:
             raise InputError(
                 f'plan "{self.name}" needs the squared hinge loss, a definite kernel that is not '
                 'precomputed, and solver "auto": use plan "subsample"'

@@ -20,8 +20,8 @@ from fbeta.estimates.comparison import Estimate
 from fbeta.estimates.left_out import LeftOut, Tradeoff
 from fbeta.kernels.linear import Linear
 from fbeta.model.config import UNNAMED_KERNEL, Config
+from fbeta.model.fitting import leave_out_later
 from fbeta.model.model import BinaryModel, Model
-from fbeta.model.train import leave_out_later
 from fbeta.runtime import version
 from fbeta.selection import criteria
 from fbeta.storage import READERS, format2, objects, record

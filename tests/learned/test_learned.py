@@ -85,8 +85,8 @@ def test_the_curves(model):
 
 
 def test_row_order_and_threads_change_nothing():
-    X, y = ring(1700, extra=2)
-    order, quick = np.random.default_rng(0).permutation(1700), Adam(steps=12)
+    X, y = ring(5000, extra=20)
+    order, quick = np.random.default_rng(0).permutation(5000), Adam(steps=12)
     one = learned(n_jobs=1, optimizer=quick).fit(X, y).decision_function(X)
     two = learned(n_jobs=2, optimizer=quick).fit(X[order], y[order]).decision_function(X)
     other = learned(random_state=1, optimizer=quick).fit(X, y).decision_function(X)
