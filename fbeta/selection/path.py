@@ -3,21 +3,26 @@
 The best C of a subsample is far from that of all rows, and each fit is cheap from the one before.
 """
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
+from fbeta.data import splits
 from fbeta.estimates.left_out import LeftOut
-from fbeta.estimates.resampling import by_folds
+from fbeta.estimates.resampling import FOLDS
 from fbeta.kernels.base import Theta
-from fbeta.runtime import progress
+from fbeta.runtime import progress, threads
+from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Point, Selection
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
 
 #: C moves by this factor, at most so often, while the loss falls by this share.
 _FACTOR, _MOST_STEPS, _PROGRESS = 3.0, 6, 0.005
+#: So many left-out rows or groups of the rarer class are enough to compare two values of C.
+_ENOUGH = 10_000
 
 
 class PathSearch:
@@ -27,7 +32,12 @@ class PathSearch:
 
     def __init__(self, problem: BinaryProblem, start: Theta) -> None:
         self.problem, self.starts = problem, dict[Hashable, Any]()
-        self.tried: dict[Point, LeftOut] = {}
+        self.folds = splits.folds(problem.y, problem.groups, problem.seed, FOLDS)
+        rare = len(np.unique(problem.units[problem.rare]))
+        #: How many folds each C is judged on. The rest are trained at the best C alone.
+        self.judges = min(len(self.folds), math.ceil(FOLDS * _ENOUGH / rare))
+        #: Each point's left-out values.
+        self.tried: dict[Point, Array] = {}
         length = SparseFit(problem, {"C": 1.0}).gram.diagonal.mean() or 1.0
         progress.stage(f"searching on {len(problem):,} rows")
         best = first = self._at(start.get("C", 1 / float(length * problem.weight.mean())))
@@ -37,24 +47,39 @@ class PathSearch:
                     break
                 best = point
         best, points = min(self.tried, key=lambda point: point.value), tuple(self.tried)
-        self.theta, self.left_out = best.parameters, self.tried[best]
+        self.theta, values = best.parameters, self.tried[best]
         self.fit = SparseFit(problem, self.theta, self.starts)
-        reason, passes = (
-            f"a further step gained under {_PROGRESS:.1%}",
-            sum(p.iterations for p in points),
-        )
+        if rest := range(self.judges, len(self.folds)):
+            self._finish(rest, values)
+        self.left_out = LeftOut.of(problem, values)
+        reason = f"a further step gained under {_PROGRESS:.1%}"
+        passes = sum(p.iterations for p in points)
         self.selection = Selection(
             points, best, "cv", "path", reason, True, len(problem), len(points), passes
         )
 
+    def _finish(self, folds: range, values: Array) -> None:
+        """Train the machine on all rows and these folds, side by side from the same start."""
+        start = dict(self.starts)
+
+        def train(fold: int | None) -> Array:
+            if fold is None:
+                return self.fit.values
+            return SparseFit(self.problem, self.theta, dict(start)).refit(~self.folds[fold], fold)
+
+        for fold, own in zip(folds, threads.each(train, [None, *folds])[1:], strict=True):
+            values[self.folds[fold]] = own[self.folds[fold]]
+
     def _at(self, C: float) -> Point:
-        fit = SparseFit(self.problem, {"C": C}, self.starts)
-        left_out = by_folds(fit)
+        fit, values = SparseFit(self.problem, {"C": C}, self.starts), np.empty(len(self.problem))
+        for fold, held in enumerate(self.folds[: self.judges]):
+            values[held] = fit.refit(~held, fold)[held]
+        held = np.any(self.folds[: self.judges], axis=0)
+        left_out = LeftOut.of(self.problem, values, held)
         a, b = left_out.sigmoid
-        losses = np.logaddexp(0, -self.problem.y * (a * left_out.values + b))
-        point = Point(
-            {"C": C}, float(np.average(losses, weights=left_out.weight)), None, fit.iterations
-        )
-        self.tried[point] = left_out
-        progress.pulse(f"C={C:.3g}, loss={point.value:.5g}", evaluations=1)
+        losses = np.logaddexp(0, -self.problem.y[held] * (a * left_out.values + b))
+        loss = float(np.average(losses, weights=left_out.weight))
+        point = Point({"C": C}, loss, None, fit.iterations)
+        self.tried[point] = values
+        progress.pulse(f"C={C:.3g}, loss={loss:.5g}", evaluations=1)
         return point

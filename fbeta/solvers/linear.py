@@ -12,24 +12,24 @@ from scipy.sparse.linalg import LinearOperator, cg
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit_sum
+from fbeta.runtime.lanes import prefetch
 from fbeta.solvers.newton import step_size
 
 _PASSES, _NEWTON_STEPS = 60, 60
+#: Rows come in random order, so each is asked of memory so many rows before it is needed.
+_AHEAD = 4
 
 
 class Rowwise:
     """XX' as a `Gram`. Columns that hold nothing are dropped."""
 
     def __init__(self, X: Matrix) -> None:
-        self.columns = np.flatnonzero(np.bincount(X.indices, minlength=1))
-        indices = (
-            self.columns.searchsorted(X.indices) if len(self.columns) < X.shape[1] else X.indices
-        )
-        self.X = type(X)((X.data, indices, X.indptr), (X.shape[0], max(1, len(self.columns))))
+        filled = np.bincount(X.indices, minlength=1) > 0
+        indices = (np.cumsum(filled, dtype=X.indices.dtype) - 1)[X.indices]
+        self.X = type(X)((X.data, indices, X.indptr), (X.shape[0], max(1, filled.sum())))
         self.parts = X.data, indices.astype(np.uint32), X.indptr.astype(np.uint64)
-        self.diagonal = np.add.reduceat(np.r_[X.data**2, 0], X.indptr[:-1]) * (
-            np.diff(X.indptr) > 0
-        )
+        squares = np.add.reduceat(np.r_[X.data**2, 0], X.indptr[:-1])
+        self.diagonal = squares * (np.diff(X.indptr) > 0)
 
     def block(self, rows: Array, columns: Array) -> Array:
         return (self.X[rows] @ self.X[columns].T).toarray()
@@ -52,7 +52,7 @@ def _descend(
     X: tuple[Array, ...],
     squares: Array,
     y: Array,
-    bear: Array,
+    Cw: Array,
     x: Array,
     b: float,
     width: int,
@@ -82,13 +82,22 @@ def _descend(
                 )
                 active[place], active[other] = active[other], active[place]
             for place in range(len(active)):
+                far = int(active[min(place + 2 * _AHEAD, len(active) - 1)])
+                for own in (squares, y, Cw, x):
+                    prefetch(own, far)
+                prefetch(starts, far)
+                near = int(active[min(place + _AHEAD, len(active) - 1)])
+                for k in range(starts[near], starts[near + 1], 8):
+                    prefetch(data, k)
+                    prefetch(columns, k)
+
                 i = int(active[place])
                 value = b + penalty * total
                 for k in range(starts[i], starts[i + 1]):
                     value += w[columns[k]] * data[k]
-                slope = 1 - y[i] * value - x[i] / bear[i]
+                slope = 1 - y[i] * value - x[i] / Cw[i]
                 if x[i] > 0 or slope > 0:
-                    step = max(slope / (squares[i] + penalty + 1 / bear[i]), -x[i])
+                    step = max(slope / (squares[i] + penalty + 1 / Cw[i]), -x[i])
                     x[i], total, worst = x[i] + step, total + y[i] * step, max(worst, abs(slope))
                     for k in range(starts[i], starts[i + 1]):
                         w[columns[k]] += y[i] * step * data[k]
@@ -100,21 +109,21 @@ def _descend(
             for k in range(starts[i], starts[i + 1]):
                 value += w[columns[k]] * data[k]
             values[i] = value
-            if bear[i] > 0 and (x[i] > 0 or y[i] * value < 1):
-                worst = max(worst, abs(1 - y[i] * value - x[i] / bear[i]))
+            if Cw[i] > 0 and (x[i] > 0 or y[i] * value < 1):
+                worst = max(worst, abs(1 - y[i] * value - x[i] / Cw[i]))
         if worst <= tol or work >= _PASSES * n:
             return b, values, work / n, worst <= tol
-        active = np.flatnonzero((bear > 0) & ((x > 0) | (y * values < 1)))
+        active = np.flatnonzero((Cw > 0) & ((x > 0) | (y * values < 1)))
 
 
-def _newton(gram: Rowwise, y: Array, bear: Array, x: Array, b: float, tol: float) -> Linear:
+def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) -> Linear:
     X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
     ridge, values = np.r_[np.ones(len(w) - 1), 0.0], X @ w[:-1] + b
     for steps in range(_NEWTON_STEPS):
         progress.pulse()
-        x = bear * np.maximum(1 - y * values, 0)
+        x = Cw * np.maximum(1 - y * values, 0)
         rows = np.flatnonzero(x)
-        A, weight = X[rows], bear[rows]
+        A, weight = X[rows], Cw[rows]
 
         def summed(c: Array, A: Matrix = A) -> Array:
             return np.r_[A.T @ c, c.sum()]
@@ -131,19 +140,15 @@ def _newton(gram: Rowwise, y: Array, bear: Array, x: Array, b: float, tol: float
             LinearOperator(shape, hessian, dtype=float), descent, rtol=0.02, maxiter=300, M=M
         )[0]
         change = X @ turn[:-1] + turn[-1]
-        size = step_size(
-            w[:-1] @ turn[:-1], turn[:-1] @ turn[:-1], 1 - y * values, -y * change, bear
-        )
+        size = step_size(w[:-1] @ turn[:-1], turn[:-1] @ turn[:-1], 1 - y * values, -y * change, Cw)
         w, values = w + size * turn, values + size * change
-    return Linear(bear * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
+    return Linear(Cw * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
 
 
-def minimize(gram: Rowwise, y: Array, bear: Array, start: Linear | None, tol: float) -> Linear:
-    """``bear`` is C w for each row, and 0 for one that is left out."""
+def minimize(gram: Rowwise, y: Array, Cw: Array, start: Linear | None, tol: float) -> Linear:
+    """``Cw`` is C w for each row, and 0 for one that is left out."""
     progress.pulse()
-    x = np.zeros(len(y)) if start is None else start.x * (bear > 0)
-    b = float(np.average(y, weights=bear)) if start is None else start.b
-    b, values, passes, done = _descend(
-        gram.parts, gram.diagonal, y, bear, x, b, gram.X.shape[1], tol
-    )
-    return Linear(x, b, values, round(passes)) if done else _newton(gram, y, bear, x, b, tol)
+    x = np.zeros(len(y)) if start is None else start.x * (Cw > 0)
+    b = float(np.average(y, weights=Cw)) if start is None else start.b
+    b, values, passes, done = _descend(gram.parts, gram.diagonal, y, Cw, x, b, gram.X.shape[1], tol)
+    return Linear(x, b, values, round(passes)) if done else _newton(gram, y, Cw, x, b, tol)

@@ -35,14 +35,14 @@ class SparseFit:
         starts: dict[Hashable, linear.Linear] | None = None,
     ) -> None:
         self.problem, self.theta, self.starts = problem, theta, {} if starts is None else starts
-        self.iterations, self.bear = 0, theta["C"] * problem.cost
+        self.iterations, self.Cw = 0, theta["C"] * problem.cost
         if "rowwise" not in problem.rows.shared:
             problem.rows.shared["rowwise"] = linear.Rowwise(problem.rows.X)
         self.gram = problem.rows.shared["rowwise"]
 
-    def _solve(self, bear: Array, key: Hashable, tol: float) -> linear.Linear:
+    def _solve(self, Cw: Array, key: Hashable, tol: float) -> linear.Linear:
         start = self.starts.get(key) or next(reversed(self.starts.values()), None)
-        found = self.starts[key] = linear.minimize(self.gram, self.problem.y, bear, start, tol)
+        found = self.starts[key] = linear.minimize(self.gram, self.problem.y, Cw, start, tol)
         self.iterations += found.passes
         return found
 
@@ -50,7 +50,7 @@ class SparseFit:
     def solution(self) -> Solution:
         qp = self.problem.op3(self.gram, self.theta["C"])
         for tol in (LOOSE / 4, LOOSE / 100):  # The check counts violations in pairs.
-            found = self._solve(self.bear, None, tol)
+            found = self._solve(self.Cw, None, tol)
             if (solution := check(qp, Attempt(found.x, found.passes, LOOSE))).converged:
                 break
         return solution
@@ -66,13 +66,13 @@ class SparseFit:
     @lazy
     def values(self) -> Array:
         own, y = self.solution, self.problem.y
-        return y - own.pull - y * own.x / self.bear + own.multiplier
+        return y - own.pull - y * own.x / self.Cw + own.multiplier
 
     def left_out(self, exact: bool = False) -> None:
         return None
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
-        return self._solve(self.bear * keep, key, _ROUGH).values
+        return self._solve(self.Cw * keep, key, _ROUGH).values
 
     def machine(self) -> Machine:
         own, rows = self.solution, self.problem.rows

@@ -11,7 +11,7 @@ from scipy import sparse
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
-from fbeta.selection import Plan, plans
+from fbeta.selection import Plan, path, plans
 from fbeta.solvers import linear
 from fbeta.svm import partition
 from fbeta.svm.builders import plain_problem
@@ -131,6 +131,21 @@ def test_c_is_selected_on_all_sparse_rows():
     others = [FBetaSVC(kernel="linear", C=C).fit(X, y).score(*test) for C in (0.01, 0.3, 3, 100)]
     assert model.score(*test) > max(others) - 0.01 and min(others) < max(others) - 0.05
     assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.04)
+
+
+def test_with_enough_rows_one_fold_selects_c_and_all_give_the_estimate(monkeypatch):
+    X, y = documents(6000, 0)
+    monkeypatch.setattr(path, "_ENOUGH", 100)
+    quick, one = (FBetaSVC(kernel="linear", n_jobs=count).fit(X, y) for count in (2, 1))
+    assert quick.threshold_ == one.threshold_
+    monkeypatch.undo()
+    full = FBetaSVC(kernel="linear", C=quick.C_).fit(X, y)
+    searched = FBetaSVC(kernel="linear").fit(X, y).selection_
+    assert quick.selection_.points[0].iterations < searched.points[0].iterations / 3
+    for count in ("precision", "recall"):
+        assert getattr(quick.estimate_, count) == pytest.approx(
+            getattr(full.estimate_, count), 0.05
+        )
 
 
 @pytest.mark.parametrize("name", ["low_rank", "cells"])
