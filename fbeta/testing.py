@@ -178,12 +178,7 @@ def check_criterion(criterion: str | Criterion) -> None:
             for name, value in theta.items() if chosen.has_gradient else ():
                 _require(found.value > 0, f"the loss is {found.value:g}, but its log is descended")
                 _require(name in (found.gradient or ()), f"the gradient lacks {name}")
-                _require_slope(
-                    name,
-                    value * found.gradient[name],
-                    partial(value_of, name),
-                    1e-5,
-                )
+                _require_slope(name, value * found.gradient[name], partial(value_of, name), 1e-5)
     _require(len(seen) > 1, f"{subject}: the loss is the same everywhere")
 
 

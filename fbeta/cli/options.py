@@ -142,9 +142,8 @@ def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
-    flags |= {name: name for name in ("repeats", "holdout", "seed", "jobs")} | {
-        name: name for name in (*RULES, "confidence", "prevalence")
-    }
+    same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence")
+    flags |= {name: name for name in same}
 
     def flag(found: re.Match[str]) -> str:
         name, value = found["name"], found["value"] or ""

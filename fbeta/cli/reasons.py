@@ -30,11 +30,8 @@ def reason_columns(model: Model, X: Any, margins: Any, count: int) -> dict[str, 
     with notices.collected():  # Predicting has given them.
         encoded = model.schema.matrix(X)
     names = X.names if isinstance(X, Table) and model.schema.columns else model.schema.names
-    places = (
-        {}
-        if model.schema.width == 1 and model.schema.has_text
-        else {name: k for k, name in enumerate(names)}
-    )
+    only_words = model.schema.width == 1 and model.schema.has_text
+    places = {} if only_words else {name: k for k, name in enumerate(names)}
     cells = np.full((len(margins), count, 3), None)
     for low in range(0, len(margins), _ROWS_AT_A_TIME):
         found = explain(model, encoded[low : low + _ROWS_AT_A_TIME])

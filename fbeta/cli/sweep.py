@@ -65,10 +65,8 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
     """A file, read as any model of the training data would read it."""
     with notices.collected():  # Each job gives them.
         X, rows = as_input(training.X, True), np.arange(len(training.y))
-        schema, classes = (
-            fit_schema(X, rows, origin_of(training.X), False)[0],
-            np.unique(training.y),
-        )
+        schema = fit_schema(X, rows, origin_of(training.X), False)[0]
+        classes = np.unique(training.y)
     data = read_data(path, like=schema.layout(classes.tolist()), **reading)
     return data.X, matching(data.y, classes)
 
@@ -89,6 +87,12 @@ def _compare(args: argparse.Namespace) -> None:
         axes = plots.panels(1)[0]
         draw = plots.performance_profile if args.measure in COSTS else plots.critical_difference
         plots.save(draw(rows, axes, by=by, measure=args.measure).figure, args.plot)
+
+
+def _with_error(mean: float | None, error: float | None) -> str:
+    if mean is None:
+        return "-"
+    return f"{mean:.3f}" if error is None else f"{mean:.3f} ± {error:.3f}"
 
 
 def _sweep(args: argparse.Namespace) -> int:
@@ -126,13 +130,7 @@ def _sweep(args: argparse.Namespace) -> int:
     measures = ("test_fbeta", "estimated_fbeta", "seconds")
     lines: list[list[Any]] = [[*keys, "jobs", "failed", "test F", "estimated F", "seconds"]]
     for group in summarise(rows, keys, measures):
-        means = [
-            "-"
-            if group[name] is None
-            else f"{group[name]:.3f}"
-            + ("" if group[f"{name}_se"] is None else f" ± {group[f'{name}_se']:.3f}")
-            for name in measures
-        ]
+        means = [_with_error(group[name], group[f"{name}_se"]) for name in measures]
         lines.append([*(str(group[key]) for key in keys), group["jobs"], group["failed"], *means])
     report.show([*report.table(lines, len(keys)), "(mean ± standard error)"], None, as_json=False)
     failed = [row for row in rows if row["error"]]

@@ -55,16 +55,9 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-        options.add_reading(
-            parser,
-            "label",
-            "ignore",
-            "categorical",
-            "numeric",
-            "text",
-            "group",
-            *["time"] * (parser is train),
-        )
+    columns = ("label", "ignore", "categorical", "numeric", "text", "group")
+    options.add_reading(train, *columns, "time")
+    options.add_reading(estimate, *columns)
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -144,14 +137,12 @@ def _train(args: argparse.Namespace) -> None:
     X, y, groups, tested = data.X, data.y, data.groups, {}
     if args.holdout is not None:
         share = fraction("--holdout", args.holdout)
-        held = (
-            latest(data.times, share)
-            if data.times is not None
-            else held_out(y, groups, args.seed, share)
-        )
-        X, y, groups = (
-            one if one is None else one[np.flatnonzero(~held)] for one in (X, y, groups)
-        )
+        if data.times is None:
+            held = held_out(y, groups, args.seed, share)
+        else:
+            held = latest(data.times, share)
+        kept = np.flatnonzero(~held)
+        X, y, groups = X[kept], y[kept], None if groups is None else groups[kept]
     model.fit(X, y, groups=groups)
     if args.output:  # First, so that a bad test file does not cost the model.
         model.save(args.output)
@@ -163,15 +154,13 @@ def _train(args: argparse.Namespace) -> None:
         lines[-1:] = ["Leading columns: " + ", ".join([k for k in leading if leading[k]][:5]), ""]
     if args.holdout is not None:
         rows = np.flatnonzero(held)
-        tested[f"{'latest' if args.time else 'held out'} ({len(rows):,} rows)"] = model.scores(
-            data.X[rows], data.y[rows]
-        )
+        title = "latest" if args.time else "held out"
+        tested[f"{title} ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows])
     elif args.test:
         test = read_labelled(args.test, model, options.reading(args, columns=False))
         tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
-    shown = {
-        f"estimated ({len(fitted(model).binaries[0].left_out().values):,} rows)": record["estimate"]
-    }
+    left_out = fitted(model).binaries[0].left_out()
+    shown = {f"estimated ({len(left_out.values):,} rows)": record["estimate"]}
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)

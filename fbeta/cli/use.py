@@ -83,9 +83,8 @@ def _predict(args: argparse.Namespace) -> None:
         file.write(csv_text([[*data.carried, *columns]]).encode(errors="replace"))
         for low in range(0, data.X.shape[0], _ROWS_A_WRITE):
             part = slice(low, low + _ROWS_A_WRITE)
-            cells = [c[part] for c in data.carried.values()] + [
-                c[part].tolist() for c in columns.values()
-            ]
+            cells = [column[part] for column in data.carried.values()]
+            cells += [column[part].tolist() for column in columns.values()]
             file.write(csv_text(zip(*cells, strict=True)).encode(errors="replace"))
 
 

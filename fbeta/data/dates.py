@@ -14,20 +14,8 @@ _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"),
     *(f"%{a}{mark}%{b}{mark}%{y}" for mark in "/-" for a, b in ("dm", "md") for y in "Yy"),
     *(f"%d{mark}%{b}{mark}%{y}" for mark in " -" for b in "bB" for y in "Yy"),
-    *(
-        "%d%b%Y",
-        "%d/%b/%Y",
-        "%a, %d %b %Y",
-        "%b %Y",
-        "%B %Y",
-        "%Y-%m",
-        "%y/%m/%d",
-        "%y-%m-%d",
-        "%b %d, %Y",
-        "%B %d, %Y",
-        "%b %d %Y",
-        "%B %d %Y",
-    ),
+    *("%d%b%Y", "%d/%b/%Y", "%a, %d %b %Y", "%b %Y", "%B %Y", "%Y-%m", "%y/%m/%d", "%y-%m-%d"),
+    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _TIMES: tuple[str, ...] = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %I:%M%p")
 _TIMES += (" %H:%M:%S.%f", " %H:%M:%S UTC", " %H:%M:%S.%f UTC", ", %H:%M", ", %H:%M:%S")
@@ -54,9 +42,8 @@ def seconds(cell: str, format: str) -> float | None:
     """Since 1970, or None if the cell is no such date. An ISO date cannot be misread."""
     text = cells.unquoted(cell)
     # A spreadsheet leaves out the time at midnight.
-    for attempt in (
-        () if format == ISO else dict.fromkeys((format, re.sub(",? %[HI].*", "", format)))
-    ):
+    attempts = () if format == ISO else dict.fromkeys((format, re.sub(",? %[HI].*", "", format)))
+    for attempt in attempts:
         try:
             moment = datetime.strptime(text, attempt)
             if "%y" in attempt and moment.year >= _PIVOT:

@@ -34,13 +34,9 @@ def rows_of(frame: Any, rows: Array) -> Any:
 
 def from_texts(X: Any) -> Table | None:
     """A table of one column of free text, if X is a list or Series of strings."""
-    if (
-        getattr(X, "ndim", 1) != 1
-        or len(getattr(X, "shape", "1")) != 1
-        or isinstance(X, str | bytes)
-    ):
-        return None
-    if not (isinstance(X, list | tuple) or hasattr(X, "__array__")):
+    one_axis = getattr(X, "ndim", 1) == len(getattr(X, "shape", "1")) == 1
+    sequence = isinstance(X, list | tuple) or hasattr(X, "__array__")
+    if not (one_axis and sequence) or isinstance(X, str | bytes):
         return None
     listed = X if isinstance(X, list | tuple) else np.asarray(X, dtype=object).tolist()
     texts = [value if isinstance(value, str) else "" for value in listed]
@@ -76,19 +72,16 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
 
 
 def _is_missing(value: Any) -> bool:
-    return value is None or (
-        np.ndim(value) == 0 and str(value == value) != "True"
-    )  # pandas' NA is not even unequal.
+    # pandas' NA compares to itself as NA, which is neither True nor False.
+    return value is None or (np.ndim(value) == 0 and str(value == value) != "True")
 
 
 def _series(frame: Any) -> Iterator[Any]:
     if hasattr(type(frame), "items"):
         return (series for _, series in frame.items())
-    return iter(
-        frame.T
-        if isinstance(frame, np.ndarray)
-        else getattr(frame, "get_columns", lambda: frame.columns)()
-    )
+    if isinstance(frame, np.ndarray):
+        return iter(frame.T)
+    return iter(frame.get_columns() if hasattr(frame, "get_columns") else frame.columns)
 
 
 def from_frame(frame: Any, expected: Expected | None = None) -> Table:

@@ -187,10 +187,7 @@ class Labels:
 
     def indicators(self, y: Array) -> Array:
         """A column for each machine, true where the row is of its class."""
-        if (y.ndim == 2) != (self.kind == "multilabel") or y.shape[1:] not in (
-            (),
-            (len(self.named),),
-        ):
+        if y.shape[1:] != ((len(self.named),) if self.kind == "multilabel" else ()):
             raise InputError(f"y has shape {y.shape}, unlike the {self.kind} y of training")
         if y.ndim == 2:
             return y

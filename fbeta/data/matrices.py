@@ -81,8 +81,7 @@ def unusable(value: float, row: int, column: Any) -> InputError:
     if np.isnan(value):
         return InputError(
             f'X contains NaN or a masked value {where}: fill or drop it, use kernel="learned", '
-            "which takes missing "
-            "values as they are, or pass a DataFrame to have them filled"
+            "which takes missing values as they are, or pass a DataFrame to have them filled"
         )
     what = "infinity" if np.isinf(value) else f"{value:g}"
     return InputError(f"X contains {what} {where}: values must lie within ±{LARGEST:g}")

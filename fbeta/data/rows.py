@@ -38,8 +38,7 @@ class Rows:
     ) -> None:
         self.source, self.index, self.scaler, self.origin = source, index, scaler, origin
         self.features, self.width = source.shape[1], stored_width(source)
-        #: What is computed from these rows once for all classes, such as a measure between each
-        #: two.
+        #: What is computed from these rows once for all classes, such as their distances.
         self.shared: dict[Any, Any] = {}
 
     def __len__(self) -> int:

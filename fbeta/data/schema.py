@@ -73,16 +73,16 @@ class Schema:
         dates = {one.name: one.date_format for one in self.columns if one.date_format}
         labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
         return Layout(
-            names,
-            numbers,
-            categories,
-            self.named,
-            self.origin,
-            self.width,
-            words,
-            labels,
-            exact,
-            dates,
+            features=names,
+            numbers=numbers,
+            categories=categories,
+            named=self.named,
+            origin=self.origin,
+            width=self.width,
+            words=words,
+            classes=labels,
+            exact=exact,
+            dates=dates,
         )
 
     def checked(self, X: Any) -> Table | Matrix:
@@ -91,11 +91,8 @@ class Schema:
         if self._plain and is_frame(X) and list(map(str, names_of(X))) == self.names:
             with suppress(TypeError):  # One conversion is far quicker than one for each column.
                 own = np.asarray(X) if len(X) < _FEW_ROWS else np.empty(0, object)
-                X = (
-                    own
-                    if own.dtype.kind in "fiu" and (self.coded or not np.isnan(own).any())
-                    else X
-                )
+                if own.dtype.kind in "fiu" and (self.coded or not np.isnan(own).any()):
+                    X = own
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
         if not self.columns or (self._plain and numbers):
             X = as_matrix(X, self.coded)

@@ -59,18 +59,16 @@ def _sets(points: Array) -> Array:
 def chance(rows: Rows) -> float:
     """How many of these different rows a new row would equal, were the columns independent."""
     X = rows.read(slice(None, None, 1 + len(rows) // (next(rows.blocks()).stop + 1)))
-    if (
-        rows.features <= _FEW_COLUMNS
-    ):  # One that the others determine, as among indicators, adds nothing.
+    if rows.features <= _FEW_COLUMNS:
+        # A column that the others determine, as among indicators, adds nothing.
         X = X.toarray() if sparse.issparse(X) else X
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
         X = X[:, order[: (np.abs(R.diagonal()) > 1e-8 * abs(R[0, 0])).sum()]]
     X = sparse.coo_array(X)
     values, counts = np.unique(X.col + 1j * np.round(X.data / _RADIUS), return_counts=True)
     stored = np.bincount(X.col, minlength=X.shape[1])
-    pairs = (
-        np.bincount(values.real.astype(int), counts**2.0, X.shape[1]) + (X.shape[0] - stored) ** 2.0
-    )
+    pairs = np.bincount(values.real.astype(int), counts**2.0, X.shape[1])
+    pairs = pairs + (X.shape[0] - stored) ** 2.0  # Those of zeros.
     return float(len(rows) * np.prod(pairs / X.shape[0] ** 2))
 
 

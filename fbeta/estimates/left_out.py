@@ -94,9 +94,8 @@ class LeftOut:
             return float(self.values.min() - 2 * np.ptp(self.values) - 2)
         order = np.argsort(-self.values)
         hits = np.cumsum((self.weight * self.probability(self.values))[order])
-        best = fbeta_of(
-            hits, np.cumsum(self.weight[order]) - hits, hits[-1] - hits, self.beta
-        ).max()
+        accepted = np.cumsum(self.weight[order])
+        best = fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max()
         return float((logit(np.clip(best / (1 + self.beta**2), 1e-12, 1 - 1e-12)) - b) / a)
 
     def counts(self) -> tuple[Array, Array, Array]:

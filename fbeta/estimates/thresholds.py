@@ -16,7 +16,8 @@ def _least(hits: Array, misses: Array, confidence: float) -> Array:
 def for_least(left_out: LeftOut, measure: str, least: float, confidence: float | None) -> float:
     """The threshold with the best recall at that precision, or the reverse."""
     curve, (_, tp, fp) = left_out.tradeoff(), left_out.counts()
-    held, other = (curve.recall, curve.precision)[:: 1 if measure == "recall" else -1]
+    held = getattr(curve, measure)
+    other = curve.precision if measure == "recall" else curve.recall
     if confidence:
         worth = DISCOUNT * left_out.evidence
         misses = tp[-1] - tp if measure == "recall" else fp / left_out.dilution
@@ -24,12 +25,12 @@ def for_least(left_out: LeftOut, measure: str, least: float, confidence: float |
         if measure == "precision":
             held = held / (held + left_out.dilution * (1 - held))
     if held.max() < least:
-        claim = f"these data cannot promise a {measure} of {least:g} with confidence {confidence}"
+        remedy = f"ask for at most {np.floor(held.max() * 1000) / 1000:g}"
+        if not confidence:
+            raise InputError(f"no threshold has an estimated {measure} of {least:g}: {remedy}")
         raise InputError(
-            (claim if confidence else f"no threshold has an estimated {measure} of {least:g}")
-            + f": ask for at most {np.floor(held.max() * 1000) / 1000:g}"
-            + ", lower the confidence, or collect more positives (or groups, if any)"
-            * bool(confidence)
+            f"these data cannot promise a {measure} of {least:g} with confidence {confidence}: "
+            f"{remedy}, lower the confidence, or collect more positives (or groups, if any)"
         )
     return float(curve.threshold[np.where(held >= least, other, -1).argmax()])
 

@@ -66,9 +66,8 @@ def open_sheet(text: str, name: str) -> Sheet:
         if word == "@data" and sheet.names:
             given, wanted = ({own.lower() for own in names} for names in (inputs, outputs))
             rest = [k for k, own in enumerate(sheet.names) if given and own.lower() not in given]
-            sheet.label = [k for k, own in enumerate(sheet.names) if own.lower() in wanted] or rest[
-                -1:
-            ]
+            named = [k for k, own in enumerate(sheet.names) if own.lower() in wanted]
+            sheet.label = named or rest[-1:]
             sheet.ignored = [k for k in rest if k not in sheet.label]
             return sheet
         if word in ("@output", "@outputs"):

@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -35,7 +35,7 @@ def locked(file: BinaryIO, wait: bool = False) -> Iterator[None]:
     else:
         import fcntl
 
-        with suppress(*() if not wait else (OSError,)):  # Some file systems have no locks.
+        with suppress(OSError) if wait else nullcontext():  # Some file systems have no locks.
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         try:
             yield

@@ -70,13 +70,7 @@ def read_data(
     with notices.warned(stacklevel=2):
         content = read_text(path, encoding)
         if format is None and not delimiter:
-            format = (
-                "arff"
-                if arff.recognises(content)
-                else "libsvm"
-                if libsvm.recognises(content, like)
-                else None
-            )
+            format = _guess_format(content, like)
         if format == "libsvm":
             in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
             if not in_place or any((ignore, categorical, numeric, text, group, carry, time)):
@@ -93,3 +87,9 @@ def read_data(
             )
             data = tabular.read(sheet, reading, roles, decimal)
     return data
+
+
+def _guess_format(content: str, like: Layout | None) -> str:
+    if arff.recognises(content):
+        return "arff"
+    return "libsvm" if libsvm.recognises(content, like) else "csv"

@@ -121,11 +121,9 @@ class _Body:
                     return None
             elif not np.abs(column).max() <= LARGEST:
                 return None
-        return (
-            (columns, range(self.start, self.start + len(lines)))
-            if len(table) == len(lines)
-            else None
-        )
+        if len(table) != len(lines):
+            return None
+        return columns, range(self.start, self.start + len(lines))
 
     def carefully(self, reading: Reading) -> Cells:
         columns: list[list[str]] = [[] for _ in range(self.width)]

@@ -28,9 +28,10 @@ def declare(sheet: Sheet, types: list[str], roles: list[str]) -> Sheet:
 
     def without_marks(as_text: set[int]) -> Cells:
         columns, lines = read(as_text)
-        return [
-            [*map({"?": ""}.get, own, own)] if isinstance(own, list) else own for own in columns
-        ], lines
+        for place, column in enumerate(columns):
+            if isinstance(column, list):
+                columns[place] = ["" if cell == "?" else cell for cell in column]
+        return columns, lines
 
     sheet.read = without_marks
     sheet.label = [k for k, cell in enumerate(roles) if _LABEL.intersection(cell.split())]

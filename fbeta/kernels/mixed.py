@@ -58,10 +58,8 @@ def _distances(sizes: tuple[int, ...], A: Array, panels: Array, out: Array, lowe
                 d0, d1, d2, d3 = d0 + g0 * g0, d1 + g1 * g1, d2 + g2 * g2, d3 + g3 * g3
             for k in range(np.uint64(first_code), np.uint64(first_code + codes)):
                 m = k + np.uint64(codes)
-                z, w = (
-                    load(panels, at + np.int64(k) * WIDTH),
-                    load(panels, at + np.int64(m) * WIDTH),
-                )
+                z = load(panels, at + np.int64(k) * WIDTH)
+                w = load(panels, at + np.int64(m) * WIDTH)
                 d0 = where_unequal(full(a0[k]), z, d0 + (w + full(a0[m])), d0)
                 d1 = where_unequal(full(a1[k]), z, d1 + (w + full(a1[m])), d1)
                 d2 = where_unequal(full(a2[k]), z, d2 + (w + full(a2[m])), d2)

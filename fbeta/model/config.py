@@ -14,12 +14,7 @@ from fbeta.runtime.registry import Registry
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.selection.adam import Adam
 from fbeta.selection.criteria import Span
-from fbeta.selection.methods import (
-    CRITERIA,
-    OPTIMIZERS,
-    choose_criterion,
-    choose_optimizer,
-)
+from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, choose_optimizer
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES

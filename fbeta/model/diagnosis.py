@@ -22,10 +22,8 @@ _DROP = 0.08
 
 def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    if (
-        problem.kernel.measure not in ("sqeuclidean", "cityblock")
-        or not 10 <= len(problem) <= _COMPARED
-    ):
+    by_distance = problem.kernel.measure in ("sqeuclidean", "cityblock")
+    if not (by_distance and 10 <= len(problem) <= _COMPARED):
         return False
     X = stretched(problem.kernel.measure, problem.rows.X, theta.get("features"))
     K = Expansion(problem.kernel, theta, X).matrix(X[:: 1 + len(problem) // 40])
@@ -64,12 +62,8 @@ def diagnose(
         remedy = 'try criterion="span" and threshold="auto", or another start'
     scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
     skilled = scores.fbeta > scores.accept_everything().fbeta + _DROP
-    if (
-        estimated
-        and skilled
-        and (pair := without_clusters(problem, theta))
-        and pair[0] > pair[1] + _DROP
-    ):
+    pair = without_clusters(problem, theta) if estimated and skilled else None
+    if pair and pair[0] > pair[1] + _DROP:
         yield FBetaWarning(
             "the estimate may be far too good, since the model memorises tight clusters of rows: "
             f"on a sample, F-beta falls from {pair[0]:.2f} to {pair[1]:.2f} when each is left out "

@@ -92,20 +92,19 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
     return list(places), np.array([places[name] for name in own], int)
 
 
+def _stored_alike(model: Model, X: Matrix) -> Matrix:
+    """X, sparse or dense as the rows of training were."""
+    machine = model.binaries[0].machine
+    if sparse.issparse(model.profile.typical if model.profile else getattr(machine, "vectors", X)):
+        return sparse.csr_array(X)
+    return X.toarray() if sparse.issparse(X) else X
+
+
 def explain(model: Model, X: Matrix) -> Explanation:
     """The margins of encoded rows, with a last axis for the machines."""
     if model.binaries[0].machine.kernel.measure == "given":
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
-    reference: Any = (
-        model.profile.typical if model.profile else getattr(model.binaries[0].machine, "vectors", X)
-    )
-    X = (
-        sparse.csr_array(X)
-        if sparse.issparse(reference)
-        else X.toarray()
-        if sparse.issparse(X)
-        else X
-    )
+    X = _stored_alike(model, X)
     stays_sparse = sparse.issparse(X) and all(
         not one.scaler or one.scaler.kind == "sparse" for one in model.binaries
     )

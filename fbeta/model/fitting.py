@@ -62,7 +62,7 @@ def left_out_of(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:
     left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
     if isinstance(search, LearnedSearch):
         # The kernel has no more digits than float32, and without them the model's file is smaller.
-        values = (left_out.values - search.flattery()).astype(np.float32)
+        values = (left_out.values - search.optimism()).astype(np.float32)
         return replace(left_out, values=values.astype(float))
     return left_out
 

@@ -125,8 +125,6 @@ class Prediction:
     def scores(self, y: Any, sample_weight: Any = None) -> Scores | MacroScores:
         labels = self.model.labels
         y = labels.targets(y, len(self.values))
-        weight, pairs = (
-            as_weights(sample_weight, len(y)),
-            zip(labels.indicators(y).T, self.accepted().T, strict=True),
-        )
+        weight = as_weights(sample_weight, len(y))
+        pairs = zip(labels.indicators(y).T, self.accepted().T, strict=True)
         return self.model.together([count(*pair, self.model.beta, weight) for pair in pairs])

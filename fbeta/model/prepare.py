@@ -51,9 +51,10 @@ class Prepared:
         if like and len(np.unique(self.indicators[self.used])) < 2:
             raise InputError("y has only one class: pass the rows that the model was trained on")
         self.like, self.given = like, X
-        self.schema, self.X = (
-            (like.schema, X) if like else fit_schema(X, self.used, origin, config.learned)
-        )
+        if like:
+            self.schema, self.X = like.schema, X
+        else:
+            self.schema, self.X = fit_schema(X, self.used, origin, config.learned)
         if self.schema.has_text and config.kernel is UNNAMED_KERNEL:
             config = self.config = replace(config, kernel="linear").checked()
         kernels = [like.only().machine.kernel] if like else config.kernels()
@@ -93,19 +94,15 @@ class Prepared:
             rows = Rows(self.X, used, Comparable.fit(self.X, used, coded))
         elif not scaler and self.kernels[0].measure != "given":
             rows = standardised(rows)
-        order, sets = find_twins(rows, classes.ravel().astype(int), self.weight[used])
-        kept, weight = merge_twins(
-            sets, classes.ravel()[order].astype(int), self.weight[used[order]]
-        )
+        classes = classes.ravel().astype(int)
+        order, sets = find_twins(rows, classes, self.weight[used])
+        kept, weight = merge_twins(sets, classes[order], self.weight[used[order]])
         self.used = used[order[kept]]
         self.weight[self.used] = weight
         # Twins with different labels remain. Each would mislead the other's left-out value.
         conflicts = len(kept) - len(np.unique(sets)) > _FEW_CONFLICTS * len(kept)
-        if (
-            conflicts
-            and self.groups is None
-            and not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
-        ):
+        takes_groups = not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
+        if conflicts and takes_groups and self.groups is None:
             self.groups = np.zeros(len(self.weight), int)
             self.groups[self.used] = sets[kept]
         if twins := len(used) - len(np.unique(sets)):

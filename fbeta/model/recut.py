@@ -26,9 +26,7 @@ def _each(name: str, wish: Any, count: int) -> list[Any]:
 
 
 def _recut(one: BinaryModel, wishes: Mapping[str, float], beta: float | None) -> BinaryModel:
-    if (
-        "threshold" in wishes and len(wishes) == 1 and not beta
-    ):  # A plain fit need not estimate yet.
+    if set(wishes) == {"threshold"} and not beta:  # A plain fit need not estimate yet.
         return replace(one, threshold=float(wishes["threshold"]))
     left_out = one.left_out()
     if beta:

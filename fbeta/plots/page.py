@@ -141,54 +141,64 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     ax.set_title(f"If only {_short(name)} changed")
 
 
+def _leading(ax: Any, model: Model, typical: Any, sizes: dict[str, float]) -> None:
+    bars = ax.barh(range(len(sizes)), list(sizes.values()), tick_label=list(map(_short, sizes)))
+    ax.invert_yaxis()
+    ax.set(xlabel="typical effect on the score", title="What it goes by")
+    if len(model.binaries) > 1 or not model.schema.has_text:
+        return
+    why = explain(model, typical)
+    totals = dict(zip(why.columns, why.contributions.sum(axis=(0, 2)), strict=True))
+    against = [bar for bar, name in zip(bars, sizes, strict=True) if totals[name] < 0]
+    for bar in against:
+        bar.set(color="0.6")
+    if against:
+        ax.legend(against[:1], ["speaks against"], fontsize="small")
+
+
+def _captions(figure: Any, model: Model) -> None:
+    estimate, own = model.estimate(), model.binaries[0].left_out()
+    found, right = (
+        "{:.0%} ({:.0%} to {:.0%})".format(getattr(estimate, k), *estimate.interval(measure=k))
+        for k in ("recall", "precision")
+    )
+    which = "each class, on average"
+    if len(model.binaries) == 1:
+        which = f"the rows labelled {_short(model.labels.named[0])}"
+    figure.suptitle(
+        f"On new rows, expect this model to find {found} of {which},\n"
+        f"and {right} of its flags to be right"
+    )
+    note = "Estimated on training rows that it was not allowed to see"
+    if own.dilution != 1:
+        note += f", scaled to {np.average(own.positive, weights=own.weight):.2%} of positives"
+    note += ". Ranges are 90% intervals."
+    if model.profile is None:
+        note += " This model holds no rows by which to show its columns."
+    figure.supxlabel(note, fontsize="small")
+
+
 def report(model: FBetaSVC) -> Any:
     """A figure of the trade-off, the calibration, the leading columns and what they do.
 
     It needs no data, since it draws on the left-out values and the typical rows in the model.
     """
-    inner, estimate = fitted(model), model.estimate_
+    inner = fitted(model)
     typical: Any = inner.profile and inner.profile.typical
-    sizes = {} if typical is None else {k: v for k, v in importances(inner, typical).items() if v}
-    leading, single = list(sizes)[:_LEADING], len(inner.binaries) == 1
-    curved = leading[:_CURVES] if single and not sparse.issparse(typical) else []
+    sizes = {} if typical is None else importances(inner, typical)
+    leading = {name: sizes[name] for name in list(sizes)[:_LEADING] if sizes[name]}
+    single = len(inner.binaries) == 1
+    curved = list(leading)[:_CURVES] if single and not sparse.issparse(typical) else []
+
     axes = panels(2 + bool(leading) + len(curved))
-    _tradeoff(axes[0], inner.only()) if single else _by_class(axes[0], inner)
+    if single:
+        _tradeoff(axes[0], inner.only())
+    else:
+        _by_class(axes[0], inner)
     _calibration(axes[1], inner.binaries)
     if leading:
-        axes[2].barh(
-            range(len(leading)), [sizes[k] for k in leading], tick_label=list(map(_short, leading))
-        )
-        axes[2].invert_yaxis()
-        if single and inner.schema.has_text:
-            why = explain(inner, typical)
-            against = why.contributions.sum(axis=(0, 2))[list(map(why.columns.index, leading))] < 0
-            for bar in np.array(axes[2].patches)[against]:
-                bar.set(
-                    color="0.6",
-                    label="speaks against" if bar is axes[2].patches[against.argmax()] else "",
-                )
-            axes[2].legend(fontsize="small") if against.any() else None
-        axes[2].set(xlabel="typical effect on the score", title="What it goes by")
+        _leading(axes[2], inner, typical, leading)
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
-    found, right = (
-        "{:.0%} ({:.0%} to {:.0%})".format(getattr(estimate, k), *estimate.interval(measure=k))
-        for k in ("recall", "precision")
-    )
-    which = (
-        f"the rows labelled {_short(inner.labels.named[0])}" if single else "each class, on average"
-    )
-    own = inner.binaries[0].left_out()
-    scaled = f", scaled to {np.average(own.positive, weights=own.weight):.2%} of positives"
-    axes[0].figure.suptitle(
-        f"On new rows, expect this model to find {found} of {which},\n"
-        f"and {right} of its flags to be right"
-    )
-    axes[0].figure.supxlabel(
-        "Estimated on training rows that it was not allowed to see"
-        + scaled * (own.dilution != 1)
-        + ". Ranges are 90% intervals."
-        + " This model holds no rows by which to show its columns." * (typical is None),
-        fontsize="small",
-    )
+    _captions(axes[0].figure, inner)
     return axes[0].figure

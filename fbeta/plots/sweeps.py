@@ -136,10 +136,8 @@ def critical_difference(
     bars = [(first, end) for first, end in zip(firsts, ends, strict=True) if end > first]
     for place, (name, rank) in enumerate(zip(names, ranks, strict=True)):
         left = place < k / 2
-        depth, edge = (
-            -len(bars) / 2 - 1 - (place if left else k - 1 - place),
-            0.9 if left else k + 0.1,
-        )
+        depth = -len(bars) / 2 - 1 - (place if left else k - 1 - place)
+        edge = 0.9 if left else k + 0.1
         ax.plot([rank, rank, edge], [0, depth, depth], color="0.3", linewidth=1)
         ax.text(
             edge,

@@ -47,9 +47,8 @@ class Batches:
         self.limit, self.steps, self.warm = limit, steps, warm
         self.first = min(_FIRST_ROWS, limit)
         # A batch balances the classes itself, but a fixed threshold leaves beta to the costs.
-        self.cost = (
-            problem.weight if problem.threshold is None else problem.cost
-        ) / problem.weight.mean()
+        cost = problem.weight if problem.threshold is None else problem.cost
+        self.cost = cost / problem.weight.mean()
         #: Each row's last decision value, and its last left-out slack.
         self.values, self.slack = np.zeros(len(problem)), np.full(len(problem), np.nan)
         #: Each step's coordinates, and the loss of all rows seen until then.
@@ -97,12 +96,8 @@ class Batches:
 
     def __call__(self, u: Array) -> tuple[float, Array]:
         self.path.append(u)
-        problem, (rows, weight) = (
-            self.problem,
-            self._draw(
-                int(self.first * (self.limit / self.first) ** (len(self.path) / self.steps))
-            ),
-        )
+        problem, done = self.problem, len(self.path) / self.steps
+        rows, weight = self._draw(int(self.first * (self.limit / self.first) ** done))
         metric, C, alpha = self.coordinates.unpacked(u)
         judged = None
         for solve in range((1 if self.warm else _COLD_SOLVES) if len(rows) else 0):

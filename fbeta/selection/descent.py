@@ -131,8 +131,7 @@ class GradientSteps(_Settings):
                     raise _Stopped("the steps go round in a circle: lower learning_rate", False)
                 u = moved
         except _Stopped as stopped:
-            if any(
-                level > descent.best + 0.05 for level, _ in list(descent.seen.values())[1:][-2:]
-            ):
+            last_two = list(descent.seen.values())[1:][-2:]
+            if any(level > descent.best + 0.05 for level, _ in last_two):
                 return Stop("the steps overshoot: lower learning_rate", False)
             return stopped.stop

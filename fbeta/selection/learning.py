@@ -1,4 +1,4 @@
-"""The learned kernel's search, and how much it flatters the left-out values.
+"""The learned kernel's search, and the optimism that it gives the left-out values.
 
 Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
 machine does not take it out of the kernel. So the kernel is then learned once without each fold.
@@ -52,11 +52,7 @@ class LearnedSearch:
             self.folds = splits.folds(pool.y, pool.groups, pool.seed, _FOLDS)
         rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
         adam = _settled(adam, len(pool), len(self.folds))
-        # A machine on all rows bears a larger C than one on a batch, but few rows overstate C.
-        growth = min(2.0, (len(few) / largest_batch(rows, adam.batch_rows)) ** 0.35)
-        growth *= np.interp(len(few), (8000, 16_000), (1, 0.6))  # Two machines then share the work.
-        growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
-        self.unit = growth / float(pool.weight.mean())
+        self.unit = _unit_of_C(pool, len(few), largest_batch(rows, adam.batch_rows))
         C = {"C": self.unit, **start, **fixed}["C"] / self.unit
         basis = pool.rows.scaler.basis
         self.coordinates = own = Coordinates(
@@ -124,7 +120,7 @@ class LearnedSearch:
         """A pilot machine."""
         return DualFit(plans.subsample(self.problem, _PROBE)[0], self.theta)
 
-    def flattery(self) -> Array:
+    def optimism(self) -> Array:
         """For each row, how much of its left-out value is owed to the kernel's having seen it."""
         out = np.zeros(self.problem.rows.source.shape[0])
         if len(self.folds) > 1:
@@ -138,6 +134,15 @@ class LearnedSearch:
                 held = fold[self._probe]
                 out[self.pool.rows.index[self._probe[held]]] = (seen - values)[held]
         return out[self.problem.rows.index]
+
+
+def _unit_of_C(pool: BinaryProblem, rows: int, batch: int) -> float:
+    """The C of a machine on all ``rows``, for a C of 1 on a ``batch``."""
+    # More rows bear a larger C, but a search on few rows overstates it.
+    growth = min(2.0, (rows / batch) ** 0.35)
+    growth *= np.interp(rows, (8000, 16_000), (1, 0.6))  # Two machines then share the work.
+    growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
+    return growth / float(pool.weight.mean())
 
 
 def _settled(adam: Adam, rows: int, folds: int) -> Adam:

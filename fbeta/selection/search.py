@@ -86,10 +86,8 @@ class Search:
             return point.value, np.concatenate(slopes)
 
         stop = optimizer.minimize(objective, start, low, high)
-        if (
-            optimizer.needs_gradient
-            and (other := self._other_scale(free, objective, start)) is not None
-        ):
+        other = self._other_scale(free, objective, start) if optimizer.needs_gradient else None
+        if other is not None:
             stop = optimizer.minimize(objective, other, low, high)
         self.work.last = None
         if all(point.value == math.inf for point in self.points):

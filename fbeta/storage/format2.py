@@ -67,10 +67,8 @@ def read(record: Mapping[str, Any]) -> Model:
     binaries = tuple(_binary(own, features, beta, scalers) for own in record["heads"])
     _expect(len(binaries) == len(labels.named), "number of machines")
     _expect(len({len(one.left_out().values) for one in binaries}) == 1, "left-out values")
-    gains, later_beta = (
-        _array(record["gains"], "f", len(binaries)),
-        None if beta == config.beta else beta,
-    )
+    gains = _array(record["gains"], "f", len(binaries))
+    later_beta = None if beta == config.beta else beta
     profile = record["profile"] and _profile(record["profile"], features)
     return Model(config, schema, labels, binaries, gains, profile or None, later_beta)
 
@@ -218,10 +216,8 @@ def _machine(record: Mapping[str, Any], features: int, scaler: Any) -> Machine:
 
 def _with_cells(machine: Any, record: Mapping[str, Any]) -> CellMachine:
     nodes, depth = record["normals"].shape
-    ends, children = (
-        _array(record["ends"], "i", nodes + 2),
-        _array(record["children"], "i", nodes, 2),
-    )
+    ends = _array(record["ends"], "i", nodes + 2)
+    children = _array(record["children"], "i", nodes, 2)
     later = (children > np.arange(nodes)[:, None]) | (children < 0)
     _expect((later & (-nodes - 1 <= children) & (children < nodes)).all(), "cells")
     _expect(ends[0] > 0 and (np.diff(ends) >= 0).all() and ends[-1] == len(machine.coef), "cells")

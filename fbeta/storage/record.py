@@ -35,10 +35,8 @@ def _fields(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     """The record. If it is to be ``pickled``, it may hold the caller's own objects."""
-    schema, scalers = (
-        model.schema,
-        list(dict.fromkeys(one.scaler for one in model.binaries if one.scaler)),
-    )
+    schema = model.schema
+    scalers = list(dict.fromkeys(one.scaler for one in model.binaries if one.scaler))
     return {
         "fbeta": version.VERSION,
         "params": objects.described(_fields(model.config, PARAMS), pickled),

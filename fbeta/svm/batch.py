@@ -98,10 +98,8 @@ def judge(
         z = 2 * cost * e / h / loss
         symmetric.add_product(G, P, P, (2 * z * e).astype(np.float32), True)
     else:
-        z, units = (
-            by_group(P, groups, 2 * cost * e / loss),
-            np.unique(groups, return_inverse=True)[1],
-        )
+        z = by_group(P, groups, 2 * cost * e / loss)
+        units = np.unique(groups, return_inverse=True)[1]
         left, right = (
             by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
             for part in (z, by_group(P, groups, c))

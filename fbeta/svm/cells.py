@@ -75,10 +75,8 @@ class CellFit:
         self.members = np.split(
             cell_of.argsort(kind="stable"), np.cumsum(np.bincount(cell_of))[:-1]
         )
-        self.by_leverage, self.offset = (
-            offset is None,
-            base.values.copy() if offset is None else offset,
-        )
+        self.by_leverage = offset is None
+        self.offset = base.values.copy() if offset is None else offset
         self.values, self._left_out = base.values.copy(), np.empty(len(problem))
         self.cells = threads.each(self._train, self.members)
         self.residual = max(base.residual, *(cell.residual for cell in self.cells))

@@ -126,10 +126,8 @@ def machine_of(
     ordered: bool = False,
 ) -> Machine:
     """The machine with these coefficients on these rows. Linear ``weights`` may be known."""
-    order, kernel = (
-        slice(None) if ordered else np.argsort(problem.rows.index[support]),
-        problem.kernel,
-    )
+    order = slice(None) if ordered else np.argsort(problem.rows.index[support])
+    kernel = problem.kernel
     rows, coef = problem.rows.take(support[order]), coef[order]
     coef = coef.astype(np.float32).astype(float) if isinstance(kernel, Learned) else coef
     shared = kernel, dict(theta), rows.index, coef

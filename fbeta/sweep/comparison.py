@@ -79,11 +79,8 @@ class Comparison:
 
     def _rows(self, exact: bool) -> Iterator[list[Any]]:
         def number(value: float, sign: str = "") -> Any:
-            return (
-                value
-                if exact
-                else format(value, sign + (".4g" if self.measure in COSTS else ".3f"))
-            )
+            digits = ".4g" if self.measure in COSTS else ".3f"
+            return value if exact else format(value, sign + digits)
 
         def gap(own: Difference) -> list[Any]:
             if exact:
@@ -167,6 +164,12 @@ def _holm(p: dict[Any, float]) -> dict[Any, float]:
     return {name: min(1.0, float(raised[order.index(name)])) for name in p}
 
 
+def _fault(job: Row | None, measure: str) -> str:
+    if job is None:
+        return "missing"
+    return "failed" if job.get("error") else f"without {measure}"
+
+
 def _complete(
     blocks: dict[Any, dict[Any, Row]], levels: list[Any], measure: str
 ) -> tuple[dict[str, Any], list[str]]:
@@ -176,14 +179,7 @@ def _complete(
     for (data, seed, *_), jobs in blocks.items():
         lacking = [name for name in levels if jobs.get(name, {}).get(measure) is None]
         for name in lacking:
-            why = (
-                "missing"
-                if name not in jobs
-                else "failed"
-                if jobs[name].get("error")
-                else f"without {measure}"
-            )
-            faults.setdefault((name, why), []).append(data)
+            faults.setdefault((name, _fault(jobs.get(name), measure)), []).append(data)
         if not lacking:
             sets.setdefault(data, {}).setdefault(seed, []).append([jobs[name] for name in levels])
     notes = [
@@ -240,12 +236,8 @@ def compare(
     others = {name: k for k, name in enumerate(levels) if k != base}
     by_seed, overlap = {}, {}
     for data, seeds in sets.items():
-        by_seed[data] = np.array(
-            [
-                np.mean([[r[measure] for r in jobs] for jobs in own], axis=0)
-                for own in seeds.values()
-            ]
-        )
+        values = ([[job[measure] for job in jobs] for jobs in own] for own in seeds.values())
+        by_seed[data] = np.array([np.mean(own, axis=0) for own in values])
         first = next(iter(seeds.values()))[0][0]
         overlap[data] = first["test_rows"] / first["train_rows"]
         if first.get("split", "").startswith(("test", "latest")):

@@ -150,33 +150,37 @@ def run(job: Job, data: Dataset | None = None) -> Row:
     return as_row(job.settings | found | {"warnings": "; ".join(map(str, notes))})
 
 
-def _measure(job: Job, data: Dataset) -> Row:
-    groups, model = None, job.model()
+def _halves(job: Job, data: Dataset, model: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """The training X, y and groups, and the test X and y."""
+    frame = None if isinstance(model, FBetaSVC) else getattr(data, "frame", None)
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
-    elif data.test:
-        given = data.X if isinstance(model, FBetaSVC) else getattr(data, "frame", None)
-        X, y, groups = data.X if given is None else given, data.y, data.groups
-        X_test, y_test = data.test[0], as_targets(data.test[1], np.shape(data.test[1])[0])
+        return X, y, None, X_test, y_test
+    if data.test:
+        y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
+        return data.X if frame is None else frame, data.y, data.groups, data.test[0], y_test
+    if data.times is None:
+        held = held_out(data.y, data.groups, job.seed, job.split)
     else:
-        held = (
-            held_out(data.y, data.groups, job.seed, job.split)
-            if data.times is None
-            else latest(data.times, job.split)
-        )
-        train, test = np.flatnonzero(~held), np.flatnonzero(held)
-        X, y, X_test, y_test = data.X[train], data.y[train], data.X[test], data.y[test]
-        groups = None if data.groups is None else data.groups[train]
-        if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
-            X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
-        elif (
-            not isinstance(model, FBetaSVC) and (frame := getattr(data, "frame", None)) is not None
-        ):
-            X, X_test = rows_of(frame, train), rows_of(frame, test)
+        held = latest(data.times, job.split)
+    train, test = np.flatnonzero(~held), np.flatnonzero(held)
+    X, X_test = data.X[train], data.X[test]
+    if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
+        X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
+    elif frame is not None:
+        X, X_test = rows_of(frame, train), rows_of(frame, test)
+    groups = None if data.groups is None else data.groups[train]
+    return X, data.y[train], groups, X_test, data.y[test]
+
+
+def _measure(job: Job, data: Dataset) -> Row:
+    model = job.model()
+    X, y, groups, X_test, y_test = _halves(job, data, model)
     # From all rows, so that every split has the same positive class.
     labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
     positive = None if labels.positive is None else labels.named[0]
     row = {"train_rows": len(y), "test_rows": len(y_test), "positive_label": positive}
+
     began, p, ranking = time.perf_counter(), None, None
     if isinstance(model, FBetaSVC):
         model.set_params(pos_label=positive).fit(X, y, groups=groups)
@@ -197,16 +201,19 @@ def _measure(job: Job, data: Dataset) -> Row:
             p = model.predict_proba(X_test)[:, list(model.classes_).index(positive)]
         if hasattr(model, "decision_function") and len(getattr(model, "classes_", ())) == 2:
             ranking = model.decision_function(X_test) * (1 if model.classes_[1] == positive else -1)
+
     row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
     if isinstance(scores, metrics.Scores):
         row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
         if (ranking := p if ranking is None else ranking) is not None:
-            curve = LeftOut(ranking, y_test == positive, np.ones(len(y_test)), 1.0).tradeoff()
-            row["test_average_precision"] = (
-                np.diff(curve.recall, prepend=0) * curve.precision
-            ).sum()
+            row["test_average_precision"] = _average_precision(ranking, y_test == positive)
         row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
     return row | {"accept_everything": scores.accept_everything().fbeta}
+
+
+def _average_precision(ranking: Any, actual: Any) -> float:
+    curve = LeftOut(ranking, actual, np.ones(len(actual)), 1.0).tradeoff()
+    return float((np.diff(curve.recall, prepend=0) * curve.precision).sum())
 
 
 def _selected(model: FBetaSVC) -> Row:

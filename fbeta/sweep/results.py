@@ -195,9 +195,8 @@ def summarise(
         groups.setdefault(tuple(row[name] for name in by), []).append(row)
     summary = []
     for key, members in groups.items():
-        if len({(row["data"], row["data_hash"]) for row in members}) > len(
-            {row["data"] for row in members}
-        ):
+        versions = {(row["data"], row["data_hash"]) for row in members}
+        if len(versions) > len({name for name, _ in versions}):
             message = 'these rows mix versions of one data set: add "data_hash" to `by`'
             warnings.warn(FBetaWarning(message), stacklevel=2)
         entry = dict(zip(by, key, strict=True))

@@ -28,10 +28,8 @@ from fbeta.sweep import compare
 TRAIN_ROWS, TEST_ROWS = 5000, 20_000
 #: It is kept for runs at full size.
 NOT_CAPPED = {"readmission"}
-FULL_SIZE, FOR_RBF = (
-    ("flights", "readmission", "adult", "bank", "amazon"),
-    {"adult", "bank", "amazon"},
-)
+FULL_SIZE = ("flights", "readmission", "adult", "bank", "amazon")
+FOR_RBF = {"adult", "bank", "amazon"}
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
 
 

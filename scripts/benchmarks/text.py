@@ -55,10 +55,8 @@ def _read(args: Namespace, name: str) -> Any:
 def _reuters(args: Namespace) -> tuple[Any, Any, Any]:
     """The stories, a column for each topic that both parts have, and the training part's mask."""
     frame = _read(args, "reuters")
-    Y, train = (
-        frame["labels"].str.get_dummies(";").drop(columns="", errors="ignore").to_numpy(bool),
-        np.asarray(frame["split"] == "train"),
-    )
+    Y = frame["labels"].str.get_dummies(";").drop(columns="", errors="ignore").to_numpy(bool)
+    train = np.asarray(frame["split"] == "train")
     Y = Y[:, Y[train].any(axis=0) & Y[~train].any(axis=0)]
     return (
         frame["text"].to_numpy(object),
