@@ -134,7 +134,8 @@ def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
     left.set(xlabel="lead in test F-beta", title="Quality of the learned kernel")
     left.set_yticks(range(len(names)), names)
     left.legend(fontsize="small", loc="lower right")
-    right.set(xlabel="times faster (below 1: slower)", title="Speed", xscale="log", yticks=[])
+    right.set(xlabel="times faster (below 1: slower)", title="Speed", yticks=[])
+    right.set_xscale("log", base=2)
     right.xaxis.set_major_formatter("{x:g}")
     plots.save(left.figure, path)
 
