@@ -70,7 +70,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
 
     def read(as_text: set[int]) -> Cells:
         numbers = set(dialect.numeric_columns(top[first:], width)) - as_text
-        if not reading.like and any(f"{m}0{k}" in text for m in (mark, "\n") for k in range(10)):
+        if not reading.like and any(re.search(re.escape(m) + "0[0-9]", text) for m in mark + "\n"):
             numbers -= body.padded()
         plain = mark != ";" or dialect.decimal_mark(itertools.chain(*top[first:])) == "."
         return (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
