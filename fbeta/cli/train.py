@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.data.splits import held_out, latest
+from fbeta.data.splits import for_testing
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
@@ -136,11 +136,7 @@ def _train(args: argparse.Namespace) -> None:
     model, data = _prepare(args)
     X, y, groups, tested = data.X, data.y, data.groups, {}
     if args.holdout is not None:
-        share = fraction("--holdout", args.holdout)
-        if data.times is None:
-            held = held_out(y, groups, args.seed, share)
-        else:
-            held = latest(data.times, share)
+        held = for_testing(y, groups, data.times, args.seed, fraction("--holdout", args.holdout))
         kept = np.flatnonzero(~held)
         X, y, groups = X[kept], y[kept], None if groups is None else groups[kept]
     model.fit(X, y, groups=groups)

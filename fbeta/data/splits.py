@@ -57,3 +57,10 @@ def latest(times: Array, share: float) -> Array:
     if len(moments) < 2:
         raise InputError("all rows have the same time, so none are the latest: use another column")
     return times > moments[np.abs(np.cumsum(counts)[:-1] - (1 - share) * len(times)).argmin()]
+
+
+def for_testing(
+    y: Array, groups: Array | None, times: Array | None, seed: int, share: float
+) -> Array:
+    """A mask of the latest rows if they have times, and else of random ones."""
+    return held_out(y, groups, seed, share) if times is None else latest(times, share)

@@ -101,8 +101,7 @@ class Prepared:
         self.weight[self.used] = weight
         # Twins with different labels remain. Each would mislead the other's left-out value.
         conflicts = len(kept) - len(np.unique(sets)) > _FEW_CONFLICTS * len(kept)
-        takes_groups = not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
-        if conflicts and takes_groups and self.groups is None:
+        if conflicts and self.groups is None and self._takes_groups():
             self.groups = np.zeros(len(self.weight), int)
             self.groups[self.used] = sets[kept]
         if twins := len(used) - len(np.unique(sets)):
@@ -112,6 +111,9 @@ class Prepared:
                 "good"
             )
         return bool(twins)
+
+    def _takes_groups(self) -> bool:
+        return not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
 
     def profile(self) -> Profile | None:
         given = self.kernels[0].measure == "given"

@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta.data import splits
 from fbeta.estimates.left_out import LeftOut
-from fbeta.estimates.resampling import FOLDS
+from fbeta.estimates.resampling import FOLDS, fold_values
 from fbeta.kernels.base import Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
@@ -71,10 +71,8 @@ class PathSearch:
             values[self.folds[fold]] = own[self.folds[fold]]
 
     def _at(self, C: float) -> Point:
-        fit, values = SparseFit(self.problem, {"C": C}, self.starts), np.empty(len(self.problem))
-        for fold, held in enumerate(self.folds[: self.judges]):
-            values[held] = fit.refit(~held, fold)[held]
-        held = np.any(self.folds[: self.judges], axis=0)
+        fit, folds = SparseFit(self.problem, {"C": C}, self.starts), self.folds[: self.judges]
+        values, held = fold_values(fit, folds), np.any(folds, axis=0)
         left_out = LeftOut.of(self.problem, values, held)
         a, b = left_out.sigmoid
         losses = np.logaddexp(0, -self.problem.y[held] * (a * left_out.values + b))

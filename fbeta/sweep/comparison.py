@@ -12,7 +12,7 @@ from fbeta.errors import InputError
 from fbeta.io import layout
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, one_of
-from fbeta.sweep.results import COLUMNS, SETTINGS, Row, mixed_releases
+from fbeta.sweep.results import COLUMNS, SETTINGS, Row, mixed_releases, mixes_versions
 
 #: The columns that can be compared, and the measures of which less is better.
 FACTORS = ("method", *SETTINGS, "other")
@@ -136,8 +136,7 @@ def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...],
     others = [
         k for k in (*FACTORS, "split") if len({(r[by], r.get(k)) for r in rows}) > len(levels)
     ]
-    versions = {(row["data"], row.get("data_hash")) for row in rows}
-    changed = len(versions) > len({name for name, _ in versions})
+    changed = mixes_versions(rows)
     found: dict[tuple[Any, ...], dict[Any, Row]] = {}
     for row in rows:
         data = f"{row['data']} #{row['data_hash'][:6]}" if changed else row["data"]

@@ -16,7 +16,7 @@ from fbeta import metrics
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
-from fbeta.data.splits import held_out, latest
+from fbeta.data.splits import for_testing
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimates.left_out import LeftOut
@@ -159,10 +159,7 @@ def _halves(job: Job, data: Dataset, model: Any) -> tuple[Any, Any, Any, Any, An
     if data.test:
         y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
         return data.X if frame is None else frame, data.y, data.groups, data.test[0], y_test
-    if data.times is None:
-        held = held_out(data.y, data.groups, job.seed, job.split)
-    else:
-        held = latest(data.times, job.split)
+    held = for_testing(data.y, data.groups, data.times, job.seed, job.split)
     train, test = np.flatnonzero(~held), np.flatnonzero(held)
     X, X_test = data.X[train], data.X[test]
     if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):

@@ -177,6 +177,12 @@ def mixed_releases(rows: Iterable[Row]) -> list[str]:
     return [note] * (len(releases) > 1)
 
 
+def mixes_versions(rows: Iterable[Row]) -> bool:
+    """Whether one name stands for different data."""
+    versions = {(row["data"], row.get("data_hash")) for row in rows}
+    return len(versions) > len({name for name, _ in versions})
+
+
 def summarise(
     rows: Iterable[Row], by: Sequence[str], measures: Sequence[str] = ("test_fbeta",)
 ) -> list[Row]:
@@ -195,8 +201,7 @@ def summarise(
         groups.setdefault(tuple(row[name] for name in by), []).append(row)
     summary = []
     for key, members in groups.items():
-        versions = {(row["data"], row["data_hash"]) for row in members}
-        if len(versions) > len({name for name, _ in versions}):
+        if mixes_versions(members):
             message = 'these rows mix versions of one data set: add "data_hash" to `by`'
             warnings.warn(FBetaWarning(message), stacklevel=2)
         entry = dict(zip(by, key, strict=True))
