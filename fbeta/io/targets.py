@@ -85,6 +85,11 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
         raise InputError(
             f"{name}: every row has the label {found[0]!r}; training needs two classes"
         )
+    if joined := [one for one in found if ";" in str(one)]:
+        notice(
+            f"{name}: {min(joined)!r} is taken as one class. For several labels a row, give each "
+            "a yes/no column of its own, and repeat --label"
+        )
     if positive is not None and y.ndim == 2:
         raise InputError("--positive is for one label column: drop it, or give one --label")
     if positive is not None:
@@ -105,11 +110,6 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
 def doubt_guess(X: Any, y: Array, name: str) -> None:
     """Say that the last column was only guessed to be the label, if it does not look like one."""
     label = "".join(X.origin.label[:1])
-    if y.dtype.kind == "O" and (joined := [one for one in set(y.tolist()) if ";" in one]):
-        notice(
-            f"{name}: {min(joined)!r} is taken as one class. For several labels a row, give each "
-            "a yes/no column of its own, and repeat --label"
-        )
     if y.ndim == 2 or not label or label.lower() in LABEL_NAMES:
         return
     counts = np.unique(y, return_counts=True)[1]

@@ -105,6 +105,13 @@ def test_a_doubtful_guess_of_the_label_names_the_flag(cli, last):
     assert "--label" in err and "guessed" not in cli("train", "a", "--label", "ill")[1]
 
 
+@pytest.mark.parametrize("flags", [(), ("--label", "topics")])
+def test_joined_labels_bring_a_notice_whether_or_not_their_column_is_named(cli, flags):
+    rows = zip(blobs(120, 2)[0].tolist(), ["oil", "gas", "oil;gas"] * 40, strict=True)
+    np.savetxt("a", [[*x, y] for x, y in rows], "%s", ",", header="a,b,topics", comments="")
+    assert "'oil;gas' is taken as one class" in cli("train", "a", *flags)[1]
+
+
 def test_evaluate_without_labels_points_to_predict(cli):
     cli("train", csv("a", 1, 0), "-o", "m")
     Path("b").write_text("a,b\n1,2\n")
