@@ -3,12 +3,14 @@
 
 Run it once for a release, into a new folder of tests/data. It writes a model file and a pickle of
 each kind of model with the values that they give, a half-finished sweep, and the public interface.
+Larger learned and text models come with their intervals, promises, reasons and drift as well.
 """
 
 import argparse
 import json
 import pickle
 import runpy
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fbeta import FBetaSVC
+from fbeta import FBetaSVC, load
 from fbeta.cli import main as command
 from fbeta.io import read_data
 from fbeta.kernels import Polynomial
@@ -25,6 +27,10 @@ from fbeta.selection import BFGS, CrossValidation, Grid, Plan
 from fbeta.solvers import SMO
 
 TRAIN, NEW = 40, 4
+#: Text takes the sparse solver and its search only on more than 500 rows.
+TABLE_ROWS, TEXT_ROWS, LARGER_NEW = 240, 520, 20
+WORDS = [first + rest for first in "bdfghlmprs" for rest in ("an", "et", "ill", "og", "um", "ay")]
+RELEASE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "release.py"))
 
 
 def cases(folder: Path) -> dict[str, tuple[dict[str, Any], Any, Any, Any]]:
@@ -85,30 +91,115 @@ def cases(folder: Path) -> dict[str, tuple[dict[str, Any], Any, Any, Any]]:
     }
 
 
+def orders(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """A table in which every column tells part of the class."""
+    rng = np.random.default_rng(seed)
+    amount, age = rng.lognormal(3, 1, count).round(1), rng.normal(40, 10, count).round()
+    age[rng.random(count) < 0.15] = np.nan
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(700, size=count), "D")
+    town, prize = (16 * rng.random(count) ** 2).astype(int), rng.random(count) < 0.3
+    words = (60 * rng.random((count, 12)) ** 3).astype(int)
+    table = pd.DataFrame(
+        {
+            "amount": amount,
+            "age": age,
+            "day": days.strftime("%Y-%m-%d"),
+            "town": [None if k == 5 else f"town {chr(97 + k)}" for k in town],
+            "note": [
+                " ".join(WORDS[k] for k in own) + " Prize!" * won
+                for own, won in zip(words, prize.tolist(), strict=True)
+            ],
+        }
+    )
+    field = np.log(amount) + 2 * (np.isnan(age) + (days.day_of_week > 4) + (town > 9) + 1.5 * prize)
+    return table, np.where(field + rng.normal(0, 0.5, count) > 5.3, "fraud", "ok")
+
+
+def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]:
+    """By name: the parameters, the arguments of ``fit``, new rows, and rows that have drifted."""
+    (X, y), new = orders(TEXT_ROWS, 0), orders(LARGER_NEW, 1)[0]
+    new.loc[0, "town"] = "Lima"
+    moved = new.assign(amount=100 * new.amount, town="Lima", note="words never seen before")
+    texts, columns = ["amount", "town", "note"], ["amount", "age", "day", "town"]
+    learned = {"kernel": "learned", "probability": True}
+    table, rows = (
+        {"X": X[columns][:TABLE_ROWS], "y": y[:TABLE_ROWS]},
+        (new[columns], moved[columns]),
+    )
+    # Each customer has one to three orders, which differ in their amounts alone.
+    groups = np.repeat(np.arange(TABLE_ROWS // 2), np.resize([1, 2, 3], TABLE_ROWS // 2))
+    factors = np.random.default_rng(2).lognormal(0, 0.5, TABLE_ROWS)
+    visits = X[columns].iloc[groups].assign(amount=lambda own: (own.amount * factors).round(1))
+    with tempfile.TemporaryDirectory() as scratch:  # Only a file's column can be named as text.
+        X[texts].assign(label=y)[:TABLE_ROWS].to_csv(path := Path(scratch, "a.csv"), index=False)
+        noted = read_data(path, text="note").X
+    return {
+        "learned_table": (learned, table, *rows),
+        "learned_cells": (
+            learned | {"plan": Plan("cells", landmarks=20, cell_rows=80)},
+            table,
+            *rows,
+        ),
+        "learned_groups": (learned, {"X": visits, "y": y[groups], "groups": groups}, *rows),
+        "text_alone": ({}, {"X": list(X.note), "y": y}, list(new.note), list(moved.note)),
+        "text_columns": ({"probability": True}, table | {"X": noted}, new[texts], moved[texts]),
+    }
+
+
+def as_json(rows: Any) -> Any:
+    if isinstance(rows, pd.DataFrame):
+        return json.loads(rows.to_json(orient="split", index=False))
+    return rows.tolist() if isinstance(rows, np.ndarray) else rows
+
+
+def store(model: FBetaSVC, new: Any, folder: Path, name: str) -> dict[str, Any]:
+    """Write the model's pickle and file, and return what to expect of them."""
+    # Before anything is asked of it, since a plain fit leaves its estimate for later.
+    (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
+    model.save(folder / f"{name}.fbeta")
+    rows = as_json(new)
+    return {"rows": rows, "facts": RELEASE["facts"](model, rows, folder)}
+
+
+def write_small(folder: Path) -> dict[str, Any]:
+    small = cases(folder)
+    (folder / "unfitted.pickle").write_bytes(pickle.dumps(FBetaSVC(3, **small["hinge"][0])))
+    with RELEASE["chdir"](folder):
+        command(RELEASE["SWEEP"])
+    lines = (folder / "results.csv").read_bytes().splitlines(keepends=True)
+    (folder / "results.csv").write_bytes(b"".join(lines[:5]) + lines[5][:60])
+    return {
+        name: store(FBetaSVC(2, **params).fit(X, y), new, folder, name)
+        for name, (params, X, y, new) in small.items()
+    }
+
+
+def write_larger(folder: Path) -> dict[str, Any]:
+    expected = {}
+    for name, (params, data, new, moved) in larger_cases().items():
+        model = FBetaSVC(0.8, **params).fit(**data)
+        own = expected[name] = store(model, new, folder, name) | {"moved": as_json(moved)}
+        # Unlike a pickle, a file names the kernel that text was given by default.
+        own["from a file"] = {"repr": repr(load(folder / f"{name}.fbeta"))}
+        own["decisions"] = RELEASE["decisions"](model, own["rows"], own["moved"], folder)
+    return expected
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder, such as tests/data/1.0.0")
-    folder = parser.parse_args().folder.resolve()
+    parser.add_argument(
+        "--larger-only",
+        action="store_true",
+        help="only the larger models and the interface, for a folder such as 2.0.0-COMMIT",
+    )
+    arguments = parser.parse_args()
+    folder = arguments.folder.resolve()
     folder.mkdir()
     warnings.simplefilter("ignore")
-    release = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "release.py"))
-    expected = {}
-    for name, (params, X, y, new) in cases(folder).items():
-        model = FBetaSVC(2, **params).fit(X, y)
-        # Before anything is asked of it, since a plain fit leaves its estimate for later.
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
-        model.save(folder / f"{name}.fbeta")
-        if isinstance(new, pd.DataFrame):
-            new = json.loads(new.to_json(orient="split", index=False))
-        rows = new.tolist() if isinstance(new, np.ndarray) else new
-        expected[name] = {"rows": rows, "facts": release["facts"](model, rows, folder)}
-    (folder / "unfitted.pickle").write_bytes(pickle.dumps(FBetaSVC(3, **cases(folder)["hinge"][0])))
+    expected = ({} if arguments.larger_only else write_small(folder)) | write_larger(folder)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
-    (folder / "interface.json").write_text(json.dumps(release["interface"](), indent=1) + "\n")
-    with release["chdir"](folder):
-        command(release["SWEEP"])
-    lines = (folder / "results.csv").read_bytes().splitlines(keepends=True)
-    (folder / "results.csv").write_bytes(b"".join(lines[:5]) + lines[5][:60])
+    (folder / "interface.json").write_text(json.dumps(RELEASE["interface"](), indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -41,12 +41,15 @@ def plain(value):
     return json.loads(json.dumps(value, default=lambda array: array.tolist()))
 
 
+def _opened(rows, model, folder):
+    if isinstance(rows, str):
+        return read_data(folder / rows, label=None, like=model.layout_).X
+    return pd.DataFrame(**rows) if isinstance(rows, dict) else rows
+
+
 def facts(model, rows, folder):
     """All that a fitted model tells. ``rows`` is a list, a DataFrame's parts or a file's name."""
-    if isinstance(rows, str):
-        rows = read_data(folder / rows, label=None, like=model.layout_).X
-    elif isinstance(rows, dict):
-        rows = pd.DataFrame(**rows)
+    rows = _opened(rows, model, folder)
     searches = np.ravel(model.selection_)
     curve = np.ravel(model.tradeoff_)[0]
     return plain(
@@ -59,6 +62,21 @@ def facts(model, rows, folder):
             "tradeoff": [curve.threshold[:3], curve.precision[:9]],
             "selection": [s and [repr(s), s.best.value, s.points[0].gradient] for s in searches],
             **{name: getattr(model, name) for name in ATTRIBUTES if hasattr(model, name)},
+        }
+    )
+
+
+def decisions(model, rows, moved, folder):
+    """A two-class model's intervals, promise and reasons, and the drift of both sets of rows."""
+    rows, moved = _opened(rows, model, folder), _opened(moved, model, folder)
+    promised, reasons = model.with_threshold(recall=0.7, confidence=0.9), model.explain(rows)
+    return plain(
+        {
+            "interval": model.estimate_.interval(),
+            "recall interval": model.estimate_.interval(0.8, "recall"),
+            "promise": [promised.threshold_, promised.estimate_.recall, promised.predict(rows)],
+            "reasons": [reasons.columns, reasons.base, reasons.contributions],
+            "drift": [model.drift(rows), model.drift(moved)],
         }
     )
 

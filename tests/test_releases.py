@@ -14,7 +14,9 @@ from support import DATA, blobs, quiet
 
 FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
 SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
-every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+#: A folder named VERSION-COMMIT adds only models and the interface to that of its version.
+RELEASES = [folder for folder in FOLDERS if "-" not in folder.name]
+every_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
 OPENERS = {
     "file": load,
     "pickle": lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()),
@@ -39,6 +41,12 @@ def test_the_first_release_is_pinned():
     assert FOLDERS[0].name == "1.0.0" and len(list(FOLDERS[0].glob("*.fbeta"))) == 18
 
 
+def test_the_larger_models_of_the_second_release_are_pinned():
+    expected = json.loads((DATA / "2.0.0-e06ed4c" / "expected.json").read_text())
+    names = [path.stem for path in SAMPLES if path.parent.name == "2.0.0-e06ed4c"]
+    assert len(names) == 5 and all(expected[name]["decisions"]["drift"][1] for name in names)
+
+
 @pytest.mark.parametrize("how", OPENERS)
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path):
@@ -50,10 +58,16 @@ def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path)
     tol, unsure = (1e-6, {"tradeoff": None}) if solved else (1e-9, {})
     tol = 1e-4 if model.kernel == "learned" else tol  # Processors round float32 differently.
     model.save(tmp_path / "m")
-    for one in (model, load(tmp_path / "m"), pickle.loads(pickle.dumps(model))):
+    filed = load(tmp_path / "m")
+    for one in (model, filed, pickle.loads(pickle.dumps(model))):
         with quiet():
             found = release.facts(one, expected["rows"], path.parent)
-        assert_same(found | unsure, expected["facts"] | unsure, tol)
+        own = expected.get("from a file", {}) if how == "file" or one is filed else {}
+        assert_same(found | unsure, expected["facts"] | own | unsure, tol)
+        if "decisions" in expected:
+            with quiet():
+                found = release.decisions(one, expected["rows"], expected["moved"], path.parent)
+            assert_same(found, expected["decisions"], tol)
 
 
 @every_release
@@ -74,7 +88,7 @@ def test_a_half_finished_sweep_runs_only_the_rest(folder, cli):
     assert len(after) == 8 == Path("results.csv").read_text().count("\n") - 1
 
 
-@every_release
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
     pinned, now = json.loads((folder / "interface.json").read_text()), release.interface()
     for key, names in pinned["names"].items():
