@@ -1,0 +1,114 @@
+"""The rules of the learned and the sparse search, each on data where breaking it shows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from fbeta import FBetaSVC
+from fbeta.kernels.mixed import Mixed
+from fbeta.selection import Adam
+from fbeta.svm.batch import judge
+from support import blobs, quiet, ring
+
+
+def learned(X, y, groups=None, **params):
+    with quiet():
+        return FBetaSVC(kernel="learned", **params).fit(X, y, groups=groups)
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["rows", "groups"])
+def test_the_estimate_gives_back_what_the_kernel_learned_of_noise(size):
+    """`compare_estimates` leaves rows out of the machine alone, and not out of the kernel.
+
+    Folds that split the pairs would find under half of the difference.
+    """
+    units, gaps = np.arange(300 * size) // size, []
+    groups = units if size > 1 else None
+    for seed in range(3):
+        X, y = blobs(300, 200, seed, share=0.5, gap=1)
+        X, y = np.random.default_rng(seed + 99).normal(X[units], 0.05), y[units]
+        model = learned(X, y, groups, C=1, threshold=0)
+        flattered = model.compare_estimates(X, y, "span", groups=groups)["span"]
+        gaps.append(model.estimate_.error - flattered.error)
+    assert 0.045 < np.mean(gaps) < 0.12
+
+
+def test_a_long_search_on_noise_singles_out_no_column():
+    X, y = blobs(100, 10, 0, share=0.15, gap=0)
+    shares = learned(X, y, optimizer=Adam(steps=150)).relevances_
+    assert 0.05 < shares.min() < shares.max() < 0.2
+
+
+def test_small_batches_find_the_few_negatives_that_look_like_positives():
+    """Columns 1 and 2 matter only in the ninth of the rows where column 0 is large."""
+
+    def data(n, seed):
+        X = np.random.default_rng(seed).normal(size=(n, 12))
+        return X, (X[:, 0] > 1.2) & (X[:, 1] * X[:, 2] > 0)
+
+    model = learned(*data(2000, 0), optimizer=Adam(steps=60, batch_rows=100))
+    assert model.relevances_[1:3].sum() > 0.45 and model.score(*data(3000, 99)) > 0.9
+
+
+def test_the_result_is_the_mean_of_the_last_steps():
+    model = learned(*ring(150, 0), optimizer=Adam(steps=10))
+    steps = np.log([point.C for point in model.selection_.points[:-1]])
+    assert len(steps) == 10 and np.ptp(steps[-3:]) > 1e-4
+    assert np.log(model.C_) == pytest.approx(steps[-3:].mean(), abs=1e-9)
+
+
+def batch_slack(X, y, C):
+    """One batch's loss and left-out slack, under the kernel 1 / (1 + squared distance)."""
+    judged = judge(Mixed(0, X.shape[1], 0), X.astype("f"), y, np.ones(len(y)), None, C, 1.0)
+    return judged.loss, judged.slack
+
+
+def test_a_row_beyond_the_margin_adds_nothing_to_a_batchs_loss():
+    X, y = blobs(60, 2, 0, share=0.5, gap=4)
+    X /= 3
+    K = 1 / (1 + ((X[:, None] - X) ** 2).sum(axis=2))
+    system = np.block([[K + np.eye(60), np.ones((60, 1))], [np.ones(60), 0]])
+    margins = np.empty(60)
+    for row in range(60):
+        kept = np.delete(np.arange(61), row)
+        refit = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[y, 0][kept])
+        margins[row] = y[row] * system[row, kept] @ refit
+    (loss, slack), hinge = batch_slack(X, 1.0 * y, 1.0), np.maximum(1 - margins, 0)
+    assert margins.max() > 1.01 and y * slack == pytest.approx(hinge, abs=1e-4)
+    assert loss == pytest.approx(hinge @ hinge, rel=1e-4)
+
+
+@pytest.mark.parametrize(("share", "ratio"), [(1 / 9, 2), (8 / 9, 1 / 2)])
+def test_the_rarer_class_costs_more_by_the_cube_root_of_the_odds(share, ratio):
+    """At the squared hinge's optimum, a row's coefficient is its cost times its slack."""
+    X, y = blobs(180, 3, 0, share=share, gap=1.5)
+    model = learned(X, y)
+    rows = model.support_
+    slack = y[rows] - (model.decision_function(X[rows]) + model.threshold_)
+    plus, minus = (
+        model.dual_coef_[own].sum() / slack[own].sum() for own in (y[rows] > 0, y[rows] < 0)
+    )
+    assert plus / minus == pytest.approx(ratio, rel=1e-3)
+
+
+def test_a_new_row_counts_among_the_rows_of_its_level():
+    """The positives are the cards that occur once. One that comes back has occurred twice."""
+    rng = np.random.default_rng(0)
+    cards = np.repeat(np.arange(145), [1] * 60 + [2] * 80 + [20] * 5)
+    X = pd.DataFrame({"card": pd.Categorical([f"c{k}" for k in cards]), "x": rng.normal(size=320)})
+    model, again = learned(X, cards < 60, cards), X[:60].assign(x=rng.normal(size=60))
+    with quiet():
+        assert model.predict(again).mean() < 0.1
+        assert model.predict(again.assign(card="unseen")).mean() > 0.9
+
+
+def test_the_path_finds_the_same_c_from_above_and_from_below():
+    rng = np.random.default_rng(0)
+    X = sparse.csr_array(rng.random((1000, 200)) * (rng.random((1000, 200)) < 0.05))
+    y = X @ rng.normal(size=200) + rng.normal(size=1000) > 1
+    with quiet():
+        below, above = (
+            FBetaSVC(kernel="linear", start={"C": C}).fit(X, y).C_ for C in (1 / 81, 27)
+        )
+    assert 1 / 81 < below < 27 and 1 / 81 < above < 27 and 1 / 3.1 < above / below < 3.1
