@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -36,8 +37,21 @@ def model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
+def checked_shares(machine, scaler, rows, references, used):
+    """`attribute`, whose shares must lack no more than rounding and a cell's own level."""
+    shares = attribute(machine, scaler, rows, references, used)
+    parts = getattr(machine, "parts", [machine])
+    levels = np.array([part.values(references).mean() for part in parts])
+    base = levels[0] + (levels[1 + machine.cells(rows)] if len(parts) > 1 else 0)
+    assert shares.sum(axis=1) + base == pytest.approx(machine.values(rows), abs=2e-4)
+    return shares
+
+
 def assert_adds_up(model, rows):
-    found = model.explain(rows)
+    # explain spreads whatever the shares lack, so they are also checked before that.
+    with mock.patch("fbeta.model.explanation.attribute", side_effect=checked_shares) as checked:
+        found = model.explain(rows)
+    assert checked.called or hasattr(model, "coef_")
     assert found.contributions.sum(axis=1) + found.base == pytest.approx(
         model.decision_function(rows)
     )

@@ -152,10 +152,16 @@ def test_a_backend_by_name(solver):
 def test_other_settings(params):
     fit = learned(**params).fit(*ring(300, extra=6))
     assert fit.score(*ring(2000, 1, extra=6)) > 0.75
-    assert (fit.C_, fit.threshold_) == (
-        params.get("C", fit.C_),
-        params.get("threshold", fit.threshold_),
-    )
+    tried = {point.C for point in fit.selection_.points}
+    if "C" in params:
+        assert tried == {fit.C_} == {params["C"]}
+    else:
+        assert min(tried) < fit.C_ < max(tried)
+    if "threshold" in params:
+        assert fit.threshold_ == params["threshold"]
+    else:
+        assert fit.threshold_ == pytest.approx(fit.with_threshold(beta=1).threshold_)
+        assert fit.with_threshold(beta=2).threshold_ < fit.threshold_ != 0
 
 
 @pytest.mark.parametrize(

@@ -31,15 +31,27 @@ def board(n, seed):
 
 def test_one_cell_is_the_exact_machine():
     X, y = ring(300)
-    cells, exact = (
-        FBetaSVC(plan=plan).fit(X, y).decision_function(X) for plan in ("cells", "exact")
-    )
-    assert np.array_equal(cells, exact)
+    assert FBetaSVC(plan="cells").fit(X, y).plan_ == "exact"
     problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
     fit = CellFit(PrimalFit(problem, theta, np.arange(9), np.zeros(300)), np.zeros(300), 300)
     assert fit.machine().parts[1].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
     )
+
+
+def test_two_cells_come_far_closer_to_the_exact_machine_than_their_landmarks():
+    (X, y), new = ring(600), ring(500, 1)[0]
+    names = ["cells", "low_rank", "exact"]
+    with quiet():
+        models = [
+            FBetaSVC(C=1, sigma=0.7, threshold=0, plan=Plan(name, landmarks=8, cell_rows=300)).fit(
+                X, y
+            )
+            for name in names
+        ]
+    cells, landmarks, exact = (model.decision_function(new) for model in models)
+    assert [model.plan_ for model in models] == names
+    assert np.abs(cells - exact).mean() < np.abs(landmarks - exact).mean() / 2
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(600) // 2])
