@@ -19,7 +19,7 @@ from fbeta.model import explanation
 from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.explanation import Explanation
 from fbeta.model.model import BinaryModel, Model
-from fbeta.model.prepare import Prepared
+from fbeta.model.prepare import Given, Prepared
 from fbeta.model.recut import recut
 from fbeta.model.relevance import relevances
 from fbeta.model.train import train
@@ -102,6 +102,8 @@ class FBetaSVC(conventions.Classifier):
         Seeds folds, subsamples and landmarks.
     verbose : bool
         Whether to show progress on standard error.
+    duplicates : {"auto", "keep", "merge"}
+        Whether equal rows are separate cases, or copies that count as one. "auto" suits both.
 
     Attributes
     ----------
@@ -137,6 +139,7 @@ class FBetaSVC(conventions.Classifier):
         n_jobs: int | None = -1,
         random_state: int | None = 0,
         verbose: bool = False,
+        duplicates: str = "auto",
     ) -> None:
         self.beta = beta
         self.C = C
@@ -158,6 +161,7 @@ class FBetaSVC(conventions.Classifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.duplicates = duplicates
 
     C_ = _per_class(lambda one: one.machine.theta["C"])
     sigma_ = _per_class(_sigma)
@@ -227,6 +231,7 @@ class FBetaSVC(conventions.Classifier):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
     ) -> Self:
         """Select what is "auto", and train.
 
@@ -237,11 +242,15 @@ class FBetaSVC(conventions.Classifier):
         y : array-like
             A label for each row, or a 0/1 column for each of several labels.
         sample_weight : array-like, optional
-        groups : array-like, optional
-            Rows with the same value, such as one patient's, are left out together.
+        groups : array-like or str, optional
+            Rows with the same value, such as one patient's, are left out together, so that the
+            model and its estimate are for new groups. A column that is named is no feature.
+        times : array-like or str, optional
+            Dates or numbers, or the name of their column. The model, its threshold, its estimate
+            and its promises are then for later rows.
         """
         with self._working(self.verbose):
-            self._adopt(train(Config.of(self).checked(), X, y, sample_weight, groups))
+            self._adopt(train(Config.of(self).checked(), Given(X, y, sample_weight, groups, times)))
             if getattr(y, "shape", ())[1:] == (1,):
                 notices.warn(conventions.column_vector_warning())
         return self
@@ -350,10 +359,11 @@ class FBetaSVC(conventions.Classifier):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
     ) -> dict[str, Estimate]:
         """Estimate this model's generalisation by every method, or by those named.
 
-        X, y, ``sample_weight`` and ``groups`` are what it was fitted on.
+        X, y, ``sample_weight``, ``groups`` and ``times`` are what it was fitted on.
 
         Returns
         -------
@@ -362,7 +372,8 @@ class FBetaSVC(conventions.Classifier):
         """
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
-            fit, one = refitted(self, X, y, sample_weight, groups), self._model.only()
+            fit = refitted(self, Given(X, y, sample_weight, groups, times))
+            one = self._model.only()
             if one.plan not in ("exact", "subsample") and not is_exact(
                 fit.problem, self._model.config.size_plan().landmarks
             ):
@@ -392,9 +403,9 @@ def fitted(estimator: FBetaSVC) -> Model:
     return estimator._model
 
 
-def refitted(estimator: FBetaSVC, X: Any, y: Any, sample_weight: Any, groups: Any) -> DualFit:
+def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
     """The exact machine at a two-class model's hyperparameters, given its data again."""
     model = fitted(estimator)
     theta = model.only().machine.theta
-    (problem,) = Prepared(model.config, X, y, sample_weight, groups, like=model).candidates(0)
+    (problem,) = Prepared(model.config, given, like=model).candidates(0)
     return DualFit(problem, theta, model.config.workspace())

@@ -1,7 +1,7 @@
 """Precision, recall and F-beta, always computed from counts."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.data import labels
+from fbeta.data.units import Evidence, Units
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
@@ -30,18 +31,25 @@ def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
     return ratio(tp, tp + on_precision * fp + (1 - on_precision) * fn)
 
 
+def _drawn(found: "Scores", rng: np.random.Generator) -> "Scores":
+    """Arrays of counts from Jeffreys' posterior, with each class shrunk to what it is worth."""
+    scale = np.array([[1], [found.dilution]])
+    counts = np.reshape([found.tp, found.fp, found.fn, found.tn], (2, 2, 1)) / scale
+    worth = np.array([[found.evidence], [found.negative_evidence or found.evidence]])
+    draws = rng.gamma(counts * worth * found.discount + 0.5, size=(2, 2, _DRAWS))
+    if found.prevalence_evidence:
+        sizes = counts.sum(axis=0) * found.prevalence_evidence * found.discount + 1
+        draws *= rng.gamma(sizes, size=(2, _DRAWS)) / draws.sum(axis=0)
+    (tp, fp), (fn, tn) = draws * scale
+    return Scores(tp, fp, fn, tn, found.beta)
+
+
 def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[float, float]:
-    """Quantiles of a measure under Jeffreys' posterior of the four counts."""
+    """Quantiles of a measure's mean over the parts."""
     tail = (1 - fraction("level", level)) / 2
     one_of("measure", measure, MEASURES)
     rng = np.random.default_rng(0)
-    draws = []
-    for part in parts:
-        scale = np.array([[1, part.dilution] * 2]).T
-        counts = np.array([[part.tp, part.fp, part.fn, part.tn]]).T / scale
-        counts = counts * part.evidence * part.discount + 0.5
-        tp, fp, fn, tn = rng.gamma(counts, scale, size=(4, _DRAWS))
-        draws.append(getattr(Scores(tp, fp, fn, tn, part.beta), measure))
+    draws = [getattr(_drawn(part, rng), measure) for part in parts]
     means, own = np.mean(draws, axis=0), float(np.mean([getattr(part, measure) for part in parts]))
     if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
         means = np.clip(means - np.median(means) + own, 0, 1)
@@ -66,12 +74,15 @@ class Scores:
     fn: float
     tn: float
     beta: float
-    #: Independent observations for each unit counted: below 1 with groups or uneven weights.
+    #: Independent observations for each positive counted: below 1 if rows depend on each other.
     evidence: float = 1.0
     #: What the negatives' counts were multiplied by, to suit another prevalence.
     dilution: float = 1.0
     #: What an observation counts for in an interval: below 1 if it also helped to choose the model.
     discount: float = 1.0
+    #: As ``evidence``, for each negative and for the share of positives, if they were measured.
+    negative_evidence: float | None = field(default=None, compare=False)
+    prevalence_evidence: float | None = field(default=None, compare=False)
 
     @property
     def precision(self) -> float:
@@ -141,11 +152,17 @@ class MacroScores:
 
 
 def count(
-    actual: Array, predicted: Array, beta: float, weight: Array | None = None, evidence: float = 1.0
+    actual: Array,
+    predicted: Array,
+    beta: float,
+    weight: Array | None = None,
+    evidence: Evidence | None = None,
 ) -> Scores:
-    """`Scores` from two boolean arrays."""
+    """`Scores` from two boolean arrays. Without ``evidence`` the rows count as independent."""
+    weight = np.ones(len(actual)) if weight is None else weight
+    positive, negative, prevalence = evidence or Units().evidence(actual, predicted, weight)
     tn, fp, fn, tp = map(float, np.bincount(2 * actual + predicted, weight, minlength=4))
-    return Scores(tp, fp, fn, tn, beta, evidence)
+    return Scores(tp, fp, fn, tn, beta, positive, 1.0, 1.0, negative, prevalence)
 
 
 def scores(

@@ -12,6 +12,7 @@ def main() -> None:
         "suite",
         choices=[
             "tables",
+            "time",
             "text",
             "decisions",
             "quality",
@@ -25,18 +26,18 @@ def main() -> None:
         "folder", nargs="?", type=Path, help="CSV files, as scripts/datasets.py writes"
     )
     parser.add_argument("--part", nargs="+", help="run only these parts of the suite")
-    parser.add_argument("--seeds", type=int, help="splits of each set (default: 5, or 3 in tables)")
+    parser.add_argument("--seeds", type=int, help="of each set (default: 5; tables 3; time 1)")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
     parser.add_argument("--jobs", type=int, default=1, help="fits at a time, in the sweeps")
     parser.add_argument(
-        "--no-peers", action="store_true", help="run fbeta alone in tables and quality"
+        "--no-peers", action="store_true", help="run fbeta alone in tables, time and quality"
     )
     parser.add_argument("--out", type=Path, default=Path("results"), help="for rows and plots")
     parser.add_argument("--resume", action="store_true", help="keep the rows of an earlier run")
     args = parser.parse_args()
-    if args.suite != "scale" and not (args.folder and any(args.folder.glob("*.csv*"))):
+    if args.suite != "scale" and not (args.folder and any(args.folder.rglob("*.csv*"))):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
-    args.seeds = args.seeds or (3 if args.suite == "tables" else 5)
+    args.seeds = args.seeds or {"tables": 3, "time": 1}.get(args.suite, 5)
     # Before any library starts its threads. Worker processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
@@ -49,10 +50,21 @@ def main() -> None:
             import_extra(module, "bench")
     except MissingExtraError as error:
         parser.error(str(error))
-    from benchmarks import decisions, estimates, quality, scale, solvers, speed, tables, text
+    from benchmarks import (
+        decisions,
+        estimates,
+        forward,
+        quality,
+        scale,
+        solvers,
+        speed,
+        tables,
+        text,
+    )
 
     suites = {
         "tables": tables,
+        "time": forward,
         "text": text,
         "decisions": decisions,
         "quality": quality,

@@ -252,7 +252,7 @@ def test_time_holds_out_the_latest_rows(cli):
     )
     cli("sweep", "a", *flags, "-o", "r")
     assert read_results("r")[0]["test_fbeta"] == pytest.approx(record["test"]["fbeta"])
-    assert "--holdout" in cli("train", "a", *flags[:2], status=2)[1]
+    assert "estimated by period" in cli("train", "a", *flags[:2])[0]
     assert "needs a date" in cli("train", "a", "--time", "town", *flags[2:], status=2)[1]
 
 

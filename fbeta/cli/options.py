@@ -46,6 +46,7 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "loss": (str, "squared_hinge or hinge"),
     "widths": (str, "shared or per_feature"),
     "plan": (str, "auto, exact, subsample, low_rank or cells"),
+    "duplicates": (str, "auto, keep (equal rows are separate cases) or merge (they are copies)"),
 }
 #: Flags that set a field of the kernel or the optimiser.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
@@ -115,7 +116,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
         "numeric": "take these columns as numbers, even if they look like ids",
         "text": "take these columns as free text, by default with the linear kernel",
         "group": "rows with one value here, such as a patient's, are left out together",
-        "time": "dates or numbers, by which --holdout takes the latest rows",
+        "time": "dates or numbers: the model is for later rows, and --holdout takes the latest",
         "carry": "copy these columns, such as an id, to the output",
     }
     for name in columns:
@@ -141,6 +142,7 @@ def reading(args: argparse.Namespace, *, columns: bool = True) -> dict[str, Any]
 def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
+    flags |= {"times": "time"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
     same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence")
     flags |= {name: name for name in same}

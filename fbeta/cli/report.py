@@ -115,12 +115,29 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
         ),
         "estimate": scores_record(model.estimate_, model),
     }
+    if periods := fitted(model).by_period():
+        record["periods"] = [
+            {"from": first, "to": last}
+            | {name: getattr(scores, name) for name in MEASURES}
+            | {"accept_everything": scores.accept_everything().fbeta}
+            for first, last, scores in periods
+        ]
     if hasattr(model, "relevances_"):
         rows = np.atleast_2d(model.relevances_).tolist()
         record["relevances"] = each(
             [dict(zip(relevance_names(fitted(model).schema), row, strict=True)) for row in rows]
         )
     return record
+
+
+def period_lines(record: dict[str, Any]) -> list[str]:
+    """A table of a `model_record`'s estimate by period, if it has one."""
+    if "periods" not in record:
+        return []
+    keys = ("precision", "recall", "fbeta", "accept_everything")
+    header = ["estimated by period", "precision", "recall", f"F{record['beta']:g}", "accept all"]
+    rows = [[f"{own['from']} to {own['to']}", *map(own.get, keys)] for own in record["periods"]]
+    return ["", *table([header, *rows])]
 
 
 def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ from fbeta.io import read_data
 from fbeta.io.targets import require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
-from fbeta.model.prepare import Prepared
+from fbeta.model.prepare import Given, Prepared
 from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole
 from fbeta.selection import plans
@@ -56,7 +56,7 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
     params = {name: value for name, value in vars(args).items() if name in options.MODEL}
     config = Config.of(FBetaSVC(**params, pos_label=label)).checked()
     with notices.warned(stacklevel=1):
-        prepared = Prepared(config, data.X, data.y, None, None)
+        prepared = Prepared(config, Given(data.X, data.y))
     if config.learned:
         raise InputError("the learned kernel has no fixed problem: use another --kernel")
     if len(prepared.labels.named) > 1:

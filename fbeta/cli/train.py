@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.data.splits import for_testing
+from fbeta.data.declared import declared_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
@@ -55,9 +55,8 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-    columns = ("label", "ignore", "categorical", "numeric", "text", "group")
-    options.add_reading(train, *columns, "time")
-    options.add_reading(estimate, *columns)
+        columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time")
+        options.add_reading(parser, *columns)
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -129,17 +128,16 @@ def _train(args: argparse.Namespace) -> None:
     require_output(args.report, args.data, args.test, args.output, args.plot)
     for path in filter(None, (args.plot, args.report)):
         plots.require_format(path)
-    if args.time and args.holdout is None:
-        raise InputError("--time chooses the rows for --holdout: add that, such as --holdout 0.25")
     if args.test and args.test != "-":
         os.stat(args.test)
     model, data = _prepare(args)
-    X, y, groups, tested = data.X, data.y, data.groups, {}
+    X, y, declared, tested = data.X, data.y, {"groups": data.groups, "times": data.times}, {}
     if args.holdout is not None:
-        held = for_testing(y, groups, data.times, args.seed, fraction("--holdout", args.holdout))
-        kept = np.flatnonzero(~held)
-        X, y, groups = X[kept], y[kept], None if groups is None else groups[kept]
-    model.fit(X, y, groups=groups)
+        units, share = declared_units(X, len(y), **declared), fraction("--holdout", args.holdout)
+        kept, rows = map(np.flatnonzero, units.held_out(y, args.seed, share))
+        X, y = X[kept], y[kept]
+        declared = {name: own[kept] for name, own in declared.items() if own is not None}
+    model.fit(X, y, **declared)
     if args.output:  # First, so that a bad test file does not cost the model.
         model.save(args.output)
     lines, record = _summary(args, model, data)
@@ -149,7 +147,6 @@ def _train(args: argparse.Namespace) -> None:
         record["importances"] = dict(itertools.islice(leading.items(), _MOST_REPORTED))
         lines[-1:] = ["Leading columns: " + ", ".join([k for k in leading if leading[k]][:5]), ""]
     if args.holdout is not None:
-        rows = np.flatnonzero(held)
         title = "latest" if args.time else "held out"
         tested[f"{title} ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows])
     elif args.test:
@@ -160,11 +157,11 @@ def _train(args: argparse.Namespace) -> None:
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)
-    lines += report.scores_lines(shown, record["beta"])
+    lines += report.scores_lines(shown, record["beta"]) + report.period_lines(record)
     if args.plot:
-        plots.save(plots.overview(model, X, y, groups=groups), args.plot)
+        plots.save(plots.overview(model, X, y, **declared), args.plot)
     if args.report:
-        plots.save(plots.report(model), args.report)
+        plots.save(plots.report(model, *tested.values()), args.report)
     saved = [f"Wrote {path}" for path in (args.output, args.plot, args.report) if path]
     report.show(lines + [""] * bool(saved) + saved, record, args.json)
     if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
@@ -173,8 +170,9 @@ def _train(args: argparse.Namespace) -> None:
 
 def _estimate(args: argparse.Namespace) -> None:
     model, data = _prepare(args)
-    model.fit(data.X, data.y, groups=data.groups)
-    found = model.compare_estimates(data.X, data.y, args.method, groups=data.groups)
+    declared = {"groups": data.groups, "times": data.times}
+    model.fit(data.X, data.y, **declared)
+    found = model.compare_estimates(data.X, data.y, args.method, **declared)
     lines, record = _summary(args, model, data)
     rows: list[list[Any]] = [
         ["method", "error", "precision", "recall", f"F{model.beta:g}", "seconds"]

@@ -4,7 +4,8 @@ Every check compares one share of the rows, then and now: those that are missing
 value, or that lie below a quantile. The difference must be both large and beyond chance.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.special import rel_entr
 from fbeta.data.encoding import Column, numbers
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
+from fbeta.data.units import Units
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 
@@ -35,6 +37,9 @@ class Summary(NamedTuple):
     counts: list[int]
     edges: list[float]
     below: list[int]
+    #: Independent observations for each row, of its value and of its being missing.
+    evidence: float = 1.0
+    missing_evidence: float = 1.0
 
 
 def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
@@ -66,7 +71,12 @@ def _counted(values: Array, common: list[float], edges: list[float]) -> Summary:
     return Summary(len(values), int(np.isnan(values).sum()), common, counts, edges, below)
 
 
-def summarise(schema: Schema, X: Any) -> dict[str, Summary]:
+def _worth(units: Units, values: Array) -> float:
+    return 1 / units.design_effect(values, np.ones(len(values)))
+
+
+def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> dict[str, Summary]:
+    """By column. ``clocks`` only tell the time, so that later values are no surprise."""
     found = {}
     for column, values in _series(schema, X):
         present = values[~np.isnan(values)]
@@ -76,7 +86,12 @@ def summarise(schema: Schema, X: Any) -> dict[str, Summary]:
             common = levels[(levels >= 0) & (levels < _LEVELS)]
         rest = present[~np.isin(present, common)] if column.kind != "category" else present[:0]
         edges = np.quantile(rest, _QUANTILES, method="nearest").tolist() if len(rest) else []
-        found[column.name] = _counted(values, common.tolist(), edges)
+        missing, evidence = np.isnan(values), 0.0
+        if len(present) and column.name not in clocks:
+            evidence = _worth(units.take(~missing), present)
+        found[column.name] = _counted(values, common.tolist(), edges)._replace(
+            evidence=evidence, missing_evidence=_worth(units, missing) if missing.any() else 1.0
+        )
     return found
 
 
@@ -106,7 +121,7 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     yield shares(what, n, had, m, have)
 
 
-def _evidence(a: int, n: int, b: int, m: int) -> float:
+def _surprise(a: int, n: int, b: int, m: int) -> float:
     """The log likelihood ratio of two shares against one, or 0 unless they clearly differ."""
     if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < _CLEAR:
         return 0.0
@@ -115,15 +130,15 @@ def _evidence(a: int, n: int, b: int, m: int) -> float:
     return float(rel_entr([[a, n - a], [b, m - b]], expected).sum())
 
 
-def moved(
-    schema: Schema, summaries: Mapping[str, Summary], evidence: float, X: Any
-) -> dict[str, str]:
-    """By column, how it has moved. ``evidence`` is what one row counts for."""
-    needed, found = np.log(len(summaries) * _CHECKS / _FALSE_ALARMS) / evidence, {}
+def moved(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str, str]:
+    """By column, how it has moved."""
+    needed, found = np.log(len(summaries) * _CHECKS / _FALSE_ALARMS), {}
     with notices.collected():  # Predicting gives them.
         for column, values in _series(schema, X):
-            changes = _changes(column, summaries[column.name], values)
-            strength, text = max((_evidence(*counts), text) for *counts, text in changes)
+            then = summaries[column.name]
+            worths = chain([then.missing_evidence], repeat(then.evidence))  # As `_changes` goes.
+            checks = zip(worths, _changes(column, then, values), strict=False)
+            strength, text = max((worth * _surprise(*n), text) for worth, (*n, text) in checks)
             if strength > needed:
                 found[column.name] = f"{text} in training"
     return found

@@ -1,7 +1,7 @@
 """From a table with text and missing values to a matrix of numbers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -171,11 +171,13 @@ def _fit_column(name: str, values: Array, table: Table, coded: bool) -> Column:
     return Column(name, "unused")
 
 
-def fit_columns(table: Table, coded: bool) -> tuple[Column, ...]:
-    """Decide how to encode each column."""
+def fit_columns(table: Table, coded: bool, unread: Collection[str] = ()) -> tuple[Column, ...]:
+    """Decide how to encode each column. Those that are ``unread`` are no features."""
     with notices.collected() as reasons:
-        pairs = zip(table.names, table.columns, strict=True)
-        columns = tuple(_fit_column(name, values, table, coded) for name, values in pairs)
+        columns = tuple(
+            Column(name, "unused") if name in unread else _fit_column(name, values, table, coded)
+            for name, values in zip(table.names, table.columns, strict=True)
+        )
     if all(column.kind == "unused" for column in columns):
         raise InputError(
             f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "

@@ -1,6 +1,6 @@
 """Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,7 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
             isinstance(v, int | float) and abs(v) < 1e300 for v in listed
         )
         values = np.array(listed, float) if plain else np.fromiter(listed, object, len(listed))
-        columns.append(_column(values, name, kind, format).values)
+        columns.append(as_column(values, name, kind, format).values)
     return Table(tuple(readings), tuple(columns), origin=Origin(labels=()))
 
 
@@ -76,7 +76,7 @@ def _is_missing(value: Any) -> bool:
     return value is None or (np.ndim(value) == 0 and str(value == value) != "True")
 
 
-def _series(frame: Any) -> Iterator[Any]:
+def series_of(frame: Any) -> Iterator[Any]:
     if hasattr(type(frame), "items"):
         return (series for _, series in frame.items())
     if isinstance(frame, np.ndarray):
@@ -84,11 +84,14 @@ def _series(frame: Any) -> Iterator[Any]:
     return iter(frame.get_columns() if hasattr(frame, "get_columns") else frame.columns)
 
 
-def from_frame(frame: Any, expected: Expected | None = None) -> Table:
-    """A DataFrame or an array of objects as a table."""
+def from_frame(frame: Any, expected: Expected | None = None, unread: Collection[str] = ()) -> Table:
+    """A DataFrame or an array of objects as a table. Its ``unread`` columns come out empty."""
     labels = names_of(frame) if is_frame(frame) else list(range(frame.shape[1]))
     names, columns, declared, formats = tuple(map(str, labels)), [], set(), {}
-    for place, (name, series) in enumerate(zip(names, _series(frame), strict=True)):
+    for place, (name, series) in enumerate(zip(names, series_of(frame), strict=True)):
+        if name in unread:
+            columns.append(np.full(len(series), np.nan))
+            continue
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
         kind, format = expected[place] if expected else (None, None)
         if levels := dtype.startswith(_DECLARED):
@@ -97,7 +100,7 @@ def from_frame(frame: Any, expected: Expected | None = None) -> Table:
             values, kind = np.fromiter(listed, object, len(series)), kind or "levels"
         else:
             values = np.asarray(series)
-        column = _column(values, name, kind, format)
+        column = as_column(values, name, kind, format)
         columns.append(column.values)
         measured = values.dtype.kind == "f" and not (expected or kinds.ID_NAME.fullmatch(name))
         if levels or (measured and not np.isnan(values).any()):
@@ -108,7 +111,7 @@ def from_frame(frame: Any, expected: Expected | None = None) -> Table:
     return Table(names, tuple(columns), named, declared=frozenset(declared), dates=formats)
 
 
-def _column(values: Array, name: str, kind: str | None, format: str | None) -> Typed:
+def as_column(values: Array, name: str, kind: str | None, format: str | None) -> Typed:
     as_text = kind in ("words", "levels")
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")

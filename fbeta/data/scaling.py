@@ -1,6 +1,7 @@
 """Putting the columns on one scale."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,7 @@ from fbeta.runtime.arrays import Array, Matrix
 SCALES = ("standard", "rank", "asinh")
 #: The statistics come from at most so many random rows, and so many values at a time.
 _ROWS, _BLOCK = 200_000, 1_000_000
-_KNOTS = 129
+_KNOTS, _SOME = 129, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,10 @@ class Scaler:
         factor = varies / np.sqrt(np.where(varies, variance, 1.0))
         return cls("sparse", np.empty((0, len(factor))), np.zeros(len(factor)), factor)
 
+    def blind_to(self, columns: Sequence[int] | Array) -> "Scaler":
+        """With these columns at 0 in every row."""
+        return replace(self, factor=self.factor * ~np.isin(np.arange(len(self.factor)), columns))
+
     def __call__(self, X: Matrix) -> Matrix:
         if self.kind == "sparse":
             X = sparse.csr_array(X)
@@ -76,17 +81,27 @@ class Comparable:
     coded: Array
     standard: Scaler
 
-    @classmethod
-    def fit(cls, X: Array, rows: Array, coded: Array) -> "Comparable":
-        sample = _plain(X[rows[:: 1 + len(rows) // _ROWS]], coded)
-        return cls(coded, Scaler.fit("standard", sample, np.arange(len(sample))))
-
     def __call__(self, X: Array) -> Array:
         return self.standard(_plain(X, self.coded))
 
 
-def standardised(rows: Rows) -> Rows:
-    return Rows(rows.source, rows.index, Scaler.fit("standard", rows.source, np.sort(rows.index)))
+def comparable(rows: Rows, kinds: Sequence[str] | None = None) -> Rows:
+    """Standardised rows in which copies stay close. ``kinds`` are those of coded columns."""
+    X, index = rows.source, np.sort(rows.index)
+    some = X[index[:: 1 + len(index) // _SOME]]
+    if kinds is None:
+        return Rows(X, rows.index, _without_rounding(Scaler.fit("standard", X, index), some))
+    coded = np.flatnonzero(np.equal(kinds, "category"))
+    sample = _plain(X[index[:: 1 + len(index) // _ROWS]], coded)
+    standard = Scaler.fit("standard", sample, np.arange(len(sample)))
+    return Rows(X, rows.index, Comparable(coded, _without_rounding(standard, _plain(some, coded))))
+
+
+def _without_rounding(scaler: Scaler, some: Matrix) -> Scaler:
+    """Blind to a constant that float32 has rounded in some rows, and that would tell them apart."""
+    faint = np.flatnonzero(np.abs(scaler.centre) * scaler.factor > 2**24)
+    # Its two forms, and the two limits to which outliers are clipped.
+    return scaler.blind_to([k for k in faint.tolist() if len(np.unique(scaler(some)[:, k])) <= 4])
 
 
 def _plain(X: Array, coded: Array) -> Array:

@@ -1,6 +1,6 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -131,12 +131,15 @@ class Schema:
         columns = list(self.columns)
         if is_frame(X):
             if self.named and all(isinstance(name, str) for name in names_of(X)):
-                self._require_names(names_of(X))
+                # A column that the model does not use, such as the groups', need not come.
+                columns = [one for one in columns if one.name in {*self._readings, *names_of(X)}]
+                self._require_names(names_of(X), [one.name for one in columns])
             elif sorted(given := list(map(str, names_of(X)))) == sorted(self.names):
                 columns.sort(key=lambda column: given.index(column.name))
         elif not isinstance(X, Table):
             X = np.asarray(X, dtype=object)
-        self._require_width(X.shape)
+        if len(columns) == self.width:
+            self._require_width(X.shape)
         table = X if isinstance(X, Table) else from_frame(X, [one.reading for one in columns])
         return replace(table, names=tuple(column.name for column in columns))
 
@@ -150,9 +153,8 @@ class Schema:
                 "input: pass the columns that it was trained on"
             )
 
-    def _require_names(self, names: list[str]) -> None:
+    def _require_names(self, names: list[str], known: list[str]) -> None:
         """Refuse other columns, in the words that scikit-learn's checks look for."""
-        known = [column.name for column in self.columns]
         if names == known:
             return
         message = "The feature names should match those that were passed during fit.\n"
@@ -176,9 +178,9 @@ def _is_numbers(X: Any) -> bool:
         return True
 
 
-def as_input(X: Any, missing: bool) -> Table | Matrix:
+def as_input(X: Any, missing: bool, unread: Collection[str] = ()) -> Table | Matrix:
     """Training data as a table, or as a checked matrix."""
-    X = from_frame(X) if is_frame(X) else from_texts(X) or X
+    X = from_frame(X, unread=unread) if is_frame(X) else from_texts(X) or X
     if not isinstance(X, Table):
         return as_matrix(X, missing)
     if not len(X):
@@ -195,10 +197,10 @@ def origin_of(X: Any) -> Origin:
 
 
 def fit_schema(
-    X: Table | Matrix, rows: Array, origin: Origin, coded: bool
+    X: Table | Matrix, rows: Array, origin: Origin, coded: bool, unread: Collection[str] = ()
 ) -> tuple[Schema, Matrix]:
     """The schema of these rows of an `as_input`, and the matrix of all its rows."""
     if not isinstance(X, Table):
         return Schema(X.shape[1], origin=origin, coded=coded), X
-    schema = Schema(X.shape[1], fit_columns(X[rows], coded), X.named, origin, coded)
+    schema = Schema(X.shape[1], fit_columns(X[rows], coded, unread), X.named, origin, coded)
     return schema, schema.matrix(X, training=True)

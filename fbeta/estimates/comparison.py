@@ -61,8 +61,8 @@ def _require(fit: DualFit, *, smooth: bool, single_rows: bool = False) -> None:
         raise InputError("needs a definite kernel")
     if smooth and not fit.problem.smooth:
         raise InputError("needs the squared hinge loss")
-    if single_rows and fit.problem.groups is not None:
-        raise InputError("cannot leave out whole groups")
+    if single_rows and fit.problem.units.codes is not None:
+        raise InputError(f"cannot leave out whole {fit.problem.units.noun}s")
 
 
 def _training(fit: DualFit, threshold: float) -> Estimate:

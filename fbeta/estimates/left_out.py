@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
+from fbeta.data.units import Evidence, Periods
 from fbeta.metrics import Scores, count, fbeta_of, ratio
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
@@ -40,29 +41,29 @@ class LeftOut:
     positive: Array
     weight: Array
     beta: float
-    #: As in `Scores`.
-    evidence: float = 1.0
+    evidence: Evidence = Evidence()
     #: Their numbers among the caller's rows, if those are known.
     rows: Array | None = None
     #: The `sigmoid` of a stored model stays as it was fitted, whatever later releases would do.
     stored_sigmoid: tuple[float, float] | None = None
     #: As in `Scores`.
     dilution: float = 1.0
+    periods: Periods | None = None
 
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
         """The ``values`` of a problem's rows, or of a ``part`` of them."""
-        weight = problem.weight[part]
-        totals = weight if problem.groups is None else np.bincount(problem.groups[part], weight)
-        evidence = float(totals.sum() / (totals**2).sum())  # Kish's effective number.
-        rows = problem.rows.index[part]
-        return cls(values[part], problem.y[part] > 0, weight, problem.beta, evidence, rows)
+        values, positive, weight = values[part], problem.y[part] > 0, problem.weight[part]
+        units, rows = problem.units.take(part), problem.rows.index[part]
+        evidence = units.evidence(positive, values, weight)
+        return cls(values, positive, weight, problem.beta, evidence, rows, periods=units.periods)
 
     def scores(self, threshold: float) -> Scores:
         return self.count(self.values > threshold)
 
-    def count(self, accepted: Array) -> Scores:
-        found = count(self.positive, accepted, self.beta, self.weight, self.evidence)
+    def count(self, accepted: Array, among: Any = slice(None)) -> Scores:
+        counted = self.positive[among], accepted[among]
+        found = count(*counted, self.beta, self.weight[among], self.evidence)
         return replace(found, dilution=self.dilution, discount=DISCOUNT)
 
     @lazy
@@ -84,19 +85,23 @@ class LeftOut:
         a, b = self.sigmoid
         return expit(a * values + b)
 
+    def expected_fbeta(self) -> float:
+        """F*: the best F-beta that the sigmoid expects, which is steadier than a counted one."""
+        order = np.argsort(-self.values)
+        hits = np.cumsum((self.weight * self.probability(self.values))[order])
+        accepted = np.cumsum(self.weight[order])
+        return float(fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max())
+
     def best_threshold(self) -> float:
-        """Cut at p = F* / (1 + beta²), where F* is the best F-beta that the sigmoid expects.
+        """Cut at p = F* / (1 + beta²).
 
         The best cut of the raw counts follows their noise, and scores less on new rows.
         """
         a, b = self.sigmoid
         if a == 0:  # Without information, accepting everything scores best.
             return float(self.values.min() - 2 * np.ptp(self.values) - 2)
-        order = np.argsort(-self.values)
-        hits = np.cumsum((self.weight * self.probability(self.values))[order])
-        accepted = np.cumsum(self.weight[order])
-        best = fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max()
-        return float((logit(np.clip(best / (1 + self.beta**2), 1e-12, 1 - 1e-12)) - b) / a)
+        cut = np.clip(self.expected_fbeta() / (1 + self.beta**2), 1e-12, 1 - 1e-12)
+        return float((logit(cut) - b) / a)
 
     def counts(self) -> tuple[Array, Array, Array]:
         """Every threshold from the highest down, and the true and false positives at each."""

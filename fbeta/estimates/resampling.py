@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fbeta.data import splits
+from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
 from fbeta.runtime.arrays import Array
 from fbeta.svm.fit import Fit
@@ -13,28 +13,31 @@ FOLDS = 5
 HELD_OUT = 0.3
 
 
-def fold_values(fit: Fit, folds: Sequence[Array], key: Hashable = None) -> Array:
-    """Each fold's values from a machine trained without it. Rows in no fold get NaN."""
-    values = np.full(len(fit.problem), np.nan)
-    for number, held in enumerate(folds):
-        values[held] = fit.refit(~held, (key, number))[held]
+def split_values(fit: Fit, splits: Sequence[Split], key: Hashable = None) -> Array:
+    """Each held row's value from a machine that is trained for its split. Others get NaN."""
+    values, in_time = np.full(len(fit.problem), np.nan), fit.problem.units.periods is not None
+    for number, (train, held) in enumerate(splits):
+        own = fit.refit(train, (key, number))
+        # A short past has its own share of positives, which is not the final machine's to suffer.
+        values[held] = own[held] + ((fit.values - own)[train].mean() if in_time else 0.0)
     return values
 
 
 def by_folds(fit: Fit, count: int = FOLDS, shuffle: int = 0) -> LeftOut:
     problem = fit.problem
-    folds = splits.folds(problem.y, problem.groups, problem.seed + shuffle, count)
-    return LeftOut.of(problem, fold_values(fit, folds, ("fold", count, shuffle)))
+    splits = problem.units.splits(problem.y, problem.seed + shuffle, count)
+    return LeftOut.of(problem, split_values(fit, splits, ("fold", count, shuffle)))
 
 
 def by_holdout(fit: Fit, share: float = HELD_OUT) -> LeftOut:
     problem = fit.problem
-    held = splits.held_out(problem.y, problem.groups, problem.seed, share)
-    return LeftOut.of(problem, fit.refit(~held, "holdout"), held)
+    train, held = problem.units.held_out(problem.y, problem.seed, share)
+    return LeftOut.of(problem, fit.refit(train, "holdout"), held)
 
 
 def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
-    """By the cheapest method that is honest for this machine."""
-    values = fit.left_out(exact)
+    """By the cheapest method that is honest for this machine and its units."""
+    # A block of time that is left out lies between its neighbours, and later rows will not.
+    values = None if fit.problem.units.periods else fit.left_out(exact)
     # On other folds than a search's, whose luck the selected point has used up.
     return by_folds(fit, folds, shuffle=1) if values is None else LeftOut.of(fit.problem, values)

@@ -1,7 +1,8 @@
 """What the learned kernel measures: terms made from a table's columns, and their pieces.
 
 A term is a number: a column's value, whether it has a special value, how common its category is,
-or a part of its date. All here is fixed before the search, which learns how much each piece counts.
+a part of its date, or how far that lies from the row's time. All here is fixed before the search,
+which learns how much each piece counts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from fbeta.runtime.lazy import lazy
 
 PIECES = 24
 #: What a term takes from its column.
-PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR = range(6)
+PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, GAP = range(7)
 #: A category with more levels also gets a term for the log of its level's count.
 _MANY_LEVELS = 10
 #: A special value in fewer rows says nothing.
@@ -25,6 +26,8 @@ _FEW_SPECIAL = 3
 #: Quantiles come from at most about so many rows.
 _SORTED_ROWS = 100_000
 _DAY = 86_400.0
+#: The parts of a date that come round again, and the days that they take.
+_CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
 
 
 class Placed(NamedTuple):
@@ -42,9 +45,11 @@ class Placed(NamedTuple):
 class Basis:
     """For rows of numbers, dates in seconds and category codes, with NaN for a missing value."""
 
-    #: For each term: its column, which of `PARTS` it is, the value that it flags if it is
-    #: `SPECIAL` (NaN for a missing one), and what stands for a missing value.
+    #: For each term: its column, the column from which a `GAP` is measured, which of `PARTS` it
+    #: is, the value that it flags if it is `SPECIAL` (NaN for a missing one), and what stands for
+    #: a missing value.
     column: Array
+    partner: Array
     part: Array
     special: Array
     fill: Array
@@ -75,6 +80,8 @@ class Basis:
             if self.part[term] == COUNT:
                 own = level[:, self.coded.searchsorted(self.column[term])]
                 terms[:, term] = np.log(np.maximum(self.counts[own] + new, 1))
+            elif self.part[term] == GAP:
+                terms[:, term] -= X[:, self.partner[term]]
             else:
                 terms[:, term] = _part(terms[:, term], self.part[term], self.special[term])
         return Placed(*_place(terms, self.fill, self.knots, self.standard), level)
@@ -125,24 +132,32 @@ def _stand_in(values: Array, share: Array) -> list[float]:
     return [found[mass.argmax()]] * bool(mass.max() > max(0.04, 5 * np.partition(mass, -3)[-3]))
 
 
-def _terms(X: Array, kinds: Sequence[str], share: Array) -> Iterator[tuple[int, int, float, Array]]:
-    """Each term's column, part, special value and values."""
-    patterns = set()
+def _terms(
+    X: Array, kinds: Sequence[str], share: Array, clocks: Sequence[int]
+) -> Iterator[tuple[int, int, int, float, Array]]:
+    """Each term's column, partner, part, special value and values."""
+    patterns, now = set(), next((k for k in clocks if kinds[k] == "date"), None)
     for column, kind in enumerate(kinds):
         values = X[:, column].astype(float)
         if kind == "category":
             _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
             if len(counts) > _MANY_LEVELS:
-                yield column, COUNT, 0.0, np.log(counts[level])
+                yield column, column, COUNT, 0.0, np.log(counts[level])
             continue
-        yield column, VALUE, 0.0, values
-        for part in (WEEKDAY, MONTH, HOUR) if kind == "date" else ():
-            yield column, part, 0.0, _part(values, part)
+        in_time = kind == "date" and now is not None
+        if now is not None and in_time and column != now:
+            yield column, now, GAP, 0.0, values - X[:, now]
+        elif column not in clocks:
+            yield column, column, VALUE, 0.0, values
+        for part, days in _CYCLES.items() if kind == "date" else ():
+            # Until a cycle has come round twice, it cannot be told from a trend.
+            if not in_time or np.nanmax(values) - np.nanmin(values) >= 2 * days * _DAY:
+                yield column, column, part, 0.0, _part(values, part)
         for special in (np.nan, *_stand_in(values, share)):
             flag = _part(values, SPECIAL, special)
             if flag.sum() >= _FEW_SPECIAL and (pattern := (flag > 0).tobytes()) not in patterns:
                 patterns.add(pattern)
-                yield column, SPECIAL, special, flag
+                yield column, column, SPECIAL, special, flag
 
 
 def _pieces(x: Array, share: Array) -> tuple[Array, Array]:
@@ -170,10 +185,13 @@ def _standard(x: Array) -> list[float]:
     return [low - reach, high + reach, x.mean(), 1 / max(spread, 1e-300)]
 
 
-def fit_basis(X: Array, kinds: Sequence[str], share: Array) -> Basis:
-    """``share`` is each row's part in the quantiles, and sums to 1."""
+def fit_basis(X: Array, kinds: Sequence[str], share: Array, clocks: Sequence[int] = ()) -> Basis:
+    """``share`` is each row's part in the quantiles, and sums to 1.
+
+    The ``clocks`` are columns whose later values will all be new, so that only their cycles count.
+    """
     found, step = [], 1 + len(X) // _SORTED_ROWS
-    for column, part, special, values in _terms(X, kinds, share):
+    for column, partner, part, special, values in _terms(X, kinds, share, clocks):
         values = values[::step]
         present = values[~np.isnan(values)]
         if len(present) and present.min() < present.max():
@@ -182,20 +200,21 @@ def fit_basis(X: Array, kinds: Sequence[str], share: Array) -> Basis:
             order = values.argsort(kind="stable")
             knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum())
             smooth = _standard(values[order]) if rise[1] else []
-            found.append((column, part, special, fill, knots, rise, smooth))
+            found.append((column, partner, part, special, fill, knots, rise, smooth))
     found.sort(key=lambda term: not term[-1])
-    own: list[list[Any]] = [[term[k] for term in found] for k in range(7)]
+    own: list[list[Any]] = [[term[k] for term in found] for k in range(8)]
     coded = np.flatnonzero([kind == "category" for kind in kinds])
     levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
     level = _levels(X[:, coded], levels) + np.cumsum(levels) - levels
     return Basis(
         np.array(own[0], int),
         np.array(own[1], int),
-        np.array(own[2], float),
+        np.array(own[2], int),
         np.array(own[3], float),
-        np.reshape(own[4], (-1, PIECES + 1)),
-        np.reshape(own[5], (-1, PIECES)),
-        np.reshape(list(filter(None, own[6])), (-1, 4)),
+        np.array(own[4], float),
+        np.reshape(own[5], (-1, PIECES + 1)),
+        np.reshape(own[6], (-1, PIECES)),
+        np.reshape(list(filter(None, own[7])), (-1, 4)),
         coded,
         levels,
         np.bincount(level.ravel(), minlength=levels.sum()),

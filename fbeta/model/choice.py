@@ -31,8 +31,10 @@ def choose(
     """Search each candidate on the same rows, and keep the best. No search if nothing is free."""
     first = candidates[0]
     criterion, optimizer = config.methods(first.kernel)
-    if first.groups is not None and isinstance(criterion, XiAlpha):
-        raise InputError('criterion "xi_alpha" cannot leave out whole groups: use "span" or "cv"')
+    if first.units.codes is not None and isinstance(criterion, XiAlpha):
+        raise InputError(
+            f'criterion "xi_alpha" cannot leave out whole {first.units.noun}s: use "span" or "cv"'
+        )
     if config.learned and isinstance(optimizer, Adam):
         fixed, warm = config.fixed(first.kernel), bool(config.reuse_solutions)
         learned = LearnedSearch(first, optimizer, fixed, config.started(), warm)

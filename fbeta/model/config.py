@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from fbeta.data.scaling import SCALES
+from fbeta.data.twins import DUPLICATES
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
 from fbeta.kernels.learned import Learned
@@ -68,6 +69,7 @@ class Config:
     n_jobs: int | None
     random_state: int | None
     verbose: bool
+    duplicates: str = "auto"
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -79,6 +81,7 @@ class Config:
         one_of("loss", self.loss, LOSSES)
         one_of("scale", self.scale, ("auto", *SCALES, "best", None))
         one_of("widths", self.widths, ("shared", "per_feature"))
+        one_of("duplicates", self.duplicates, DUPLICATES)
         if self.random_state is not None:
             whole("random_state", self.random_state, 0)
         positive("cache_mb", self.cache_mb)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from fbeta.errors import ConvergenceWarning, FBetaWarning
-from fbeta.estimates.clusters import without_clusters
 from fbeta.kernels.base import Theta
 from fbeta.kernels.distances import stretched
 from fbeta.kernels.gram import Expansion
@@ -36,6 +35,12 @@ def _is_useless(scores: Scores, tuned: bool) -> bool:
     return near_chance or scores.fbeta < 0.5 * scores.accept_everything().fbeta
 
 
+def is_skilled(problem: BinaryProblem, accepted: Array, lead: float) -> bool:
+    """Whether these answers beat accepting everything by that much."""
+    scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
+    return scores.fbeta > scores.accept_everything().fbeta + lead
+
+
 def diagnose(
     problem: BinaryProblem,
     theta: Theta,
@@ -62,17 +67,11 @@ def diagnose(
         remedy = 'try criterion="span" and threshold="auto", or another start'
     scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
     skilled = scores.fbeta > scores.accept_everything().fbeta + _DROP
-    pair = without_clusters(problem, theta) if estimated and skilled else None
-    if pair and pair[0] > pair[1] + _DROP:
-        yield FBetaWarning(
-            "the estimate may be far too good, since the model memorises tight clusters of rows: "
-            f"on a sample, F-beta falls from {pair[0]:.2f} to {pair[1]:.2f} when each is left out "
-            "whole. If they are noisy copies, drop them; if each is one subject, pass groups="
-        )
     if accepted.all() or not accepted.any():
         answer = "positive" if accepted.all() else "negative"
         yield FBetaWarning(
-            f"the model is degenerate: it gives one answer, {answer}, for every row; {remedy}"
+            f"the model is degenerate: it gives one answer, {answer}, for every unseen row; "
+            + remedy
         )
     elif selection is not None and not skilled and _memorises(problem, theta):
         yield FBetaWarning(
@@ -85,9 +84,7 @@ def diagnose(
             f"{scores.recall:.2f}, specificity {scores.specificity:.2f}); {remedy}"
         )
     for sign, name in ((1, "positive"), (-1, "negative")):
-        units = np.flatnonzero(problem.y == sign)
-        unit = "row" if problem.groups is None else "group"
-        known = len(units if problem.groups is None else np.unique(problem.groups[units]))
+        unit, known = problem.units.noun, problem.units.count(problem.y == sign)
         if estimated and known <= _FEW_ROWS:
             yield FBetaWarning(
                 f"with only {known} {name} {unit}{'s' * (known > 1)} the estimate is unreliable "

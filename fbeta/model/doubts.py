@@ -3,15 +3,19 @@
 import numpy as np
 from scipy import sparse
 
+from fbeta.data import neighbours
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
+from fbeta.errors import FBetaWarning
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
-from fbeta.runtime.notices import notice
+from fbeta.runtime.notices import notice, warn
 
 _FAR_COMMONER = 0.75
 #: In fewer rows a column can match the label by chance.
 _LEAST_ROWS = 20
+#: Limits on the search for interpolated rows.
+_MOST_VALUES, _MOST_CLASSES = 2e7, 20
 
 
 def about_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
@@ -47,3 +51,20 @@ def about_columns(schema: Schema, X: Matrix, indicators: Array, rows: Array) -> 
             f"column {listing(sorted(copies))} gives the label away, as a copy of it would: "
             "drop it (--ignore), unless new rows will have it before their label is known"
         )
+
+
+def about_rows(schema: Schema, X: Matrix, labels: Labels, indicators: Array, rows: Array) -> None:
+    """Warn of a class that was filled up by interpolation."""
+    numbers = np.flatnonzero(np.equal(schema.kinds, "number"))
+    if sparse.issparse(X) or len(rows) * len(numbers) > _MOST_VALUES:
+        return
+    points = np.nan_to_num(X[np.ix_(rows, numbers)].astype(float))
+    for name, members in list(zip(labels.titles, indicators[rows].T, strict=True))[:_MOST_CLASSES]:
+        if share := neighbours.interpolated(points, members):
+            warn(
+                FBetaWarning(
+                    f"the estimate may be far too good, since about {share:.0%} of the rows of "
+                    f"class {name!r} lie exactly between two others, as SMOTE's do: train on the "
+                    "real rows alone, since beta and the threshold do the job of oversampling"
+                )
+            )

@@ -64,16 +64,18 @@ def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple
     base = float(machine.values(references).mean())
     if isinstance(machine, LinearMachine):
         centred = rows[:, used].toarray() if sparse.issparse(rows) else rows - references
-        return centred * machine.weights[used], base
+        found = centred * machine.weights[used]
+    else:
 
-    def explain(part: slice) -> Array:
-        return attribute(machine, one.scaler, rows[part], references, used)
+        def explain(part: slice) -> Array:
+            return attribute(machine, one.scaler, rows[part], references, used)
 
-    work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
-    found = np.vstack(threads.split(explain, rows.shape[0], work))
-    # Rounding, and a cell's own level, belong to no feature. They go where the rest went.
+        work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
+        found = np.vstack(threads.split(explain, rows.shape[0], work))
+    # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
+    # where the rest went.
     sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
-    rest = machine.values(rows) - base - found.sum(axis=1)
+    rest = one.recalled(X, machine.values(rows)) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
 
 

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
-from fbeta.estimates.resampling import FOLDS, leave_out
+from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.kernels.base import Theta
 from fbeta.model.choice import AnySearch
 from fbeta.model.config import Config
@@ -49,7 +50,10 @@ def fit_all(
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
     if plan.name == "low_rank":
         return plan.name, fit
-    offset = None if problem.groups is None else leave_out(fit).values
+    offset = None
+    if problem.units.codes is not None:
+        folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
+        offset = split_values(fit, [Split(~held, held) for held in folds])
     return plan.name, CellFit(fit, offset, plan.cell_rows)
 
 
@@ -67,9 +71,11 @@ def left_out_of(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:
     return left_out
 
 
-def leave_out_later(problem: BinaryProblem, theta: Theta, work: Workspace) -> LeftOut:
+def leave_out_later(
+    problem: BinaryProblem, theta: Theta, work: Workspace, duplicates: str = "auto"
+) -> LeftOut:
     """The left-out values of a plain fit, from its `detached` problem."""
-    problem = with_copies_grouped(problem)
+    problem = with_copies_grouped(problem) if duplicates == "auto" else problem
     left_out = leave_out(
         SparseFit(problem, theta) if sparse.suits(problem) else DualFit(problem, theta, work)
     )

@@ -1,13 +1,14 @@
 """A fitted model: from the caller's rows to each machine's decision values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fbeta.data import drift
 from fbeta.data.labels import Labels, as_weights
+from fbeta.data.repeats import Repeats
 from fbeta.data.rows import as_float, blocks, stored_width
 from fbeta.data.scaling import Scaler
 from fbeta.data.schema import Schema
@@ -18,7 +19,7 @@ from fbeta.metrics import MacroScores, Scores, count
 from fbeta.model.config import Config
 from fbeta.model.profile import Profile
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.selection import Selection
 from fbeta.svm.machines import Machine
 
@@ -36,6 +37,14 @@ class BinaryModel:
     left_out: Callable[[], LeftOut]
     #: The largest residual of any solve, for sweeps. It is not stored.
     worst: float = 0.0
+    repeats: Repeats | None = None
+
+    def with_left_out(self, left_out: LeftOut) -> "BinaryModel":
+        return replace(self, left_out=lambda: left_out)
+
+    def recalled(self, X: Matrix, values: Array) -> Array:
+        """The decision values of encoded rows, given the machine's."""
+        return self.repeats.recalled(X, values) if self.repeats else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +83,25 @@ class Model:
                 rows = (scaler.on_new if scaler else as_float)(X[part])
                 for place, one in enumerate(self.binaries):
                     if one.scaler is scaler:
-                        values[part, place] = one.machine.values(rows)
+                        values[part, place] = one.recalled(X[part], one.machine.values(rows))
         if not np.isfinite(values).all():
             row = int((~np.isfinite(values)).any(axis=1).argmax())
             raise InputError(f"the kernel overflows on row {row}: check its values")
         return Prediction(self, values)
 
-    def estimate(self) -> Scores | MacroScores:
+    def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
         """The scores of the left-out values."""
         parts = [one.left_out() for one in self.binaries]
         accepted = Prediction(self, np.column_stack([part.values for part in parts])).accepted()
-        return self.together([part.count(own) for part, own in zip(parts, accepted.T, strict=True)])
+        pairs = zip(parts, accepted.T, strict=True)
+        return self.together([part.count(own, among) for part, own in pairs])
+
+    def by_period(self) -> list[tuple[str, str, Scores | MacroScores]]:
+        """Each period's first and last time and its `estimate`, if the rows had times."""
+        if (periods := self.binaries[0].left_out().periods) is None:
+            return []
+        ends = enumerate(periods.titles())
+        return [(first, last, self.estimate(periods.numbers == k)) for k, (first, last) in ends]
 
     def together(self, parts: Sequence[Scores]) -> Scores | MacroScores:
         return parts[0] if self.labels.positive is not None else MacroScores(tuple(parts))
@@ -95,7 +112,7 @@ class Model:
                 "this model has no record of its training columns, since it is from release 1.0.0 "
                 "or has a precomputed kernel: train it again to check for drift"
             )
-        return drift.moved(self.schema, self.profile.summaries(), self.profile.evidence, X)
+        return drift.moved(self.schema, self.profile.summaries(), X)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,16 +2,19 @@
 
 import secrets
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.labels import Labels, as_groups, as_targets, as_weights, column_names, distinct
+from fbeta.data.declared import declared_units
+from fbeta.data.labels import Labels, as_targets, as_weights, column_names
 from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import Comparable, Scaler, standardised
-from fbeta.data.schema import as_input, fit_schema, origin_of
-from fbeta.data.twins import find_twins, merge_twins
+from fbeta.data.scaling import Scaler, comparable
+from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
+from fbeta.data.suspects import Suspects
+from fbeta.data.twins import Twins
+from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.kernels import Kernel
 from fbeta.kernels.basis import fit_basis
@@ -22,59 +25,87 @@ from fbeta.model import doubts
 from fbeta.model.config import UNNAMED_KERNEL, Config
 from fbeta.model.model import Model
 from fbeta.model.profile import Profile, profile_of
-from fbeta.runtime.arrays import Array
-from fbeta.runtime.notices import notice
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
 from fbeta.selection.criteria import XiAlpha
 from fbeta.selection.methods import positive_cost
 from fbeta.svm.builders import checked_kernel
 from fbeta.svm.problem import BinaryProblem
 
-#: A share of rows too small to move an estimate, and to be worth the slower span with groups.
-_FEW_CONFLICTS = 0.02
+
+class Given(NamedTuple):
+    """The arguments of ``fit``, as they came."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    groups: Any = None
+    times: Any = None
 
 
 class Prepared:
-    """The data, checked, encoded and scaled; ``like`` a model's, if they are its training data."""
+    """The data, checked, encoded and scaled; ``like`` a model's, if they are its training data.
 
-    def __init__(
-        self, config: Config, X: Any, y: Any, weight: Any, groups: Any, like: Model | None = None
-    ) -> None:
-        origin = origin_of(X)
-        X = like.schema.matrix(X, training=True) if like else as_input(X, config.learned)
-        names, self.weight = column_names(y), as_weights(weight, X.shape[0])
-        y = like.labels.targets(y, X.shape[0]) if like else as_targets(y, X.shape[0])
-        self.config, self.groups = config, as_groups(groups, X.shape[0])
+    ``used`` numbers the caller's rows that are trained on. ``weight`` and ``units`` are theirs.
+    """
+
+    X: Matrix
+    schema: Schema
+    labels: Labels
+    indicators: Array
+    used: Array
+
+    def __init__(self, config: Config, given: Given, like: Model | None = None) -> None:
+        self.config, self.like = config, like
         self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
-        self.used = np.flatnonzero(self.weight)
-        self.labels = like.labels if like else Labels.of(y, self.weight, config.pos_label, names)
-        self.indicators = self.labels.indicators(y)
-        if like and len(np.unique(self.indicators[self.used])) < 2:
-            raise InputError("y has only one class: pass the rows that the model was trained on")
-        self.like, self.given = like, X
-        if like:
-            self.schema, self.X = like.schema, X
-        else:
-            self.schema, self.X = fit_schema(X, self.used, origin, config.learned)
+        weight = self._encode(given)
+        self.declared = declared_units(given.X, len(weight), given.groups, given.times)
+        self.clocks = self.declared.clocks(self.X)
         if self.schema.has_text and config.kernel is UNNAMED_KERNEL:
-            config = self.config = replace(config, kernel="linear").checked()
-        kernels = [like.only().machine.kernel] if like else config.kernels()
+            self.config = replace(config, kernel="linear").checked()
+        kernels = [like.only().machine.kernel] if like else self.config.kernels()
         self.kernels = [checked_kernel(kernel, Rows(self.X, self.used)) for kernel in kernels]
-        scalers = self._scalers()
+        self.scales = self.config.scales(sparse.issparse(self.X))
         if not like:
             doubts.about_labels(self.labels, self.indicators[self.used], config.pos_label is None)
             doubts.about_columns(self.schema, self.X, self.indicators, self.used)
-        if not config.plain and self._merge_twins(scalers[0]):
-            scalers = self._scalers()
+        self.twins = self._twins(weight[self.used])
+        kept, self.weight = self.twins.merged
+        self.used, self.units = self.twins.rows[kept], self.twins.whole(self.declared, kept)
+        if isinstance(self.config.methods(self.kernels[0])[0], XiAlpha):
+            self.units = self.declared.take(self.used)  # It can leave out single rows only.
+        if self.units.count(self.weight > 0) < 2:
+            raise InputError(f"all rows are in one {self.units.noun}: give two or more")
+        if not (like or self.config.plain or self.kernels[0].measure == "given"):
+            doubts.about_rows(self.schema, self.X, self.labels, self.indicators, self.used)
         #: The rows under each scaling. The classes share them, and with them the distances.
-        self.views = [self._view(scaler) for scaler in scalers]
+        self.views = [self._view(scaler) for scaler in self._scalers()]
+
+    def _encode(self, given: Given) -> Array:
+        """Find the labels and the schema, and return the weights of all rows."""
+        like, coded = self.like, self.config.learned
+        unread = {given.groups} if isinstance(given.groups, str) else set()
+        X = like.schema.matrix(given.X, True) if like else as_input(given.X, coded, unread)
+        weight = as_weights(given.sample_weight, X.shape[0])
+        y = (like.labels.targets if like else as_targets)(given.y, X.shape[0])
+        self.used, self.table = np.flatnonzero(weight), X
+        if like:
+            self.labels, self.schema, self.X = like.labels, like.schema, X
+        else:
+            self.labels = Labels.of(y, weight, self.config.pos_label, column_names(given.y))
+            self.schema, self.X = fit_schema(X, self.used, origin_of(given.X), coded, unread)
+        self.indicators = self.labels.indicators(y)
+        if like and len(np.unique(self.indicators[self.used])) < 2:
+            raise InputError("y has only one class: pass the rows that the model was trained on")
+        return weight
 
     def _scalers(self) -> list[Any]:
-        scales, rows = self.config.scales(sparse.issparse(self.X)), np.sort(self.used)
         if self.config.learned:  # Each class gets a metric of its own.
             return [None]
         if self.like:
             return [self.like.only().scaler]
-        return [Scaler.fit(scale, self.X, rows) if scale else None for scale in scales]
+        rows = np.sort(self.used)
+        return [s and Scaler.fit(s, self.X, rows).blind_to(self.clocks) for s in self.scales]
 
     def _view(self, scaler: Scaler | None) -> Rows:
         origin = None
@@ -83,41 +114,44 @@ class Prepared:
             origin = np.median(as_float(self.X[self.used[:100]]), axis=0)
         return Rows(self.X, self.used, scaler, origin)
 
-    def _merge_twins(self, scaler: Scaler | None) -> bool:
-        """Let each set of twins count as one row, and say whether there were any."""
-        used, classes = self.used, self.indicators[self.used]
+    @lazy
+    def _comparable(self) -> Rows:
+        """The rows in use, on a scale that owes nothing to the kernel."""
+        rows = Rows(self.X, self.used)
+        if self.kernels[0].measure == "given":
+            return rows
+        return comparable(rows, self.schema.kinds if self.schema.coded else None)
+
+    def _twins(self, weight: Array) -> Twins:
+        """The sets of rows that are to count as one each."""
+        config, classes = self.config, self.indicators[self.used]
         if classes.shape[1] > 1:
             classes = np.unique(classes, axis=0, return_inverse=True)[1]
-        rows = Rows(self.X, used, scaler)
-        if self.schema.coded:
-            coded = np.flatnonzero(np.equal(self.schema.kinds, "category"))
-            rows = Rows(self.X, used, Comparable.fit(self.X, used, coded))
-        elif not scaler and self.kernels[0].measure != "given":
-            rows = standardised(rows)
         classes = classes.ravel().astype(int)
-        order, sets = find_twins(rows, classes, self.weight[used])
-        kept, weight = merge_twins(sets, classes[order], self.weight[used[order]])
-        self.used = used[order[kept]]
-        self.weight[self.used] = weight
-        # Twins with different labels remain. Each would mislead the other's left-out value.
-        conflicts = len(kept) - len(np.unique(sets)) > _FEW_CONFLICTS * len(kept)
-        if conflicts and self.groups is None and self._takes_groups():
-            self.groups = np.zeros(len(self.weight), int)
-            self.groups[self.used] = sets[kept]
-        if twins := len(used) - len(np.unique(sets)):
-            notice(
-                f"{twins:,} of {len(used):,} rows are duplicates (exact or near copies of other "
-                "rows): each set of them counts as one row, since copies make every estimate too "
-                "good"
-            )
-        return bool(twins)
+        if config.plain and config.duplicates != "merge":
+            return Twins(self.used, np.arange(len(weight)), classes, weight)
+        rows = self._comparable
+        twins = Twins.of(rows, classes, weight, self.declared.take(self.used).ties())
+        if config.duplicates == "auto":
+            return twins.doubtful(rows, None if self.labels.positive is None else 0)
+        return twins if config.duplicates == "merge" else twins.apart()
 
-    def _takes_groups(self) -> bool:
-        return not isinstance(self.config.methods(self.kernels[0])[0], XiAlpha)
+    @lazy
+    def suspects(self) -> Suspects:
+        rows, twins = Rows(self.X, self.used, self._comparable.scaler), self.twins
+        real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
+        return Suspects(self.schema, self.table, rows, real, twins.disputed)
 
     def profile(self) -> Profile | None:
-        given = self.kernels[0].measure == "given"
-        return None if given else profile_of(self.schema, self.given, self.views[0], self.groups)
+        if self.kernels[0].measure == "given":
+            return None
+        counted = self.twins.counted()
+        rows = Rows(self.X, self.twins.rows[counted], origin=self.views[0].origin)
+        units = self.declared.take(rows.index)
+        if units.codes is None and len(counted) > len(self.twins.sizes):
+            units = Units(self.twins.sets[counted])
+        clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
+        return profile_of(self.schema, self.table, rows, units, clocks)
 
     def candidates(self, place: int) -> list[BinaryProblem]:
         """One class against the rest, under each scaling and kernel."""
@@ -130,25 +164,24 @@ class Prepared:
 
     def _even_metric(self, place: int) -> Any:
         """Its pieces are cut with the two classes weighted equally."""
-        side, weight = self.indicators[self.used, place].astype(int), self.weight[self.used]
-        share = weight / np.bincount(side, weight)[side] / 2
-        return Metric.even(fit_basis(self.X[self.used], self.schema.kinds, share))
+        side = self.indicators[self.used, place].astype(int)
+        share = self.weight / np.bincount(side, self.weight)[side] / 2
+        return Metric.even(fit_basis(self.X[self.used], self.schema.kinds, share, self.clocks))
 
     def _problem(self, place: int, rows: Rows, kernel: Kernel) -> BinaryProblem:
-        config, used = self.config, self.used
-        groups = None if self.groups is None else distinct(self.groups[used])[1]
-        positive, cost = self.indicators[used, place], positive_cost(config.methods(kernel)[0])
+        config, positive = self.config, self.indicators[self.used, place]
+        cost = positive_cost(config.methods(kernel)[0])
         if config.learned and config.fixed_threshold is None and positive.any():
             # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
-            cost = float(np.divide(*np.bincount(positive, self.weight[used])) ** (1 / 3))
+            cost = float(np.divide(*np.bincount(positive, self.weight)) ** (1 / 3))
         return BinaryProblem(
             rows,
             y=np.where(positive, 1.0, -1.0),
-            weight=self.weight[used],
+            weight=self.weight,
             kernel=kernel,
             beta=float(config.beta),
             loss=config.loss,
-            groups=as_groups(groups, len(used)),
+            units=self.units,
             positive_cost=cost,
             threshold=config.fixed_threshold,
             seed=int(self.seed),
@@ -163,10 +196,10 @@ def detached(problem: BinaryProblem) -> BinaryProblem:
 
 
 def with_copies_grouped(problem: BinaryProblem) -> BinaryProblem:
-    """The problem with each row's copies as its group, for a machine trained on them all."""
-    if problem.groups is not None:
+    """A `detached` problem with each row's copies as its unit, if it has no other units."""
+    if problem.units.codes is not None:
         return problem
-    rows = problem.rows if problem.kernel.measure == "given" else standardised(problem.rows)
-    order, sets = find_twins(rows, problem.y > 0, problem.weight)
-    names, groups = np.unique(sets[order.argsort()], return_inverse=True)
-    return replace(problem, groups=groups) if len(names) < len(problem) else problem
+    rows = problem.rows if problem.kernel.measure == "given" else comparable(problem.rows)
+    twins = Twins.of(rows, (problem.y > 0).astype(int), problem.weight).doubtful(rows, 0)
+    units = Units(twins.sets[twins.rows.argsort()], "different row")
+    return replace(problem, units=units) if twins.extra else problem

@@ -1,6 +1,6 @@
 """What a model remembers of its training rows, to explain its answers and to notice drift."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -11,6 +11,7 @@ from fbeta.data.drift import Summary, summarise
 from fbeta.data.rows import Rows, as_float
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
+from fbeta.data.units import Units
 from fbeta.runtime.arrays import Array, Matrix
 
 _TYPICAL, _SUMMARISED = 96, 5000
@@ -25,8 +26,6 @@ class Profile:
     mean: Array
     #: By column. A function, since most models are never asked.
     summaries: Callable[[], dict[str, Summary]]
-    #: Independent observations for each row: below 1 with groups.
-    evidence: float
 
 
 def _spread(rows: Array, count: int) -> Array:
@@ -34,14 +33,18 @@ def _spread(rows: Array, count: int) -> Array:
     return rows[np.unique(((np.arange(count) + 0.5) * len(rows) / count).astype(int))]
 
 
-def profile_of(schema: Schema, given: Any, rows: Rows, groups: Array | None) -> Profile:
+def profile_of(
+    schema: Schema, given: Any, rows: Rows, units: Units, clocks: Collection[str]
+) -> Profile:
     """``given`` is X before it was encoded as the source of ``rows``."""
     fitting = max(16, _MOST_VALUES // max(1, rows.width))
     typical = as_float(rows.source[_spread(rows.index, min(_TYPICAL, fitting))])
-    some = _spread(rows.index, min(_SUMMARISED, 20 * fitting))
+    places = _spread(np.arange(len(rows)), min(_SUMMARISED, 20 * fitting))
+    some = rows.index[places]
     sample = given[some] if isinstance(given, Table) else rows.source[some]
-    evidence = 1.0 if groups is None else len(np.unique(groups[some])) / len(some)
     centred = rows.origin is None
     sums = (as_float(rows.source[rows.index[part]]).sum(axis=0) for part in rows.blocks())
     mean = np.empty(0) if centred else np.add.reduce(list(sums)) / len(rows)
-    return Profile(typical, mean, cache(partial(summarise, schema, sample)), evidence)
+    return Profile(
+        typical, mean, cache(partial(summarise, schema, sample, units.take(places), clocks))
+    )

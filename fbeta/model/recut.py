@@ -42,7 +42,7 @@ def _recut(one: BinaryModel, wishes: Mapping[str, float], beta: float | None) ->
         threshold = thresholds.for_least(left_out, measure, wishes[measure], confidence)
     else:
         threshold = left_out.best_threshold() if left_out.sigmoid[0] else one.threshold
-    return replace(one, threshold=threshold, left_out=lambda: left_out)
+    return replace(one.with_left_out(left_out), threshold=threshold)
 
 
 def recut(model: Model, beta: float | None, **given: Any) -> Model:

@@ -8,6 +8,7 @@ from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
 from fbeta.kernels.learned import Metric
 from fbeta.model import relevance
+from fbeta.model.prepare import Given
 from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
 from fbeta.runtime.checks import import_extra
@@ -30,12 +31,13 @@ def criterion_surface(
     *,
     sample_weight: Any = None,
     groups: Any = None,
+    times: Any = None,
     size: int = 11,
 ) -> Any:
     """The criterion over C and sigma, with the search's path on it.
 
-    X, y, ``sample_weight`` and ``groups`` are what the model was fitted on. It costs ``size``
-    squared evaluations.
+    X, y, ``sample_weight``, ``groups`` and ``times`` are what the model was fitted on. It costs
+    ``size`` squared evaluations.
     """
     search = _searched(model)
     if model.sigma_ is None:
@@ -45,7 +47,8 @@ def criterion_surface(
     low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
     with notices.collected():  # The fit has given them.
-        problem, config = refitted(model, X, y, sample_weight, groups).problem, fitted(model).config
+        problem = refitted(model, Given(X, y, sample_weight, groups, times)).problem
+    config = fitted(model).config
     if search.rows < len(problem):
         problem = subsample(problem, search.rows)[0]
     again = Search(problem, config.methods(problem.kernel)[0], config.workspace(reuse=True))
@@ -175,7 +178,7 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
     return axes
 
 
-def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
+def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Any:
     """A figure of every plot that suits the model."""
     binaries = fitted(model).binaries
     searched = len(binaries) == 1 and binaries[0].selection is not None
@@ -183,7 +186,7 @@ def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None) -> Any:
     choices = [
         (
             searched and "sigma2" in binaries[0].machine.theta,
-            lambda ax: criterion_surface(model, X, y, ax, groups=groups),
+            lambda ax: criterion_surface(model, X, y, ax, groups=groups, times=times),
         ),
         (searched, lambda ax: loss_by_iteration(model, ax)),
         (True, lambda ax: precision_recall(model, ax)),

@@ -9,6 +9,7 @@ from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.data.rows import as_float
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.metrics import MacroScores, Scores
 from fbeta.model.explanation import explain, importances
 from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
@@ -21,7 +22,7 @@ def _short(text: Any) -> str:
     return literal(text if len(text := str(text)) <= 28 else text[:27] + "…")
 
 
-def _tradeoff(ax: Any, one: BinaryModel) -> None:
+def _tradeoff(ax: Any, one: BinaryModel, tested: Scores | MacroScores | None) -> None:
     curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
     ax.plot(curve.recall, curve.precision, label="other thresholds")
     ax.axhline(
@@ -32,6 +33,8 @@ def _tradeoff(ax: Any, one: BinaryModel) -> None:
         f"{chosen.fp:,.0f} false alarms, {chosen.tn:,.0f} rightly passed"
     )
     ax.plot(chosen.recall, chosen.precision, "*", color=ACCENT, markersize=14, label=counts)
+    if tested is not None:
+        ax.plot(tested.recall, tested.precision, "D", color="k", label="on held-out rows")
     ax.set(xlim=(0, 1.02), ylim=(0, 1.02), title="Finding more costs more false alarms")
     ax.set(
         xlabel="share of the positives found (recall)",
@@ -96,6 +99,23 @@ def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
     ax.legend(fontsize="small")
 
 
+def _by_period(ax: Any, model: Model, tested: Scores | MacroScores | None) -> None:
+    periods, estimate = model.by_period(), model.estimate()
+    names = [literal(first) for first, _, _ in periods] + ["held out"] * (tested is not None)
+    parts = [scores for *_, scores in periods] + ([] if tested is None else [tested])
+    places, count = np.arange(len(parts)), len(periods)
+    ax.axhspan(*estimate.interval(), color="C0", alpha=0.15, label="to expect later")
+    ax.plot(places[:count], [own.fbeta for own in parts[:count]], "o-", label="this model")
+    blind = [own.accept_everything().fbeta for own in parts]
+    ax.plot(places, blind, "_", color="0.5", markersize=12, label="flagging every row")
+    if tested is not None:
+        ax.plot(count, tested.fbeta, "*", color=ACCENT, markersize=14)
+    ax.set_xticks(places, names, rotation=30, ha="right", rotation_mode="anchor")
+    ax.set(ylim=(0, 1.02), ylabel=f"F{model.beta:g}", title="How it did in each period")
+    ax.set(xlabel="start of the period")
+    ax.legend(fontsize="small")
+
+
 def _range(summary: Summary) -> Array:
     """Values across a column, short of its extremes unless it has no others."""
     known = np.unique([*summary.common, *summary.edges[1:-1]])
@@ -156,7 +176,7 @@ def _leading(ax: Any, model: Model, typical: Any, sizes: dict[str, float]) -> No
         ax.legend(against[:1], ["speaks against"], fontsize="small")
 
 
-def _captions(figure: Any, model: Model) -> None:
+def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) -> None:
     estimate, own = model.estimate(), model.binaries[0].left_out()
     found, right = (
         "{:.0%} ({:.0%} to {:.0%})".format(getattr(estimate, k), *estimate.interval(measure=k))
@@ -165,11 +185,19 @@ def _captions(figure: Any, model: Model) -> None:
     which = "each class, on average"
     if len(model.binaries) == 1:
         which = f"the rows labelled {_short(model.labels.named[0])}"
-    figure.suptitle(
-        f"On new rows, expect this model to find {found} of {which},\n"
-        f"and {right} of its flags to be right"
+    title = (
+        f"On {'later' if own.periods else 'new'} rows, expect this model to find {found} of "
+        f"{which},\nand {right} of its flags to be right"
     )
+    if tested is not None:
+        title += (
+            f".\nOn held-out rows it found {tested.recall:.0%}, and {tested.precision:.0%} of its "
+            f"flags were right (F{model.beta:g} {tested.fbeta:.2f}, estimated {estimate.fbeta:.2f})"
+        )
+    figure.suptitle(title)
     note = "Estimated on training rows that it was not allowed to see"
+    if own.periods:
+        note += ", each period from its past (the first from the others)"
     if own.dilution != 1:
         note += f", scaled to {np.average(own.positive, weights=own.weight):.2%} of positives"
     note += ". Ranges are 90% intervals."
@@ -178,21 +206,25 @@ def _captions(figure: Any, model: Model) -> None:
     figure.supxlabel(note, fontsize="small")
 
 
-def report(model: FBetaSVC) -> Any:
+def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
     """A figure of the trade-off, the calibration, the leading columns and what they do.
 
     It needs no data, since it draws on the left-out values and the typical rows in the model.
+    It also shows the score in each period of ``times``, and the ``scores`` on any ``tested`` rows.
     """
     inner = fitted(model)
     typical: Any = inner.profile and inner.profile.typical
     sizes = {} if typical is None else importances(inner, typical)
     leading = {name: sizes[name] for name in list(sizes)[:_LEADING] if sizes[name]}
     single = len(inner.binaries) == 1
-    curved = list(leading)[:_CURVES] if single and not sparse.issparse(typical) else []
+    timed = inner.binaries[0].left_out().periods is not None
+    curved = list(leading)[: _CURVES - timed] if single and not sparse.issparse(typical) else []
 
-    axes = panels(2 + bool(leading) + len(curved))
+    axes = panels(2 + timed + bool(leading) + len(curved))
+    if timed:
+        _by_period(axes.pop(2), inner, tested)
     if single:
-        _tradeoff(axes[0], inner.only())
+        _tradeoff(axes[0], inner.only(), tested)
     else:
         _by_class(axes[0], inner)
     _calibration(axes[1], inner.binaries)
@@ -200,5 +232,5 @@ def report(model: FBetaSVC) -> Any:
         _leading(axes[2], inner, typical, leading)
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
-    _captions(axes[0].figure, inner)
+    _captions(axes[0].figure, inner, tested)
     return axes[0].figure

@@ -11,7 +11,7 @@ from typing import Any, Self
 from fbeta.errors import DataNotice, InputError, NotFittedError
 from fbeta.runtime.checks import listing
 
-_METADATA = {"fit": ("sample_weight", "groups"), "score": ("sample_weight",)}
+_METADATA = {"fit": ("sample_weight", "groups", "times"), "score": ("sample_weight",)}
 
 
 def not_fitted() -> Exception:
@@ -94,7 +94,7 @@ class Classifier:
         return self
 
     def set_fit_request(self, **wishes: bool | str | None) -> Self:
-        """Ask scikit-learn's routers for ``sample_weight`` or ``groups``."""
+        """Ask scikit-learn's routers for ``sample_weight``, ``groups`` or ``times``."""
         return self._request("fit", wishes)
 
     def set_score_request(self, **wishes: bool | str | None) -> Self:

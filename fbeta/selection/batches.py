@@ -87,7 +87,9 @@ class Batches:
         for u in (start, *map(self.coordinates.narrowed, _NARROWER)):
             metric, C, alpha = self.coordinates.unpacked(u)
             entries = metric.mapped(self.placed, rows)
-            judged = judge(metric.basis.measure, entries, batch.y, cost, batch.groups, C, alpha)
+            judged = judge(
+                metric.basis.measure, entries, batch.y, cost, batch.units.codes, C, alpha
+            )
             if judged and judged.loss < to_beat:
                 found, to_beat = u, judged.loss * (batch.luck**2 if u is start else 1)
             if u is start and judged and judged.loss < FLAT * blind:
@@ -104,7 +106,7 @@ class Batches:
             inside = (problem.y[rows] * self.values[rows] < 1) | (not self.warm and not solve)
             inside |= len(np.unique(problem.y[rows[inside]])) < 2
             support, rows = rows[inside], np.concatenate([rows[inside], rows[~inside]])
-            groups = None if problem.groups is None else problem.groups[support]
+            groups = problem.units.take(support).codes
             cost = self.cost[support] * np.where(problem.rare[support], 1.0, weight)
             entries, y = metric.mapped(self.placed, rows), problem.y[support]
             if judged := judge(metric.basis.measure, entries, y, cost, groups, C, alpha):

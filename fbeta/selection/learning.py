@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fbeta.data import splits
 from fbeta.data.rows import Rows
 from fbeta.kernels.base import Theta
 from fbeta.runtime import progress, threads
@@ -20,12 +19,13 @@ from fbeta.selection.adam import PROGRESS, Adam
 from fbeta.selection.base import Point, Selection, Stop
 from fbeta.selection.batches import Batches, largest_batch
 from fbeta.selection.coordinates import Coordinates, by_size
-from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 
 _FOLDS = 4
-#: With so many rows or groups of the rarer class, the kernel learns next to nothing of any one.
-_PLENTY = 500
+#: With so many cases of the rarer class, and so many for each column, the kernel learns next to
+#: nothing of any one.
+_PLENTY, _PLENTY_A_COLUMN = 500, 15
 #: Batches are drawn from at most so many rows.
 _POOL = 40_000
 #: The rows on which the folds' kernels are compared, and a pilot is trained.
@@ -45,11 +45,12 @@ class LearnedSearch:
     ) -> None:
         few, weight = plans.thinned(problem)
         pool = replace(problem.take(few), weight=weight)
-        self.fixed, pool = fixed, pool.take(plans.subsample(pool, _POOL)[1])
-        rare = len(np.unique(pool.units[pool.rare]))
+        drawn = plans.subsample(pool, _POOL)[1]
+        self.fixed, self.pooled, pool = fixed, few[drawn], pool.take(drawn)
+        rare = pool.rare_cases
         self.folds = [np.zeros(len(pool), dtype=bool)]
-        if 1 < rare < _PLENTY:
-            self.folds = splits.folds(pool.y, pool.groups, pool.seed, _FOLDS)
+        if 1 < rare < max(_PLENTY, _PLENTY_A_COLUMN * pool.rows.features):
+            self.folds = pool.units.folds(pool.y, pool.seed, _FOLDS)
         rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
         adam = _settled(adam, len(pool), len(self.folds))
         self.unit = _unit_of_C(pool, len(few), largest_batch(rows, adam.batch_rows))
@@ -112,28 +113,31 @@ class LearnedSearch:
             np.r_[rare, common[margin[common].argsort(kind="stable")[: _PROBE - len(rare)]]]
         )
 
-    def _probed(self, u: Array) -> DualFit:
-        return DualFit(*self._at(self.pool.take(self._probe), u), Workspace(reuse=False))
-
     @lazy
     def fit(self) -> DualFit:
         """A pilot machine."""
         return DualFit(plans.subsample(self.problem, _PROBE)[0], self.theta)
 
+    def _left_out(self, u: Array, rows: Array) -> Array:
+        """The values of the problem's rows under the probe's machine, each without its unit."""
+        fit = DualFit(*self._at(self.pool.take(self._probe), u))
+        probe = self.pooled[self._probe]
+        rest = np.setdiff1d(rows, probe)
+        values = np.empty(len(self.problem))
+        both = self._at(self.problem.take(np.r_[probe, rest]), u)[0]
+        values[np.r_[probe, rest]] = fit.left_out_with(both)
+        return values[rows]
+
     def optimism(self) -> Array:
-        """For each row, how much of its left-out value is owed to the kernel's having seen it."""
-        out = np.zeros(self.problem.rows.source.shape[0])
+        """For each row, what its left-out value owes to the kernel's having seen its unit."""
+        units, out = self.problem.units.numbers(len(self.problem)), np.zeros(len(self.problem))
         if len(self.folds) > 1:
-
-            def left_out(u: Array) -> Array:
-                fit = self._probed(u)
-                return fit.spans().left_out(fit.y, fit.values, fit.gram)
-
-            seen, *unseen = threads.each(left_out, [self.u, *(run.result() for run in self.runs)])
-            for fold, values in zip(self.folds, unseen, strict=True):
-                held = fold[self._probe]
-                out[self.pool.rows.index[self._probe[held]]] = (seen - values)[held]
-        return out[self.problem.rows.index]
+            held = [np.flatnonzero(np.isin(units, units[self.pooled[f]])) for f in self.folds]
+            kernels = [self.u, *(run.result() for run in self.runs)]
+            jobs = list(zip(kernels, [np.concatenate(held), *held], strict=True))
+            seen, *unseen = threads.each(lambda job: self._left_out(*job), jobs)
+            out[np.concatenate(held)] = seen - np.concatenate(unseen)
+        return out
 
 
 def _unit_of_C(pool: BinaryProblem, rows: int, batch: int) -> float:

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import splits
 from fbeta.estimates.left_out import LeftOut
-from fbeta.estimates.resampling import FOLDS, fold_values
+from fbeta.estimates.resampling import FOLDS, split_values
 from fbeta.kernels.base import Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
@@ -21,7 +20,7 @@ from fbeta.svm.sparse import SparseFit
 
 #: C moves by this factor, at most so often, while the loss falls by this share.
 _FACTOR, _MOST_STEPS, _PROGRESS = 3.0, 6, 0.005
-#: So many left-out rows or groups of the rarer class are enough to compare two values of C.
+#: So many left-out cases of the rarer class are enough to compare two values of C.
 _ENOUGH = 10_000
 
 
@@ -32,10 +31,11 @@ class PathSearch:
 
     def __init__(self, problem: BinaryProblem, start: Theta) -> None:
         self.problem, self.starts = problem, dict[Hashable, Any]()
-        self.folds = splits.folds(problem.y, problem.groups, problem.seed, FOLDS)
-        rare = len(np.unique(problem.units[problem.rare]))
+        # In time, the last splits are the most like the machine on all rows.
+        self.splits = problem.units.splits(problem.y, problem.seed, FOLDS)
+        self.splits = self.splits[:: -1 if problem.units.periods else 1]
         #: How many folds each C is judged on. The rest are trained at the best C alone.
-        self.judges = min(len(self.folds), math.ceil(FOLDS * _ENOUGH / rare))
+        self.judges = math.ceil(len(self.splits) * min(1, _ENOUGH / problem.rare_cases))
         #: Each point's left-out values.
         self.tried: dict[Point, Array] = {}
         length = SparseFit(problem, {"C": 1.0}).gram.diagonal.mean() or 1.0
@@ -49,7 +49,7 @@ class PathSearch:
         best, points = min(self.tried, key=lambda point: point.value), tuple(self.tried)
         self.theta, values = best.parameters, self.tried[best]
         self.fit = SparseFit(problem, self.theta, self.starts)
-        if rest := range(self.judges, len(self.folds)):
+        if rest := range(self.judges, len(self.splits)):
             self._finish(rest, values)
         self.left_out = LeftOut.of(problem, values)
         reason = f"a further step gained under {_PROGRESS:.1%}"
@@ -65,14 +65,16 @@ class PathSearch:
         def train(fold: int | None) -> Array:
             if fold is None:
                 return self.fit.values
-            return SparseFit(self.problem, self.theta, dict(start)).refit(~self.folds[fold], fold)
+            fit = SparseFit(self.problem, self.theta, dict(start))
+            return fit.refit(self.splits[fold].train, fold)
 
         for fold, own in zip(folds, threads.each(train, [None, *folds])[1:], strict=True):
-            values[self.folds[fold]] = own[self.folds[fold]]
+            values[self.splits[fold].held] = own[self.splits[fold].held]
 
     def _at(self, C: float) -> Point:
-        fit, folds = SparseFit(self.problem, {"C": C}, self.starts), self.folds[: self.judges]
-        values, held = fold_values(fit, folds), np.any(folds, axis=0)
+        fit = SparseFit(self.problem, {"C": C}, self.starts)
+        values = split_values(fit, self.splits[: self.judges])
+        held = ~np.isnan(values)
         left_out = LeftOut.of(self.problem, values, held)
         a, b = left_out.sigmoid
         losses = np.logaddexp(0, -self.problem.y[held] * (a * left_out.values + b))

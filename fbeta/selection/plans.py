@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import Rows
-from fbeta.data.splits import positions
+from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
@@ -23,8 +23,8 @@ APPROXIMATE = ("low_rank", "cells")
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
-#: A search sees so many rows of a group if they are nearly equal.
-_ROWS_A_GROUP = 2
+#: A search sees so many rows of a unit if they are nearly equal.
+_ROWS_A_UNIT = 2
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,11 @@ def has_rare_class(problem: BinaryProblem) -> bool:
     return bool(problem.rare.mean() < _RARE_SHARE)
 
 
+def _places(problem: BinaryProblem) -> Array:
+    """A random place for each row, whatever its unit."""
+    return Units().positions(problem.y, problem.seed)
+
+
 def _lowest(places: Array, among: Array, count: int) -> Array:
     """A mask of about ``count`` rows with the lowest places. Ties stay together."""
     if count >= among.sum() or count <= 0:
@@ -99,9 +104,9 @@ def subsample(
 
     A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
     share goes to its rows that look most like the rare one: they place the boundary, and a
-    random draw would miss them. Rows are drawn one by one, so as to see as many groups as can be.
+    random draw would miss them. Rows are drawn one by one, so as to see as many units as can be.
     """
-    rare, places = problem.rare, positions(problem.y, None, problem.seed)
+    rare, places = problem.rare, _places(problem)
     wanted = size // 2 if has_rare_class(problem) else round(size * rare.mean())
     few = _lowest(places, rare, wanted)
     hard = np.zeros(len(problem), dtype=bool)
@@ -120,7 +125,7 @@ def subsample(
 
 def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
     """Rows within the margin of the ``guess``, half of each class if there are enough."""
-    places = positions(problem.y, None, problem.seed) + (problem.y * guess >= 1)
+    places = _places(problem) + (problem.y * guess >= 1)
     rare = problem.rare
     few = _lowest(places, rare, max(count // 2, count - int((~rare).sum())))
     return np.flatnonzero(few | _lowest(places, ~rare, count - few.sum()))
@@ -138,17 +143,17 @@ def _likeness(rows: Rows, first: Array, second: Array) -> float:
 
 
 def thinned(problem: BinaryProblem) -> tuple[Array, Array]:
-    """Rows of each class in every group, the fewer the more alike they are, and their weights.
+    """Rows of each class in every unit, the fewer the more alike they are, and their weights.
 
     The span is a poor guide when many near rows leave at once.
     """
-    if problem.groups is None:
+    if problem.units.codes is None:
         return np.arange(len(problem)), problem.weight
-    _, part, sizes = np.unique(2 * problem.groups + (problem.y > 0), False, True, True)
-    order = np.lexsort((positions(problem.y, None, problem.seed), part))
+    _, part, sizes = np.unique(2 * problem.units.codes + (problem.y > 0), False, True, True)
+    order = np.lexsort((_places(problem), part))
     rank = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[part[order]]
     later = np.flatnonzero(rank)
     alike = _likeness(problem.rows, order[later - 1], order[later]) if len(later) else 0.0
-    rows = np.sort(order[rank < round(_ROWS_A_GROUP / max(alike, 1e-3) ** 2)])
+    rows = np.sort(order[rank < round(_ROWS_A_UNIT / max(alike, 1e-3) ** 2)])
     scale = np.bincount(part, problem.weight) / np.bincount(part[rows], problem.weight[rows])
     return rows, problem.weight[rows] * scale[part[rows]]

@@ -4,10 +4,10 @@ import os
 
 from fbeta.errors import InputError
 from fbeta.model.model import Model
-from fbeta.storage import container, format1, format2, record
+from fbeta.storage import container, format1, format2, format3, record
 
 #: By format version.
-READERS = {1: format1.read, 2: format2.read}
+READERS = {1: format1.read, 2: format2.read, 3: format3.read}
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:

@@ -15,6 +15,7 @@ from fbeta.data.labels import Labels
 from fbeta.data.rows import Rows, as_float
 from fbeta.data.scaling import Scaler
 from fbeta.data.schema import Schema
+from fbeta.data.units import Evidence, grouped
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate
 from fbeta.estimates.left_out import LeftOut, Tradeoff
@@ -24,10 +25,13 @@ from fbeta.model.fitting import leave_out_later
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import version
 from fbeta.selection import criteria
-from fbeta.storage import READERS, format2, objects, record
+from fbeta.storage import READERS, format3, objects, record
 from fbeta.svm.dual import Workspace
 from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, PrecomputedMachine
 from fbeta.svm.problem import BinaryProblem
+
+#: The parameters that earlier releases did not have.
+_LATER = {"duplicates": "auto"}
 
 
 def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,10 +49,11 @@ def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that were `packed`, or that release 1.0.0 pickled."""
     if "attributes" not in state:
+        state = {**_LATER, **state}
         return {k: _model(v, state) if k == "_model" else v for k, v in state.items()}
     if state["format"] not in READERS:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
-    attributes = objects.restored(state["attributes"])
+    attributes = _LATER | objects.restored(state["attributes"])
     if not state.get("kernel_named", True):
         attributes["kernel"] = UNNAMED_KERNEL
     if state["record"]:
@@ -89,7 +94,7 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
     changed = {} if params["beta"] == old.beta else {"beta": old.beta}  # By set_params.
     return Model(
         Config.of(SimpleNamespace(**{**params, **changed})),
-        Schema(old.schema.width, columns, old.schema.named, format2.origin_of(old.schema.origin)),
+        Schema(old.schema.width, columns, old.schema.named, format3.origin_of(old.schema.origin)),
         Labels(**vars(old.labels)),
         tuple(_binary(head, scalers.get(head.scale)) for head in old.heads),
         old.gains,
@@ -99,14 +104,15 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
 def _binary(old: Any, scaler: Scaler | None) -> BinaryModel:
     machine, source = _machine(old.machine), getattr(old, "left_out", old.source)
     if hasattr(source, "values"):
-        own = source.values, source.positive, source.weight, source.beta, source.evidence
+        evidence = Evidence(source.evidence, source.evidence)
+        own = source.values, source.positive, source.weight, source.beta, evidence
         later = partial(LeftOut, *own, None, getattr(source, "sigmoid", None))
     else:  # A plain fit, whose estimate nobody had asked for.
         shared = {k: getattr(source, k) for k in ("y", "weight", "kernel", "beta", "loss")}
         problem = BinaryProblem(
             Rows(source.points.source, source.points.rows),
             **shared,
-            groups=source.groups,
+            units=grouped(source.groups),
             positive_cost=1.0 if source.standard else None,
             seed=source.seed,
         )

@@ -9,6 +9,7 @@ from scipy import sparse
 from fbeta.data.labels import Labels
 from fbeta.data.scaling import Scaler
 from fbeta.errors import InputError
+from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.learned import Metric
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
@@ -18,11 +19,11 @@ from fbeta.selection.base import Selection
 from fbeta.storage import objects
 from fbeta.svm.machines import CellMachine, KernelMachine, LinearMachine, Machine
 
-VERSION = 2
+VERSION = 3
 PARAMS = (
     *("beta", "C", "sigma", "kernel", "criterion", "optimizer", "solver", "threshold", "scale"),
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
-    *("cache_mb", "n_jobs", "random_state", "verbose"),
+    *("cache_mb", "n_jobs", "random_state", "verbose", "duplicates"),
 )
 COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format", "factors")
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
@@ -72,7 +73,7 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
 def _scaler(scaler: Scaler | Metric) -> dict[str, Any]:
     if isinstance(scaler, Scaler):
         return _fields(scaler, ("kind", "shape", "centre", "factor"))
-    names = ("column", "part", "special", "fill", "knots", "rise", "standard")
+    names = ("column", "partner", "part", "special", "fill", "knots", "rise", "standard")
     basis = _fields(scaler.basis, (*names, "coded", "levels", "counts"))
     return _fields(scaler, ("kind", "rise", "slope", "weight")) | {"basis": basis}
 
@@ -86,11 +87,17 @@ def _binary(one: BinaryModel, scalers: list[Any], pickled: bool) -> dict[str, An
         "cells": _cells(one.machine) if isinstance(one.machine, CellMachine) else None,
         "threshold": one.threshold,
         "plan": one.plan,
-        "left_out": _fields(
-            one.left_out(), ("values", "positive", "weight", "evidence", "dilution")
-        ),
+        "left_out": _left_out(one.left_out()),
+        "repeats": one.repeats and {"rows": _rows(one.repeats.rows), "values": one.repeats.values},
         "sigmoid": one.left_out().sigmoid,
         "selection": one.selection and _selection(one.selection),
+    }
+
+
+def _left_out(left_out: LeftOut) -> dict[str, Any]:
+    return _fields(left_out, ("values", "positive", "weight", "dilution")) | {
+        "evidence": [*left_out.evidence],
+        "periods": left_out.periods and left_out.periods._asdict(),
     }
 
 
@@ -112,7 +119,8 @@ def _rows(X: Matrix) -> Any:
 
 
 def _profile(profile: Profile) -> dict[str, Any]:
-    return _fields(profile, ("mean", "evidence")) | {
+    return {
+        "mean": profile.mean,
         "rows": profile.typical.shape[0],
         "typical": _rows(profile.typical),
         "summaries": [[name, *summary] for name, summary in profile.summaries().items()],

@@ -56,7 +56,7 @@ def _left_out_of_both(fit: DualFit, z: Array, growth: Array, slack: Array) -> Ar
 
 
 class CellFit:
-    """Trained when it is made. With groups, ``offset`` holds the left-out values of ``base``."""
+    """Trained when it is made. With units, ``offset`` holds the left-out values of ``base``."""
 
     def __init__(self, base: PrimalFit, offset: Array | None, size: int) -> None:
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size

@@ -1,10 +1,13 @@
 """The exact machine, by its dual. Each part is computed when first asked for."""
 
+import copy
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from fbeta.data.units import Units
 from fbeta.kernels.base import Theta
 from fbeta.kernels.distances import by_feature
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
@@ -101,13 +104,22 @@ class DualFit:
                 factor = self._solution.factor or Factor.of(self.qp, self._solution.support)
             except np.linalg.LinAlgError:
                 raise not_convex("the leave-one-out estimate") from None
-            self._spans = Spans(factor, self.coef, self.problem.groups)
+            self._spans = Spans(factor, self.coef, self.problem.units.codes)
         return self._spans
 
     def solved_alike(self) -> "DualFit":
         """A fit that has this one's solution, and nothing else of its work."""
         other = DualFit(self.problem, self.theta, self.work)
         other._solution, other.residual = self.solution, self.residual
+        return other
+
+    def with_units(self, units: Units) -> "DualFit":
+        """The same solved machine, leaving out other units."""
+        other = copy.copy(self)
+        other.problem = replace(self.problem, units=units)
+        other.work = Workspace(self.work.solver, self.work.cache_mb, reuse=False)
+        if self.problem.smooth:
+            other._spans = self.spans().leaving(units.codes)
         return other
 
     @lazy
@@ -135,6 +147,14 @@ class DualFit:
             return None
         return self.spans().left_out(self.y, self.values, self.gram)
 
+    def left_out_with(self, more: BinaryProblem) -> Array:
+        """By the span, for a problem that has this one's rows and then others, not trained on."""
+        values, gram = self.values, self.gram
+        if len(more) > len(self.y):
+            rest = more.rows.take(np.arange(len(self.y), len(more)))
+            values, gram = np.r_[values, self.machine().values_on(rest)], more.gram(self.theta, 1)
+        return self.spans().leaving(more.units.codes).left_out(more.y, values, gram)
+
     def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
         """Every row's decision value under a machine trained on the rows marked ``keep``.
 
@@ -153,7 +173,7 @@ class DualFit:
         """Exact leave-one-out. Only a support vector changes the machine when it goes."""
         # The span predicts each refit, exactly so if the rest of the support set stays.
         P = self.spans().projection() if self.problem.smooth else None
-        values, units = self.values.copy(), self.problem.units
+        values, units = self.values.copy(), self.problem.units.numbers(len(self.y))
         for unit in np.unique(units[self.solution.support]):
             held, guess = units == unit, self.solution.x.copy()
             if P is not None:

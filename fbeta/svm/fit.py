@@ -28,7 +28,7 @@ class Fit(Protocol):
         """The decision value of each training row."""
 
     def left_out(self, exact: bool = False) -> Array | None:
-        """Each row's value when it is left out with its group; None if folds are the better way.
+        """Each row's value when it is left out with its unit; None if folds are the better way.
 
         ``exact`` asks for real refits, where those are practical.
         """

@@ -159,7 +159,7 @@ class PrimalFit:
 
     def left_out(self, exact: bool = False) -> Array | None:
         """From each row's leverage."""
-        if self.problem.groups is not None:
+        if self.problem.units.codes is not None:
             return None
         y, values, active = self.problem.y, self.values.copy(), np.flatnonzero(self.counted)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fbeta.data.rows import Rows
+from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.distances import among, from_origin, stretched, targets
@@ -32,7 +33,8 @@ class BinaryProblem:
     kernel: Kernel
     beta: float
     loss: str = "squared_hinge"
-    groups: Array | None = None
+    #: What is left out together.
+    units: Units = Units()
     #: What a positive row's slack costs beside a negative one's, if not beta².
     positive_cost: float | None = None
     #: Where left-out values are cut when they are scored, if not at their best threshold.
@@ -60,10 +62,11 @@ class BinaryProblem:
         """A mask of the smaller class."""
         return self.y == (1 if self.y.sum() <= 0 else -1)
 
-    @property
-    def units(self) -> Array:
-        """For each row, the number of what is left out with it."""
-        return np.arange(len(self)) if self.groups is None else self.groups
+    @lazy
+    def rare_cases(self) -> float:
+        """How many independent cases the rows of the smaller class amount to."""
+        effect = self.units.design_effect(self.rare, np.ones(len(self)))
+        return max(self.units.count(self.rare), self.rare.sum() / effect)
 
     @property
     def blind_loss(self) -> float:
@@ -97,7 +100,7 @@ class BinaryProblem:
             rows=self.rows.take(rows),
             y=self.y[rows],
             weight=self.weight[rows],
-            groups=None if self.groups is None else self.groups[rows],
+            units=self.units.take(rows),
             offset=None if self.offset is None else self.offset[rows],
         )
 

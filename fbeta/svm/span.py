@@ -5,12 +5,15 @@ as it is, leaving out the rows G moves their decision values to y - e, with e = 
 For one row, 1 / P[p, p] is its squared span.
 """
 
+import copy
+
 import numpy as np
 from scipy import sparse
 
 from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
+from fbeta.runtime.lazy import lazy
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.problem import Gram
 
@@ -75,6 +78,19 @@ class Spans:
         (self.v,) = factor.solve(np.ones(len(self.rows)))
         self._h: Array | None = None
 
+    def leaving(self, groups: Array | None) -> "Spans":
+        """The rule for other groups, with the work that has been done."""
+        other = copy.copy(self)
+        other.groups = groups
+        if groups is not None:
+            other._shared = self._shared
+        return other
+
+    @lazy
+    def _shared(self) -> Array:
+        """P, not to be changed."""
+        return self.projection()
+
     def projection(self) -> Array:
         """P, in a new array."""
         P = linalg.square(linalg.invert(self.factor.L.copy()))
@@ -114,13 +130,14 @@ class Spans:
         if groups is None:
             values[rows] = y[rows] - self.c / self.h()
             return values
-        P, v = self.projection(), self.v
+        P, v = self._shared, self.v
         e = by_group(P, groups[rows], self.c)
         values[rows] = y[rows] - e
         # A row that is no support vector also moves when those of its group go.
         others = np.setdiff1d(np.flatnonzero(np.isin(groups, groups[rows])), rows)
         E = by_member(e, groups[rows], groups.max() + 1)
         for part in np.array_split(others, 1 + len(others) // 512):
-            mine = E[groups[part]]
-            values[part] -= (gram.block(part, rows) * (mine @ P)).sum(axis=1) + mine @ v / v.sum()
+            present, own = np.unique(groups[part], return_inverse=True)
+            moves, shifts = E[present] @ P, E[present] @ v / v.sum()
+            values[part] -= np.einsum("ij,ij->i", gram.block(part, rows), moves[own]) + shifts[own]
         return values

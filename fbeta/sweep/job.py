@@ -13,15 +13,16 @@ import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
+from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
-from fbeta.data.splits import for_testing
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.model.config import REGISTRIES, Config
+from fbeta.model.prepare import Given
 from fbeta.runtime import notices, threads, version
 from fbeta.sweep.identity import describe
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
@@ -42,7 +43,7 @@ class Dataset:
     ----------
     X, y, groups, pos_label
     times
-        If given, the latest rows are the test set.
+        If given, the latest rows are tested on, and fbeta's models are for later rows.
     test
         If given, the ``(X, y)`` to test on, after training on all rows.
     """
@@ -64,12 +65,12 @@ class _Framed(Dataset):
 def checked(data: Dataset) -> Dataset:
     """The data as arrays, whose rows can be picked by number."""
     X = as_input(data.X, missing=True)
-    groups = None if data.groups is None else np.asarray(data.groups)
-    times = None if data.times is None else np.asarray(data.times)
-    frame = data.X if is_frame(data.X) else None
-    return _Framed(
-        X, as_targets(data.y, X.shape[0]), groups, data.pos_label, times, data.test, frame
+    groups, times = (
+        given if given is None or isinstance(given, str) else np.asarray(given)
+        for given in (data.groups, data.times)
     )
+    y, frame = as_targets(data.y, X.shape[0]), data.X if is_frame(data.X) else None
+    return _Framed(X, y, groups, data.pos_label, times, data.test, frame)
 
 
 def content_hash(data: Dataset) -> str:
@@ -88,7 +89,10 @@ def content_hash(data: Dataset) -> str:
 
 
 class Job:
-    """``make`` is None for an `FBetaSVC` with ``params``."""
+    """``make`` is None for an `FBetaSVC` with ``params``.
+
+    Of rows in time it tests on one part of the latest: ``origin`` is which, and of how many.
+    """
 
     def __init__(
         self,
@@ -100,9 +104,10 @@ class Job:
         seed: int,
         split: float | Split,
         split_name: str,
+        origin: tuple[int, int] = (0, 1),
     ) -> None:
         self.data_hash, self.make, self.params = data_hash, make, params
-        self.seed, self.split = seed, split
+        self.seed, self.split, self.origin = seed, split, origin
         #: The objects behind registered names, which a worker may not have registered.
         self.objects = {
             kind: registry.entries[name]
@@ -150,37 +155,38 @@ def run(job: Job, data: Dataset | None = None) -> Row:
     return as_row(job.settings | found | {"warnings": "; ".join(map(str, notes))})
 
 
-def _halves(job: Job, data: Dataset, model: Any) -> tuple[Any, Any, Any, Any, Any]:
-    """The training X, y and groups, and the test X and y."""
+def _halves(job: Job, data: Dataset, model: Any) -> tuple[Given, Any, Any]:
+    """The training data, and the test X and y."""
     frame = None if isinstance(model, FBetaSVC) else getattr(data, "frame", None)
     if callable(job.split):
         X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
-        return X, y, None, X_test, y_test
+        return Given(X, y), X_test, y_test
     if data.test:
         y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
-        return data.X if frame is None else frame, data.y, data.groups, data.test[0], y_test
-    held = for_testing(data.y, data.groups, data.times, job.seed, job.split)
-    train, test = np.flatnonzero(~held), np.flatnonzero(held)
+        X = data.X if frame is None else frame
+        return Given(X, data.y, None, data.groups, data.times), data.test[0], y_test
+    units = declared_units(data.X, len(data.y), data.groups, data.times)
+    train, test = map(np.flatnonzero, units.held_out(data.y, job.seed, job.split, job.origin))
     X, X_test = data.X[train], data.X[test]
     if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
         X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
     elif frame is not None:
         X, X_test = rows_of(frame, train), rows_of(frame, test)
-    groups = None if data.groups is None else data.groups[train]
-    return X, data.y[train], groups, X_test, data.y[test]
+    groups, times = (v[train] if np.ndim(v) else v for v in (data.groups, data.times))
+    return Given(X, data.y[train], None, groups, times), X_test, data.y[test]
 
 
 def _measure(job: Job, data: Dataset) -> Row:
     model = job.model()
-    X, y, groups, X_test, y_test = _halves(job, data, model)
+    given, X_test, y_test = _halves(job, data, model)
     # From all rows, so that every split has the same positive class.
     labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
     positive = None if labels.positive is None else labels.named[0]
-    row = {"train_rows": len(y), "test_rows": len(y_test), "positive_label": positive}
+    row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
 
     began, p, ranking = time.perf_counter(), None, None
     if isinstance(model, FBetaSVC):
-        model.set_params(pos_label=positive).fit(X, y, groups=groups)
+        model.set_params(pos_label=positive).fit(*given)
         row["seconds"] = time.perf_counter() - began
         with threads.limit(threads.count(model.n_jobs)):
             prediction = fitted(model).predict(X_test)
@@ -189,7 +195,7 @@ def _measure(job: Job, data: Dataset) -> Row:
     else:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            model.fit(X, y)
+            model.fit(given.X, given.y)
         row["seconds"] = time.perf_counter() - began
         notices.warn(*map(UserWarning, sorted({str(one.message) for one in caught})))
         beta = job.params.get("beta", 1.0)

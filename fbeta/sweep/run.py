@@ -63,6 +63,8 @@ def sweep(
         grid's values and ``random_state``.
     repeats, holdout, seed
         Repeat r tests on a stratified share ``holdout`` of the rows, drawn with ``seed + r``.
+        Of rows in time, the latest ``holdout`` is cut into a part for each repeat, which trains on
+        all earlier rows.
     split : callable, optional
         Instead of that: from ``(X, y, seed)`` to the training X and y, and the test X and y.
     jobs : int
@@ -99,13 +101,17 @@ def sweep(
     for name, source in named.items():
         one = _dataset(source)
         sets[key := content_hash(one)] = one
-        split_name = "latest " * (one.times is not None and not split) + describe(how)
-        split_name = "test" if one.test and not split else split_name
+        split_name = describe(how)
+        if one.test and not split:
+            split_name = "test"
+        elif one.times is not None and not split:  # A job's part follows from these and its seed.
+            split_name = f"latest {split_name} in {repeats} from seed {seed}"
         for values in itertools.product(*grid.values()):
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
                 make, own = (method, {}) if callable(method) else (None, method)
-                job = Job(str(name), key, title, make, {**given, **own}, number, how, split_name)
+                splitting = number, how, split_name, (number - seed, repeats)
+                job = Job(str(name), key, title, make, {**given, **own}, *splitting)
                 planned[job.id] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:

@@ -133,7 +133,7 @@ def _used(path: Path) -> list[tuple[Any, Any]]:
         1000 * theirs,
         size,
     ]
-    return [(path.name.split(".")[0], own)]
+    return [(tables.name_of(path), own)]
 
 
 def use(args: Namespace) -> None:

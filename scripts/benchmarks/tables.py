@@ -33,10 +33,26 @@ FOR_RBF = {"adult", "bank", "amazon"}
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
 
 
-def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, Any, Any]:
-    """A stratified training set in file order, and at most `TEST_ROWS` of the rest."""
+def name_of(path: Path) -> str:
+    return path.name.split(".")[0]
+
+
+def read(path: Path) -> Any:
+    """A DataFrame in which only an empty cell is missing, and ISO dates are dates."""
     pandas = import_extra("pandas", "bench")
     X = pandas.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False)
+    for name in X.select_dtypes(exclude=["number", "bool"]):
+        if X[name].dropna()[:100].astype(str).str.match(r"\d{4}-\d\d-\d\d").all():
+            X[name] = pandas.to_datetime(X[name], utc=True).dt.tz_localize(None)
+        elif pandas.to_numeric(X[name], errors="coerce").notna().sum() > X[name].count() / 2:
+            # Numbers beside words such as ">20" are categories.
+            X[name] = X[name].map("level {}".format, na_action="ignore")
+    return X
+
+
+def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, Any, Any]:
+    """A stratified training set in file order, and at most `TEST_ROWS` of the rest."""
+    X = read(path)
     y, rng = X.pop("label").to_numpy(), np.random.default_rng(seed)
     chosen = protocol.stratified(y, int(min(len(y) // 2, most)), rng)
     test = np.flatnonzero(~chosen)
@@ -45,7 +61,7 @@ def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, An
 
 
 @cache
-def _warm_up(path: Path) -> None:
+def warm_up(path: Path) -> None:
     """Load the compiled code, so that the first fit is not charged for it."""
     X, y, _, _ = split(path, 0)
     for rows, plan in ((300, "auto"), (2000, "auto"), (2400, "cells")):
@@ -57,13 +73,13 @@ def _warm_up(path: Path) -> None:
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     """Every method on one split, in one process. The time is for one fit and its prediction."""
     warnings.simplefilter("ignore", FBetaWarning)
-    _warm_up(next(iter(paths(args))))
+    warm_up(next(iter(paths(args))))
     X, y, X_test, y_test = split(path, seed)
     rows = []
 
     def record(method: str, beta: float, accepted: Any, seconds: float, estimate: Any) -> None:
         score = fbeta_score(y_test == 1, accepted, beta=beta, pos_label=True)
-        row = {"data": path.name.split(".")[0], "seed": seed, "method": method, "beta": beta}
+        row = {"data": name_of(path), "seed": seed, "method": method, "beta": beta}
         row |= {"train_rows": len(y), "test_rows": len(y_test)}
         rows.append(row | {"test_fbeta": score, "estimated_fbeta": estimate, "seconds": seconds})
 
@@ -83,7 +99,7 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
 
 def paths(args: Namespace) -> list[Path]:
     found = sorted(args.folder.glob("*.csv*"))
-    return [path for path in found if path.name.split(".")[0] not in NOT_CAPPED]
+    return [path for path in found if name_of(path) not in NOT_CAPPED]
 
 
 def scores(args: Namespace) -> None:
@@ -143,7 +159,7 @@ def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
 def _full_size(args: Namespace, name: str) -> list[list[Any]]:
     """Each method's test F-beta, seconds to fit and predict, and rows predicted a second."""
     warnings.simplefilter("ignore", FBetaWarning)
-    _warm_up(next(iter(paths(args))))
+    warm_up(next(iter(paths(args))))
     X, y, X_test, y_test = split(next(args.folder.glob(f"{name}.csv*")), 0, math.inf)
     methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
     methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}

@@ -3,12 +3,21 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 
 from fbeta.estimates.left_out import LeftOut
 from fbeta.runtime.checks import import_extra
 
 TREES, PATIENCE, FOLDS = 1000, 50, 5
+
+
+def without_dates(X: Any) -> Any:
+    """Each date as its day number, weekday, month and hour."""
+    for name in X.select_dtypes("datetime"):
+        own, days = X[name].dt, (X[name] - np.datetime64(0, "s")).dt.days
+        parts = {"weekday": own.day_of_week, "month": own.month, "hour": own.hour}
+        X = X.assign(**{name: days}, **{f"{name} {part}": v for part, v in parts.items()})
+    return X
 
 
 class Boosted:
@@ -17,8 +26,11 @@ class Boosted:
     The trees do not depend on beta, so one fit serves every `threshold`.
     """
 
-    def __init__(self, threads: int, seed: int) -> None:
+    def __init__(self, threads: int, seed: int, shuffled: bool = True) -> None:
         self.threads, self.seed = threads, seed
+        self.folds = (
+            StratifiedKFold(FOLDS, shuffle=True, random_state=seed) if shuffled else KFold(FOLDS)
+        )
 
     def prepared(self, X: Any) -> Any:
         raise NotImplementedError
@@ -30,18 +42,19 @@ class Boosted:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
+        X = without_dates(X)
         self.levels = {
             name: X[name].dropna().unique() for name in X.select_dtypes(exclude="number")
         }
         X, self.positive = self.prepared(X), y == 1
         self.models, self.left_out, y = [], np.empty(len(y)), self.positive.astype(int)
-        for train, held in StratifiedKFold(FOLDS, shuffle=True, random_state=self.seed).split(X, y):
+        for train, held in self.folds.split(X, y):
             self.models.append(self.fit_fold(X.iloc[train], y[train], (X.iloc[held], y[held])))
             self.left_out[held] = self.raw(self.models[-1], X.iloc[held])
         return self
 
     def decision_function(self, X: Any) -> Any:
-        X = self.prepared(X)
+        X = self.prepared(without_dates(X))
         return np.mean([self.raw(model, X) for model in self.models], axis=0)
 
     def threshold(self, beta: float) -> float:

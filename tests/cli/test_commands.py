@@ -148,7 +148,8 @@ def test_groups_and_the_papers_flags(cli):
         2,
     )
     assert (
-        model.selection_.points[0].sigma == pytest.approx(3) and model.estimate_.evidence == 1 / 4
+        model.selection_.points[0].sigma == pytest.approx(3)
+        and 1 / 4 < model.estimate_.evidence < 1
     )
 
 

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from sklearn.svm import SVC
 
 from fbeta import FBetaSVC
-from fbeta.data import splits
+from fbeta.data.units import Units
 from fbeta.estimates import bounds
 from fbeta.estimates.left_out import LeftOut
 from fbeta.selection import CrossValidation
@@ -45,7 +45,7 @@ def test_exact_leave_one_out_equals_cold_refits(loss):
 def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
     X, y = blobs(90)
     expected = np.empty(90)
-    for held in splits.folds(y, None, 0, 5):
+    for held in Units().folds(y, 0, 5):
         svc = SVC(C=2, gamma=1 / 8, class_weight={1: 4}, tol=1e-8).fit(X[~held], y[~held])
         expected[held] = svc.decision_function(X[held])
     fit = DualFit(*plain_problem(X, y, 2, 2, 2, "rbf", "hinge"))

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fbeta.data.units import Units
 from fbeta.errors import InputError, SolverError
 from fbeta.kernels import Polynomial
 from fbeta.selection import evaluate
@@ -42,7 +43,7 @@ def test_gradients_match_finite_differences(criterion, kernel, grouped):
     rng = np.random.default_rng(0)
     groups = rng.integers(25, size=60) if grouped else None
     problem, loss = (
-        replace(problem, weight=rng.uniform(0.5, 2, 60), groups=groups),
+        replace(problem, weight=rng.uniform(0.5, 2, 60), units=Units(groups)),
         CRITERIA.get(criterion),
     )
     gradient = loss(DualFit(problem, theta)).gradient
@@ -85,7 +86,7 @@ def test_radius_margin_is_the_papers_loss_at_beta_one(C, sigma, beta):
 def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
     problem, theta = plain_problem(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
     units = np.arange(60) // 3 if grouped else np.arange(60)
-    fit = DualFit(replace(problem, groups=units if grouped else None), theta)
+    fit = DualFit(replace(problem, units=Units(units if grouped else None)), theta)
     found, K, support = fit.left_out(), fit.gram.K, fit.solution.support
     assert len(support) < 50
     expected = np.empty(60)

@@ -6,7 +6,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from fbeta import FBetaSVC
-from fbeta.data import splits
+from fbeta.data.units import Units
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
 from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels import distances
@@ -159,7 +159,7 @@ def test_the_threshold_is_as_good_as_the_best_by_brute_force(beta):
 @given(st.integers(2, 60), st.integers(2, 200), st.integers(2, 7))
 def test_folds_are_stratified(plus, minus, count):
     y = np.r_[np.ones(plus), -np.ones(minus)]
-    folds = np.array(splits.folds(y, None, 0, count))
+    folds = np.array(Units().folds(y, 0, count))
     assert (folds.sum(axis=0) == 1).all()
     assert all(np.ptp(folds[:, y == sign].sum(axis=1)) <= 1 for sign in (1, -1))
 
@@ -168,5 +168,5 @@ def test_folds_are_stratified(plus, minus, count):
 def test_splits_keep_groups_together(seed):
     rng = np.random.default_rng(seed)
     y, groups = rng.choice([-1, 1], 90, p=[0.8, 0.2]), rng.integers(30, size=90)
-    for held in [*splits.folds(y, groups, seed, 5), splits.held_out(y, groups, seed, 0.3)]:
+    for held in [*Units(groups).folds(y, seed, 5), Units(groups).held_out(y, seed, 0.3).held]:
         assert held.any() and not set(groups[held]) & set(groups[~held])

@@ -84,7 +84,7 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         (good[:900] + b"!" + good[901:], "damaged"),
         (b"", "not an fbeta model"),
         (b"cos\nsystem\n(S'true'\ntR.", "not an fbeta model"),
-        (good[:8] + struct.pack("<I", 3) + good[12:], "newer.*upgrade"),
+        (good[:8] + struct.pack("<I", 4) + good[12:], "newer.*upgrade"),
     ]:
         (tmp_path / "m").write_bytes(content)
         with pytest.raises(InputError, match=cause):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fbeta import FBetaSVC, load
+from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
 from fbeta.selection import Plan, path, plans
@@ -59,12 +60,13 @@ def test_the_left_out_values_of_cells_are_those_of_refits(groups):
     X, y = ring(600)
     problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
     base = PrimalFit(
-        problem := replace(problem, groups=groups), theta, np.arange(30), np.zeros(600)
+        problem := replace(problem, units=Units(groups)), theta, np.arange(30), np.zeros(600)
     )
     fit = CellFit(base, None if groups is None else leave_out(base).values, 150)
     assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
     rows = np.flatnonzero(y * fit.values < 0.5)[:40]
-    real = np.array([fit.refit(problem.units != problem.units[row])[row] for row in rows])
+    units = problem.units.numbers(600)
+    real = np.array([fit.refit(units != units[row])[row] for row in rows])
     allowed = 0.15 if groups is None else 1  # With groups, the machine beneath goes by folds.
     assert (
         np.abs(fit.left_out()[rows] - real).mean()

@@ -14,7 +14,7 @@ import pytest
 
 import sweep_methods
 from fbeta import FBetaSVC
-from fbeta.data.splits import held_out
+from fbeta.data.units import Units
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.solvers import SMO, register_solver
 from fbeta.sweep import read_results, results, summarise, sweep
@@ -41,7 +41,8 @@ def test_rows_are_what_fitting_by_hand_gives(tmp_path):
         map(str, read_results(tmp_path / "r.csv"))
     )
     for row in rows:
-        (X, y), held = SETS[row["data"]], held_out(SETS[row["data"]][1], None, row["seed"], 0.3)
+        X, y = SETS[row["data"]]
+        held = Units().held_out(y, row["seed"], 0.3).held
         model = FBetaSVC(row["beta"], solver=row["solver"]).fit(X[~held], y[~held])
         assert (row["selected_C"], row["test_fbeta"]) == pytest.approx(
             (model.C_, model.score(X[held], y[held]))
