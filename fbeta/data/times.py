@@ -62,7 +62,10 @@ class Times(Units):
         return *self.groups.ties(), self.times
 
     def clocks(self, X: Matrix) -> list[int]:
-        """Those that never fall as time passes, and often rise. Later rows lie beyond them."""
+        """Those that never fall as time passes, and keep rising. Later rows lie beyond them.
+
+        A single step is a switch, such as a new policy, and later rows are on its far side.
+        """
         if sparse.issparse(X):
             return []
         order, found = self.times.argsort(kind="stable"), []
@@ -70,7 +73,7 @@ class Times(Units):
         first_rows = X[order[firsts[:BLOCKS]]]
         for column in np.flatnonzero((first_rows[1:] >= first_rows[:-1]).all(axis=0)).tolist():
             lows, highs = (f.reduceat(X[order, column], firsts) for f in (np.minimum, np.maximum))
-            if (lows[1:] >= highs[:-1]).all() and len(np.unique(lows)) >= min(len(lows), BLOCKS):
+            if (lows[1:] >= highs[:-1]).all() and len(np.unique(lows)) >= min(len(lows), 3):
                 found.append(column)
         return found
 
