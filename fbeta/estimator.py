@@ -3,7 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,16 +12,19 @@ from numpy.typing import ArrayLike
 
 from fbeta import storage
 from fbeta.data.table import Layout
+from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate, compare, unavailable
 from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels.recipes import DEFAULT_KERNEL
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model import explanation
-from fbeta.model.config import UNNAMED_KERNEL, Config
+from fbeta.model.config import Config
 from fbeta.model.explanation import Explanation
 from fbeta.model.model import BinaryModel, Model
-from fbeta.model.prepare import Given, Prepared
+from fbeta.model.prepare import Given
+from fbeta.model.problems import Problems
 from fbeta.model.recut import recut
-from fbeta.model.relevance import relevances
+from fbeta.model.resolved import resolve
 from fbeta.model.train import train
 from fbeta.runtime import conventions, notices, progress, threads
 from fbeta.runtime.arrays import Array
@@ -67,8 +70,8 @@ class FBetaSVC(conventions.Classifier):
         A number is held fixed while the rest is selected.
     kernel : str or Kernel
         "learned" (the most accurate on tables), "rbf", "laplacian", "best" (the better of those
-        two), "linear", "polynomial", "sigmoid" or "precomputed". Unless one is named, text gets
-        "linear".
+        two), "linear", "polynomial", "sigmoid" or "precomputed"; a `Learned`; or another model's
+        ``fitted_kernel_``. Unless one is named, text gets "linear".
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
         "span", or "cv" for the hinge loss or an indefinite kernel.
@@ -122,7 +125,7 @@ class FBetaSVC(conventions.Classifier):
         *,
         C: float | str = "auto",
         sigma: float | str = "auto",
-        kernel: str | Kernel = UNNAMED_KERNEL,
+        kernel: str | Kernel = DEFAULT_KERNEL,
         criterion: str | Criterion = "auto",
         optimizer: str | Optimizer = "auto",
         solver: str | Solver = "auto",
@@ -171,15 +174,20 @@ class FBetaSVC(conventions.Classifier):
     intercept_ = _per_class(lambda one: one.machine.intercept)
     coef_ = _per_class(_coef)
     kernel_ = _per_class(lambda one: KERNELS.name_of(one.machine.kernel))
-    scale_ = _per_class(lambda one: one.scaler and one.scaler.name)
+    scale_ = _per_class(lambda one: one.machine.metric.scale)
     plan_ = _per_class(lambda one: one.plan)
     selection_ = _per_class(lambda one: one.selection)
     tradeoff_ = _per_class(lambda one: one.left_out().tradeoff())
 
     @property
     def relevances_(self) -> Any:
-        found = [relevances(one, self._model.schema) for one in fitted(self).binaries]
-        return found[0] if len(found) == 1 else found
+        return self._each(lambda one: self._model.relevances(one)[1])
+
+    @property
+    def fitted_kernel_(self) -> Any:
+        if not fitted(self).binaries[0].machine.metric.encoding.has_columns:
+            raise AttributeError("a precomputed kernel has no fitted_kernel_")
+        return self._each(self._model.fitted_kernel)
 
     @property
     def estimate_(self) -> Scores | MacroScores:
@@ -197,6 +205,16 @@ class FBetaSVC(conventions.Classifier):
     @property
     def layout_(self) -> Layout:
         return fitted(self).schema.layout(self.classes_.tolist())
+
+    def _each(self, get: Callable[[BinaryModel], Any]) -> Any:
+        found = [get(one) for one in fitted(self).binaries]
+        return found[0] if len(found) == 1 else found
+
+    def _inputs(self) -> dict[str, bool]:
+        """What scikit-learn is told of the X that ``fit`` takes."""
+        with suppress(InputError):  # That is for fit to raise.
+            return resolve(Config.of(self)).recipe.inputs
+        return {"sparse": True}
 
     def _adopt(self, model: Model) -> Self:
         self._model = model
@@ -250,7 +268,7 @@ class FBetaSVC(conventions.Classifier):
             and its promises are then for later rows.
         """
         with self._working(self.verbose):
-            self._adopt(train(Config.of(self).checked(), Given(X, y, sample_weight, groups, times)))
+            self._adopt(train(Config.of(self), Given(X, y, sample_weight, groups, times)))
             if getattr(y, "shape", ())[1:] == (1,):
                 notices.warn(conventions.column_vector_warning())
         return self
@@ -346,6 +364,14 @@ class FBetaSVC(conventions.Classifier):
         with self._working():
             return explanation.importances(fitted(self), self._model.schema.matrix(X))
 
+    def kernel_matrix(self, A: Any, B: Any = None) -> Array:
+        """The kernel between the rows of A and the training rows B, or among the rows of A.
+
+        Both are as `predict` takes them. With several SVMs there is a matrix for each.
+        """
+        with self._working():
+            return np.asarray(self._each(lambda one: self._model.kernel_matrix(one, A, B)))
+
     def drift(self, X: Any) -> dict[str, str]:
         """The columns whose values have clearly moved from training, each with how."""
         with self._working():
@@ -375,7 +401,7 @@ class FBetaSVC(conventions.Classifier):
             fit = refitted(self, Given(X, y, sample_weight, groups, times))
             one = self._model.only()
             if one.plan not in ("exact", "subsample") and not is_exact(
-                fit.problem, self._model.config.size_plan().landmarks
+                fit.problem, resolve(self._model.config).plan.landmarks
             ):
                 return unavailable(
                     methods, 'needs an exact SVM: see estimate_, or use plan="subsample"'
@@ -407,5 +433,5 @@ def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
     """The exact machine at a two-class model's hyperparameters, given its data again."""
     model = fitted(estimator)
     theta = model.only().machine.theta
-    (problem,) = Prepared(model.config, given, like=model).candidates(0)
-    return DualFit(problem, theta, model.config.workspace())
+    problems = Problems(model.config, given, like=model)
+    return DualFit(problems.candidates(0)[0], theta, problems.resolved.workspace())

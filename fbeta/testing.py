@@ -1,4 +1,4 @@
-"""Checks of a new solver, kernel, criterion or optimiser. They need no test framework.
+"""Checks of a new solver, kernel, metric, criterion or optimiser. They need no test framework.
 
 Each takes a registered name or an object, and raises an ``AssertionError`` that says what is wrong.
 """
@@ -11,19 +11,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fbeta.data.rows import Rows
 from fbeta.errors import SolverError
-from fbeta.kernels import KERNELS, Kernel
+from fbeta.kernels import KERNELS, Kernel, Learned, Metric
 from fbeta.kernels.distances import Targets
+from fbeta.kernels.learned import unlearned
+from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics.scaled import MEASURES
 from fbeta.runtime.arrays import Array
 from fbeta.selection import Criterion, Optimizer, Stop
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, positive_cost
 from fbeta.solvers import QP, SOLVERS, Newton, Solver
 from fbeta.solvers.solution import check
+from fbeta.storage import metrics
 from fbeta.svm.builders import op3, op4, plain_problem
 from fbeta.svm.dual import DualFit, Workspace
 
-__all__ = ["check_criterion", "check_kernel", "check_optimizer", "check_solver"]
+__all__ = ["check_criterion", "check_kernel", "check_metric", "check_optimizer", "check_solver"]
 
 #: The relative error allowed in a derivative; the residual allowed whatever a solver aims for.
 _DERIVATIVE, _RESIDUAL = 3e-3, 1e-3
@@ -110,13 +116,8 @@ def check_kernel(kernel: str | Kernel) -> None:
     chosen, X = KERNELS.get(kernel), _data()[0]
     subject, measure = f"kernel {KERNELS.name_of(chosen)!r}", chosen.measure
     with _about(subject):
-        known = ("sqeuclidean", "cityblock", "dot", "given")
-        _require(
-            not isinstance(measure, str) or measure in known, f"its measure {measure!r} is unknown"
-        )
-        measure = (
-            {"given": "dot"}.get(measure, measure) if isinstance(measure, str) else "cityblock"
-        )
+        _require(measure in (*MEASURES, "given"), f"its measure {measure!r} is unknown")
+        measure = {"given": "dot"}.get(measure, measure)
         D, parameters = Targets(measure, X).against(X), chosen.parameters(3.0)
     for shift in (0.0, -1.0, 1.5):
         theta = {
@@ -153,6 +154,66 @@ def _check_kernel_at(kernel: Kernel, D: Array, theta: dict[str, float], by_dista
         not kernel.definite or low >= -1e-6 * high,
         f"it claims to be definite, but has the eigenvalue {low:.2g}",
     )
+
+
+def check_metric(metric: Metric, X: ArrayLike | None = None) -> None:
+    """Check its distances, their parts and gradient, that they suit a kernel, and its storage.
+
+    Parameters
+    ----------
+    metric : Metric
+    X : array-like, optional
+        Some dozen rows of numbers, if it cannot take any three columns.
+    """
+    rows, rng = _data()[0] if X is None else np.asarray(X, dtype=float), np.random.default_rng(0)
+    share, subject = np.full(len(rows), 1 / len(rows)), f"metric {type(metric).__name__}"
+    with _about(subject):
+        kernel = Learned(metric=metric)
+        training = Training(Rows(rows, np.arange(len(rows))), ["number"] * rows.shape[1], share)
+        first = unlearned(kernel).start(training)
+        free = first.parameters()
+        _require(not {"C", "alpha", "sigma2"} & {one.name for one in free}, "a name is taken")
+    for title, size in (("at its start", 0.0), ("away from its start", 0.5)):
+        shifts = {one.name: size * rng.normal(size=np.shape(one.unit)) for one in free}
+        theta = {
+            one.name: one.unit * np.exp(np.clip(one.start + shifts[one.name], one.low, one.high))
+            for one in free
+        }
+        with _about(f"{subject} {title}"):
+            _check_metric_at(first, theta, rows, rng)
+            metrics.record_of(first.at(theta), kernel, pickled=False)
+
+
+def _check_metric_at(first: Metric, theta: dict[str, Any], X: Array, rng: Any) -> None:
+    def distances(theta: dict[str, Any]) -> Array:
+        Z = first.at(theta).embed(X)
+        return np.asarray(first.at(theta).targets(Z).against(Z), dtype=float)
+
+    metric, D, n = first.at(theta), distances(theta), len(X)
+    Z, close = metric.embed(X), partial(np.allclose, rtol=1e-5, atol=1e-6 * np.abs(D).max())
+    _require(D.shape == (n, n) and np.isfinite(D).all() and D.any(), "D is not finite, or all 0")
+    _require(close(D, D.T) and close(D.diagonal(), 0), "D is not symmetric with a diagonal of 0")
+    _require(
+        close(metric.targets(Z[:5]).against(metric.embed(X[5:])), D[5:, :5]),
+        "D depends on the other rows",
+    )
+    parts = metric.parts(Z[:, None], Z)
+    _require(parts.shape == (n, n, X.shape[1]), "parts has no entry for each column")
+    _require(close(parts.sum(axis=-1), D), "the parts do not add up to D")
+    centred = D - D.mean(axis=0) - D.mean(axis=1)[:, None] + D.mean()
+    low, *_, high = np.linalg.eigvalsh(centred)
+    _require(high <= -1e-5 * low, "D is not of negative type, so kernels on it are not definite")
+    W = rng.normal(size=(n, n))
+    slopes = metric.pull_back(X, W)
+    for name, value in theta.items():
+        known = name in slopes and np.shape(slopes[name]) == np.shape(value)
+        _require(known, f"pull_back lacks {name}, in that parameter's shape")
+        way = value * rng.normal(size=np.shape(value))
+
+        def total(factor: float, name: str = name, way: Any = way) -> float:
+            return float((W * distances(theta | {name: theta[name] + (factor - 1) * way})).sum())
+
+        _require_slope(name, np.sum(slopes[name] * way), total, 1e-4)
 
 
 def check_criterion(criterion: str | Criterion) -> None:

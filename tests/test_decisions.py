@@ -37,13 +37,13 @@ def model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
-def checked_shares(machine, scaler, rows, references, used):
+def checked_shares(machine, rows, references, used):
     """`attribute`, whose shares must lack no more than rounding and a cell's own level."""
-    shares = attribute(machine, scaler, rows, references, used)
+    shares = attribute(machine, rows, references, used)
     parts = getattr(machine, "parts", [machine])
-    levels = np.array([part.values(references).mean() for part in parts])
+    levels = np.array([part.decide(references).mean() for part in parts])
     base = levels[0] + (levels[1 + machine.cells(rows)] if len(parts) > 1 else 0)
-    assert shares.sum(axis=1) + base == pytest.approx(machine.values(rows), abs=2e-4)
+    assert shares.sum(axis=1) + base == pytest.approx(machine.decide(rows), abs=2e-4)
     return shares
 
 
@@ -74,15 +74,14 @@ def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
 def test_the_shares_are_exact_before_rounding_is_spread(params):
     A, y = ring(150, extra=1)
     one = fitted(FBetaSVC(**params).fit(A, y)).only()
-    rows, start = one.scaler(A[:20]), one.scaler(A[:1])
-    shares = attribute(one.machine, one.scaler, rows, start, np.arange(3))
+    embed = one.machine.metric.embed
+    rows, start = embed(A[:20]), embed(A[:1])
+    shares = attribute(one.machine, rows, start, np.arange(3))
     assert shares.sum(axis=1) == pytest.approx(
-        one.machine.values(rows) - one.machine.values(start), abs=2e-4
+        one.machine.values(A[:20]) - one.machine.values(A[:1]), abs=2e-4
     )
-    moved = one.scaler(A[:1] + [0, 1, 0])
-    assert attribute(one.machine, one.scaler, moved, start, np.arange(3))[0, ::2] == pytest.approx(
-        0, abs=1e-9
-    )
+    moved = embed(A[:1] + [0, 1, 0])
+    assert attribute(one.machine, moved, start, np.arange(3))[0, ::2] == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("scale", ["auto", None])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fbeta.cli import solvers, sweep, threshold, train, use
-from fbeta.cli.options import in_flags
+from fbeta.cli.options import import_modules, in_flags
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
 from fbeta.runtime.jit import on_first_compile
@@ -55,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), on_first_compile(lambda: say(f"notice: {compiling}")):
             warnings.simplefilter("always", FBetaWarning)
             warnings.showwarning = _show_warning
+            import_modules(args.modules)
             status = args.run(args) or 0
             sys.stdout.flush()
             return status

@@ -1,15 +1,21 @@
 """The flags that several commands share."""
 
 import argparse
+import importlib
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC
 from fbeta.io.data import FORMATS
 from fbeta.kernels import KERNELS
+from fbeta.model.config import Config
 from fbeta.model.recut import RULES
+from fbeta.model.resolved import resolve
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS
 
@@ -21,7 +27,31 @@ def command(
         name, help=summary, description=summary, epilog=f"example:\n  fbeta {name} {example}"
     )
     parser.set_defaults(run=run)
+    parser.add_argument(
+        "--import",
+        dest="modules",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="first import this module or .py file, which registers parts of your own",
+    )
     return parser
+
+
+def import_modules(names: Sequence[str]) -> None:
+    """As Python would from the current folder. Local workers inherit the path."""
+    for name in names:
+        path = Path(name)
+        folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+        if (place := str(folder.resolve())) not in sys.path:
+            sys.path.insert(0, place)
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise InputError(
+                f"cannot import {name!r} ({type(error).__name__}: {error}): name a .py file or a "
+                "module that Python can run"
+            ) from None
 
 
 def number_or_auto(text: str) -> float | str:
@@ -95,10 +125,10 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
         params["start"] = dict(zip(("C", "sigma"), args.start, strict=True))
     for name, (owner, _, _) in _FIELDS.items():
         if name in given:
-            chosen = params.get(owner, "auto")
-            usual = "adam" if params.get("kernel") == "learned" else "bfgs"
-            registry, default = (KERNELS, "rbf") if owner == "kernel" else (OPTIMIZERS, usual)
-            settings: Any = registry.get(default if chosen == "auto" else chosen)
+            resolved = resolve(Config.of(FBetaSVC(**params)))
+            settings: Any = (
+                resolved.recipe.kernel if owner == "kernel" else resolved.method.optimizer
+            )
             if not hasattr(settings, name):
                 raise InputError(f"this --{owner} has no --{name.replace('_', '-')}: see --help")
             params[owner] = replace(settings, **{name: given[name]})

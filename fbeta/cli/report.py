@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.data.scaling import SCALES
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.layout import table as table
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
-from fbeta.model.relevance import relevance_names
 from fbeta.runtime.checks import listing
 
 _COUNTS = ("tp", "fp", "fn", "tn")
@@ -123,9 +123,9 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
             for first, last, scores in periods
         ]
     if hasattr(model, "relevances_"):
-        rows = np.atleast_2d(model.relevances_).tolist()
+        found = map(fitted(model).relevances, fitted(model).binaries)
         record["relevances"] = each(
-            [dict(zip(relevance_names(fitted(model).schema), row, strict=True)) for row in rows]
+            [dict(zip(names, shares.tolist(), strict=True)) for names, shares in found]
         )
     return record
 
@@ -148,11 +148,11 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
         }
         values = [f"{k} = {own[k]:.4g}" for k in ("C", "sigma", "threshold") if own[k] is not None]
         title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
+        scaling = f"{own['scale'] or 'no'} scaling, " if own["scale"] in (*SCALES, None) else ""
         lines += [
             f"{title}: {', '.join(values)}",
-            f"  {own['kernel']} kernel, "
-            + f"{own['scale'] or 'no'} scaling, " * (own["kernel"] != "learned")
-            + f"{own['support_vectors']:,} support vectors, {own['plan']} plan",
+            f"  {own['kernel']} kernel, {scaling}{own['support_vectors']:,} support vectors, "
+            f"{own['plan']} plan",
         ]
         if (own_out := one.left_out()).dilution != 1:
             share = np.average(own_out.positive, weights=own_out.weight)
@@ -164,7 +164,7 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"
             )
-        if "relevances" in own and own["kernel"] != "learned":
+        if "relevances" in own and scaling:
             top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
             lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
     return lines

@@ -12,11 +12,12 @@ from fbeta.io import read_data
 from fbeta.io.targets import require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
-from fbeta.model.prepare import Given, Prepared
+from fbeta.model.prepare import Given
+from fbeta.model.problems import Problems
 from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole
 from fbeta.selection import plans
-from fbeta.selection.search import parameters
+from fbeta.selection.coordinates import parameters
 from fbeta.solvers import QP, SOLVERS, solve
 from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.problem import BinaryProblem
@@ -54,17 +55,15 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
     data = read_data(args.data, **options.reading(args))
     label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     params = {name: value for name, value in vars(args).items() if name in options.MODEL}
-    config = Config.of(FBetaSVC(**params, pos_label=label)).checked()
     with notices.warned(stacklevel=1):
-        prepared = Prepared(config, Given(data.X, data.y))
-    if config.learned:
-        raise InputError("the learned kernel has no fixed problem: use another --kernel")
-    if len(prepared.labels.named) > 1:
+        problems = Problems(Config.of(FBetaSVC(**params, pos_label=label)), Given(data.X, data.y))
+    if problems.resolved.recipe.learns:
+        raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
+    if len(problems.data.labels.named) > 1:
         raise InputError("there are several classes: name one with --positive")
-    problem = prepared.candidates(0)[0]
+    problem, fixed = problems.candidates(0)[0], dict(problems.resolved.method.fixed)
     if args.rows is not None:
         problem = problem.take(plans.subsample(problem, whole("--rows", args.rows, 10))[1])
-    fixed = config.fixed(problem.kernel)
     return problem, {one.name: one.first for one in parameters(problem, fixed, {})} | fixed
 
 

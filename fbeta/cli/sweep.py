@@ -10,6 +10,7 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import options, report
 from fbeta.cli.train import require_output
+from fbeta.data.encoding import INDICATORS
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
 from fbeta.io import Data, read_data
@@ -65,7 +66,7 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
     """A file, read as any model of the training data would read it."""
     with notices.collected():  # Each job gives them.
         X, rows = as_input(training.X, True), np.arange(len(training.y))
-        schema = fit_schema(X, rows, origin_of(training.X), False)[0]
+        schema = fit_schema(X, rows, origin_of(training.X), INDICATORS)[0]
         classes = np.unique(training.y)
     data = read_data(path, like=schema.layout(classes.tolist()), **reading)
     return data.X, matching(data.y, classes)

@@ -21,6 +21,7 @@ from fbeta.io.atomic import require_writable
 from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import name_of
 from fbeta.model.config import Config
+from fbeta.model.resolved import resolve
 from fbeta.runtime import notices
 from fbeta.runtime.checks import fraction, listing
 
@@ -85,7 +86,7 @@ def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
 
 def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
-    Config.of(model).checked()
+    resolve(Config.of(model))
     # LIBSVM's precomputed format numbers the rows under index 0.
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, **implied | options.reading(args))

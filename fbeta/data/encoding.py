@@ -9,6 +9,8 @@ from scipy import sparse
 
 from fbeta.data import cells, kinds, words
 from fbeta.data.matrices import LARGEST, unusable
+from fbeta.data.rows import Rows, as_float
+from fbeta.data.scaling import comparable
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime import notices
@@ -30,7 +32,7 @@ class Column:
     ``kind`` is "number" or "date" (a missing value becomes ``fill``), "category" (one indicator
     for each of ``categories``; a missing value becomes the first, the commonest), "text" (the
     tf-idf of each word in ``categories``) or "unused".
-    When columns are coded, a category becomes its place, and missing values stay as they are.
+    That is under `INDICATORS`; another `Encoding` may keep missing values and categories whole.
     """
 
     name: str
@@ -44,12 +46,6 @@ class Column:
     date_format: str | None = None
     #: Each word's inverse document frequency. Or, for a number beside text, 1 / its spread.
     factors: tuple[float, ...] = ()
-
-    def outputs(self, coded: bool) -> list[str]:
-        """The names of the features that it becomes."""
-        if self.kind in NUMERIC or (coded and self.kind == "category"):
-            return [self.name]
-        return [f"{self.name}={category}" for category in self.categories]
 
     @property
     def reading(self) -> tuple[str, str | None]:
@@ -101,6 +97,76 @@ class Column:
         return np.fromiter(map(known.__getitem__, listed), int, len(listed))
 
 
+class Encoding:
+    """What a metric is given: an indicator for each category, and no missing value."""
+
+    keeps_missing = False
+    #: Whether the matrix's columns are the rows' features.
+    has_columns = True
+
+    def outputs(self, column: Column) -> list[str]:
+        """The names of the features that a column becomes."""
+        if column.kind in NUMERIC:
+            return [column.name]
+        return [f"{column.name}={category}" for category in column.categories]
+
+    def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
+        """A column's categories from the commonest, and how many of them are told apart."""
+        ranked = sorted(filter(None, counts), key=lambda k: (-counts[k], k))
+        if (told := len(ranked)) > MOST_CATEGORIES:
+            told = min(MOST_CATEGORIES, sum(counts[one] > 1 for one in ranked) or told)
+            notice(
+                f"column {name!r} has {len(ranked):,} categories: only the {told} commonest are "
+                "told apart"
+            )
+        return ranked, told
+
+    def levels(self, column: Column, codes: Array) -> Array:
+        """The features of categories with these places."""
+        return np.where(codes == _MISSING, 0, codes)[:, None] == np.arange(len(column.categories))
+
+    def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
+        """The rows on a scale that owes nothing to the kernel."""
+        return comparable(rows)
+
+    def copied(self, X: Matrix, rows: Array) -> Matrix:
+        """Training data of these rows alone."""
+        return as_float(X[rows])
+
+
+class _Codes(Encoding):
+    """A category becomes its place, with missing as a level. Missing numbers stay NaN."""
+
+    keeps_missing = True
+
+    def outputs(self, column: Column) -> list[str]:
+        return [column.name] if column.kind == "category" else super().outputs(column)
+
+    def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
+        return sorted(counts, key=lambda k: (-counts[k], k)), len(counts)
+
+    def levels(self, column: Column, codes: Array) -> Array:
+        return codes
+
+    def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
+        return comparable(rows, kinds)
+
+
+class _KernelValues(Encoding):
+    """A row holds its kernel values against all training rows."""
+
+    has_columns = False
+
+    def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
+        return Rows(rows.source, rows.index)
+
+    def copied(self, X: Matrix, rows: Array) -> Matrix:
+        return as_float(X[np.ix_(rows, rows)])
+
+
+INDICATORS, CODES, KERNEL_VALUES = Encoding(), _Codes(), _KernelValues()
+
+
 def _texts(values: Array) -> list[str]:
     if values.dtype.kind == "O":
         return values.tolist()
@@ -129,7 +195,7 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
     )
 
 
-def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -> Column:
+def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Encoding) -> Column:
     if not exact and words.is_prose(list(counts)):
         notice(
             f"column {name!r} looks like free text, so it is left out: to use its words, name it "
@@ -142,18 +208,11 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, coded: bool) -
             "use --categorical, or in a DataFrame make it categorical"
         )
         return Column(name, "unused")
-    ranked = tuple(sorted((one for one in counts if one or coded), key=lambda k: (-counts[k], k)))
-    told = len(ranked)
-    if not coded and told > MOST_CATEGORIES:
-        told = min(MOST_CATEGORIES, sum(counts[one] > 1 for one in ranked) or told)
-        notice(
-            f"column {name!r} has {len(ranked):,} categories: only the {told} commonest are told "
-            "apart"
-        )
-    return Column(name, "category", 0.0, ranked[:told], ranked[told:], exact)
+    ranked, told = encoding.told_apart(name, counts)
+    return Column(name, "category", 0.0, tuple(ranked[:told]), tuple(ranked[told:]), exact)
 
 
-def _fit_column(name: str, values: Array, table: Table, coded: bool) -> Column:
+def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> Column:
     if name in table.texts:
         found, rarity = words.vocabulary(_texts(values))
         if found:
@@ -166,16 +225,18 @@ def _fit_column(name: str, values: Array, table: Table, coded: bool) -> Column:
         for cell, count in Counter(_texts(values)).items():
             counts[cell if exact else _key(cell)] += count
         if any(counts):
-            return _fit_categories(name, counts, exact, coded)
+            return _fit_categories(name, counts, exact, encoding)
     notice(f"column {name!r} is empty, so it is left out: to keep it, fill in some values")
     return Column(name, "unused")
 
 
-def fit_columns(table: Table, coded: bool, unread: Collection[str] = ()) -> tuple[Column, ...]:
+def fit_columns(
+    table: Table, encoding: Encoding, unread: Collection[str] = ()
+) -> tuple[Column, ...]:
     """Decide how to encode each column. Those that are ``unread`` are no features."""
     with notices.collected() as reasons:
         columns = tuple(
-            Column(name, "unused") if name in unread else _fit_column(name, values, table, coded)
+            Column(name, "unused") if name in unread else _fit_column(name, values, table, encoding)
             for name, values in zip(table.names, table.columns, strict=True)
         )
     if all(column.kind == "unused" for column in columns):
@@ -196,7 +257,7 @@ def fit_columns(table: Table, coded: bool, unread: Collection[str] = ()) -> tupl
     )
 
 
-def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool) -> Matrix:
+def encode(columns: Sequence[Column], table: Table, training: bool, encoding: Encoding) -> Matrix:
     """The matrix for a table that has each of the ``columns`` under its name."""
     parts, absent, by_name = list[Matrix](), {}, dict(zip(table.names, table.columns, strict=True))
     for column in columns:
@@ -207,18 +268,18 @@ def encode(columns: Sequence[Column], table: Table, training: bool, coded: bool)
         if column.kind in NUMERIC:
             own = numbers(column, own)
             missing = np.isnan(own)
-            own = own if coded else np.where(missing, column.fill, own)
+            own = own if encoding.keeps_missing else np.where(missing, column.fill, own)
             parts.append((own - column.fill) * column.factors[0] if column.factors else own)
         else:
             codes = column.codes(own, column.name in table.declared)
-            missing, places = codes == _MISSING, np.arange(len(column.categories) * (not coded))
-            parts.append(codes if coded else (codes * ~missing)[:, None] == places)
+            missing = codes == _MISSING
+            parts.append(encoding.levels(column, codes))
             if not training and (unseen := sorted(set(map(str, own[codes == _UNSEEN])))):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}"
                 )
-        if not coded and missing.any():
+        if not encoding.keeps_missing and missing.any():
             absent[column.name] = int(missing.sum())
     if absent:
         notice(

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.rows import blocks, stored_width
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 
@@ -15,6 +16,13 @@ def _keys(X: Matrix) -> list[bytes]:
     X = sparse.csr_array(X).sorted_indices()
     entries = np.column_stack([X.indices, np.nan_to_num(X.data.astype(float), nan=np.inf)])
     return [entries[low:high].tobytes() for low, high in pairwise(X.indptr.tolist())]
+
+
+def share_among(rows: Matrix, X: Matrix) -> float:
+    """The share of the different ``rows`` that occur in X."""
+    wanted = set(_keys(rows))
+    found = (wanted.intersection(_keys(X[part])) for part in blocks(X.shape[0], stored_width(X)))
+    return len(set().union(*found)) / len(wanted)
 
 
 @dataclass(frozen=True, eq=False)

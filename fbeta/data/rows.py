@@ -1,6 +1,6 @@
 """Training rows as the kernel sees them, read from the caller's array only when needed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -31,12 +31,16 @@ def stored_width(X: Matrix) -> int:
 
 
 class Rows:
-    """The rows of ``source`` numbered in ``index``, passed through ``scaler``, less ``origin``."""
+    """The rows of ``source`` numbered in ``index``, passed through ``embed``, less ``origin``."""
 
     def __init__(
-        self, source: Matrix, index: Array, scaler: Any = None, origin: Array | None = None
+        self,
+        source: Matrix,
+        index: Array,
+        embed: Callable[[Matrix], Matrix] = as_float,
+        origin: Array | None = None,
     ) -> None:
-        self.source, self.index, self.scaler, self.origin = source, index, scaler, origin
+        self.source, self.index, self.embed, self.origin = source, index, embed, origin
         self.features, self.width = source.shape[1], stored_width(source)
         #: What is computed from these rows once for all classes, such as their distances.
         self.shared: dict[Any, Any] = {}
@@ -45,14 +49,14 @@ class Rows:
         return len(self.index)
 
     def read(self, part: slice | Array) -> Matrix:
-        X = (self.scaler or as_float)(self.source[self.index[part]])
+        X = self.embed(self.source[self.index[part]])
         return X if self.origin is None else X - self.origin
 
     def blocks(self) -> Iterator[slice]:
         return blocks(len(self), self.width)
 
     def take(self, part: Array) -> "Rows":
-        return Rows(self.source, self.index[part], self.scaler, self.origin)
+        return Rows(self.source, self.index[part], self.embed, self.origin)
 
     @lazy
     def X(self) -> Matrix:

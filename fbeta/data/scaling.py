@@ -71,8 +71,6 @@ class Scaler:
         out *= self.factor
         return out
 
-    on_new = __call__
-
 
 @dataclass(frozen=True, eq=False)
 class Comparable:
@@ -91,7 +89,7 @@ def comparable(rows: Rows, kinds: Sequence[str] | None = None) -> Rows:
     some = X[index[:: 1 + len(index) // _SOME]]
     if kinds is None:
         return Rows(X, rows.index, _without_rounding(Scaler.fit("standard", X, index), some))
-    coded = np.flatnonzero(np.equal(kinds, "category"))
+    coded = np.flatnonzero([kind == "category" for kind in kinds])
     sample = _plain(X[index[:: 1 + len(index) // _ROWS]], coded)
     standard = Scaler.fit("standard", sample, np.arange(len(sample)))
     return Rows(X, rows.index, Comparable(coded, _without_rounding(standard, _plain(some, coded))))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.encoding import NUMERIC, Column, encode, fit_columns
+from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.matrices import as_matrix, unmasked
 from fbeta.data.table import Layout, Origin, SparseTable, Table
@@ -29,8 +29,7 @@ class Schema:
     columns: tuple[Column, ...] = ()
     named: bool = False
     origin: Origin = Origin()
-    #: Whether categories become codes and missing values stay, as the learned kernel takes them.
-    coded: bool = False
+    encoding: Encoding = INDICATORS
 
     @lazy
     def names(self) -> list[str]:
@@ -44,7 +43,7 @@ class Schema:
     @lazy
     def owners(self) -> list[int]:
         """For each encoded feature, the place of its column among the caller's."""
-        own = [k for k, column in enumerate(self.columns) for _ in column.outputs(self.coded)]
+        own = [k for k, column in enumerate(self.columns) for _ in self.encoding.outputs(column)]
         return own or list(range(self.width))
 
     @property
@@ -55,7 +54,7 @@ class Schema:
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded features."""
-        return [name for one in self.columns for name in one.outputs(self.coded)] or [*self.names]
+        return [k for one in self.columns for k in self.encoding.outputs(one)] or [*self.names]
 
     def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
@@ -88,19 +87,20 @@ class Schema:
     def checked(self, X: Any) -> Table | Matrix:
         """X as a table that has the model's columns, or as a matrix that needs no encoding."""
         X = (self.has_text and from_texts(X)) or from_records(X, self._readings) or unmasked(X)
+        missing = self.encoding.keeps_missing
         if self._plain and is_frame(X) and list(map(str, names_of(X))) == self.names:
             with suppress(TypeError):  # One conversion is far quicker than one for each column.
                 own = np.asarray(X) if len(X) < _FEW_ROWS else np.empty(0, object)
-                if own.dtype.kind in "fiu" and (self.coded or not np.isnan(own).any()):
+                if own.dtype.kind in "fiu" and (missing or not np.isnan(own).any()):
                     X = own
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
         if not self.columns or (self._plain and numbers):
-            X = as_matrix(X, self.coded)
+            X = as_matrix(X, missing)
             self._require_width(X.shape)
             return X
         table = self._table(X)
-        if missing := [name for name in self._readings if name not in table.names]:
-            raise InputError(f"the model needs the missing column(s) {listing(missing)}")
+        if absent := [name for name in self._readings if name not in table.names]:
+            raise InputError(f"the model needs the missing column(s) {listing(absent)}")
         if not len(table):
             raise InputError("X has no rows")
         return table
@@ -110,8 +110,16 @@ class Schema:
         if not isinstance(X := self.checked(X), Table):
             return X
         return encode(
-            [one for one in self.columns if one.kind != "unused"], X, training, self.coded
+            [one for one in self.columns if one.kind != "unused"], X, training, self.encoding
         )
+
+    def ordered(self, X: Table | Matrix) -> Table | Matrix:
+        """A `checked` X with a column for each of the model's, in their order."""
+        if not isinstance(X, Table):
+            return X
+        given = dict(zip(X.names, X.columns, strict=True))
+        columns = tuple(given.get(name, np.full(len(X), np.nan)) for name in self.names)
+        return replace(X, names=tuple(self.names), columns=columns)
 
     @lazy
     def _plain(self) -> bool:
@@ -197,10 +205,10 @@ def origin_of(X: Any) -> Origin:
 
 
 def fit_schema(
-    X: Table | Matrix, rows: Array, origin: Origin, coded: bool, unread: Collection[str] = ()
+    X: Table | Matrix, rows: Array, origin: Origin, encoding: Encoding, unread: Collection[str] = ()
 ) -> tuple[Schema, Matrix]:
     """The schema of these rows of an `as_input`, and the matrix of all its rows."""
     if not isinstance(X, Table):
-        return Schema(X.shape[1], origin=origin, coded=coded), X
-    schema = Schema(X.shape[1], fit_columns(X[rows], coded, unread), X.named, origin, coded)
+        return Schema(X.shape[1], origin=origin, encoding=encoding), X
+    schema = Schema(X.shape[1], fit_columns(X[rows], encoding, unread), X.named, origin, encoding)
     return schema, schema.matrix(X, training=True)

@@ -153,7 +153,7 @@ class Twins:
         background = int(np.where(large, sets, -1).argmax())
         common = self.sizes >= _COMMON * np.sort(np.r_[1, 1, self.sizes])[-3]
         repeated = self.sizes[(self.sizes > 1) & ~common].sum() / len(self.sets)
-        different = Rows(view.source, self.rows[self.firsts], view.scaler)
+        different = Rows(view.source, self.rows[self.firsts], view.embed)
         if repeated <= _BEYOND_CHANCE * chance(different):
             return replace(self.apart(), real=common[self.sets])  # That is likely, but not known.
         rest = replace(self.apart(common), background=background)

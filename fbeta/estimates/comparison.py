@@ -11,7 +11,6 @@ from fbeta.errors import FBetaError, InputError
 from fbeta.estimates import bounds
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import by_folds, by_holdout
-from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores, count
 from fbeta.runtime import progress
@@ -78,7 +77,7 @@ def _resampled(method: Callable[[DualFit], LeftOut], note: str) -> Method:
 
 def _by_span(fit: DualFit) -> LeftOut:
     _require(fit, smooth=True)
-    return LeftOut.of(fit.problem, fit.spans().left_out(fit.y, fit.values, fit.gram))
+    return LeftOut.of(fit.problem, fit.left_out)
 
 
 def _bound(rule: Callable[[DualFit], Array], *, smooth: bool) -> Method:
@@ -153,6 +152,7 @@ def compare(
         except FBetaError as error:
             estimate = Estimate(note=str(error))
         note = estimate.note + "; the solver did not converge" * bool(fit.residual)
-        note += "; the kernel has seen these rows" * isinstance(fit.problem.kernel, Learned)
+        if fit.problem.metric.parameters():
+            note += "; the kernel has seen these rows"
         found[name] = replace(estimate, method=name, seconds=time.perf_counter() - began, note=note)
     return found

@@ -38,6 +38,6 @@ def by_holdout(fit: Fit, share: float = HELD_OUT) -> LeftOut:
 def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
     """By the cheapest method that is honest for this machine and its units."""
     # A block of time that is left out lies between its neighbours, and later rows will not.
-    values = None if fit.problem.units.periods else fit.left_out(exact)
+    values = None if fit.problem.units.periods else fit.leave_out(exact)
     # On other folds than a search's, whose luck the selected point has used up.
     return by_folds(fit, folds, shuffle=1) if values is None else LeftOut.of(fit.problem, values)

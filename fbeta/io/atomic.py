@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -24,21 +24,29 @@ def require_writable(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def locked(file: BinaryIO, wait: bool = False) -> Iterator[None]:
-    """Hold a lock that the system releases however this process ends, or raise ``OSError``."""
+def locked(file: BinaryIO, wait: bool = False) -> Iterator[bool]:
+    """Hold a lock that ends with this process at the latest. ``OSError`` if another holds it.
+
+    It yields False on a file system that has no locks.
+    """
     if sys.platform == "win32":
         import msvcrt
 
         file.seek(0)
         msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
-        yield
+        yield True
     else:
         import fcntl
 
-        with suppress(OSError) if wait else nullcontext():  # Some file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         try:
-            yield
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        except BlockingIOError:
+            raise
+        except OSError:
+            held = False
+        try:
+            yield held
         finally:
             with suppress(OSError):  # Closing would not do, while a forked child has the file.
                 fcntl.flock(file, fcntl.LOCK_UN)
@@ -57,8 +65,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     for old in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 8}.partial"):
         # A save that still runs holds its lock, or has not written anything yet.
-        with suppress(OSError), open(old, "rb") as left, locked(left):
-            if old.stat().st_size or time.time() - old.stat().st_mtime > 1:
+        with suppress(OSError), open(old, "rb") as left, locked(left) as held:
+            if held and (old.stat().st_size or time.time() - old.stat().st_mtime > 1):
                 old.unlink()
     try:
         with open(partial, "xb") as file, locked(file, wait=True):

@@ -1,4 +1,4 @@
-"""Rows of cells as a table in text, Markdown, LaTeX or CSV. Users' names stay text in each."""
+"""Rows of cells as a table in text, Markdown or CSV. Users' names stay text there, and in LaTeX."""
 
 import re
 from collections.abc import Sequence
@@ -33,10 +33,6 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1, style: str = "text") -> 
     if style == "markdown":
         text.insert(1, ["---" if one else "---:" for one in flush])
         return [f"| {' | '.join(row)} |" for row in text]
-    if style == "latex":
-        head, *body = (" & ".join(row) + r" \\" for row in text)
-        columns = "".join("rl"[one] for one in flush)
-        return [rf"\begin{{tabular}}{{{columns}}}", head, r"\hline", *body, r"\end{tabular}"]
     widths = [max(map(len, column)) for column in zip(*text, strict=True)]
     return [
         "  ".join((c.ljust if flush[k] else c.rjust)(widths[k]) for k, c in enumerate(row)).rstrip()

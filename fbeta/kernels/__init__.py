@@ -1,31 +1,13 @@
 """Kernels, by name or as objects that carry their settings."""
 
 from fbeta.kernels.base import Kernel, Parameter
-from fbeta.kernels.laplacian import Laplacian
 from fbeta.kernels.learned import Learned
-from fbeta.kernels.linear import Linear, Precomputed
+from fbeta.kernels.metrics.base import Metric
 from fbeta.kernels.polynomial import Polynomial
-from fbeta.kernels.rbf import RBF
+from fbeta.kernels.registry import KERNELS, register_kernel
 from fbeta.kernels.sigmoid import Sigmoid
-from fbeta.runtime.registry import Registry
 
-__all__ = ["Kernel", "Parameter", "Polynomial", "Sigmoid", "register_kernel"]
+__all__ = ["Kernel", "Learned", "Metric", "Parameter", "Polynomial", "Sigmoid", "register_kernel"]
 
-KERNELS: Registry[Kernel] = Registry(
-    "kernel",
-    ("measure", "definite", "parameters", "values", "derivative"),
-    {
-        "rbf": RBF(),
-        "laplacian": Laplacian(),
-        "linear": Linear(),
-        "polynomial": Polynomial(),
-        "sigmoid": Sigmoid(),
-        "precomputed": Precomputed(),
-        "learned": Learned(),
-    },
-)
-
-
-def register_kernel(name: str, kernel: Kernel) -> None:
-    """Make ``kernel=name`` mean this `Kernel`, and let models that use it be saved."""
-    KERNELS.register(name, kernel)
+# It takes other kernels by name, so the registry cannot import it.
+KERNELS.register("learned", Learned())

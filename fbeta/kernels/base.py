@@ -18,10 +18,14 @@ class Parameter:
     Attributes
     ----------
     name : str
-    unit : float
-        A natural size for it on these data.
+    unit : float or ndarray
+        A natural size for it on these data. An array makes it a vector.
     start, low, high : float
         Where u starts, and its limits.
+    pace : float
+        How far u moves when an optimiser's coordinate moves by 1.
+    pull : float
+        Adds pull * u² / 2, over the rows of the rarer class, to the log loss.
     """
 
     name: str
@@ -29,6 +33,8 @@ class Parameter:
     start: float
     low: float
     high: float
+    pace: float = 1.0
+    pull: float = 0.0
 
     @property
     def first(self) -> float:

@@ -13,9 +13,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
 
-from fbeta.data.rows import Rows, as_float
-from fbeta.kernels.mixed import Mixed, MixedTargets
-from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit, jit_sum
 
@@ -169,10 +166,6 @@ class Targets:
         return out
 
 
-def targets(measure: Any, B: Matrix) -> Targets | MixedTargets:
-    return MixedTargets(measure, B) if isinstance(measure, Mixed) else Targets(measure, B)
-
-
 @jit_sum
 def _by_feature(squared: bool, columns: Array, W: Array) -> Array:
     out = np.zeros(columns.shape[0])
@@ -189,22 +182,3 @@ def _by_feature(squared: bool, columns: Array, W: Array) -> Array:
 def by_feature(measure: str, X: Array, W: Array) -> Array:
     """Each feature's part of sum(W * D), where D holds the distances among the rows of X."""
     return _by_feature(measure == "sqeuclidean", np.ascontiguousarray(X.T), W)
-
-
-def stretched(measure: str, X: Matrix, weights: Array | None) -> Matrix:
-    """X with each feature's part of the distance multiplied by its weight."""
-    if weights is None:
-        return X
-    return X * (np.sqrt(weights) if measure == "sqeuclidean" else weights)
-
-
-def among(measure: Any, rows: Rows) -> Array:
-    """The measure between every two rows, which is computed once."""
-    if measure not in rows.shared:
-        memory.require(2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows")
-        rows.shared[measure] = (
-            as_float(rows.source[np.ix_(rows.index, rows.index)])
-            if measure == "given"
-            else targets(measure, rows.X).against(rows.X)
-        )
-    return rows.shared[measure]

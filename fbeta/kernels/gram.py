@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.distances import from_origin, targets
+from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
@@ -56,18 +56,23 @@ def combine(K: Array, rows: Array, coef: Array) -> Array:
 
 
 class Expansion:
-    """The kernel between any rows and a fixed set of vectors, in bounded memory."""
+    """The kernel between any embedded rows and a fixed set of vectors, in bounded memory."""
 
-    def __init__(self, kernel: Kernel, theta: Theta, vectors: Matrix) -> None:
-        self.kernel, self.theta = kernel, theta
-        self.targets = targets(kernel.measure, vectors)
-        self.row_work = self.targets.size * (self.targets.depth + _VALUE_WORK)
+    def __init__(self, kernel: Kernel, metric: BaseMetric, theta: Theta, vectors: Matrix) -> None:
+        self.kernel, self.metric, self.theta = kernel, metric, theta
+        self.targets, self.size = metric.targets(vectors), vectors.shape[0]
+        #: The multiply-adds of one distance.
+        self.depth = getattr(self.targets, "depth", vectors.shape[1])
+        self.row_work = self.size * (self.depth + _VALUE_WORK)
+
+    def on(self, vectors: Matrix) -> "Expansion":
+        return Expansion(self.kernel, self.metric, self.theta, vectors)
 
     def tiles(self, A: Matrix, part: slice) -> Iterator[tuple[slice, Array]]:
         """The kernel values of a part of A, a few rows at a time."""
         # Wide targets do not stay in cache, so each pass over them has to serve more rows.
-        least = 8 if self.targets.depth < 64 else 32
-        step = max(least, _TILE // max(1, self.targets.size) // 4 * 4)
+        least = 8 if self.depth < 64 else 32
+        step = max(least, _TILE // max(1, self.size) // 4 * 4)
         for low in range(part.start, part.stop, step):
             rows = slice(low, min(low + step, part.stop))
             progress.pulse()
@@ -75,7 +80,7 @@ class Expansion:
 
     def matrix(self, A: Matrix, into: Array | None = None) -> Array:
         """K(A, vectors)."""
-        out = np.empty((A.shape[0], self.targets.size)) if into is None else into
+        out = np.empty((A.shape[0], self.size)) if into is None else into
 
         def fill(part: slice) -> None:
             for rows, K in self.tiles(A, part):
@@ -113,12 +118,11 @@ class DenseGram:
 class LazyGram:
     """A kernel matrix whose rows are computed on demand, and cached within a budget."""
 
-    def __init__(self, kernel: Kernel, theta: Theta, X: Matrix, cache_mb: float) -> None:
-        n = X.shape[0]
-        self.kernel, self.theta, self.X = kernel, theta, X
-        self.expansion = Expansion(kernel, theta, X)
-        own = from_origin("dot", X) if kernel.measure == "dot" else np.zeros(n)
-        self.diagonal = kernel.values(own[None], theta)[0]
+    def __init__(self, expansion: Expansion, X: Matrix, cache_mb: float) -> None:
+        self.expansion, self.X, n = expansion, X, X.shape[0]
+        self.diagonal = expansion.kernel.values(
+            expansion.metric.diagonal(X)[None], expansion.theta
+        )[0]
         # Pages that are never written take no memory.
         slots = min(n, int(cache_mb * 2**20 / (self.diagonal.itemsize * n)))
         self.cache = np.empty((slots, n), self.diagonal.dtype)
@@ -129,10 +133,10 @@ class LazyGram:
 
     def block(self, rows: Array, columns: Array) -> Array:
         slots = self.slot_of[rows]
-        fresh = (slots < 0) | (self.expansion.targets.depth < _GATHERED_DEPTH)
+        fresh = (slots < 0) | (self.expansion.depth < _GATHERED_DEPTH)
         if not fresh.any():
             return gather(self.cache, slots, columns)
-        computed = Expansion(self.kernel, self.theta, self.X[columns]).matrix(self.X[rows[fresh]])
+        computed = self.expansion.on(self.X[columns]).matrix(self.X[rows[fresh]])
         if fresh.all():
             return computed
         out = np.empty((len(rows), len(columns)))

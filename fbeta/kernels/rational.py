@@ -1,15 +1,40 @@
 """The rational quadratic profile (1 + D / alpha)^-alpha, in vectorised float32."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from fbeta.kernels.base import Parameter, Theta
+from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
 
 _f, _i = np.float32, np.int32
 #: The bits of sqrt(1/2).
 _ROOT_HALF = 0x3F3504F3
+
+
+@dataclass(frozen=True)
+class Rational:
+    """(1 + D / alpha)^-alpha, with as many digits as D has."""
+
+    measure = "sqeuclidean"
+    definite = True
+
+    def parameters(self, spread: float) -> tuple[Parameter, ...]:
+        reach = TUNING.alpha_reach
+        return (Parameter("alpha", 1.0, 1.0, 1 - reach, 1 + reach, TUNING.shared_pace),)
+
+    def values(self, D: Array, theta: Theta) -> Array:
+        if D.dtype == _f:
+            return values(D, theta["alpha"], 0)
+        return np.exp(-theta["alpha"] * np.log1p(D / theta["alpha"]))
+
+    def derivative(self, D: Array, theta: Theta, name: str) -> Array:
+        base = 1 + D.astype(float) / theta["alpha"]
+        factor = -1 / base if name == "measure" else 1 - 1 / base - np.log(base)
+        return self.values(D, theta) * factor
 
 
 @jit

@@ -27,7 +27,7 @@ def competing(model: Model, data: Prepared) -> Model:
     for place, one in enumerate(binaries):
         gains[place], positive = one.left_out().sigmoid[0], one.left_out().positive
         if not gains[place] or positive.sum() <= TOO_FEW:
-            values = one.machine.values_on(Rows(data.X, data.used, one.scaler))
+            values = one.machine.values_on(Rows(data.X, data.used))
             threshold = (values.max() + values[~positive].max()) / 2
             binaries[place] = replace(one, threshold=float(threshold))
             gains[place] = _DECISIVE / max(threshold - np.median(values), 1e-9)
@@ -39,4 +39,4 @@ def constant(problem: BinaryProblem) -> BinaryModel:
     theta = {"C": 1.0} | {one.name: one.unit for one in problem.kernel.parameters(1.0)}
     machine = machine_of(problem, theta, np.zeros(1, int), np.zeros(1), float(problem.y[0]))
     left_out = LeftOut.of(problem, problem.y)
-    return BinaryModel(machine, problem.rows.scaler, 0.0, "exact", None, lambda: left_out)
+    return BinaryModel(machine, 0.0, "exact", None, lambda: left_out)

@@ -93,7 +93,7 @@ def doubts(fit: Fit, left_out: LeftOut, suspects: Suspects) -> Iterator[FBetaWar
     if left_out.periods is None:
         memorised = _memorised(fit, suspects.in_time(positive))
         findings += islice(chain(memorised, _changing_share(left_out, suspects)), 1)
-    measurable = fit.problem.kernel.measure != "given"
+    measurable = suspects.schema.encoding.has_columns
     findings += islice(_memorised(fit, suspects.in_groups(positive, measurable)), 1)
     if findings:
         yield FBetaWarning("the estimate may be far too good, since " + ". Also, ".join(findings))

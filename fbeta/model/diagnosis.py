@@ -6,8 +6,7 @@ import numpy as np
 
 from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.kernels.base import Theta
-from fbeta.kernels.distances import stretched
-from fbeta.kernels.gram import Expansion
+from fbeta.kernels.metrics.scaled import DISTANCES
 from fbeta.metrics import Scores, count
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Selection
@@ -21,11 +20,9 @@ _DROP = 0.08
 
 def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    by_distance = problem.kernel.measure in ("sqeuclidean", "cityblock")
-    if not (by_distance and 10 <= len(problem) <= _COMPARED):
+    if not (problem.kernel.measure in DISTANCES and 10 <= len(problem) <= _COMPARED):
         return False
-    X = stretched(problem.kernel.measure, problem.rows.X, theta.get("features"))
-    K = Expansion(problem.kernel, theta, X).matrix(X[:: 1 + len(problem) // 40])
+    K = problem.expansion(theta, problem.rows.X).matrix(problem.rows.X[:: 1 + len(problem) // 40])
     return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
 
 

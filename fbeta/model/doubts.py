@@ -5,8 +5,11 @@ from scipy import sparse
 
 from fbeta.data import neighbours
 from fbeta.data.labels import Labels
+from fbeta.data.repeats import share_among
 from fbeta.data.schema import Schema
 from fbeta.errors import FBetaWarning
+from fbeta.model.prepare import Prepared
+from fbeta.model.resolved import Resolved
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice, warn
@@ -16,6 +19,25 @@ _FAR_COMMONER = 0.75
 _LEAST_ROWS = 20
 #: Limits on the search for interpolated rows.
 _MOST_VALUES, _MOST_CLASSES = 2e7, 20
+#: A fitted kernel has seen these rows if they hold this share of its own.
+_SEEN = 0.1
+
+
+def about_data(resolved: Resolved, given: Prepared, merged: Prepared) -> None:
+    """Every doubt, of the rows before their twins were merged and after."""
+    schema, X, labels, indicators = given.schema, given.X, given.labels, given.indicators
+    about_labels(labels, indicators[given.used], resolved.config.pos_label is None)
+    about_columns(schema, X, indicators, given.used)
+    if schema.encoding.has_columns and not resolved.plain:
+        about_rows(schema, X, labels, indicators, merged.used)
+    seen = resolved.recipe.seen
+    if seen is not None and resolved.recipe.metric.parameters() and share_among(seen, X) > _SEEN:
+        warn(
+            FBetaWarning(
+                "the estimate may be too good, since the fitted kernel was learned on some of "
+                "these rows: score the model on others"
+            )
+        )
 
 
 def about_labels(labels: Labels, indicators: Array, guessed: bool) -> None:

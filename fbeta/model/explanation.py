@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import as_float
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.model.model import BinaryModel, Model
@@ -40,42 +39,38 @@ class Explanation:
 
 
 def _references(model: Model, one: BinaryModel, X: Matrix) -> Matrix:
-    """The scaled rows with which those in X are compared."""
+    """The embedded rows with which those in X are compared."""
     machine: Any = one.machine
     if sparse.issparse(X):
         return sparse.csr_array((1, X.shape[1]))
     if isinstance(machine, LinearMachine):  # Scaling has centred each column, if there was any.
         unscaled = model.profile and len(model.profile.mean)
         return model.profile.mean[None] if model.profile and unscaled else np.zeros((1, X.shape[1]))
-    if model.profile is None:
-        weights = machine.theta.get("features", 1.0)
-        rows = machine.vectors / weights ** (0.5 if machine.kernel.measure == "sqeuclidean" else 1)
-    else:
-        rows = (one.scaler or as_float)(model.profile.typical)
+    rows = machine.metric.embed(model.profile.typical) if model.profile else machine.vectors
     middles = (np.arange(_REFERENCES) + 0.5) * len(rows) / _REFERENCES
-    return rows[machine.values(rows).argsort(kind="stable")[np.unique(middles.astype(int))]]
+    return rows[machine.decide(rows).argsort(kind="stable")[np.unique(middles.astype(int))]]
 
 
 def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
     """The parts of the machine's values, and its value at the references."""
-    rows: Matrix = (one.scaler.on_new if one.scaler else as_float)(X)
     machine: Any = one.machine
+    rows: Matrix = machine.metric.embed_new(X)
     references = _references(model, one, rows)
-    base = float(machine.values(references).mean())
+    base = float(machine.decide(references).mean())
     if isinstance(machine, LinearMachine):
         centred = rows[:, used].toarray() if sparse.issparse(rows) else rows - references
         found = centred * machine.weights[used]
     else:
 
         def explain(part: slice) -> Array:
-            return attribute(machine, one.scaler, rows[part], references, used)
+            return attribute(machine, rows[part], references, used)
 
         work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
         found = np.vstack(threads.split(explain, rows.shape[0], work))
     # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
     # where the rest went.
     sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
-    rest = one.recalled(X, machine.values(rows)) - base - found.sum(axis=1)
+    rest = one.recalled(X, machine.decide(rows)) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
 
 
@@ -104,11 +99,11 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
 
 def explain(model: Model, X: Matrix) -> Explanation:
     """The margins of encoded rows, with a last axis for the machines."""
-    if model.binaries[0].machine.kernel.measure == "given":
+    if not model.binaries[0].machine.metric.encoding.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     X = _stored_alike(model, X)
     stays_sparse = sparse.issparse(X) and all(
-        not one.scaler or one.scaler.kind == "sparse" for one in model.binaries
+        one.machine.metric.keeps_sparse for one in model.binaries
     )
     used = np.unique(X.indices) if stays_sparse else np.arange(X.shape[1])
     names, places = _columns(model.schema, used)

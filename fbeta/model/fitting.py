@@ -8,14 +8,11 @@ from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.kernels.base import Theta
-from fbeta.model.choice import AnySearch
-from fbeta.model.config import Config
-from fbeta.model.prepare import with_copies_grouped
+from fbeta.model.problems import with_copies_grouped
+from fbeta.model.resolved import Resolved
 from fbeta.selection import plans
+from fbeta.selection.base import Choice, Criterion
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
-from fbeta.selection.learning import LearnedSearch
-from fbeta.selection.path import PathSearch
-from fbeta.selection.search import Search
 from fbeta.svm import sparse
 from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit, Workspace
@@ -25,28 +22,22 @@ from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
 
 
-def fit_all(
-    config: Config, problem: BinaryProblem, theta: Theta, search: AnySearch | None, work: Workspace
-) -> tuple[str, Fit]:
+def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
     """The plan that the expected cost calls for, and the fit."""
-    if isinstance(search, PathSearch):
-        return "exact", search.fit
-    if config.by_path and sparse.suits(problem):
-        return "exact", SparseFit(problem, theta)
-    plan = config.size_plan().settled(problem, work.solver)
-    searched_all = isinstance(search, Search) and search.problem is problem
-    if search and searched_all and plan.name not in plans.APPROXIMATE:
-        return plan.name, search.fit
-    if plan.name == "exact" or (
-        plan.name not in plans.APPROXIMATE and len(problem) <= plans.MOST_EXACT_SUPPORT
+    problem, theta, plan = choice.problem, choice.theta, resolved.plan_for(choice.problem)
+    whole = choice.fit if choice.fit and choice.fit.problem is problem else None
+    if resolved.by_path and sparse.suits(problem):
+        return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
+    if plan.name not in plans.APPROXIMATE and (
+        whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
     ):
-        return plan.name, DualFit(problem, theta, work)
+        return plan.name, whole or DualFit(problem, theta, resolved.workspace())
 
-    pilot = search.fit if search else DualFit(plans.subsample(problem, plan.search_rows)[0], theta)
+    pilot = choice.fit or DualFit(plans.subsample(problem, plan.search_rows)[0], theta)
     guess = pilot.machine().values_on(problem.rows)
-    plan = config.size_plan().settled(problem, work.solver, int((problem.y * guess < 1).sum()))
+    plan = resolved.plan_for(problem, int((problem.y * guess < 1).sum()))
     if plan.name not in plans.APPROXIMATE:
-        return plan.name, DualFit(problem, theta, work)
+        return plan.name, DualFit(problem, theta, resolved.workspace())
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
     if plan.name == "low_rank":
         return plan.name, fit
@@ -57,18 +48,14 @@ def fit_all(
     return plan.name, CellFit(fit, offset, plan.cell_rows)
 
 
-def left_out_of(config: Config, fit: Fit, search: AnySearch | None) -> LeftOut:
+def left_out_of(choice: Choice, fit: Fit, criterion: Criterion) -> LeftOut:
     """Values that owe nothing to their own rows, through the fit or through the search."""
-    if isinstance(search, PathSearch):
-        return search.left_out
-    criterion = config.methods(fit.problem.kernel)[0]
     folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
-    left_out = leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
-    if isinstance(search, LearnedSearch):
-        # The kernel has no more digits than float32, and without them the model's file is smaller.
-        values = (left_out.values - search.optimism()).astype(np.float32)
-        return replace(left_out, values=values.astype(float))
-    return left_out
+    left_out = choice.left_out or leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
+    values = left_out.values - choice.optimism() if choice.optimism else left_out.values
+    # More digits than the kernel has would only make the model's file larger.
+    digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
+    return replace(left_out, values=values.astype(digits).astype(float))
 
 
 def leave_out_later(

@@ -9,12 +9,12 @@ import numpy as np
 from fbeta.data import drift
 from fbeta.data.labels import Labels, as_weights
 from fbeta.data.repeats import Repeats
-from fbeta.data.rows import as_float, blocks, stored_width
-from fbeta.data.scaling import Scaler
+from fbeta.data.rows import blocks, stored_width
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
-from fbeta.kernels.learned import Metric
+from fbeta.kernels.gram import Expansion
+from fbeta.kernels.recipes import Fitted
 from fbeta.metrics import MacroScores, Scores, count
 from fbeta.model.config import Config
 from fbeta.model.profile import Profile
@@ -29,14 +29,14 @@ class BinaryModel:
     """A machine for one class against the rest, its threshold, and how it was found."""
 
     machine: Machine
-    scaler: Scaler | Metric | None
     threshold: float
     plan: str
     selection: Selection | None
     #: A function, since a plain fit leaves rows out only when this is first called.
     left_out: Callable[[], LeftOut]
-    #: The largest residual of any solve, for sweeps. It is not stored.
+    #: For sweeps, and not stored: the largest residual of any solve, and the last fit's cost.
     worst: float = 0.0
+    iterations: int = 0
     repeats: Repeats | None = None
 
     def with_left_out(self, left_out: LeftOut) -> "BinaryModel":
@@ -76,18 +76,36 @@ class Model:
         memory.keep_freed_pages()
         X = self.schema.matrix(X)
         values = np.empty((X.shape[0], len(self.binaries)))
-        scalers = {one.scaler for one in self.binaries}
-        stays_sparse = all(scaler is None or scaler.kind == "sparse" for scaler in scalers)
+        stays_sparse = all(one.machine.metric.keeps_sparse for one in self.binaries)
         for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
-            for scaler in scalers:
-                rows = (scaler.on_new if scaler else as_float)(X[part])
-                for place, one in enumerate(self.binaries):
-                    if one.scaler is scaler:
-                        values[part, place] = one.recalled(X[part], one.machine.values(rows))
+            rows = X[part]
+            for place, one in enumerate(self.binaries):
+                values[part, place] = one.recalled(rows, one.machine.values(rows))
         if not np.isfinite(values).all():
             row = int((~np.isfinite(values)).any(axis=1).argmax())
             raise InputError(f"the kernel overflows on row {row}: check its values")
         return Prediction(self, values)
+
+    def relevances(self, one: BinaryModel) -> tuple[list[str], Array]:
+        """Names, and shares of the distance that sum to 1."""
+        vectors = getattr(one.machine, "vectors", np.empty(0))
+        names, sizes = one.machine.metric.relevances(vectors, self.schema)
+        return names, sizes / (sizes.sum() or 1.0)
+
+    def fitted_kernel(self, one: BinaryModel) -> Fitted:
+        theta = {name: value for name, value in one.machine.theta.items() if name != "C"}
+        seen = self.profile and self.profile.typical
+        return Fitted(one.machine.kernel, one.machine.metric, theta, self.schema, seen)
+
+    def kernel_matrix(self, one: BinaryModel, A: Any, B: Any) -> Array:
+        """A is taken as new rows and B as training rows, as the machine takes them."""
+        machine, A = one.machine, self.schema.matrix(A)
+        if not machine.metric.encoding.has_columns:
+            raise InputError("a precomputed kernel is its own matrix: use X")
+        Z = machine.metric.embed(A if B is None else self.schema.matrix(B))
+        memory.require(A.shape[0] * Z.shape[0], "this kernel matrix", "pass fewer rows at a time")
+        expansion = Expansion(machine.kernel, machine.metric, machine.theta, Z)
+        return expansion.matrix(Z if B is None else machine.metric.embed_new(A))
 
     def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
         """The scores of the left-out values."""

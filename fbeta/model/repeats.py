@@ -83,7 +83,7 @@ def with_repeats(model: Model, data: Prepared) -> Model:
         f"{twins.extra:,} of {len(twins.rows):,} rows are duplicates (exact or near copies of "
         "other rows): each set of them counts as one row"
     )
-    if twins.background is None or data.kernels[0].measure == "given":
+    if twins.background is None or not data.schema.encoding.has_columns:
         notice(f'{found}. If they are separate cases, use duplicates="keep"')
         return model
     sets = np.argsort(-twins.sizes, kind="stable")[: min((twins.sizes > 1).sum(), _MOST_SETS)]

@@ -1,6 +1,5 @@
 """Training: prepare, search, fit, leave out, set the threshold, diagnose."""
 
-from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -13,8 +12,10 @@ from fbeta.model.config import Config
 from fbeta.model.diagnosis import diagnose, is_skilled
 from fbeta.model.fitting import fit_all, leave_out_later, left_out_of
 from fbeta.model.model import BinaryModel, Model
-from fbeta.model.prepare import Given, Prepared, detached
+from fbeta.model.prepare import Given
+from fbeta.model.problems import Problems, detached
 from fbeta.model.repeats import with_repeats
+from fbeta.model.resolved import Resolved
 from fbeta.runtime import notices, progress, threads
 from fbeta.selection import plans
 from fbeta.svm.fit import Fit
@@ -22,58 +23,55 @@ from fbeta.svm.fit import Fit
 
 def train(config: Config, given: Given) -> Model:
     """A machine for each class, against the rest."""
-    data = Prepared(config, given)
-    config, names = data.config, data.labels.named
-    shared = replace(config, cache_mb=config.cache_mb / min(threads.budget(), len(names)))
+    problems = Problems(config, given)
+    data, config, names = problems.data, problems.resolved.config, problems.data.labels.named
+    shared = problems.resolved.with_cache(config.cache_mb / min(threads.budget(), len(names)))
 
     def train_class(place: int) -> tuple[BinaryModel, list[Warning]]:
         with threads.limit(threads.budget()), notices.collected() as found:
-            return train_binary(shared, data, place), found
+            return train_binary(shared, problems, place), found
 
     binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
     for name, own in zip(data.labels.titles, found, strict=True):
         which = f"class {name!r}: " if len(names) > 1 else ""
         notices.warn(*(type(warning)(f"{which}{warning}") for warning in own))
-    model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), data.profile())
+    profile = data.profile(problems.views[0].rows.origin)
+    model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), profile)
     if data.labels.kind == "multiclass" and config.fixed_threshold is None:
         model = classes.competing(model, data)
     return with_repeats(model, data) if data.twins.extra else model
 
 
-def train_binary(config: Config, data: Prepared, place: int) -> BinaryModel:
+def train_binary(resolved: Resolved, problems: Problems, place: int) -> BinaryModel:
     """The best of a class's candidates: one problem under each scaling and kernel."""
-    candidates = data.candidates(place)
+    candidates, plain = problems.candidates(place), resolved.plain
     if not np.ptp(candidates[0].y):
         return classes.constant(candidates[0])
-    work = config.workspace()
-    plan = config.size_plan().settled(candidates[0], work.solver)
-    getattr(work.solver, "admit", lambda rows: None)(len(candidates[0]))
+    resolved.plan_for(candidates[0])  # A plan that cannot work is refused before the search.
+    getattr(resolved.solver, "admit", lambda rows: None)(len(candidates[0]))
 
-    problem, search = choose(candidates, config, plan)
-    theta = search.theta if search else config.fixed(problem.kernel)
-    selection = search.selection if search else None
+    choice = choose(candidates, resolved)
+    problem, theta, selection = choice.problem, choice.theta, choice.selection
 
     progress.stage(f"training on {len(problem):,} rows")
-    plan_name, fit = fit_all(config, problem, theta, search, work)
+    plan, fit = fit_all(choice, resolved)
 
-    estimated = not config.plain or plan_name in plans.APPROXIMATE
-    if estimated:
+    if not plain or plan in plans.APPROXIMATE:
         progress.stage("estimating")
-        left_out = left_out_of(config, fit, search)
+        left_out = left_out_of(choice, fit, resolved.method.criterion)
         threshold = _threshold(fit, left_out) if problem.threshold is None else problem.threshold
         values, source = left_out.values if left_out.sigmoid[0] else fit.values, lambda: left_out
     else:
         threshold, values = problem.threshold or 0.0, fit.values
-        later = detached(problem), theta, config.workspace(), config.duplicates
+        later = detached(problem), theta, resolved.workspace(), resolved.config.duplicates
         source = cache(partial(leave_out_later, *later))
 
-    machine, residual = fit.machine(), max(fit.residual, search.residual if search else 0.0)
-    accepted = values > threshold
-    if not config.plain and is_skilled(problem, accepted, CLEAR_IN_TIME):
-        notices.warn(*dependence.doubts(fit, left_out, data.suspects))
-    notices.warn(*diagnose(problem, theta, selection, accepted, residual, not config.plain))
-    worst = max(fit.worst, search.worst if search else 0.0)
-    return BinaryModel(machine, problem.rows.scaler, threshold, plan_name, selection, source, worst)
+    machine, accepted = fit.machine(), values > threshold
+    if not plain and is_skilled(problem, accepted, CLEAR_IN_TIME):
+        notices.warn(*dependence.doubts(fit, left_out, problems.data.suspects))
+    residual, worst = max(fit.residual, choice.residual), max(fit.worst, choice.worst)
+    notices.warn(*diagnose(problem, theta, selection, accepted, residual, not plain))
+    return BinaryModel(machine, threshold, plan, selection, source, worst, fit.iterations)
 
 
 def _threshold(fit: Fit, left_out: LeftOut) -> float:

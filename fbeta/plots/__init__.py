@@ -1,12 +1,12 @@
 """Pictures of models and sweeps. Most draw on the matplotlib axes given, and return them."""
 
+from fbeta.plots.curves import learned_curves
 from fbeta.plots.figures import panels as panels
 from fbeta.plots.figures import require_format as require_format
 from fbeta.plots.figures import save as save
 from fbeta.plots.models import (
     criterion_surface,
     decision_boundary,
-    learned_curves,
     loss_by_iteration,
     precision_recall,
     relevances,

@@ -6,15 +6,15 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
-from fbeta.kernels.learned import Metric
-from fbeta.model import relevance
 from fbeta.model.prepare import Given
+from fbeta.model.resolved import resolve
+from fbeta.plots.curves import curves_of, learned_curves
 from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
 from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
 from fbeta.selection.plans import subsample
-from fbeta.selection.search import Search
+from fbeta.selection.search import Trials
 
 
 def _searched(model: FBetaSVC) -> Selection:
@@ -48,10 +48,10 @@ def criterion_surface(
     Cs, sigmas = np.geomspace(low, high, size).T
     with notices.collected():  # The fit has given them.
         problem = refitted(model, Given(X, y, sample_weight, groups, times)).problem
-    config = fitted(model).config
+    method = resolve(fitted(model).config).method
     if search.rows < len(problem):
         problem = subsample(problem, search.rows)[0]
-    again = Search(problem, config.methods(problem.kernel)[0], config.workspace(reuse=True))
+    again = Trials(problem, method.criterion, method.workspace())
     best = search.best.parameters
     values = np.array(
         [[again.at(best | {"C": C, "sigma2": s**2}).value for C in Cs] for s in sigmas]
@@ -72,12 +72,13 @@ def criterion_surface(
 
 
 def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
-    """The criterion at each evaluation, and the best so far."""
-    _searched(model)
-    ax, values = new_axes(ax), np.array([point.value for point in model.selection_.points])
+    """The criterion at each evaluation, and at the point that was selected."""
+    search = _searched(model)
+    ax, values = new_axes(ax), np.array([point.value for point in search.points])
     steps = np.arange(1, len(values) + 1)
     ax.plot(steps, values, "o", markersize=4, label="evaluated")
-    ax.step(steps, np.minimum.accumulate(values), where="post", color=ACCENT, label="best so far")
+    chosen = search.points.index(search.best)
+    ax.plot(steps[chosen], values[chosen], "*", color=ACCENT, markersize=13, label="selected")
     finite = values[np.isfinite(values)]
     ax.set(xlabel="evaluation", ylabel=literal(model.selection_.criterion), title="The loss")
     ax.set_yscale("log" if finite.max() > 10 * finite.min() > 0 else "linear")
@@ -136,46 +137,12 @@ def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
         raise InputError(
             'relevances need a fitted model with kernel="learned" or widths="per_feature"'
         )
-    names = relevance.relevance_names(fitted(model).schema)
+    names = fitted(model).relevances(fitted(model).binaries[0])[0]
     ax, shares = new_axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
     top = np.argsort(shares)[-most:]
     ax.barh(range(len(top)), shares[top], tick_label=[literal(names[k]) for k in top])
     ax.set(xlabel="share of the distance", title="Feature relevance")
     return ax
-
-
-def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
-    """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
-
-    Where a curve is steep, a small change in the column matters. ``axes`` holds one for each curve.
-    """
-    schema, metric = fitted(model).schema, fitted(model).only().scaler
-    if not isinstance(metric, Metric):
-        raise InputError('only kernel="learned" has curves: fit with it, or plot relevances')
-    curves, shares = relevance.curves(metric, schema), model.relevances_
-    if not (top := sorted(curves, key=lambda place: -shares[place])[:most]):
-        raise InputError("this model has only categories, which have no curves: plot relevances")
-    if axes is None:
-        figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")
-        axes = panels(len(top), figure=figure)
-    axes = list(np.ravel(axes))[: len(top)]
-    for place, ax in zip(top, axes, strict=False):
-        knots, heights = curves[place]
-        if schema.columns and schema.columns[place].kind == "date":
-            knots = knots.astype("datetime64[s]")
-            ax.tick_params(axis="x", labelrotation=30)
-        elif knots.min() >= 0 and knots.max() > 20 * (middle := np.median(np.unique(knots))):
-            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
-        else:
-            ax.locator_params(axis="x", nbins=5)
-        ax.plot(knots, heights, ".-")
-        name = literal(schema.names[place])
-        ax.set(
-            xlabel=name,
-            ylabel="learned position",
-            title=f"{name}: {shares[place]:.0%} of the distance",
-        )
-    return axes
 
 
 def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Any:
@@ -194,9 +161,7 @@ def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None, times: Any 
         (hasattr(model, "relevances_"), lambda ax: relevances(model, ax)),
     ]
     drawers = [draw for suits, draw in choices if suits]
-    metric, curves = binaries[0].scaler, 0
-    if searched and isinstance(metric, Metric):
-        curves = min(len(relevance.curves(metric, fitted(model).schema)), 9 - len(drawers))
+    curves = min(len(curves_of(model)), 9 - len(drawers)) if searched else 0
     axes = panels(len(drawers) + curves, 2 if len(drawers) + curves == 4 else 3)
     if curves:
         learned_curves(model, axes[len(drawers) :], most=curves)

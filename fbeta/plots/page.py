@@ -7,7 +7,6 @@ from scipy import sparse
 
 from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
-from fbeta.data.rows import as_float
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.explanation import explain, importances
@@ -130,15 +129,14 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     column = schema.columns[place] if schema.columns else Column(name, "number")
     features = np.flatnonzero(np.equal(schema.owners, place))
     if levels := column.categories[:_LEVELS]:
-        values = np.arange(len(levels)) if schema.coded else np.eye(len(features))[: len(levels)]
+        values = schema.encoding.levels(column, np.arange(len(levels)))
     else:
         values = _range(profile.summaries()[name])
 
     def chance(value: Any) -> float:
         rows = profile.typical.copy()
         rows[:, features] = value
-        scaled = (one.scaler.on_new if one.scaler else as_float)(rows)
-        return float(one.left_out().probability(one.machine.values(scaled)).mean())
+        return float(one.left_out().probability(one.machine.values(rows)).mean())
 
     chances = list(map(chance, values))
     if levels:
@@ -148,7 +146,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     else:
         ax.plot(values.astype("datetime64[s]") if column.kind == "date" else values, chances)
         if profile.summaries()[name].missing:
-            chances.append(chance(np.nan if schema.coded else column.fill))
+            chances.append(chance(np.nan if schema.encoding.keeps_missing else column.fill))
             ax.axhline(chances[-1], color=ACCENT, linestyle="--", label="if it is missing")
             ax.legend(fontsize="small")
         ax.set(

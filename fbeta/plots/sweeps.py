@@ -12,8 +12,10 @@ from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.plots.figures import ACCENT, MARKERS, literal, new_axes, panels
 from fbeta.runtime.checks import one_of
-from fbeta.sweep.comparison import COSTS, FACTORS, compare, matched
+from fbeta.sweep.comparison import COSTS, FACTORS, compare, matched, measured
 from fbeta.sweep.results import COLUMNS, Row, summarise, varying
+
+_MOST_LINES = 8
 
 
 def _finished(rows: Sequence[Row]) -> list[Row]:
@@ -31,9 +33,30 @@ def measure_by_setting(
 ) -> Any:
     """A sweep's mean ``measure`` against a ``setting``, with standard errors.
 
-    There is a line for each data set and combination of the other settings that vary.
+    There is a line for each combination of the other settings that vary, and for each data set
+    unless that would make over eight.
     """
-    return _lines(rows, ax, setting, measure, ["data"] * (len({row["data"] for row in rows}) > 1))
+    keys = ["data", *(name for name in varying(rows) if name != setting)]
+    sets, lines = ({tuple(row[k] for k in own) for row in rows} for own in (keys[:1], keys))
+    apart = len(sets) > 1 and len(lines) <= _MOST_LINES
+    ax = _lines(rows, ax, setting, measure, ["data"] if apart else [])
+    if len(sets) > 1 and not apart:
+        ax.set_ylabel(f"{_title(measure)}, mean of {len(sets)} data sets")
+    return ax
+
+
+def _centred(rows: Sequence[Row], keys: list[str], measure: str) -> list[Row]:
+    """With the data sets of each point moved to one mean, so that their levels are no error."""
+    whole, own = (
+        {tuple(entry[k] for k in by): entry[measure] for entry in summarise(rows, by, [measure])}
+        for by in (keys, [*keys, "data"])
+    )
+
+    def moved(row: Row) -> Row:
+        point = tuple(row[k] for k in keys)
+        return row | {measure: row[measure] + whole[point] - own[*point, row["data"]]}
+
+    return [row if row[measure] is None else moved(row) for row in rows]
 
 
 def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[str]) -> Any:
@@ -48,7 +71,7 @@ def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[
         zip(levels, numbers if numeric else range(len(levels)), strict=True)
     )
     lines: dict[str, list[Any]] = {}
-    for entry in summarise(rows, [*keys, setting], [measure]):
+    for entry in summarise(_centred(rows, [*keys, setting], measure), [*keys, setting], [measure]):
         name = ", ".join(
             str(entry[k]) if k in ("data", "method", "criterion") else f"{k} {entry[k]}"
             for k in keys
@@ -66,8 +89,13 @@ def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[
     ax.set(xlabel=setting, ylabel=_title(measure))
     ax.set_xscale("log" if numeric and min(places.values()) > 0 else "linear")
     ax.set_xticks(list(places.values()), [literal(k).removesuffix(".0") for k in levels])
+    if sum(len(str(level)) for level in levels) > 36:
+        for label in ax.get_xticklabels():
+            label.set(rotation=30, ha="right", rotation_mode="anchor")
     ax.minorticks_off()
-    if len(lines) > 1:
+    if len(lines) > 5:  # Beside the lines, which it would cover.
+        ax.legend(fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    elif len(lines) > 1:
         ax.legend(fontsize="small")
     return ax
 
@@ -90,13 +118,14 @@ def performance_profile(
 ) -> Any:
     """Dolan and Moré's profile: the share of problems on which each is within a factor of the best.
 
-    A problem is a data set, a split and the other settings. A failed job is never within.
+    A problem is a data set, a split and the other settings. A job that failed, or whose solver
+    did not converge, is never within.
     """
     levels, blocks = list(dict.fromkeys(row[by] for row in rows)), matched(rows, by, measure)
     _finished(rows)
     one_of("cost", measure, sorted(COSTS))
     costs = np.array(
-        [[jobs.get(k, {}).get(measure) for k in levels] for jobs in blocks.values()], float
+        [[measured(jobs.get(k), measure) for k in levels] for jobs in blocks.values()], float
     )
     costs = np.maximum(np.nan_to_num(costs, nan=np.inf), 1e-12)
     ratios = costs / np.minimum(costs.min(axis=1, keepdims=True), 1e300)

@@ -57,17 +57,17 @@ class Classifier:
         changed = [f"{k}={v!r}" for k, v in params.items() if repr(v) != repr(defaults[k])]
         return f"{type(self).__name__}({', '.join(changed)})"
 
+    def _inputs(self) -> dict[str, bool]:
+        raise NotImplementedError
+
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
-        pairwise, learned = (self.get_params()["kernel"] == k for k in ("precomputed", "learned"))
         return Tags(
             estimator_type="classifier",
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags(multi_label=True),
-            input_tags=InputTags(
-                sparse=not (pairwise or learned), pairwise=pairwise, allow_nan=learned
-            ),
+            input_tags=InputTags(**self._inputs()),
         )
 
     def get_metadata_routing(self) -> Any:

@@ -1,11 +1,23 @@
 """Look-up by name, shared by kernels, solvers, criteria and optimisers."""
 
+from dataclasses import fields, is_dataclass
 from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.runtime.checks import one_of
 
 T = TypeVar("T")
+
+
+def same(first: Any, second: Any) -> bool:
+    """Equality, also of dataclasses that hold arrays, whose own comparison raises."""
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return np.array_equal(first, second)
+    if not (is_dataclass(first) and type(first) is type(second)):
+        return bool(first == second)
+    return all(same(getattr(first, one.name), getattr(second, one.name)) for one in fields(first))
 
 
 class Registry(Generic[T]):
@@ -31,8 +43,8 @@ class Registry(Generic[T]):
     def name_of(self, entry: T) -> str:
         """The name under which the entry, or else its class, is registered."""
         alike = [name for name, known in self.entries.items() if type(known) is type(entry)]
-        same = [name for name in alike if self.entries[name] == entry]
-        return (same or alike or [type(entry).__name__])[0]
+        equal = [name for name in alike if same(self.entries[name], entry)]
+        return (equal or alike or [type(entry).__name__])[0]
 
     def _checked(self, entry: Any) -> T:
         if isinstance(entry, type) or not all(hasattr(entry, need) for need in self.needs):

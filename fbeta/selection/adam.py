@@ -5,16 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.selection.base import Objective, Stop
 
-_FIRST, _SECOND = 0.8, 0.95
-#: So much of a second moment is its block's mean, which keeps idle coordinates still.
-_SHARED = 0.7
-#: The steps fall into so many stretches, and one that gains less in log loss is the last.
-_STRETCHES, PROGRESS = 6, 0.0005
-_STEPS, _LONGEST = 300, 25
+_STEPS = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,8 +27,8 @@ class Adam:
     """
 
     steps: int | None = None
-    learning_rate: float = 0.15
-    batch_rows: int = 1024
+    learning_rate: float = TUNING.learning_rate
+    batch_rows: int = TUNING.batch_rows
     needs_gradient = True
 
     def __post_init__(self) -> None:
@@ -41,20 +37,18 @@ class Adam:
         positive("learning_rate", self.learning_rate)
         whole("batch_rows", self.batch_rows, 10)
 
-    def minimize(
-        self,
-        objective: Objective,
-        start: Array,
-        low: Array,
-        high: Array,
-        blocks: Array | None = None,
-        least_gain: float = PROGRESS,
-    ) -> Stop:
-        """``blocks`` gives coordinates of one kind the same number."""
-        blocks = np.arange(len(start)) if blocks is None else blocks
-        sizes, steps = np.bincount(blocks)[blocks], self.steps or _STEPS
+    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
+        # An objective on batches knows its kinds of coordinates, its length and its noise.
+        blocks = getattr(objective, "blocks", np.arange(len(start)))
+        steps = self.steps or getattr(objective, "steps", _STEPS)
+        least_gain = getattr(objective, "least_gain", TUNING.least_gain)
         u, first, second = start, np.zeros(len(start)), np.zeros(len(start))
-        stretch, path = min(max(8, steps // _STRETCHES), _LONGEST), list[tuple[Array, Array]]()
+        sizes, path = np.bincount(blocks)[blocks], list[tuple[Array, Array]]()
+        stretch, fast, slow = (
+            TUNING.stretch or min(max(8, steps // 6), 25),
+            TUNING.momentum,
+            TUNING.memory,
+        )
         for step in range(1, steps + 1):
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
@@ -62,10 +56,10 @@ class Adam:
             if step % stretch == 0 and step > stretch and _gain(path) < least_gain:
                 return Stop(f"{stretch} steps gained under {100 * least_gain:.2g}%", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
-            first = _FIRST * first + (1 - _FIRST) * slope
-            second = _SECOND * second + (1 - _SECOND) * (slope**2 + _SHARED * (shared - slope**2))
-            size = np.sqrt(second / (1 - _SECOND**step)) + 1e-12
-            u = np.clip(u - self.learning_rate * first / (1 - _FIRST**step) / size, low, high)
+            square = slope**2 + TUNING.shared_moment * (shared - slope**2)
+            first, second = fast * first + (1 - fast) * slope, slow * second + (1 - slow) * square
+            size = np.sqrt(second / (1 - slow**step)) + 1e-12
+            u = np.clip(u - self.learning_rate * first / (1 - fast**step) / size, low, high)
         return Stop(f"took all of its {steps} steps", False)
 
 

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+from fbeta.estimates.left_out import LeftOut
+from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
-from fbeta.svm.dual import DualFit
+from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.fit import Fit
+from fbeta.svm.problem import BinaryProblem
 
 
 @dataclass(frozen=True)
@@ -123,3 +127,32 @@ class Selection:
             f"<Selection of {self.criterion} by {self.optimizer} on {self.rows} rows, "
             f"{self.evaluations} evaluations: {self.reason}>"
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """How to search."""
+
+    criterion: Criterion
+    optimizer: Optimizer
+    #: The hyperparameters that are not to be selected, and where others start.
+    fixed: Theta
+    start: Theta
+    workspace: Callable[[], Workspace]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """What any search returns: the ``problem`` under the chosen metric, and its hyperparameters."""
+
+    problem: BinaryProblem
+    theta: Theta
+    selection: Selection | None = None
+    #: The machine there, on the rows that the search used, and the left-out values of all rows.
+    fit: Fit | None = None
+    left_out: LeftOut | None = None
+    #: For each row, what its left-out value owes to the search's having seen it.
+    optimism: Callable[[], Array] | None = None
+    #: As in `Fit`, over all points.
+    residual: float = 0.0
+    worst: float = 0.0

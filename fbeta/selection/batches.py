@@ -1,4 +1,4 @@
-"""The learned kernel's objective: the span criterion on a new batch of rows at every call."""
+"""Objectives for a metric's many parameters: the criterion on a batch of the rows."""
 
 import math
 from dataclasses import replace
@@ -6,122 +6,141 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from fbeta.kernels.basis import Placed
+from fbeta.errors import SolverError
+from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
+from fbeta.selection.base import Method, Stop
 from fbeta.selection.coordinates import Coordinates
-from fbeta.selection.search import FLAT
-from fbeta.svm.batch import judge
+from fbeta.selection.criteria import Span
+from fbeta.selection.search import FLAT, checked
+from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 
-#: The first batch's size. Small batches are enough while the kernel is still far off.
-_FIRST_ROWS = 320
-#: Until this step the decision values are too rough to tell which rows are hard.
-_EVEN_STEPS = 11
-#: Solves of a batch that does not start from its rows' last values.
-_COLD_SOLVES = 4
-_NARROWER = (3.0, 10.0, 30.0)
+
+def batch_limit(method: Method) -> int:
+    return getattr(method.optimizer, "batch_rows", TUNING.batch_rows)
 
 
 def largest_batch(rows: int, limit: int) -> int:
-    """A batch never holds all rows, whose noise it would then follow."""
-    return min(limit, math.ceil(0.8 * rows))
+    return min(limit, math.ceil(TUNING.batch_share * rows))
 
 
 class Batches:
-    """An `Objective` on the ``rows`` of a problem, for ``steps`` batches of up to ``limit``."""
+    """An `Objective` on a new batch of the ``rows`` of a problem at each of about so many steps."""
 
     def __init__(
         self,
         problem: BinaryProblem,
-        placed: Placed,
+        method: Method,
         coordinates: Coordinates,
         rows: Array,
         steps: int,
-        limit: int,
-        warm: bool,
         rng: np.random.Generator,
     ) -> None:
-        self.problem, self.placed, self.coordinates, self.rng = problem, placed, coordinates, rng
+        self.problem, self.coordinates, self.rng = problem, coordinates, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
-        self.limit, self.steps, self.warm = limit, steps, warm
-        self.first = min(_FIRST_ROWS, limit)
-        # A batch balances the classes itself, but a fixed threshold leaves beta to the costs.
-        cost = problem.weight if problem.threshold is None else problem.cost
-        self.cost = cost / problem.weight.mean()
+        self.criterion, self.warm = method.criterion, method.workspace().reuse
+        self.limit, self.steps, self.blocks = batch_limit(method), steps, coordinates.blocks
+        #: The more rows, the smaller a gain that is real.
+        self.least_gain = TUNING.least_gain * min(1, TUNING.gain_rows / len(problem)) ** 2
         #: Each row's last decision value, and its last left-out slack.
         self.values, self.slack = np.zeros(len(problem)), np.full(len(problem), np.nan)
-        #: Each step's coordinates, and the loss of all rows seen until then.
+        #: Each step's coordinates, and its loss as it is reported.
         self.path: list[Array] = []
         self.losses: list[float] = []
+        self.failure: SolverError | None = None
 
-    def _draw(self, limit: int) -> tuple[Array, float]:
-        """A batch, and what a row of the common class weighs in it."""
-        rare, common = self.rare, self.common
-        rows = len(rare) + len(common)
-        size = largest_batch(rows, limit)
-        few = min(round(0.9 * len(rare)), max(1, size // 4, size * len(rare) // rows))
-        many = min(size - few, len(common))
-        if not few * many:
-            return rare[:0], 1.0
+    def _draw(self, limit: int) -> tuple[Array, BinaryProblem]:
+        """A batch's rows, and their problem."""
+        problem, rare, common = self.problem, self.rare, self.common
+        size = largest_batch(len(rare) + len(common), limit)
+        share = max(TUNING.rare_share, len(rare) / (len(rare) + len(common)))
+        few = min(round(TUNING.batch_rare_share * len(rare)), max(1, int(size * share)))
+        if not few * (many := min(size - few, len(common))):
+            raise SolverError("a batch needs rows of both classes")
         wait = self.rng.exponential(size=len(common))
-        if len(self.path) > _EVEN_STEPS:
-            wait /= expit(-2.5 * np.maximum(self.problem.y[common] * self.values[common], 0)) + 0.03
+        if len(self.path) > TUNING.even_steps:
+            margin = np.maximum(problem.y[common] * self.values[common], 0)
+            wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
+        rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
+        batch = problem.take(rows)
         # Weighting by all of the undersampling would drown the rare class again.
-        weight = math.sqrt(len(common) / many / (len(rare) / few))
-        return np.concatenate([self.rng.choice(rare, few, replace=False), hard]), weight
+        batch.weight[few:] *= math.sqrt(len(common) / many / (len(rare) / few))
+        if isinstance(self.criterion, Span) and problem.threshold is None:
+            batch = replace(batch, positive_cost=1.0)  # It balances the classes itself.
+        return rows, batch
+
+    def _next(self) -> tuple[Array, BinaryProblem]:
+        first, done = min(TUNING.first_rows, self.limit), min(1, len(self.path) / self.steps)
+        return self._draw(int(first * (self.limit / first) ** done))
 
     def best_scale(self) -> Array:
-        """The start, or a narrower kernel if the loss is flat at the start and much lower there.
+        """The start, or a narrower kernel if the span is flat at the start and much lower there.
 
         Fine structure leaves no trace in the gradient at a wide kernel.
         """
-        (rows, weight), start = self._draw(self.limit), self.coordinates.start
-        if not len(rows):
-            return start
-        batch, found = self.problem.take(rows), start
-        cost = self.cost[rows] * np.where(self.problem.rare[rows], 1.0, weight)
-        blind = replace(batch, weight=cost, positive_cost=1.0).blind_loss
-        to_beat = math.inf
-        for u in (start, *map(self.coordinates.narrowed, _NARROWER)):
-            metric, C, alpha = self.coordinates.unpacked(u)
-            entries = metric.mapped(self.placed, rows)
-            judged = judge(
-                metric.basis.measure, entries, batch.y, cost, batch.units.codes, C, alpha
-            )
-            if judged and judged.loss < to_beat:
-                found, to_beat = u, judged.loss * (batch.luck**2 if u is start else 1)
-            if u is start and judged and judged.loss < FLAT * blind:
+        batch, coordinates = self._draw(self.limit)[1], self.coordinates
+        step, found, to_beat = np.zeros(len(coordinates.start)), coordinates.start, math.inf
+        for one in coordinates.free:
+            if one.name in batch.metric.widths:
+                step[coordinates.at[one.name]] = math.log(TUNING.narrowing) / one.pace
+        for times in range(1 + TUNING.narrowings if step.any() else 0):
+            theta = coordinates.theta(u := coordinates.start + times * step)
+            loss = BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss()[0]
+            if not times and loss < FLAT * batch.blind_loss:
                 break
+            if loss < to_beat:
+                found, to_beat = u, loss if times else loss * batch.luck**2
         return found
 
     def __call__(self, u: Array) -> tuple[float, Array]:
-        self.path.append(u)
-        problem, done = self.problem, len(self.path) / self.steps
-        rows, weight = self._draw(int(self.first * (self.limit / self.first) ** done))
-        metric, C, alpha = self.coordinates.unpacked(u)
-        judged = None
-        for solve in range((1 if self.warm else _COLD_SOLVES) if len(rows) else 0):
-            inside = (problem.y[rows] * self.values[rows] < 1) | (not self.warm and not solve)
-            inside |= len(np.unique(problem.y[rows[inside]])) < 2
-            support, rows = rows[inside], np.concatenate([rows[inside], rows[~inside]])
-            groups = problem.units.take(support).codes
-            cost = self.cost[support] * np.where(problem.rare[support], 1.0, weight)
-            entries, y = metric.mapped(self.placed, rows), problem.y[support]
-            if judged := judge(metric.basis.measure, entries, y, cost, groups, C, alpha):
-                self.values[rows], self.slack[rows] = judged.values, 0.0
-                self.slack[support] = judged.slack
-        seen = ~np.isnan(self.slack)
-        loss = np.average(self.slack[seen] ** 2, weights=problem.cost[seen]) if seen.any() else 1.0
-        self.losses.append(float(loss))
-        progress.pulse(f"loss={loss:.5g}", evaluations=1)
-        if judged is None:
+        self.path.append(u := u.copy())
+        theta = self.coordinates.theta(u)
+        try:
+            rows, batch = self._next()
+            fit = BatchFit(batch.at(theta), theta, self.values[rows] if self.warm else None)
+            loss = self.coordinates.pulled(theta, checked(self.criterion(fit)))
+        except SolverError as error:
+            self.failure = error
+            self.losses.append(math.inf)
             return math.inf, np.zeros(len(u))
-        by_metric = metric.gradient(self.placed, support, judged.by_entry)
-        slope = self.coordinates.gradient(u, by_metric, judged.by_C, judged.by_alpha)
-        return judged.loss, judged.loss * slope
+        self.values[rows] = fit.values
+        self.losses.append(self._reported(rows, fit, loss.value))
+        progress.pulse(f"loss={self.losses[-1]:.5g}", evaluations=1)
+        return loss.value, self.coordinates.slope(theta, loss.gradient)
 
-    def result(self) -> Array:
-        """The mean of the last steps, in which the batches' noise cancels."""
-        return np.mean(self.path[int(0.7 * len(self.path)) :], axis=0)
+    def _reported(self, rows: Array, fit: BatchFit, loss: float) -> float:
+        """Batches differ, but the span has a mean over all rows that were seen."""
+        if not isinstance(self.criterion, Span):
+            return loss
+        self.slack[rows] = fit.slack
+        seen = ~np.isnan(self.slack)
+        return float(np.average(self.slack[seen] ** 2, weights=self.problem.cost[seen]))
+
+    def result(self, stop: Stop) -> tuple[Array, Stop]:
+        """The mean of the last steps, in which the batches' noise cancels.
+
+        The steps are few on purpose, since more of them would learn noise.
+        """
+        last = slice(int((1 - TUNING.averaged) * len(self.path)), None)
+        if np.isinf(self.losses[last]).mean() > 1 / 2:
+            return np.mean(self.path[last], axis=0), Stop(f"batches failed: {self.failure}", False)
+        return np.mean(self.path[last], axis=0), Stop(stop.reason, True)
+
+
+class OneBatch(Batches):
+    """The same rows at every step, solved exactly, for an optimiser that cannot bear noise."""
+
+    _batch: tuple[Array, BinaryProblem] | None = None
+
+    def _next(self) -> tuple[Array, BinaryProblem]:
+        self.warm, self._batch = False, self._batch or self._draw(self.limit)
+        return self._batch
+
+    def _reported(self, rows: Array, fit: BatchFit, loss: float) -> float:
+        return loss
+
+    def result(self, stop: Stop) -> tuple[Array, Stop]:
+        return self.path[int(np.argmin(self.losses))], stop

@@ -18,9 +18,7 @@ class Span:
     has_gradient = True
 
     def __call__(self, fit: DualFit) -> Loss:
-        spans = fit.spans()
-        value, G = spans.loss(fit.cost)
-        return Loss(value, fit.derivatives(spans.rows, G))
+        return Loss(*fit.span_loss())
 
 
 @dataclass(frozen=True)

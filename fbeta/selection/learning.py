@@ -1,157 +1,147 @@
-"""The learned kernel's search, and the optimism that it gives the left-out values.
+"""The search that learns a metric.
 
 Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
 machine does not take it out of the kernel. So the kernel is then learned once without each fold.
 The mean of these is the kernel, and each of them corrects the values of the rows it never saw.
 """
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fbeta.data.rows import Rows
-from fbeta.kernels.base import Theta
+from fbeta.data.units import Units
+from fbeta.errors import SolverError
+from fbeta.kernels.base import Parameter, Theta
+from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
 from fbeta.selection import plans
-from fbeta.selection.adam import PROGRESS, Adam
-from fbeta.selection.base import Point, Selection, Stop
-from fbeta.selection.batches import Batches, largest_batch
-from fbeta.selection.coordinates import Coordinates, by_size
+from fbeta.selection.base import Choice, Method, Point, Stop
+from fbeta.selection.batches import Batches, OneBatch, batch_limit, largest_batch
+from fbeta.selection.coordinates import Coordinates, started
+from fbeta.selection.methods import record
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 
-_FOLDS = 4
-#: With so many cases of the rarer class, and so many for each column, the kernel learns next to
-#: nothing of any one.
-_PLENTY, _PLENTY_A_COLUMN = 500, 15
-#: Batches are drawn from at most so many rows.
-_POOL = 40_000
-#: The rows on which the folds' kernels are compared, and a pilot is trained.
-_PROBE = 1200
 
+def learn(problem: BinaryProblem, method: Method) -> Choice:
+    """Search the parameters of the metric, the kernel and the SVM together, on batches."""
+    thinned, weight = plans.thinned(problem)
+    pool = replace(problem.take(thinned), weight=weight)
+    drawn = plans.subsample(pool, TUNING.pool_rows)[1]
+    pool, pooled = pool.take(drawn), thinned[drawn]
+    folds = [np.zeros(len(pool), dtype=bool)]
+    if 1 < pool.rare_cases < max(TUNING.plenty, TUNING.plenty_a_column * pool.rows.features):
+        folds = pool.units.folds(pool.y, pool.seed, TUNING.folds)
+    share = 1 - 1 / len(folds) if len(folds) > 1 else 1.0
+    batch = largest_batch(round(share * len(pool)), batch_limit(method))
+    unit, reach = _unit_of_C(pool, len(thinned) / batch), TUNING.C_reach
+    C = Parameter("C", unit, 0.0, 1 - reach, 1 + reach, TUNING.shared_pace)
+    every = [*pool.metric.parameters(), C, *pool.kernel.parameters(pool.spread())]
+    free = started(every, method.fixed, method.start)
+    coordinates = Coordinates(free, method.fixed, share * pool.rare_cases)
 
-class LearnedSearch:
-    """Run when it is made. ``problem`` then has the learned metric, and ``theta`` the rest.
-
-    ``fixed`` and ``start`` may hold C.
-    """
-
-    residual = worst = 0.0
-
-    def __init__(
-        self, problem: BinaryProblem, adam: Adam, fixed: Theta, start: Theta, warm: bool
-    ) -> None:
-        few, weight = plans.thinned(problem)
-        pool = replace(problem.take(few), weight=weight)
-        drawn = plans.subsample(pool, _POOL)[1]
-        self.fixed, self.pooled, pool = fixed, few[drawn], pool.take(drawn)
-        rare = pool.rare_cases
-        self.folds = [np.zeros(len(pool), dtype=bool)]
-        if 1 < rare < max(_PLENTY, _PLENTY_A_COLUMN * pool.rows.features):
-            self.folds = pool.units.folds(pool.y, pool.seed, _FOLDS)
-        rows = len(pool) - len(pool) // len(self.folds) * (len(self.folds) > 1)
-        adam = _settled(adam, len(pool), len(self.folds))
-        self.unit = _unit_of_C(pool, len(few), largest_batch(rows, adam.batch_rows))
-        C = {"C": self.unit, **start, **fixed}["C"] / self.unit
-        basis = pool.rows.scaler.basis
-        self.coordinates = own = Coordinates(
-            basis, len(pool), rare * rows / len(pool), C, bool(fixed)
+    # Folds share the work, and their mean is as good as one longer run.
+    steps = round(TUNING.steps * len(pool) ** TUNING.steps_power / len(folds) ** 0.5)
+    if TUNING.old_steps:
+        steps = round(
+            130 * max(1, len(pool) / 5000) ** 0.3
+            if len(folds) == 1
+            else TUNING.by_size(len(pool), (32, 60))
         )
-        placed = basis.place(pool.rows.source[pool.rows.index])
-
-        every, rng = np.arange(len(pool)), np.random.default_rng(pool.seed)
-        first = Batches(pool, placed, own, every, 1, adam.batch_rows, warm, rng).best_scale()
-
-        # The more rows, the smaller a gain that is real.
-        least_gain = PROGRESS * min(1, 5000 / len(pool)) ** 2
-
-        def learn(fold: int) -> tuple[Batches, Stop]:
-            kept, rng = np.flatnonzero(~self.folds[fold]), np.random.default_rng([pool.seed, fold])
-            batches = Batches(pool, placed, own, kept, adam.steps or 1, adam.batch_rows, warm, rng)
-            return batches, adam.minimize(batches, first, own.low, own.high, own.blocks, least_gain)
-
-        progress.stage(f"learning the kernel on {len(pool):,} rows")
-        self.runs, stops = zip(*threads.each(learn, range(len(self.folds))), strict=True)
-        self.u = np.mean([run.result() for run in self.runs], axis=0)
-        self.pool, (self.problem, self.theta) = pool, self._at(problem, self.u)
-        self.selection = self._record(stops)
-
-    def _theta(self, u: Array) -> dict[str, float]:
-        _, C, alpha = self.coordinates.unpacked(u)
-        return {"C": C * self.unit, "alpha": alpha, **self.fixed}
-
-    def _at(self, problem: BinaryProblem, u: Array) -> tuple[BinaryProblem, dict[str, float]]:
-        rows = Rows(problem.rows.source, problem.rows.index, self.coordinates.unpacked(u)[0])
-        return replace(problem, rows=rows), self._theta(u)
-
-    def _record(self, stops: tuple[Stop, ...]) -> Selection:
-        """A point for each step, as the mean over the folds, and one for the result."""
-        longest = max(range(len(stops)), key=lambda fold: len(self.runs[fold].path))
-        points = []
-        for step in range(len(self.runs[longest].path)):
-            ends = [(run, min(step, len(run.path) - 1)) for run in self.runs]
-            u = np.mean([run.path[end] for run, end in ends], axis=0)
-            loss = float(np.mean([run.losses[end] for run, end in ends]))
-            points.append(Point(self._theta(u), loss, None, len(ends)))
-        points.append(Point(self.theta, points[-1].value, None, 0))
-        steps, reason = sum(len(run.path) for run in self.runs), stops[longest].reason
-        # The steps are few on purpose: more of them would learn noise.
-        return Selection(
-            tuple(points), points[-1], "span", "adam", reason, True, len(self.pool), steps, steps
+    if TUNING.old_steps and len(folds) > 1 and hasattr(method.optimizer, "batch_rows"):
+        method = replace(
+            method,
+            optimizer=replace(
+                method.optimizer,
+                batch_rows=max(10, largest_batch(batch_limit(method), batch_limit(method))),
+            ),
         )
+    steps = getattr(method.optimizer, "steps", None) or steps
+    kind = Batches if hasattr(method.optimizer, "batch_rows") else OneBatch
+    objective = partial(kind, _for_batches(pool, unit), method, coordinates)
+    first = coordinates.start
+    with suppress(SolverError):
+        first = objective(np.arange(len(pool)), 1, np.random.default_rng(pool.seed)).best_scale()
 
-    @lazy
-    def _probe(self) -> Array:
-        """The rows that place the boundary: the rare class, and the hardest of the other."""
-        pool, margin = self.pool, np.mean([run.values for run in self.runs], axis=0) * self.pool.y
-        rare = np.flatnonzero(pool.rare)
-        rare = rare[:: 1 + len(rare) // (_PROBE // 2)]
-        common = np.flatnonzero(~pool.rare)
-        return np.sort(
-            np.r_[rare, common[margin[common].argsort(kind="stable")[: _PROBE - len(rare)]]]
-        )
+    def run(fold: int) -> tuple[Batches, Array, Stop]:
+        rng = np.random.default_rng([pool.seed, fold])
+        batches = objective(np.flatnonzero(~folds[fold]), steps, rng)
+        stop = method.optimizer.minimize(batches, first, coordinates.low, coordinates.high)
+        return batches, *batches.result(stop)
 
-    @lazy
-    def fit(self) -> DualFit:
-        """A pilot machine."""
-        return DualFit(plans.subsample(self.problem, _PROBE)[0], self.theta)
-
-    def _left_out(self, u: Array, rows: Array) -> Array:
-        """The values of the problem's rows under the probe's machine, each without its unit."""
-        fit = DualFit(*self._at(self.pool.take(self._probe), u))
-        probe = self.pooled[self._probe]
-        rest = np.setdiff1d(rows, probe)
-        values = np.empty(len(self.problem))
-        both = self._at(self.problem.take(np.r_[probe, rest]), u)[0]
-        values[np.r_[probe, rest]] = fit.left_out_with(both)
-        return values[rows]
-
-    def optimism(self) -> Array:
-        """For each row, what its left-out value owes to the kernel's having seen its unit."""
-        units, out = self.problem.units.numbers(len(self.problem)), np.zeros(len(self.problem))
-        if len(self.folds) > 1:
-            held = [np.flatnonzero(np.isin(units, units[self.pooled[f]])) for f in self.folds]
-            kernels = [self.u, *(run.result() for run in self.runs)]
-            jobs = list(zip(kernels, [np.concatenate(held), *held], strict=True))
-            seen, *unseen = threads.each(lambda job: self._left_out(*job), jobs)
-            out[np.concatenate(held)] = seen - np.concatenate(unseen)
-        return out
+    progress.stage(f"learning the kernel on {len(pool):,} rows")
+    runs, ends, stops = zip(*threads.each(run, range(len(folds))), strict=True)
+    theta = coordinates.theta(np.mean(ends, axis=0))
+    points = _points(runs, theta)
+    stop = min(zip(stops, runs, strict=True), key=lambda p: (p[0].converged, -len(p[1].path)))[0]
+    taken = sum(len(one.path) for one in runs)
+    selection = record(method, points, points[-1], stop, len(pool), taken, taken)
+    optimism = None
+    if len(folds) > 1:
+        units = problem.units.numbers(len(problem))
+        held = [np.flatnonzero(np.isin(units, units[pooled[fold]])) for fold in folds]
+        probe = _probe(pool, np.mean([one.values for one in runs], axis=0))
+        left_out = partial(_left_out, problem, pool.take(probe), pooled[probe])
+        thetas = [theta, *map(coordinates.theta, ends)]
+        optimism = partial(_optimism, len(problem), left_out, thetas, held)
+    return Choice(problem.at(theta), points[-1].parameters, selection, optimism=optimism)
 
 
-def _unit_of_C(pool: BinaryProblem, rows: int, batch: int) -> float:
-    """The C of a machine on all ``rows``, for a C of 1 on a ``batch``."""
+def _unit_of_C(pool: BinaryProblem, batches: float) -> float:
+    """The C of a machine on the rows of so many batches, for a C of 1 on one."""
     # More rows bear a larger C, but a search on few rows overstates it.
-    growth = min(2.0, (rows / batch) ** 0.35)
-    growth *= np.interp(rows, (8000, 16_000), (1, 0.6))  # Two machines then share the work.
-    growth *= by_size(len(pool), 0.8, 1.0) / (pool.positive_cost or 1.0) ** 0.5
-    return growth / float(pool.weight.mean())
+    growth = min(TUNING.most_growth, batches**TUNING.growth_power)
+    growth *= np.interp(len(pool), (8000, 16_000), (1, TUNING.large_C))
+    growth *= TUNING.by_size(len(pool), (TUNING.few_C, 1.0))
+    return growth / (pool.positive_cost or 1.0) ** 0.5 / float(pool.weight.mean())
 
 
-def _settled(adam: Adam, rows: int, folds: int) -> Adam:
-    """Folds share the work, and their mean is as good as one longer run."""
-    if folds == 1:
-        return replace(adam, steps=adam.steps or round(130 * max(1, rows / 5000) ** 0.3))
-    steps = adam.steps or round(by_size(rows, 32, 60))
-    return replace(adam, steps=steps, batch_rows=largest_batch(adam.batch_rows, adam.batch_rows))
+def _for_batches(pool: BinaryProblem, unit: float) -> BinaryProblem:
+    """Quick to take rows of, and weighted so that the C of all rows suits a batch."""
+    metric, X = pool.metric.cached(pool.rows.source[pool.rows.index])
+    rows, weight = Rows(X, np.arange(len(X)), metric.embed), pool.weight / pool.weight.mean() / unit
+    return replace(pool, rows=rows, metric=metric, weight=weight, units=Units(pool.units.codes))
+
+
+def _points(runs: Sequence[Batches], theta: Theta) -> tuple[Point, ...]:
+    """One for each step, as the mean over the folds, and one for the result."""
+    coordinates, points = runs[0].coordinates, []
+    # The metric's own are too many to keep.
+    names = [k for k in theta if k not in {one.name for one in runs[0].problem.metric.parameters()}]
+    for step in range(max(len(run.path) for run in runs)):
+        ends = [(run, min(step, len(run.path) - 1)) for run in runs]
+        there = coordinates.theta(np.mean([run.path[end] for run, end in ends], axis=0))
+        loss = float(np.mean([run.losses[end] for run, end in ends]))
+        points.append(Point({k: there[k] for k in names}, loss, None, len(ends)))
+    return *points, Point({k: theta[k] for k in names}, points[-1].value, None, 0)
+
+
+def _probe(pool: BinaryProblem, values: Array) -> Array:
+    """The rows that place the boundary: the rare class, and the hardest of the other."""
+    rare, common = np.flatnonzero(pool.rare), np.flatnonzero(~pool.rare)
+    rare = rare[:: 1 + len(rare) // (TUNING.probe_rows // 2)]
+    hardest = common[(values * pool.y)[common].argsort(kind="stable")]
+    return np.sort(np.r_[rare, hardest[: TUNING.probe_rows - len(rare)]])
+
+
+def _left_out(
+    problem: BinaryProblem, probe: BinaryProblem, probed: Array, theta: Theta, rows: Array
+) -> Array:
+    """The values of the problem's rows under the probe's machine, each without its unit."""
+    both, values = np.r_[probed, np.setdiff1d(rows, probed)], np.empty(len(problem))
+    values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))
+    return values[rows]
+
+
+def _optimism(count: int, left_out: Any, thetas: Sequence[Theta], held: Sequence[Array]) -> Array:
+    """Each fold's values under the final kernel, less those under the one that never saw it."""
+    jobs, out = list(zip(thetas, [np.concatenate(held), *held], strict=True)), np.zeros(count)
+    seen, *unseen = threads.each(lambda job: left_out(*job), jobs)
+    out[np.concatenate(held)] = seen - np.concatenate(unseen)
+    return out

@@ -4,7 +4,7 @@ from fbeta.errors import InputError
 from fbeta.runtime.checks import listing
 from fbeta.runtime.registry import Registry
 from fbeta.selection.adam import Adam
-from fbeta.selection.base import Criterion, Optimizer
+from fbeta.selection.base import Criterion, Method, Optimizer, Point, Selection, Stop
 from fbeta.selection.criteria import (
     CrossValidation,
     FBetaBound,
@@ -78,3 +78,11 @@ def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer
 def positive_cost(criterion: Criterion) -> float | None:
     """1 for a baseline that ignores beta in training."""
     return 1.0 if getattr(criterion, "standard_machine", False) else None
+
+
+def record(
+    method: Method, points: tuple[Point, ...], best: Point, stop: Stop, *counts: int
+) -> Selection:
+    """``counts`` are those of rows, evaluations and iterations."""
+    names = CRITERIA.name_of(method.criterion), OPTIMIZERS.name_of(method.optimizer)
+    return Selection(points, best, *names, stop.reason, stop.converged, *counts)

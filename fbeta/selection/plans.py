@@ -8,7 +8,6 @@ from scipy import sparse
 from fbeta.data.rows import Rows
 from fbeta.data.units import Units
 from fbeta.errors import InputError
-from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, whole
@@ -57,9 +56,16 @@ class Plan:
         shown = {k: v for k, v in vars(self).items() if (k, v) != ("cell_rows", Plan.cell_rows)}
         return f"Plan({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
 
-    def settled(self, problem: BinaryProblem, solver: Solver, support: int = 0) -> "Plan":
-        """This plan with "auto" decided, for a machine of about so many ``support`` vectors."""
-        possible = problem.smooth and problem.kernel.measure != "given" and isinstance(solver, Auto)
+    def settled(
+        self, problem: BinaryProblem, solver: Solver, large: str, support: int = 0
+    ) -> "Plan":
+        """This plan with "auto" decided, for a machine of about so many ``support`` vectors.
+
+        ``large`` names the plan that suits the kernel on many rows.
+        """
+        possible = (
+            problem.smooth and problem.metric.encoding.has_columns and isinstance(solver, Auto)
+        )
         if self.name in APPROXIMATE and not possible:
             raise InputError(
                 f'plan "{self.name}" needs the squared hinge loss, a definite kernel that is not '
@@ -75,10 +81,10 @@ class Plan:
             return replace(self, name="exact")
         costly = len(problem) > MOST_EXACT_ROWS or support > MOST_EXACT_SUPPORT
         # A few landmarks cannot span wide sparse rows.
-        large = costly and not sparse.issparse(problem.rows.source)
-        if not (possible and (large or primal.is_exact(problem, self.landmarks))):
+        costly = costly and not sparse.issparse(problem.rows.source)
+        if not (possible and (costly or primal.is_exact(problem, self.landmarks))):
             return replace(self, name="subsample")
-        return replace(self, name="cells" if isinstance(problem.kernel, Learned) else "low_rank")
+        return replace(self, name=large)
 
 
 def has_rare_class(problem: BinaryProblem) -> bool:

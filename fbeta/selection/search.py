@@ -3,18 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.errors import SolverError
-from fbeta.kernels.base import Kernel, Parameter, Theta
+from fbeta.kernels.base import Kernel, Parameter
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Criterion, Objective, Optimizer, Point, Selection
+from fbeta.selection.base import Choice, Criterion, Loss, Method, Objective, Point
+from fbeta.selection.coordinates import Coordinates, parameters
 from fbeta.selection.criteria import Span
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS, choose_criterion, positive_cost
+from fbeta.selection.methods import choose_criterion, positive_cost, record
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
@@ -26,130 +27,82 @@ FLAT = 0.9
 _SCALE_STEP = 2.0
 
 
-def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
-    """What is left to select, with starts and limits in units that suit the data."""
-    spread = problem.spread()
-    own = problem.kernel.parameters(spread)
-    # A kernel without a width grows with the data, and C has to undo that, as it does weights.
-    unit = (1.0 if own else 1 / spread) / float(problem.weight.mean())
-    # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
-    low, high = (-3.0, 7.0) if problem.loss == "hinge" else (-5.0, 9.0)
-    free = [one for one in (Parameter("C", unit, 1.0, low, high), *own) if one.name not in fixed]
-    if own and problem.rows.features >= 10 * len(problem):
-        # Such rows are all about equally far apart, and the loss is flat at the usual start.
-        free = [replace(one, start=one.high - 1) for one in free]
-    for place, one in enumerate(free):
-        if one.name in start:
-            u = math.log(start[one.name] / one.unit)
-            free[place] = replace(one, start=u, low=min(one.low, u), high=max(one.high, u))
-    return free
+def checked(loss: Loss) -> Loss:
+    if not all(np.isfinite(part).all() for part in (loss.value, *(loss.gradient or {}).values())):
+        raise SolverError("the criterion is not finite here: scale the features, or lower C")
+    return loss
 
 
-class Search:
-    """One run of an optimiser. Afterwards ``fit`` is the machine at the best point.
-
-    The loss is multiplied by exp(``penalty`` * sum(u²)) over the per-feature coordinates.
-    """
+class Trials:
+    """A criterion at point after point. ``fit`` is the machine at the best of them."""
 
     fit: DualFit
-    selection: Selection
 
-    def __init__(
-        self, problem: BinaryProblem, criterion: Criterion, work: Workspace, penalty: float = 0.0
-    ) -> None:
-        self.problem, self.criterion, self.work, self.penalty = problem, criterion, work, penalty
+    def __init__(self, problem: BinaryProblem, criterion: Criterion, work: Workspace) -> None:
+        self.problem, self.criterion, self.work = problem, criterion, work
         self.points: list[Point] = []
-        #: As in `Fit`, over all points.
         self.residual = self.worst = 0.0
         self.failure = SolverError("the criterion was not finite at any point tried")
 
     @property
-    def theta(self) -> Theta:
-        return self.fit.theta
+    def least(self) -> float:
+        return min((point.value for point in self.points), default=math.inf)
 
-    def run(self, optimizer: Optimizer, free: Sequence[Parameter], fixed: Theta) -> Self:
-        sizes = [np.size(one.unit) for one in free]
-        start, low, high = (
-            np.repeat([float(getattr(one, end)) for one in free], sizes)
-            for end in ("start", "low", "high")
-        )
-
-        def objective(u: Array) -> tuple[float, Array]:
-            theta = dict(fixed)
-            for one, part in zip(free, np.split(u, np.cumsum(sizes)[:-1]), strict=True):
-                value = one.unit * np.exp(part)
-                theta[one.name] = value if np.ndim(one.unit) else float(value[0])
-            point = self.at(theta)
-            if point.gradient is None:
-                return point.value, np.zeros(len(u))
-            slopes = [np.ravel(point.gradient[one.name] * theta[one.name]) for one in free]
-            return point.value, np.concatenate(slopes)
-
-        stop = optimizer.minimize(objective, start, low, high)
-        other = self._other_scale(free, objective, start) if optimizer.needs_gradient else None
-        if other is not None:
-            stop = optimizer.minimize(objective, other, low, high)
-        self.work.last = None
-        if all(point.value == math.inf for point in self.points):
-            raise self.failure
-        self.selection = Selection(
-            points=tuple(self.points),
-            best=min(self.points, key=lambda point: point.value),
-            criterion=CRITERIA.name_of(self.criterion),
-            optimizer=OPTIMIZERS.name_of(optimizer),
-            reason=stop.reason,
-            converged=stop.converged,
-            rows=len(self.problem),
-            evaluations=len(self.points),
-            iterations=sum(point.iterations for point in self.points),
-        )
-        return self
-
-    def _other_scale(
-        self, free: Sequence[Parameter], objective: Objective, start: Array
-    ) -> Array | None:
-        """A start at a narrower kernel, if the loss is flat and that lowers it.
-
-        Fine structure leaves no trace in the gradient at a wide kernel.
-        """
-        names, best = [one.name for one in free], min(point.value for point in self.points)
-        by_span = isinstance(self.criterion, Span) and not self.penalty
-        if not (by_span and "sigma2" in names and FLAT * self.problem.blind_loss < best < math.inf):
-            return None
-        place, found, to_beat = names.index("sigma2"), None, self.problem.luck * best
-        for width in np.arange(-_SCALE_STEP, free[place].low, -_SCALE_STEP):
-            u = np.where(np.arange(len(start)) == place, width, start)
-            if (value := objective(u)[0]) < to_beat:
-                found, to_beat = u, value
-        return found
-
-    def at(self, theta: dict[str, Any]) -> Point:
+    def at(self, theta: dict[str, Any], coordinates: Coordinates | None = None) -> Point:
         """The criterion at one point, which is recorded. It is infinite where a solver fails."""
-        fit = DualFit(self.problem, theta, self.work)
+        fit = DualFit(self.problem.at(theta), theta, self.work)
         try:
-            loss = self.criterion(fit)
-            if not all(np.isfinite(p).all() for p in (loss.value, *(loss.gradient or {}).values())):
-                raise SolverError(
-                    "the criterion is not finite here: scale the features, or lower C"
-                )
-            point = self._penalised(Point(theta, float(loss.value), loss.gradient, fit.iterations))
+            loss = checked(self.criterion(fit))
+            loss = coordinates.pulled(theta, loss) if coordinates else loss
         except SolverError as error:
-            self.failure, point = error, Point(theta, math.inf, None, fit.iterations)
-        if point.value < min((earlier.value for earlier in self.points), default=math.inf):
+            self.failure, loss = error, Loss(math.inf)
+        if loss.value < self.least:
             self.fit = fit
-        self.points.append(point)
+        self.points.append(point := Point(theta, float(loss.value), loss.gradient, fit.iterations))
         self.residual, self.worst = max(self.residual, fit.residual), max(self.worst, fit.worst)
         progress.pulse(f"C={point.C:.3g}, loss={point.value:.5g}", evaluations=1)
         return point
 
-    def _penalised(self, point: Point) -> Point:
-        if not self.penalty or point.gradient is None:
-            return point
-        weights = point.parameters["features"]
-        factor = math.exp(self.penalty * (np.log(weights) ** 2).sum())
-        gradient = {name: factor * slope for name, slope in point.gradient.items()}
-        gradient["features"] += factor * point.value * 2 * self.penalty * np.log(weights) / weights
-        return replace(point, value=factor * point.value, gradient=gradient)
+
+def search(problem: BinaryProblem, method: Method, more: Sequence[Parameter] = ()) -> Choice:
+    """One run of the optimiser on all rows, over C, the kernel's parameters, and any ``more``."""
+    trials, optimizer = Trials(problem, method.criterion, method.workspace()), method.optimizer
+    free = [*parameters(problem, method.fixed, method.start), *more]
+    # A search of one point still compares the candidates.
+    free = free or [Parameter("C", method.fixed["C"], 0, 0, 0)]
+    coordinates = Coordinates(free, method.fixed, problem.rare.sum())
+
+    def objective(u: Array) -> tuple[float, Array]:
+        point = trials.at(coordinates.theta(u), coordinates)
+        return point.value, coordinates.slope(point.parameters, point.gradient)
+
+    stop = optimizer.minimize(objective, coordinates.start, coordinates.low, coordinates.high)
+    by_span = optimizer.needs_gradient and isinstance(method.criterion, Span) and not more
+    if by_span and (narrower := _narrower(trials, coordinates, objective)) is not None:
+        stop = optimizer.minimize(objective, narrower, coordinates.low, coordinates.high)
+    trials.work.last = None
+    if trials.least == math.inf:
+        raise trials.failure
+    points, fit = tuple(trials.points), trials.fit
+    best, spent = min(points, key=lambda point: point.value), sum(p.iterations for p in points)
+    selection = record(method, points, best, stop, len(problem), len(points), spent)
+    return Choice(fit.problem, fit.theta, selection, fit, None, None, trials.residual, trials.worst)
+
+
+def _narrower(trials: Trials, coordinates: Coordinates, objective: Objective) -> Array | None:
+    """A start at a narrower kernel, if the loss is flat and that lowers it.
+
+    Fine structure leaves no trace in the gradient at a wide kernel.
+    """
+    flat = FLAT * trials.problem.blind_loss < trials.least < math.inf
+    if not (flat and "sigma2" in coordinates.at):
+        return None
+    place, found, to_beat = coordinates.at["sigma2"].start, None, trials.problem.luck * trials.least
+    for width in np.arange(-_SCALE_STEP, coordinates.low[place], -_SCALE_STEP):
+        u = np.where(np.arange(len(coordinates.start)) == place, width, coordinates.start)
+        if (value := objective(u)[0]) < to_beat:
+            found, to_beat = u, value
+    return found
 
 
 def evaluate(
@@ -181,13 +134,13 @@ def evaluate(
     problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
     chosen = choose_criterion(criterion, problem.smooth)
     problem = replace(problem, positive_cost=positive_cost(chosen))
-    search = Search(problem, chosen, Workspace(SOLVERS.get(solver), reuse=False))
-    point = search.at(theta)
+    trials = Trials(problem, chosen, Workspace(SOLVERS.get(solver), reuse=False))
+    point = trials.at(theta)
     if point.value == math.inf:
-        raise search.failure
-    if search.residual:
+        raise trials.failure
+    if trials.residual:
         raise SolverError(
-            f"the solver stopped at a residual of {search.residual:.1e}: scale the features, "
+            f"the solver stopped at a residual of {trials.residual:.1e}: scale the features, "
             "lower C, or try another solver"
         )
     return point

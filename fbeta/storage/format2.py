@@ -1,31 +1,35 @@
 """Version 2 of the record of a model, which is read as the version 3 that means the same."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fbeta.model.model import Model
 from fbeta.storage import format3
 
 
-def _head(head: Mapping[str, Any]) -> dict[str, Any]:
+def _metric(head: Mapping[str, Any], scalers: Sequence[Any]) -> dict[str, Any]:
+    scaler: Any = {"kind": None} if head["scale"] is None else scalers[head["scale"]]
+    if "basis" in scaler:
+        return {**scaler, "basis": scaler["basis"] | {"partner": scaler["basis"]["column"]}}
+    return {**scaler, "weights": head["theta"].get("features")}
+
+
+def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
     evidence = [head["left_out"]["evidence"]] * 2 + [None]
     left_out = head["left_out"] | {"evidence": evidence, "periods": None}
-    return {**head, "left_out": left_out, "repeats": None}
-
-
-def _scaler(scaler: Mapping[str, Any]) -> Mapping[str, Any]:
-    if "basis" not in scaler:
-        return scaler
-    return {**scaler, "basis": scaler["basis"] | {"partner": scaler["basis"]["column"]}}
+    theta = {name: value for name, value in head["theta"].items() if name != "features"}
+    return {**head, "left_out": left_out, "repeats": None, "metric": place, "theta": theta}
 
 
 def read(record: Mapping[str, Any]) -> Model:
     if profile := record["profile"]:
         worth = [profile["evidence"]] * 2
         profile = profile | {"summaries": [[*own, *worth] for own in profile["summaries"]]}
+    encoding = "codes" if record["schema"]["coded"] else "indicators"
     changed = {
-        "heads": list(map(_head, record["heads"])),
-        "scalers": list(map(_scaler, record["scalers"])),
+        "schema": record["schema"] | {"encoding": encoding},
+        "heads": [_head(head, place) for place, head in enumerate(record["heads"])],
+        "metrics": [_metric(head, record["scalers"]) for head in record["heads"]],
         "profile": profile,
     }
     return format3.read({**record, **changed})

@@ -4,6 +4,7 @@ Release 1.0.0 pickled its internal classes. Importing this module lets pickle fi
 each under its old path, and `unpacked` builds today's model from them.
 """
 
+import copyreg
 import sys
 from collections.abc import Mapping
 from functools import cache, partial
@@ -20,7 +21,9 @@ from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate
 from fbeta.estimates.left_out import LeftOut, Tradeoff
 from fbeta.kernels.linear import Linear
-from fbeta.model.config import UNNAMED_KERNEL, Config
+from fbeta.kernels.metrics.scaled import Scaled, Weighted
+from fbeta.kernels.recipes import DEFAULT_KERNEL, DefaultKernel, Fitted, unscaled
+from fbeta.model.config import Config
 from fbeta.model.fitting import leave_out_later
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import version
@@ -40,7 +43,7 @@ def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "fbeta": version.VERSION,
         "format": record.VERSION,
-        "kernel_named": own.get("kernel") is not UNNAMED_KERNEL,
+        "kernel_named": not isinstance(own.get("kernel"), DefaultKernel),
         "attributes": objects.described(own, pickled=True),
         "record": model and record.of(model, pickled=True),
     }
@@ -55,10 +58,22 @@ def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
     attributes = _LATER | objects.restored(state["attributes"])
     if not state.get("kernel_named", True):
-        attributes["kernel"] = UNNAMED_KERNEL
+        attributes["kernel"] = DEFAULT_KERNEL
     if state["record"]:
         attributes["_model"] = READERS[state["format"]](state["record"])
     return attributes
+
+
+def fitted_kernel(format: int, stored: Mapping[str, Any]) -> Fitted:
+    """Pickles of a ``fitted_kernel_`` name this function, so it must stay."""
+    if format not in READERS:
+        raise InputError("this kernel was pickled by a newer fbeta: upgrade")
+    return format3.fitted_kernel(stored)
+
+
+copyreg.pickle(
+    Fitted, lambda one: (fitted_kernel, (record.VERSION, record.fitted_kernel(one, True)))
+)
 
 
 class _Old:
@@ -102,7 +117,7 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
 
 
 def _binary(old: Any, scaler: Scaler | None) -> BinaryModel:
-    machine, source = _machine(old.machine), getattr(old, "left_out", old.source)
+    machine, source = _machine(old.machine, scaler), getattr(old, "left_out", old.source)
     if hasattr(source, "values"):
         evidence = Evidence(source.evidence, source.evidence)
         own = source.values, source.positive, source.weight, source.beta, evidence
@@ -112,18 +127,24 @@ def _binary(old: Any, scaler: Scaler | None) -> BinaryModel:
         problem = BinaryProblem(
             Rows(source.points.source, source.points.rows),
             **shared,
+            metric=unscaled(source.kernel),
             units=grouped(source.groups),
             positive_cost=1.0 if source.standard else None,
             seed=source.seed,
         )
         work = Workspace(source.solver, source.cache_mb, reuse=False)
         later = partial(leave_out_later, problem, machine.theta, work)
-    return BinaryModel(machine, scaler, old.threshold, old.plan, old.selection, cache(later))
+    return BinaryModel(machine, old.threshold, old.plan, old.selection, cache(later))
 
 
-def _machine(old: Any) -> Machine:
-    shared = old.kernel, old.theta, old.support, old.coef, old.intercept
-    if old.kernel.measure == "given":
+def _machine(old: Any, scaler: Scaler | None) -> Machine:
+    metric, theta = unscaled(old.kernel), dict(old.theta)
+    if "features" in theta:
+        metric = Weighted(metric.measure, scaler, weights=theta.pop("features"))
+    elif scaler:
+        metric = Scaled(metric.measure, scaler)
+    shared = old.kernel, metric, theta, old.support, old.coef, old.intercept
+    if not metric.encoding.has_columns:
         return PrecomputedMachine(*shared)
     return (LinearMachine if isinstance(old.kernel, Linear) else KernelMachine)(
         *shared, old.vectors

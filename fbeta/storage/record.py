@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.encoding import CODES, INDICATORS, KERNEL_VALUES
 from fbeta.data.labels import Labels
-from fbeta.data.scaling import Scaler
+from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
-from fbeta.kernels.learned import Metric
+from fbeta.kernels.metrics.scaled import Scaled
+from fbeta.kernels.recipes import Fitted
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
 from fbeta.runtime import version
 from fbeta.runtime.arrays import Matrix
 from fbeta.selection.base import Selection
-from fbeta.storage import objects
+from fbeta.storage import metrics, objects
 from fbeta.svm.machines import CellMachine, KernelMachine, LinearMachine, Machine
 
 VERSION = 3
@@ -25,6 +27,7 @@ PARAMS = (
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
     *("cache_mb", "n_jobs", "random_state", "verbose", "duplicates"),
 )
+ENCODINGS = {"indicators": INDICATORS, "codes": CODES, "kernel values": KERNEL_VALUES}
 COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format", "factors")
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
@@ -36,24 +39,42 @@ def _fields(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     """The record. If it is to be ``pickled``, it may hold the caller's own objects."""
-    schema = model.schema
-    scalers = list(dict.fromkeys(one.scaler for one in model.binaries if one.scaler))
+    params = _fields(model.config, PARAMS)
+    if isinstance(params["kernel"], Fitted) and not pickled:
+        params["kernel"] = fitted_kernel(params["kernel"], pickled)
+    # Classes may share a metric.
+    kernels = {one.machine.metric: one.machine.kernel for one in model.binaries}
     return {
         "fbeta": version.VERSION,
-        "params": objects.described(_fields(model.config, PARAMS), pickled),
+        "params": objects.described(params, pickled),
         "beta": model.beta,
         "profile": model.profile and _profile(model.profile),
-        "schema": {
-            "width": schema.width,
-            "named": schema.named,
-            "coded": schema.coded,
-            "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
-            "columns": [_fields(column, COLUMN) for column in schema.columns],
-        },
+        "schema": _schema(model.schema),
         "labels": _labels(model.labels, pickled),
-        "scalers": [_scaler(scaler) for scaler in scalers],
+        "metrics": [metrics.record_of(*pair, pickled) for pair in kernels.items()],
         "gains": model.gains,
-        "heads": [_binary(one, scalers, pickled) for one in model.binaries],
+        "heads": [_binary(one, list(kernels), pickled) for one in model.binaries],
+    }
+
+
+def fitted_kernel(fitted: Any, pickled: bool) -> dict[str, Any]:
+    seen = fitted.seen
+    return {
+        "kernel": objects.describe("kernel", fitted.kernel, pickled),
+        "metric": metrics.record_of(fitted.metric, fitted.kernel, pickled),
+        "theta": dict(fitted.theta),
+        "schema": _schema(fitted.schema),
+        "seen": None if seen is None else {"rows": seen.shape[0], "typical": _rows(seen)},
+    }
+
+
+def _schema(schema: Schema) -> dict[str, Any]:
+    return {
+        "width": schema.width,
+        "named": schema.named,
+        "encoding": next(name for name, one in ENCODINGS.items() if one is schema.encoding),
+        "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
+        "columns": [_fields(column, COLUMN) for column in schema.columns],
     }
 
 
@@ -70,20 +91,12 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
     }
 
 
-def _scaler(scaler: Scaler | Metric) -> dict[str, Any]:
-    if isinstance(scaler, Scaler):
-        return _fields(scaler, ("kind", "shape", "centre", "factor"))
-    names = ("column", "partner", "part", "special", "fill", "knots", "rise", "standard")
-    basis = _fields(scaler.basis, (*names, "coded", "levels", "counts"))
-    return _fields(scaler, ("kind", "rise", "slope", "weight")) | {"basis": basis}
-
-
-def _binary(one: BinaryModel, scalers: list[Any], pickled: bool) -> dict[str, Any]:
+def _binary(one: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]:
     return {
         "kernel": objects.describe("kernel", one.machine.kernel, pickled),
         **_fields(one.machine, ("theta", "support", "coef", "intercept")),
         "vectors": _vectors(one.machine),
-        "scale": one.scaler and scalers.index(one.scaler),
+        "metric": known.index(one.machine.metric),
         "cells": _cells(one.machine) if isinstance(one.machine, CellMachine) else None,
         "threshold": one.threshold,
         "plan": one.plan,
@@ -109,7 +122,7 @@ def _cells(machine: CellMachine) -> dict[str, Any]:
 def _vectors(machine: Machine) -> Any:
     if not isinstance(machine, KernelMachine):
         return machine.weights if isinstance(machine, LinearMachine) else np.empty(0)
-    if machine.originals is not None:
+    if machine.originals is not None and not isinstance(machine.metric, Scaled):
         return machine.originals.T  # A column's values resemble each other, and so compress.
     return _rows(machine.vectors)
 

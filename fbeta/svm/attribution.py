@@ -5,41 +5,28 @@ row x, each kernel value changes by its secant's slope times the sum of the chan
 giving each feature its own change, times that slope, shares out f(x) - f(r) exactly.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import blocks
-from fbeta.kernels.distances import stretched, targets
-from fbeta.kernels.learned import Learned, Metric
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.svm.machines import CellMachine, KernelMachine
-
-#: From two arrays of rows, which are broadcast, to the parts of the measure between them.
-Parts = Callable[[Array, Array], Array]
-_PARTS: dict[str, Parts] = {
-    "sqeuclidean": lambda A, B: (A - B) ** 2,
-    "cityblock": lambda A, B: np.abs(A - B),
-    "dot": np.multiply,
-}
 
 
 def _dense(X: Matrix, columns: Any) -> Array:
     return X[:, columns].toarray() if sparse.issparse(X) else X
 
 
-def _shares(
-    machine: KernelMachine, parts: Parts, X: Matrix, references: Matrix, used: Any
-) -> Array:
+def _shares(machine: KernelMachine, X: Matrix, references: Matrix, used: Any) -> Array:
     def kernel(D: Array) -> Array:
-        if isinstance(machine.kernel, Learned):  # Slopes need more digits than float32 has.
-            return np.exp(-machine.theta["alpha"] * np.log1p(D / machine.theta["alpha"]))
         return machine.kernel.values(D, machine.theta)
 
-    measured, Z = targets(machine.kernel.measure, machine.vectors), _dense(machine.vectors, used)
+    measured, Z = machine.metric.targets(machine.vectors), _dense(machine.vectors, used)
+    parts = machine.metric.parts
+    # Slopes need more digits than float32 has.
     starts = measured.against(references).astype(float)
     least = 1e-7 * (np.abs(starts).mean() or 1.0)
     heights, found = kernel(starts), []
@@ -61,20 +48,13 @@ def _shares(
     return np.vstack(found)
 
 
-def attribute(
-    machine: KernelMachine, scaler: Any, X: Matrix, references: Matrix, used: Any
-) -> Array:
-    """For scaled rows, a column for each feature, or for sparse rows each that is ``used``."""
-    measure, weights = machine.kernel.measure, machine.theta.get("features")
-    parts = scaler.parts if isinstance(scaler, Metric) else _PARTS[measure]
+def attribute(machine: KernelMachine, X: Matrix, references: Matrix, used: Any) -> Array:
+    """For embedded rows, a column for each feature, or for sparse rows each that is ``used``."""
     cells = machine.cells(X) if isinstance(machine, CellMachine) else np.empty(0, int)
     first, *others = machine.parts if isinstance(machine, CellMachine) else [machine]
-    X, references = (stretched(measure, rows, weights) for rows in (X, references))
-    found = _shares(first, parts, X, references, used)
+    found = _shares(first, X, references, used)
     for cell in np.unique(cells):
         if len(others[cell].coef):
             rows = np.flatnonzero(cells == cell)
-            found[rows] += _shares(others[cell], parts, X[rows], references, used)
-    if not isinstance(scaler, Metric):
-        return found
-    return found @ (scaler.owners[:, None] == np.arange(len(used)))
+            found[rows] += _shares(others[cell], X[rows], references, used)
+    return machine.metric.by_feature(found, len(used))

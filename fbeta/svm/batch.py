@@ -1,31 +1,23 @@
-"""The span criterion and its gradient on one batch of the learned kernel's search, in float32.
+"""The SVM on one batch of a search, whose span criterion is found in float32 where it can be.
 
-The support set is taken from the rows' last decision values, and not iterated on, so a batch costs
-one inverse. A row whose alpha then comes out negative has no slack, and adds nothing to the loss.
+The support set is then taken from the rows' last decision values, and not iterated on, so a batch
+costs one inverse. A row whose alpha comes out negative has no slack, and adds nothing to the loss.
 """
 
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
-from fbeta.kernels import mixed, rational
-from fbeta.kernels.mixed import Mixed, MixedTargets
+from fbeta.kernels.base import Theta
+from fbeta.kernels.fused import Fused, fused
 from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
+from fbeta.runtime.lazy import lazy
+from fbeta.svm.dual import DualFit
+from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.span import by_group, by_member
-
-
-class Judged(NamedTuple):
-    """J, the support rows' left-out slack, all decision values, and the derivatives of log J."""
-
-    loss: float
-    slack: Array
-    values: Array
-    #: By each entry of the support rows; by log C; by log alpha.
-    by_entry: Array
-    by_C: float
-    by_alpha: float
 
 
 @jit
@@ -69,48 +61,65 @@ def projection(A: Array) -> Array | None:
     return P
 
 
-def judge(
-    measure: Mixed, rows: Array, y: Array, cost: Array, groups: Array | None, C: float, alpha: float
-) -> Judged | None:
-    """``rows`` starts with the support set, to which y, ``cost`` and ``groups`` belong.
+class BatchFit(DualFit):
+    """``guess`` holds the rows' last decision values. Without it, all is exact."""
 
-    None if there is nothing to leave out, or the kernel matrix is singular in float32.
-    """
-    n, ridge = len(y), 1 / (C * cost)
-    D = MixedTargets(measure, rows[:n]).against(rows, lower=n)
-    K, P = rational.values(D, alpha, n), symmetric.padded(n)
-    _with_ridge(P, K, ridge)
-    if not symmetric.invert(P, n) or (groups is not None and groups.min() == groups.max()):
-        return None
-    v, free = _times(P[:n], np.ones(n)), _times(P[:n], y)
-    b = free.sum() / v.sum()
-    c = free - b * v
-    _subtract_outer(P, v, v / v.sum(), False)
-    h = np.maximum(P.diagonal()[:n], 1e-12)
-    try:
+    def __init__(self, problem: BinaryProblem, theta: Theta, guess: Array | None) -> None:
+        super().__init__(problem, theta)
+        self.guess = guess
+
+    @lazy
+    def slack(self) -> Array:
+        """Of each row, when it is left out."""
+        return np.maximum(1 - self.y * self.left_out, 0)
+
+    def span_loss(self) -> tuple[float, dict[str, Any]]:
+        if self.guess is not None:
+            problem, inside = self.problem, self.y * self.guess < 1
+            inside |= len(np.unique(self.y[inside])) < 2
+            order, n = np.argsort(~inside, kind="stable"), int(inside.sum())
+            X = problem.rows.source[problem.rows.index[order]]
+            if block := fused(problem.kernel, problem.metric, self.theta, X, n):
+                with suppress(np.linalg.LinAlgError):
+                    return self._in_float32(block, order[:n], order[n:])
+        return super().span_loss()
+
+    def _in_float32(
+        self, block: Fused, support: Array, rest: Array
+    ) -> tuple[float, dict[str, Any]]:
+        n, y, groups = len(support), self.y[support], self.problem.units.take(support).codes
+        cost, P = self.cost[support], symmetric.padded(n)
+        ridge = 1 / (self.C * cost)
+        _with_ridge(P, block.K, ridge)
+        if not symmetric.invert(P, n) or (groups is not None and groups.min() == groups.max()):
+            raise np.linalg.LinAlgError
+        v, free = _times(P[:n], np.ones(n)), _times(P[:n], y)
+        b = free.sum() / v.sum()
+        c = free - b * v
+        _subtract_outer(P, v, v / v.sum(), False)
+        h = np.maximum(P.diagonal()[:n], 1e-12)
         e = (c / h if groups is None else by_group(P, groups, c)) * (y * c > 0)
-    except np.linalg.LinAlgError:
-        return None
-    loss, G = float((cost * e * e).sum()), symmetric.padded(n)
-    if not 0 < loss < 1e30:
-        return None
-    if groups is None:
-        z = 2 * cost * e / h / loss
-        symmetric.add_product(G, P, P, (2 * z * e).astype(np.float32), True)
-    else:
-        z = by_group(P, groups, 2 * cost * e / loss)
-        units = np.unique(groups, return_inverse=True)[1]
-        left, right = (
-            by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
-            for part in (z, by_group(P, groups, c))
-        )
-        for pair in (left, right), (right, left):
-            symmetric.add_product(G, *pair, np.ones(len(left), np.float32), True)
-    u = _times(P[:n], z)
-    _subtract_outer(G, u, c, True)
-    _subtract_outer(G, c, u, True)
-    by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2
-    by_alpha = alpha * rational.chain(G, D[:n], K, alpha)
-    symmetric.mirror(G)
-    values = np.concatenate([y - ridge * c, _times(K[n:], c) + b])
-    return Judged(loss, e, values, mixed.gradient(measure, rows[:n], G), by_C, by_alpha)
+        loss, G = float((cost * e * e).sum()), symmetric.padded(n)
+        if not 0 < loss < np.finfo(np.float32).max:
+            raise np.linalg.LinAlgError
+        # G is that of the log loss, whose size suits float32.
+        if groups is None:
+            z = 2 * cost * e / h / loss
+            symmetric.add_product(G, P, P, (2 * z * e).astype(np.float32), True)
+        else:
+            z = by_group(P, groups, 2 * cost * e / loss)
+            units = np.unique(groups, return_inverse=True)[1]
+            left, right = (
+                by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
+                for part in (z, by_group(P, groups, c))
+            )
+            for pair in (left, right), (right, left):
+                symmetric.add_product(G, *pair, np.ones(len(left), np.float32), True)
+        u = _times(P[:n], z)
+        _subtract_outer(G, u, c, True)
+        _subtract_outer(G, c, u, True)
+        by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2 / self.C
+        self.values, self.slack = np.empty(len(self.y)), np.zeros(len(self.y))
+        self.values[support], self.values[rest] = y - ridge * c, _times(block.K[n:], c) + b
+        self.slack[support] = y * e
+        return loss, {k: loss * slope for k, slope in {"C": by_C, **block.derivatives(G)}.items()}

@@ -1,39 +1,20 @@
 """OP3 and OP4 straight from arrays, for scripts that compare backends."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.data.matrices import as_matrix, require_gram
+from fbeta.data.matrices import as_matrix
 from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Kernel
-from fbeta.kernels.distances import among
-from fbeta.kernels.learned import Learned
-from fbeta.kernels.linear import Precomputed
-from fbeta.runtime import linalg
+from fbeta.kernels.metrics.given import checked_kernel
+from fbeta.kernels.recipes import unscaled
 from fbeta.runtime.checks import one_of, positive
 from fbeta.solvers import QP
 from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.problem import LOSSES, BinaryProblem
-
-_CHECKED_ROWS = 1500
-
-
-def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
-    """The kernel; for a precomputed one, with what its matrix shows of being definite."""
-    if not isinstance(kernel, Precomputed):
-        return kernel
-    require_gram(rows.source)
-    sample = np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))
-    K = among("given", rows.take(sample))
-    try:  # The allowance is for a matrix that was once float32.
-        linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
-    except np.linalg.LinAlgError:
-        return replace(kernel, definite=False)
-    return kernel
 
 
 def plain_problem(
@@ -49,8 +30,6 @@ def plain_problem(
     X, signs = as_matrix(X), np.asarray(y)
     if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
         raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
-    if isinstance(KERNELS.get(kernel), Learned):
-        raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
     rows = Rows(X, np.arange(len(signs)))
     chosen = checked_kernel(KERNELS.get(kernel), rows)
     theta = {"C": positive("C", C)}
@@ -60,7 +39,9 @@ def plain_problem(
         theta["sigma2"] = positive("sigma", sigma) ** 2
     beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)
     weight = np.ones(len(signs))
-    return BinaryProblem(rows, signs.astype(float), weight, chosen, beta, loss), theta
+    return BinaryProblem(
+        rows, signs.astype(float), weight, chosen, unscaled(chosen), beta, loss
+    ), theta
 
 
 def op3(

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fbeta.kernels.distances import stretched
-from fbeta.kernels.gram import Expansion
 from fbeta.runtime import linalg, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit_sum
@@ -60,13 +58,9 @@ class CellFit:
 
     def __init__(self, base: PrimalFit, offset: Array | None, size: int) -> None:
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size
-        problem, theta = self.problem, self.theta
-
-        def read(part: slice | Array) -> Array:
-            return stretched(problem.kernel.measure, problem.rows.read(part), theta.get("features"))
-
+        problem, read, self.iterations = self.problem, self.problem.rows.read, base.iterations
         Z = pivots(read(base.landmarks))
-        expansion = Expansion(problem.kernel, theta, Z)
+        expansion = problem.expansion(self.theta, Z)
         basis = partition.components(expansion.matrix(Z))
         parts = np.array_split(np.arange(len(problem)), 1 + len(problem) // 4096)
         points = np.vstack(threads.each(lambda part: expansion.matrix(read(part)) @ basis, parts))
@@ -105,12 +99,12 @@ class CellFit:
                 slack = (y - self.offset[rows]) * self.problem.cost[rows] * base.counted[rows]
                 self._left_out[rows] = _left_out_of_both(fit, z, growth, slack)
             else:
-                self._left_out[rows] = fit.spans().left_out(y, fit.values, fit.gram)
+                self._left_out[rows] = fit.left_out
         return _Cell(
             rows[support], fit.coef[support], fit.solution.multiplier, fit.residual, fit.worst
         )
 
-    def left_out(self, exact: bool = False) -> Array:
+    def leave_out(self, exact: bool = False) -> Array:
         return self._left_out
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:

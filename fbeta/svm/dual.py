@@ -9,7 +9,6 @@ import numpy as np
 
 from fbeta.data.units import Units
 from fbeta.kernels.base import Theta
-from fbeta.kernels.distances import by_feature
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
 from fbeta.kernels.ridge import ridge_derivative
 from fbeta.runtime.arrays import Array
@@ -58,6 +57,10 @@ class DualFit:
         c = y * alpha.
     values : ndarray
         The decision value of each training row.
+    left_out : ndarray
+        The decision value of each training row when it is left out.
+    ridge : ndarray
+        What K' adds to the diagonal of K.
     radius2 : float
         R², from OP4.
     """
@@ -65,11 +68,26 @@ class DualFit:
     def __init__(self, problem: BinaryProblem, theta: Theta, work: Workspace | None = None) -> None:
         self.problem, self.theta, self.work = problem, theta, work or Workspace(reuse=False)
         self.y, self.cost, self.C = problem.y, problem.cost, float(theta["C"])
-        self.gram = self.work.gram(problem, theta)
-        self.qp = problem.op3(self.gram, self.C)
         self.iterations, self.residual, self.worst = 0, 0.0, 0.0
         self._solution: Solution | None = None
         self._spans: Spans | None = None
+
+    @lazy
+    def gram(self) -> DenseGram | LazyGram:
+        return self.work.gram(self.problem, self.theta)
+
+    @lazy
+    def qp(self) -> QP:
+        return self.problem.op3(self.gram, self.C)
+
+    @property
+    def ridge(self) -> Array:
+        return self.qp.ridge
+
+    def kernel_block(self, rows: Array, columns: Array | None = None) -> Array:
+        """K[rows, columns], without the ridge. The columns are the rows unless they are given."""
+        every = np.arange(len(self.y))
+        return self.gram.block(every[rows], every[rows if columns is None else columns])
 
     def _solve(
         self, key: Hashable, qp: QP, start: Array | None = None, factorise: bool = False
@@ -110,13 +128,14 @@ class DualFit:
     def solved_alike(self) -> "DualFit":
         """A fit that has this one's solution, and nothing else of its work."""
         other = DualFit(self.problem, self.theta, self.work)
-        other._solution, other.residual = self.solution, self.residual
+        other._solution, other.residual, other.gram = self.solution, self.residual, self.gram
         return other
 
     def with_units(self, units: Units) -> "DualFit":
         """The same solved machine, leaving out other units."""
         other = copy.copy(self)
-        other.problem = replace(self.problem, units=units)
+        vars(other).pop("left_out", None)
+        other.gram, other.problem = self.gram, replace(self.problem, units=units)
         other.work = Workspace(self.work.solver, self.work.cache_mb, reuse=False)
         if self.problem.smooth:
             other._spans = self.spans().leaving(units.codes)
@@ -138,14 +157,23 @@ class DualFit:
     def values(self) -> Array:
         return self.y - self.solution.pull - self.qp.ridge * self.coef + self.solution.multiplier
 
-    def left_out(self, exact: bool = False) -> Array | None:
+    @lazy
+    def left_out(self) -> Array:
+        if self.problem.smooth:
+            return self.spans().left_out(self.y, self.values, self.gram)
+        return self.refit_each()
+
+    def span_loss(self) -> tuple[float, dict[str, Any]]:
+        """sum(w e²) over the left-out slack e, and its `derivatives`."""
+        value, G = self.spans().loss(self.cost)
+        return value, self.derivatives(self.spans().rows, G)
+
+    def leave_out(self, exact: bool = False) -> Array | None:
         if len(self.y) > MOST_SPANNED and len(self.solution.support) > MOST_SPANNED:
             return None
         if exact:
             return self.refit_each()
-        if not self.problem.smooth:
-            return None
-        return self.spans().left_out(self.y, self.values, self.gram)
+        return self.left_out if self.problem.smooth else None
 
     def left_out_with(self, more: BinaryProblem) -> Array:
         """By the span, for a problem that has this one's rows and then others, not trained on."""
@@ -185,18 +213,20 @@ class DualFit:
 
     def derivatives(self, rows: Array, G: Array) -> dict[str, Any]:
         """For each hyperparameter, sum(G * dK'[rows, rows]): the chain rule's last step."""
-        kernel, theta = self.problem.kernel, self.theta
+        problem, theta = self.problem, self.theta
         found: dict[str, Any] = {
             "C": float((G.diagonal() * ridge_derivative(self.cost[rows], self.C)).sum())
         }
-        if len(theta) > 1:
-            D = self.problem.measures(theta, rows)
-            for name in theta:
-                if name == "features":
-                    W = G * kernel.derivative(D, theta, "measure")
-                    found[name] = by_feature(kernel.measure, self.problem.rows.X[rows], W)
-                elif name != "C":
-                    found[name] = inner(G, kernel.derivative(D, theta, name))
+        if len(theta) == 1:
+            return found
+        D = problem.metric.among(problem.rows, rows)
+        of_metric = {one.name for one in problem.metric.parameters()}.intersection(theta)
+        for name in (name for name in theta if name not in {"C", *of_metric}):
+            slope = problem.kernel.derivative(D, theta, name)
+            found[name] = inner(G, slope) if slope.ndim == 2 else np.tensordot(slope, G)
+        if of_metric:
+            W = G * problem.kernel.derivative(D, theta, "measure")
+            found |= problem.metric.pull_back(problem.rows.source[problem.rows.index[rows]], W)
         return found
 
     def machine(self) -> Machine:

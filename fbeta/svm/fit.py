@@ -16,6 +16,10 @@ class Fit(Protocol):
     theta: Theta
 
     @property
+    def iterations(self) -> int:
+        """Spent by the solver."""
+
+    @property
     def residual(self) -> float:
         """The largest of a solve that did not converge, or 0."""
 
@@ -27,7 +31,7 @@ class Fit(Protocol):
     def values(self) -> Array:
         """The decision value of each training row."""
 
-    def left_out(self, exact: bool = False) -> Array | None:
+    def leave_out(self, exact: bool = False) -> Array | None:
         """Each row's value when it is left out with its unit; None if folds are the better way.
 
         ``exact`` asks for real refits, where those are practical.

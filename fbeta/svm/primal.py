@@ -11,10 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack, solve_triangular
 
-from fbeta.data.rows import Rows, blocks
+from fbeta.data.rows import blocks
 from fbeta.kernels.base import Theta
-from fbeta.kernels.distances import stretched
-from fbeta.kernels.gram import Expansion
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array
@@ -45,9 +43,9 @@ class PrimalFit:
     ) -> None:
         memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
         self.problem, self.theta, self.residual, self.worst = problem, theta, 0.0, 0.0
-        self.exact = is_exact(problem, len(landmarks))
-        Z = np.eye(problem.rows.features) if self.exact else self._read(problem.rows, landmarks)
-        K, self.dtype = Expansion(problem.kernel, theta, Z).matrix(Z), Z.dtype
+        self.exact, self.iterations = is_exact(problem, len(landmarks)), 0
+        Z = np.eye(problem.rows.features) if self.exact else problem.rows.read(landmarks)
+        K, self.dtype = problem.expansion(theta, Z).matrix(Z), Z.dtype
         # Pivoting drops the landmarks that the others already span.
         L, order, rank, _ = lapack.dpstrf(
             K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
@@ -55,7 +53,7 @@ class PrimalFit:
         kept = order[: max(1, rank)] - 1
         self.landmarks = landmarks[kept]
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
-        self.expansion = Expansion(problem.kernel, theta, Z[kept])
+        self.expansion = problem.expansion(theta, Z[kept])
         self.whitening = linalg.invert(self.L.copy()).astype(self.dtype)
         #: The sums of products over the rows that are counted, which a refit goes on from.
         self.sums, self.counted = np.zeros((len(self.L) + 2,) * 2), np.zeros(len(problem), bool)
@@ -64,9 +62,6 @@ class PrimalFit:
         )
         self.coef, self.intercept = self._coef(self.w), float(self.w[-1])
 
-    def _read(self, rows: Rows, index: slice | Array) -> Array:
-        return stretched(self.problem.kernel.measure, rows.read(index), self.theta.get("features"))
-
     def _kernel_rows(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Blocks of rows, each with its [k(Z, x), 1, y]."""
         m = len(self.L)
@@ -74,7 +69,7 @@ class PrimalFit:
             index = rows[part]
             block = np.ones((len(index), m + 2), self.dtype)
             block[:, -1] = self.problem.y[index]
-            self.expansion.matrix(self._read(self.problem.rows, index), block[:, :m])
+            self.expansion.matrix(self.problem.rows.read(index), block[:, :m])
             yield part, block
 
     def _coef(self, w: Array) -> Array:
@@ -82,7 +77,7 @@ class PrimalFit:
 
     def _decide(self, w: Array) -> Array:
         coef, rows = self._coef(w), self.problem.rows
-        parts = [self.expansion.times(self._read(rows, part), coef) for part in rows.blocks()]
+        parts = [self.expansion.times(rows.read(part), coef) for part in rows.blocks()]
         return np.concatenate(parts) + w[-1]
 
     def _products(self, rows: Array) -> Array:
@@ -112,7 +107,7 @@ class PrimalFit:
             active = active if active.any() else cost > 0
             sums += self._products(np.flatnonzero(active & ~counted))
             sums -= self._products(np.flatnonzero(counted & ~active))
-            counted[:] = active
+            counted[:], self.iterations = active, self.iterations + 1
             try:
                 H = linalg.cholesky(sums[:-1, :-1] + np.diag(np.r_[np.full(m, 1 / C), 0.0]))
             except np.linalg.LinAlgError:
@@ -157,7 +152,7 @@ class PrimalFit:
         leverage = self.problem.cost[rows] * self.counted[rows] * np.einsum("ij,ij->i", z, z)
         return z, 1 / np.maximum(1 - leverage, 1e-12)
 
-    def left_out(self, exact: bool = False) -> Array | None:
+    def leave_out(self, exact: bool = False) -> Array | None:
         """From each row's leverage."""
         if self.problem.units.codes is not None:
             return None

@@ -8,11 +8,11 @@ from fbeta.data.rows import Rows
 from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.distances import among, from_origin, stretched, targets
-from fbeta.kernels.gram import DenseGram, LazyGram, gather
+from fbeta.kernels.gram import DenseGram, Expansion, LazyGram
+from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.kernels.ridge import ridge
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import QP
 from fbeta.solvers.problem import Gram
@@ -26,11 +26,13 @@ DENSE_ROWS = 1500
 class BinaryProblem:
     """Everything that stays the same while the hyperparameters change."""
 
+    #: Embedded by the ``metric``.
     rows: Rows
     #: +1.0 or -1.0.
     y: Array
     weight: Array
     kernel: Kernel
+    metric: BaseMetric
     beta: float
     loss: str = "squared_hinge"
     #: What is left out together.
@@ -80,19 +82,20 @@ class BinaryProblem:
         return float(np.exp(-0.3 / self.rare.sum() ** 0.5))
 
     def spread(self) -> float:
-        """V: half a typical distance, which a few far rows cannot inflate."""
-        measure = self.kernel.measure
+        """V: half a typical distance."""
         sample = self.rows.take(np.unique(np.linspace(0, len(self) - 1, 160).astype(int)))
-        if measure == "given":
-            K = among("given", sample)
-            D = np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)
-        elif measure == "dot" and self.kernel.parameters(1.0):
-            D = 2 * from_origin("dot", sample.X)  # Such a kernel depends on where the origin is.
-        else:
-            D = among("sqeuclidean" if measure == "dot" else measure, sample)
-        if not D.any():  # All rows are equal, and only a dot product still has a size.
-            return float(measure == "dot" and from_origin("dot", sample.X).max()) or 1.0
-        return float(min(D.mean(), 3 * np.median(D[D > 0])) / 2)
+        return self.metric.spread(sample, self.kernel)
+
+    def under(self, metric: BaseMetric) -> "BinaryProblem":
+        if metric is self.metric:  # Its rows may hold their distances.
+            return self
+        rows = Rows(self.rows.source, self.rows.index, metric.embed)
+        return replace(self, rows=rows, metric=metric)
+
+    def at(self, theta: Theta) -> "BinaryProblem":
+        """With the metric at these hyperparameters, if they include its own."""
+        searched = any(one.name in theta for one in self.metric.parameters())
+        return self.under(self.metric.at(theta)) if searched else self
 
     def take(self, rows: Array) -> "BinaryProblem":
         return replace(
@@ -104,24 +107,16 @@ class BinaryProblem:
             offset=None if self.offset is None else self.offset[rows],
         )
 
-    def measures(self, theta: Theta, rows: Array | None = None) -> Array:
-        """The measure among all rows, or some, under the per-feature weights if there are any."""
-        name = self.kernel.measure
-        if "features" not in theta and (rows is None or name == "given"):
-            D = among(name, self.rows)
-            return D if rows is None else gather(D, rows, rows)
-        X = stretched(name, self.rows.X, theta.get("features"))
-        X = X if rows is None else X[rows]
-        return targets(name, X).against(X)
+    def expansion(self, theta: Theta, vectors: Matrix) -> Expansion:
+        return Expansion(self.kernel, self.metric, theta, vectors)
 
     def gram(self, theta: Theta, cache_mb: float) -> DenseGram | LazyGram:
         memory.keep_freed_pages()
         gram: DenseGram | LazyGram
-        if len(self) <= DENSE_ROWS or self.kernel.measure == "given":
-            gram = DenseGram(self.kernel.values(self.measures(theta), theta))
+        if len(self) <= DENSE_ROWS or not self.metric.encoding.has_columns:
+            gram = DenseGram(self.kernel.values(self.metric.among(self.rows), theta))
         else:
-            X = stretched(self.kernel.measure, self.rows.X, theta.get("features"))
-            gram = LazyGram(self.kernel, theta, X, cache_mb)
+            gram = LazyGram(self.expansion(theta, self.rows.X), self.rows.X, cache_mb)
         if not float(np.abs(gram.diagonal).max()) < 1e120:
             raise InputError("the kernel's values overflow: scale the features, or raise sigma")
         return gram

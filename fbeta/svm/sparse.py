@@ -68,7 +68,7 @@ class SparseFit:
         own, y = self.solution, self.problem.y
         return y - own.pull - y * own.x / self.Cw + own.multiplier
 
-    def left_out(self, exact: bool = False) -> None:
+    def leave_out(self, exact: bool = False) -> None:
         return None
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:

@@ -2,7 +2,8 @@
 
 from fbeta.sweep.comparison import Comparison, compare
 from fbeta.sweep.job import Dataset
+from fbeta.sweep.peers import Thresholded
 from fbeta.sweep.results import read_results, summarise
 from fbeta.sweep.run import sweep
 
-__all__ = ["Comparison", "compare", "Dataset", "read_results", "summarise", "sweep"]
+__all__ = ["Comparison", "compare", "Dataset", "read_results", "summarise", "sweep", "Thresholded"]

@@ -1,31 +1,22 @@
 """Comparing a sweep's methods on the same splits."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fbeta.errors import InputError
-from fbeta.io import layout
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, one_of
+from fbeta.sweep import tables
 from fbeta.sweep.results import COLUMNS, SETTINGS, Row, mixed_releases, mixes_versions
 
 #: The columns that can be compared, and the measures of which less is better.
 FACTORS = ("method", *SETTINGS, "other")
-COSTS = {
-    "seconds",
-    "iterations",
-    "evaluations",
-    "support_vectors",
-    "residual",
-    "test_brier",
-    "fp",
-    "fn",
-}
+WORK = {"seconds", "iterations", "evaluations", "support_vectors"}
+COSTS = {*WORK, "residual", "test_brier", "fp", "fn"}
 
 
 class Difference(NamedTuple):
@@ -61,6 +52,8 @@ class Comparison:
         The p-value for all being alike. It needs three of them, and two data sets.
     notes : list of str
         Failed and missing jobs, and mixed releases.
+    ratios, overall_ratios : dict
+        As ``differences`` and ``overall``, by the geometric mean, for times and counts of work.
     """
 
     by: str
@@ -76,50 +69,12 @@ class Comparison:
     holm: dict[Any, float]
     friedman: float | None
     notes: list[str]
-
-    def _rows(self, exact: bool) -> Iterator[list[Any]]:
-        def number(value: float, sign: str = "") -> Any:
-            digits = ".4g" if self.measure in COSTS else ".3f"
-            return value if exact else format(value, sign + digits)
-
-        def gap(own: Difference) -> list[Any]:
-            if exact:
-                return [None if math.isnan(value) else value for value in own]
-            interval = f" ({number(own.low, '+')} to {number(own.high, '+')})"
-            return [number(own.mean, "+") + interval * (not math.isnan(own.low))]
-
-        def of_others(title: str, values: Iterable[Any]) -> list[Any]:
-            cells = [cell for value in values for cell in [value, "", ""][: len(ends)]]
-            return [title, *[""] * len(self.means), *cells]
-
-        ends = ("", ", low", ", high") if exact else ("",)
-        gaps = [f"{name} minus {self.baseline}{end}" for name in self.overall for end in ends]
-        yield [self.measure, *map(str, self.means), *gaps]
-        for data in self.means[self.baseline]:
-            gaps = [cell for own in self.differences.values() for cell in gap(own[data])]
-            yield [data, *(number(own[data]) for own in self.means.values()), *gaps]
-        gaps = [cell for own in self.overall.values() for cell in gap(own)]
-        yield ["mean", *(number(fmean(own.values())) for own in self.means.values()), *gaps]
-        yield [
-            "mean rank",
-            *(rank if exact else f"{rank:.2f}" for rank in self.ranks.values()),
-            *[""] * len(gaps),
-        ]
-        yield of_others(
-            "wins, ties, losses", ("{}, {}, {}".format(*own) for own in self.wins.values())
-        )
-        yield of_others("Wilcoxon p, by Holm", self.holm.values())
+    ratios: dict[Any, dict[str, Difference]] = field(default_factory=dict)
+    overall_ratios: dict[Any, Difference] = field(default_factory=dict)
 
     def table(self, format: str = "text") -> str:
         """As "text", "markdown", "latex" or "csv", with the notes below."""
-        rows = list(self._rows(exact=format == "csv"))
-        notes = [f"Intervals are {self.level:.0%}. A data set's allows for overlapping splits."]
-        notes += [] if self.friedman is None else [f"Friedman's test: p = {self.friedman:.3g}."]
-        if format == "csv":
-            rows += [[note, *[""] * (len(rows[0]) - 1)] for note in notes + self.notes]
-            return "\n".join(layout.table(rows, style=format))
-        below = [layout.escaped(note, format) for note in notes + self.notes]
-        return "\n".join([*layout.table(rows, style=format), "", *below])
+        return tables.written(self, format, -1 if self.measure in COSTS else 1)
 
     def __str__(self) -> str:
         return self.table()
@@ -157,15 +112,43 @@ def _difference(gaps: Array, overlap: float, level: float) -> Difference:
     return Difference(mean, mean - reach, mean + reach)
 
 
+def _gaps(
+    by_seed: dict[str, Array],
+    overlap: dict[str, float],
+    base: int,
+    others: dict[Any, int],
+    level: float,
+    shown: Callable[[float], float],
+) -> tuple[dict[Any, dict[str, Difference]], dict[Any, Difference]]:
+    """Each of the others less the baseline: by data set, and over them."""
+    each, overall = {}, {}
+    for name, k in others.items():
+        gaps = {data: own[:, k] - own[:, base] for data, own in by_seed.items()}
+        found = {data: _difference(own, overlap[data], level) for data, own in gaps.items()}
+        whole = _difference(np.array([own.mean for own in found.values()]), 0, level)
+        each[name] = {data: Difference(*map(shown, own)) for data, own in found.items()}
+        overall[name] = Difference(*map(shown, whole))
+    return each, overall
+
+
 def _holm(p: dict[Any, float]) -> dict[Any, float]:
     order = sorted(p, key=p.__getitem__)
     raised = np.maximum.accumulate([(len(p) - k) * p[name] for k, name in enumerate(order)])
     return {name: min(1.0, float(raised[order.index(name)])) for name in p}
 
 
+def measured(job: Row | None, measure: str) -> float | None:
+    """None if the job has no such figure. Work that did not solve the problem has none."""
+    if job is None or (measure in WORK and "solver did not converge" in job.get("warnings", "")):
+        return None
+    return job.get(measure)
+
+
 def _fault(job: Row | None, measure: str) -> str:
     if job is None:
         return "missing"
+    if job.get(measure) is not None:
+        return "unsolved"
     return "failed" if job.get("error") else f"without {measure}"
 
 
@@ -176,7 +159,7 @@ def _complete(
     sets: dict[str, dict[Any, list[list[Row]]]] = {}
     faults: dict[tuple[Any, str], list[str]] = {}
     for (data, seed, *_), jobs in blocks.items():
-        lacking = [name for name in levels if jobs.get(name, {}).get(measure) is None]
+        lacking = [name for name in levels if measured(jobs.get(name), measure) is None]
         for name in lacking:
             faults.setdefault((name, _fault(jobs.get(name), measure)), []).append(data)
         if not lacking:
@@ -246,9 +229,22 @@ def compare(
     # In units of the largest, so that only rounding counts as a tie.
     merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
     leads = {name: np.round(merit[:, k] - merit[:, base], 12) for name, k in others.items()}
+    by_ratio = measure in WORK and all((own > 0).all() for own in by_seed.values())
+    logs = {data: np.log(own) for data, own in by_seed.items() if by_ratio}
+    if by_ratio:  # Else the slowest data sets would decide the test.
+        logged = np.log(means)
+        leads = {name: np.round(logged[:, base] - logged[:, k], 12) for name, k in others.items()}
+    # Ties say nothing, and without them few data sets get the exact test.
     wilcoxon = {
-        name: float(stats.wilcoxon(own).pvalue) if own.any() else 1.0 for name, own in leads.items()
+        name: float(stats.wilcoxon(own[own != 0]).pvalue) if own.any() else 1.0
+        for name, own in leads.items()
     }
+    if len(sets) > 1 and len(sets) < (
+        needed := math.floor(math.log2(len(others) / 0.025 or 1)) + 1
+    ):
+        notes.append(f"With under {needed} data sets, no p-value can fall below 0.05.")
+    differences, overall = _gaps(by_seed, overlap, base, others, level, float)
+    ratios, overall_ratios = _gaps(logs, overlap, base, others if by_ratio else {}, level, math.exp)
     testable = len(levels) > 2 and len(sets) > 1 and np.ptp(merit, axis=1).any()
     return Comparison(
         by,
@@ -259,16 +255,8 @@ def compare(
             name: dict(zip(sets, means[:, k].tolist(), strict=True))
             for k, name in enumerate(levels)
         },
-        differences={
-            name: {
-                data: _difference(own[:, k] - own[:, base], overlap[data], level)
-                for data, own in by_seed.items()
-            }
-            for name, k in others.items()
-        },
-        overall={
-            name: _difference(means[:, k] - means[:, base], 0, level) for name, k in others.items()
-        },
+        differences=differences,
+        overall=overall,
         wins={
             name: (int(sum(own > 0)), int(sum(own == 0)), int(sum(own < 0)))
             for name, own in leads.items()
@@ -278,4 +266,6 @@ def compare(
         holm=_holm(wilcoxon),
         friedman=float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
         notes=notes + mixed_releases(rows),
+        ratios=ratios,
+        overall_ratios=overall_ratios,
     )

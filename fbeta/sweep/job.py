@@ -21,9 +21,12 @@ from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.kernels.recipes import DEFAULT_KERNEL, DefaultKernel
 from fbeta.model.config import REGISTRIES, Config
 from fbeta.model.prepare import Given
+from fbeta.model.resolved import resolve
 from fbeta.runtime import notices, threads, version
+from fbeta.sweep import peers
 from fbeta.sweep.identity import describe
 from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
 
@@ -105,6 +108,7 @@ class Job:
         split: float | Split,
         split_name: str,
         origin: tuple[int, int] = (0, 1),
+        has_text: bool = False,
     ) -> None:
         self.data_hash, self.make, self.params = data_hash, make, params
         self.seed, self.split, self.origin = seed, split, origin
@@ -119,9 +123,16 @@ class Job:
         row |= {name: describe(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
         other = {name: describe(value) for name, value in given.items()}
         other |= {"make": describe(make)} if make else {}
+        kernel = params.get("kernel", DEFAULT_KERNEL)
+        by_default = make is None and isinstance(kernel, DefaultKernel)
+        if has_text and make is None and not by_default and row["kernel"] == DEFAULT_KERNEL:
+            other["kernel"] = "named"  # The default has this name too, and means another kernel.
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
         row |= {"split": split_name, "seed": str(seed)}
         self.id = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
+        if by_default:
+            self.objects.pop("kernel", None)
+            row["kernel"] = str(kernel(has_text))
         #: The columns that say what was asked for.
         self.settings: Row = {"format": VERSION, "job": self.id, "release": version.VERSION, **row}
 
@@ -193,22 +204,24 @@ def _measure(job: Job, data: Dataset) -> Row:
         scores, p = prediction.scores(y_test), prediction.chances()[:, 0]
         row, ranking = row | _selected(model), prediction.values[:, 0]
     else:
+        beta, cut = job.params.get("beta", 1.0), None
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            if isinstance(job.make, peers.Thresholded):
+                cut = peers.threshold(job.model, given, positive, beta, job.seed)
             model.fit(given.X, given.y)
-        row["seconds"] = time.perf_counter() - began
+        row |= {"seconds": time.perf_counter() - began, "selected_threshold": cut}
         notices.warn(*map(UserWarning, sorted({str(one.message) for one in caught})))
-        beta = job.params.get("beta", 1.0)
-        scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
-        if hasattr(model, "predict_proba"):
-            p = model.predict_proba(X_test)[:, list(model.classes_).index(positive)]
-        if hasattr(model, "decision_function") and len(getattr(model, "classes_", ())) == 2:
-            ranking = model.decision_function(X_test) * (1 if model.classes_[1] == positive else -1)
+        p, ranking = (get(model, X_test, positive) for get in (peers.chances, peers.ranking))
+        if cut is None or ranking is None:
+            scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
+        else:
+            scores = metrics.count(y_test == positive, ranking > cut, beta)
 
     row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
     if isinstance(scores, metrics.Scores):
         row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
-        if (ranking := p if ranking is None else ranking) is not None:
+        if ranking is not None:
             row["test_average_precision"] = _average_precision(ranking, y_test == positive)
         row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
     return row | {"accept_everything": scores.accept_everything().fbeta}
@@ -226,16 +239,17 @@ def _selected(model: FBetaSVC) -> Row:
     }
     row["estimated_low"], row["estimated_high"] = estimate.interval()
     row["support_vectors"] = sum(len(one.machine.support) for one in binaries)
-    for name in ("evaluations", "iterations"):
-        row[name] = sum(getattr(one.selection, name, 0) for one in binaries)
+    row["evaluations"] = sum(one.selection.evaluations for one in binaries if one.selection)
+    row["iterations"] = sum((one.selection or one).iterations for one in binaries)
     row["residual"] = max(one.worst for one in binaries)
     row["stop_reason"] = "; ".join(
         dict.fromkeys(one.selection.reason for one in binaries if one.selection)
     )
     if len(binaries) == 1:
+        selection, machine = binaries[0].selection, binaries[0].machine
         other = {
             k: np.asarray(v).tolist()
-            for k, v in binaries[0].machine.theta.items()
+            for k, v in (selection.best.parameters if selection else machine.theta).items()
             if k not in ("C", "sigma2") and np.size(v) <= _MOST_LISTED
         }
         row["selected_other"] = json.dumps(other) if other else ""
@@ -247,4 +261,4 @@ def _selected(model: FBetaSVC) -> Row:
 def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
-        Config.of(FBetaSVC().set_params(**job.params)).checked()
+        resolve(Config.of(FBetaSVC().set_params(**job.params)))

@@ -60,7 +60,7 @@ def sweep(
         A list of values for each of `fbeta.FBetaSVC`'s parameters.
     methods : dict
         By name, each a dict of parameters, or a function that makes any classifier from the
-        grid's values and ``random_state``.
+        grid's values and ``random_state``. Wrap that in `Thresholded` to have its threshold tuned.
     repeats, holdout, seed
         Repeat r tests on a stratified share ``holdout`` of the rows, drawn with ``seed + r``.
         Of rows in time, the latest ``holdout`` is cut into a part for each repeat, which trains on
@@ -101,7 +101,7 @@ def sweep(
     for name, source in named.items():
         one = _dataset(source)
         sets[key := content_hash(one)] = one
-        split_name = describe(how)
+        split_name, has_text = describe(how), bool(getattr(one.X, "texts", ()))
         if one.test and not split:
             split_name = "test"
         elif one.times is not None and not split:  # A job's part follows from these and its seed.
@@ -110,7 +110,7 @@ def sweep(
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
                 make, own = (method, {}) if callable(method) else (None, method)
-                splitting = number, how, split_name, (number - seed, repeats)
+                splitting = number, how, split_name, (number - seed, repeats), has_text
                 job = Job(str(name), key, title, make, {**given, **own}, *splitting)
                 planned[job.id] = job
     _require_some_valid(list(planned.values()))

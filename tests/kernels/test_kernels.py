@@ -10,6 +10,7 @@ from fbeta.kernels import KERNELS, Polynomial, Sigmoid
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.exponential import decay
 from fbeta.kernels.gram import Expansion, LazyGram
+from fbeta.kernels.recipes import unscaled
 from fbeta.kernels.ridge import ridge, ridge_derivative
 from fbeta.runtime import threads
 from fbeta.testing import check_kernel
@@ -59,7 +60,9 @@ def test_exp_is_accurate_to_rounding():
 )
 def test_values_match_scikit_learn(name, expected):
     np.testing.assert_allclose(
-        Expansion(KERNELS.get(name), THETA, X).matrix(X), expected, atol=1e-11
+        Expansion(kernel := KERNELS.get(name), unscaled(kernel), THETA, X).matrix(X),
+        expected,
+        atol=1e-11,
     )
 
 
@@ -81,7 +84,9 @@ def test_cached_and_threaded_rows_agree_with_the_whole_matrix(cache_mb, count, m
     rng = np.random.default_rng(1)
     Z = rng.normal(size=(150, 60))
     gram, K = (
-        LazyGram(KERNELS.get("rbf"), {"sigma2": 50}, Z, cache_mb),
+        LazyGram(
+            Expansion(rbf := KERNELS.get("rbf"), unscaled(rbf), {"sigma2": 50}, Z), Z, cache_mb
+        ),
         pairwise.rbf_kernel(Z, gamma=0.01),
     )
     assert gram.cache.nbytes <= cache_mb * 2**20

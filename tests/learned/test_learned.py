@@ -169,7 +169,7 @@ def test_other_settings(params):
     [
         {"sigma": 1},
         {"loss": "hinge"},
-        {"optimizer": "bfgs"},
+        {"optimizer": "grid"},
         {"criterion": "cv"},
         {"scale": "best"},
     ],

@@ -5,14 +5,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fbeta.kernels import rational
-from fbeta.kernels.basis import COUNT, HOUR, MONTH, SPECIAL, WEEKDAY, fit_basis
-from fbeta.kernels.learned import Metric
-from fbeta.kernels.mixed import Mixed, MixedTargets
+from fbeta.data.rows import Rows
+from fbeta.data.units import Units
+from fbeta.kernels import Learned, Parameter, rational
+from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics.basis import COUNT, HOUR, MONTH, SPECIAL, WEEKDAY
+from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
+from fbeta.kernels.metrics.warped import Warping
 from fbeta.runtime import symmetric
 from fbeta.selection import Adam
 from fbeta.selection.coordinates import Coordinates
-from fbeta.svm.batch import judge
+from fbeta.svm.batch import BatchFit
+from fbeta.svm.problem import BinaryProblem
 
 
 def distances(measure, A, B):
@@ -22,8 +26,8 @@ def distances(measure, A, B):
     return np.abs(u).sum(2) + (v**2).sum(2) + (weights * (codes != 0)).sum(2)
 
 
-def basis_of(X, kinds):
-    return fit_basis(X, kinds, np.full(len(X), 1 / len(X)))
+def metric_of(X, kinds):
+    return Warping().start(Training(Rows(X, np.arange(len(X))), kinds, np.full(len(X), 1 / len(X))))
 
 
 @given(st.integers(1, 70), st.integers(1, 70), st.tuples(*[st.integers(0, 5)] * 3))
@@ -51,23 +55,26 @@ def test_the_inverse(n):
     assert not symmetric.invert(A, n)
 
 
+@pytest.mark.parametrize("guess", [np.zeros(60), None], ids=["float32", "exact"])
 @pytest.mark.parametrize("groups", [None, np.arange(60) // 3])
-def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(groups):
+def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(groups, guess):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(60, 2)), rng.integers(12, size=60)]
     X[:5, 0] = np.nan
     y, cost = np.where(X[:, 1] + rng.normal(size=60) > 0, 1.0, -1.0), rng.uniform(1, 2, 60)
-    basis, rows = basis_of(X, ["number", "number", "category"]), np.arange(60)
-    coordinates, placed = Coordinates(basis, 60, np.inf, 0.2, False), basis.place(X)
+    first, rows = metric_of(X, ["number", "number", "category"]), np.arange(60)
+    basis, kernel = first.basis, Learned()
+    free = [*first.parameters(), Parameter("C", 0.2, 0, -9, 9), *kernel.parameters(1.0)]
+    coordinates = Coordinates(free, {})
+    position, standard, level = np.split(basis.place(X), np.cumsum(basis.measure)[:2], axis=1)
     u = coordinates.start + 0.2 * rng.normal(size=len(coordinates.start))
 
     def by_refits(u):
-        metric, C, alpha = coordinates.unpacked(u)
-        along = np.clip(placed.position[..., None] - np.arange(metric.rise.shape[1]), 0, 1)
+        theta = coordinates.theta(u)
+        metric, C, alpha = first.at(theta), theta["C"], theta["alpha"]
+        along = np.clip(position[..., None] - np.arange(metric.rise.shape[1]), 0, 1)
         weights = np.tile(metric.weight, (60, 1))
-        A = np.c_[
-            (along * metric.rise).sum(2), placed.standard * metric.slope, placed.level, weights
-        ]
+        A = np.c_[(along * metric.rise).sum(2), standard * metric.slope, level, weights]
         K = (1 + distances(basis.measure, A, A) / alpha) ** -alpha
         system = np.block([[K + np.diag(1 / (C * cost)), np.ones((60, 1))], [np.ones(60), 0]])
         units, slack = rows if groups is None else groups, np.empty(60)
@@ -77,11 +84,13 @@ def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
             slack[held] = y[held] - system[np.ix_(held, kept)] @ solution
         return np.log(cost @ slack**2)
 
-    metric, C, alpha = coordinates.unpacked(u)
-    judged = judge(basis.measure, metric.mapped(placed, rows), y, cost, groups, C, alpha)
-    assert np.log(judged.loss) == pytest.approx(by_refits(u), abs=1e-5)
-    by_metric = metric.gradient(placed, rows, judged.by_entry)
-    gradient = coordinates.gradient(u, by_metric, judged.by_C, judged.by_alpha)
+    theta = coordinates.theta(u)
+    problem = BinaryProblem(Rows(X, rows), y, cost, kernel, first, 1.0, units=Units(groups))
+    fit = BatchFit(problem.at(theta), theta, guess)
+    loss, slopes = fit.span_loss()
+    assert (fit.iterations == 0) == (guess is not None)
+    assert np.log(loss) == pytest.approx(by_refits(u), abs=1e-5)
+    gradient = coordinates.slope(theta, slopes) / loss
     for name, part in coordinates.at.items():
         step = np.zeros(len(u))
         step[part] = 1e-4 * rng.normal(size=len(step[part]))
@@ -95,10 +104,10 @@ def test_the_terms_of_each_kind_of_column():
     seconds = stamps.astype("datetime64[s]").astype(float)
     amounts = np.where(np.arange(300) < 60, 999.0, rng.normal(1000, 50, 300))
     X = np.c_[seconds, amounts, np.where(amounts > 1050, np.nan, 1), np.arange(300) % 20 // 1.5]
-    basis = basis_of(X, ["date", "number", "number", "category"])
+    basis = metric_of(X, ["date", "number", "number", "category"]).basis
     terms = set(zip(basis.column, basis.part, strict=True))
     assert terms >= {(0, WEEKDAY), (0, MONTH), (0, HOUR), (1, SPECIAL), (2, SPECIAL), (3, COUNT)}
-    position, dates = basis.place(X).position, stamps.astype(object)
+    position, dates = basis.place(X)[:, : len(basis.part)], stamps.astype(object)
     for part, truth in ((WEEKDAY, "isoweekday"), (MONTH, "month"), (HOUR, "hour")):
         own = [v() if callable(v := getattr(date, truth)) else v for date in dates]
         assert position[:, basis.part == part][:, 0] == pytest.approx(np.subtract(own, min(own)))
@@ -108,8 +117,8 @@ def test_the_terms_of_each_kind_of_column():
 def test_a_curve_rises_and_the_parts_add_up(seed):
     rng = np.random.default_rng(seed)
     X = np.c_[np.sort(rng.lognormal(0, 3, 80).round(seed % 4)), rng.integers(3, size=80)]
-    metric = Metric.even(basis_of(X, ["number", "category"]))
-    A = metric(X)
+    metric = metric_of(X, ["number", "category"])
+    A = metric.embed(X)
     assert (np.diff(A[:, 0]) >= 0).all() and A[0, 0] < A[-1, 0]
     expected = distances(metric.basis.measure, A, A)
     assert metric.parts(A[:, None], A).sum(2) == pytest.approx(expected, rel=1e-5)

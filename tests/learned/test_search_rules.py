@@ -6,9 +6,13 @@ import pytest
 from scipy import sparse
 
 from fbeta import FBetaSVC
-from fbeta.kernels.mixed import Mixed
+from fbeta.data.rows import Rows
+from fbeta.kernels import Learned
+from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics.warped import Warping
 from fbeta.selection import Adam
-from fbeta.svm.batch import judge
+from fbeta.svm.batch import BatchFit
+from fbeta.svm.problem import BinaryProblem
 from support import blobs, quiet, ring
 
 
@@ -58,24 +62,21 @@ def test_the_result_is_the_mean_of_the_last_steps():
     assert np.log(model.C_) == pytest.approx(steps[-3:].mean(), abs=1e-9)
 
 
-def batch_slack(X, y, C):
-    """One batch's loss and left-out slack, under the kernel 1 / (1 + squared distance)."""
-    judged = judge(Mixed(0, X.shape[1], 0), X.astype("f"), y, np.ones(len(y)), None, C, 1.0)
-    return judged.loss, judged.slack
-
-
 def test_a_row_beyond_the_margin_adds_nothing_to_a_batchs_loss():
     X, y = blobs(60, 2, 0, share=0.5, gap=4)
-    X /= 3
-    K = 1 / (1 + ((X[:, None] - X) ** 2).sum(axis=2))
+    rows, theta = Rows(X, np.arange(60)), {"C": 1.0, "alpha": 1.0}
+    metric = Warping().start(Training(rows, ["number"] * 2, np.full(60, 1 / 60)))
+    problem = BinaryProblem(rows, 1.0 * y, np.ones(60), Learned(), None, 1.0).under(metric)
+    K = 1 / (1 + metric.among(problem.rows).astype(float))
     system = np.block([[K + np.eye(60), np.ones((60, 1))], [np.ones(60), 0]])
     margins = np.empty(60)
     for row in range(60):
         kept = np.delete(np.arange(61), row)
         refit = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[y, 0][kept])
         margins[row] = y[row] * system[row, kept] @ refit
-    (loss, slack), hinge = batch_slack(X, 1.0 * y, 1.0), np.maximum(1 - margins, 0)
-    assert margins.max() > 1.01 and y * slack == pytest.approx(hinge, abs=1e-4)
+    fit, hinge = BatchFit(problem, theta, np.zeros(60)), np.maximum(1 - margins, 0)
+    loss = fit.span_loss()[0]
+    assert margins.max() > 1.01 and fit.slack == pytest.approx(hinge, abs=1e-4)
     assert loss == pytest.approx(hinge @ hinge, rel=1e-4)
 
 

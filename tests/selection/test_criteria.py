@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 from fbeta.data.units import Units
 from fbeta.errors import InputError, SolverError
 from fbeta.kernels import Polynomial
+from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import evaluate
+from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.methods import CRITERIA
-from fbeta.selection.search import Search
+from fbeta.selection.search import Trials
 from fbeta.solvers import SMO
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
@@ -59,17 +61,16 @@ def test_gradients_match_finite_differences(criterion, kernel, grouped):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 def test_per_feature_gradients_match_finite_differences(criterion, kernel):
     problem, theta = plain_problem(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
-    search, weights = (
-        Search(problem, CRITERIA.get(criterion), Workspace(reuse=False), penalty=0.1),
-        np.array([0.5, 1, 2]),
-    )
-    gradient = search.at(theta | {"features": weights}).gradient["features"]
+    weights = np.array([0.5, 1, 2])
+    metric = Weighted(problem.metric.measure, weights=weights)
+    trials = Trials(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
+    pulls = Coordinates(metric.parameters(), theta, 10)
+    gradient = trials.at(theta | {"features": weights}, pulls).gradient["features"]
     for k in range(3):
 
         def value(weight, k=k):
-            return search.at(
-                theta | {"features": np.where(np.arange(3) == k, weight, weights)}
-            ).value
+            moved = np.where(np.arange(3) == k, weight, weights)
+            return trials.at(theta | {"features": moved}, pulls).value
 
         assert gradient[k] == pytest.approx(slope(value, weights[k]), rel=1e-5)
 
@@ -87,7 +88,7 @@ def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
     problem, theta = plain_problem(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
     units = np.arange(60) // 3 if grouped else np.arange(60)
     fit = DualFit(replace(problem, units=Units(units if grouped else None)), theta)
-    found, K, support = fit.left_out(), fit.gram.K, fit.solution.support
+    found, K, support = fit.left_out, fit.gram.K, fit.solution.support
     assert len(support) < 50
     expected = np.empty(60)
     for unit in np.unique(units):

@@ -69,7 +69,7 @@ def test_the_left_out_values_of_cells_are_those_of_refits(groups):
     real = np.array([fit.refit(units != units[row])[row] for row in rows])
     allowed = 0.15 if groups is None else 1  # With groups, the machine beneath goes by folds.
     assert (
-        np.abs(fit.left_out()[rows] - real).mean()
+        np.abs(fit.leave_out()[rows] - real).mean()
         < allowed * np.abs(fit.values[rows] - real).mean()
     )
 

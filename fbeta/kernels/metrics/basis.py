@@ -7,38 +7,23 @@ which learns how much each piece counts.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from fbeta.kernels.mixed import Mixed
+from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics.mixed import Mixed
+from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 
-PIECES = 24
+PIECES = TUNING.pieces
 #: What a term takes from its column.
 PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, GAP = range(7)
-#: A category with more levels also gets a term for the log of its level's count.
-_MANY_LEVELS = 10
-#: A special value in fewer rows says nothing.
-_FEW_SPECIAL = 3
-#: Quantiles come from at most about so many rows.
-_SORTED_ROWS = 100_000
 _DAY = 86_400.0
 #: The parts of a date that come round again, and the days that they take.
 _CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
-
-
-class Placed(NamedTuple):
-    """Rows in a `Basis`. Selecting from each array selects rows."""
-
-    #: For each term, the number of its piece plus how far along that it lies.
-    position: Array
-    #: The clipped and standardised value of each smooth term.
-    standard: Array
-    #: For each category, the level's number among all categories' levels.
-    level: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +57,13 @@ class Basis:
     def first_level(self) -> Array:
         return np.cumsum(self.levels) - self.levels
 
-    def place(self, X: Array, new: bool = False) -> Placed:
-        """A ``new`` row counts itself among the rows of its level, as a training row does."""
+    def place(self, X: Array, new: bool = False) -> Array:
+        """Three runs of entries, as many as `measure` says.
+
+        For each term, the number of its piece plus how far along that it lies; each smooth term's
+        standard value; each category's number among all levels. A ``new`` row counts itself among
+        the rows of its level, as a training row does.
+        """
         level = _levels(X[:, self.coded], self.levels) + self.first_level
         terms = np.array(X[:, self.column], dtype=float, order="C")
         for term in np.flatnonzero(self.part):
@@ -84,7 +74,9 @@ class Basis:
                 terms[:, term] -= X[:, self.partner[term]]
             else:
                 terms[:, term] = _part(terms[:, term], self.part[term], self.special[term])
-        return Placed(*_place(terms, self.fill, self.knots, self.standard), level)
+        return np.hstack(
+            [*_place(terms, self.fill, self.knots, self.standard), level], dtype=np.float32
+        )
 
 
 def _levels(codes: Array, levels: Array) -> Array:
@@ -129,7 +121,8 @@ def _stand_in(values: Array, share: Array) -> list[float]:
     if len(found) <= PIECES + 1:
         return []
     mass = np.bincount(place, share[~np.isnan(values)])
-    return [found[mass.argmax()]] * bool(mass.max() > max(0.04, 5 * np.partition(mass, -3)[-3]))
+    least = max(TUNING.stand_in_share, TUNING.stand_in_lead * np.partition(mass, -3)[-3])
+    return [found[mass.argmax()]] if mass.max() > least else []
 
 
 def _terms(
@@ -141,7 +134,7 @@ def _terms(
         values = X[:, column].astype(float)
         if kind == "category":
             _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-            if len(counts) > _MANY_LEVELS:
+            if len(counts) > TUNING.many_levels:
                 yield column, column, COUNT, 0.0, np.log(counts[level])
             continue
         in_time = kind == "date" and now is not None
@@ -155,22 +148,24 @@ def _terms(
                 yield column, column, part, 0.0, _part(values, part)
         for special in (np.nan, *_stand_in(values, share)):
             flag = _part(values, SPECIAL, special)
-            if flag.sum() >= _FEW_SPECIAL and (pattern := (flag > 0).tobytes()) not in patterns:
+            if flag.sum() < TUNING.fewest_special:
+                continue
+            if (pattern := (flag > 0).tobytes()) not in patterns:
                 patterns.add(pattern)
                 yield column, column, SPECIAL, special, flag
 
 
-def _pieces(x: Array, share: Array) -> tuple[Array, Array]:
+def _pieces(x: Array, share: Array, power: float) -> tuple[Array, Array]:
     """The knots of sorted values, and rises between rank and value that give a spread of 1."""
     mass, knots = np.r_[0, np.cumsum(share)], x[np.r_[True, x[1:] > x[:-1]]]
     if len(knots) > PIECES + 1:
-        inner = np.unique(x[mass[1:-1].searchsorted(np.linspace(0.002, 0.998, PIECES + 1))])
+        ranks = np.linspace(TUNING.tail, 1 - TUNING.tail, PIECES + 1)
+        inner = np.unique(x[mass[1:-1].searchsorted(ranks)])
         knots = inner if len(inner) > 1 else knots[[0, -1]]
     rank = (mass[x.searchsorted(knots, "left")] + mass[x.searchsorted(knots, "right")]) / 2
-    rise = np.diff(rank) ** 0.6 * (np.diff(knots) / np.ptp(knots)) ** 0.4
+    rise = np.diff(rank) ** power * (np.diff(knots) / np.ptp(knots)) ** (1 - power)
     u = np.interp(x, knots, np.r_[0, np.cumsum(rise)])
-    # The floor keeps a rare flag from outweighing every other column.
-    spread = max(np.sqrt((share * (u - (share * u).sum()) ** 2).sum()), rise.sum() / 8)
+    spread = max(np.sqrt((share * (u - (share * u).sum()) ** 2).sum()), rise.sum() / TUNING.widest)
     knots = np.r_[knots, np.full(PIECES + 1 - len(knots), knots[-1])]
     return knots, np.r_[rise / spread, np.zeros(PIECES - len(rise))]
 
@@ -181,26 +176,25 @@ def _standard(x: Array) -> list[float]:
     reach = 3 * (high - low) if high > low else 1e3 * (x[-1] - x[0])
     x = np.clip(x, low - reach, high + reach)
     size = x[-1] - x[0]
-    spread = size * max(((x - x[0]) / size).std(), 1 / 12)
+    spread = size * max(((x - x[0]) / size).std(), 1 / TUNING.widest_smooth)
     return [low - reach, high + reach, x.mean(), 1 / max(spread, 1e-300)]
 
 
-def fit_basis(X: Array, kinds: Sequence[str], share: Array, clocks: Sequence[int] = ()) -> Basis:
-    """``share`` is each row's part in the quantiles, and sums to 1.
-
-    The ``clocks`` are columns whose later values will all be new, so that only their cycles count.
-    """
-    found, step = [], 1 + len(X) // _SORTED_ROWS
-    for column, partner, part, special, values in _terms(X, kinds, share, clocks):
+def fit_basis(training: Training, curves: bool = True, smooth: bool = True) -> Basis:
+    """The terms that vary. Without ``curves``, each rises in a straight line."""
+    X, kinds, share = training.X, training.kinds, training.share
+    found, step = [], 1 + len(X) // TUNING.pool_rows
+    power = TUNING.rank_power if curves else 0.0
+    for column, partner, part, special, values in _terms(X, kinds, share, training.clocks):
         values = values[::step]
         present = values[~np.isnan(values)]
         if len(present) and present.min() < present.max():
             fill = float(np.median(present))
             values = np.where(np.isnan(values), fill, values)
             order = values.argsort(kind="stable")
-            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum())
-            smooth = _standard(values[order]) if rise[1] else []
-            found.append((column, partner, part, special, fill, knots, rise, smooth))
+            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum(), power)
+            standard = _standard(values[order]) if smooth and rise[1] else []
+            found.append((column, partner, part, special, fill, knots, rise, standard))
     found.sort(key=lambda term: not term[-1])
     own: list[list[Any]] = [[term[k] for term in found] for k in range(8)]
     coded = np.flatnonzero([kind == "category" for kind in kinds])

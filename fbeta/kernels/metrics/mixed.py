@@ -1,4 +1,4 @@
-"""The learned kernel's distance, and its gradient, in float32.
+"""The warped metric's distance, and its gradient, in float32.
 
 A row has four runs of entries: u, then v, then category codes, then each code's weight w.
 

@@ -1,0 +1,190 @@
+"""What a metric is: the way from encoded rows to the distances that a kernel is a function of."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.encoding import INDICATORS, Encoding
+from fbeta.data.rows import Rows, as_float, blocks
+from fbeta.data.schema import Schema
+from fbeta.kernels.base import Kernel, Parameter, Theta
+from fbeta.runtime import memory
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
+
+#: Relevances come from so many rows, each against so many others.
+_SAMPLED, _PARTNERS = 2000, 8
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What a metric may know of the training rows before the search."""
+
+    rows: Rows
+    kinds: Sequence[str]
+    #: Each row's part in any statistic. The classes weigh alike, and all sum to 1.
+    share: Array
+    #: The columns that only tell the time, so that their later values will all be new.
+    clocks: Sequence[int] = ()
+
+    @lazy
+    def X(self) -> Array:
+        return self.rows.source[self.rows.index]
+
+
+class Targets(Protocol):
+    """Embedded rows, laid out so that others can be measured against them."""
+
+    def against(self, A: Matrix) -> Array:
+        """The distance between each row of A and each target."""
+
+
+@dataclass(frozen=True, eq=False)
+class _ByParts:
+    metric: "Metric"
+    Z: Array
+
+    def against(self, A: Array) -> Array:
+        D = np.empty((len(A), len(self.Z)))
+        for part in blocks(len(A), self.Z.size):
+            D[part] = self.metric.parts(A[part, None], self.Z).sum(axis=-1)
+        return D
+
+
+class Metric:
+    """How rows become distances: the interface of ``Learned(metric=)``.
+
+    Subclass it as a frozen dataclass, with `parameters`, `parts` and `pull_back`. Its fields hold
+    numbers or arrays, and are stored with a model. A typical distance should start at about 1.
+    """
+
+    def start(self, training: Training) -> "Metric":
+        """The metric before the search, given the encoded training rows as ``training.X``."""
+        return self
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        """What is to be learned. A ``unit`` may be an array."""
+        return ()
+
+    def at(self, theta: Theta) -> "Metric":
+        """The metric at these parameters. By default each is the field of its name."""
+        fields: Any = self
+        return replace(fields, **{one.name: theta[one.name] for one in self.parameters()})
+
+    def embed(self, X: Matrix) -> Matrix:
+        """What is measured of encoded rows."""
+        return as_float(X)
+
+    def parts(self, A: Array, B: Array) -> Array:
+        """Each column's part of the distance between embedded rows, which are broadcast."""
+        raise NotImplementedError(f"{type(self).__name__} needs the method parts")
+
+    def targets(self, Z: Matrix) -> Targets:
+        """An object whose ``against(A)`` is the distances to Z. By default it sums the `parts`."""
+        return _ByParts(self, Z)
+
+    def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
+        """The derivative of sum(W * D) by each parameter, where D is among the encoded rows X."""
+        raise NotImplementedError(f"{type(self).__name__} needs the method pull_back")
+
+
+class BaseMetric(Metric):
+    """A `Metric` with all else that the package asks of one, which is not public."""
+
+    #: How it takes a table's columns.
+    encoding: ClassVar[Encoding] = INDICATORS
+    #: The parameters that stretch all distances alike.
+    widths: ClassVar[tuple[str, ...]] = ()
+
+    def start(self, training: Training) -> "BaseMetric":
+        return self
+
+    def at(self, theta: Theta) -> "BaseMetric":
+        return self
+
+    @property
+    def scale(self) -> str | None:
+        """What ``scale_`` reports."""
+        return "learned"
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return False
+
+    def embed_new(self, X: Matrix) -> Matrix:
+        """`embed`, for rows that were not trained on."""
+        return self.embed(X.toarray() if sparse.issparse(X) else X)
+
+    def cached(self, X: Array) -> tuple["BaseMetric", Array]:
+        """The same distances, from rows on which the work that no parameter changes is done."""
+        return self, X
+
+    def among(self, rows: Rows, some: Array | None = None) -> Array:
+        """The distances among ``some`` of the rows; or among all, which is computed once."""
+        if some is not None:
+            return self.targets(Z := rows.X[some]).against(Z)
+        if "among" not in rows.shared:
+            memory.require(
+                2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows"
+            )
+            rows.shared["among"] = self._among(rows)
+        return rows.shared["among"]
+
+    def _among(self, rows: Rows) -> Array:
+        return self.targets(rows.X).against(rows.X)
+
+    def diagonal(self, Z: Matrix) -> Array:
+        """Each row against itself."""
+        return np.zeros(Z.shape[0], Z.dtype)
+
+    def spread(self, rows: Rows, kernel: Kernel) -> float:
+        """V: half a typical distance."""
+        return half_typical(self.among(rows)) or 1.0
+
+    def by_feature(self, parts: Array, features: int) -> Array:
+        """Sums of `parts`, each moved to the encoded feature that it comes from."""
+        return parts
+
+    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
+        """Names, and how much of the distances among embedded rows each makes up."""
+        Z = Z[:: 1 + len(Z) // _SAMPLED]
+        others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
+        parts = np.sum([self.parts(Z, one).sum(axis=0, dtype=float) for one in others], axis=0)
+        parts = self.by_feature(parts, len(schema.owners))
+        return schema.names, np.bincount(schema.owners, parts, schema.width)
+
+
+def half_typical(D: Array) -> float:
+    """Half of a mean that a few far rows cannot inflate."""
+    return float(min(D.mean(), 3 * np.median(D[D > 0])) / 2) if D.any() else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Outside(BaseMetric):
+    """The caller's own metric."""
+
+    inner: Metric
+
+    def start(self, training: Training) -> "Outside":
+        return Outside(self.inner.start(training))
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.inner.parameters()
+
+    def at(self, theta: Theta) -> "Outside":
+        return Outside(self.inner.at(theta))
+
+    def embed(self, X: Matrix) -> Array:
+        return as_float(self.inner.embed(as_float(X)))
+
+    def parts(self, A: Array, B: Array) -> Array:
+        return self.inner.parts(A, B)
+
+    def targets(self, Z: Matrix) -> Targets:
+        return self.inner.targets(Z)
+
+    def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
+        return self.inner.pull_back(as_float(X), W)

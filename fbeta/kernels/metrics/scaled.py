@@ -1,0 +1,101 @@
+"""The fixed kernels' metrics: a measure between scaled rows, with or without a weight on each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import Rows, as_float
+from fbeta.data.scaling import Scaler
+from fbeta.data.schema import Schema
+from fbeta.kernels.base import Kernel, Parameter, Theta
+from fbeta.kernels.distances import Targets, by_feature, from_origin
+from fbeta.kernels.metrics.base import BaseMetric, Training, half_typical
+from fbeta.runtime.arrays import Array, Matrix
+
+DISTANCES = ("sqeuclidean", "cityblock")
+MEASURES = (*DISTANCES, "dot")
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(BaseMetric):
+    """A `Scaled` metric that has yet to see its rows."""
+
+    measure: str
+    kind: str | None
+
+    def start(self, training: Training) -> "Scaled":
+        if self.kind is None:
+            return Scaled(self.measure)
+        scaler = Scaler.fit(self.kind, training.rows.source, np.sort(training.rows.index))
+        return Scaled(self.measure, scaler.blind_to(training.clocks))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled(BaseMetric):
+    """One of the `MEASURES`."""
+
+    measure: str
+    scaler: Scaler | None = None
+
+    @property
+    def scale(self) -> str | None:
+        return self.scaler.name if self.scaler else None
+
+    @property
+    def keeps_sparse(self) -> bool:
+        return self.scaler is None or self.scaler.kind == "sparse"
+
+    def embed(self, X: Matrix) -> Matrix:
+        return (self.scaler or as_float)(X)
+
+    def embed_new(self, X: Matrix) -> Matrix:
+        return self.embed(X)
+
+    def parts(self, A: Array, B: Array) -> Array:
+        if self.measure == "dot":
+            return A * B
+        return (A - B) ** 2 if self.measure == "sqeuclidean" else np.abs(A - B)
+
+    def targets(self, Z: Matrix) -> Targets:
+        return Targets(self.measure, Z)
+
+    def diagonal(self, Z: Matrix) -> Array:
+        return from_origin("dot", Z) if self.measure == "dot" else super().diagonal(Z)
+
+    def spread(self, rows: Rows, kernel: Kernel) -> float:
+        if self.measure != "dot":
+            return super().spread(rows, kernel)
+        lengths = from_origin("dot", rows.X)
+        # A kernel that is not the dot product itself depends on where the origin is.
+        D = 2 * lengths if kernel.parameters(1.0) else Scaled("sqeuclidean").among(rows)
+        return half_typical(D) or float(lengths.max()) or 1.0
+
+    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
+        raise AttributeError(
+            'relevances_ exists only with kernel="learned" or widths="per_feature"'
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Weighted(Scaled):
+    """One of the `DISTANCES`, with each feature's part multiplied by its weight."""
+
+    weights: Array
+
+    def parameters(self) -> tuple[Parameter, ...]:
+        return (Parameter("features", np.ones(len(self.weights)), 0.0, -7.0, 5.0, pull=2.0),)
+
+    def at(self, theta: Theta) -> "Weighted":
+        return Weighted(self.measure, self.scaler, weights=theta["features"])
+
+    def embed(self, X: Matrix) -> Array:
+        X = super().embed(X.toarray() if sparse.issparse(X) else X)
+        return X * (np.sqrt(self.weights) if self.measure == "sqeuclidean" else self.weights)
+
+    def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
+        return {"features": by_feature(self.measure, super().embed(X), W)}
+
+    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
+        return schema.outputs, self.weights

@@ -1,0 +1,152 @@
+"""What ``kernel=`` means: for each candidate, a kernel and the metric that it is a function of."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.scaling import SCALES
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.kernels.base import Kernel, Theta
+from fbeta.kernels.gram import Expansion
+from fbeta.kernels.learned import Learned, unlearned
+from fbeta.kernels.metrics.base import BaseMetric, Training
+from fbeta.kernels.metrics.given import Given
+from fbeta.kernels.metrics.scaled import DISTANCES, MEASURES, Scaled, Scaling
+from fbeta.kernels.registry import KERNELS
+from fbeta.kernels.tuning import TUNING
+from fbeta.runtime.arrays import Matrix
+from fbeta.runtime.checks import listing
+
+
+class DefaultKernel(str):
+    """The default of ``kernel``. It equals "rbf", but unlike that name it gives way to text."""
+
+    def __call__(self, has_text: bool) -> str:
+        return "linear" if has_text else self
+
+
+DEFAULT_KERNEL = DefaultKernel("rbf")
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A kernel, its metric before that has seen any rows, and what "auto" means with them."""
+
+    kernel: Kernel
+    metric: BaseMetric
+    #: The kernel's parameters that are not to be selected.
+    theta: Theta = field(default_factory=dict)
+    #: How the columns are encoded, and some encoded rows that it has seen, if that is settled.
+    schema: Schema | None = None
+    seen: Matrix | None = None
+
+    @property
+    def learns(self) -> bool:
+        """Whether the metric's parameters are to be searched for."""
+        return isinstance(self.kernel, Learned)
+
+    @property
+    def large_plan(self) -> str:
+        return "cells" if isinstance(self.kernel, Learned) else "low_rank"
+
+    @property
+    def cost_power(self) -> float | None:
+        """The power of the odds that a positive costs, if beta is left to the threshold."""
+        return TUNING.cost_power if isinstance(self.kernel, Learned) else None
+
+    @property
+    def takes_widths(self) -> bool:
+        return isinstance(self.metric, Scaling) and self.metric.measure in DISTANCES
+
+    @property
+    def inputs(self) -> dict[str, bool]:
+        """The X that it takes, in scikit-learn's words."""
+        encoding, scaled = self.metric.encoding, isinstance(self.metric, Scaling | Scaled)
+        return {
+            "sparse": scaled and encoding.has_columns,
+            "pairwise": not encoding.has_columns,
+            "allow_nan": encoding.keeps_missing,
+        }
+
+    def start(self, training: Training) -> BaseMetric:
+        return self.metric.start(training)
+
+
+class Fitted(Recipe):
+    """A model's kernel, as it was selected. As ``kernel=`` it leaves only the SVM to train."""
+
+    learns = False
+
+    def start(self, training: Training) -> BaseMetric:
+        return self.metric
+
+    def __repr__(self) -> str:
+        # A sweep knows its jobs by this, so it must change with the distances.
+        mark = zlib.crc32(repr(dict(self.theta)).encode())
+        if self.seen is not None:
+            Z = self.metric.embed(self.seen)
+            K = Expansion(self.kernel, self.metric, self.theta, Z).matrix(Z)
+            mark = zlib.crc32(K.astype(np.float32).tobytes(), mark)
+        return f"<fitted {KERNELS.name_of(self.kernel)} kernel #{mark:08x}>"
+
+
+def unscaled(kernel: Kernel) -> Scaled:
+    """The metric of a kernel on rows as they are."""
+    if isinstance(kernel, Learned):
+        raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
+    if kernel.measure == "given":
+        return Given()
+    if kernel.measure not in MEASURES:
+        raise InputError(
+            f"the kernel's measure {kernel.measure!r} is unknown: use one of {listing(MEASURES)}, "
+            "or give a Metric of your own to Learned"
+        )
+    return Scaled(kernel.measure)
+
+
+def recipes(params: Mapping[str, Any], X: Matrix | None = None) -> list[Recipe]:
+    """The candidates that the estimator's parameters name, for the encoded X if it is known."""
+    choice, scale, is_sparse = params["kernel"], params["scale"], sparse.issparse(X)
+    if isinstance(choice, Fitted):
+        return [_whole(choice, params, is_sparse, {})]
+    kernels = [KERNELS.get(one) for one in (("rbf", "laplacian") if choice == "best" else [choice])]
+    if isinstance(first := kernels[0], Learned):
+        return [_whole(Recipe(first, unlearned(first)), params, is_sparse, {"standard", None})]
+    if not unscaled(first).encoding.has_columns:
+        if X is not None and scale not in ("auto", None):
+            raise InputError("a precomputed kernel cannot be scaled: use scale=None")
+        return [Recipe(first, Given())]
+    if is_sparse and params["widths"] != "shared":
+        raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
+    scales = {
+        "auto": [None if is_sparse else "standard"],
+        "best": [None, "standard"] if is_sparse else SCALES,
+    }.get(scale, [scale])
+    return [Recipe(one, Scaling(one.measure, kind)) for kind in scales for one in kernels]
+
+
+def _whole(recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: Any) -> Recipe:
+    """A recipe that brings its own scales and widths, once nothing is seen to ask for others."""
+    free = {one.name for one in recipe.kernel.parameters(1.0)} - set(recipe.theta)
+    sigma = params["sigma"] != "auto" or "sigma" in (params["start"] or {})
+    for name, conflict, allowed in (
+        ("sigma", sigma and "sigma2" not in free, "auto"),
+        ("scale", params["scale"] not in ("auto", *scales), "auto"),
+        ("widths", params["widths"] != "shared", "shared"),
+    ):
+        if conflict:
+            raise InputError(
+                f"this kernel has its own scale and width for every column: leave {name} at "
+                f'"{allowed}", or use kernel="rbf"'
+            )
+    if is_sparse and not recipe.inputs["sparse"]:
+        raise InputError(
+            'the learned kernel cannot take text or a sparse X: use kernel="linear" or "rbf", '
+            "or for numbers in few columns a dense X"
+        )
+    return recipe

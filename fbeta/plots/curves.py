@@ -1,0 +1,59 @@
+"""The learned kernel's own picture."""
+
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC, fitted
+from fbeta.kernels.metrics.basis import VALUE
+from fbeta.kernels.metrics.warped import Warped
+from fbeta.plots.figures import literal, panels
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import import_extra
+
+
+def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
+    """By the place of each column that has a curve: its knots, and the learned u at each."""
+    metric, owners = fitted(model).only().machine.metric, fitted(model).schema.owners
+    if not isinstance(metric, Warped):
+        return {}
+    basis = metric.basis
+    return {
+        owners[basis.column[term]]: (basis.knots[term], np.r_[0, np.cumsum(metric.rise[term])])
+        for term in np.flatnonzero(basis.part == VALUE)
+    }
+
+
+def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
+    """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
+
+    Where a curve is steep, a small change in the column matters. ``axes`` holds one for each curve.
+    """
+    if not (curves := curves_of(model)):
+        raise InputError(
+            'only kernel="learned" has curves, and only for numbers and dates: plot relevances'
+        )
+    schema, shares = fitted(model).schema, model.relevances_
+    top = sorted(curves, key=lambda place: -shares[place])[:most]
+    if axes is None:
+        figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")
+        axes = panels(len(top), figure=figure)
+    axes = list(np.ravel(axes))[: len(top)]
+    for place, ax in zip(top, axes, strict=False):
+        knots, heights = curves[place]
+        if schema.columns and schema.columns[place].kind == "date":
+            knots = knots.astype("datetime64[s]")
+            ax.tick_params(axis="x", labelrotation=30)
+        elif knots.min() >= 0 and knots.max() > 20 * (middle := np.median(np.unique(knots))):
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
+        else:
+            ax.locator_params(axis="x", nbins=5)
+        ax.plot(knots, heights, ".-")
+        name = literal(schema.names[place])
+        ax.set(
+            xlabel=name,
+            ylabel="learned position",
+            title=f"{name}: {shares[place]:.0%} of the distance",
+        )
+    return axes

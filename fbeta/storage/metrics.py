@@ -1,0 +1,92 @@
+"""Metrics as records, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fbeta.data.scaling import SCALES, Scaler
+from fbeta.errors import InputError
+from fbeta.kernels.base import Kernel
+from fbeta.kernels.learned import Learned
+from fbeta.kernels.metrics.base import BaseMetric, Outside
+from fbeta.kernels.metrics.basis import PARTS, PIECES, Basis
+from fbeta.kernels.metrics.scaled import Scaled, Weighted
+from fbeta.kernels.metrics.warped import Warped
+from fbeta.kernels.recipes import unscaled
+from fbeta.runtime.checks import one_of
+from fbeta.runtime.registry import same
+from fbeta.storage import objects
+from fbeta.storage.checks import array, expect
+
+_BASIS = (
+    *("column", "partner", "part", "special", "fill", "knots", "rise", "standard"),
+    *("coded", "levels", "counts"),
+)
+
+
+def record_of(metric: Any, kernel: Any, pickled: bool) -> dict[str, Any]:
+    if isinstance(metric, Warped):
+        basis = {name: getattr(metric.basis, name) for name in _BASIS}
+        learned = {name: getattr(metric, name) for name in ("rise", "slope", "weight")}
+        return {"kind": "learned", **learned, "basis": basis}
+    if isinstance(metric, Outside):
+        settings = objects.settings_of(metric.inner)
+        if not (pickled or same(objects.with_settings(kernel.metric, settings), metric.inner)):
+            raise InputError(
+                f"the metric {type(metric.inner).__name__} cannot be saved: make it a dataclass "
+                "whose fields are numbers and arrays"
+            )
+        return {"kind": "own", "settings": metric.inner if pickled else settings}
+    scaling = vars(metric.scaler) if metric.scaler else {"kind": None}
+    return {**scaling, "weights": metric.weights if isinstance(metric, Weighted) else None}
+
+
+def read(record: Mapping[str, Any], kernel: Kernel, features: int) -> BaseMetric:
+    if isinstance(kernel, Learned) and kernel.metric is None:
+        return _warped(record, features)
+    if isinstance(kernel, Learned):
+        stored = record["settings"]
+        return Outside(
+            objects.with_settings(kernel.metric, stored) if type(stored) is dict else stored
+        )
+    if record["kind"] is None and record["weights"] is None:
+        return unscaled(kernel)
+    measure, scaler = unscaled(kernel).measure, record["kind"] and _scaler(record, features)
+    if record["weights"] is None:
+        return Scaled(measure, scaler)
+    expect(record["weights"].min() > 0, "weights")
+    return Weighted(measure, scaler, weights=array(record["weights"], "f", features))
+
+
+def _scaler(record: Mapping[str, Any], features: int) -> Scaler:
+    kind, shape = one_of("scale", record["kind"], (*SCALES, "sparse")), record["shape"]
+    rows = {"sparse": 0, "rank": max(2, len(shape) // 2 * 2)}.get(kind, 2)
+    array(np.clip(shape, -1, 1), "f", rows, features)  # A limit to clip to may be infinite.
+    centre, factor = (array(record[name], "f", features) for name in ("centre", "factor"))
+    return Scaler(kind, shape, centre, factor)
+
+
+def _warped(record: Mapping[str, Any], features: int) -> Warped:
+    own = record["basis"]
+    terms, smooth, codes = (len(own[name]) for name in ("column", "standard", "coded"))
+    basis = Basis(
+        array(own["column"], "i", terms),
+        array(own["partner"], "i", terms),
+        array(own["part"], "i", terms),
+        own["special"].reshape(terms),
+        array(own["fill"], "f", terms),
+        array(own["knots"], "f", terms, PIECES + 1),
+        array(own["rise"], "f", terms, PIECES),
+        array(own["standard"], "f", smooth, 4),
+        array(own["coded"], "i", codes),
+        array(own["levels"], "i", codes),
+        array(own["counts"], "i", own["levels"].sum()),
+    )
+    expect(
+        smooth <= terms and (basis.levels > 0).all() and np.isin(basis.part, PARTS).all(), "terms"
+    )
+    expect((np.diff(basis.knots) >= 0).all() and (np.diff(basis.knots[:, :2]) > 0).all(), "knots")
+    expect(np.isin(np.r_[basis.column, basis.partner, basis.coded], range(features)).all(), "terms")
+    rise, slope = array(record["rise"], "f", terms, PIECES), array(record["slope"], "f", smooth)
+    return Warped(basis, rise, slope, array(record["weight"], "f", codes))
