@@ -12,6 +12,7 @@ def main() -> None:
         "suite",
         choices=[
             "tables",
+            "ablation",
             "time",
             "text",
             "decisions",
@@ -26,7 +27,10 @@ def main() -> None:
         "folder", nargs="?", type=Path, help="CSV files, as scripts/datasets.py writes"
     )
     parser.add_argument("--part", nargs="+", help="run only these parts of the suite")
-    parser.add_argument("--seeds", type=int, help="of each set (default: 5; tables 3; time 1)")
+    parser.add_argument(
+        "--seeds", type=int, help="of each set (default: 5; tables and ablation 3; time 1)"
+    )
+    parser.add_argument("--rows", type=int, default=5000, help="the cap on training in ablation")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
     parser.add_argument("--jobs", type=int, default=1, help="fits at a time, in the sweeps")
     parser.add_argument(
@@ -37,7 +41,7 @@ def main() -> None:
     args = parser.parse_args()
     if args.suite != "scale" and not (args.folder and any(args.folder.rglob("*.csv*"))):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
-    args.seeds = args.seeds or {"tables": 3, "time": 1}.get(args.suite, 5)
+    args.seeds = args.seeds or {"tables": 3, "ablation": 3, "time": 1}.get(args.suite, 5)
     # Before any library starts its threads. Worker processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
@@ -51,6 +55,7 @@ def main() -> None:
     except MissingExtraError as error:
         parser.error(str(error))
     from benchmarks import (
+        ablation,
         decisions,
         estimates,
         forward,
@@ -64,6 +69,7 @@ def main() -> None:
 
     suites = {
         "tables": tables,
+        "ablation": ablation,
         "time": forward,
         "text": text,
         "decisions": decisions,

@@ -47,6 +47,21 @@ def test_imports_go_one_way():
     assert not [(part, used) for part, used in inner if DEPTH[used] >= DEPTH[part]]
 
 
+def test_only_its_own_parts_know_the_learned_kernel():
+    """By import or by name. `testing` checks a metric as `Learned` would use it."""
+    own = {"learned", "warped", "basis", "mixed", "rational"}
+
+    def knows(node):
+        if isinstance(node, ast.ImportFrom):
+            names = {*node.module.split("."), *(name.name.lower() for name in node.names)}
+            return "kernels" in names and bool(names & own)
+        return getattr(node, "value", None) == "learned" or getattr(node, "attr", "") == "learned"
+
+    found = {(part, path.name) for path, part, node in nodes() if knows(node)}
+    outside = {name for part, name in found if part not in ("kernels", "storage")}
+    assert ("kernels", "recipes.py") in found and outside == {"curves.py", "testing.py"}
+
+
 def test_one_part_knows_scikit_learn():
     assert {part for part, name in imports() if name[0] == "sklearn"} == {"runtime"}
 

@@ -121,7 +121,7 @@ def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:
     return shape, reshaped.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
 
 
-def _limits(ordered: Array) -> Array:
+def outlier_limits(ordered: Array) -> Array:
     """Far enough out to touch only gross outliers, which would flatten the rest of a column."""
     low, high = np.quantile(ordered, [0.05, 0.95], axis=0)
     reach = np.where(high > low, 3 * (high - low), np.inf)
@@ -143,7 +143,7 @@ def _knots(ordered: Array) -> Array:
     return np.vstack([knots, np.transpose(ranks)])
 
 
-_SHAPES = {"standard": _limits, "asinh": _median_and_spread, "rank": _knots}
+_SHAPES = {"standard": outlier_limits, "asinh": _median_and_spread, "rank": _knots}
 
 
 def _reshaped(kind: str, shape: Array, X: Array) -> Array:

@@ -113,6 +113,13 @@ class Suspects:
         if (found := neighbours.clusters(self.rows.take(doubted), SAMPLE)) is None:
             return None
         codes[doubted] = found
+        count = len(np.unique(found[found >= 0]))
+        for _, values in self._columns("category"):
+            # The levels of a category that recurs often are clusters too, and will come again.
+            levels = _levels(values)
+            pairs = len(np.unique((codes * len(codes) + levels)[codes >= 0]))
+            if pairs == count <= 2 * (levels.max() + 1) < 2 * len(codes) / _ROWS_AN_ID:
+                return None
         cure = "If they are noisy copies, drop them; if each is one subject, pass groups="
         return Suspect(codes, "tight clusters of rows", cure)
 

@@ -38,23 +38,18 @@ class Adam:
         whole("batch_rows", self.batch_rows, 10)
 
     def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
-        # An objective on batches knows its kinds of coordinates, its length and its noise.
+        # An objective on batches knows its kinds of coordinates, and its length.
         blocks = getattr(objective, "blocks", np.arange(len(start)))
         steps = self.steps or getattr(objective, "steps", _STEPS)
-        least_gain = getattr(objective, "least_gain", TUNING.least_gain)
         u, first, second = start, np.zeros(len(start)), np.zeros(len(start))
         sizes, path = np.bincount(blocks)[blocks], list[tuple[Array, Array]]()
-        stretch, fast, slow = (
-            TUNING.stretch or min(max(8, steps // 6), 25),
-            TUNING.momentum,
-            TUNING.memory,
-        )
+        stretch, fast, slow = TUNING.stretch, TUNING.momentum, TUNING.memory
         for step in range(1, steps + 1):
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
             path = [*path[1 - 2 * stretch :], (u, slope)]
-            if step % stretch == 0 and step > stretch and _gain(path) < least_gain:
-                return Stop(f"{stretch} steps gained under {100 * least_gain:.2g}%", True)
+            if step % stretch == 0 and step > stretch and _gain(path) < TUNING.least_gain:
+                return Stop(f"{stretch} steps gained under {100 * TUNING.least_gain:.2g}%", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
             square = slope**2 + TUNING.shared_moment * (shared - slope**2)
             first, second = fast * first + (1 - fast) * slope, slow * second + (1 - slow) * square

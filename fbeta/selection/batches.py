@@ -41,9 +41,8 @@ class Batches:
         self.problem, self.coordinates, self.rng = problem, coordinates, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
         self.criterion, self.warm = method.criterion, method.workspace().reuse
-        self.limit, self.steps, self.blocks = batch_limit(method), steps, coordinates.blocks
-        #: The more rows, the smaller a gain that is real.
-        self.least_gain = TUNING.least_gain * min(1, TUNING.gain_rows / len(problem)) ** 2
+        self.limit = batch_limit(method) * len(rows) // len(problem)
+        self.steps, self.blocks = steps, coordinates.blocks
         #: Each row's last decision value, and its last left-out slack.
         self.values, self.slack = np.zeros(len(problem)), np.full(len(problem), np.nan)
         #: Each step's coordinates, and its loss as it is reported.
@@ -56,13 +55,12 @@ class Batches:
         problem, rare, common = self.problem, self.rare, self.common
         size = largest_batch(len(rare) + len(common), limit)
         share = max(TUNING.rare_share, len(rare) / (len(rare) + len(common)))
-        few = min(round(TUNING.batch_rare_share * len(rare)), max(1, int(size * share)))
+        few = min(round(TUNING.batch_share * len(rare)), max(1, int(size * share)))
         if not few * (many := min(size - few, len(common))):
             raise SolverError("a batch needs rows of both classes")
+        margin = np.maximum(problem.y[common] * self.values[common], 0)
         wait = self.rng.exponential(size=len(common))
-        if len(self.path) > TUNING.even_steps:
-            margin = np.maximum(problem.y[common] * self.values[common], 0)
-            wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
+        wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
         rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
         batch = problem.take(rows)

@@ -39,7 +39,7 @@ def learn(problem: BinaryProblem, method: Method) -> Choice:
     if 1 < pool.rare_cases < max(TUNING.plenty, TUNING.plenty_a_column * pool.rows.features):
         folds = pool.units.folds(pool.y, pool.seed, TUNING.folds)
     share = 1 - 1 / len(folds) if len(folds) > 1 else 1.0
-    batch = largest_batch(round(share * len(pool)), batch_limit(method))
+    batch = share * largest_batch(len(pool), batch_limit(method))
     unit, reach = _unit_of_C(pool, len(thinned) / batch), TUNING.C_reach
     C = Parameter("C", unit, 0.0, 1 - reach, 1 + reach, TUNING.shared_pace)
     every = [*pool.metric.parameters(), C, *pool.kernel.parameters(pool.spread())]
@@ -48,20 +48,6 @@ def learn(problem: BinaryProblem, method: Method) -> Choice:
 
     # Folds share the work, and their mean is as good as one longer run.
     steps = round(TUNING.steps * len(pool) ** TUNING.steps_power / len(folds) ** 0.5)
-    if TUNING.old_steps:
-        steps = round(
-            130 * max(1, len(pool) / 5000) ** 0.3
-            if len(folds) == 1
-            else TUNING.by_size(len(pool), (32, 60))
-        )
-    if TUNING.old_steps and len(folds) > 1 and hasattr(method.optimizer, "batch_rows"):
-        method = replace(
-            method,
-            optimizer=replace(
-                method.optimizer,
-                batch_rows=max(10, largest_batch(batch_limit(method), batch_limit(method))),
-            ),
-        )
     steps = getattr(method.optimizer, "steps", None) or steps
     kind = Batches if hasattr(method.optimizer, "batch_rows") else OneBatch
     objective = partial(kind, _for_batches(pool, unit), method, coordinates)
@@ -97,8 +83,6 @@ def _unit_of_C(pool: BinaryProblem, batches: float) -> float:
     """The C of a machine on the rows of so many batches, for a C of 1 on one."""
     # More rows bear a larger C, but a search on few rows overstates it.
     growth = min(TUNING.most_growth, batches**TUNING.growth_power)
-    growth *= np.interp(len(pool), (8000, 16_000), (1, TUNING.large_C))
-    growth *= TUNING.by_size(len(pool), (TUNING.few_C, 1.0))
     return growth / (pool.positive_cost or 1.0) ** 0.5 / float(pool.weight.mean())
 
 

@@ -26,9 +26,16 @@ def read(record: Mapping[str, Any]) -> Model:
         worth = [profile["evidence"]] * 2
         profile = profile | {"summaries": [[*own, *worth] for own in profile["summaries"]]}
     encoding = "codes" if record["schema"]["coded"] else "indicators"
+    # Classes share a metric where they shared a scaler, unless they have weights of their own.
+    keys = [
+        place if "features" in head["theta"] else (head["scale"], repr(head["kernel"]))
+        for place, head in enumerate(record["heads"])
+    ]
     changed = {
         "schema": record["schema"] | {"encoding": encoding},
-        "heads": [_head(head, place) for place, head in enumerate(record["heads"])],
+        "heads": [
+            _head(head, keys.index(key)) for head, key in zip(record["heads"], keys, strict=True)
+        ],
         "metrics": [_metric(head, record["scalers"]) for head in record["heads"]],
         "profile": profile,
     }

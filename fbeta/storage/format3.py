@@ -52,7 +52,9 @@ def read(record: Mapping[str, Any]) -> Model:
     positive("beta", config.beta)
     schema, labels = _schema(record["schema"]), _labels(record["labels"])
     features = _features(schema)
-    heads = [head | {"metric": record["metrics"][head["metric"]]} for head in record["heads"]]
+    kernels = {head["metric"]: head["kernel"] for head in record["heads"]}
+    known = {k: _metric(record["metrics"][k], kernel, features) for k, kernel in kernels.items()}
+    heads = [head | {"metric": known[head["metric"]]} for head in record["heads"]]
     binaries = tuple(_binary(head, features, beta) for head in heads)
     expect(len(binaries) == len(labels.named), "number of machines")
     expect(len({len(one.left_out().values) for one in binaries}) == 1, "left-out values")
@@ -140,23 +142,28 @@ def _theta(record: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _kernel(record: Mapping[str, Any], features: int) -> tuple[Kernel, BaseMetric, dict[str, Any]]:
+def _metric(record: Mapping[str, Any], kernel: Any, features: int) -> BaseMetric:
+    return metrics.read(record, objects.restore("kernel", kernel), features)
+
+
+def _kernel(record: Mapping[str, Any]) -> tuple[Kernel, BaseMetric, dict[str, Any]]:
     kernel, theta = objects.restore("kernel", record["kernel"]), _theta(record["theta"])
     for one in kernel.parameters(1.0):
         expect(np.shape(theta[one.name]) == np.shape(one.unit), "parameters")
     expect(all(finite(theta.get(k, 1)) > 0 for k in ("C", "sigma2", "alpha")), "parameters")
-    return kernel, metrics.read(record["metric"], kernel, features), theta
+    return kernel, record["metric"], theta
 
 
 def fitted_kernel(record: Mapping[str, Any]) -> Fitted:
     schema = _schema(record["schema"])
     features = _features(schema)
     seen = record["seen"] and encoded(record["seen"]["typical"], record["seen"]["rows"], features)
-    return Fitted(*_kernel(record, features), schema, seen)
+    metric = _metric(record["metric"], record["kernel"], features)
+    return Fitted(*_kernel({**record, "metric": metric}), schema, seen)
 
 
 def _machine(record: Mapping[str, Any], features: int) -> Machine:
-    (kernel, metric, theta), count = _kernel(record, features), len(record["support"])
+    (kernel, metric, theta), count = _kernel(record), len(record["support"])
     support, coef = array(record["support"], "i", count), array(record["coef"], "f", count)
     shared = kernel, metric, theta, support, coef, finite(record["intercept"])
     expect("C" in theta, "parameters")

@@ -239,10 +239,6 @@ def compare(
         name: float(stats.wilcoxon(own[own != 0]).pvalue) if own.any() else 1.0
         for name, own in leads.items()
     }
-    if len(sets) > 1 and len(sets) < (
-        needed := math.floor(math.log2(len(others) / 0.025 or 1)) + 1
-    ):
-        notes.append(f"With under {needed} data sets, no p-value can fall below 0.05.")
     differences, overall = _gaps(by_seed, overlap, base, others, level, float)
     ratios, overall_ratios = _gaps(logs, overlap, base, others if by_ratio else {}, level, math.exp)
     testable = len(levels) > 2 and len(sets) > 1 and np.ptp(merit, axis=1).any()

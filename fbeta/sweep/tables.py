@@ -14,6 +14,10 @@ def written(found: Any, style: str, better: int) -> str:
     notes = [f"Intervals are {found.level:.0%}. A data set's allows for overlapping splits."]
     if found.friedman is not None:
         notes.append(f"Friedman's test: p = {found.friedman:.3g}.")
+    # The least p of n data sets is 2 / 2^n, which Holm multiplies by the number of tests.
+    needed = math.floor(math.log2(2 * max(1, len(found.holm)) / 0.05)) + 1
+    if 1 < len(found.means[found.baseline]) < needed:
+        notes.append(f"With under {needed} data sets, no Wilcoxon p can fall below 0.05.")
     notes += found.notes
     if style == "latex":
         return _for_a_paper(found, better, notes[1:])

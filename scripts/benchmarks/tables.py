@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import numpy as np
@@ -168,13 +168,7 @@ def _full_size(args: Namespace, name: str) -> list[list[Any]]:
     for method, model in methods.items():
         fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
         predicting, values = protocol.timed(partial(model.decision_function, X_test), 1)
-        cuts = [_threshold(model, beta) for beta in BETAS]
-        score = np.mean(
-            [
-                fbeta_score(y_test == 1, values > cut, beta=beta, pos_label=True)
-                for cut, beta in zip(cuts, BETAS, strict=True)
-            ]
-        )
+        score = mean_score(model, values, y_test)
         lines.append(
             [
                 f"{name}, {len(y):,}",
@@ -185,6 +179,14 @@ def _full_size(args: Namespace, name: str) -> list[list[Any]]:
             ]
         )
     return lines
+
+
+def mean_score(model: Any, values: Any, y: Any) -> float:
+    """Over the betas, of a model's decision values on test rows."""
+    cuts = {beta: _threshold(model, beta) for beta in BETAS}
+    return fmean(
+        fbeta_score(y == 1, values > cut, beta=k, pos_label=True) for k, cut in cuts.items()
+    )
 
 
 def _threshold(model: Any, beta: float) -> float:

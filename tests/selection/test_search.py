@@ -9,7 +9,7 @@ from fbeta import FBetaSVC
 from fbeta.data.units import Units
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
 from fbeta.estimates.left_out import LeftOut
-from fbeta.kernels import distances
+from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.selection import BFGS, CrossValidation, GradientSteps, Grid, evaluate
 from fbeta.svm.problem import BinaryProblem
 from support import BACKENDS, blobs, diabetes, quiet, ring
@@ -108,8 +108,8 @@ def test_counting_criteria_select_on_a_grid(criterion):
 
 
 def test_the_grid_computes_distances_once_and_a_kernel_once_along_c(monkeypatch):
-    sizes, kernels, real, gram = [], [], distances.targets, BinaryProblem.gram
-    monkeypatch.setattr(distances, "targets", lambda name, X: sizes.append(len(X)) or real(name, X))
+    sizes, kernels, real, gram = [], [], Scaled.targets, BinaryProblem.gram
+    monkeypatch.setattr(Scaled, "targets", lambda self, X: sizes.append(len(X)) or real(self, X))
     monkeypatch.setattr(BinaryProblem, "gram", lambda *args: kernels.append(1) or gram(*args))
     model = FBetaSVC(criterion="holdout", optimizer=Grid(refinements=0)).fit(*ring(200))
     assert sizes.count(200) == 1

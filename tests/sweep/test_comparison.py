@@ -77,7 +77,7 @@ def test_repeats_of_a_fixed_split_give_no_interval():
 def test_names_stay_text():
     found = compare(rows_of(np.ones((2, 2, 2)), ["=a|b", r"50%_\x&"]))
     assert r"| =a\|b | 50%\_\\x\& |" in found.table("markdown")
-    assert r"& =a\textbar{}b & 50\%\_\textbackslash{}x\& &" in found.table("latex")
+    assert r"& =a\textbar{}b & 50\%\_\textbackslash{}x\& \\" in found.table("latex")
     cells = list(csv.reader(io.StringIO(found.table("csv"))))
     assert cells[0][1] == "'=a|b" and len(set(map(len, cells))) == 1
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.scaling import outlier_limits
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed
 from fbeta.kernels.tuning import TUNING
@@ -121,7 +122,7 @@ def _stand_in(values: Array, share: Array) -> list[float]:
     if len(found) <= PIECES + 1:
         return []
     mass = np.bincount(place, share[~np.isnan(values)])
-    least = max(TUNING.stand_in_share, TUNING.stand_in_lead * np.partition(mass, -3)[-3])
+    least = TUNING.stand_in_lead * np.partition(mass, -3)[-3]
     return [found[mass.argmax()]] if mass.max() > least else []
 
 
@@ -148,14 +149,12 @@ def _terms(
                 yield column, column, part, 0.0, _part(values, part)
         for special in (np.nan, *_stand_in(values, share)):
             flag = _part(values, SPECIAL, special)
-            if flag.sum() < TUNING.fewest_special:
-                continue
             if (pattern := (flag > 0).tobytes()) not in patterns:
                 patterns.add(pattern)
                 yield column, column, SPECIAL, special, flag
 
 
-def _pieces(x: Array, share: Array, power: float) -> tuple[Array, Array]:
+def _pieces(x: Array, share: Array, curves: bool) -> tuple[Array, Array]:
     """The knots of sorted values, and rises between rank and value that give a spread of 1."""
     mass, knots = np.r_[0, np.cumsum(share)], x[np.r_[True, x[1:] > x[:-1]]]
     if len(knots) > PIECES + 1:
@@ -163,7 +162,8 @@ def _pieces(x: Array, share: Array, power: float) -> tuple[Array, Array]:
         inner = np.unique(x[mass[1:-1].searchsorted(ranks)])
         knots = inner if len(inner) > 1 else knots[[0, -1]]
     rank = (mass[x.searchsorted(knots, "left")] + mass[x.searchsorted(knots, "right")]) / 2
-    rise = np.diff(rank) ** power * (np.diff(knots) / np.ptp(knots)) ** (1 - power)
+    length = np.diff(knots) / np.ptp(knots)
+    rise = np.sqrt(np.diff(rank) * length) if curves else length
     u = np.interp(x, knots, np.r_[0, np.cumsum(rise)])
     spread = max(np.sqrt((share * (u - (share * u).sum()) ** 2).sum()), rise.sum() / TUNING.widest)
     knots = np.r_[knots, np.full(PIECES + 1 - len(knots), knots[-1])]
@@ -172,19 +172,18 @@ def _pieces(x: Array, share: Array, power: float) -> tuple[Array, Array]:
 
 def _standard(x: Array) -> list[float]:
     """As the standard scaling, with the same floor on the spread."""
-    low, high = x[int(0.05 * len(x))], x[int(0.95 * len(x))]
-    reach = 3 * (high - low) if high > low else 1e3 * (x[-1] - x[0])
-    x = np.clip(x, low - reach, high + reach)
+    limits = outlier_limits(x)
+    low, high = limits if np.isfinite(limits).all() else (x[0], x[-1])
+    x = np.clip(x, low, high)
     size = x[-1] - x[0]
-    spread = size * max(((x - x[0]) / size).std(), 1 / TUNING.widest_smooth)
-    return [low - reach, high + reach, x.mean(), 1 / max(spread, 1e-300)]
+    spread = size * max(((x - x[0]) / size).std(), 1 / TUNING.widest)
+    return [low, high, x.mean(), 1 / max(spread, 1e-300)]
 
 
 def fit_basis(training: Training, curves: bool = True, smooth: bool = True) -> Basis:
     """The terms that vary. Without ``curves``, each rises in a straight line."""
     X, kinds, share = training.X, training.kinds, training.share
     found, step = [], 1 + len(X) // TUNING.pool_rows
-    power = TUNING.rank_power if curves else 0.0
     for column, partner, part, special, values in _terms(X, kinds, share, training.clocks):
         values = values[::step]
         present = values[~np.isnan(values)]
@@ -192,7 +191,7 @@ def fit_basis(training: Training, curves: bool = True, smooth: bool = True) -> B
             fill = float(np.median(present))
             values = np.where(np.isnan(values), fill, values)
             order = values.argsort(kind="stable")
-            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum(), power)
+            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum(), curves)
             standard = _standard(values[order]) if smooth and rise[1] else []
             found.append((column, partner, part, special, fill, knots, rise, standard))
     found.sort(key=lambda term: not term[-1])

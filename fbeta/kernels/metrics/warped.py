@@ -67,7 +67,7 @@ class Warping(BaseMetric):
         """All terms count alike, and a typical distance is about 1."""
         basis, rows = fit_basis(training, self.curves, self.smooth), len(training.rows)
         terms, smooth, codes = basis.measure
-        share = TUNING.by_size(rows, TUNING.smooth_share) if self.smooth else 0.0
+        share = TUNING.smooth_share if self.smooth else 0.0
         size, slope = np.array([1 - share, share / 2]) / max(1, terms + codes)
         even = basis.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
         return Warped(basis, *even, self.curves, rows)
@@ -88,7 +88,7 @@ class Warped(BaseMetric):
     weight: Array
     curves: bool = True
     #: How many it was started on. The fewer, the more of what they suggest is noise.
-    rows: int = 0
+    rows: int = 1
     #: The factors that are already in it.
     theta: Theta = field(default_factory=dict)
 
@@ -97,14 +97,13 @@ class Warped(BaseMetric):
 
     def parameters(self) -> tuple[Parameter, ...]:
         (terms, smooth, codes), box = self.basis.measure, (0.0, -TUNING.reach, TUNING.reach)
-        pulls = TUNING.term_pull, TUNING.smooth_pull, TUNING.piece_pull
-        term, squared, piece = (TUNING.by_size(self.rows, ends) for ends in pulls)
+        pull = TUNING.pull / self.rows**TUNING.pull_power
         found = (
-            Parameter("term", np.ones(terms + codes), *box, pull=term),
-            Parameter("smooth", np.ones(smooth), *box, pull=squared),
+            Parameter("term", np.ones(terms + codes), *box, pull=pull),
+            Parameter("smooth", np.ones(smooth), *box, pull=pull),
             Parameter("all terms", 1.0, *box, TUNING.shared_pace),
             Parameter("all smooth", 1.0, *box, TUNING.shared_pace),
-            Parameter("piece", np.ones(self.rise.shape), *box, pull=piece),
+            Parameter("piece", np.ones(self.rise.shape), *box, pull=pull * TUNING.piece_pull),
         )
         return found if self.curves else found[:-1]
 
