@@ -19,7 +19,7 @@ class Tuning:
 
     # The parameters.
     #: The smooth terms' share of a typical distance at the start.
-    smooth_share: float = 0.5
+    smooth_share: float = 0.6
     #: A term's pull is pull / rows^power, and a piece's is so many times that.
     pull: float = 10.0
     pull_power: float = 1 / 3

@@ -41,10 +41,13 @@ class Batches:
         self.problem, self.coordinates, self.rng = problem, coordinates, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
         self.criterion, self.warm = method.criterion, method.workspace().reuse
+        self.drawn_from = problem
+        if isinstance(self.criterion, Span) and problem.threshold is None:
+            self.drawn_from = replace(problem, positive_cost=1.0)  # A batch balances the classes.
         self.limit = batch_limit(method) * len(rows) // len(problem)
         self.steps, self.blocks = steps, coordinates.blocks
-        #: Each row's last decision value, and its last left-out slack.
-        self.values, self.slack = np.zeros(len(problem)), np.full(len(problem), np.nan)
+        #: Each row's last decision value and left-out slack, and its cost once it has those.
+        self.values, self.slack, self.seen = np.zeros((3, len(problem)))
         #: Each step's coordinates, and its loss as it is reported.
         self.path: list[Array] = []
         self.losses: list[float] = []
@@ -63,11 +66,9 @@ class Batches:
         wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
         rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
-        batch = problem.take(rows)
+        batch = self.drawn_from.take(rows)
         # Weighting by all of the undersampling would drown the rare class again.
         batch.weight[few:] *= math.sqrt(len(common) / many / (len(rare) / few))
-        if isinstance(self.criterion, Span) and problem.threshold is None:
-            batch = replace(batch, positive_cost=1.0)  # It balances the classes itself.
         return rows, batch
 
     def _next(self) -> tuple[Array, BinaryProblem]:
@@ -114,8 +115,8 @@ class Batches:
         if not isinstance(self.criterion, Span):
             return loss
         self.slack[rows] = fit.slack
-        seen = ~np.isnan(self.slack)
-        return float(np.average(self.slack[seen] ** 2, weights=self.problem.cost[seen]))
+        self.seen[rows] = self.problem.cost[rows]
+        return float(self.seen @ self.slack**2 / self.seen.sum())
 
     def result(self, stop: Stop) -> tuple[Array, Stop]:
         """The mean of the last steps, in which the batches' noise cancels.

@@ -1,7 +1,7 @@
 """Hyperparameters as one vector of logarithms, which is what an optimiser moves."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,10 @@ def started(every: Sequence[Parameter], fixed: Theta, start: Theta) -> list[Para
     return free
 
 
+def _joined(parts: Iterable[Any]) -> Array:
+    return np.concatenate([[], *parts], axis=None)
+
+
 class Coordinates:
     """Of the ``free`` parameters, on a problem whose rarer class has ``rare`` rows."""
 
@@ -48,16 +52,18 @@ class Coordinates:
         self.at = {one.name: slice(end - size, end) for one, size, end in ends}
         #: For each coordinate, the number of its parameter.
         self.blocks = np.repeat(np.arange(len(free)), sizes)
+        self.shapes = [np.shape(one.unit) for one in free]
+        self.units = _joined(one.unit for one in free)
+        self.paces = np.repeat([one.pace for one in free], sizes)
         self.start, self.low, self.high = (
-            np.repeat([getattr(one, end) / one.pace for one in free], sizes)
+            np.repeat([getattr(one, end) for one in free], sizes) / self.paces
             for end in ("start", "low", "high")
         )
 
     def theta(self, u: Array) -> dict[str, Any]:
-        theta = dict(self.fixed)
-        for one in self.free:
-            factor = np.exp(one.pace * u[self.at[one.name]]).reshape(np.shape(one.unit))
-            theta[one.name] = one.unit * factor if factor.ndim else float(one.unit * factor)
+        theta, values = dict(self.fixed), self.units * np.exp(self.paces * u)
+        for (name, at), shape in zip(self.at.items(), self.shapes, strict=True):
+            theta[name] = values[at].reshape(shape) if shape else float(values[at.start])
         return theta
 
     def pulled(self, theta: Theta, loss: Loss) -> Loss:
@@ -65,7 +71,7 @@ class Coordinates:
         logs = [(one, np.log(theta[one.name] / one.unit)) for one in self.free if one.pull]
         if not logs or loss.gradient is None:
             return loss
-        factor = np.exp(sum(one.pull * (u * u).sum() for one, u in logs) / 2 / self.rare)
+        factor = np.exp(sum(one.pull * np.vdot(u, u) for one, u in logs) / 2 / self.rare)
         value, gradient = factor * loss.value, {k: factor * v for k, v in loss.gradient.items()}
         for one, u in logs:
             gradient[one.name] += value * one.pull / self.rare * u / theta[one.name]
@@ -75,5 +81,4 @@ class Coordinates:
         """From derivatives by the parameters to those by the coordinates."""
         if gradient is None:
             return np.zeros(len(self.start))
-        slopes = [gradient[one.name] * theta[one.name] * one.pace for one in self.free]
-        return np.concatenate([np.ravel(slope) for slope in slopes])
+        return self.paces * _joined(gradient[name] * theta[name] for name in self.at)

@@ -97,7 +97,8 @@ def _points(runs: Sequence[Batches], theta: Theta) -> tuple[Point, ...]:
     """One for each step, as the mean over the folds, and one for the result."""
     coordinates, points = runs[0].coordinates, []
     # The metric's own are too many to keep.
-    names = [k for k in theta if k not in {one.name for one in runs[0].problem.metric.parameters()}]
+    of_metric = {one.name for one in runs[0].problem.metric.parameters()}
+    names = [name for name in theta if name not in of_metric]
     for step in range(max(len(run.path) for run in runs)):
         ends = [(run, min(step, len(run.path) - 1)) for run in runs]
         there = coordinates.theta(np.mean([run.path[end] for run, end in ends], axis=0))

@@ -76,7 +76,7 @@ class BatchFit(DualFit):
     def span_loss(self) -> tuple[float, dict[str, Any]]:
         if self.guess is not None:
             problem, inside = self.problem, self.y * self.guess < 1
-            inside |= len(np.unique(self.y[inside])) < 2
+            inside |= abs(self.y @ inside) == inside.sum()  # One class, or none, is no support set.
             order, n = np.argsort(~inside, kind="stable"), int(inside.sum())
             X = problem.rows.source[problem.rows.index[order]]
             if block := fused(problem.kernel, problem.metric, self.theta, X, n):

@@ -1,6 +1,6 @@
 """The learned kernel's metric: a curve and a squared term for each number, a weight a category."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
+from fbeta.runtime.lazy import lazy
 
 
 @jit
@@ -96,6 +97,10 @@ class Warped(BaseMetric):
     widths = ("all terms", "all smooth")
 
     def parameters(self) -> tuple[Parameter, ...]:
+        return self._parameters
+
+    @lazy
+    def _parameters(self) -> tuple[Parameter, ...]:
         (terms, smooth, codes), box = self.basis.measure, (0.0, -TUNING.reach, TUNING.reach)
         pull = TUNING.pull / self.rows**TUNING.pull_power
         found = (
@@ -112,14 +117,10 @@ class Warped(BaseMetric):
             theta.get(name, 1.0) / self.theta.get(name, 1.0)
             for name in ("term", "smooth", "all terms", "all smooth", "piece")
         )
-        of_terms, of_codes = np.split(all_terms * term, [len(self.rise)])
-        return replace(
-            self,
-            rise=self.rise * piece * of_terms[:, None],
-            slope=self.slope * np.sqrt(all_smooth * smooth),
-            weight=self.weight * of_codes,
-            theta=theta,
-        )
+        term, terms = all_terms * term, len(self.rise)
+        rise, weight = self.rise * piece * term[:terms, None], self.weight * term[terms:]
+        slope = self.slope * np.sqrt(all_smooth * smooth)
+        return type(self)(self.basis, rise, slope, weight, self.curves, self.rows, theta)
 
     def _placed(self, X: Array) -> Array:
         return self.basis.place(X)
@@ -132,7 +133,7 @@ class Warped(BaseMetric):
         return _embedded(placed, self.rise, self.slope, self.weight)
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
-        return _OnPlaced(**vars(self)), self._placed(X)
+        return _OnPlaced(*(getattr(self, one.name) for one in fields(self))), self._placed(X)
 
     def targets(self, Z: Matrix) -> MixedTargets:
         return MixedTargets(self.basis.measure, Z)
