@@ -107,6 +107,8 @@ class FBetaSVC(conventions.Classifier):
         Whether to show progress on standard error.
     duplicates : {"auto", "keep", "merge"}
         Whether equal rows are separate cases, or copies that count as one. "auto" suits both.
+    text : list of str, optional
+        The columns of a DataFrame that hold free text.
 
     Attributes
     ----------
@@ -143,6 +145,7 @@ class FBetaSVC(conventions.Classifier):
         random_state: int | None = 0,
         verbose: bool = False,
         duplicates: str = "auto",
+        text: Sequence[str] | None = None,
     ) -> None:
         self.beta = beta
         self.C = C
@@ -165,6 +168,7 @@ class FBetaSVC(conventions.Classifier):
         self.random_state = random_state
         self.verbose = verbose
         self.duplicates = duplicates
+        self.text = text
 
     C_ = _per_class(lambda one: one.machine.theta["C"])
     sigma_ = _per_class(_sigma)
@@ -182,6 +186,10 @@ class FBetaSVC(conventions.Classifier):
     @property
     def relevances_(self) -> Any:
         return self._each(lambda one: self._model.relevances(one)[1])
+
+    @property
+    def pairs_(self) -> dict[str, float]:
+        return fitted(self).pairs()
 
     @property
     def fitted_kernel_(self) -> Any:
@@ -351,7 +359,7 @@ class FBetaSVC(conventions.Classifier):
             With ``columns``, ``contributions`` and ``base``.
         """
         with self._working():
-            found = explanation.explain(fitted(self), self._model.schema.matrix(X))
+            found = explanation.explain(fitted(self), X)
         if (positive := self._model.labels.positive) is None:
             return found
         sign = 1 if positive else -1
@@ -362,7 +370,7 @@ class FBetaSVC(conventions.Classifier):
     def importances(self, X: Any) -> dict[str, float]:
         """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
         with self._working():
-            return explanation.importances(fitted(self), self._model.schema.matrix(X))
+            return explanation.importances(fitted(self), X)
 
     def kernel_matrix(self, A: Any, B: Any = None) -> Array:
         """The kernel between the rows of A and the training rows B, or among the rows of A.

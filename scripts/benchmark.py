@@ -12,6 +12,7 @@ def main() -> None:
         "suite",
         choices=[
             "tables",
+            "shapes",
             "ablation",
             "time",
             "text",
@@ -28,7 +29,7 @@ def main() -> None:
     )
     parser.add_argument("--part", nargs="+", help="run only these parts of the suite")
     parser.add_argument(
-        "--seeds", type=int, help="of each set (default: 5; tables and ablation 3; time 1)"
+        "--seeds", type=int, help="of each set (default: 5; tables, shapes, ablation 3; time 1)"
     )
     parser.add_argument("--rows", type=int, default=5000, help="the cap on training in ablation")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
@@ -41,7 +42,9 @@ def main() -> None:
     args = parser.parse_args()
     if args.suite != "scale" and not (args.folder and any(args.folder.rglob("*.csv*"))):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
-    args.seeds = args.seeds or {"tables": 3, "ablation": 3, "time": 1}.get(args.suite, 5)
+    args.seeds = args.seeds or {"tables": 3, "shapes": 3, "ablation": 3, "time": 1}.get(
+        args.suite, 5
+    )
     # Before any library starts its threads. Worker processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
@@ -61,6 +64,7 @@ def main() -> None:
         forward,
         quality,
         scale,
+        shapes,
         solvers,
         speed,
         tables,
@@ -69,6 +73,7 @@ def main() -> None:
 
     suites = {
         "tables": tables,
+        "shapes": shapes,
         "ablation": ablation,
         "time": forward,
         "text": text,

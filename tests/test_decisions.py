@@ -40,10 +40,16 @@ def model(request):
 def checked_shares(machine, rows, references, used):
     """`attribute`, whose shares must lack no more than rounding and a cell's own level."""
     shares = attribute(machine, rows, references, used)
-    parts = getattr(machine, "parts", [machine])
-    levels = np.array([part.decide(references).mean() for part in parts])
-    base = levels[0] + (levels[1 + machine.cells(rows)] if len(parts) > 1 else 0)
-    assert shares.sum(axis=1) + base == pytest.approx(machine.decide(rows), abs=2e-4)
+
+    def exactly(piece, Z):
+        D = piece.metric.targets(piece.vectors).against(Z).astype(float)
+        return piece.kernel.values(D, piece.theta) @ piece.coef
+
+    rise = np.zeros(rows.shape[0])
+    for piece, own, Z in machine.summands(rows):
+        if len(piece.coef):
+            rise[own] += exactly(piece, Z) - exactly(piece, piece.metric.embed(references)).mean()
+    assert shares.sum(axis=1) == pytest.approx(rise, abs=2e-4)
     return shares
 
 
@@ -74,13 +80,12 @@ def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
 def test_the_shares_are_exact_before_rounding_is_spread(params):
     A, y = ring(150, extra=1)
     one = fitted(FBetaSVC(**params).fit(A, y)).only()
-    embed = one.machine.metric.embed
-    rows, start = embed(A[:20]), embed(A[:1])
+    rows, start = A[:20], A[:1]
     shares = attribute(one.machine, rows, start, np.arange(3))
     assert shares.sum(axis=1) == pytest.approx(
         one.machine.values(A[:20]) - one.machine.values(A[:1]), abs=2e-4
     )
-    moved = embed(A[:1] + [0, 1, 0])
+    moved = A[:1] + [0, 1, 0]
     assert attribute(one.machine, moved, start, np.arange(3))[0, ::2] == pytest.approx(0, abs=1e-9)
 
 

@@ -14,7 +14,7 @@ _ROWS_AT_A_TIME = 500
 
 
 def _value(X: Any, places: dict[str, int], name: str, row: int) -> str:
-    """The row's value in a column, as text. A word has none."""
+    """The row's value in a column, as text. A word has none, nor has free text."""
     if name not in places:
         return ""
     value = X.columns[places[name]][row] if isinstance(X, Table) else X[row, places[name]]
@@ -27,14 +27,13 @@ def _value(X: Any, places: dict[str, int], name: str, row: int) -> str:
 
 def reason_columns(model: Model, X: Any, margins: Any, count: int) -> dict[str, Any]:
     """For each row the strongest columns, their values, and what they add to its highest score."""
-    with notices.collected():  # Predicting has given them.
-        encoded = model.schema.matrix(X)
     names = X.names if isinstance(X, Table) and model.schema.columns else model.schema.names
-    only_words = model.schema.width == 1 and model.schema.has_text
-    places = {} if only_words else {name: k for k, name in enumerate(names)}
+    texts = {column.name for column in model.schema.columns if column.kind == "text"}
+    places = {name: k for k, name in enumerate(names) if name not in texts}
     cells = np.full((len(margins), count, 3), None)
     for low in range(0, len(margins), _ROWS_AT_A_TIME):
-        found = explain(model, encoded[low : low + _ROWS_AT_A_TIME])
+        with notices.collected():  # Predicting has given them.
+            found = explain(model, X[low : low + _ROWS_AT_A_TIME])
         for row, parts in enumerate(found.contributions, low):
             own = parts[:, margins[row].argmax()]
             top = np.flatnonzero(np.abs(own) > 1e-9)

@@ -127,7 +127,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
         record["relevances"] = each(
             [dict(zip(names, shares.tolist(), strict=True)) for names, shares in found]
         )
-    return record
+    return record | ({"pairs": model.pairs_} if model.pairs_ else {})
 
 
 def period_lines(record: dict[str, Any]) -> list[str]:
@@ -167,6 +167,9 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
         if "relevances" in own and scaling:
             top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
             lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
+    if pairs := record.get("pairs"):
+        found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
+        lines.append(f"  terms of two columns: {found}")
     return lines
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -46,6 +46,8 @@ class Column:
     date_format: str | None = None
     #: Each word's inverse document frequency. Or, for a number beside text, 1 / its spread.
     factors: tuple[float, ...] = ()
+    #: Of a text that becomes a score for each class: a row of the words' weights, then a constant.
+    weights: Array | None = field(default=None, compare=False)
 
     @property
     def reading(self) -> tuple[str, str | None]:
@@ -125,6 +127,20 @@ class Encoding:
         """The features of categories with these places."""
         return np.where(codes == _MISSING, 0, codes)[:, None] == np.arange(len(column.categories))
 
+    def words(self, column: Column, values: Array) -> Matrix:
+        """The features of texts."""
+        return column.tf_idf(values)
+
+    def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
+        """Sparse rows are not scaled later, so the numbers together get about a text's length."""
+        count = sum(column.kind in NUMERIC for column in columns)
+        return tuple(
+            replace(one, factors=(0.5 / (np.nanstd(values) * count**0.5 or np.inf),))
+            if one.kind in NUMERIC
+            else one
+            for one, values in zip(columns, table.columns, strict=True)
+        )
+
     def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
         """The rows on a scale that owes nothing to the kernel."""
         return comparable(rows)
@@ -135,12 +151,31 @@ class Encoding:
 
 
 class _Codes(Encoding):
-    """A category becomes its place, with missing as a level. Missing numbers stay NaN."""
+    """A category becomes its place, with missing as a level. Missing numbers stay NaN.
+
+    A text becomes a linear score of its words for each class.
+    """
 
     keeps_missing = True
 
     def outputs(self, column: Column) -> list[str]:
-        return [column.name] if column.kind == "category" else super().outputs(column)
+        if column.weights is not None and len(column.weights) > 1:
+            return [f"{column.name}, score {k}" for k in range(len(column.weights))]
+        return [] if column.kind == "unused" else [column.name]
+
+    def words(self, column: Column, values: Array) -> Matrix:
+        assert column.weights is not None
+        return column.tf_idf(values) @ column.weights[:, :-1].T + column.weights[:, -1]
+
+    def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
+        """Until the weights are trained they are random, which is enough to find equal texts."""
+        draw = np.random.default_rng(0).normal
+        return tuple(
+            replace(one, weights=draw(size=(1, len(one.categories) + 1)))
+            if one.kind == "text"
+            else one
+            for one in columns
+        )
 
     def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
         return sorted(counts, key=lambda k: (-counts[k], k)), len(counts)
@@ -199,7 +234,7 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Enco
     if not exact and words.is_prose(list(counts)):
         notice(
             f"column {name!r} looks like free text, so it is left out: to use its words, name it "
-            "with --text or read_data(text=), or pass it as a Series; --categorical keeps it whole"
+            "with --text, FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
         )
         return Column(name, "unused")
     if not (exact or kinds.recurs([count for one, count in counts.items() if one])):
@@ -245,16 +280,8 @@ def fit_columns(
             "training needs numbers, or categories that recur"
         )
     notices.warn(*reasons)
-    if not any(column.kind == "text" for column in columns):
-        return columns
-    # Sparse rows are not scaled later. Together, the numbers are about as long as a text's row.
-    count = sum(column.kind in NUMERIC for column in columns)
-    return tuple(
-        replace(one, factors=(0.5 / (np.nanstd(values) * count**0.5 or np.inf),))
-        if one.kind in NUMERIC
-        else one
-        for one, values in zip(columns, table.columns, strict=True)
-    )
+    has_text = any(column.kind == "text" for column in columns)
+    return encoding.beside_text(columns, table) if has_text else columns
 
 
 def encode(columns: Sequence[Column], table: Table, training: bool, encoding: Encoding) -> Matrix:
@@ -263,7 +290,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
     for column in columns:
         own = by_name[column.name]
         if column.kind == "text":
-            parts.append(column.tf_idf(own))
+            parts.append(encoding.words(column, own))
             continue
         if column.kind in NUMERIC:
             own = numbers(column, own)

@@ -84,7 +84,12 @@ def series_of(frame: Any) -> Iterator[Any]:
     return iter(frame.get_columns() if hasattr(frame, "get_columns") else frame.columns)
 
 
-def from_frame(frame: Any, expected: Expected | None = None, unread: Collection[str] = ()) -> Table:
+def from_frame(
+    frame: Any,
+    expected: Expected | None = None,
+    unread: Collection[str] = (),
+    texts: Collection[str] = (),
+) -> Table:
     """A DataFrame or an array of objects as a table. Its ``unread`` columns come out empty."""
     labels = names_of(frame) if is_frame(frame) else list(range(frame.shape[1]))
     names, columns, declared, formats = tuple(map(str, labels)), [], set(), {}
@@ -93,7 +98,7 @@ def from_frame(frame: Any, expected: Expected | None = None, unread: Collection[
             columns.append(np.full(len(series), np.nan))
             continue
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
-        kind, format = expected[place] if expected else (None, None)
+        kind, format = expected[place] if expected else ("levels" if name in texts else None, None)
         if levels := dtype.startswith(_DECLARED):
             # Through numpy, whole numbers beside a missing value would become floats.
             listed = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()

@@ -1,6 +1,6 @@
 """Training rows as the kernel sees them, read from the caller's array only when needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,10 @@ def blocks(n: int, width: int) -> Iterator[slice]:
     """Cut ``range(n)`` into slices whose rows fit in a few megabytes."""
     step = max(64, _BLOCK // max(1, width))
     return (slice(low, min(n, low + step)) for low in range(0, n, step))
+
+
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
 
 
 def stored_width(X: Matrix) -> int:

@@ -186,9 +186,16 @@ def _is_numbers(X: Any) -> bool:
         return True
 
 
-def as_input(X: Any, missing: bool, unread: Collection[str] = ()) -> Table | Matrix:
+def as_input(
+    X: Any, missing: bool, unread: Collection[str] = (), texts: Collection[str] = ()
+) -> Table | Matrix:
     """Training data as a table, or as a checked matrix."""
-    X = from_frame(X, unread=unread) if is_frame(X) else from_texts(X) or X
+    X = from_frame(X, unread=unread, texts=texts) if is_frame(X) else from_texts(X) or X
+    if absent := set(texts) - set(X.names if isinstance(X, Table) else ()):
+        raise InputError(
+            f"text names {listing(sorted(absent))}, but X has no such column: pass a DataFrame "
+            "that has, or leave text at None"
+        )
     if not isinstance(X, Table):
         return as_matrix(X, missing)
     if not len(X):
@@ -196,7 +203,7 @@ def as_input(X: Any, missing: bool, unread: Collection[str] = ()) -> Table | Mat
     if len(set(X.names)) < len(X.names):
         twice = sorted({name for name in X.names if X.names.count(name) > 1})
         raise InputError(f"several columns are named {listing(twice)}: give each its own name")
-    return X
+    return replace(X, texts=X.texts | {*texts})
 
 
 def origin_of(X: Any) -> Origin:

@@ -113,13 +113,18 @@ class Suspects:
         if (found := neighbours.clusters(self.rows.take(doubted), SAMPLE)) is None:
             return None
         codes[doubted] = found
-        count = len(np.unique(found[found >= 0]))
         for _, values in self._columns("category"):
             # The levels of a category that recurs often are clusters too, and will come again.
-            levels = _levels(values)
-            pairs = len(np.unique((codes * len(codes) + levels)[codes >= 0]))
-            if pairs == count <= 2 * (levels.max() + 1) < 2 * len(codes) / _ROWS_AN_ID:
-                return None
+            levels, known = _levels(values), np.flatnonzero(codes >= 0)
+            if levels.max() + 1 < max(_LEVELS, len(codes) / _ROWS_AN_ID):
+                pairs, place, sizes = np.unique(
+                    np.c_[codes, levels][known], axis=0, return_inverse=True, return_counts=True
+                )
+                most = 2 * sizes >= np.bincount(levels[known])[pairs[:, 1]]
+                pure = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+                codes[known[(most & pure)[place.ravel()]]] = -1
+        if (codes < 0).all():
+            return None
         cure = "If they are noisy copies, drop them; if each is one subject, pass groups="
         return Suspect(codes, "tight clusters of rows", cure)
 

@@ -7,10 +7,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fbeta.data.units import Evidence, Periods
+from fbeta.estimates.calibration import bent, logistic, platt_targets
 from fbeta.metrics import Scores, count, fbeta_of, ratio
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
-from fbeta.runtime.linalg import inner
 from fbeta.svm.problem import BinaryProblem
 
 #: What a left-out row counts for in an interval or a promise. The same rows chose the kernel and
@@ -72,36 +72,46 @@ class LeftOut:
         if self.stored_sigmoid:
             return self.stored_sigmoid
         weight = self.weight / self.weight.mean()
-        plus, minus = weight[self.positive].sum(), weight[~self.positive].sum()
-        target = np.where(self.positive, (plus + 1) / (plus + 2), 1 / (minus + 2))  # Platt's.
+        target = platt_targets(self.positive, weight)
         prior = float(logit(np.average(target, weights=weight)))
         centre, spread = self.values.mean(), self.values.std()
         if not spread > 1e-12:
             return 0.0, prior
-        a, b = _logistic((self.values - centre) / spread, target, weight, prior)
+        a, b = logistic((self.values - centre) / spread, target, weight, prior)
         return (a / spread, b - a * centre / spread) if a > 1e-9 else (0.0, prior)
 
     def probability(self, values: Array) -> Array:
         a, b = self.sigmoid
         return expit(a * values + b)
 
-    def expected_fbeta(self) -> float:
-        """F*: the best F-beta that the sigmoid expects, which is steadier than a counted one."""
+    def expected_fbeta(self, chances: Array | None = None) -> float:
+        """F*: the best F-beta that the chances expect, which is steadier than a counted one."""
         order = np.argsort(-self.values)
-        hits = np.cumsum((self.weight * self.probability(self.values))[order])
-        accepted = np.cumsum(self.weight[order])
+        chances = self.probability(self.values) if chances is None else chances
+        hits, accepted = np.cumsum((self.weight * chances)[order]), np.cumsum(self.weight[order])
         return float(fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max())
 
+    @lazy
+    def _bent(self) -> tuple[Array, Array]:
+        """The sigmoid's logits at some knots, and the truer logits there."""
+        # Another prevalence only shifts the logits, so the shape is that of the rows as they came.
+        (a, b), shift = self.sigmoid, np.log(self.dilution)
+        weight = self.weight / np.where(self.positive, 1, self.dilution)
+        knots, truer = bent(a * self.values + b + shift, self.positive, weight)
+        return knots - shift, truer - shift
+
     def best_threshold(self) -> float:
-        """Cut at p = F* / (1 + beta²).
+        """Cut where the chance of a positive is F* / (1 + beta²).
 
         The best cut of the raw counts follows their noise, and scores less on new rows.
         """
         a, b = self.sigmoid
         if a == 0:  # Without information, accepting everything scores best.
             return float(self.values.min() - 2 * np.ptp(self.values) - 2)
-        cut = np.clip(self.expected_fbeta() / (1 + self.beta**2), 1e-12, 1 - 1e-12)
-        return float((logit(cut) - b) / a)
+        knots, truer = self._bent
+        best = self.expected_fbeta(expit(np.interp(a * self.values + b, knots, truer)))
+        cut = logit(np.clip(best / (1 + self.beta**2), 1e-12, 1 - 1e-12))
+        return float((np.interp(cut, truer, knots) - b) / a)
 
     def counts(self) -> tuple[Array, Array, Array]:
         """Every threshold from the highest down, and the true and false positives at each."""
@@ -128,18 +138,3 @@ class LeftOut:
             dilution=self.dilution * factor,
             stored_sigmoid=(a, b - float(np.log(factor))),
         )
-
-
-def _logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[float, float]:
-    """Fit sigmoid(a g + b). Platt's targets keep the optimum finite, and it is the only one."""
-    from scipy.optimize import root
-
-    def derivatives(point: Array) -> tuple[list[float], list[list[float]]]:
-        p = expit(point[0] * g + point[1])
-        miss, curve = weight * (p - target), weight * p * (1 - p)
-        cross = inner(curve, g)
-        return [inner(miss, g), miss.sum()], [[inner(curve, g * g), cross], [cross, curve.sum()]]
-
-    # The first step is bounded by the start's own size, which therefore must not be near 0.
-    a, b = root(derivatives, [1.0, prior], jac=True, method="lm", options={"factor": 1.0}).x
-    return float(a), float(b)

@@ -27,6 +27,11 @@ class Learned:
         Whether each column is stretched by a curve. If not, it only gets a weight.
     smooth : bool
         Whether each column also has a squared term, as in the RBF kernel.
+    pairs : bool
+        Whether to look for differences, sums, ratios and products of two columns, and for pairs of
+        categories.
+    local : bool
+        Whether the cells of a large table learn a second metric, on neighbouring rows.
     profile : str or Kernel, optional
         A function of a distance, in place of (1 + D / alpha)^-alpha.
     metric : Metric, optional
@@ -35,12 +40,14 @@ class Learned:
 
     curves: bool = True
     smooth: bool = True
+    pairs: bool = True
+    local: bool = True
     profile: str | Kernel | None = None
     metric: Metric | None = None
     measure = "cityblock"
 
     def __post_init__(self) -> None:
-        for name in ("curves", "smooth"):
+        for name in ("curves", "smooth", "pairs", "local"):
             if not isinstance(switch := getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name} must be True or False, not {switch!r}")
         self._profile  # noqa: B018  Looked up now, so that it goes with a copy to a worker.
@@ -89,4 +96,4 @@ def unlearned(kernel: Learned) -> BaseMetric:
     """Its metric, before that has seen any rows."""
     if kernel.metric is not None:
         return Outside(kernel.metric)
-    return Warping(kernel.curves, kernel.smooth)
+    return Warping(kernel.curves, kernel.smooth, kernel.pairs)

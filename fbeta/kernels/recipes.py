@@ -51,6 +51,11 @@ class Recipe:
         return isinstance(self.kernel, Learned)
 
     @property
+    def learns_locally(self) -> bool:
+        """Whether cells get a second metric."""
+        return self.learns and getattr(self.kernel, "local", False)
+
+    @property
     def large_plan(self) -> str:
         return "cells" if isinstance(self.kernel, Learned) else "low_rank"
 
@@ -146,7 +151,7 @@ def _whole(recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: A
             )
     if is_sparse and not recipe.inputs["sparse"]:
         raise InputError(
-            'the learned kernel cannot take text or a sparse X: use kernel="linear" or "rbf", '
+            'this kernel cannot take a sparse X: use kernel="linear" or "rbf", '
             "or for numbers in few columns a dense X"
         )
     return recipe

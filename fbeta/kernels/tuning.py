@@ -17,12 +17,29 @@ class Tuning:
     #: A value is a stand-in if it has so many times the rows of the third commonest.
     stand_in_lead: float = 5.0
 
+    # Terms of two columns.
+    #: They are sought after this share of the steps, among so many of the most relevant columns.
+    scouting: float = 0.2
+    paired_columns: int = 14
+    #: Spreads within this factor are taken for the same unit.
+    like_spread: float = 5.0
+    #: So many are added, if each gains this much in twice the log-likelihood.
+    most_pairs: int = 6
+    pair_gain: float = 9.0
+    #: They are judged on so many rows.
+    paired_rows: int = 8000
+
+    # The second metric. It starts so much narrower, and takes these steps on cells of this size.
+    local_stretch: float = 8.0
+    local_steps: int = 80
+    local_rows: int = 600
+
     # The parameters.
     #: The smooth terms' share of a typical distance at the start.
     smooth_share: float = 0.6
     #: A term's pull is pull / rows^power, and a piece's is so many times that.
-    pull: float = 10.0
-    pull_power: float = 1 / 3
+    pull: float = 85.0
+    pull_power: float = 2 / 3
     piece_pull: float = 4.0
     #: Of C, alpha and the factors that all terms share.
     shared_pace: float = 0.7
@@ -38,6 +55,8 @@ class Tuning:
     #: If the loss is flat at the start, the kernel is narrowed by this factor, up to so often.
     narrowing: float = 3.0
     narrowings: int = 3
+    #: The wide start is so much wider and smoother, with so much more C.
+    widening: float = 10.0
 
     # The batches.
     #: They are drawn from at most so many rows, from which the quantiles come too.
@@ -57,6 +76,8 @@ class Tuning:
     #: It takes at most steps * rows^power steps, and averages this last share of them.
     steps: float = 10.0
     steps_power: float = 0.3
+    #: The steps also grow with this power of the number of classes.
+    classes_power: float = 0.5
     averaged: float = 0.3
     #: It runs without each of so many folds, unless the rarer class has plenty of cases.
     folds: int = 4

@@ -9,6 +9,7 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.kernels.metrics.scaled import Weighted
+from fbeta.model.problems import Problems
 from fbeta.model.resolved import Resolved
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
@@ -24,17 +25,28 @@ from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 
 
+def shared_choices(problems: Problems) -> dict[int, Choice]:
+    """By class, where one search serves them all."""
+    resolved, places = problems.resolved, range(len(problems.data.labels.named))
+    if not resolved.recipe.learns:
+        return {}
+    varied = {k: one for k in places if np.ptp((one := problems.candidates(k)[0]).y)}
+    for one in varied.values():
+        resolved.admit(one)
+    found = learn(list(varied.values()), resolved.method) if varied else []
+    return dict(zip(varied, found, strict=True))
+
+
 def choose(candidates: Sequence[BinaryProblem], resolved: Resolved) -> Choice:
     """By the search that suits them. There is none if nothing is free."""
     first, method = candidates[0], resolved.method
+    resolved.admit(first)
     if first.units.codes is not None and isinstance(method.criterion, XiAlpha):
         raise InputError(
             f'criterion "xi_alpha" cannot leave out whole {first.units.noun}s: use "span" or "cv"'
         )
     if not resolved.searches:
         return Choice(first, method.fixed)
-    if resolved.recipe.learns:
-        return learn(first, method)
     if len(candidates) == 1 and resolved.by_path and sparse.suits(first):
         return search_path(first, method.start)
     return _best(candidates, resolved)

@@ -1,6 +1,6 @@
 """The estimator's parameters, as they stood at ``fit``."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -54,6 +54,7 @@ class Config:
     random_state: int | None
     verbose: bool
     duplicates: str = "auto"
+    text: str | Sequence[str] | None = None
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
@@ -78,6 +79,13 @@ class Config:
         ):
             raise InputError(f'start must be a dict of "C", "sigma" or both, not {self.start!r}')
         return self
+
+    @property
+    def texts(self) -> list[str]:
+        given: Any = [self.text] if isinstance(self.text, str) else self.text
+        if given is not None and not isinstance(given, list | tuple):
+            raise InputError(f"text must be a list of the names of columns, not {given!r}")
+        return [*map(str, given or ())]
 
     @property
     def fixed_threshold(self) -> float | None:

@@ -1,14 +1,17 @@
 """Why a model gives a row its score, in the caller's own columns."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
+from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.model.model import BinaryModel, Model
+from fbeta.model.profile import Profile
 from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.svm.attribution import attribute
@@ -38,45 +41,84 @@ class Explanation:
     base: Any
 
 
-def _references(model: Model, one: BinaryModel, X: Matrix) -> Matrix:
-    """The embedded rows with which those in X are compared."""
-    machine: Any = one.machine
-    if sparse.issparse(X):
-        return sparse.csr_array((1, X.shape[1]))
-    if isinstance(machine, LinearMachine):  # Scaling has centred each column, if there was any.
-        unscaled = model.profile and len(model.profile.mean)
-        return model.profile.mean[None] if model.profile and unscaled else np.zeros((1, X.shape[1]))
-    rows = machine.metric.embed(model.profile.typical) if model.profile else machine.vectors
-    middles = (np.arange(_REFERENCES) + 0.5) * len(rows) / _REFERENCES
-    return rows[machine.decide(rows).argsort(kind="stable")[np.unique(middles.astype(int))]]
+def _references(model: Model, machine: Any, X: Matrix) -> tuple[Matrix, float]:
+    """The encoded rows with which those in X are compared, and their mean value."""
+    if sparse.issparse(X) and machine.metric.keeps_sparse:
+        rows = sparse.csr_array((1, X.shape[1]))
+    else:
+        typical = model.profile.typical if model.profile else machine.vectors
+        middles = (np.arange(_REFERENCES) + 0.5) * typical.shape[0] / _REFERENCES
+        order = machine.values(typical, new=False).argsort(kind="stable")
+        rows = typical[order[np.unique(middles.astype(int))]]
+    return rows, float(machine.values(rows, new=False).mean())
+
+
+def _linear_shares(
+    model: Model, machine: LinearMachine, X: Matrix, used: Array
+) -> tuple[Array, float]:
+    Z, centre = machine.metric.embed_new(X), np.zeros(X.shape[1])
+    if sparse.issparse(Z):
+        Z = Z[:, used].toarray()
+    elif model.profile and len(model.profile.mean):  # Otherwise scaling has centred each column.
+        centre = model.profile.mean
+    return (Z - centre[used]) * machine.weights[used], float(machine.decide(centre[None])[0])
+
+
+def _kernel_shares(model: Model, machine: Any, X: Matrix, used: Array) -> tuple[Array, float]:
+    if not model.profile:  # Release 1.0.0 kept no rows but the machine's, and those embedded.
+        X, metric = machine.metric.embed(X), Scaled(machine.metric.measure)
+        machine = replace(machine, metric=metric)
+    references, base = _references(model, machine, X)
+    work = X.shape[0] * len(used) * min(len(machine.coef), 4000) * 100
+    parts = threads.split(
+        lambda part: attribute(machine, X[part], references, used), X.shape[0], work
+    )
+    return np.vstack(parts), base
 
 
 def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
     """The parts of the machine's values, and its value at the references."""
-    machine: Any = one.machine
-    rows: Matrix = machine.metric.embed_new(X)
-    references = _references(model, one, rows)
-    base = float(machine.decide(references).mean())
-    if isinstance(machine, LinearMachine):
-        centred = rows[:, used].toarray() if sparse.issparse(rows) else rows - references
-        found = centred * machine.weights[used]
-    else:
-
-        def explain(part: slice) -> Array:
-            return attribute(machine, rows[part], references, used)
-
-        work = rows.shape[0] * machine.vectors.shape[1] * min(len(machine.coef), 4000) * 50
-        found = np.vstack(threads.split(explain, rows.shape[0], work))
+    machine = one.machine
+    shares: Any = _linear_shares if isinstance(machine, LinearMachine) else _kernel_shares
+    found, base = shares(model, machine, X, used)
     # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
     # where the rest went.
     sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
-    rest = one.recalled(X, machine.decide(rows)) - base - found.sum(axis=1)
+    rest = one.recalled(X, machine.values(X)) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
+
+
+def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple[list[str], Array]]:
+    """Move what each text's scores contribute from ``found`` to its words, and give those.
+
+    A word gets its part of the score times what a unit of the score was worth in that row. The
+    text's own column keeps what it would contribute without any word.
+    """
+    schema, profile = model.schema, cast(Profile, model.profile)
+    for place, column in enumerate(schema.columns):
+        if column.weights is None:
+            continue
+        words, own = (
+            column.tf_idf(table.columns[place]),
+            np.flatnonzero(np.equal(schema.owners, place)),
+        )
+        present, usual = np.unique(words.indices), profile.typical[:, own]
+        memory.require(
+            3 * len(X) * len(present) * found.shape[2],
+            "explaining these texts",
+            "pass fewer at a time",
+        )
+        gap = X[:, own] - usual.mean(axis=0)
+        worth = found[:, own] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ worth)
+        found[:, own[0]] -= parts.sum(axis=1)
+        prefix = f"{column.name}=" if schema.width > 1 else ""
+        yield [prefix + column.categories[k] for k in present], parts
 
 
 def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
     """The names to report, and for each used feature the place of its own among them."""
-    if not schema.has_text:
+    if not schema.has_text or schema.encoding.keeps_missing:
         return list(schema.names), np.array(schema.owners)[used]
     outputs, owners, alone = schema.outputs, schema.owners, schema.width == 1
     names = {one.name: None for one in schema.columns if one.kind != "text"}
@@ -91,14 +133,20 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
 
 def _stored_alike(model: Model, X: Matrix) -> Matrix:
     """X, sparse or dense as the rows of training were."""
-    machine = model.binaries[0].machine
+    machine = model.binaries[0].machine.pieces[0]
     if sparse.issparse(model.profile.typical if model.profile else getattr(machine, "vectors", X)):
         return sparse.csr_array(X)
     return X.toarray() if sparse.issparse(X) else X
 
 
-def explain(model: Model, X: Matrix) -> Explanation:
-    """The margins of encoded rows, with a last axis for the machines."""
+def explain(model: Model, given: Any) -> Explanation:
+    """The margins of the caller's rows, with a last axis for the machines."""
+    given = model.schema.ordered(model.schema.checked(given))
+    return explain_encoded(model, model.schema.matrix(given), given)
+
+
+def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
+    """Without the ``table`` that X came from, a text that became a score stays one column."""
     if not model.binaries[0].machine.metric.encoding.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     X = _stored_alike(model, X)
@@ -114,14 +162,23 @@ def explain(model: Model, X: Matrix) -> Explanation:
     )
     found, bases = zip(*(_by_feature(model, one, X, used) for one in model.binaries), strict=True)
     thresholds = [one.threshold for one in model.binaries]
-    contributions = np.stack([own @ summing for own in found], axis=-1) * model.gains
+    by_feature = np.stack(found, axis=-1) * model.gains
+    words = [] if table is None else list(_by_word(model, table, X, by_feature))
+    by_column = np.stack([own.T @ summing for own in by_feature.T], axis=-1)
+    names += [word for own, _ in words for word in own]
+    contributions = np.hstack([by_column, *(parts for _, parts in words)])
     return Explanation(names, contributions, np.subtract(bases, thresholds) * model.gains)
 
 
-def importances(model: Model, X: Matrix) -> dict[str, float]:
+def importances(model: Model, X: Any) -> dict[str, float]:
+    """`sizes_of` the contributions on some of the caller's rows."""
+    X = model.schema.ordered(model.schema.checked(X))
+    return sizes_of(explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS]))
+
+
+def sizes_of(found: Explanation) -> dict[str, float]:
     """The standard deviation of each column's contributions, the largest first."""
-    found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
     # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
-    mean = found.contributions.mean(axis=0) * (X.shape[0] >= _FEW_ROWS)
+    mean = found.contributions.mean(axis=0) * (len(found.contributions) >= _FEW_ROWS)
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

@@ -8,11 +8,13 @@ from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.kernels.base import Theta
+from fbeta.kernels.tuning import TUNING
 from fbeta.model.problems import with_copies_grouped
 from fbeta.model.resolved import Resolved
 from fbeta.selection import plans
 from fbeta.selection.base import Choice, Criterion
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
+from fbeta.selection.learning import learn_locally
 from fbeta.svm import sparse
 from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit, Workspace
@@ -20,6 +22,9 @@ from fbeta.svm.fit import Fit
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
+
+#: Cells that remove less of the left-out loss add as much noise.
+_LEAST_GAIN = 0.004
 
 
 def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
@@ -38,14 +43,26 @@ def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
     plan = resolved.plan_for(problem, int((problem.y * guess < 1).sum()))
     if plan.name not in plans.APPROXIMATE:
         return plan.name, DualFit(problem, theta, resolved.workspace())
+    if resolved.recipe.learns and "C" not in resolved.method.fixed:
+        theta = {**theta, "C": theta["C"] * TUNING.most_growth}  # Few landmarks overfit less.
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
-    if plan.name == "low_rank":
-        return plan.name, fit
-    offset = None
-    if problem.units.codes is not None:
+    if plan.name == "cells" and (cells := _cells(fit, choice.theta, resolved)):
+        return "cells", cells
+    return "low_rank", fit
+
+
+def _cells(base: PrimalFit, theta: Theta, resolved: Resolved) -> CellFit | None:
+    """Under the metric that gains more. "auto" does without them if neither gains."""
+    problem, offset = base.problem, base.leave_out()
+    if offset is None:
         folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
-        offset = split_values(fit, [Split(~held, held) for held in folds])
-    return plan.name, CellFit(fit, offset, plan.cell_rows)
+        offset = split_values(base, [Split(~held, held) for held in folds])
+    kernels = [(replace(problem, offset=offset), theta)]
+    if resolved.recipe.learns_locally:
+        kernels.append(learn_locally(*kernels[0], resolved.method))
+    fits = [CellFit(base, *kernel, resolved.plan.cell_rows) for kernel in kernels]
+    best = max(fits, key=lambda fit: fit.gain)
+    return best.trained() if resolved.plan.name == "cells" or best.gain > _LEAST_GAIN else None
 
 
 def left_out_of(choice: Choice, fit: Fit, criterion: Criterion) -> LeftOut:

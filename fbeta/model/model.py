@@ -9,7 +9,7 @@ import numpy as np
 from fbeta.data import drift
 from fbeta.data.labels import Labels, as_weights
 from fbeta.data.repeats import Repeats
-from fbeta.data.rows import blocks, stored_width
+from fbeta.data.rows import blocks, stacked, stored_width
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
@@ -88,9 +88,13 @@ class Model:
 
     def relevances(self, one: BinaryModel) -> tuple[list[str], Array]:
         """Names, and shares of the distance that sum to 1."""
-        vectors = getattr(one.machine, "vectors", np.empty(0))
-        names, sizes = one.machine.metric.relevances(vectors, self.schema)
+        names, sizes = one.machine.metric.relevances(_embedded(one.machine), self.schema)
         return names, sizes / (sizes.sum() or 1.0)
+
+    def pairs(self) -> dict[str, float]:
+        """The terms of two columns, with their shares of the distance. The classes share them."""
+        machine = max((one.machine for one in self.binaries), key=lambda one: len(one.coef))
+        return machine.metric.pairs(_embedded(machine), self.schema)
 
     def fitted_kernel(self, one: BinaryModel) -> Fitted:
         theta = {name: value for name, value in one.machine.theta.items() if name != "C"}
@@ -163,3 +167,9 @@ class Prediction:
         weight = as_weights(sample_weight, len(y))
         pairs = zip(labels.indicators(y).T, self.accepted().T, strict=True)
         return self.model.together([count(*pair, self.model.beta, weight) for pair in pairs])
+
+
+def _embedded(machine: Machine) -> Array:
+    """Its vectors under its first metric, if it keeps any."""
+    pieces = [one for one in machine.pieces if one.metric is machine.metric]
+    return stacked([getattr(one, "vectors", np.empty((0, 0))) for one in pieces])

@@ -15,6 +15,7 @@ from fbeta.data.table import Table
 from fbeta.data.twins import Twins
 from fbeta.data.units import Units
 from fbeta.errors import InputError
+from fbeta.model.config import Config
 from fbeta.model.profile import Profile, profile_of
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
@@ -94,11 +95,15 @@ class Prepared:
 
 
 def prepare(
-    given: Given, encoding: Encoding, pos_label: Any, schema: Schema | None, labels: Labels | None
+    given: Given, encoding: Encoding, config: Config, schema: Schema | None, labels: Labels | None
 ) -> Prepared:
     """The data, checked and encoded: by a ``schema`` and ``labels`` that are known, if they are."""
     unread = {given.groups} if isinstance(given.groups, str) else set()
-    table = schema.checked(given.X) if schema else as_input(given.X, encoding.keeps_missing, unread)
+    table = (
+        schema.checked(given.X)
+        if schema
+        else as_input(given.X, encoding.keeps_missing, unread, config.texts)
+    )
     weight = as_weights(given.sample_weight, table.shape[0])
     y, used = (
         (labels.targets if labels else as_targets)(given.y, len(weight)),
@@ -106,7 +111,7 @@ def prepare(
     )
     if labels and len(np.unique(labels.indicators(y)[used])) < 2:
         raise InputError("y has only one class: pass the rows that the model was trained on")
-    labels = labels or Labels.of(y, weight, pos_label, column_names(given.y))
+    labels = labels or Labels.of(y, weight, config.pos_label, column_names(given.y))
     if schema:
         X, table = schema.matrix(table, training=True), schema.ordered(table)
     else:

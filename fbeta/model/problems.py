@@ -18,6 +18,7 @@ from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.model.prepare import Given, Prepared, prepare
 from fbeta.model.resolved import Resolved, resolve
+from fbeta.model.texts import scored
 from fbeta.selection.criteria import XiAlpha
 from fbeta.svm.problem import BinaryProblem
 
@@ -29,12 +30,13 @@ class Problems:
         known = like and like.fitted_kernel(like.only())
         recipe = known or resolve(config).recipe
         labels = like.labels if like else None
-        data = prepare(given, recipe.metric.encoding, config.pos_label, recipe.schema, labels)
+        data = prepare(given, recipe.metric.encoding, config, recipe.schema, labels)
         self.resolved = resolve(config, Rows(data.X, data.used), data.schema.has_text)
         self.data = _left_out_by(self.resolved, data)
         if not like:
             doubts.about_data(self.resolved, data, self.data)
         self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
+        self.data, self.X = scored(self.data, int(self.seed))
         #: The classes share these, and with them the distances.
         self.views = [self._view(one) for one in ([known] if known else self.resolved.recipes)]
 
@@ -43,13 +45,13 @@ class Problems:
         data, config, origin = self.data, self.resolved.config, None
         mass = np.bincount(data.classes, data.weight)
         share = data.weight / mass[data.classes] / np.count_nonzero(mass)
-        training = Training(Rows(data.X, data.used), data.schema.kinds, share, data.clocks)
+        training = Training(Rows(self.X, data.used), data.schema.kinds, share, data.clocks)
         metric = recipe.start(training)
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
             # Dot products of large, close values lose their digits.
             origin = np.median(as_float(data.X[data.used[:100]]), axis=0)
         return BinaryProblem(
-            Rows(data.X, data.used, metric.embed, origin),
+            Rows(self.X, data.used, metric.embed, origin),
             y=np.zeros(len(data.used)),
             weight=data.weight,
             kernel=recipe.kernel,

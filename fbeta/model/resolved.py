@@ -66,6 +66,11 @@ class Resolved:
     def plan_for(self, problem: BinaryProblem, support: int = 0) -> Plan:
         return self.plan.settled(problem, self.solver, self.recipe.large_plan, support)
 
+    def admit(self, problem: BinaryProblem) -> None:
+        """Refuse a plan or a solver that cannot work, before any search."""
+        self.plan_for(problem)
+        getattr(self.solver, "admit", lambda rows: None)(len(problem))
+
     def positive_cost(self, odds: float) -> float | None:
         """What a positive row's slack costs if not beta², given the odds against a positive."""
         power, criterion = self.recipe.cost_power, self.method.criterion

@@ -7,7 +7,7 @@ import numpy as np
 from fbeta.data.suspects import CLEAR_IN_TIME
 from fbeta.estimates.left_out import LeftOut
 from fbeta.model import classes, dependence
-from fbeta.model.choice import choose
+from fbeta.model.choice import choose, shared_choices
 from fbeta.model.config import Config
 from fbeta.model.diagnosis import diagnose, is_skilled
 from fbeta.model.fitting import fit_all, leave_out_later, left_out_of
@@ -18,6 +18,7 @@ from fbeta.model.repeats import with_repeats
 from fbeta.model.resolved import Resolved
 from fbeta.runtime import notices, progress, threads
 from fbeta.selection import plans
+from fbeta.selection.base import Choice
 from fbeta.svm.fit import Fit
 
 
@@ -26,10 +27,11 @@ def train(config: Config, given: Given) -> Model:
     problems = Problems(config, given)
     data, config, names = problems.data, problems.resolved.config, problems.data.labels.named
     shared = problems.resolved.with_cache(config.cache_mb / min(threads.budget(), len(names)))
+    choices = shared_choices(problems)
 
     def train_class(place: int) -> tuple[BinaryModel, list[Warning]]:
         with threads.limit(threads.budget()), notices.collected() as found:
-            return train_binary(shared, problems, place), found
+            return train_binary(shared, problems, place, choices.get(place)), found
 
     binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
     for name, own in zip(data.labels.titles, found, strict=True):
@@ -42,15 +44,15 @@ def train(config: Config, given: Given) -> Model:
     return with_repeats(model, data) if data.twins.extra else model
 
 
-def train_binary(resolved: Resolved, problems: Problems, place: int) -> BinaryModel:
+def train_binary(
+    resolved: Resolved, problems: Problems, place: int, choice: Choice | None
+) -> BinaryModel:
     """The best of a class's candidates: one problem under each scaling and kernel."""
     candidates, plain = problems.candidates(place), resolved.plain
     if not np.ptp(candidates[0].y):
         return classes.constant(candidates[0])
-    resolved.plan_for(candidates[0])  # A plan that cannot work is refused before the search.
-    getattr(resolved.solver, "admit", lambda rows: None)(len(candidates[0]))
 
-    choice = choose(candidates, resolved)
+    choice = choice or choose(candidates, resolved)
     problem, theta, selection = choice.problem, choice.theta, choice.selection
 
     progress.stage(f"training on {len(problem):,} rows")

@@ -6,7 +6,7 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
-from fbeta.kernels.metrics.basis import VALUE
+from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.plots.figures import literal, panels
 from fbeta.runtime.arrays import Array

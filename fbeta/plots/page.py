@@ -9,7 +9,7 @@ from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model.explanation import explain, importances
+from fbeta.model.explanation import Explanation, explain_encoded, sizes_of
 from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
 from fbeta.runtime.arrays import Array
@@ -159,13 +159,12 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     ax.set_title(f"If only {_short(name)} changed")
 
 
-def _leading(ax: Any, model: Model, typical: Any, sizes: dict[str, float]) -> None:
+def _leading(ax: Any, model: Model, why: Explanation, sizes: dict[str, float]) -> None:
     bars = ax.barh(range(len(sizes)), list(sizes.values()), tick_label=list(map(_short, sizes)))
     ax.invert_yaxis()
     ax.set(xlabel="typical effect on the score", title="What it goes by")
-    if len(model.binaries) > 1 or not model.schema.has_text:
+    if len(model.binaries) > 1 or not sparse.issparse(model.profile and model.profile.typical):
         return
-    why = explain(model, typical)
     totals = dict(zip(why.columns, why.contributions.sum(axis=(0, 2)), strict=True))
     against = [bar for bar, name in zip(bars, sizes, strict=True) if totals[name] < 0]
     for bar in against:
@@ -212,11 +211,14 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
     """
     inner = fitted(model)
     typical: Any = inner.profile and inner.profile.typical
-    sizes = {} if typical is None else importances(inner, typical)
+    why: Any = None if typical is None else explain_encoded(inner, typical)
+    sizes = sizes_of(why) if why else {}
     leading = {name: sizes[name] for name in list(sizes)[:_LEADING] if sizes[name]}
     single = len(inner.binaries) == 1
     timed = inner.binaries[0].left_out().periods is not None
-    curved = list(leading)[: _CURVES - timed] if single and not sparse.issparse(typical) else []
+    texts = {column.name for column in inner.schema.columns if column.kind == "text"}
+    curved = [name for name in leading if name not in texts][: _CURVES - timed]
+    curved = curved if single and not sparse.issparse(typical) else []
 
     axes = panels(2 + timed + bool(leading) + len(curved))
     if timed:
@@ -227,7 +229,7 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
         _by_class(axes[0], inner)
     _calibration(axes[1], inner.binaries)
     if leading:
-        _leading(axes[2], inner, typical, leading)
+        _leading(axes[2], inner, why, leading)
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
     _captions(axes[0].figure, inner, tested)

@@ -40,7 +40,7 @@ class Adam:
     def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
         # An objective on batches knows its kinds of coordinates, and its length.
         blocks = getattr(objective, "blocks", np.arange(len(start)))
-        steps = self.steps or getattr(objective, "steps", _STEPS)
+        steps = getattr(objective, "steps", self.steps or _STEPS)
         u, first, second = start, np.zeros(len(start)), np.zeros(len(start))
         sizes, path = np.bincount(blocks)[blocks], list[tuple[Array, Array]]()
         stretch, fast, slow = TUNING.stretch, TUNING.momentum, TUNING.memory

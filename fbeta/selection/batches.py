@@ -1,19 +1,20 @@
 """Objectives for a metric's many parameters: the criterion on a batch of the rows."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit
 
 from fbeta.errors import SolverError
+from fbeta.kernels.base import Theta
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Method, Stop
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import Span
-from fbeta.selection.search import FLAT, checked
+from fbeta.selection.draws import Draws
+from fbeta.selection.search import checked
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 
@@ -22,124 +23,92 @@ def batch_limit(method: Method) -> int:
     return getattr(method.optimizer, "batch_rows", TUNING.batch_rows)
 
 
-def largest_batch(rows: int, limit: int) -> int:
-    return min(limit, math.ceil(TUNING.batch_share * rows))
-
-
 class Batches:
-    """An `Objective` on a new batch of the ``rows`` of a problem at each of about so many steps."""
+    """An `Objective` on a new batch at each step, of one of the ``classes`` against the rest.
 
-    def __init__(
-        self,
-        problem: BinaryProblem,
-        method: Method,
-        coordinates: Coordinates,
-        rows: Array,
-        steps: int,
-        rng: np.random.Generator,
-    ) -> None:
-        self.problem, self.coordinates, self.rng = problem, coordinates, rng
-        self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
-        self.criterion, self.warm = method.criterion, method.workspace().reuse
-        self.drawn_from = problem
-        if isinstance(self.criterion, Span) and problem.threshold is None:
-            self.drawn_from = replace(problem, positive_cost=1.0)  # A batch balances the classes.
-        self.limit = batch_limit(method) * len(rows) // len(problem)
-        self.steps, self.blocks = steps, coordinates.blocks
-        #: Each row's last decision value and left-out slack, and its cost once it has those.
-        self.values, self.slack, self.seen = np.zeros((3, len(problem)))
-        #: Each step's coordinates, and its loss as it is reported.
-        self.path: list[Array] = []
+    The batches grow through the ``sizes``, one for each step.
+    """
+
+    coordinates: Coordinates
+
+    def __init__(self, classes: Sequence[Draws], method: Method, sizes: Array) -> None:
+        self.classes, self.method, self.sizes = classes, method, sizes
+        self.warm = method.workspace().reuse
+        # A class of few rows has little to teach, and would soon teach its noise.
+        self.shares = np.sqrt([len(one.rare) for one in classes])
+        self.turns = np.zeros(len(classes))
+        #: Each step's parameters, less the metric's, which are too many to keep; and its loss.
+        self.points: list[dict[str, float]] = []
         self.losses: list[float] = []
+        self.last = np.full(len(classes), np.nan)
         self.failure: SolverError | None = None
 
-    def _draw(self, limit: int) -> tuple[Array, BinaryProblem]:
-        """A batch's rows, and their problem."""
-        problem, rare, common = self.problem, self.rare, self.common
-        size = largest_batch(len(rare) + len(common), limit)
-        share = max(TUNING.rare_share, len(rare) / (len(rare) + len(common)))
-        few = min(round(TUNING.batch_share * len(rare)), max(1, int(size * share)))
-        if not few * (many := min(size - few, len(common))):
-            raise SolverError("a batch needs rows of both classes")
-        margin = np.maximum(problem.y[common] * self.values[common], 0)
-        wait = self.rng.exponential(size=len(common))
-        wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
-        hard = common[np.sort(wait.argpartition(many - 1)[:many])]
-        rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
-        batch = self.drawn_from.take(rows)
-        # Weighting by all of the undersampling would drown the rare class again.
-        batch.weight[few:] *= math.sqrt(len(common) / many / (len(rare) / few))
-        return rows, batch
-
-    def _next(self) -> tuple[Array, BinaryProblem]:
-        first, done = min(TUNING.first_rows, self.limit), min(1, len(self.path) / self.steps)
-        return self._draw(int(first * (self.limit / first) ** done))
-
-    def best_scale(self) -> Array:
-        """The start, or a narrower kernel if the span is flat at the start and much lower there.
-
-        Fine structure leaves no trace in the gradient at a wide kernel.
-        """
-        batch, coordinates = self._draw(self.limit)[1], self.coordinates
-        step, found, to_beat = np.zeros(len(coordinates.start)), coordinates.start, math.inf
-        for one in coordinates.free:
-            if one.name in batch.metric.widths:
-                step[coordinates.at[one.name]] = math.log(TUNING.narrowing) / one.pace
-        for times in range(1 + TUNING.narrowings if step.any() else 0):
-            theta = coordinates.theta(u := coordinates.start + times * step)
-            loss = BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss()[0]
-            if not times and loss < FLAT * batch.blind_loss:
-                break
-            if loss < to_beat:
-                found, to_beat = u, loss if times else loss * batch.luck**2
-        return found
+    def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
+        """Run the optimiser, for about so many steps if it counts them."""
+        self.coordinates, self.blocks, self.steps = coordinates, coordinates.blocks, steps
+        self.of_metric = {one.name for one in self.classes[0].problem.metric.parameters()}
+        self.path: list[Array] = []
+        stop = self.method.optimizer.minimize(self, start, coordinates.low, coordinates.high)
+        return self._result(stop)
 
     def __call__(self, u: Array) -> tuple[float, Array]:
         self.path.append(u := u.copy())
         theta = self.coordinates.theta(u)
+        self.points.append({k: value for k, value in theta.items() if k not in self.of_metric})
         try:
-            rows, batch = self._next()
-            fit = BatchFit(batch.at(theta), theta, self.values[rows] if self.warm else None)
-            loss = self.coordinates.pulled(theta, checked(self.criterion(fit)))
+            loss, slope = self._loss(theta)
         except SolverError as error:
             self.failure = error
             self.losses.append(math.inf)
             return math.inf, np.zeros(len(u))
-        self.values[rows] = fit.values
-        self.losses.append(self._reported(rows, fit, loss.value))
         progress.pulse(f"loss={self.losses[-1]:.5g}", evaluations=1)
-        return loss.value, self.coordinates.slope(theta, loss.gradient)
+        return loss, slope
 
-    def _reported(self, rows: Array, fit: BatchFit, loss: float) -> float:
-        """Batches differ, but the span has a mean over all rows that were seen."""
-        if not isinstance(self.criterion, Span):
-            return loss
-        self.slack[rows] = fit.slack
-        self.seen[rows] = self.problem.cost[rows]
-        return float(self.seen @ self.slack**2 / self.seen.sum())
+    def _judged(
+        self, draws: Draws, rows: Array, batch: BinaryProblem, theta: Theta
+    ) -> tuple[BatchFit, float, Array]:
+        fit = BatchFit(batch.at(theta), theta, draws.values[rows] if self.warm else None)
+        loss = self.coordinates.pulled(theta, checked(self.method.criterion(fit)))
+        draws.values[rows] = fit.values
+        return fit, loss.value, self.coordinates.slope(theta, loss.gradient)
 
-    def result(self, stop: Stop) -> tuple[Array, Stop]:
-        """The mean of the last steps, in which the batches' noise cancels.
+    def _loss(self, theta: Theta) -> tuple[float, Array]:
+        place = int(((self.turns + 0.5) / np.maximum(self.shares, 1e-9)).argmin())
+        self.turns[place] += 1
+        draws, size = self.classes[place], self.sizes[min(len(self.losses), len(self.sizes) - 1)]
+        rows, batch = draws.draw(int(size), theta)
+        fit, loss, slope = self._judged(draws, rows, batch, theta)
+        # Batches differ, but the span has a mean over all rows that were seen.
+        by_span = isinstance(self.method.criterion, Span)
+        self.last[place] = draws.mean_loss(rows, fit.slack) if by_span else loss
+        self.losses.append(float(self.last[~np.isnan(self.last)].mean()))
+        return loss, slope
 
-        The steps are few on purpose, since more of them would learn noise.
-        """
-        last = slice(int((1 - TUNING.averaged) * len(self.path)), None)
-        if np.isinf(self.losses[last]).mean() > 1 / 2:
-            return np.mean(self.path[last], axis=0), Stop(f"batches failed: {self.failure}", False)
-        return np.mean(self.path[last], axis=0), Stop(stop.reason, True)
+    def _result(self, stop: Stop) -> tuple[Array, Stop]:
+        """The mean of the last steps, in which the batches' noise cancels."""
+        last = min(len(self.path), math.ceil(TUNING.averaged * len(self.losses)))
+        if np.isinf(self.losses[-last:]).mean() > 1 / 2:
+            stop = Stop(f"batches failed: {self.failure}", False)
+        elif not stop.converged:  # They are few on purpose, since more of them would learn noise.
+            stop = Stop(f"took all of its {len(self.losses)} steps", True)
+        return np.mean(self.path[-last:], axis=0), stop
 
 
 class OneBatch(Batches):
     """The same rows at every step, solved exactly, for an optimiser that cannot bear noise."""
 
-    _batch: tuple[Array, BinaryProblem] | None = None
+    def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
+        self.warm, self.batches = False, list[tuple[Draws, Array, BinaryProblem]]()
+        return super().descend(coordinates, start, steps)
 
-    def _next(self) -> tuple[Array, BinaryProblem]:
-        self.warm, self._batch = False, self._batch or self._draw(self.limit)
-        return self._batch
+    def _loss(self, theta: Theta) -> tuple[float, Array]:
+        """The geometric mean over the classes."""
+        self.batches = self.batches or [
+            (one, *one.draw(int(self.sizes[-1]), theta)) for one in self.classes
+        ]
+        _, losses, slopes = zip(*(self._judged(*one, theta) for one in self.batches), strict=True)
+        self.losses.append(loss := math.prod(one ** (1 / len(losses)) for one in losses))
+        return loss, (loss / np.maximum(losses, 1e-300)) @ np.array(slopes) / len(losses)
 
-    def _reported(self, rows: Array, fit: BatchFit, loss: float) -> float:
-        return loss
-
-    def result(self, stop: Stop) -> tuple[Array, Stop]:
-        return self.path[int(np.argmin(self.losses))], stop
+    def _result(self, stop: Stop) -> tuple[Array, Stop]:
+        return self.path[int(np.argmin(self.losses[-len(self.path) :]))], stop

@@ -22,8 +22,7 @@ def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Param
     # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
     low, high = (-3.0, 7.0) if problem.loss == "hinge" else (-5.0, 9.0)
     free = [Parameter("C", unit, 1.0, low, high), *own]
-    if own and problem.rows.features >= 10 * len(problem):
-        # Such rows are all about equally far apart, and the loss is flat at the usual start.
+    if own and problem.is_wide:  # The loss is then flat at the usual start.
         free = [replace(one, start=one.high - 1) for one in free]
     return started(free, fixed, start)
 
@@ -65,6 +64,17 @@ class Coordinates:
         for (name, at), shape in zip(self.at.items(), self.shapes, strict=True):
             theta[name] = values[at].reshape(shape) if shape else float(values[at.start])
         return theta
+
+    def of(self, theta: Theta) -> Array:
+        """The inverse of `theta`, within the limits."""
+        u = np.log(_joined(theta[name] for name in self.at) / self.units) / self.paces
+        return np.clip(u, self.low, self.high)
+
+    def scaled(self, u: Array, factors: Theta) -> Array:
+        """With those of the named parameters that are free multiplied."""
+        return self.of(
+            {name: value * factors.get(name, 1) for name, value in self.theta(u).items()}
+        )
 
     def pulled(self, theta: Theta, loss: Loss) -> Loss:
         """The loss with each parameter's pull. The fewer the rare rows, the harder that is."""

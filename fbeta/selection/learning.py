@@ -1,132 +1,174 @@
-"""The search that learns a metric.
+"""The searches that learn a metric: one for all rows and classes, and a second for the cells."""
 
-Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
-machine does not take it out of the kernel. So the kernel is then learned once without each fold.
-The mean of these is the kernel, and each of them corrects the values of the rows it never saw.
-"""
-
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from fbeta.data.rows import Rows
-from fbeta.data.units import Units
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Parameter, Theta
+from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
-from fbeta.selection import plans
-from fbeta.selection.base import Choice, Method, Point, Stop
-from fbeta.selection.batches import Batches, OneBatch, batch_limit, largest_batch
+from fbeta.selection.base import Choice, Method, Point, Selection, Stop
+from fbeta.selection.batches import Batches, OneBatch, batch_limit
 from fbeta.selection.coordinates import Coordinates, started
+from fbeta.selection.criteria import Span
+from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
 from fbeta.selection.methods import record
-from fbeta.svm.dual import DualFit
+from fbeta.selection.optimism import optimism
+from fbeta.selection.pools import Pool, best_start, for_batches, residuals
 from fbeta.svm.problem import BinaryProblem
 
 
-def learn(problem: BinaryProblem, method: Method) -> Choice:
-    """Search the parameters of the metric, the kernel and the SVM together, on batches."""
-    thinned, weight = plans.thinned(problem)
-    pool = replace(problem.take(thinned), weight=weight)
-    drawn = plans.subsample(pool, TUNING.pool_rows)[1]
-    pool, pooled = pool.take(drawn), thinned[drawn]
-    folds = [np.zeros(len(pool), dtype=bool)]
-    if 1 < pool.rare_cases < max(TUNING.plenty, TUNING.plenty_a_column * pool.rows.features):
-        folds = pool.units.folds(pool.y, pool.seed, TUNING.folds)
-    share = 1 - 1 / len(folds) if len(folds) > 1 else 1.0
-    batch = share * largest_batch(len(pool), batch_limit(method))
-    unit, reach = _unit_of_C(pool, len(thinned) / batch), TUNING.C_reach
-    C = Parameter("C", unit, 0.0, 1 - reach, 1 + reach, TUNING.shared_pace)
-    every = [*pool.metric.parameters(), C, *pool.kernel.parameters(pool.spread())]
-    free = started(every, method.fixed, method.start)
-    coordinates = Coordinates(free, method.fixed, share * pool.rare_cases)
-
-    # Folds share the work, and their mean is as good as one longer run.
-    steps = round(TUNING.steps * len(pool) ** TUNING.steps_power / len(folds) ** 0.5)
-    steps = getattr(method.optimizer, "steps", None) or steps
-    kind = Batches if hasattr(method.optimizer, "batch_rows") else OneBatch
-    objective = partial(kind, _for_batches(pool, unit), method, coordinates)
-    first = coordinates.start
-    with suppress(SolverError):
-        first = objective(np.arange(len(pool)), 1, np.random.default_rng(pool.seed)).best_scale()
-
-    def run(fold: int) -> tuple[Batches, Array, Stop]:
-        rng = np.random.default_rng([pool.seed, fold])
-        batches = objective(np.flatnonzero(~folds[fold]), steps, rng)
-        stop = method.optimizer.minimize(batches, first, coordinates.low, coordinates.high)
-        return batches, *batches.result(stop)
-
-    progress.stage(f"learning the kernel on {len(pool):,} rows")
-    runs, ends, stops = zip(*threads.each(run, range(len(folds))), strict=True)
-    theta = coordinates.theta(np.mean(ends, axis=0))
-    points = _points(runs, theta)
-    stop = min(zip(stops, runs, strict=True), key=lambda p: (p[0].converged, -len(p[1].path)))[0]
-    taken = sum(len(one.path) for one in runs)
-    selection = record(method, points, points[-1], stop, len(pool), taken, taken)
-    optimism = None
-    if len(folds) > 1:
-        units = problem.units.numbers(len(problem))
-        held = [np.flatnonzero(np.isin(units, units[pooled[fold]])) for fold in folds]
-        probe = _probe(pool, np.mean([one.values for one in runs], axis=0))
-        left_out = partial(_left_out, problem, pool.take(probe), pooled[probe])
-        thetas = [theta, *map(coordinates.theta, ends)]
-        optimism = partial(_optimism, len(problem), left_out, thetas, held)
-    return Choice(problem.at(theta), points[-1].parameters, selection, optimism=optimism)
+def _objective(method: Method) -> type[Batches]:
+    return Batches if hasattr(method.optimizer, "batch_rows") else OneBatch
 
 
-def _unit_of_C(pool: BinaryProblem, batches: float) -> float:
-    """The C of a machine on the rows of so many batches, for a C of 1 on one."""
-    # More rows bear a larger C, but a search on few rows overstates it.
-    growth = min(TUNING.most_growth, batches**TUNING.growth_power)
-    return growth / (pool.positive_cost or 1.0) ** 0.5 / float(pool.weight.mean())
+def _coordinates(problem: BinaryProblem, method: Method, unit: float, rare: float) -> Coordinates:
+    C = Parameter("C", unit, 0.0, 1 - TUNING.C_reach, 1 + TUNING.C_reach, TUNING.shared_pace)
+    every = [*problem.metric.parameters(), C, *problem.kernel.parameters(problem.spread())]
+    return Coordinates(started(every, method.fixed, method.start), method.fixed, rare)
 
 
-def _for_batches(pool: BinaryProblem, unit: float) -> BinaryProblem:
-    """Quick to take rows of, and weighted so that the C of all rows suits a batch."""
-    metric, X = pool.metric.cached(pool.rows.source[pool.rows.index])
-    rows, weight = Rows(X, np.arange(len(X)), metric.embed), pool.weight / pool.weight.mean() / unit
-    return replace(pool, rows=rows, metric=metric, weight=weight, units=Units(pool.units.codes))
+class _Search:
+    """One run of the optimiser without each of the ``folds``, which are masks of all rows."""
+
+    def __init__(self, pools: Sequence[Pool], folds: Sequence[Array], method: Method) -> None:
+        self.pools, self.method, first = pools, method, pools[0].problem
+        self.share, self.limit = 1 - folds[0].mean(), batch_limit(method)
+        batch = self.share * largest_batch(len(first), self.limit)
+        self.unit = float(np.exp(np.mean([np.log(one.unit_of_C(batch)) for one in pools])))
+        # Folds share the work, and their mean is as good as one longer run.
+        steps = TUNING.steps * len(first) ** TUNING.steps_power / len(folds) ** 0.5
+        steps *= len(pools) ** TUNING.classes_power
+        self.steps = getattr(method.optimizer, "steps", None) or round(steps)
+        largest = self.share * self.limit
+        sizes = np.geomspace(min(TUNING.first_rows, largest), largest, self.steps)
+        problems = self._measure_by(first.metric)
+
+        def classes(seed: int, held: Array) -> list[Draws]:
+            rng, kept = np.random.default_rng([first.seed, seed]), ~held
+            pairs = zip(problems, pools, strict=True)
+            return [Draws(one, np.flatnonzero(kept[pool.rows]), rng) for one, pool in pairs]
+
+        self.runs = [_objective(method)(classes(*fold), method, sizes) for fold in enumerate(folds)]
+        self.everything = classes(len(folds), np.zeros(len(folds[0]), bool))
+        self.ends = [self.coordinates.start] * len(folds)
+        with suppress(SolverError):
+            largest_class = max(self.everything, key=lambda one: len(one.rare))
+            start = best_start(largest_class, self.limit, self.coordinates, first.is_wide)
+            self.ends = [start] * len(folds)
+
+    def _measure_by(self, metric: BaseMetric) -> list[BinaryProblem]:
+        """Set the metric and its coordinates, and give each class's problem for batches."""
+        problems = for_batches([one.problem for one in self.pools], metric, self.unit)
+        rare = self.share * min(sum(one.rare_cases for one in problems), len(problems[0]))
+        self.metric, self.coordinates = (
+            metric,
+            _coordinates(problems[0], self.method, self.unit, rare),
+        )
+        if isinstance(self.method.criterion, Span) and problems[0].threshold is None:
+            return [replace(one, positive_cost=1.0) for one in problems]  # A batch is balanced.
+        return problems
+
+    @property
+    def theta(self) -> Theta:
+        return self.coordinates.theta(np.mean(self.ends, axis=0))
+
+    def descend(self, steps: int) -> Stop:
+        """Go on in each fold, and tell the worst reason for stopping."""
+        jobs = list(zip(self.runs, self.ends, strict=True))
+        found = threads.each(lambda job: job[0].descend(self.coordinates, job[1], steps), jobs)
+        self.ends = [end for end, _ in found]
+        taken = [-len(run.losses) for run in self.runs]
+        return min(zip(found, taken, strict=True), key=lambda p: (p[0][1].converged, p[1]))[0][1]
+
+    def values(self, place: int) -> Array:
+        """The last decision values of a class's pool."""
+        return np.mean([run.classes[place].values for run in self.runs], axis=0)
+
+    def grow(self) -> None:
+        """Give the metric parts for what it has missed so far."""
+        for place, draws in enumerate(self.everything):
+            draws.values = self.values(place)
+        missed = residuals(self.pools, self.everything, self.limit, self.theta)
+        metric, carried = self.metric.grown(self.theta, missed)
+        thetas = [carried(self.coordinates.theta(end)) for end in self.ends]
+        for place, problem in enumerate(self._measure_by(metric)):
+            for run in self.runs:
+                run.classes[place].problem = problem
+        self.ends = [self.coordinates.of(theta) for theta in thetas]
+
+    def selection(self, stop: Stop) -> Selection:
+        """With a point for each step, as the mean over the folds, and one for the result."""
+        runs, points, theta = self.runs, [], self.theta
+        for step in range(max(len(run.losses) for run in runs)):
+            ends = [(run, min(step, len(run.losses) - 1)) for run in runs]
+            own = {k: [run.points[end][k] for run, end in ends] for k in runs[0].points[0]}
+            there = {k: math.prod(one ** (1 / len(runs)) for one in v) for k, v in own.items()}
+            loss = sum(run.losses[end] for run, end in ends) / len(runs)
+            points.append(Point(there | dict(self.method.fixed), loss, None, len(runs)))
+        points.append(Point({k: theta[k] for k in there}, loss, None, 0))
+        taken, rows = sum(len(run.losses) for run in runs), len(self.pools[0].rows)
+        return record(self.method, tuple(points), points[-1], stop, rows, taken, taken)
 
 
-def _points(runs: Sequence[Batches], theta: Theta) -> tuple[Point, ...]:
-    """One for each step, as the mean over the folds, and one for the result."""
-    coordinates, points = runs[0].coordinates, []
-    # The metric's own are too many to keep.
-    of_metric = {one.name for one in runs[0].problem.metric.parameters()}
-    names = [name for name in theta if name not in of_metric]
-    for step in range(max(len(run.path) for run in runs)):
-        ends = [(run, min(step, len(run.path) - 1)) for run in runs]
-        there = coordinates.theta(np.mean([run.path[end] for run, end in ends], axis=0))
-        loss = float(np.mean([run.losses[end] for run, end in ends]))
-        points.append(Point({k: there[k] for k in names}, loss, None, len(ends)))
-    return *points, Point({k: theta[k] for k in names}, points[-1].value, None, 0)
+def _folds(pools: Sequence[Pool]) -> list[Array]:
+    """Of all rows. One that is empty, if the rare rows are so many that no noise is learned."""
+    whole, rare = pools[0].whole, sum(one.problem.rare_cases for one in pools)
+    if not 1 < rare < max(TUNING.plenty, TUNING.plenty_a_column * whole.rows.features):
+        return [np.zeros(len(whole), dtype=bool)]
+    rarity = np.max([one.whole.rare / one.whole.rare.sum() for one in pools], axis=0)
+    return whole.units.folds(rarity, whole.seed, TUNING.folds)
 
 
-def _probe(pool: BinaryProblem, values: Array) -> Array:
-    """The rows that place the boundary: the rare class, and the hardest of the other."""
-    rare, common = np.flatnonzero(pool.rare), np.flatnonzero(~pool.rare)
-    rare = rare[:: 1 + len(rare) // (TUNING.probe_rows // 2)]
-    hardest = common[(values * pool.y)[common].argsort(kind="stable")]
-    return np.sort(np.r_[rare, hardest[: TUNING.probe_rows - len(rare)]])
+def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
+    """Search the parameters of the metric, the kernel and the SVM, for all classes together."""
+    pools = [Pool.of(one) for one in problems]
+    progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows")
+    search = _Search(pools, folds := _folds(pools), method)
+    scouting = int(TUNING.scouting * search.steps) * search.metric.grows
+    if scouting:
+        search.descend(scouting)
+        with suppress(SolverError):  # Then the batches fail too, and that is reported.
+            search.grow()
+    selection = search.selection(search.descend(search.steps - scouting))
+    thetas = [search.theta, *map(search.coordinates.theta, search.ends)]
+    rows = problems[0].under(search.metric).at(search.theta)
+
+    def choice(place: int, pool: Pool) -> Choice:
+        whole, pooled = (one.under(search.metric) for one in (pool.whole, pool.problem))
+        owed = partial(optimism, whole, pooled, pool.rows, search.values(place), thetas, folds)
+        problem = replace(whole, rows=rows.rows, metric=rows.metric)
+        found = Choice(problem, selection.best.parameters, selection)
+        return replace(found, optimism=owed) if len(folds) > 1 else found
+
+    return [choice(*pair) for pair in enumerate(pools)]
 
 
-def _left_out(
-    problem: BinaryProblem, probe: BinaryProblem, probed: Array, theta: Theta, rows: Array
-) -> Array:
-    """The values of the problem's rows under the probe's machine, each without its unit."""
-    both, values = np.r_[probed, np.setdiff1d(rows, probed)], np.empty(len(problem))
-    values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))
-    return values[rows]
+def learn_locally(
+    problem: BinaryProblem, theta: Theta, method: Method
+) -> tuple[BinaryProblem, Theta]:
+    """A second metric and C, for what neighbours can add to the problem's ``offset``.
 
-
-def _optimism(count: int, left_out: Any, thetas: Sequence[Theta], held: Sequence[Array]) -> Array:
-    """Each fold's values under the final kernel, less those under the one that never saw it."""
-    jobs, out = list(zip(thetas, [np.concatenate(held), *held], strict=True)), np.zeros(count)
-    seen, *unseen = threads.each(lambda job: left_out(*job), jobs)
-    out[np.concatenate(held)] = seen - np.concatenate(unseen)
-    return out
+    A random batch cannot show what matters among close neighbours, so each batch is a cell. The
+    start is the even metric, since the first has dropped what matters only there.
+    """
+    inside = problem.take(np.flatnonzero(problem.y * problem.offset < 1))
+    unit = 1 / float(inside.weight.mean())
+    (pool,) = for_batches([inside], problem.metric, unit)
+    unit /= (problem.positive_cost or 1) ** 0.5
+    coordinates = _coordinates(pool, replace(method, start={}), unit, pool.rare_cases)
+    start = coordinates.scaled(coordinates.start, problem.metric.stretched(TUNING.local_stretch))
+    draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
+    run = _objective(method)([draws], method, np.array([TUNING.local_rows]))
+    progress.stage("learning a second metric")
+    found = coordinates.theta(run.descend(coordinates, start, TUNING.local_steps)[0])
+    if "C" not in method.fixed:
+        found["C"] *= TUNING.most_growth  # The cells are larger than these batches.
+    return problem.at(found), {name: found[name] for name in theta}

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from fbeta.model.model import Model
 from fbeta.storage import format3
 
@@ -10,7 +12,8 @@ from fbeta.storage import format3
 def _metric(head: Mapping[str, Any], scalers: Sequence[Any]) -> dict[str, Any]:
     scaler: Any = {"kind": None} if head["scale"] is None else scalers[head["scale"]]
     if "basis" in scaler:
-        return {**scaler, "basis": scaler["basis"] | {"partner": scaler["basis"]["column"]}}
+        unpaired = {"partner": scaler["basis"]["column"], "crossed": np.empty((0, 2), int)}
+        return {**scaler, "basis": scaler["basis"] | unpaired}
     return {**scaler, "weights": head["theta"].get("features")}
 
 
@@ -18,7 +21,12 @@ def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
     evidence = [head["left_out"]["evidence"]] * 2 + [None]
     left_out = head["left_out"] | {"evidence": evidence, "periods": None}
     theta = {name: value for name, value in head["theta"].items() if name != "features"}
-    return {**head, "left_out": left_out, "repeats": None, "metric": place, "theta": theta}
+    kernel = {"metric": place, "theta": theta}
+    if cells := head["cells"]:
+        landmarks = np.arange(len(head["coef"][: cells["ends"][0]]))
+        pivots = landmarks[:: 1 + (len(landmarks) - 1) // 256]
+        cells = cells | kernel | {"shrink": 1.0, "pivots": pivots}
+    return {**head, **kernel, "left_out": left_out, "repeats": None, "cells": cells}
 
 
 def read(record: Mapping[str, Any]) -> Model:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from fbeta.model.config import Config
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
 from fbeta.runtime import threads
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole
 from fbeta.selection.base import Point, Selection
 from fbeta.selection.plans import PLANS
@@ -36,7 +38,6 @@ from fbeta.svm.machines import (
     LinearMachine,
     Machine,
     PrecomputedMachine,
-    pivots,
 )
 from fbeta.svm.partition import Partition
 
@@ -52,10 +53,10 @@ def read(record: Mapping[str, Any]) -> Model:
     positive("beta", config.beta)
     schema, labels = _schema(record["schema"]), _labels(record["labels"])
     features = _features(schema)
-    kernels = {head["metric"]: head["kernel"] for head in record["heads"]}
+    heads = record["heads"]
+    kernels = {own["metric"]: one["kernel"] for one in heads for own in (one, one["cells"]) if own}
     known = {k: _metric(record["metrics"][k], kernel, features) for k, kernel in kernels.items()}
-    heads = [head | {"metric": known[head["metric"]]} for head in record["heads"]]
-    binaries = tuple(_binary(head, features, beta) for head in heads)
+    binaries = tuple(_binary(head, known, features, beta) for head in heads)
     expect(len(binaries) == len(labels.named), "number of machines")
     expect(len({len(one.left_out().values) for one in binaries}) == 1, "left-out values")
     gains = array(record["gains"], "f", len(binaries))
@@ -91,6 +92,12 @@ def origin_of(record: Mapping[str, Any]) -> Origin:
     return Origin(**{name: known[name] for name in ORIGIN if name in known})
 
 
+def _word_weights(column: Mapping[str, Any], encoding: str) -> Array | None:
+    if (column["kind"], encoding) != ("text", "codes"):
+        return None
+    return array(column["weights"], "f", len(column["weights"]) or 1, len(column["categories"]) + 1)
+
+
 def _schema(record: Mapping[str, Any]) -> Schema:
     columns = tuple(
         Column(
@@ -102,6 +109,7 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             bool(own["exact"]),
             own["date_format"] and str(own["date_format"]),
             tuple(map(finite, own["factors"])),
+            _word_weights(own, record["encoding"]),
         )
         for own in record["columns"]
     )
@@ -178,21 +186,31 @@ def _machine(record: Mapping[str, Any], features: int) -> Machine:
     return KernelMachine(*shared, vectors(record["vectors"], count, features))
 
 
-def _with_cells(machine: Any, record: Mapping[str, Any]) -> CellMachine:
+def _with_cells(
+    whole: Any, record: Mapping[str, Any], metric: BaseMetric, theta: dict[str, Any]
+) -> CellMachine:
     nodes, depth = record["normals"].shape
     ends = array(record["ends"], "i", nodes + 2)
     children = array(record["children"], "i", nodes, 2)
     later = (children > np.arange(nodes)[:, None]) | (children < 0)
     expect((later & (-nodes - 1 <= children) & (children < nodes)).all(), "cells")
-    expect(ends[0] > 0 and (np.diff(ends) >= 0).all() and ends[-1] == len(machine.coef), "cells")
+    expect(ends[0] > 0 and (np.diff(ends) >= 0).all() and ends[-1] == len(whole.coef), "cells")
+    pivots = array(record["pivots"], "i", len(record["pivots"]))
+    expect(((pivots >= 0) & (pivots < ends[0])).all(), "cells")
     partition = Partition(
-        array(record["components"], "f", len(pivots(np.arange(ends[0]))), depth),
+        array(record["components"], "f", len(pivots), depth),
         array(record["normals"], "f", nodes, depth),
         array(record["cuts"], "f", nodes),
         children,
+        positive("shrink", record["shrink"]),
+        pivots,
     )
-    intercepts = array(record["intercepts"], "f", nodes + 1)
-    return CellMachine(**vars(machine), partition=partition, ends=ends, intercepts=intercepts)
+    intercepts = array(record["intercepts"], "f", nodes + 1).tolist()
+    cells = [
+        replace(whole.take(slice(low, high)), intercept=intercept).under(metric, theta)
+        for low, high, intercept in zip(ends, ends[1:], intercepts, strict=False)
+    ]
+    return CellMachine.of(whole.take(slice(ends[0])), partition, cells)
 
 
 def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) -> LeftOut:
@@ -220,11 +238,16 @@ def _repeats(record: Mapping[str, Any], features: int) -> Repeats:
     return Repeats(encoded(record["rows"], len(values), features), values)
 
 
-def _binary(record: Mapping[str, Any], features: int, beta: float) -> BinaryModel:
+def _binary(
+    record: Mapping[str, Any], known: Mapping[int, BaseMetric], features: int, beta: float
+) -> BinaryModel:
     left_out = _left_out(record["left_out"], beta, record["sigmoid"])
-    machine = _machine(record, features)
+    machine = _machine({**record, "metric": known[record["metric"]]}, features)
+    if cells := record["cells"]:
+        own = _kernel({**cells, "kernel": record["kernel"], "metric": known[cells["metric"]]})
+        machine = _with_cells(machine, cells, *own[1:])
     return BinaryModel(
-        _with_cells(machine, record["cells"]) if record["cells"] else machine,
+        machine,
         finite(record["threshold"]),
         one_of("plan", record["plan"], PLANS),
         _selection(record["selection"]) if record["selection"] else None,

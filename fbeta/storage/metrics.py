@@ -10,8 +10,9 @@ from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics.base import BaseMetric, Outside
-from fbeta.kernels.metrics.basis import PARTS, PIECES, Basis
+from fbeta.kernels.metrics.basis import PIECES, Basis
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
+from fbeta.kernels.metrics.terms import PARTS
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.kernels.recipes import unscaled
 from fbeta.runtime.checks import one_of
@@ -21,7 +22,7 @@ from fbeta.storage.checks import array, expect
 
 _BASIS = (
     *("column", "partner", "part", "special", "fill", "knots", "rise", "standard"),
-    *("coded", "levels", "counts"),
+    *("coded", "levels", "counts", "crossed"),
 )
 
 
@@ -82,11 +83,13 @@ def _warped(record: Mapping[str, Any], features: int) -> Warped:
         array(own["coded"], "i", codes),
         array(own["levels"], "i", codes),
         array(own["counts"], "i", own["levels"].sum()),
+        array(own["crossed"], "i", len(own["crossed"]), 2),
     )
     expect(
         smooth <= terms and (basis.levels > 0).all() and np.isin(basis.part, PARTS).all(), "terms"
     )
     expect((np.diff(basis.knots) >= 0).all() and (np.diff(basis.knots[:, :2]) > 0).all(), "knots")
     expect(np.isin(np.r_[basis.column, basis.partner, basis.coded], range(features)).all(), "terms")
+    expect(np.isin(basis.crossed, basis.coded).all(), "terms")
     rise, slope = array(record["rise"], "f", terms, PIECES), array(record["slope"], "f", smooth)
-    return Warped(basis, rise, slope, array(record["weight"], "f", codes))
+    return Warped(basis, rise, slope, array(record["weight"], "f", basis.measure.codes))

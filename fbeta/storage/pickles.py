@@ -34,7 +34,7 @@ from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, Precompute
 from fbeta.svm.problem import BinaryProblem
 
 #: The parameters that earlier releases did not have.
-_LATER = {"duplicates": "auto"}
+_LATER = {"duplicates": "auto", "text": None}
 
 
 def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from fbeta.data.encoding import CODES, INDICATORS, KERNEL_VALUES
 from fbeta.data.labels import Labels
+from fbeta.data.rows import stacked
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
@@ -19,17 +20,28 @@ from fbeta.runtime import version
 from fbeta.runtime.arrays import Matrix
 from fbeta.selection.base import Selection
 from fbeta.storage import metrics, objects
-from fbeta.svm.machines import CellMachine, KernelMachine, LinearMachine, Machine
+from fbeta.svm.machines import CellMachine, LinearMachine, Machine, PrecomputedMachine
 
 VERSION = 3
 PARAMS = (
     *("beta", "C", "sigma", "kernel", "criterion", "optimizer", "solver", "threshold", "scale"),
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
-    *("cache_mb", "n_jobs", "random_state", "verbose", "duplicates"),
+    *("cache_mb", "n_jobs", "random_state", "verbose", "duplicates", "text"),
 )
 ENCODINGS = {"indicators": INDICATORS, "codes": CODES, "kernel values": KERNEL_VALUES}
-COLUMN = ("name", "kind", "fill", "categories", "others", "exact", "date_format", "factors")
+COLUMN = (
+    "name",
+    "kind",
+    "fill",
+    "categories",
+    "others",
+    "exact",
+    "date_format",
+    "factors",
+    "weights",
+)
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
+_PARTITION = ("components", "normals", "cuts", "children", "shrink", "pivots")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 
 
@@ -43,7 +55,7 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     if isinstance(params["kernel"], Fitted) and not pickled:
         params["kernel"] = fitted_kernel(params["kernel"], pickled)
     # Classes may share a metric.
-    kernels = {one.machine.metric: one.machine.kernel for one in model.binaries}
+    kernels = {piece.metric: piece.kernel for one in model.binaries for piece in one.machine.pieces}
     return {
         "fbeta": version.VERSION,
         "params": objects.described(params, pickled),
@@ -97,7 +109,7 @@ def _binary(one: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]
         **_fields(one.machine, ("theta", "support", "coef", "intercept")),
         "vectors": _vectors(one.machine),
         "metric": known.index(one.machine.metric),
-        "cells": _cells(one.machine) if isinstance(one.machine, CellMachine) else None,
+        "cells": _cells(one.machine, known) if isinstance(one.machine, CellMachine) else None,
         "threshold": one.threshold,
         "plan": one.plan,
         "left_out": _left_out(one.left_out()),
@@ -114,17 +126,22 @@ def _left_out(left_out: LeftOut) -> dict[str, Any]:
     }
 
 
-def _cells(machine: CellMachine) -> dict[str, Any]:
-    tree = _fields(machine.partition, ("components", "normals", "cuts", "children"))
-    return tree | _fields(machine, ("ends", "intercepts"))
+def _cells(machine: CellMachine, known: list[Any]) -> dict[str, Any]:
+    return _fields(machine.partition, _PARTITION) | {
+        "ends": np.cumsum([len(one.coef) for one in machine.pieces]),
+        "intercepts": np.array([one.intercept for one in machine.cells]),
+        "metric": known.index(machine.cells[0].metric),
+        "theta": machine.cells[0].theta,
+    }
 
 
 def _vectors(machine: Machine) -> Any:
-    if not isinstance(machine, KernelMachine):
-        return machine.weights if isinstance(machine, LinearMachine) else np.empty(0)
-    if machine.originals is not None and not isinstance(machine.metric, Scaled):
-        return machine.originals.T  # A column's values resemble each other, and so compress.
-    return _rows(machine.vectors)
+    if isinstance(machine, LinearMachine | PrecomputedMachine):
+        return getattr(machine, "weights", np.empty(0))
+    if not isinstance(machine.metric, Scaled):
+        # A column's values resemble each other, and so compress.
+        return np.vstack([one.originals for one in machine.pieces]).T
+    return _rows(stacked([one.vectors for one in machine.pieces]))
 
 
 def _rows(X: Matrix) -> Any:

@@ -13,14 +13,14 @@ from scipy import sparse
 from fbeta.data.rows import blocks
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array, Matrix
-from fbeta.svm.machines import CellMachine, KernelMachine
+from fbeta.svm.machines import Machine
 
 
 def _dense(X: Matrix, columns: Any) -> Array:
     return X[:, columns].toarray() if sparse.issparse(X) else X
 
 
-def _shares(machine: KernelMachine, X: Matrix, references: Matrix, used: Any) -> Array:
+def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
     def kernel(D: Array) -> Array:
         return machine.kernel.values(D, machine.theta)
 
@@ -48,13 +48,14 @@ def _shares(machine: KernelMachine, X: Matrix, references: Matrix, used: Any) ->
     return np.vstack(found)
 
 
-def attribute(machine: KernelMachine, X: Matrix, references: Matrix, used: Any) -> Array:
-    """For embedded rows, a column for each feature, or for sparse rows each that is ``used``."""
-    cells = machine.cells(X) if isinstance(machine, CellMachine) else np.empty(0, int)
-    first, *others = machine.parts if isinstance(machine, CellMachine) else [machine]
-    found = _shares(first, X, references, used)
-    for cell in np.unique(cells):
-        if len(others[cell].coef):
-            rows = np.flatnonzero(cells == cell)
-            found[rows] += _shares(others[cell], X[rows], references, used)
-    return machine.metric.by_feature(found, len(used))
+def attribute(machine: Machine, X: Matrix, references: Matrix, used: Any) -> Array:
+    """For encoded rows, a column for each feature, or for sparse rows each that is ``used``.
+
+    A cell's machine is compared with the references too, though they may lie in other cells.
+    """
+    found = np.zeros((X.shape[0], len(used)))
+    for piece, rows, Z in machine.summands(X):
+        if len(piece.coef):
+            shares = _shares(piece, Z, piece.metric.embed(references), used)
+            found[rows] += piece.metric.by_feature(shares, len(used))
+    return found

@@ -88,12 +88,13 @@ class BatchFit(DualFit):
         self, block: Fused, support: Array, rest: Array
     ) -> tuple[float, dict[str, Any]]:
         n, y, groups = len(support), self.y[support], self.problem.units.take(support).codes
+        offset = np.zeros(len(self.y)) if self.problem.offset is None else self.problem.offset
         cost, P = self.cost[support], symmetric.padded(n)
         ridge = 1 / (self.C * cost)
         _with_ridge(P, block.K, ridge)
         if not symmetric.invert(P, n) or (groups is not None and groups.min() == groups.max()):
             raise np.linalg.LinAlgError
-        v, free = _times(P[:n], np.ones(n)), _times(P[:n], y)
+        v, free = _times(P[:n], np.ones(n)), _times(P[:n], y - offset[support])
         b = free.sum() / v.sum()
         c = free - b * v
         _subtract_outer(P, v, v / v.sum(), False)
@@ -120,6 +121,9 @@ class BatchFit(DualFit):
         _subtract_outer(G, c, u, True)
         by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2 / self.C
         self.values, self.slack = np.empty(len(self.y)), np.zeros(len(self.y))
-        self.values[support], self.values[rest] = y - ridge * c, _times(block.K[n:], c) + b
+        self.values[support], self.values[rest] = (
+            y - ridge * c,
+            _times(block.K[n:], c) + b + offset[rest],
+        )
         self.slack[support] = y * e
         return loss, {k: loss * slope for k, slope in {"C": by_C, **block.derivatives(G)}.items()}

@@ -1,27 +1,31 @@
 """A low-rank machine, and on top of its left-out values an exact machine in each cell."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fbeta.kernels.base import Theta
 from fbeta.runtime import linalg, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit_sum
+from fbeta.runtime.lazy import lazy
 from fbeta.svm import partition
 from fbeta.svm.batch import projection
 from fbeta.svm.dual import DualFit
-from fbeta.svm.machines import CellMachine, machine_of, pivots
+from fbeta.svm.machines import CellMachine, machine_of
 from fbeta.svm.primal import PrimalFit
+from fbeta.svm.problem import BinaryProblem
+
+#: Cells with about so many rows in all show whether the rest are worth training.
+_TRIED_ROWS = 8000
 
 
 class _Cell(NamedTuple):
-    support: Array
-    coef: Array
-    intercept: float
-    residual: float
-    worst: float
+    machine: Any
+    residual: float = 0.0
+    worst: float = 0.0
 
 
 @jit_sum
@@ -54,27 +58,40 @@ def _left_out_of_both(fit: DualFit, z: Array, growth: Array, slack: Array) -> Ar
 
 
 class CellFit:
-    """Trained when it is made. With units, ``offset`` holds the left-out values of ``base``."""
+    """On the ``local`` problem, whose offset is left out of ``base``. Call `trained` before use."""
 
-    def __init__(self, base: PrimalFit, offset: Array | None, size: int) -> None:
+    def __init__(self, base: PrimalFit, local: BinaryProblem, theta: Theta, size: int) -> None:
+        assert local.offset is not None
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size
-        problem, read, self.iterations = self.problem, self.problem.rows.read, base.iterations
-        Z = pivots(read(base.landmarks))
-        expansion = problem.expansion(self.theta, Z)
-        basis = partition.components(expansion.matrix(Z))
-        parts = np.array_split(np.arange(len(problem)), 1 + len(problem) // 4096)
-        points = np.vstack(threads.each(lambda part: expansion.matrix(read(part)) @ basis, parts))
-        self.partition = partition.partition(basis, points, size)
-        cell_of = self.partition.cells(points)
-        self.members = np.split(
-            cell_of.argsort(kind="stable"), np.cumsum(np.bincount(cell_of))[:-1]
+        self.local, self.local_theta, self.offset = local, theta, local.offset
+        tree, self.members = partition.cut(local, theta, size, base.landmarks)
+        places = local.rows.index[base.landmarks].argsort().argsort()  # As its machine orders them.
+        self.partition = replace(tree, pivots=partition.pivots(places))
+        self.values, self._left_out = base.values.copy(), self.offset.copy()
+        self.cells: dict[int, _Cell] = {}
+        self.iterations, self.residual, self.worst = base.iterations, base.residual, base.worst
+
+    def trained(self, some: Sequence[int] | None = None) -> Self:
+        """With ``some`` more of its cells trained, or all."""
+        new = [
+            k for k in (range(len(self.members)) if some is None else some) if k not in self.cells
+        ]
+        self.cells |= zip(
+            new, threads.each(self._train, [self.members[k] for k in new]), strict=True
         )
-        self.by_leverage = offset is None
-        self.offset = base.values.copy() if offset is None else offset
-        self.values, self._left_out = base.values.copy(), np.empty(len(problem))
-        self.cells = threads.each(self._train, self.members)
-        self.residual = max(base.residual, *(cell.residual for cell in self.cells))
-        self.worst = max(base.worst, *(cell.worst for cell in self.cells))
+        self.residual = max(self.residual, *(cell.residual for cell in self.cells.values()))
+        self.worst = max(self.worst, *(cell.worst for cell in self.cells.values()))
+        return self
+
+    @lazy
+    def gain(self) -> float:
+        """The share of the left-out loss that cells remove, judged on a few of them."""
+        before = np.array([self.problem.take(k).loss_of(self.offset[k]) for k in self.members])
+        mass, count = np.cumsum(before), max(2, _TRIED_ROWS // self.size)
+        tried = np.unique(mass.searchsorted((np.arange(count) + 0.5) / count * mass[-1])).tolist()
+        values, cells = self.trained(tried)._left_out, [self.members[k] for k in tried]
+        after = [self.problem.take(rows).loss_of(values[rows]) for rows in cells]
+        return 1 - float(np.mean(after / before[tried])) if mass[-1] else 0.0
 
     def _solved(self, rows: Array, offset: Array) -> DualFit | None:
         """None where there is nothing to add: the rows are all equal, or their margins are met."""
@@ -82,27 +99,23 @@ class CellFit:
         met = own.min(where=y > 0, initial=np.inf) - own.max(where=y < 0, initial=-np.inf) > 1.99
         if met or len(rows) > 2 * self.size:
             return None
-        return DualFit(replace(self.problem.take(rows), offset=own), self.theta)
+        return DualFit(replace(self.local.take(rows), offset=own), self.local_theta)
 
     def _train(self, rows: Array) -> _Cell:
         progress.pulse(f"{len(self.members):,} cells")
         base, y = self.base, self.problem.y[rows]
         with threads.limit(1):  # So that the result is the same on any number of threads.
-            if self.by_leverage and len(rows) <= 2 * self.size:
-                z, growth = base.influence(rows)
-                self.offset[rows] = y - (y - base.values[rows]) * growth
-            self._left_out[rows], fit = self.offset[rows], self._solved(rows, self.offset)
-            if fit is None or not len(support := fit.solution.support):
-                return _Cell(rows[:0], np.empty(0), 0.0, 0.0, 0.0)
+            fit = self._solved(rows, self.offset)
+            if fit is None or not len(fit.solution.support):
+                return _Cell(machine_of(self.local, self.local_theta, rows[:0], np.empty(0), 0.0))
             self.values[rows] += fit.values - self.offset[rows]
-            if self.by_leverage:
+            if self.problem.units.codes is None:
                 slack = (y - self.offset[rows]) * self.problem.cost[rows] * base.counted[rows]
+                z, growth = base.influence(rows)
                 self._left_out[rows] = _left_out_of_both(fit, z, growth, slack)
             else:
                 self._left_out[rows] = fit.left_out
-        return _Cell(
-            rows[support], fit.coef[support], fit.solution.multiplier, fit.residual, fit.worst
-        )
+        return _Cell(fit.machine(), fit.residual, fit.worst)
 
     def leave_out(self, exact: bool = False) -> Array:
         return self._left_out
@@ -116,12 +129,7 @@ class CellFit:
         return values
 
     def machine(self) -> CellMachine:
-        problem, base = self.problem, self.base
-        support = np.concatenate([base.landmarks, *(one.support for one in self.cells)])
-        coef = np.concatenate([base.coef, *(one.coef for one in self.cells)])
-        whole = machine_of(problem, self.theta, support, coef, base.intercept, ordered=True)
-        ends = np.cumsum([len(base.coef), *(len(one.coef) for one in self.cells)])
-        intercepts = np.array([one.intercept for one in self.cells])
-        return CellMachine(
-            **vars(whole), partition=self.partition, ends=ends, intercepts=intercepts
+        base: Any = self.base.machine()
+        return CellMachine.of(
+            base, self.partition, [self.cells[k].machine for k in sorted(self.cells)]
         )

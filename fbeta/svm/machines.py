@@ -1,7 +1,8 @@
 """Machines: arrays that predict, and know nothing of how they were trained."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,7 @@ from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import matvec
-from fbeta.svm.partition import PIVOTS, Partition
+from fbeta.svm.partition import Partition
 from fbeta.svm.problem import BinaryProblem
 
 
@@ -33,14 +34,34 @@ class Machine:
         """Decision values of embedded rows."""
         raise NotImplementedError
 
-    def values(self, X: Matrix) -> Array:
-        """Decision values of new, encoded rows."""
-        return self.decide(self.metric.embed_new(X))
+    def summands(self, X: Matrix, new: bool = True) -> Iterator["Summand"]:
+        """The machines whose sum this is, on encoded rows. The first counts for all of them."""
+        yield Summand(self, slice(None), self.metric.embed_new(X) if new else self.metric.embed(X))
+
+    @property
+    def pieces(self) -> list[Any]:
+        """Every machine that `summands` can give, in the order of ``support``."""
+        return [self]
+
+    def values(self, X: Matrix, new: bool = True) -> Array:
+        """Decision values of encoded rows, which are ``new`` or were trained on."""
+        values = np.zeros(X.shape[0])
+        for machine, rows, Z in self.summands(X, new):
+            values[rows] += machine.decide(Z)
+        return values
 
     def values_on(self, rows: Rows) -> Array:
         """Decision values of training rows, read block by block."""
-        rows = Rows(rows.source, rows.index, self.metric.embed)
-        return np.concatenate([self.decide(rows.read(part)) for part in rows.blocks()])
+        parts = (rows.source[rows.index[part]] for part in rows.blocks())
+        return np.concatenate([self.values(X, new=False) for X in parts])
+
+
+class Summand(NamedTuple):
+    """A machine, the rows for which it counts, and those rows as it embeds them."""
+
+    machine: Machine
+    rows: Array | slice
+    Z: Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,47 +79,53 @@ class KernelMachine(Machine):
             return np.full(Z.shape[0], self.intercept)
         return self._expansion.times(Z, self.coef) + self.intercept
 
+    def take(self, part: slice) -> "KernelMachine":
+        """With only these of its vectors."""
+        fields = ("support", "coef", "vectors", "originals")
+        held = {name: own[part] for name in fields if (own := getattr(self, name)) is not None}
+        return replace(self, **held)
 
-def pivots(landmarks: Matrix) -> Matrix:
-    return landmarks[:: 1 + (landmarks.shape[0] - 1) // PIVOTS]
+    def under(self, metric: BaseMetric, theta: dict[str, Any]) -> "KernelMachine":
+        vectors = self.vectors if metric is self.metric else metric.embed(self.originals)
+        return replace(self, metric=metric, theta=theta, vectors=vectors)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class CellMachine(KernelMachine):
-    """The first vectors, the landmarks, count for every row. The others count in one cell each."""
+@dataclass(frozen=True, eq=False)
+class CellMachine(Machine):
+    """A machine on landmarks, plus that of a row's cell. The cells may have a second metric.
 
+    The support is that of the landmarks, and then of each cell.
+    """
+
+    base: KernelMachine
     partition: Partition
-    #: Where the landmarks end, and each cell's vectors.
-    ends: Array
-    intercepts: Array
+    cells: list[KernelMachine]
 
-    @lazy
-    def parts(self) -> list[KernelMachine]:
-        """The machine on the landmarks, then each cell's."""
-        runs = map(slice, [0, *self.ends], self.ends)
-        shared = self.kernel, self.metric, self.theta
-        return [
-            KernelMachine(*shared, self.support[run], self.coef[run], b, self.vectors[run])
-            for run, b in zip(runs, [self.intercept, *self.intercepts], strict=True)
-        ]
+    @classmethod
+    def of(cls, base: KernelMachine, tree: Partition, cells: list[KernelMachine]) -> "CellMachine":
+        support = np.concatenate([one.support for one in (base, *cells)])
+        coef = np.concatenate([one.coef for one in (base, *cells)])
+        shared = base.kernel, base.metric, base.theta, support, coef, base.intercept
+        return cls(*shared, base, tree, cells)
+
+    @property
+    def pieces(self) -> list[Any]:
+        return [self.base, *self.cells]
 
     @lazy
     def _pivots(self) -> Expansion:
-        return Expansion(self.kernel, self.metric, self.theta, pivots(self.parts[0].vectors))
+        cell = self.cells[0]
+        Z = self.base.under(cell.metric, cell.theta).vectors
+        return Expansion(cell.kernel, cell.metric, cell.theta, Z[self.partition.pivots])
 
-    def cells(self, Z: Matrix) -> Array:
-        parts = [
-            self._pivots.matrix(Z[part]) @ self.partition.components
-            for part in blocks(Z.shape[0], PIVOTS)
-        ]
-        return self.partition.cells(np.vstack(parts))
-
-    def decide(self, Z: Matrix) -> Array:
-        values, cells = self.parts[0].decide(Z), self.cells(Z)
+    def summands(self, X: Matrix, new: bool = True) -> Iterator[Summand]:
+        yield (first := next(self.base.summands(X, new)))
+        same = self.cells[0].metric is self.metric
+        Z = first.Z if same else next(self.cells[0].summands(X, new)).Z
+        cells = self.partition.place(self._pivots, Z)
         for cell in np.unique(cells):
             rows = np.flatnonzero(cells == cell)
-            values[rows] += self.parts[1 + cell].decide(Z[rows])
-        return values
+            yield Summand(self.cells[cell], rows, Z[rows])
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +151,9 @@ def machine_of(
     coef: Array,
     intercept: float,
     weights: Array | None = None,
-    ordered: bool = False,
 ) -> Machine:
     """The machine with these coefficients on these rows. Linear ``weights`` may be known."""
-    order = slice(None) if ordered else np.argsort(problem.rows.index[support])
+    order = np.argsort(problem.rows.index[support])
     kernel, metric = problem.kernel, problem.metric
     rows, coef = problem.rows.take(support[order]), coef[order]
     held = {one.name for one in metric.parameters()}

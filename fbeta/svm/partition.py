@@ -1,15 +1,22 @@
 """Cutting the kernel's feature space into cells, at quantiles of principal components."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbeta.runtime.arrays import Array
+from fbeta.data.rows import blocks
+from fbeta.kernels.base import Theta
+from fbeta.kernels.gram import Expansion
+from fbeta.runtime import threads
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit_sum
+from fbeta.svm.problem import BinaryProblem
 
 #: Rows are placed by their kernel values with so many pivots, in so many components.
 PIVOTS, _COMPONENTS = 256, 48
 _SAMPLE = 2000
+#: The kernel is widened for the pivots until its median among them is this.
+_LEAST_TYPICAL = 0.3
 #: A cut keeps this far from any training row, so that rounding cannot move one across it.
 _CLEARANCE = 1e-6
 
@@ -37,9 +44,27 @@ class Partition:
     normals: Array
     cuts: Array
     children: Array
+    #: A factor on the distances to the pivots.
+    shrink: float = 1.0
+    #: The pivots' places among the landmarks.
+    pivots: Array | None = None
 
     def cells(self, points: Array) -> Array:
         return _descend(points, self.normals, self.cuts, self.children)
+
+    def place(self, to_pivots: Expansion, Z: Matrix) -> Array:
+        """The cell of each embedded row."""
+        parts = blocks(Z.shape[0], PIVOTS)
+        points = [_kernel(to_pivots, Z[part], self.shrink) @ self.components for part in parts]
+        return self.cells(np.vstack(points))
+
+
+def pivots(landmarks: Array) -> Array:
+    return landmarks[:: 1 + (len(landmarks) - 1) // PIVOTS]
+
+
+def _kernel(to_pivots: Expansion, Z: Matrix, shrink: float) -> Array:
+    return to_pivots.kernel.values(to_pivots.targets.against(Z) * shrink, to_pivots.theta)
 
 
 def components(K: Array) -> Array:
@@ -83,3 +108,22 @@ def partition(basis: Array, points: Array, size: int) -> Partition:
     return Partition(
         basis, np.reshape(normals, shape), np.array(cuts), np.array(children, int).reshape(-1, 2)
     )
+
+
+def cut(
+    problem: BinaryProblem, theta: Theta, size: int, landmarks: Array | None = None
+) -> tuple[Partition, list[Array]]:
+    """The problem's rows in cells of about this size, by `pivots` among the landmarks or all."""
+    every, read = np.arange(len(problem)), problem.rows.read
+    Z = read(pivots(every if landmarks is None else landmarks))
+    to_pivots, shrink = problem.expansion(theta, Z), 1.0
+    # Under a narrow kernel most rows would be equally far from all pivots, and share one cell.
+    while np.median(K := _kernel(to_pivots, Z, shrink)) < _LEAST_TYPICAL and shrink > 1e-6:
+        shrink /= 2
+    basis, parts = components(K.astype(float)), np.array_split(every, 1 + len(every) // 4096)
+    points = np.vstack(
+        threads.each(lambda part: _kernel(to_pivots, read(part), shrink) @ basis, parts)
+    )
+    tree = replace(partition(basis, points, size), shrink=shrink)
+    cells = tree.cells(points)
+    return tree, np.split(cells.argsort(kind="stable"), np.cumsum(np.bincount(cells))[:-1])

@@ -59,6 +59,11 @@ class BinaryProblem:
         """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether there are so many columns that all rows are about equally far apart."""
+        return self.rows.features >= 10 * len(self)
+
     @lazy
     def rare(self) -> Array:
         """A mask of the smaller class."""
@@ -75,6 +80,10 @@ class BinaryProblem:
         """sum(w slack²) of the best constant."""
         plus, total = self.cost[self.y > 0].sum(), self.cost.sum()
         return float(4 * plus * (total - plus) / total)
+
+    def loss_of(self, values: Array) -> float:
+        """sum(w slack²) at these decision values."""
+        return float(self.cost @ np.maximum(1 - self.y * values, 0) ** 2)
 
     @property
     def luck(self) -> float:

@@ -124,6 +124,7 @@ class Job:
         other = {name: describe(value) for name, value in given.items()}
         other |= {"make": describe(make)} if make else {}
         kernel = params.get("kernel", DEFAULT_KERNEL)
+        has_text = has_text or bool(params.get("text"))
         by_default = make is None and isinstance(kernel, DefaultKernel)
         if has_text and make is None and not by_default and row["kernel"] == DEFAULT_KERNEL:
             other["kernel"] = "named"  # The default has this name too, and means another kernel.

@@ -23,7 +23,7 @@ KERNELS = {name: Learned(**settings) for name, settings in OFF.items()}
 def _measure(path: Path, seed: int, most: int) -> list[tuple[float, float]]:
     """Each kernel's test F-beta and seconds. One fit serves every beta."""
     warnings.simplefilter("ignore")
-    tables.warm_up(path)
+    tables.warm_up()
     X, y, X_test, y_test = tables.split(path, seed, most)
     found = []
     for kernel in KERNELS.values():

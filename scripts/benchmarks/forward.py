@@ -128,7 +128,7 @@ def _unseen(X: Any, y: Any, warning: str, kernel: str) -> float:
 
 def _alarm(path: Path, seed: int, kernel: str) -> list[list[Any]]:
     warnings.simplefilter("ignore")
-    tables.warm_up(path)
+    tables.warm_up()
     X, y, _, _ = tables.split(path, seed, 600 if path.suffix == ".csv" else tables.TRAIN_ROWS)
     spent = [0.0]
 

@@ -6,6 +6,7 @@ import multiprocessing
 import time
 import warnings
 from argparse import Namespace
+from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -17,9 +18,10 @@ import numpy as np
 from tqdm import tqdm
 
 from benchmarks import protocol, trees
-from benchmarks.protocol import BETAS, overall, table
+from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
+from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import fitted
 from fbeta.metrics import fbeta_score
 from fbeta.runtime.checks import import_extra
@@ -28,7 +30,18 @@ from fbeta.sweep import compare
 TRAIN_ROWS, TEST_ROWS = 5000, 20_000
 #: It is kept for runs at full size.
 NOT_CAPPED = {"readmission"}
-FULL_SIZE = ("flights", "readmission", "adult", "bank", "amazon")
+#: No default was chosen by these.
+UNTUNED = (
+    *("marketing_campaign", "ozone_8hr", "qsar_biodeg", "rain_australia", "seismic_bumps"),
+    *("stroke", "travel_claims", "vehicle_fraud"),
+)
+#: With the most rows to train on.
+LARGE = dict.fromkeys(("flights", "readmission", "adult", "bank", "amazon"), math.inf)
+LARGE |= dict.fromkeys(
+    ("give_me_credit", "hr_job_change", "medical_no_show", "rain_australia", "vehicle_fraud"),
+    40_000,
+)
+TEXT = {"airbnb": ["name"], "netflix": ["description", "title"]}
 FOR_RBF = {"adult", "bank", "amazon"}
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
 
@@ -61,21 +74,22 @@ def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, An
 
 
 @cache
-def warm_up(path: Path) -> None:
+def warm_up() -> None:
     """Load the compiled code, so that the first fit is not charged for it."""
-    X, y, _, _ = split(path, 0)
+    warnings.simplefilter("ignore", FBetaWarning)
+    numbers = np.random.default_rng(0).normal(size=(2400, 3))
+    X = import_extra("pandas", "bench").DataFrame(numbers, columns=["a", "b", "c"])
+    X["kind"], y = np.where(X.a > 0, "x", "y"), X.a + X.b > X.c**2
     for rows, plan in ((300, "auto"), (2000, "auto"), (2400, "cells")):
-        FBetaSVC(kernel="learned", plan=plan).fit(X[:rows], np.arange(len(y[:rows])) % 2).predict(
-            X[:9]
-        )
+        FBetaSVC(kernel="learned", plan=plan).fit(X[:rows], y[:rows]).predict(X[:9])
+    FBetaSVC().fit(X[:300], y[:300]).predict(X[:9])
 
 
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     """Every method on one split, in one process. The time is for one fit and its prediction."""
-    warnings.simplefilter("ignore", FBetaWarning)
-    warm_up(next(iter(paths(args))))
+    warm_up()
     X, y, X_test, y_test = split(path, seed)
-    rows = []
+    rows, text = [], TEXT.get(name_of(path))
 
     def record(method: str, beta: float, accepted: Any, seconds: float, estimate: Any) -> None:
         score = fbeta_score(y_test == 1, accepted, beta=beta, pos_label=True)
@@ -85,12 +99,12 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
 
     for beta in BETAS:
         began = time.perf_counter()
-        model = FBetaSVC(beta, kernel="learned", n_jobs=args.threads, random_state=seed).fit(X, y)
-        accepted = model.predict(X_test) == 1
+        model = FBetaSVC(beta, kernel="learned", n_jobs=args.threads, random_state=seed, text=text)
+        accepted = model.fit(X, y).predict(X_test) == 1
         record("learned", beta, accepted, time.perf_counter() - began, model.estimate_.fbeta)
     for name, make in ({} if args.no_peers else PEERS).items():
         began = time.perf_counter()
-        peer = make(args.threads, seed).fit(X, y)
+        peer = make(args.threads, seed, text=text or ()).fit(X, y)
         values, seconds = peer.decision_function(X_test), time.perf_counter() - began
         for beta in BETAS:
             record(name, beta, values > peer.threshold(beta), seconds, None)
@@ -113,20 +127,17 @@ def scores(args: Namespace) -> None:
         writer.writerows(rows)
     score, seconds = protocol.means(rows, "test_fbeta"), protocol.means(rows, "seconds")
     ours, estimate = score["learned"], protocol.means(rows, "estimated_fbeta")["learned"]
-    lines: list[list[Any]] = [
-        [
-            name,
-            *(own[name] for own in score.values()),
-            f"{estimate[name] - ours[name]:+.3f}",
-            *(f"{own[name]:.1f}" for own in seconds.values()),
-        ]
-        for name in ours
-    ]
-    mean = [f"{overall(own):.4f}" for own in score.values()]
-    mean += [f"{overall(estimate) - overall(ours):+.4f}"]
-    mean += [f"{geometric_mean(own.values()):.2f}" for own in seconds.values()]
+
+    def line(title: str, names: Collection[str]) -> list[str]:
+        means = [f"{fmean(own[name] for name in names):.4f}" for own in score.values()]
+        times = [f"{geometric_mean(own[name] for name in names):.2f}" for own in seconds.values()]
+        return [title, *means, f"{fmean(estimate[k] - ours[k] for k in names):+.4f}", *times]
+
+    groups = {name: [name] for name in ours} | {"mean": [*ours]}
+    if untuned := [name for name in ours if name in UNTUNED]:
+        groups["mean of those not tuned on"] = untuned
     header = ["table", *score, "estimate - test", *(f"{name}, s" for name in seconds)]
-    table(header, [*lines, ["mean", *mean]])
+    table(header, [line(*group) for group in groups.items()])
     if args.no_peers:
         return
     print(compare(rows, baseline="CatBoost").table("markdown") + "\n")
@@ -156,28 +167,20 @@ def _draw(score: Any, seconds: Any, names: list[str], path: Path) -> None:
     plots.save(left.figure, path)
 
 
-def _full_size(args: Namespace, name: str) -> list[list[Any]]:
-    """Each method's test F-beta, seconds to fit and predict, and rows predicted a second."""
-    warnings.simplefilter("ignore", FBetaWarning)
-    warm_up(next(iter(paths(args))))
-    X, y, X_test, y_test = split(next(args.folder.glob(f"{name}.csv*")), 0, math.inf)
+def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
+    """Each method's test F-beta, its estimate less that, its seconds, and its rows a second."""
+    warm_up()
+    X, y, X_test, y_test = split(path, 0, LARGE[name := name_of(path)])
     methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
     methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}
-    methods |= {} if args.no_peers else {k: make(args.threads, 0) for k, make in PEERS.items()}
+    methods |= {} if args.no_peers else {"LightGBM": trees.LightGBM(args.threads, 0)}
     lines = []
     for method, model in methods.items():
         fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
         predicting, values = protocol.timed(partial(model.decision_function, X_test), 1)
-        score = mean_score(model, values, y_test)
-        lines.append(
-            [
-                f"{name}, {len(y):,}",
-                method,
-                score,
-                fitting + predicting,
-                round(len(y_test) / predicting),
-            ]
-        )
+        score, seconds = mean_score(model, values, y_test), fitting + predicting
+        gap = _mean_estimate(model) - score
+        lines.append([f"{name}, {len(y):,}", method, score, gap, seconds, len(y_test) / predicting])
     return lines
 
 
@@ -189,21 +192,33 @@ def mean_score(model: Any, values: Any, y: Any) -> float:
     )
 
 
-def _threshold(model: Any, beta: float) -> float:
+def _left_out(model: Any, beta: float) -> LeftOut:
     """One fit serves every beta, on both sides."""
-    if not isinstance(model, FBetaSVC):
-        return model.threshold(beta)
-    return replace(fitted(model).only().left_out(), beta=beta).best_threshold() - model.threshold_
+    if isinstance(model, FBetaSVC):
+        return replace(fitted(model).only().left_out(), beta=beta)
+    return model.left_out_at(beta)
+
+
+def _threshold(model: Any, beta: float) -> float:
+    return _left_out(model, beta).best_threshold() - getattr(model, "threshold_", 0.0)
+
+
+def _mean_estimate(model: Any) -> float:
+    every = [_left_out(model, beta) for beta in BETAS]
+    return fmean(one.scores(one.best_threshold()).fbeta for one in every)
 
 
 def large(args: Namespace) -> None:
+    found = [path for path in sorted(args.folder.rglob("*.csv*")) if name_of(path) in LARGE]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        lines = [line for own in pool.map(partial(_full_size, args), FULL_SIZE) for line in own]
-    for method in ("learned", *(() if args.no_peers else PEERS)):
-        score, seconds, rate = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
-        means = f"{np.mean(score):.4f}", geometric_mean(seconds), round(geometric_mean(rate))
-        lines.append(["mean", method, *means])
-    table(["table, rows", "method", "F-beta", "seconds", "rows predicted a second"], lines)
+        lines = [line for own in pool.map(partial(_full_size, args), found) for line in own]
+    for method in ("learned", *(() if args.no_peers else ["LightGBM"])):
+        score, gap, *speeds = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
+        lines.append(
+            ["mean", method, f"{fmean(score):.4f}", fmean(gap), *map(geometric_mean, speeds)]
+        )
+    header = ["table, rows", "method", "F-beta", "estimate - test", "seconds", "rows a second"]
+    table(header, [[*line[:-1], round(line[-1])] for line in lines])
 
 
 PARTS = {"scores": scores, "large": large}

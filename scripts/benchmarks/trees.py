@@ -1,9 +1,13 @@
 """LightGBM and CatBoost as a careful user would run them. The label 1 is positive."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedKFold
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+from sklearn.pipeline import make_pipeline
 
 from fbeta.estimates.left_out import LeftOut
 from fbeta.runtime.checks import import_extra
@@ -23,11 +27,14 @@ def without_dates(X: Any) -> Any:
 class Boosted:
     """Five models, each stopped early on its fold. Their scores are averaged.
 
-    The trees do not depend on beta, so one fit serves every `threshold`.
+    The trees do not depend on beta, so one fit serves every `threshold`. A column of ``text``
+    becomes the out-of-fold score of a logistic regression on its TF-IDF.
     """
 
-    def __init__(self, threads: int, seed: int, shuffled: bool = True) -> None:
-        self.threads, self.seed = threads, seed
+    def __init__(
+        self, threads: int, seed: int, shuffled: bool = True, text: Sequence[str] = ()
+    ) -> None:
+        self.threads, self.seed, self.text = threads, seed, text
         self.folds = (
             StratifiedKFold(FOLDS, shuffle=True, random_state=seed) if shuffled else KFold(FOLDS)
         )
@@ -42,7 +49,12 @@ class Boosted:
         raise NotImplementedError
 
     def fit(self, X: Any, y: Any) -> Self:
-        X = without_dates(X)
+        X, self.readers = without_dates(X), {}
+        for name in self.text:
+            words = X[name].fillna("")
+            reader = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=10))
+            scores = cross_val_predict(reader, words, y, cv=self.folds, method="decision_function")
+            X, self.readers[name] = X.assign(**{name: scores}), reader.fit(words, y)
         self.levels = {
             name: X[name].dropna().unique() for name in X.select_dtypes(exclude="number")
         }
@@ -54,13 +66,16 @@ class Boosted:
         return self
 
     def decision_function(self, X: Any) -> Any:
-        X = self.prepared(without_dates(X))
+        scores = {k: one.decision_function(X[k].fillna("")) for k, one in self.readers.items()}
+        X = self.prepared(without_dates(X).assign(**scores))
         return np.mean([self.raw(model, X) for model in self.models], axis=0)
+
+    def left_out_at(self, beta: float) -> LeftOut:
+        return LeftOut(self.left_out, self.positive, np.ones(len(self.positive)), beta)
 
     def threshold(self, beta: float) -> float:
         """By fbeta's rule, on the out-of-fold scores."""
-        weight = np.ones(len(self.positive))
-        return LeftOut(self.left_out, self.positive, weight, beta).best_threshold()
+        return self.left_out_at(beta).best_threshold()
 
 
 class LightGBM(Boosted):

@@ -13,6 +13,7 @@ from scipy.stats import beta
 
 from fbeta import FBetaSVC, metrics
 from fbeta.errors import InputError
+from fbeta.estimator import fitted
 from support import blobs, quiet, ring
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
@@ -134,8 +135,9 @@ def test_every_row_of_a_subject_gets_the_kernels_correction():
     flattered = model.compare_estimates(X, y, "span", groups=groups)["span"]
     assert model.estimate_.error > flattered.error + 0.03
     # Rows so alike have one value, to the last row of each subject.
-    steps = np.diff(model.tradeoff_.recall * 500).round()
-    assert np.count_nonzero(np.diff(steps)) < 250
+    left_out = fitted(model).only().left_out()
+    values = left_out.values[left_out.rows.argsort()].reshape(100, 10)
+    assert values.std(axis=1).max() < 0.05 * values.std()
 
 
 @pytest.mark.parametrize("rare", [499, 501])

@@ -48,7 +48,12 @@ def test_twins(how, kernel):
     with pytest.warns(DataNotice, match="duplicates"):
         model = FBetaSVC(kernel=kernel).fit(*copied(how))
     assert model.score(*TEST) == pytest.approx(clean.score(*TEST), abs=0.03)
-    assert model.estimate_.fbeta == pytest.approx(clean.estimate_.fbeta, abs=0.03)
+    # The estimate is for labels like the training rows', of which 4% may be flipped.
+    counts, flipped = clean.estimate_, 0.04 * (how == "flipped")
+    hits = counts.tp + flipped * (counts.fp - counts.tp)
+    positives = counts.tp + counts.fn + flipped * (len(Y) - 2 * (counts.tp + counts.fn))
+    expected = 2 * hits / (positives + counts.tp + counts.fp)
+    assert model.estimate_.fbeta == pytest.approx(expected, abs=0.03)
 
 
 @both

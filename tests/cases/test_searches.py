@@ -26,7 +26,11 @@ def test_a_huge_c_on_discrete_rows_still_learns():
     with quiet():
         model = FBetaSVC(kernel="learned", C=1e5).fit(X, y)
     assert np.isfinite([point.value for point in model.selection_.points]).all()
-    assert model.selection_.converged and np.mean(model.predict(X) == (X[:, 0] == 2)) > 0.95
+    # With no regularisation left, each of the 81 cases goes by the vote of its rows.
+    case = X @ 3 ** np.arange(4)
+    vote = (np.bincount(case, y) / np.maximum(np.bincount(case), 1))[case]
+    assert model.selection_.converged
+    assert np.mean((model.predict(X) == (vote > 0.5))[vote != 0.5]) > 0.95
 
 
 def test_a_large_column_does_not_hide_the_indicators_from_the_path():

@@ -12,7 +12,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fbeta import FBetaSVC, load
 from fbeta.data.words import words_of
-from fbeta.errors import InputError
 from fbeta.estimator import fitted
 
 
@@ -62,8 +61,7 @@ def test_texts_get_the_linear_kernel_and_the_model_holds_the_words(form, tmp_pat
 def test_a_kernel_that_is_named_stays():
     for model, kernel in (FBetaSVC(), "linear"), (FBetaSVC(kernel="rbf"), "rbf"):
         assert clone(pickle.loads(pickle.dumps(model))).fit(TEXTS, Y[:, 0]).kernel_ == kernel
-    with pytest.raises(InputError, match='text.*"linear"'):
-        FBetaSVC(kernel="learned").fit(TEXTS, Y[:, 0])
+    assert FBetaSVC(kernel="learned").fit(TEXTS, Y[:, 0]).kernel_ == "learned"
 
 
 def test_micro_averages():

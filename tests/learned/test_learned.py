@@ -12,6 +12,7 @@ from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import DataNotice, InputError
+from fbeta.estimator import fitted
 from fbeta.selection import Adam
 from fbeta.sweep import sweep
 from support import DIABETES, blobs, quiet, ring
@@ -128,10 +129,12 @@ def test_weights_decide_between_two_rules_whatever_their_unit():
     assert found[0].decision_function(X) == pytest.approx(found[1].decision_function(X), abs=1e-3)
 
 
-def test_each_class_and_label_gets_its_own_kernel(tmp_path):
+def test_classes_and_labels_share_one_metric(tmp_path):
     X = np.random.default_rng(0).normal(size=(300, 3))
     labels = learned().fit(X, X[:, :2] > 0.5)
-    assert [own.argmax() for own in labels.relevances_] == [0, 1]
+    first, second = labels.relevances_
+    assert first == pytest.approx(second, abs=0.1) and first[2] < first[:2].min() / 5
+    assert len({one.machine.metric for one in fitted(labels).binaries}) == 1
     labels.save(tmp_path / "m")
     assert np.array_equal(load(tmp_path / "m").decision_function(X), labels.decision_function(X))
     assert learned().fit(X, X.argmax(1)).estimate_.fbeta > 0.85
@@ -156,7 +159,7 @@ def test_other_settings(params):
     if "C" in params:
         assert tried == {fit.C_} == {params["C"]}
     else:
-        assert min(tried) < fit.C_ < max(tried)
+        assert min(tried) < fit.C_ / (2 if "plan" in params else 1) < max(tried)
     if "threshold" in params:
         assert fit.threshold_ == params["threshold"]
     else:

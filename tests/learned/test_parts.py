@@ -9,8 +9,8 @@ from fbeta.data.rows import Rows
 from fbeta.data.units import Units
 from fbeta.kernels import Learned, Parameter, rational
 from fbeta.kernels.metrics.base import Training
-from fbeta.kernels.metrics.basis import COUNT, HOUR, MONTH, SPECIAL, WEEKDAY
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
+from fbeta.kernels.metrics.terms import COUNT, HOUR, MONTH, SPECIAL, WEEKDAY
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.runtime import symmetric
 from fbeta.selection import Adam

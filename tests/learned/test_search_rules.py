@@ -10,6 +10,7 @@ from fbeta.data.rows import Rows
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.warped import Warping
+from fbeta.kernels.tuning import TUNING
 from fbeta.selection import Adam
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
@@ -22,11 +23,12 @@ def learned(X, y, groups=None, **params):
 
 
 @pytest.mark.parametrize("size", [1, 2], ids=["rows", "groups"])
-def test_the_estimate_gives_back_what_the_kernel_learned_of_noise(size):
+def test_the_estimate_gives_back_what_the_kernel_learned_of_noise(size, monkeypatch):
     """`compare_estimates` leaves rows out of the machine alone, and not out of the kernel.
 
     Folds that split the pairs would find under half of the difference.
     """
+    monkeypatch.setitem(vars(TUNING), "pull", 20)  # So that there is much to give back.
     units, gaps = np.arange(300 * size) // size, []
     groups = units if size > 1 else None
     for seed in range(3):

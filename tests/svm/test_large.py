@@ -12,6 +12,7 @@ from fbeta import FBetaSVC, load
 from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
+from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import Plan, path, plans
 from fbeta.solvers import linear
 from fbeta.svm import partition
@@ -34,8 +35,9 @@ def test_one_cell_is_the_exact_machine():
     X, y = ring(300)
     assert FBetaSVC(plan="cells").fit(X, y).plan_ == "exact"
     problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
-    fit = CellFit(PrimalFit(problem, theta, np.arange(9), np.zeros(300)), np.zeros(300), 300)
-    assert fit.machine().parts[1].values(X) == pytest.approx(
+    base = PrimalFit(problem, theta, np.arange(9), np.zeros(300))
+    fit = CellFit(base, replace(problem, offset=np.zeros(300)), theta, 300).trained()
+    assert fit.machine().cells[0].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
     )
 
@@ -56,13 +58,18 @@ def test_two_cells_come_far_closer_to_the_exact_machine_than_their_landmarks():
 
 
 @pytest.mark.parametrize("groups", [None, np.arange(600) // 2])
-def test_the_left_out_values_of_cells_are_those_of_refits(groups):
+@pytest.mark.parametrize("second", [False, True], ids=["one metric", "two"])
+def test_the_left_out_values_of_cells_are_those_of_refits(groups, second):
     X, y = ring(600)
     problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
     base = PrimalFit(
         problem := replace(problem, units=Units(groups)), theta, np.arange(30), np.zeros(600)
     )
-    fit = CellFit(base, None if groups is None else leave_out(base).values, 150)
+    local = replace(problem, offset=leave_out(base).values)
+    if second:
+        stretched = Weighted("sqeuclidean", None, weights=np.array([4.0, 0.5]))
+        local = local.under(stretched)
+    fit = CellFit(base, local, theta, 150).trained()
     assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
     rows = np.flatnonzero(y * fit.values < 0.5)[:40]
     units = problem.units.numbers(600)
@@ -110,7 +117,11 @@ def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
     easy, noisy = blobs(2500, gap=6), blobs(2500, gap=1)
     assert [FBetaSVC().fit(*data).plan_ for data in (easy, noisy)] == ["subsample", "low_rank"]
-    assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "cells"
+    assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
+    X, y = board(4000, 0)
+    flipped = np.random.default_rng(1).random(4000) < 0.1
+    few_landmarks = replace(SMALL_CELLS, name="auto")
+    assert FBetaSVC(kernel="learned", plan=few_landmarks).fit(X, y ^ flipped).plan_ == "cells"
     with pytest.raises(InputError, match="no cells"):
         FBetaSVC(kernel="linear", plan="cells").fit(*easy)
 

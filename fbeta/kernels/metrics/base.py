@@ -1,8 +1,8 @@
 """What a metric is: the way from encoded rows to the distances that a kernel is a function of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -33,6 +33,17 @@ class Training:
     @lazy
     def X(self) -> Array:
         return self.rows.source[self.rows.index]
+
+
+class Residuals(NamedTuple):
+    """What a machine gets wrong on encoded rows X that it has not seen."""
+
+    X: Array
+    #: As in `Training`.
+    share: Array
+    #: For each class and row: y - p, and p (1 - p), each times the row's weight.
+    slope: Array
+    curvature: Array
 
 
 class Targets(Protocol):
@@ -96,8 +107,6 @@ class BaseMetric(Metric):
 
     #: How it takes a table's columns.
     encoding: ClassVar[Encoding] = INDICATORS
-    #: The parameters that stretch all distances alike.
-    widths: ClassVar[tuple[str, ...]] = ()
 
     def start(self, training: Training) -> "BaseMetric":
         return self
@@ -117,6 +126,25 @@ class BaseMetric(Metric):
     def embed_new(self, X: Matrix) -> Matrix:
         """`embed`, for rows that were not trained on."""
         return self.embed(X.toarray() if sparse.issparse(X) else X)
+
+    def stretched(self, factor: float, rough: float = 1.0) -> Theta:
+        """Factors on its parameters that multiply all distances, and the ``rough`` parts again."""
+        return {}
+
+    @property
+    def grows(self) -> bool:
+        """Whether it has a use for `grown`."""
+        return False
+
+    def grown(
+        self, theta: Theta, missed: Residuals
+    ) -> tuple["BaseMetric", Callable[[Theta], Theta]]:
+        """With parts for what it missed at ``theta``, and what old parameters are in the new."""
+        raise NotImplementedError
+
+    def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
+        """Its parts that are of two columns, each with its share of the distances among Z."""
+        return {}
 
     def cached(self, X: Array) -> tuple["BaseMetric", Array]:
         """The same distances, from rows on which the work that no parameter changes is done."""
@@ -148,12 +176,15 @@ class BaseMetric(Metric):
         """Sums of `parts`, each moved to the encoded feature that it comes from."""
         return parts
 
-    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
-        """Names, and how much of the distances among embedded rows each makes up."""
+    def typical_parts(self, Z: Array) -> Array:
+        """The sum of the `parts` over some random pairs of embedded rows."""
         Z = Z[:: 1 + len(Z) // _SAMPLED]
         others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
-        parts = np.sum([self.parts(Z, one).sum(axis=0, dtype=float) for one in others], axis=0)
-        parts = self.by_feature(parts, len(schema.owners))
+        return np.sum([self.parts(Z, one).sum(axis=0, dtype=float) for one in others], axis=0)
+
+    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
+        """Names, and how much of the distances among embedded rows each makes up."""
+        parts = self.by_feature(self.typical_parts(Z), len(schema.owners))
         return schema.names, np.bincount(schema.owners, parts, schema.width)
 
 

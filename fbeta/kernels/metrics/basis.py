@@ -1,39 +1,33 @@
-"""What the learned kernel measures: terms made from a table's columns, and their pieces.
+"""What the learned kernel measures: terms, cut into pieces, and categories.
 
-A term is a number: a column's value, whether it has a special value, how common its category is,
-a part of its date, or how far that lies from the row's time. All here is fixed before the search,
-which learns how much each piece counts.
+The search learns how much each piece counts.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fbeta.data.scaling import outlier_limits
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed
+from fbeta.kernels.metrics.terms import COUNT, Term, single_terms
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 
 PIECES = TUNING.pieces
-#: What a term takes from its column.
-PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, GAP = range(7)
-_DAY = 86_400.0
-#: The parts of a date that come round again, and the days that they take.
-_CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
+#: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
+_PRIME = 16_777_213
+_BY_TERM = (*Term._fields, "fill", "knots", "rise", "standard")
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
     """For rows of numbers, dates in seconds and category codes, with NaN for a missing value."""
 
-    #: For each term: its column, the column from which a `GAP` is measured, which of `PARTS` it
-    #: is, the value that it flags if it is `SPECIAL` (NaN for a missing one), and what stands for
-    #: a missing value.
+    #: For each term: the fields of a `Term`, and what stands for a missing value.
     column: Array
     partner: Array
     part: Array
@@ -49,51 +43,82 @@ class Basis:
     levels: Array
     #: The training rows of each level.
     counts: Array
+    #: Pairs of those columns that are one more category.
+    crossed: Array
 
-    @property
+    @lazy
     def measure(self) -> Mixed:
-        return Mixed(len(self.column), len(self.standard), len(self.coded))
+        return Mixed(len(self.column), len(self.standard), len(self.coded) + len(self.crossed))
 
     @lazy
     def first_level(self) -> Array:
         return np.cumsum(self.levels) - self.levels
 
+    def term(self, k: int) -> Term:
+        return Term(int(self.column[k]), int(self.partner[k]), self.part[k], self.special[k])
+
+    @lazy
+    def _derived(self) -> dict[int, Term]:
+        return {k: self.term(k) for k in np.flatnonzero(self.part).tolist()}
+
+    @lazy
+    def owners(self) -> Array:
+        """For each entry that is measured, its two columns, which may be one."""
+        terms = np.c_[self.column, self.partner]
+        return np.r_[
+            terms, terms[: len(self.standard)], np.c_[self.coded, self.coded], self.crossed
+        ]
+
+    def level(self, X: Array) -> Array:
+        """Each category's number among all levels."""
+        codes = X[:, self.coded]
+        known = (codes >= 0) & (codes < self.levels)
+        return np.where(known, codes, self.levels - 1).astype(np.int64) + self.first_level
+
+    def values(self, X: Array, level: Array, new: bool = False) -> Array:
+        """Of each term. A ``new`` row counts among its level's rows, as a training row does."""
+        values = np.array(X[:, self.column], dtype=float, order="C")
+        for k, term in self._derived.items():
+            if term.part == COUNT:
+                own = level[:, self.coded.searchsorted(term.column)]
+                values[:, k] = np.log(np.maximum(self.counts[own] + new, 1))
+            else:
+                values[:, k] = term.of(X)
+        return values
+
     def place(self, X: Array, new: bool = False) -> Array:
         """Three runs of entries, as many as `measure` says.
 
         For each term, the number of its piece plus how far along that it lies; each smooth term's
-        standard value; each category's number among all levels. A ``new`` row counts itself among
-        the rows of its level, as a training row does.
+        standard value; each category's `level`, and a number for each crossed pair of those.
         """
-        level = _levels(X[:, self.coded], self.levels) + self.first_level
-        terms = np.array(X[:, self.column], dtype=float, order="C")
-        for term in np.flatnonzero(self.part):
-            if self.part[term] == COUNT:
-                own = level[:, self.coded.searchsorted(self.column[term])]
-                terms[:, term] = np.log(np.maximum(self.counts[own] + new, 1))
-            elif self.part[term] == GAP:
-                terms[:, term] -= X[:, self.partner[term]]
-            else:
-                terms[:, term] = _part(terms[:, term], self.part[term], self.special[term])
-        return np.hstack(
-            [*_place(terms, self.fill, self.knots, self.standard), level], dtype=np.float32
-        )
+        level = self.level(X)
+        placed = [*_place(self.values(X, level, new), self.fill, self.knots, self.standard), level]
+        if len(self.crossed):
+            first, second = self.coded.searchsorted(self.crossed.T)
+            placed.append((level[:, first] * len(self.counts) + level[:, second]) % _PRIME)
+        return np.hstack(placed, dtype=np.float32)
 
+    def with_terms(
+        self, terms: Sequence[Term], X: Array, share: Array, curves: bool, smooth: bool
+    ) -> tuple["Basis", Array]:
+        """With those of the terms that vary in X, and where each of its own terms has gone.
 
-def _levels(codes: Array, levels: Array) -> Array:
-    return np.where((codes >= 0) & (codes < levels), codes, levels - 1).astype(np.int32)
-
-
-def _part(values: Array, part: int, special: float = 0.0) -> Array:
-    if part == SPECIAL:
-        return (np.isnan(values) if np.isnan(special) else values == special) * 1.0
-    if part == HOUR:
-        return values % _DAY / 3600
-    days = np.floor(values / _DAY)
-    if part == WEEKDAY:
-        return (days + 3) % 7  # 1970 began on a Thursday.
-    dates = np.clip(np.nan_to_num(days), -1e9, 1e9).astype("datetime64[D]")
-    return dates.astype("datetime64[M]").astype(int) % 12 + 0 * days
+        Without ``curves``, each rises in a straight line.
+        """
+        fields = np.reshape(terms, (-1, 4)).T
+        bare = dict(zip(Term._fields, [*fields[:3].astype(int), fields[3]], strict=True))
+        values = replace(self, **bare).values(X, self.level(X)).T
+        varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
+        shapes = _shapes(values[varies], share / share.sum(), curves)
+        new = dict(zip(_BY_TERM, [*(own[varies] for own in bare.values()), *shapes], strict=True))
+        both = {name: np.concatenate([getattr(self, name), own]) for name, own in new.items()}
+        old = np.arange(len(self.column)) < len(self.standard)
+        is_smooth = np.r_[old, smooth & (new["rise"][:, 1] > 0)]
+        standard = both.pop("standard")[np.r_[old[old], is_smooth[len(old) :]]]
+        order = np.argsort(~is_smooth, kind="stable")
+        ordered = {name: own[order] for name, own in both.items()}
+        return replace(self, **ordered, standard=standard), order.argsort()[: len(old)]
 
 
 @jit
@@ -113,102 +138,87 @@ def _place(terms: Array, fill: Array, knots: Array, standard: Array) -> tuple[Ar
     return position, smooth
 
 
-def _stand_in(values: Array, share: Array) -> list[float]:
-    """The one value, if any, that is far commoner than all others among many.
-
-    Such a 0, -1 or 999 often means "none" or "unknown", and is then unlike its neighbours.
-    """
-    found, place = np.unique(values[~np.isnan(values)], return_inverse=True)
-    if len(found) <= PIECES + 1:
-        return []
-    mass = np.bincount(place, share[~np.isnan(values)])
-    least = TUNING.stand_in_lead * np.partition(mass, -3)[-3]
-    return [found[mass.argmax()]] if mass.max() > least else []
-
-
-def _terms(
-    X: Array, kinds: Sequence[str], share: Array, clocks: Sequence[int]
-) -> Iterator[tuple[int, int, int, float, Array]]:
-    """Each term's column, partner, part, special value and values."""
-    patterns, now = set(), next((k for k in clocks if kinds[k] == "date"), None)
-    for column, kind in enumerate(kinds):
-        values = X[:, column].astype(float)
-        if kind == "category":
-            _, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-            if len(counts) > TUNING.many_levels:
-                yield column, column, COUNT, 0.0, np.log(counts[level])
-            continue
-        in_time = kind == "date" and now is not None
-        if now is not None and in_time and column != now:
-            yield column, now, GAP, 0.0, values - X[:, now]
-        elif column not in clocks:
-            yield column, column, VALUE, 0.0, values
-        for part, days in _CYCLES.items() if kind == "date" else ():
-            # Until a cycle has come round twice, it cannot be told from a trend.
-            if not in_time or np.nanmax(values) - np.nanmin(values) >= 2 * days * _DAY:
-                yield column, column, part, 0.0, _part(values, part)
-        for special in (np.nan, *_stand_in(values, share)):
-            flag = _part(values, SPECIAL, special)
-            if (pattern := (flag > 0).tobytes()) not in patterns:
-                patterns.add(pattern)
-                yield column, column, SPECIAL, special, flag
+@jit
+def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
+    """For each row of sorted values, the knots, and the share of the rows below each."""
+    knots, ranks = np.empty((len(x), len(quantiles))), np.empty((len(x), len(quantiles)))
+    levels, below = np.empty(x.shape[1]), np.zeros(x.shape[1] + 1)
+    for k in range(len(x)):
+        count = 0
+        for i in range(x.shape[1]):
+            if i == 0 or x[k, i] > x[k, i - 1]:
+                levels[count], below[count + 1], count = x[k, i], below[count], count + 1
+            below[count] += share[k, i]
+        found, passed = 0, 0
+        for j in range(count):
+            before = passed
+            while passed < len(quantiles) and quantiles[passed] <= below[j + 1]:
+                passed += 1
+            if count <= len(quantiles) or passed > before:
+                knots[k, found:], ranks[k, found:] = levels[j], (below[j] + below[j + 1]) / 2
+                found += 1
+        if found == 1:  # One value holds every quantile, so the ends are the knots.
+            knots[k, 1:], ranks[k, 1:] = levels[count - 1], 1.0
+            knots[k, 0], ranks[k, 0] = levels[0], 0.0
+    return knots, ranks
 
 
-def _pieces(x: Array, share: Array, curves: bool) -> tuple[Array, Array]:
-    """The knots of sorted values, and rises between rank and value that give a spread of 1."""
-    mass, knots = np.r_[0, np.cumsum(share)], x[np.r_[True, x[1:] > x[:-1]]]
-    if len(knots) > PIECES + 1:
-        ranks = np.linspace(TUNING.tail, 1 - TUNING.tail, PIECES + 1)
-        inner = np.unique(x[mass[1:-1].searchsorted(ranks)])
-        knots = inner if len(inner) > 1 else knots[[0, -1]]
-    rank = (mass[x.searchsorted(knots, "left")] + mass[x.searchsorted(knots, "right")]) / 2
-    length = np.diff(knots) / np.ptp(knots)
-    rise = np.sqrt(np.diff(rank) * length) if curves else length
-    u = np.interp(x, knots, np.r_[0, np.cumsum(rise)])
-    spread = max(np.sqrt((share * (u - (share * u).sum()) ** 2).sum()), rise.sum() / TUNING.widest)
-    knots = np.r_[knots, np.full(PIECES + 1 - len(knots), knots[-1])]
-    return knots, np.r_[rise / spread, np.zeros(PIECES - len(rise))]
+def _shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Array, Array]:
+    """For terms in rows: the fill, the knots, rises that give a spread of 1, and the standard."""
+    ordered, present = np.sort(values), (~np.isnan(values)).sum(axis=1, keepdims=True)
+    fill = np.take_along_axis(ordered, np.c_[present - 1, present] // 2, 1).mean(axis=1)
+    values = np.where(np.isnan(values), fill[:, None], values)
+    order = values.argsort()
+    x = np.take_along_axis(values, order, 1)
+    quantiles = np.linspace(TUNING.tail, 1 - TUNING.tail, PIECES + 1)
+    knots, ranks = _knots(x, share[order], quantiles)
+    length = np.diff(knots) / np.ptp(knots, axis=1, keepdims=True)
+    rise = np.sqrt(np.diff(ranks) * length) if curves else length
+    position = _place(np.ascontiguousarray(values.T), fill, knots, np.empty((0, 4)))[0]
+    u = embedded(position, rise, np.empty(0), np.empty(0))
+    spread = np.maximum(np.sqrt(share @ (u - share @ u) ** 2), rise.sum(axis=1) / TUNING.widest)
+    return fill, knots, rise / spread[:, None], _standard(x.T)
 
 
-def _standard(x: Array) -> list[float]:
-    """As the standard scaling, with the same floor on the spread."""
+def _standard(x: Array) -> Array:
+    """As the standard scaling of sorted columns, with the same floor on the spread."""
     limits = outlier_limits(x)
-    low, high = limits if np.isfinite(limits).all() else (x[0], x[-1])
+    low, high = np.where(np.isfinite(limits), limits, x[[0, -1]])
     x = np.clip(x, low, high)
     size = x[-1] - x[0]
-    spread = size * max(((x - x[0]) / size).std(), 1 / TUNING.widest)
-    return [low, high, x.mean(), 1 / max(spread, 1e-300)]
+    spread = size * np.maximum(((x - x[0]) / size).std(axis=0), 1 / TUNING.widest)
+    return np.c_[low, high, x.mean(axis=0), 1 / np.maximum(spread, 1e-300)]
+
+
+@jit
+def embedded(placed: Array, rise: Array, slope: Array, weight: Array) -> Array:
+    """The entries that `mixed` measures, for placed rows."""
+    terms, smooth, codes = len(rise), len(slope), len(weight)
+    below = np.zeros(rise.shape)
+    for k in range(terms):
+        for step in range(1, PIECES):
+            below[k, step] = below[k, step - 1] + rise[k, step - 1]
+    out = np.empty((len(placed), terms + smooth + 2 * codes), np.float32)
+    for i in range(len(placed)):
+        for k in range(terms):
+            piece = np.uint64(min(int(placed[i, k]), PIECES - 1))
+            out[i, k] = below[k, piece] + rise[k, piece] * (placed[i, k] - piece)
+        for k in range(smooth):
+            out[i, terms + k] = slope[k] * placed[i, terms + k]
+        for k in range(codes):
+            out[i, terms + smooth + k] = placed[i, terms + smooth + k]
+            out[i, terms + smooth + codes + k] = weight[k]
+    return out
 
 
 def fit_basis(training: Training, curves: bool = True, smooth: bool = True) -> Basis:
-    """The terms that vary. Without ``curves``, each rises in a straight line."""
-    X, kinds, share = training.X, training.kinds, training.share
-    found, step = [], 1 + len(X) // TUNING.pool_rows
-    for column, partner, part, special, values in _terms(X, kinds, share, training.clocks):
-        values = values[::step]
-        present = values[~np.isnan(values)]
-        if len(present) and present.min() < present.max():
-            fill = float(np.median(present))
-            values = np.where(np.isnan(values), fill, values)
-            order = values.argsort(kind="stable")
-            knots, rise = _pieces(values[order], share[::step][order] / share[::step].sum(), curves)
-            standard = _standard(values[order]) if smooth and rise[1] else []
-            found.append((column, partner, part, special, fill, knots, rise, standard))
-    found.sort(key=lambda term: not term[-1])
-    own: list[list[Any]] = [[term[k] for term in found] for k in range(8)]
-    coded = np.flatnonzero([kind == "category" for kind in kinds])
+    """The categories, and the terms of single columns."""
+    X, step = training.X, 1 + (len(training.X) - 1) // TUNING.pool_rows
+    coded = np.flatnonzero([kind == "category" for kind in training.kinds])
     levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
-    level = _levels(X[:, coded], levels) + np.cumsum(levels) - levels
-    return Basis(
-        np.array(own[0], int),
-        np.array(own[1], int),
-        np.array(own[2], int),
-        np.array(own[3], float),
-        np.array(own[4], float),
-        np.reshape(own[5], (-1, PIECES + 1)),
-        np.reshape(own[6], (-1, PIECES)),
-        np.reshape(list(filter(None, own[7])), (-1, 4)),
-        coded,
-        levels,
-        np.bincount(level.ravel(), minlength=levels.sum()),
-    )
+    columns, numbers = np.empty((3, 0), int), np.empty((2, 0))
+    shapes = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
+    basis = Basis(*columns, *numbers, *shapes, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
+    basis = replace(basis, counts=np.bincount(basis.level(X).ravel(), minlength=levels.sum()))
+    X, share = np.asarray(X[::step], float), training.share[::step]
+    return basis.with_terms([*single_terms(training, X, share)], X, share, curves, smooth)[0]

@@ -1,42 +1,26 @@
 """The learned kernel's metric: a curve and a squared term for each number, a weight a category."""
 
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import CODES
+from fbeta.data.schema import Schema
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
-from fbeta.kernels.metrics.base import BaseMetric, Training
-from fbeta.kernels.metrics.basis import PIECES, Basis, fit_basis
-from fbeta.kernels.metrics.mixed import MixedTargets
+from fbeta.kernels.metrics.base import BaseMetric, Residuals, Training
+from fbeta.kernels.metrics.basis import PIECES, Basis, embedded, fit_basis
+from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
+from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
+from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
-
-
-@jit
-def _embedded(placed: Array, rise: Array, slope: Array, weight: Array) -> Array:
-    terms, smooth, codes = len(rise), len(slope), len(weight)
-    below = np.zeros(rise.shape)
-    for k in range(terms):
-        for step in range(1, PIECES):
-            below[k, step] = below[k, step - 1] + rise[k, step - 1]
-    out = np.empty((len(placed), terms + smooth + 2 * codes), np.float32)
-    for i in range(len(placed)):
-        for k in range(terms):
-            piece = np.uint64(min(int(placed[i, k]), PIECES - 1))
-            out[i, k] = below[k, piece] + rise[k, piece] * (placed[i, k] - piece)
-        for k in range(smooth):
-            out[i, terms + k] = slope[k] * placed[i, terms + k]
-        for k in range(codes):
-            out[i, terms + smooth + k] = placed[i, terms + smooth + k]
-            out[i, terms + smooth + codes + k] = weight[k]
-    return out
 
 
 @jit
@@ -62,16 +46,24 @@ class Warping(BaseMetric):
 
     curves: bool = True
     smooth: bool = True
+    paired: bool = True
+    #: Once it has seen them: how many, and the columns of dates that may be paired.
+    rows: int = 1
+    dates: tuple[int, ...] = ()
     encoding = CODES
 
     def start(self, training: Training) -> "Warped":
         """All terms count alike, and a typical distance is about 1."""
-        basis, rows = fit_basis(training, self.curves, self.smooth), len(training.rows)
-        terms, smooth, codes = basis.measure
-        share = TUNING.smooth_share if self.smooth else 0.0
-        size, slope = np.array([1 - share, share / 2]) / max(1, terms + codes)
+        basis, kinds = fit_basis(training, self.curves, self.smooth), training.kinds
+        dates = tuple(k for k, kind in enumerate(kinds) if kind == "date")
+        return replace(self, rows=len(training.rows), dates=dates).even(basis, basis.measure)
+
+    def even(self, basis: Basis, like: Mixed) -> "Warped":
+        """With each entry as large as it starts in a basis ``like`` that."""
+        share, (_, smooth, codes) = TUNING.smooth_share if self.smooth else 0.0, basis.measure
+        size, slope = np.array([1 - share, share / 2]) / max(1, like.absolute + like.codes)
         even = basis.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
-        return Warped(basis, *even, self.curves, rows)
+        return Warped(basis, *even, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,14 +79,11 @@ class Warped(BaseMetric):
     rise: Array
     slope: Array
     weight: Array
-    curves: bool = True
-    #: How many it was started on. The fewer, the more of what they suggest is noise.
-    rows: int = 1
+    made: Warping = Warping()
     #: The factors that are already in it.
     theta: Theta = field(default_factory=dict)
 
     encoding = CODES
-    widths = ("all terms", "all smooth")
 
     def parameters(self) -> tuple[Parameter, ...]:
         return self._parameters
@@ -102,7 +91,7 @@ class Warped(BaseMetric):
     @lazy
     def _parameters(self) -> tuple[Parameter, ...]:
         (terms, smooth, codes), box = self.basis.measure, (0.0, -TUNING.reach, TUNING.reach)
-        pull = TUNING.pull / self.rows**TUNING.pull_power
+        pull = TUNING.pull / self.made.rows**TUNING.pull_power
         found = (
             Parameter("term", np.ones(terms + codes), *box, pull=pull),
             Parameter("smooth", np.ones(smooth), *box, pull=pull),
@@ -110,7 +99,7 @@ class Warped(BaseMetric):
             Parameter("all smooth", 1.0, *box, TUNING.shared_pace),
             Parameter("piece", np.ones(self.rise.shape), *box, pull=pull * TUNING.piece_pull),
         )
-        return found if self.curves else found[:-1]
+        return found if self.made.curves else found[:-1]
 
     def at(self, theta: Theta) -> "Warped":
         term, smooth, all_terms, all_smooth, piece = (
@@ -120,17 +109,64 @@ class Warped(BaseMetric):
         term, terms = all_terms * term, len(self.rise)
         rise, weight = self.rise * piece * term[:terms, None], self.weight * term[terms:]
         slope = self.slope * np.sqrt(all_smooth * smooth)
-        return type(self)(self.basis, rise, slope, weight, self.curves, self.rows, theta)
+        return type(self)(self.basis, rise, slope, weight, self.made, theta)
+
+    def stretched(self, factor: float, rough: float = 1.0) -> Theta:
+        return {"all terms": factor * rough, "all smooth": factor}
+
+    @property
+    def grows(self) -> bool:
+        return self.made.paired and len(np.unique(self.basis.owners)) > 1
+
+    def grown(self, theta: Theta, missed: Residuals) -> tuple["Warped", Callable[[Theta], Theta]]:
+        old, made, now, X = self.basis, self.made, self.at(theta), missed.X
+        relevance = self.by_feature(
+            now.typical_parts(now.embed(X[:: 1 + len(X) // 256])), X.shape[1]
+        )
+
+        def leading(columns: Any) -> list[int]:
+            return sorted(columns, key=lambda k: -relevance[k])[: TUNING.paired_columns]
+
+        numbers = set(old.column[(old.part == VALUE) & (old.rise[:, 1] > 0)]) - set(made.dates)
+        terms = paired_terms(missed, leading(numbers), sorted(leading(made.dates)))
+        known = {frozenset(pair) for pair in old.owners.tolist()}
+        terms = [term for term in terms if frozenset(term[:2]) not in known]
+        crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
+        basis, places = old.with_terms(terms, X, missed.share, made.curves, made.smooth)
+        metric = made.even(replace(basis, crossed=crossed), old.measure)
+        smooth, codes = places[: old.measure.squared], len(basis.column) + np.arange(len(old.coded))
+        moved = {"piece": places, "smooth": smooth, "term": np.r_[places, codes]}
+
+        def carried(theta: Theta) -> Theta:
+            shapes = {one.name: np.shape(one.unit) for one in metric.parameters()}
+            wider = {name: np.ones(shapes[name]) for name in moved if name in shapes}
+            for name, factors in wider.items():
+                factors[moved[name]] = theta[name]
+            return {**theta, **wider}
+
+        return metric, carried
+
+    def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
+        basis, names = self.basis, [schema.names[k] for k in schema.owners]
+        (terms, smooth, _), parts = basis.measure, self.typical_parts(Z)
+        found: dict[str, float] = {}
+        for k in np.flatnonzero(basis.owners[:, 0] != basis.owners[:, 1]).tolist():
+            if k < terms + smooth:
+                title = basis.term(k if k < terms else k - terms).title(names)
+            else:
+                title = " & ".join(names[column] for column in basis.owners[k])
+            found[title] = found.get(title, 0.0) + float(parts[k] / (parts.sum() or 1.0))
+        return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
     def _placed(self, X: Array) -> Array:
         return self.basis.place(X)
 
     def embed(self, X: Matrix) -> Array:
-        return _embedded(self._placed(X), self.rise, self.slope, self.weight)
+        return embedded(self._placed(X), self.rise, self.slope, self.weight)
 
     def embed_new(self, X: Matrix) -> Array:
         placed = self.basis.place(X.toarray() if sparse.issparse(X) else X, new=True)
-        return _embedded(placed, self.rise, self.slope, self.weight)
+        return embedded(placed, self.rise, self.slope, self.weight)
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, one.name) for one in fields(self))), self._placed(X)
@@ -148,10 +184,10 @@ class Warped(BaseMetric):
         return gaps
 
     def by_feature(self, parts: Array, features: int) -> Array:
-        basis = self.basis
-        owners = np.r_[basis.column, basis.column[: len(basis.standard)], basis.coded]
-        ones = np.ones(len(owners)), (np.arange(len(owners)), owners)
-        return parts @ sparse.csr_array(ones, (len(owners), features))
+        """A part of two columns goes half to each."""
+        owners = self.basis.owners
+        halves = np.full(owners.size, 0.5), (np.arange(owners.size) // 2, owners.ravel())
+        return parts @ sparse.csr_array(halves, (len(owners), features))
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         # In float32, so at a size that cannot overflow.

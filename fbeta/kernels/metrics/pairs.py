@@ -1,0 +1,133 @@
+"""Finding the terms of two columns that a kernel has missed, from what it gets wrong."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from fbeta.kernels.metrics.base import Residuals
+from fbeta.kernels.metrics.terms import PRODUCT, RATIO, SUM, Term
+from fbeta.kernels.tuning import TUNING
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
+
+_BINS = 64
+#: The bins' edges come from so many rows.
+_SAMPLED = 512
+
+
+def _least_gain(missed: Residuals) -> float:
+    """A false term costs the more, the fewer rows there are to unlearn it."""
+    return TUNING.pair_gain * (1 + TUNING.plenty / len(missed.X))
+
+
+def _candidates(X: Array, numbers: Sequence[int], dates: Sequence[int]) -> Iterator[Term]:
+    yield from (Term(b, a, SUM, -1.0) for a, b in combinations(dates, 2))
+    known = {k: X[~np.isnan(X[:, k]), k] for k in numbers}
+    spread = {k: np.abs(x - x.mean()).mean() for k, x in known.items() if len(x) and np.ptp(x)}
+    size = {k: known[k].mean() for k in spread if known[k].min() >= 0}
+    for a, b in combinations(sorted(spread), 2):
+        ratio = spread[a] / spread[b]
+        # Columns of like spread may have one unit, and then their plain difference has a meaning.
+        factor = 1.0 if 1 / TUNING.like_spread < ratio < TUNING.like_spread else ratio
+        yield from (Term(b, a, SUM, -1 / factor), Term(a, b, SUM, factor))
+        if a in size and b in size:
+            yield from (Term(a, b, RATIO, size[a] / size[b]), Term(a, b, PRODUCT))
+
+
+@jit
+def _binned(values: Array, edges: Array) -> Array:
+    """A missing value falls into the last bin."""
+    bins = np.empty(len(values), np.uint8)
+    for i in range(len(values)):
+        above = 0
+        for edge in edges:
+            above += values[i] <= edge
+        bins[i] = len(edges) - above
+    return bins
+
+
+@jit
+def _best_intervals(bins: Array, slope: Array, curvature: Array) -> Array:
+    """For each term, the gain, class and two ends of its best run of bins."""
+    found = np.zeros((len(bins), 4))
+    for k in range(len(bins)):
+        for c in range(len(slope)):
+            G, H = np.zeros(_BINS + 1), np.zeros(_BINS + 1)
+            for i in range(bins.shape[1]):
+                G[bins[k, i] + 1] += slope[c, i]
+                H[bins[k, i] + 1] += curvature[c, i]
+            for b in range(_BINS):
+                G[b + 1], H[b + 1] = G[b + 1] + G[b], H[b + 1] + H[b]
+            for low in range(_BINS):
+                for high in range(low + 1, _BINS + 1):
+                    gain = (G[high] - G[low]) ** 2 / (H[high] - H[low] + 2)
+                    if gain > found[k, 0]:
+                        found[k, 0], found[k, 1], found[k, 2], found[k, 3] = gain, c, low, high
+    return found
+
+
+def _doubtful_rows(missed: Residuals) -> Array:
+    """A sample by curvature, so that bins are narrow where the machine is unsure."""
+    mass = np.cumsum(missed.curvature.sum(axis=0))
+    return mass.searchsorted((np.arange(_SAMPLED) + 0.5) / _SAMPLED * mass[-1])
+
+
+def _bins(values: Array, sampled: Array) -> Array:
+    sample = np.sort(values[sampled])
+    edges = sample[np.arange(1, _BINS) * np.count_nonzero(~np.isnan(sample)) // _BINS]
+    return _binned(np.ascontiguousarray(values), edges)
+
+
+def _kind(term: Term) -> tuple[set[int], bool]:
+    return {term.column, term.partner}, term.part == SUM
+
+
+def paired_terms(missed: Residuals, numbers: Sequence[int], dates: Sequence[int]) -> list[Term]:
+    """The best few terms of two of these columns, for a pair at most one sum and one other.
+
+    A term gains what a tree would by setting one interval of it apart. That much is then taken
+    from the residuals, so that the next term has to find something else.
+    """
+    X = np.asfortranarray(missed.X, float)
+    terms, slope, chosen = list(_candidates(X, numbers, dates)), missed.slope.copy(), list[Term]()
+    sampled = _doubtful_rows(missed)
+    bins = np.array([_bins(term.of(X), sampled) for term in terms], np.uint8).reshape(
+        len(terms), len(X)
+    )
+    while terms and len(chosen) < TUNING.most_pairs:
+        found = _best_intervals(bins, slope, missed.curvature)
+        gain, c, low, high = found[best := found[:, 0].argmax()]
+        if gain < _least_gain(missed):
+            break
+        inside, c = (bins[best] >= low) & (bins[best] < high), int(c)
+        curvature = missed.curvature[c, inside]
+        slope[c, inside] -= curvature * slope[c, inside].sum() / (curvature.sum() + 2)
+        chosen.append(terms[best])
+        others = np.array([_kind(term) != _kind(terms[best]) for term in terms])
+        left = np.flatnonzero(others & (found[:, 0] >= _least_gain(missed)))
+        terms, bins = [terms[k] for k in left], bins[left]
+    return chosen
+
+
+def _agreement(keys: Array, slope: Array) -> Array:
+    """Over pairs of rows with one key: the sums of their residuals' products, sizes and squares."""
+    levels = np.unique(keys, return_inverse=True)[1]
+    powers = slope, slope**2
+    sums = [sum(np.square(np.bincount(levels, r)).sum() - r @ r for r in own) for own in powers]
+    sizes = np.bincount(levels)
+    return np.array([sums[0], sizes @ (sizes - 1.0), 2 * sums[1]])
+
+
+def crossed_categories(missed: Residuals, columns: Sequence[int]) -> list[tuple[int, int]]:
+    """The pairs of categories on which residuals agree more than on either alone."""
+    codes = {k: missed.X[:, k].astype(np.int64) for k in sorted(columns)}
+    alone = {k: _agreement(own, missed.slope) for k, own in codes.items()}
+    gains = {}
+    for a, b in combinations(codes, 2):
+        total, pairs, variance = _agreement(codes[a] * 2**31 + codes[b], missed.slope)
+        usual = max(0, *(alone[k][0] / max(alone[k][1], 1) for k in (a, b)))
+        if (excess := total - pairs * usual) > 0:
+            gains[a, b] = excess**2 / max(variance, 1e-12)
+    ranked = sorted(gains, key=gains.__getitem__, reverse=True)[: TUNING.most_pairs]
+    return [pair for pair in ranked if gains[pair] > _least_gain(missed)]

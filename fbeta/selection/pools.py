@@ -1,0 +1,120 @@
+"""The rows from which a metric is learned, and what is tried on them beside the descent."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fbeta.data.rows import Rows
+from fbeta.data.units import Units
+from fbeta.estimates.left_out import LeftOut
+from fbeta.kernels.base import Theta
+from fbeta.kernels.metrics.base import BaseMetric, Residuals
+from fbeta.kernels.tuning import TUNING
+from fbeta.runtime import threads
+from fbeta.runtime.arrays import Array
+from fbeta.selection import plans
+from fbeta.selection.coordinates import Coordinates
+from fbeta.selection.draws import Draws
+from fbeta.selection.optimism import left_out_by
+from fbeta.selection.search import FLAT
+from fbeta.svm.batch import BatchFit
+from fbeta.svm.problem import BinaryProblem
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Some ``rows`` of the ``whole``, which stand for so many, as a weighted ``problem``."""
+
+    whole: BinaryProblem
+    problem: BinaryProblem
+    rows: Array
+    stands_for: int
+
+    @classmethod
+    def of(cls, whole: BinaryProblem) -> "Pool":
+        thinned, weight = plans.thinned(whole)
+        pool = replace(whole.take(thinned), weight=weight)
+        drawn = plans.subsample(pool, TUNING.pool_rows)[1]
+        return cls(whole, pool.take(drawn), thinned[drawn], len(thinned))
+
+    def unit_of_C(self, batch: float) -> float:
+        """The C of a machine on all rows, for a C of 1 on a batch of this size."""
+        # More rows bear a larger C, but a search on few rows overstates it.
+        growth = min(TUNING.most_growth, (self.stands_for / batch) ** TUNING.growth_power)
+        return growth / (self.problem.positive_cost or 1) ** 0.5 / float(self.problem.weight.mean())
+
+
+def for_batches(
+    problems: Sequence[BinaryProblem], metric: BaseMetric, unit: float
+) -> list[BinaryProblem]:
+    """Quick to take rows of, and weighted so that a C of this ``unit`` is 1 in a batch."""
+    index = np.unique(np.concatenate([one.rows.index for one in problems]))
+    metric, X = metric.cached(problems[0].rows.source[index])
+    return [
+        replace(
+            one,
+            rows=Rows(X, index.searchsorted(one.rows.index), metric.embed),
+            metric=metric,
+            weight=one.weight / one.weight.mean() / unit,
+            units=Units(one.units.codes),
+        )
+        for one in problems
+    ]
+
+
+def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool) -> Array:
+    """The usual start, or a much wider or narrower kernel if the span is clearly lower there.
+
+    Neither fine structure nor a nearly linear boundary leaves much trace in the gradient.
+    """
+    usual, batch = coordinates.start, draws.draw(size, {})[1]
+
+    def loss(u: Array) -> float:
+        theta = coordinates.theta(u)
+        return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss()[0]
+
+    metric, widening = batch.metric, TUNING.widening
+    wide = coordinates.scaled(
+        usual, {**metric.stretched(1 / widening, 1 / widening), "C": widening}
+    )
+    if not metric.stretched(1.0):
+        return usual
+    if is_wide:  # Then the rows are too few to tell more.
+        return wide
+    starts, first = [wide], loss(usual)
+    if first >= FLAT * batch.blind_loss:
+        factors = TUNING.narrowing ** np.arange(1, 1 + TUNING.narrowings)
+        starts += [coordinates.scaled(usual, metric.stretched(one)) for one in factors]
+    losses = [first * batch.luck**2, *map(loss, starts)]
+    return [usual, *starts][int(np.argmin(losses))]
+
+
+def residuals(
+    pools: Sequence[Pool], classes: Sequence[Draws], size: int, theta: Theta
+) -> Residuals:
+    """Under the machine of one more batch of each class."""
+    whole = pools[0].whole
+    rows = np.unique(np.concatenate([one.rows for one in pools]))
+    rows = rows[:: math.ceil(len(rows) / TUNING.paired_rows)]
+
+    def of_class(place: int) -> Array:
+        pool, draws = pools[place], classes[place]
+        drawn, batch = draws.draw(size, theta)
+        own = np.flatnonzero(np.isin(pool.rows, rows))
+        values = left_out_by(batch, drawn, draws.problem, own, theta)
+        positive, weight = draws.problem.y[own] > 0, draws.problem.weight[own]
+        weight = np.minimum(weight / weight.mean(), 1)
+        p = LeftOut(values, positive, weight, 1.0).probability(values)
+        share = weight / np.bincount(positive, weight, 2)[positive * 1]
+        found = np.zeros((3, len(rows)))
+        found[:, rows.searchsorted(pool.rows[own])] = (
+            share,
+            weight * (positive - p),
+            weight * p * (1 - p),
+        )
+        return found
+
+    share, slope, curvature = np.stack(threads.each(of_class, range(len(pools))), axis=1)
+    return Residuals(whole.rows.source[whole.rows.index[rows]], share.sum(axis=0), slope, curvature)
