@@ -36,7 +36,10 @@ class Problems:
         if not like:
             doubts.about_data(self.resolved, data, self.data)
         self.seed = secrets.randbits(32) if config.random_state is None else config.random_state
-        self.data, self.X = scored(self.data, int(self.seed))
+        # The words' weights belong to a kernel that is already fitted.
+        self.data, self.X = (
+            (self.data, data.X) if recipe.schema else scored(self.data, int(self.seed))
+        )
         #: The classes share these, and with them the distances.
         self.views = [self._view(one) for one in ([known] if known else self.resolved.recipes)]
 

@@ -1,5 +1,7 @@
 """The learned kernel's float32 arithmetic, against plain float64 and finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,17 @@ from fbeta.data.units import Units
 from fbeta.kernels import Learned, Parameter, rational
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
-from fbeta.kernels.metrics.terms import COUNT, HOUR, MONTH, SPECIAL, WEEKDAY
+from fbeta.kernels.metrics.terms import (
+    COUNT,
+    HOUR,
+    MONTH,
+    PRODUCT,
+    RATIO,
+    SPECIAL,
+    SUM,
+    WEEKDAY,
+    Term,
+)
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.runtime import symmetric
 from fbeta.selection import Adam
@@ -57,12 +69,22 @@ def test_the_inverse(n):
 
 @pytest.mark.parametrize("guess", [np.zeros(60), None], ids=["float32", "exact"])
 @pytest.mark.parametrize("groups", [None, np.arange(60) // 3])
-def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(groups, guess):
+@pytest.mark.parametrize("second", [False, True], ids=["first", "with pairs and an offset"])
+def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
+    groups, guess, second
+):
     rng = np.random.default_rng(0)
     X = np.c_[rng.normal(size=(60, 2)), rng.integers(12, size=60)]
     X[:5, 0] = np.nan
     y, cost = np.where(X[:, 1] + rng.normal(size=60) > 0, 1.0, -1.0), rng.uniform(1, 2, 60)
     first, rows = metric_of(X, ["number", "number", "category"]), np.arange(60)
+    offset = second * rng.uniform(-0.1, 0.1, 60)
+    if second:
+        X = np.c_[X, rng.integers(3, size=60)]
+        first = metric_of(X, ["number", "number", "category", "category"])
+        terms = [Term(0, 1, part, 1.5) for part in (SUM, RATIO, PRODUCT)]
+        basis = first.basis.with_terms(terms, X, np.ones(60), True, True)[0]
+        first = first.made.even(replace(basis, crossed=np.array([[2, 3]])), basis.measure)
     basis, kernel = first.basis, Learned()
     free = [*first.parameters(), Parameter("C", 0.2, 0, -9, 9), *kernel.parameters(1.0)]
     coordinates = Coordinates(free, {})
@@ -80,12 +102,13 @@ def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
         units, slack = rows if groups is None else groups, np.empty(60)
         for unit in np.unique(units):
             kept, held = np.r_[rows[units != unit], 60], rows[units == unit]
-            solution = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[y, 0][kept])
-            slack[held] = y[held] - system[np.ix_(held, kept)] @ solution
+            solution = np.linalg.solve(system[np.ix_(kept, kept)], np.r_[y - offset, 0][kept])
+            slack[held] = (y - offset)[held] - system[np.ix_(held, kept)] @ solution
         return np.log(cost @ slack**2)
 
     theta = coordinates.theta(u)
     problem = BinaryProblem(Rows(X, rows), y, cost, kernel, first, 1.0, units=Units(groups))
+    problem = replace(problem, offset=offset) if second else problem
     fit = BatchFit(problem.at(theta), theta, guess)
     loss, slopes = fit.span_loss()
     assert (fit.iterations == 0) == (guess is not None)

@@ -57,7 +57,8 @@ def test_a_term_of_two_columns_is_found_named_and_stored(make, title, tmp_path):
     train, test = make(1000, 0), make(3000, 1)
     model, without = learned(*train), learned(*train, pairs=False)
     assert next(iter(model.pairs_)) == title and not without.pairs_
-    assert model.score(*test) > max(0.93, without.score(*test) + 0.002)
+    assert model.score(*test) > 0.93
+    assert 1 - model.score(*test) <= 0.9 * (1 - without.score(*test))
     assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.04)
     model.save(tmp_path / "m")
     assert np.array_equal(
@@ -79,7 +80,7 @@ def test_noise_makes_no_pairs():
 def coarse_and_fine(n, seed):
     """The first column tells the most, but only the board of the next two tells the rest."""
     X = np.random.default_rng(seed).random((n, 8))
-    board = (12 * X[:, 1:3]).astype(int).sum(axis=1) % 2 > 0
+    board = (8 * X[:, 1:3]).astype(int).sum(axis=1) % 2 > 0
     return X, (X[:, 0] > 0.5) & board
 
 
@@ -93,7 +94,7 @@ def test_a_second_metric_finds_what_only_neighbours_show(tmp_path):
         )
     machine = fitted(model).only().machine
     assert machine.cells[0].metric is not machine.metric
-    assert model.score(*test) > without.score(*test) + 0.02
+    assert model.score(*test) > without.score(*test) + 0.1
     assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.025)
     model.save(tmp_path / "m")
     assert np.array_equal(
