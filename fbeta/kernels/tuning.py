@@ -64,6 +64,9 @@ class Tuning:
     #: They grow between these sizes, since small ones are enough while the kernel is far off.
     first_rows: int = 320
     batch_rows: int = 1024
+    #: With fewer degrees of freedom a support vector they shrink in proportion, down to this share.
+    shrinking: float = 0.1
+    least_share: float = 0.35
     #: A batch holds no more of the rows, or of the rarer class, or it would follow their noise.
     batch_share: float = 0.8
     #: The rarer class has at least this share of a batch.
@@ -84,7 +87,7 @@ class Tuning:
     plenty: int = 500
     plenty_a_column: int = 15
     #: The rows on which the folds' kernels are compared.
-    probe_rows: int = 1200
+    probe_rows: int = 900
 
     # Adam.
     learning_rate: float = 0.15

@@ -11,6 +11,7 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.tuning import TUNING
 from fbeta.model.problems import with_copies_grouped
 from fbeta.model.resolved import Resolved
+from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
 from fbeta.selection.base import Choice, Criterion
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
@@ -33,6 +34,8 @@ def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
     whole = choice.fit if choice.fit and choice.fit.problem is problem else None
     if resolved.by_path and sparse.suits(problem):
         return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
+    if smooth := resolved.plan.for_smooth(problem, resolved.solver, choice.freedom):
+        return _on_landmarks(choice, resolved, smooth, np.zeros(len(problem)), smooth=True)
     if plan.name not in plans.APPROXIMATE and (
         whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
     ):
@@ -43,15 +46,22 @@ def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
     plan = resolved.plan_for(problem, int((problem.y * guess < 1).sum()))
     if plan.name not in plans.APPROXIMATE:
         return plan.name, DualFit(problem, theta, resolved.workspace())
+    return _on_landmarks(choice, resolved, plan, guess)
+
+
+def _on_landmarks(
+    choice: Choice, resolved: Resolved, plan: plans.Plan, guess: Array, smooth: bool = False
+) -> tuple[str, Fit]:
+    problem, theta = choice.problem, choice.theta
     if resolved.recipe.learns and "C" not in resolved.method.fixed:
         theta = {**theta, "C": theta["C"] * TUNING.most_growth}  # Few landmarks overfit less.
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
-    if plan.name == "cells" and (cells := _cells(fit, choice.theta, resolved)):
+    if plan.name == "cells" and (cells := _cells(fit, choice.theta, resolved, smooth)):
         return "cells", cells
     return "low_rank", fit
 
 
-def _cells(base: PrimalFit, theta: Theta, resolved: Resolved) -> CellFit | None:
+def _cells(base: PrimalFit, theta: Theta, resolved: Resolved, smooth: bool) -> CellFit | None:
     """Under the metric that gains more. "auto" does without them if neither gains."""
     problem, offset = base.problem, base.leave_out()
     if offset is None:
@@ -60,7 +70,8 @@ def _cells(base: PrimalFit, theta: Theta, resolved: Resolved) -> CellFit | None:
     kernels = [(replace(problem, offset=offset), theta)]
     if resolved.recipe.learns_locally:
         kernels.append(learn_locally(*kernels[0], resolved.method))
-    fits = [CellFit(base, *kernel, resolved.plan.cell_rows) for kernel in kernels]
+    # The landmarks have taken all that a smooth machine's own metric can give.
+    fits = [CellFit(base, *one, resolved.plan.cell_rows) for one in kernels[-1 if smooth else 0 :]]
     best = max(fits, key=lambda fit: fit.gain)
     return best.trained() if resolved.plan.name == "cells" or best.gain > _LEAST_GAIN else None
 

@@ -10,11 +10,14 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.extending import intrinsic, models, overload, register_model
 
+_FEATURES = config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
 #: Two registers of AVX-512 or AVX2, or four smaller ones.
-WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+WIDTH = 32 if "+avx512f" in _FEATURES.split(",") else 16
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _ZEROS = ir.Constant(_VECTOR, None)
 

@@ -54,13 +54,13 @@ def _typed(routine: str, A: Array) -> str:
 
 def cholesky(A: Array) -> Array:
     """Overwrite the lower triangle of A with L, where A = LL'. The upper is never read."""
-    _call("dpotrf", b"U", len(A), A, lapack=True)
+    _call(_typed("potrf", A), b"U", len(A), A, lapack=True)
     return A
 
 
 @jit_sum
 def _invert_small(L: Array) -> None:
-    out = np.zeros(L.shape)
+    out = np.zeros(L.shape, L.dtype)
     for i in range(len(L)):
         row = out[i]
         row[i] = 1.0
@@ -81,14 +81,14 @@ def invert(L: Array) -> Array:
     # By halves, since LAPACK's own routine runs at a third of the speed of these products.
     half = len(L) // 16 * 8
     first, corner, second = invert(L[:half, :half]), L[half:, :half], invert(L[half:, half:])
-    _call("dtrmm", b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
-    _call("dtrmm", b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
+    _call(_typed("trmm", L), b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
+    _call(_typed("trmm", L), b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
     return L
 
 
 def square(L: Array) -> Array:
     """Overwrite the triangle L with the lower triangle of L'L."""
-    _call("dlauum", b"U", len(L), L, lapack=True)
+    _call(_typed("lauum", L), b"U", len(L), L, lapack=True)
     return L
 
 
@@ -125,6 +125,12 @@ def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False
     """Add ``scale`` AA' (or A'A, ``of_columns``) to the lower triangle of ``out``."""
     flag, depth = (b"N", len(A)) if of_columns else (b"T", A.shape[1])
     _call(_typed("syrk", A), b"U", flag, len(out), depth, float(scale), A, 1.0, out)
+    return out
+
+
+def add_cross_products(out: Array, A: Array, B: Array) -> Array:
+    """Add A'B + B'A to the lower triangle of ``out``."""
+    _call(_typed("syr2k", A), b"U", b"N", len(out), len(A), 1.0, A, B, 1.0, out)
     return out
 
 

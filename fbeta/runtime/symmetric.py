@@ -1,17 +1,17 @@
-"""Inverses and products of symmetric float32 matrices of some hundred rows.
+"""Inverses of symmetric float32 matrices.
 
-At these sizes LAPACK reaches a fifth of the speed. The matrices are `padded`, and only their lower
-triangles have meaning unless they are mirrored.
+The matrices are `padded`, and only their lower triangles have meaning unless they are mirrored.
 """
 
 import numpy as np
 
+from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lanes import WIDTH, full, load, store
 
-#: Rows of a panel that stay in the fastest cache.
-_DEPTH = 96
+#: Up to here the sweep is faster than LAPACK, with AVX-512 or without.
+_MOST_SWEPT = 640
 
 
 @jit
@@ -22,33 +22,30 @@ def padded(n: int) -> Array:
 
 
 @jit
-def add_product(out: Array, A: Array, B: Array, weights: Array, lower: bool) -> None:
-    """Add A' diag(weights) B. Rows whose weight is zero cost nothing."""
-    used, stride = np.flatnonzero(weights), out.shape[1]
-    panel, left = np.empty((_DEPTH, WIDTH), np.float32), np.empty((len(out), _DEPTH), np.float32)
-    for first in range(0, len(used), _DEPTH):
-        rows = used[first : first + _DEPTH]
-        flat = left.reshape(-1)
-        for k, row in enumerate(rows):
-            source = A[row]
-            for i in range(0, len(out), 4):
-                for m in range(4):
-                    flat[np.uint64(i * _DEPTH + 4 * k + m)] = source[np.uint64(i + m)]
-        for j in range(0, stride - 16, WIDTH):
-            for k, row in enumerate(rows):
-                store(panel, k * WIDTH, full(weights[row]) * load(B, row * B.shape[1] + j))
-            for i in range(j if lower else 0, len(out), 4):
-                at, a = i * stride + j, flat[i * _DEPTH :]
-                s0, s1 = load(out, at), load(out, at + stride)
-                s2, s3 = load(out, at + 2 * stride), load(out, at + 3 * stride)
-                for k in range(len(rows)):
-                    b = load(panel, k * WIDTH)
-                    s0, s1 = s0 + full(a[4 * k]) * b, s1 + full(a[4 * k + 1]) * b
-                    s2, s3 = s2 + full(a[4 * k + 2]) * b, s3 + full(a[4 * k + 3]) * b
-                store(out, at, s0)
-                store(out, at + stride, s1)
-                store(out, at + 2 * stride, s2)
-                store(out, at + 3 * stride, s3)
+def _subtract_product(out: Array, A: Array, B: Array, lower: bool) -> None:
+    """Subtract A'B, where both have as many rows as there are lanes."""
+    stride, left = out.shape[1], np.empty(len(out) * WIDTH, np.float32)
+    panel = np.empty((WIDTH, WIDTH), np.float32)
+    for k in range(WIDTH):
+        source = A[k]
+        for i in range(0, len(out), 4):
+            for m in range(4):
+                left[np.uint64(i * WIDTH + 4 * k + m)] = source[np.uint64(i + m)]
+    for j in range(0, stride - 16, WIDTH):
+        for k in range(WIDTH):
+            store(panel, k * WIDTH, load(B, k * stride + j))
+        for i in range(j if lower else 0, len(out), 4):
+            at, a = i * stride + j, left[i * WIDTH :]
+            s0, s1 = load(out, at), load(out, at + stride)
+            s2, s3 = load(out, at + 2 * stride), load(out, at + 3 * stride)
+            for k in range(WIDTH):
+                b = load(panel, k * WIDTH)
+                s0, s1 = s0 - full(a[4 * k]) * b, s1 - full(a[4 * k + 1]) * b
+                s2, s3 = s2 - full(a[4 * k + 2]) * b, s3 - full(a[4 * k + 3]) * b
+            store(out, at, s0)
+            store(out, at + stride, s1)
+            store(out, at + 2 * stride, s2)
+            store(out, at + 3 * stride, s3)
 
 
 @jit
@@ -61,17 +58,26 @@ def mirror(A: Array) -> None:
                 row[np.uint64(i)] = A[np.uint64(i), j]
 
 
-@jit
-def invert(A: Array, n: int) -> bool:
-    """Overwrite the first n rows and columns with their inverse, mirrored, by Goodnight's sweep.
+def invert(A: Array, n: int) -> None:
+    """Overwrite the first n rows and columns with their inverse, mirrored.
 
-    Returns whether the matrix was positive definite.
+    Raises ``LinAlgError`` if the matrix is not positive definite.
     """
+    if n > _MOST_SWEPT:
+        linalg.square(linalg.invert(linalg.cholesky(A[:n, :n])))
+    elif not _invert_by_sweeps(A, n):
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    mirror(A)
+
+
+@jit
+def _invert_by_sweeps(A: Array, n: int) -> bool:
+    """Goodnight's sweep operator, a block at a time. Returns whether it succeeded."""
     size, stride = A.shape
     for i in range(n, size):
         A[i, i] = 1.0
     pivots, rows = np.empty((WIDTH, WIDTH), np.float32), np.zeros((WIDTH, stride), np.float32)
-    swept, minus = np.empty_like(rows), np.full(WIDTH, -1, np.float32)
+    swept = np.empty_like(rows)
     for low in range(0, size, WIDTH):
         high = low + WIDTH
         for k in range(WIDTH):
@@ -86,8 +92,8 @@ def invert(A: Array, n: int) -> bool:
         if not _sweep(pivots):
             return False
         swept[:] = 0.0
-        add_product(swept, pivots, rows, minus, False)
-        add_product(A, rows, swept, minus, True)
+        _subtract_product(swept, pivots, rows, False)
+        _subtract_product(A, rows, swept, True)
         for k in range(WIDTH):
             for j in range(0, low, WIDTH):
                 store(A, (low + k) * stride + j, load(swept, k * stride + j))
@@ -100,7 +106,6 @@ def invert(A: Array, n: int) -> bool:
         row = A[i]
         for j in range(i + 1):
             row[j] = -row[j]
-    mirror(A)
     return True
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
 from fbeta.kernels.tuning import TUNING
-from fbeta.runtime import progress
+from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Method, Stop
 from fbeta.selection.coordinates import Coordinates
@@ -26,13 +26,16 @@ def batch_limit(method: Method) -> int:
 class Batches:
     """An `Objective` on a new batch at each step, of one of the ``classes`` against the rest.
 
-    The batches grow through the ``sizes``, one for each step.
+    The batches grow through the ``sizes``, one for each step. If they are ``paired``, two are
+    judged at once and at one point, so that two threads can share a single run.
     """
 
     coordinates: Coordinates
 
-    def __init__(self, classes: Sequence[Draws], method: Method, sizes: Array) -> None:
-        self.classes, self.method, self.sizes = classes, method, sizes
+    def __init__(
+        self, classes: Sequence[Draws], method: Method, sizes: Array, paired: bool
+    ) -> None:
+        self.classes, self.method, self.sizes, self.paired = classes, method, sizes, paired
         self.warm = method.workspace().reuse
         # A class of few rows has little to teach, and would soon teach its noise.
         self.shares = np.sqrt([len(one.rare) for one in classes])
@@ -41,13 +44,21 @@ class Batches:
         self.points: list[dict[str, float]] = []
         self.losses: list[float] = []
         self.last = np.full(len(classes), np.nan)
+        #: Of the last batch, as in `BatchFit`.
+        self.freedom = 1.0
         self.failure: SolverError | None = None
+
+    def worth(self, most: float) -> int:
+        """Of the ``most`` rows. A smooth machine needs fewer, unless the table is large."""
+        rows = len(self.classes[0].problem) / (TUNING.pool_rows / 2)
+        return int(most * min(1, max(self.freedom / TUNING.shrinking, rows, TUNING.least_share)))
 
     def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
         """Run the optimiser, for about so many steps if it counts them."""
         self.coordinates, self.blocks, self.steps = coordinates, coordinates.blocks, steps
         self.of_metric = {one.name for one in self.classes[0].problem.metric.parameters()}
         self.path: list[Array] = []
+        self.ready: list[tuple[float, float, Array]] = []
         stop = self.method.optimizer.minimize(self, start, coordinates.low, coordinates.high)
         return self._result(stop)
 
@@ -64,24 +75,32 @@ class Batches:
         progress.pulse(f"loss={self.losses[-1]:.5g}", evaluations=1)
         return loss, slope
 
-    def _judged(
-        self, draws: Draws, rows: Array, batch: BinaryProblem, theta: Theta
-    ) -> tuple[BatchFit, float, Array]:
-        fit = BatchFit(batch.at(theta), theta, draws.values[rows] if self.warm else None)
-        loss = self.coordinates.pulled(theta, checked(self.method.criterion(fit)))
-        draws.values[rows] = fit.values
-        return fit, loss.value, self.coordinates.slope(theta, loss.gradient)
+    def _judged(self, fit: BatchFit) -> tuple[float, Array]:
+        loss = self.coordinates.pulled(fit.theta, checked(self.method.criterion(fit)))
+        return loss.value, self.coordinates.slope(fit.theta, loss.gradient)
 
-    def _loss(self, theta: Theta) -> tuple[float, Array]:
+    def _drawn(self, theta: Theta) -> tuple[int, Array, BatchFit]:
+        """The place of the class whose turn it is, and a batch's rows and machine."""
         place = int(((self.turns + 0.5) / np.maximum(self.shares, 1e-9)).argmin())
         self.turns[place] += 1
         draws, size = self.classes[place], self.sizes[min(len(self.losses), len(self.sizes) - 1)]
-        rows, batch = draws.draw(int(size), theta)
-        fit, loss, slope = self._judged(draws, rows, batch, theta)
-        # Batches differ, but the span has a mean over all rows that were seen.
-        by_span = isinstance(self.method.criterion, Span)
-        self.last[place] = draws.mean_loss(rows, fit.slack) if by_span else loss
-        self.losses.append(float(self.last[~np.isnan(self.last)].mean()))
+        rows, batch = draws.draw(min(int(size), self.worth(self.sizes[-1])), theta)
+        guess = draws.values[rows] if self.warm else None
+        return place, rows, BatchFit(batch.at(theta), theta, guess)
+
+    def _loss(self, theta: Theta) -> tuple[float, Array]:
+        if not self.ready:
+            drawn = [self._drawn(theta) for _ in range(1 + self.paired)]
+            judged = threads.each(self._judged, [fit for *_, fit in drawn])
+            for (place, rows, fit), (loss, slope) in zip(drawn, judged, strict=True):
+                draws, self.freedom = self.classes[place], fit.freedom
+                draws.values[rows] = fit.values
+                # Batches differ, but the span has a mean over all rows that were seen.
+                by_span = isinstance(self.method.criterion, Span)
+                self.last[place] = draws.mean_loss(rows, fit.slack) if by_span else loss
+                self.ready.append((float(self.last[~np.isnan(self.last)].mean()), loss, slope))
+        mean, loss, slope = self.ready.pop(0)
+        self.losses.append(mean)
         return loss, slope
 
     def _result(self, stop: Stop) -> tuple[Array, Stop]:
@@ -98,7 +117,7 @@ class OneBatch(Batches):
     """The same rows at every step, solved exactly, for an optimiser that cannot bear noise."""
 
     def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
-        self.warm, self.batches = False, list[tuple[Draws, Array, BinaryProblem]]()
+        self.batches = list[tuple[Draws, Array, BinaryProblem]]()
         return super().descend(coordinates, start, steps)
 
     def _loss(self, theta: Theta) -> tuple[float, Array]:
@@ -106,7 +125,10 @@ class OneBatch(Batches):
         self.batches = self.batches or [
             (one, *one.draw(int(self.sizes[-1]), theta)) for one in self.classes
         ]
-        _, losses, slopes = zip(*(self._judged(*one, theta) for one in self.batches), strict=True)
+        fits = [BatchFit(batch.at(theta), theta, None) for *_, batch in self.batches]
+        losses, slopes = zip(*map(self._judged, fits), strict=True)
+        for (draws, rows, _), fit in zip(self.batches, fits, strict=True):
+            draws.values[rows] = fit.values
         self.losses.append(loss := math.prod(one ** (1 / len(losses)) for one in losses))
         return loss, (loss / np.maximum(losses, 1e-300)) @ np.array(slopes) / len(losses)
 

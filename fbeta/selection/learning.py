@@ -20,7 +20,7 @@ from fbeta.selection.coordinates import Coordinates, started
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
 from fbeta.selection.methods import record
-from fbeta.selection.optimism import optimism
+from fbeta.selection.optimism import boundary_rows, optimism
 from fbeta.selection.pools import Pool, best_start, for_batches, residuals
 from fbeta.svm.problem import BinaryProblem
 
@@ -56,7 +56,10 @@ class _Search:
             pairs = zip(problems, pools, strict=True)
             return [Draws(one, np.flatnonzero(kept[pool.rows]), rng) for one, pool in pairs]
 
-        self.runs = [_objective(method)(classes(*fold), method, sizes) for fold in enumerate(folds)]
+        self.runs = [
+            _objective(method)(classes(*fold), method, sizes, len(folds) == 1)
+            for fold in enumerate(folds)
+        ]
         self.everything = classes(len(folds), np.zeros(len(folds[0]), bool))
         self.ends = [self.coordinates.start] * len(folds)
         with suppress(SolverError):
@@ -96,7 +99,7 @@ class _Search:
         """Give the metric parts for what it has missed so far."""
         for place, draws in enumerate(self.everything):
             draws.values = self.values(place)
-        missed = residuals(self.pools, self.everything, self.limit, self.theta)
+        missed = residuals(self.pools, self.everything, self.runs[0].worth(self.limit), self.theta)
         metric, carried = self.metric.grown(self.theta, missed)
         thetas = [carried(self.coordinates.theta(end)) for end in self.ends]
         for place, problem in enumerate(self._measure_by(metric)):
@@ -141,11 +144,22 @@ def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     thetas = [search.theta, *map(search.coordinates.theta, search.ends)]
     rows = problems[0].under(search.metric).at(search.theta)
 
+    freedom = float(np.mean([run.freedom for run in search.runs]))
+
+    def probed(place: int) -> Array:
+        count = search.runs[0].worth(TUNING.probe_rows)
+        return boundary_rows(pools[place].problem, search.values(place), count)
+
     def choice(place: int, pool: Pool) -> Choice:
         whole, pooled = (one.under(search.metric) for one in (pool.whole, pool.problem))
-        owed = partial(optimism, whole, pooled, pool.rows, search.values(place), thetas, folds)
+        owed = partial(optimism, whole, pooled, pool.rows, probed(place), thetas, folds)
         problem = replace(whole, rows=rows.rows, metric=rows.metric)
-        found = Choice(problem, selection.best.parameters, selection)
+        found = Choice(
+            problem,
+            selection.best.parameters,
+            selection,
+            freedom=freedom if len(pools) == 1 else 1.0,
+        )
         return replace(found, optimism=owed) if len(folds) > 1 else found
 
     return [choice(*pair) for pair in enumerate(pools)]
@@ -166,7 +180,7 @@ def learn_locally(
     coordinates = _coordinates(pool, replace(method, start={}), unit, pool.rare_cases)
     start = coordinates.scaled(coordinates.start, problem.metric.stretched(TUNING.local_stretch))
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
-    run = _objective(method)([draws], method, np.array([TUNING.local_rows]))
+    run = _objective(method)([draws], method, np.array([TUNING.local_rows]), True)
     progress.stage("learning a second metric")
     found = coordinates.theta(run.descend(coordinates, start, TUNING.local_steps)[0])
     if "C" not in method.fixed:

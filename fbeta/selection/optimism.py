@@ -40,16 +40,16 @@ def optimism(
     problem: BinaryProblem,
     pool: BinaryProblem,
     pooled: Array,
-    values: Array,
+    chosen: Array,
     thetas: Sequence[Theta],
     folds: Sequence[Array],
 ) -> Array:
     """Each fold's values under the first kernel, less those under the one that never saw it.
 
-    The kernels were learned on the ``pool`` of the problem's ``pooled`` rows, which have about
-    these decision ``values``.
+    The kernels were learned on the ``pool`` of the problem's ``pooled`` rows. They are compared
+    by machines on the ``chosen`` rows of the pool.
     """
-    held, chosen = [*map(np.flatnonzero, folds)], boundary_rows(pool, values, TUNING.probe_rows)
+    held = [*map(np.flatnonzero, folds)]
     probe, out = pool.take(chosen), np.zeros(len(problem))
     jobs = list(zip([np.concatenate(held), *held], thetas, strict=True))
     seen, *unseen = threads.each(

@@ -20,6 +20,9 @@ PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
 APPROXIMATE = ("low_rank", "cells")
 #: Beyond either of these, exact training takes many seconds.
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
+#: A machine with fewer degrees of freedom a support vector is smooth. It needs so many landmarks
+#: times the root of its degrees of freedom, and at least so many.
+_SMOOTH, _LANDMARKS, _FEWEST = 0.16, 15, 300
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
 #: A search sees so many rows of a unit if they are nearly equal.
@@ -85,6 +88,17 @@ class Plan:
         if not (possible and (costly or primal.is_exact(problem, self.landmarks))):
             return replace(self, name="subsample")
         return replace(self, name=large)
+
+    def for_smooth(self, problem: BinaryProblem, solver: Solver, freedom: float) -> "Plan | None":
+        """What "auto" is if the machine has so little ``freedom`` that a few landmarks span it."""
+        if self.name != "auto" or freedom > _SMOOTH:
+            return None
+        plan = self.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1)
+        if plan.name != "cells":
+            return None
+        landmarks = np.clip(_LANDMARKS * (freedom * len(problem)) ** 0.5, _FEWEST, self.landmarks)
+        name = "cells" if len(problem) > MOST_EXACT_SUPPORT else "low_rank"
+        return replace(self, name=name, landmarks=int(landmarks))
 
 
 def has_rare_class(problem: BinaryProblem) -> bool:

@@ -73,7 +73,7 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
 
     def loss(u: Array) -> float:
         theta = coordinates.theta(u)
-        return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss()[0]
+        return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
 
     metric, widening = batch.metric, TUNING.widening
     wide = coordinates.scaled(
@@ -83,12 +83,13 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
         return usual
     if is_wide:  # Then the rows are too few to tell more.
         return wide
-    starts, first = [wide], loss(usual)
+    first, second = threads.each(loss, [usual, wide])
+    narrow = []
     if first >= FLAT * batch.blind_loss:
         factors = TUNING.narrowing ** np.arange(1, 1 + TUNING.narrowings)
-        starts += [coordinates.scaled(usual, metric.stretched(one)) for one in factors]
-    losses = [first * batch.luck**2, *map(loss, starts)]
-    return [usual, *starts][int(np.argmin(losses))]
+        narrow = [coordinates.scaled(usual, metric.stretched(one)) for one in factors]
+    losses = [first * batch.luck**2, second, *threads.each(loss, narrow)]
+    return [usual, wide, *narrow][int(np.argmin(losses))]
 
 
 def residuals(

@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta.kernels.base import Theta
 from fbeta.kernels.fused import Fused, fused
-from fbeta.runtime import symmetric
+from fbeta.runtime import linalg, symmetric
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
 from fbeta.runtime.lazy import lazy
@@ -50,11 +50,25 @@ def _subtract_outer(A: Array, u: Array, v: Array, lower: bool) -> None:
             row[j] -= own * short[j]
 
 
+@jit
+def _scaled_rows(A: Array, factors: Array) -> Array:
+    """Without those whose factor is zero."""
+    used = np.flatnonzero(factors)
+    out = np.empty((len(used), A.shape[1]), np.float32)
+    for k, i in enumerate(used):
+        row, source, factor = out[k], A[i], np.float32(factors[i])
+        for j in range(len(row)):
+            row[j] = factor * source[j]
+    return out
+
+
 def projection(A: Array) -> Array | None:
     """The span rule's P for K' on the support set, padded; None if that is singular in float32."""
     n, P = len(A), symmetric.padded(len(A))
     P[:n, :n] = A
-    if not symmetric.invert(P, n):
+    try:
+        symmetric.invert(P, n)
+    except np.linalg.LinAlgError:
         return None
     v = _times(P[:n], np.ones(n))
     _subtract_outer(P, v, v / v.sum(), True)
@@ -67,13 +81,15 @@ class BatchFit(DualFit):
     def __init__(self, problem: BinaryProblem, theta: Theta, guess: Array | None) -> None:
         super().__init__(problem, theta)
         self.guess = guess
+        #: The machine's degrees of freedom for each support vector, once the span has shown them.
+        self.freedom = 1.0
 
     @lazy
     def slack(self) -> Array:
         """Of each row, when it is left out."""
         return np.maximum(1 - self.y * self.left_out, 0)
 
-    def span_loss(self) -> tuple[float, dict[str, Any]]:
+    def span_loss(self, slopes: bool = True) -> tuple[float, dict[str, Any]]:
         if self.guess is not None:
             problem, inside = self.problem, self.y * self.guess < 1
             inside |= abs(self.y @ inside) == inside.sum()  # One class, or none, is no support set.
@@ -81,32 +97,37 @@ class BatchFit(DualFit):
             X = problem.rows.source[problem.rows.index[order]]
             if block := fused(problem.kernel, problem.metric, self.theta, X, n):
                 with suppress(np.linalg.LinAlgError):
-                    return self._in_float32(block, order[:n], order[n:])
+                    return self._in_float32(block, order[:n], order[n:], slopes)
         return super().span_loss()
 
     def _in_float32(
-        self, block: Fused, support: Array, rest: Array
+        self, block: Fused, support: Array, rest: Array, slopes: bool
     ) -> tuple[float, dict[str, Any]]:
         n, y, groups = len(support), self.y[support], self.problem.units.take(support).codes
         offset = np.zeros(len(self.y)) if self.problem.offset is None else self.problem.offset
         cost, P = self.cost[support], symmetric.padded(n)
         ridge = 1 / (self.C * cost)
         _with_ridge(P, block.K, ridge)
-        if not symmetric.invert(P, n) or (groups is not None and groups.min() == groups.max()):
+        symmetric.invert(P, n)
+        if groups is not None and groups.min() == groups.max():
             raise np.linalg.LinAlgError
         v, free = _times(P[:n], np.ones(n)), _times(P[:n], y - offset[support])
         b = free.sum() / v.sum()
         c = free - b * v
         _subtract_outer(P, v, v / v.sum(), False)
         h = np.maximum(P.diagonal()[:n], 1e-12)
+        self.freedom = float((1 - ridge * h).mean())
         e = (c / h if groups is None else by_group(P, groups, c)) * (y * c > 0)
         loss, G = float((cost * e * e).sum()), symmetric.padded(n)
         if not 0 < loss < np.finfo(np.float32).max:
             raise np.linalg.LinAlgError
+        if not slopes:
+            return loss, {}
         # G is that of the log loss, whose size suits float32.
         if groups is None:
             z = 2 * cost * e / h / loss
-            symmetric.add_product(G, P, P, (2 * z * e).astype(np.float32), True)
+            scaled = _scaled_rows(P, np.sqrt(2 * z * e))
+            linalg.add_products(G[:n, :n], scaled, 1.0, of_columns=True)
         else:
             z = by_group(P, groups, 2 * cost * e / loss)
             units = np.unique(groups, return_inverse=True)[1]
@@ -114,8 +135,7 @@ class BatchFit(DualFit):
                 by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
                 for part in (z, by_group(P, groups, c))
             )
-            for pair in (left, right), (right, left):
-                symmetric.add_product(G, *pair, np.ones(len(left), np.float32), True)
+            linalg.add_cross_products(G[:n, :n], left, right)
         u = _times(P[:n], z)
         _subtract_outer(G, u, c, True)
         _subtract_outer(G, c, u, True)

@@ -57,14 +57,16 @@ def test_the_profile(alpha):
     assert rational.values(D, alpha, 0) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
 
 
-@given(st.integers(1, 150))
+@given(st.integers(1, 150) | st.just(700))
 def test_the_inverse(n):
     half = np.random.default_rng(n).normal(size=(n, n))
     exact, A = half @ half.T / n + np.eye(n), symmetric.padded(n)
     A[:n, :n] = np.tril(exact)
-    assert symmetric.invert(A, n) and A[:n, :n] == pytest.approx(np.linalg.inv(exact), abs=1e-5)
+    symmetric.invert(A, n)
+    assert A[:n, :n] == pytest.approx(np.linalg.inv(exact), abs=1e-5)
     A[:n, :n] = -np.eye(n)
-    assert not symmetric.invert(A, n)
+    with pytest.raises(np.linalg.LinAlgError):
+        symmetric.invert(A, n)
 
 
 @pytest.mark.parametrize("guess", [np.zeros(60), None], ids=["float32", "exact"])
