@@ -11,6 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta import storage
+from fbeta.cluster.answers import lazily, prediction
+from fbeta.cluster.tasks import is_distributed
+from fbeta.cluster.training import train_distributed
 from fbeta.data.table import Layout
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate, compare, unavailable
@@ -264,7 +267,8 @@ class FBetaSVC(conventions.Classifier):
         Parameters
         ----------
         X : array, sparse matrix, DataFrame, or list or Series of texts
-            A DataFrame may hold categories, dates and missing values.
+            A DataFrame may hold categories, dates and missing values. One of Dask's stays on its
+            workers, and the other arguments are then Dask Series or names.
         y : array-like
             A label for each row, or a 0/1 column for each of several labels.
         sample_weight : array-like, optional
@@ -276,19 +280,26 @@ class FBetaSVC(conventions.Classifier):
             and its promises are then for later rows.
         """
         with self._working(self.verbose):
-            self._adopt(train(Config.of(self), Given(X, y, sample_weight, groups, times)))
+            trainer = train_distributed if is_distributed(X) else train
+            self._adopt(trainer(Config.of(self), Given(X, y, sample_weight, groups, times)))
             if getattr(y, "shape", ())[1:] == (1,):
                 notices.warn(conventions.column_vector_warning())
         return self
 
     def decision_function(self, X: Any) -> Array:
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
+        if is_distributed(X):
+            several = fitted(self).labels.positive is None
+            return lazily(self.decision_function, X, float, self.classes_ if several else None)
         with self._working():
             margins, positive = fitted(self).predict(X).margins(), self._model.labels.positive
         return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
 
     def predict(self, X: Any) -> Array:
-        """Labels as ``fit`` was given them."""
+        """Labels as ``fit`` was given them. For a Dask DataFrame they are a lazy Series."""
+        if is_distributed(X):
+            several = fitted(self).labels.kind == "multilabel"
+            return lazily(self.predict, X, self.classes_.dtype, self.classes_ if several else None)
         with self._working():
             return fitted(self).labels.decode(self._model.predict(X).accepted())
 
@@ -299,6 +310,8 @@ class FBetaSVC(conventions.Classifier):
             raise AttributeError("predict_proba needs probability=True")
 
         def predict_proba(X: Any) -> Array:
+            if is_distributed(X):
+                return lazily(predict_proba, X, float, self.classes_)
             with self._working():
                 p, positive = fitted(self).predict(X).chances(), self._model.labels.positive
             return p if positive is None else np.hstack([1 - p, p] if positive else [p, 1 - p])
@@ -308,14 +321,14 @@ class FBetaSVC(conventions.Classifier):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """F-beta; for more than two classes, its unweighted mean over them."""
         with self._working():
-            return fitted(self).predict(X).scores(y, sample_weight).fbeta
+            return prediction(fitted(self), X).scores(y, sample_weight).fbeta
 
     def scores(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Scores | MacroScores:
         """Counts, precision, recall, specificity and F-beta, as in ``estimate_``."""
         with self._working():
-            return fitted(self).predict(X).scores(y, sample_weight)
+            return prediction(fitted(self), X).scores(y, sample_weight)
 
     def with_threshold(
         self,

@@ -16,6 +16,7 @@ LAYERS = [
     {"selection"},
     {"model"},
     {"storage"},
+    {"cluster"},
     {"estimator"},
     {"sweep", "testing"},
     {"plots"},

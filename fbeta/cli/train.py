@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fbeta import plots
-from fbeta.cli import options, report
+from fbeta.cli import folders, options, report
 from fbeta.data.declared import declared_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -49,6 +49,9 @@ def add_commands(commands: Any) -> None:
     testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
     train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
     train.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    train.add_argument(
+        "--scheduler", metavar="ADDRESS", help="train on Dask: DATA is a folder of Parquet files"
+    )
     estimate.add_argument(
         "--method", nargs="+", choices=METHODS, metavar="X", help=", ".join(METHODS)
     )
@@ -129,6 +132,8 @@ def _train(args: argparse.Namespace) -> None:
     require_output(args.report, args.data, args.test, args.output, args.plot)
     for path in filter(None, (args.plot, args.report)):
         plots.require_format(path)
+    if args.scheduler:
+        return folders.train(args)
     if args.test and args.test != "-":
         os.stat(args.test)
     model, data = _prepare(args)

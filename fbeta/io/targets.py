@@ -78,6 +78,14 @@ def matching(y: Array, classes: Array) -> Array:
     return np.array(own, dtype=object)[codes]
 
 
+def named_label(found: Sequence[Any], text: str, name: str) -> Any:
+    """The one of a file's labels that a text means."""
+    known = {cells.label_key(label): label for label in found}
+    if cells.label_key(text) not in known:
+        raise InputError(f"{name} has no label {text!r}: it has {listing(found, 20)}")
+    return known[cells.label_key(text)]
+
+
 def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     """The label that the text ``positive`` means, once y is seen to hold classes."""
     found = np.unique(y).tolist()
@@ -93,10 +101,7 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     if positive is not None and y.ndim == 2:
         raise InputError("--positive is for one label column: drop it, or give one --label")
     if positive is not None:
-        known = {cells.label_key(label): label for label in found}
-        if cells.label_key(positive) not in known:
-            raise InputError(f"{name} has no label {positive!r}: it has {listing(found, 20)}")
-        return known[cells.label_key(positive)]
+        return named_label(found, positive, name)
     fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
     if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
         column = "".join(f" {one!r}" for one in X.origin.label)

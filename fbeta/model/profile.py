@@ -14,7 +14,7 @@ from fbeta.data.table import Table
 from fbeta.data.units import Units
 from fbeta.runtime.arrays import Array, Matrix
 
-_TYPICAL, _SUMMARISED = 96, 5000
+_TYPICAL, SUMMARISED = 96, 5000
 _MOST_VALUES = 200_000
 
 
@@ -39,7 +39,7 @@ def profile_of(
     """``given`` is X before it was encoded as the source of ``rows``."""
     fitting = max(16, _MOST_VALUES // max(1, rows.width))
     typical = as_float(rows.source[_spread(rows.index, min(_TYPICAL, fitting))])
-    places = _spread(np.arange(len(rows)), min(_SUMMARISED, 20 * fitting))
+    places = _spread(np.arange(len(rows)), min(SUMMARISED, 20 * fitting))
     some = rows.index[places]
     sample = given[some] if isinstance(given, Table) else rows.source[some]
     centred = rows.origin is None

@@ -1,5 +1,6 @@
 """Training: prepare, search, fit, leave out, set the threshold, diagnose."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
@@ -42,6 +43,19 @@ def train(config: Config, given: Given) -> Model:
     if data.labels.kind == "multiclass" and config.fixed_threshold is None:
         model = classes.competing(model, data)
     return with_repeats(model, data) if data.twins.extra else model
+
+
+def retrain(model: Model, given: Given) -> Model:
+    """A two-class model's machine and threshold on other rows, under the kernel that it chose."""
+    problems, old = Problems(model.config, given, like=model), model.only()
+    (problem,), seen = problems.candidates(0), old.left_out()
+    theta = dict(old.selection.best.parameters if old.selection else old.machine.theta)
+    minus, plus = np.bincount(seen.positive, seen.weight)
+    cost = problems.resolved.positive_cost(minus / plus / seen.dilution)
+    if cost and problem.positive_cost and "C" not in problems.resolved.method.fixed:
+        theta["C"] *= (cost / problem.positive_cost) ** 0.5  # As the search would have set it.
+    choice = Choice(problem, theta, old.selection)
+    return replace(model, binaries=(train_binary(problems.resolved, problems, 0, choice),))
 
 
 def train_binary(

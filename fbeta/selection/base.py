@@ -153,8 +153,8 @@ class Choice:
     left_out: LeftOut | None = None
     #: For each row, what its left-out value owes to the search's having seen it.
     optimism: Callable[[], Array] | None = None
-    #: The machine's degrees of freedom for each support vector, if the search has shown them.
-    freedom: float = 1.0
     #: As in `Fit`, over all points.
     residual: float = 0.0
     worst: float = 0.0
+    #: The machine's degrees of freedom for each support vector, if the search has shown them.
+    freedom: float = 1.0

@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from fbeta.cluster.tasks import connect
 from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.sweep import job
@@ -139,14 +140,7 @@ def workers(
     """A function that starts a job."""
     with ExitStack() as stack:
         if isinstance(executor, str):
-            distributed = import_extra("distributed", "cluster")
-            try:
-                client = distributed.Client(executor, timeout=10, set_as_default=False)
-            except (OSError, ValueError) as error:
-                raise InputError(
-                    f"no Dask scheduler answers at {executor} ({error}): check the address"
-                ) from None
-            executor = stack.enter_context(client)
+            executor = stack.enter_context(connect(executor, default=False))
         if hasattr(executor, "get_executor"):
             executor = executor.get_executor(pure=False)
         elif executor is None and not can_be_sent(jobs):

@@ -5,6 +5,8 @@ import resource
 import sys
 from argparse import Namespace
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from fbeta import FBetaSVC, plots
 from fbeta.metrics import fbeta_score
 
 SIZES = (1000, 10_000, 30_000, 100_000, 200_000, 1_000_000)
-PEER_SIZE = 200_000
+PEER_SIZE, FILE_ROWS = 200_000, 250_000
 
 
 def curved(n: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,6 +37,12 @@ def documents(n: int, seed: int) -> tuple[Any, np.ndarray]:
     return X, np.where(field > np.quantile(field, 0.85), 1, -1)
 
 
+def _peak() -> str:
+    """This process's memory at its highest, in GB."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f}"
+
+
 def _measure(n: int, threads: int, peer: bool, kernel: str = "rbf") -> list[Any]:
     model: Any = FBetaSVC(beta=2, kernel=kernel, n_jobs=threads)
     make: Any = documents if kernel == "linear" else curved
@@ -49,16 +57,14 @@ def _measure(n: int, threads: int, peer: bool, kernel: str = "rbf") -> list[Any]
         FBetaSVC(kernel=kernel, plan=plan).fit(*make(2400, 2))  # Loads the compiled code.
     (X, y), (X_test, y_test) = make(n, 0), make(50_000, 1)
     seconds, _ = timed(lambda: model.fit(X, y), 1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    peak = _peak()
     how = ["Nystroem + LinearSVC", None] if peer else [model.plan_, model.estimate_.fbeta]
     return [
         n,
         *how,
         fbeta_score(y_test, model.predict(X_test), beta=2),
         seconds,
-        f"{peak / 1e9:.2f}",
+        peak,
     ]
 
 
@@ -89,4 +95,48 @@ def tenfold(args: Namespace) -> None:
     table(["kernel", "rows", "plan", "estimated F2", "test F2", "seconds", "peak GB"], found)
 
 
-PARTS = {"rows": rows, "tenfold": tenfold}
+def orders(n: int, seed: int) -> Any:
+    """16 numbers and 4 categories, of which 8 set a noisy, curved boundary. 1% are positive."""
+    import pandas
+
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(99).normal(size=50)
+    X, codes = rng.normal(size=(n, 16)), rng.integers(0, (50, 20, 8, 3), (n, 4))
+    field = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + (X[:, 3] ** 2 + X[:, 4] ** 2) / 2 + X[:, 5]
+    field += 0.5 * effects[codes[:, 0]] + 0.5 * effects[codes[:, 2]] * X[:, 5]
+    table = pandas.DataFrame(X, columns=[f"x{k}" for k in range(16)])
+    for k, own in enumerate(codes.T):
+        table[f"c{k}"] = np.array([f"level {code}" for code in range(50)], object)[own]
+    return table.assign(label=(field + 0.8 * rng.normal(size=n) > 6.75) * 1)
+
+
+def _from_parquet(folder: str, files: int, on_cluster: bool) -> list[Any]:
+    import dask.dataframe
+    from distributed import Client
+
+    paths, model = [f"{folder}/{k}.parquet" for k in range(files)], FBetaSVC(2, kernel="learned")
+    table = dask.dataframe.read_parquet(paths)
+    settings = {"threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
+    with Client(n_workers=2, **settings) if on_cluster else nullcontext():
+        table = table if on_cluster else table.compute()
+        seconds, _ = timed(lambda: model.fit(table.drop(columns="label"), table["label"]), 1)
+    peak, test = _peak(), orders(2_000_000, 1000)
+    score = model.score(test.drop(columns="label"), test["label"])
+    where = "two workers" if on_cluster else "memory"
+    return [f"{files * FILE_ROWS:,}", where, model.estimate_.fbeta, score, seconds, peak]
+
+
+def cluster(args: Namespace) -> None:
+    """From Parquet on two workers of 2 GB, and a million rows in memory."""
+    context = multiprocessing.get_context("spawn")
+    with (
+        TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
+    ):
+        for k in range(80):
+            orders(FILE_ROWS, k).to_parquet(f"{folder}/{k}.parquet")
+        jobs = (4, False), (8, True), (80, True)
+        found = [pool.submit(_from_parquet, folder, *job).result() for job in jobs]
+    table(["rows", "on", "estimated F2", "test F2", "seconds", "the client's peak GB"], found)
+
+
+PARTS = {"rows": rows, "tenfold": tenfold, "cluster": cluster}

@@ -1,0 +1,77 @@
+"""``fbeta train DIR --scheduler``: a folder of Parquet files, which the workers read."""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+from fbeta import plots
+from fbeta.cli import options, report
+from fbeta.cluster.tasks import connect
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC
+from fbeta.io.targets import LABEL_NAMES, named_label
+from fbeta.runtime.checks import import_extra, listing
+
+_USED = ("label", "ignore", "categorical", "text", "group", "time")
+
+
+def _read(path: str) -> Any:
+    try:
+        where = path if "://" in path else os.path.abspath(path)
+        table = import_extra("dask.dataframe", "cluster").read_parquet(where)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path} ({error}): name a folder of Parquet files") from None
+    if len(table.columns) < 2:
+        raise InputError(f"{path} has no table in it: name a folder of Parquet files")
+    return table
+
+
+def _columns(given: Any, names: list[str]) -> list[str]:
+    """Those that a flag names, or counts from 1."""
+    known = {str(k): name for k, name in enumerate(names, 1)} | {name: name for name in names}
+    given = [given] if isinstance(given, str) else given or []
+    wanted = [one for text in given for one in ([text] if text in known else text.split(","))]
+    if absent := [one for one in wanted if one not in known]:
+        raise InputError(f"there is no column {listing(absent)}: use one of {listing(names, 20)}")
+    return [known[one] for one in wanted]
+
+
+def train(args: argparse.Namespace) -> None:
+    unused = {"test", "holdout", "plot", *options.reading(args)} - set(_USED)
+    if given := [name for name in sorted(unused) if getattr(args, name) is not None]:
+        raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
+    with connect(args.scheduler, default=True):
+        table = _read(args.data)
+        names = list(table.columns)
+        own = {flag: _columns(getattr(args, flag), names) for flag in _USED}
+        usual = [name for name in names if name.lower() in LABEL_NAMES] or names[-1:]
+        label, *others = own["label"] or usual[:1]
+        if others:
+            raise InputError("--scheduler takes one --label: train for each in turn")
+        X = table.drop(columns=[label, *own["ignore"]])
+        X = X.astype(dict.fromkeys(own["categorical"], "category"))
+        model = FBetaSVC(
+            **options.model_params(args), text=own["text"] or None, verbose=sys.stderr.isatty()
+        )
+        if args.positive is not None:
+            found = table[label].dropna().unique().compute().tolist()
+            model.pos_label = named_label(found, args.positive, args.data)
+        groups, times = (own[flag][0] if own[flag] else None for flag in ("group", "time"))
+        model.fit(X, table[label], groups=groups, times=times)
+        rows = len(table)
+    if args.output:
+        model.save(args.output)
+    record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
+    lines = [
+        f"Read {args.data}: Parquet, in {X.npartitions:,} partitions",
+        f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
+        *report.model_lines(model, record),
+        "",
+        *report.scores_lines({"estimated": record["estimate"]}, record["beta"]),
+        *report.period_lines(record),
+    ]
+    if args.report:
+        plots.save(plots.report(model), args.report)
+    saved = [f"Wrote {path}" for path in (args.output, args.report) if path]
+    report.show(lines + [""] * bool(saved) + saved, record, args.json)

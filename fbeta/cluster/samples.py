@@ -1,0 +1,116 @@
+"""What is done with one partition: its labels are counted, or some of its rows drawn."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fbeta.cluster import tasks
+from fbeta.data.labels import as_targets, as_weights, distinct
+from fbeta.errors import InputError
+from fbeta.model.prepare import Given
+from fbeta.runtime import notices, threads
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import import_extra, listing
+
+
+def partitions(given: Given) -> list[Any]:
+    """For each partition, the tasks that give its share of the arguments."""
+    X, count = given.X, given.X.npartitions
+
+    def parts(name: str, value: Any) -> list[Any]:
+        if isinstance(value, str) and value not in X.columns:
+            raise InputError(f"{name} names the column {value!r}: use one of {listing(X.columns)}")
+        if (value is None and name != "y") or (
+            isinstance(value, str) and name in ("groups", "times")
+        ):
+            return [value] * count
+        if getattr(value, "npartitions", None) != count:
+            raise InputError(
+                f"with a Dask DataFrame, {name} must be a Dask Series with the same {count:,} "
+                "partitions: take it from the same frame"
+            )
+        # Dask's optimiser would join small partitions, and for each argument in another way.
+        return list(value.to_delayed(optimize_graph=False))
+
+    columns = [parts(*pair) for pair in given._asdict().items()]
+    return [Given(*own) for own in zip(*columns, strict=True)]
+
+
+@contextmanager
+def named_by(place: Callable[[int], tuple[int, int]], whole: str = "") -> Iterator[None]:
+    """Make errors name a row's partition, and its place there."""
+
+    def name(found: re.Match[str]) -> str:
+        return "row {1} of partition {0}".format(*place(int(found[1]))) if found[1] else found[0]
+
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(r"(?<!\w)'[^']*'|\brow (\d+)", name, str(error))
+        raise type(error)(whole * (message == str(error)) + message) from None
+
+
+@contextmanager
+def in_partition(number: int) -> Iterator[None]:
+    """On one thread, since Dask runs as many tasks as there are cores."""
+    with named_by(lambda row: (number, row), f"partition {number}: "), threads.limit(1):
+        yield
+
+
+def census(number: int, y: Any, weight: Any) -> tuple[int, dict[Any, Array]]:
+    """The number of rows, and for each label its rows and their weight."""
+    if not len(y):
+        return 0, {}
+    with in_partition(number):
+        if (labels := as_targets(y, len(y))).ndim > 1:
+            raise InputError("a Dask DataFrame can have one label a row: fit each label in turn")
+        classes, codes = distinct(labels)
+        idle = weight is not None and (np.asarray(weight) == 0).all()
+        own = np.zeros(len(y)) if idle else as_weights(weight, len(y))
+    sums = np.c_[np.bincount(codes, own > 0), np.bincount(codes, own)]
+    return len(y), {k: row for k, row in zip(classes.tolist(), sums, strict=True) if row[0]}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows, with their ``numbers`` in the table and the ``chance`` that each had."""
+
+    given: Given
+    numbers: Array
+    chance: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        def join(values: Sequence[Any]) -> Any:
+            if values[0] is None or isinstance(values[0], str):
+                return values[0]
+            # Unlike pandas', this keeps categories whose levels differ between partitions.
+            return import_extra("dask.dataframe.dispatch", "cluster").concat(list(values))
+
+        given = Given(*map(join, zip(*(one.given for one in parts), strict=True)))
+        numbers, chance = zip(*((one.numbers, one.chance) for one in parts), strict=True)
+        return cls(given, np.concatenate(numbers), np.concatenate(chance))
+
+
+def draw(
+    number: int, first: int, seed: Sequence[int], chances: Callable[[Given], Any], *part: Any
+) -> Sample:
+    """Rows of a partition that starts at row ``first``. They depend on nothing but the seed."""
+    given, rows = Given(*part), len(part[0])
+    with in_partition(number), notices.collected():
+        for name, own in given._asdict().items():
+            if not (own is None or isinstance(own, str) or len(own) == rows):
+                raise InputError(f"X has {rows:,} rows and {name} {len(own):,}: make them agree")
+        chance = np.broadcast_to(np.minimum(chances(given), 1) if rows else 1.0, rows)
+    kept = np.flatnonzero(np.random.default_rng([*seed, number]).random(rows) < chance)
+    own = [one.iloc[kept] if hasattr(one, "iloc") else one for one in given]
+    return Sample(Given(*own), first + kept, chance[kept])
+
+
+def drawing(parts: Sequence[Given], firsts: Array, seed: Sequence[int], chances: Any) -> list[Any]:
+    """A task to `draw` from each partition."""
+    return [tasks.task(draw, k, firsts[k], seed, chances, *part) for k, part in enumerate(parts)]

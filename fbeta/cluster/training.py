@@ -1,0 +1,206 @@
+"""A fit on more rows than one machine holds. docs/method.md has the reasons.
+
+A pilot is trained on a sample that favours the rare class. It then scores every row where it
+lies, and the rows are drawn again, each by how much it matters. Weighted by the inverse of their
+chances, those stand for the table in the machine, the threshold and the estimate.
+"""
+
+import secrets
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fbeta.cluster import samples, tasks
+from fbeta.cluster.samples import Sample
+from fbeta.data.declared import declared_units
+from fbeta.data.labels import Labels, as_weights, distinct, positive_index
+from fbeta.data.rows import Rows
+from fbeta.errors import InputError
+from fbeta.model.config import Config
+from fbeta.model.model import Model
+from fbeta.model.prepare import Given
+from fbeta.model.profile import SUMMARISED, profile_of
+from fbeta.model.recut import recut
+from fbeta.model.resolved import resolve
+from fbeta.model.train import retrain, train
+from fbeta.runtime import notices, threads
+from fbeta.runtime.arrays import Array
+from fbeta.storage import pickles
+
+#: The most rows that one worker trains on, which 2 GB hold. A smaller table is taken whole.
+MOST_ROWS = 400_000
+#: The pilot has this share of them.
+_PILOT = 0.1
+#: The rarer class has at most this share of a sample.
+_RARE = 0.3
+#: This share of the commoner class is drawn evenly, which limits the weights.
+_EVEN = 0.2
+#: A kernel can fit the noise of fewer rare rows, and only its own fit corrects for that.
+_PLENTY = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What every stage knows of the fit."""
+
+    config: Config
+    seed: int
+    #: Each partition's first row, and then the number of rows.
+    firsts: Array
+    #: The positive label, and the rows and the weight of the other labels and of that one.
+    positive: Any
+    rows: Array
+    mass: Array
+    most: int
+
+    def is_positive(self, given: Given) -> Array:
+        return np.asarray(np.asarray(given.y) == self.positive)
+
+    def rates(self, size: float) -> Array:
+        """Each class's chance, for a sample of about this size."""
+        rare = min(self.rows.min(), _RARE * size)
+        wanted = np.where(np.arange(2) == self.rows.argmin(), rare, size - rare)
+        return np.minimum(wanted / self.rows, 1)
+
+    def by_class(self, size: float) -> Callable[[Given], Array]:
+        return lambda given: self.rates(size)[self.is_positive(given) * 1]
+
+    def by_doubt(self, pilot: "Trained") -> Callable[[Given], Array]:
+        """A common row's chance goes by the root of the probability that it is rare."""
+        model, rates, rare = pilot.model, self.rates(self.most), int(self.rows.argmin())
+        left_out = model.only().left_out()
+
+        def doubt(values: Array) -> Array:
+            p = left_out.probability(values)
+            return np.sqrt(p if rare else 1 - p) + 1e-9
+
+        seen, rate = doubt(left_out.values[left_out.positive != rare]), rates[1 - rare]
+        scale = 1.0
+        for _ in range(30):  # Until the chances, which end at 1, have the mean that is wanted.
+            scale *= rate / np.minimum(_EVEN * rate + scale * seen, 1).mean()
+
+        def chances(given: Given) -> Array:
+            common = _EVEN * rate + scale * doubt(model.predict(given.X).values[:, 0])
+            return np.where(self.is_positive(given) == rare, rates[rare], common)
+
+        return chances
+
+    @contextmanager
+    def working(self, sample: Sample) -> Iterator[list[Warning]]:
+        def place(row: int) -> tuple[int, int]:
+            number = int(self.firsts.searchsorted(sample.numbers[row], "right")) - 1
+            return number, sample.numbers[row] - self.firsts[number]
+
+        with (
+            samples.named_by(place),
+            notices.collected() as found,
+            threads.limit(threads.count(self.config.n_jobs)),
+        ):
+            yield found
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A model on its way between workers, the numbers of its sample's rows, and its warnings."""
+
+    model: Model
+    numbers: Array
+    warnings: list[Warning]
+
+
+def _whole(job: Job, parts: Sequence[Sample]) -> Any:
+    with job.working(sample := Sample.joined(parts)) as found:
+        return pickles.packed({"_model": train(job.config, sample.given)}), found
+
+
+def _pilot(job: Job, parts: Sequence[Sample]) -> Trained:
+    """Trained on the classes as they were drawn, and set for them as they are."""
+    with job.working(sample := Sample.joined(parts)) as found:
+        config = replace(job.config, pos_label=job.positive, random_state=job.seed)
+        model = recut(train(config, sample.given), None, prevalence=job.mass[1] / job.mass.sum())
+    return Trained(replace(model, profile=None), sample.numbers, found)
+
+
+def _final(job: Job, pilot: Trained, parts: Sequence[Sample]) -> Trained:
+    with job.working(sample := Sample.joined(parts)) as found:
+        weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
+        model = retrain(pilot.model, sample.given._replace(sample_weight=weight))
+    return Trained(model, sample.numbers, [*pilot.warnings, *found])
+
+
+def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
+    """With the table's own row numbers, and a profile of rows that were drawn evenly."""
+    model, one, schema = trained.model, trained.model.only(), trained.model.schema
+    with job.working(even := Sample.joined(parts)):
+        given, table = even.given, schema.ordered(schema.checked(even.given.X))
+        X = schema.matrix(table)
+        units = declared_units(given.X, X.shape[0], given.groups, given.times)
+        clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
+        profile = profile_of(schema, table, Rows(X, np.arange(X.shape[0])), units, clocks)
+    left_out = replace(one.left_out(), rows=trained.numbers[one.left_out().rows])
+    machine = replace(one.machine, support=trained.numbers[one.machine.support])
+    binaries = (replace(one.with_left_out(left_out), machine=machine),)
+    model = replace(model, config=job.config, binaries=binaries, profile=profile)
+    return pickles.packed({"_model": model}), list(dict.fromkeys(trained.warnings))
+
+
+def _job(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Job:
+    totals: dict[Any, Any] = defaultdict(float)
+    for label, sums in (pair for _, own in counted for pair in own.items()):
+        totals[label] += sums
+    firsts = np.cumsum([0, *(rows for rows, _ in counted)])
+    if not totals:
+        raise InputError("X has no rows, or none with weight: training needs some")
+    classes = distinct(np.array(list(totals), dtype=object))[0]
+    labels = Labels.of(classes, np.ones(len(classes)), config.pos_label)
+    if labels.positive is None and firsts[-1] > MOST_ROWS:
+        raise InputError(
+            f"past {MOST_ROWS:,} rows, a Dask DataFrame is fitted for one class against the "
+            f"rest, and y has {len(classes):,}: name one with pos_label"
+        )
+    sums = np.array([totals[label] for label in classes])
+    place = positive_index(classes, sums[:, 0], config.pos_label)
+    rows, mass = np.c_[sums.sum(axis=0) - sums[place], sums[place]]
+    seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
+    return Job(config, seed, firsts, classes[place], rows, mass, MOST_ROWS)
+
+
+def train_distributed(config: Config, given: Given) -> Model:
+    """As `train`, for a Dask DataFrame. Every stage runs on a worker."""
+    resolve(config)
+    runner, parts = tasks.Runner(), samples.partitions(given)
+    counts = [
+        tasks.task(samples.census, k, one.y, one.sample_weight) for k, one in enumerate(parts)
+    ]
+    job = _job(config, runner.results("counting the labels", counts))
+    sent, total = tasks.opaque(job), job.firsts[-1]
+
+    def drawn(stage: int, chances: Any) -> list[Any]:
+        return samples.drawing(parts, job.firsts, (job.seed, stage), chances)
+
+    def stage(name: str, function: Any, *arguments: Any) -> Any:
+        return runner.keep(name, [tasks.task(function, sent, *arguments)])[0]
+
+    if total <= job.most:
+        last = tasks.task(_whole, sent, runner.keep("reading", drawn(0, lambda given: 1.0)))
+    else:
+        if config.texts:
+            raise InputError(f"past {job.most:,} rows, a Dask DataFrame cannot have text: drop it")
+        once = job.rows.min() < _PLENTY and config.fixed_threshold is None
+        first = drawn(0, job.by_class(job.most * (1 if once else _PILOT)))
+        # Together, so that each partition is read once for both.
+        both = runner.keep("sampling", first + drawn(1, lambda given: SUMMARISED / total))
+        trained = stage("learning the kernel", _pilot, both[: len(parts)])
+        if not once:
+            chances = stage("learning the kernel", Job.by_doubt, trained)
+            second = runner.keep(f"scoring {total:,} rows", drawn(2, chances))
+            trained = stage("training", _final, trained, second)
+        last = tasks.task(_finished, sent, trained, both[len(parts) :])
+    ((packed, found),) = runner.results("training", [last])
+    notices.warn(*found)
+    model: Model = pickles.unpacked(packed)["_model"]
+    return model
