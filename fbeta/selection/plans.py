@@ -20,6 +20,8 @@ PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
 APPROXIMATE = ("low_rank", "cells")
 #: Beyond either of these, exact training takes many seconds.
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
+#: Without cells, so many landmarks match the exact machine. Larger tables get what costs as much.
+_MOST_LANDMARKS = 2500
 #: A machine with fewer degrees of freedom a support vector is smooth. It needs so many landmarks
 #: times the root of its degrees of freedom, and at least so many.
 _SMOOTH, _LANDMARKS, _FEWEST = 0.16, 15, 300
@@ -87,6 +89,9 @@ class Plan:
         costly = costly and not sparse.issparse(problem.rows.source)
         if not (possible and (costly or primal.is_exact(problem, self.landmarks))):
             return replace(self, name="subsample")
+        if large == "low_rank" and self == Plan() and not isinstance(problem.kernel, Linear):
+            more = _MOST_LANDMARKS * min(1, MOST_EXACT_ROWS / len(problem)) ** 0.5
+            return replace(self, name=large, landmarks=max(self.landmarks, int(more)))
         return replace(self, name=large)
 
     def for_smooth(self, problem: BinaryProblem, solver: Solver, freedom: float) -> "Plan | None":

@@ -1,0 +1,151 @@
+"""A Dask DataFrame, on a real local cluster and on Dask's own threads."""
+
+import json
+import os
+import signal
+import threading
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+from fbeta import FBetaSVC, load
+from fbeta.cli import main
+from fbeta.cluster import training
+from fbeta.errors import FBetaError, InputError
+
+LOCAL = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+# Dask's own complaints as workers come and go.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::RuntimeWarning")
+
+
+def orders(n, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(n, 3)), columns=["a", "b", "c"])
+    X["kind"] = rng.choice(["x", "y", "z"], n)
+    field = X.a * X.b + X.c + (X.kind == "x") + 0.6 * rng.normal(size=n)
+    return X.assign(label=np.where(field > 3, "late", "fine"))
+
+
+def parts(table, count=4):
+    if count:
+        table = dd.from_pandas(table, npartitions=count)
+    return table.drop(columns="label"), table["label"]
+
+
+@pytest.fixture
+def little_room(monkeypatch):
+    for name, value in {"MOST_ROWS": 3000, "_PILOT": 0.4, "_PLENTY": 300}.items():
+        monkeypatch.setattr(training, name, value)
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with LocalCluster(n_workers=2, **LOCAL) as cluster:
+        yield cluster
+
+
+def test_a_small_table_gives_the_model_of_memory(processes):
+    table = orders(700).assign(shop=np.arange(700) // 7)
+    weight = table.a.abs() + 1
+    (X, y), (lazy_X, lazy_y) = parts(table, 0), parts(table)
+    expected = FBetaSVC(probability=True).fit(X, y, weight, groups="shop")
+    with Client(processes):
+        model = FBetaSVC(probability=True).fit(lazy_X, lazy_y, lazy_X.a.abs() + 1, groups="shop")
+        for name in ("decision_function", "predict_proba", "predict"):
+            answer = getattr(model, name)(lazy_X)
+            assert answer.npartitions == 4 and answer.compute().index.equals(X.index)
+            np.testing.assert_array_equal(answer.compute(), getattr(expected, name)(X))
+        assert model.scores(lazy_X, lazy_y) == expected.scores(X, y)
+    assert model.estimate_ == expected.estimate_
+
+
+def test_a_lost_worker_changes_nothing(processes, little_room, monkeypatch):
+    X, y = parts(orders(12_000), 6)
+    expected, keep = FBetaSVC().fit(X, y), training.tasks.Runner.keep
+
+    def and_kill(runner, stage, tasks):
+        kept = keep(runner, stage, tasks)
+        if stage.startswith("scoring"):
+            (holder, *_), pids = client.who_has(kept[0])[kept[0].key], client.run(os.getpid)
+            os.kill(pids[holder], signal.SIGKILL)
+            killed.append(holder)
+        return kept
+
+    monkeypatch.setattr(training.tasks.Runner, "keep", and_kill)
+    with Client(processes) as client:
+        killed = []
+        model = FBetaSVC().fit(X, y)
+    assert killed and model.threshold_ == expected.threshold_
+    np.testing.assert_array_equal(model.dual_coef_, expected.dual_coef_)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_lost_scheduler_is_named():
+    def stuck(y):
+        threading.Event().wait(3)
+        return y
+
+    X, y = parts(orders(300), 1)
+    cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp://", **LOCAL)
+    with cluster, Client(cluster.scheduler_address, timeout=1):
+        threading.Timer(1, lambda: cluster.sync(cluster.scheduler.close)).start()
+        with pytest.raises(FBetaError, match=r"lost the Dask scheduler at tcp://127\.0\.0\.1"):
+            FBetaSVC().fit(X, y.map_partitions(stuck, meta=y))
+
+
+@pytest.mark.parametrize(("kernel", "rows"), [("learned", 30_000), ("rbf", 30_000), ("rbf", 5000)])
+def test_a_sample_stands_for_a_large_table(little_room, kernel, rows, tmp_path):
+    table, (X, y) = orders(rows), parts(orders(30_000, 1), 0)
+    model = FBetaSVC(2, kernel=kernel).fit(*parts(table))
+    model.save(tmp_path / "m.fbeta")
+    estimate, score = model.estimate_, load(tmp_path / "m.fbeta").score(X, y)
+    assert score > FBetaSVC(2).fit(*parts(table[:3000], 0)).score(X, y) - 0.01
+    assert estimate.interval(0.99)[0] < score < estimate.interval(0.99)[1]
+    assert estimate.tp + estimate.fp + estimate.fn + estimate.tn == pytest.approx(rows, rel=0.15)
+    assert model._model.config.pos_label is None and not model.drift(X[:3000])
+    if kernel == "rbf":
+        late = table.label.to_numpy()[model.support_] == "late"
+        np.testing.assert_array_equal(late, model.dual_coef_ > 0)
+
+
+def test_times_and_groups_reach_a_large_fit(little_room):
+    table = orders(12_000).assign(day=np.arange(12_000) // 40, shop=np.arange(12_000) % 900)
+    model = FBetaSVC().fit(*parts(table), groups="shop", times="day")
+    assert "shop" not in model.encoded_names_
+    assert float(model._model.by_period()[-1][1]) == 299
+
+
+@pytest.mark.parametrize("rows", [800, 12_000])
+@pytest.mark.parametrize(("column", "value"), [("a", np.inf), ("label", None)])
+def test_a_bad_row_is_named_by_its_partition(little_room, rows, column, value):
+    table = orders(rows)
+    table.loc[rows // 2 + 17, column] = value
+    with pytest.raises(InputError, match="row 17 of partition 2"):
+        FBetaSVC().fit(*parts(table))
+
+
+def test_what_is_refused(little_room):
+    table = orders(4000)
+    X, y = parts(table)
+    with pytest.raises(InputError, match="y must be a Dask Series with the same 4 partitions"):
+        FBetaSVC().fit(X, table.label)
+    with pytest.raises(InputError, match="has 3: name one with pos_label"):
+        FBetaSVC().fit(X.drop(columns="kind"), X.kind)
+    with pytest.raises(InputError, match="cannot have text"):
+        FBetaSVC(text=["kind"]).fit(X, y)
+    with pytest.raises(InputError, match="times names the column 'day'"):
+        FBetaSVC().fit(X, y, times="day")
+
+
+def test_the_command(processes, tmp_path, capsys):
+    table = orders(600)
+    dd.from_pandas(table, npartitions=3).to_parquet(tmp_path / "orders")
+    flags = ["--scheduler", processes.scheduler_address, "--ignore", "c", "--positive", "late"]
+    assert not main(["train", str(tmp_path / "orders"), *flags, "--json"])
+    record, (X, y) = json.loads(capsys.readouterr().out), parts(table.drop(columns="c"), 0)
+    assert record["rows"] == 600 and record["threshold"] == FBetaSVC().fit(X, y).threshold_
+    assert main(["train", str(tmp_path / "orders"), *flags, "--holdout", "0.2"]) == 2
+    assert "--holdout does not go with --scheduler" in capsys.readouterr().err
