@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
+from distributed.protocol.pickle import dumps, loads
 
 from fbeta import FBetaSVC, load
 from fbeta.cli import main
@@ -109,6 +110,12 @@ def test_a_sample_stands_for_a_large_table(little_room, kernel, rows, tmp_path):
     if kernel == "rbf":
         late = table.label.to_numpy()[model.support_] == "late"
         np.testing.assert_array_equal(late, model.dual_coef_ > 0)
+
+
+def test_a_model_may_travel_between_the_stages(little_room, monkeypatch):
+    pilot = training._pilot
+    monkeypatch.setattr(training, "_pilot", lambda *given: loads(dumps(pilot(*given))))
+    assert FBetaSVC().fit(*parts(orders(12_000))).estimate_.fbeta > 0.5
 
 
 def test_times_and_groups_reach_a_large_fit(little_room):

@@ -84,7 +84,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
     return {
         "width": schema.width,
         "named": schema.named,
-        "encoding": next(name for name, one in ENCODINGS.items() if one is schema.encoding),
+        "encoding": {type(one): name for name, one in ENCODINGS.items()}[type(schema.encoding)],
         "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
         "columns": [_fields(column, COLUMN) for column in schema.columns],
     }

@@ -221,4 +221,18 @@ def large(args: Namespace) -> None:
     table(header, [[*line[:-1], round(line[-1])] for line in lines])
 
 
-PARTS = {"scores": scores, "large": large}
+def cores(args: Namespace) -> None:
+    """Two threads against one, on the tables that have 5,000 rows to train on."""
+    warm_up()
+    lines = []
+    for path in paths(args):
+        X, y, *_ = split(path, 0)
+        if len(y) >= TRAIN_ROWS - 1:
+            fits = (partial(FBetaSVC(kernel="learned", n_jobs=k).fit, X, y) for k in (1, 2))
+            one, two = (protocol.timed(fit, 2)[0] for fit in fits)
+            lines.append([name_of(path), one, two, one / two])
+    means = [geometric_mean(column) for column in list(zip(*lines, strict=True))[1:]]
+    table(["table", "one thread, s", "two threads, s", "ratio"], [*lines, ["mean", *means]])
+
+
+PARTS = {"scores": scores, "large": large, "cores": cores}

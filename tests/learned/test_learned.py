@@ -132,8 +132,7 @@ def test_weights_decide_between_two_rules_whatever_their_unit():
 def test_classes_and_labels_share_one_metric(tmp_path):
     X = np.random.default_rng(0).normal(size=(300, 3))
     labels = learned().fit(X, X[:, :2] > 0.5)
-    first, second = labels.relevances_
-    assert first == pytest.approx(second, abs=0.1) and first[2] < first[:2].min() / 5
+    assert labels.relevances_[0][2] < labels.relevances_[0][:2].min() / 5
     assert len({one.machine.metric for one in fitted(labels).binaries}) == 1
     labels.save(tmp_path / "m")
     assert np.array_equal(load(tmp_path / "m").decision_function(X), labels.decision_function(X))

@@ -115,3 +115,21 @@ def test_the_path_finds_the_same_c_from_above_and_from_below():
             FBetaSVC(kernel="linear", start={"C": C}).fit(X, y).C_ for C in (1 / 81, 27)
         )
     assert 1 / 81 < below < 27 and 1 / 81 < above < 27 and 1 / 3.1 < above / below < 3.1
+
+
+@pytest.mark.parametrize(("noise", "plan"), [(3.0, "low_rank"), (0.0, "subsample")])
+def test_noisy_rows_get_a_few_landmarks_which_lose_nothing(noise, plan):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 3))
+    y = X[:, 0] + np.sin(3 * X[:, 1]) + noise * rng.normal(size=6000) > 1
+    model, exact = (
+        FBetaSVC(kernel="learned", plan=one).fit(X[:2000], y[:2000]) for one in ("auto", "exact")
+    )
+    assert model.plan_ == plan
+    assert model.score(X[2000:], y[2000:]) > exact.score(X[2000:], y[2000:]) - 0.005
+
+
+def test_paired_batches_give_one_model_on_any_number_of_threads():
+    X = np.random.default_rng(0).normal(size=(1400, 2))
+    one, two = (FBetaSVC(kernel="learned", n_jobs=k).fit(X, X[:, 0] * X[:, 1] > 0) for k in (1, 2))
+    assert np.array_equal(one.dual_coef_, two.dual_coef_)
