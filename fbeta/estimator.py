@@ -11,19 +11,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta import storage
+from fbeta.attributes import Attributes
+from fbeta.attributes import fitted as fitted
 from fbeta.cluster.answers import lazily, prediction
 from fbeta.cluster.tasks import is_distributed
 from fbeta.cluster.training import train_distributed
-from fbeta.data.table import Layout
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate, compare, unavailable
-from fbeta.kernels import KERNELS, Kernel
+from fbeta.export.model import to_onnx
+from fbeta.io.atomic import replacing
+from fbeta.kernels import Kernel
 from fbeta.kernels.recipes import DEFAULT_KERNEL
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model import explanation
+from fbeta.model import cases, explanation
+from fbeta.model.cases import Similar
+from fbeta.model.compact import compact
 from fbeta.model.config import Config
 from fbeta.model.explanation import Explanation
-from fbeta.model.model import BinaryModel, Model
+from fbeta.model.model import Model
 from fbeta.model.prepare import Given
 from fbeta.model.problems import Problems
 from fbeta.model.recut import recut
@@ -31,38 +36,15 @@ from fbeta.model.resolved import resolve
 from fbeta.model.train import train
 from fbeta.runtime import conventions, notices, progress, threads
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import interruptible
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.solvers import Solver
 from fbeta.storage import pickles
 from fbeta.svm.dual import CACHE_MB, DualFit
-from fbeta.svm.machines import LinearMachine
 from fbeta.svm.primal import is_exact
 
 
-def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
-    """A fitted attribute: one value for two classes, else one for each class."""
-
-    def attribute(estimator: "FBetaSVC") -> Any:
-        found = [get(one) for one in fitted(estimator).binaries]
-        if len(found) == 1:
-            return found[0]
-        return np.array(found) if isinstance(found[0], float) or get is _coef else found
-
-    return property(attribute)
-
-
-def _sigma(one: BinaryModel) -> float | None:
-    theta = one.machine.theta
-    return theta["sigma2"] ** 0.5 if "sigma2" in theta else None
-
-
-def _coef(one: BinaryModel) -> Array:
-    if not isinstance(one.machine, LinearMachine):
-        raise AttributeError('coef_ exists only with kernel="linear"')
-    return one.machine.weights
-
-
-class FBetaSVC(conventions.Classifier):
+class FBetaSVC(Attributes):
     """A support vector machine that selects its own C, width and threshold for F-beta.
 
     Parameters
@@ -173,54 +155,6 @@ class FBetaSVC(conventions.Classifier):
         self.duplicates = duplicates
         self.text = text
 
-    C_ = _per_class(lambda one: one.machine.theta["C"])
-    sigma_ = _per_class(_sigma)
-    threshold_ = _per_class(lambda one: one.threshold)
-    support_ = _per_class(lambda one: one.machine.support)
-    dual_coef_ = _per_class(lambda one: one.machine.coef)
-    intercept_ = _per_class(lambda one: one.machine.intercept)
-    coef_ = _per_class(_coef)
-    kernel_ = _per_class(lambda one: KERNELS.name_of(one.machine.kernel))
-    scale_ = _per_class(lambda one: one.machine.metric.scale)
-    plan_ = _per_class(lambda one: one.plan)
-    selection_ = _per_class(lambda one: one.selection)
-    tradeoff_ = _per_class(lambda one: one.left_out().tradeoff())
-
-    @property
-    def relevances_(self) -> Any:
-        return self._each(lambda one: self._model.relevances(one)[1])
-
-    @property
-    def pairs_(self) -> dict[str, float]:
-        return fitted(self).pairs()
-
-    @property
-    def fitted_kernel_(self) -> Any:
-        if not fitted(self).binaries[0].machine.metric.encoding.has_columns:
-            raise AttributeError("a precomputed kernel has no fitted_kernel_")
-        return self._each(self._model.fitted_kernel)
-
-    @property
-    def estimate_(self) -> Scores | MacroScores:
-        return fitted(self).estimate()
-
-    @property
-    def pos_label_(self) -> Any:
-        labels = fitted(self).labels
-        return None if labels.positive is None else labels.named[0]
-
-    @property
-    def encoded_names_(self) -> list[str]:
-        return fitted(self).schema.outputs
-
-    @property
-    def layout_(self) -> Layout:
-        return fitted(self).schema.layout(self.classes_.tolist())
-
-    def _each(self, get: Callable[[BinaryModel], Any]) -> Any:
-        found = [get(one) for one in fitted(self).binaries]
-        return found[0] if len(found) == 1 else found
-
     def _inputs(self) -> dict[str, bool]:
         """What scikit-learn is told of the X that ``fit`` takes."""
         with suppress(InputError):  # That is for fit to raise.
@@ -240,7 +174,12 @@ class FBetaSVC(conventions.Classifier):
     def _working(self, verbose: bool = False) -> Iterator[None]:
         """Work within the thread budget, then warn of what was noted, at the caller's line."""
         budget = threads.count(self.n_jobs)
-        with notices.warned(stacklevel=4), threads.limit(budget), progress.shown(verbose):
+        with (
+            notices.warned(stacklevel=4),
+            threads.limit(budget),
+            progress.shown(verbose),
+            interruptible(),
+        ):
             yield
 
     def __getstate__(self) -> dict[str, Any]:
@@ -292,8 +231,7 @@ class FBetaSVC(conventions.Classifier):
             several = fitted(self).labels.positive is None
             return lazily(self.decision_function, X, float, self.classes_ if several else None)
         with self._working():
-            margins, positive = fitted(self).predict(X).margins(), self._model.labels.positive
-        return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
+            return fitted(self).predict(X).signed()
 
     def predict(self, X: Any) -> Array:
         """Labels as ``fit`` was given them. For a Dask DataFrame they are a lazy Series."""
@@ -340,11 +278,16 @@ class FBetaSVC(conventions.Classifier):
         share: float | None = None,
         beta: float | None = None,
         prevalence: float | None = None,
+        costs: tuple[float, float] | None = None,
+        X: Any = None,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """A copy with another threshold, without retraining. Its estimate and probabilities follow.
 
-        Give one of ``threshold``, ``recall``, ``precision`` and ``share``. With only ``beta`` or
-        ``prevalence``, the threshold is the best for F-beta.
+        Give one of ``threshold``, ``recall``, ``precision``, ``share`` and ``costs``. Without
+        one, the threshold is the best for F-beta.
 
         Parameters
         ----------
@@ -358,9 +301,25 @@ class FBetaSVC(conventions.Classifier):
         beta : float
         prevalence : float
             The share of positives among the rows to come, if it is not that of training.
+        costs : (float, float)
+            Of a miss and of a false alarm. The threshold is then the cheapest.
+        X, y, sample_weight, groups
+            Fresh labelled rows, which take the place of the left-out ones.
         """
         rules = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
-        moved = recut(fitted(self), beta, **rules, confidence=confidence, prevalence=prevalence)
+        if (X is None) != (y is None) or (X is None and not (sample_weight is groups is None)):
+            raise InputError("fresh rows need both X and y: give the other too")
+        fresh = None if X is None else Given(X, y, sample_weight, groups)
+        with self._working():
+            moved = recut(
+                fitted(self),
+                beta,
+                fresh,
+                **rules,
+                costs=costs,
+                confidence=confidence,
+                prevalence=prevalence,
+            )
         return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
 
     def explain(self, X: Any) -> Explanation:
@@ -369,16 +328,20 @@ class FBetaSVC(conventions.Classifier):
         Returns
         -------
         Explanation
-            With ``columns``, ``contributions`` and ``base``.
+            With ``columns``, ``contributions``, ``base`` and ``towards``.
         """
         with self._working():
             found = explanation.explain(fitted(self), X)
         if (positive := self._model.labels.positive) is None:
             return found
         sign = 1 if positive else -1
-        return Explanation(
-            found.columns, sign * found.contributions[..., 0], sign * float(found.base[0])
-        )
+        parts, base = sign * found.contributions[..., 0], sign * float(found.base[0])
+        return Explanation(found.columns, parts, base, self.classes_.tolist()[1])
+
+    def similar(self, X: Any, k: int = 5) -> Similar:
+        """For each row, the ``k`` most like it of the training rows that the model holds."""
+        with self._working():
+            return cases.similar(fitted(self), X, k)
 
     def importances(self, X: Any) -> dict[str, float]:
         """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
@@ -419,8 +382,8 @@ class FBetaSVC(conventions.Classifier):
         """
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
+            one = fitted(self).only()
             fit = refitted(self, Given(X, y, sample_weight, groups, times))
-            one = self._model.only()
             if one.plan not in ("exact", "subsample") and not is_exact(
                 fit.problem, resolve(self._model.config).plan.landmarks
             ):
@@ -429,11 +392,36 @@ class FBetaSVC(conventions.Classifier):
                 )
             return compare(fit, self.threshold_, methods)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file, all or nothing, for `load`."""
+    def compact(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """A smaller copy that holds no training row, given what ``fit`` was given.
+
+        It has its own threshold and estimate. This is not differential privacy.
+        """
+        with self._working(self.verbose):
+            small = compact(fitted(self), Given(X, y, sample_weight, groups, times))
+        return copy.copy(self).set_params(kernel=small.config.kernel)._adopt(small)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the model as ONNX, from the raw columns to the decision. Needs the onnx extra."""
+        graph = to_onnx(self._as_used())
+        with replacing(path) as file:
+            file.write(graph)
+
+    def _as_used(self) -> Model:
         # These bear on how a model is used, and so may change after the fit.
         usage = {name: getattr(self, name) for name in ("probability", "n_jobs", "verbose")}
-        storage.save(path, replace(fitted(self), config=replace(self._model.config, **usage)))
+        return replace(fitted(self), config=replace(self._model.config, **usage))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to a file, all or nothing, for `load`."""
+        storage.save(path, self._as_used())
 
 
 def load(path: str | os.PathLike[str]) -> FBetaSVC:
@@ -443,16 +431,12 @@ def load(path: str | os.PathLike[str]) -> FBetaSVC:
     return FBetaSVC(**params)._adopt(model)
 
 
-def fitted(estimator: FBetaSVC) -> Model:
-    """The model inside, for the package's own sweeps, plots and commands."""
-    if "_model" not in vars(estimator):
-        raise conventions.not_fitted()
-    return estimator._model
-
-
 def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
     """The exact machine at a two-class model's hyperparameters, given its data again."""
     model = fitted(estimator)
     theta = model.only().machine.theta
     problems = Problems(model.config, given, like=model)
-    return DualFit(problems.candidates(0)[0], theta, problems.resolved.workspace())
+    (problem, *_), cost = problems.candidates(0), float(model.config.beta) ** 2
+    if model.later_beta:  # It scores the machine, whose costs stay those that it was trained with.
+        problem = replace(problem, beta=model.beta, positive_cost=problem.positive_cost or cost)
+    return DualFit(problem, theta, problems.resolved.workspace())

@@ -1,6 +1,7 @@
 """Precision, recall and F-beta, always computed from counts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -13,6 +14,7 @@ from fbeta.data.units import Evidence, Units
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
+from fbeta.runtime.markup import html_table
 
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 
@@ -112,6 +114,9 @@ class Scores:
         """The range in which ``measure`` lies, given the noise of so few rows."""
         return _interval((self,), level, measure)
 
+    def _repr_html_(self) -> str:
+        return scores_table(self)
+
     def __repr__(self) -> str:
         return f"Scores({', '.join(f'{name}={getattr(self, name):.3f}' for name in MEASURES)})"
 
@@ -149,6 +154,21 @@ class MacroScores:
     def interval(self, level: float = 0.9, measure: str = "fbeta") -> tuple[float, float]:
         """As `Scores.interval`, taking the classes as independent."""
         return _interval(self.per_class, level, measure)
+
+    def _repr_html_(self) -> str:
+        return scores_table(self)
+
+
+def scores_table(found: Scores | MacroScores, titles: Sequence[Any] = (), caption: str = "") -> str:
+    """As HTML, with a row for each class."""
+    parts = found.per_class if isinstance(found, MacroScores) else (found,)
+    named = [*zip(titles or range(len(parts)), parts, strict=True), ("mean", found)]
+    rows = [
+        [name, *(getattr(one, k) for k in MEASURES), "{:.2f} to {:.2f}".format(*one.interval())]
+        for name, one in (named if len(parts) > 1 else [("", found)])
+    ]
+    measures = [f"F{parts[0].beta:g}" if name == "fbeta" else name for name in MEASURES]
+    return html_table(["", *measures, "90% interval"], rows, caption)
 
 
 def count(

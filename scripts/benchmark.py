@@ -14,6 +14,7 @@ def main() -> None:
             "tables",
             "shapes",
             "ablation",
+            "shipping",
             "time",
             "text",
             "decisions",
@@ -65,6 +66,7 @@ def main() -> None:
         quality,
         scale,
         shapes,
+        shipping,
         solvers,
         speed,
         tables,
@@ -74,6 +76,7 @@ def main() -> None:
     suites = {
         "tables": tables,
         "shapes": shapes,
+        "shipping": shipping,
         "ablation": ablation,
         "time": forward,
         "text": text,

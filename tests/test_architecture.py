@@ -16,7 +16,7 @@ LAYERS = [
     {"selection"},
     {"model"},
     {"storage"},
-    {"cluster"},
+    {"cluster", "export", "attributes"},
     {"estimator"},
     {"sweep", "testing"},
     {"plots"},
@@ -59,7 +59,7 @@ def test_only_its_own_parts_know_the_learned_kernel():
         return getattr(node, "value", None) == "learned" or getattr(node, "attr", "") == "learned"
 
     found = {(part, path.name) for path, part, node in nodes() if knows(node)}
-    outside = {name for part, name in found if part not in ("kernels", "storage")}
+    outside = {name for part, name in found if part not in ("kernels", "storage", "export")}
     assert ("kernels", "recipes.py") in found and outside == {"curves.py", "testing.py"}
 
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fbeta.cli import solvers, sweep, threshold, train, use
+from fbeta.cli import ship, solvers, sweep, threshold, train, use
 from fbeta.cli.options import import_modules, in_flags
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
@@ -35,7 +35,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"fbeta {VERSION}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (train, use, threshold, sweep, solvers):
+    for module in (train, use, threshold, ship, sweep, solvers):
         module.add_commands(commands)
     return parser
 

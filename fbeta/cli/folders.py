@@ -11,14 +11,16 @@ from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io.targets import LABEL_NAMES, named_label
+from fbeta.io.text import name_of
 from fbeta.runtime.checks import import_extra, listing
 
-_USED = ("label", "ignore", "categorical", "text", "group", "time")
+_USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
 
 
-def _read(path: str) -> Any:
+def _read(paths: list[str]) -> Any:
+    path, own = name_of(paths), [one if "://" in one else os.path.abspath(one) for one in paths]
     try:
-        where = path if "://" in path else os.path.abspath(path)
+        where = own if len(own) > 1 else own[0]
         table = import_extra("dask.dataframe", "cluster").read_parquet(where)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} ({error}): name a folder of Parquet files") from None
@@ -38,8 +40,10 @@ def _columns(given: Any, names: list[str]) -> list[str]:
 
 
 def train(args: argparse.Namespace) -> None:
-    unused = {"test", "holdout", "plot", *options.reading(args)} - set(_USED)
-    if given := [name for name in sorted(unused) if getattr(args, name) is not None]:
+    unused = {"test", "holdout", "plot", "left_out", "by", "compact", *options.reading(args)} - set(
+        _USED
+    )
+    if given := [name for name in sorted(unused) if getattr(args, name) not in (None, False)]:
         raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
     with connect(args.scheduler, default=True):
         table = _read(args.data)
@@ -49,22 +53,23 @@ def train(args: argparse.Namespace) -> None:
         label, *others = own["label"] or usual[:1]
         if others:
             raise InputError("--scheduler takes one --label: train for each in turn")
-        X = table.drop(columns=[label, *own["ignore"]])
+        X = table.drop(columns=[label, *own["ignore"], *own["weight"]])
         X = X.astype(dict.fromkeys(own["categorical"], "category"))
         model = FBetaSVC(
             **options.model_params(args), text=own["text"] or None, verbose=sys.stderr.isatty()
         )
         if args.positive is not None:
             found = table[label].dropna().unique().compute().tolist()
-            model.pos_label = named_label(found, args.positive, args.data)
+            model.pos_label = named_label(found, args.positive, name_of(args.data))
         groups, times = (own[flag][0] if own[flag] else None for flag in ("group", "time"))
-        model.fit(X, table[label], groups=groups, times=times)
+        weight = table[own["weight"][0]] if own["weight"] else None
+        model.fit(X, table[label], weight, groups, times)
         rows = len(table)
     if args.output:
         model.save(args.output)
     record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
     lines = [
-        f"Read {args.data}: Parquet, in {X.npartitions:,} partitions",
+        f"Read {name_of(args.data)}: Parquet, in {X.npartitions:,} partitions",
         f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
         *report.model_lines(model, record),
         "",

@@ -94,8 +94,9 @@ _READING = (
     "index_base",
     "sparse",
     "date_format",
+    "sheet",
 )
-_COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time")
+_COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
 
 
 def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
@@ -135,6 +136,11 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     return params | {"random_state": args.seed}
 
 
+def add_data(parser: argparse.ArgumentParser, count: str = "+") -> None:
+    kinds = "CSV, Parquet, Feather, Excel, LIBSVM or ARFF files, or a folder; - is standard input"
+    parser.add_argument("data", nargs=count, metavar="DATA", help=kinds)
+
+
 def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     """The flags that override a guess, and those that name ``columns`` of these kinds."""
     group = parser.add_argument_group("reading (a COLUMN is a name, or a position counted from 1)")
@@ -148,9 +154,11 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
         "group": "rows with one value here, such as a patient's, are left out together",
         "time": "dates or numbers: the model is for later rows, and --holdout takes the latest",
         "carry": "copy these columns, such as an id, to the output",
+        "weight": "how much each row counts; it is no feature",
+        "by": "also give the scores for each level of this column",
     }
     for name in columns:
-        action = "store" if name in ("group", "time") else "append"
+        action = "store" if name in ("group", "time", "weight", "by") else "append"
         group.add_argument(f"--{name}", action=action, metavar="COLUMN", help=texts[name])
     either = argparse.BooleanOptionalAction
     group.add_argument("--format", choices=FORMATS, help="csv is any delimited text")
@@ -158,6 +166,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     group.add_argument("--header", action=either, help="whether a row names the columns")
+    group.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
     group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1251")
     group.add_argument("--index-base", type=int, choices=(0, 1), help="LIBSVM's first index")
     group.add_argument("--sparse", action=either, help="whether a LIBSVM file stays sparse")
@@ -174,7 +183,7 @@ def in_flags(message: str) -> str:
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
     flags |= {"times": "time"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
-    same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence")
+    same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence", "costs")
     flags |= {name: name for name in same}
 
     def flag(found: re.Match[str]) -> str:

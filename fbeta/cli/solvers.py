@@ -30,7 +30,7 @@ _NEARBY = 1.1
 def add_commands(commands: Any) -> None:
     summary = "list the solver backends, or time each on OP3 and OP4 for your data"
     parser = options.command(commands, "solvers", _solvers, summary, "data.csv --C 10 --rows 300")
-    parser.add_argument("data", nargs="?", metavar="DATA", help="CSV, LIBSVM or ARFF")
+    parser.add_argument("data", nargs="?", metavar="DATA", help="a data file")
     for name in ("beta", "C", "sigma", "kernel", "scale", "loss"):
         kind, text = options.MODEL[name]
         text = "default: where a search starts" if name in ("C", "sigma") else text

@@ -32,7 +32,7 @@ def add_commands(commands: Any) -> None:
         "a.csv b.csv --beta 0.5 1 2 --criterion span fbeta_bound --repeats 10 -o results.csv",
     )
     add = parser.add_argument
-    add("data", nargs="+", metavar="DATA", help="CSV, LIBSVM or ARFF files")
+    add("data", nargs="+", metavar="DATA", help="a file or folder for each data set")
     add("-o", "--output", metavar="FILE", required=True, help="the CSV of results, a row a job")
     add("--repeats", type=int, default=1, metavar="N", help="random splits of each file")
     add("--holdout", type=float, default=0.3, metavar="FRACTION", help="to test on (default: 0.3)")

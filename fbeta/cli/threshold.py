@@ -7,7 +7,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.cli.train import require_output
+from fbeta.cli.train import read_labelled, require_output
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.model.recut import RULES
@@ -29,15 +29,20 @@ def add_commands(commands: Any) -> None:
         commands,
         "threshold",
         _threshold,
-        "show a model's trade-off, or move its threshold",
+        "show a model's trade-off, or move its threshold, on fresh labelled rows if there are some",
         "model.fbeta --recall 0.9 --confidence 0.9 -o careful.fbeta",
     )
     parser.add_argument("model", metavar="MODEL", help="a file from train -o")
+    options.add_data(parser, "*")
+    options.add_reading(parser, "label", "group", "weight")
     rules = parser.add_mutually_exclusive_group()
     for name, text in _FLAGS.items():
         (rules if name in RULES else parser).add_argument(
             f"--{name}", type=float, metavar="X", help=text
         )
+    rules.add_argument(
+        "--costs", type=float, nargs=2, metavar=("MISS", "FALSE_ALARM"), help="the cheapest cut"
+    )
     parser.add_argument("-o", "--output", metavar="NEW", help="save the changed model here")
     parser.add_argument("--report", metavar="FILE", help="draw a page to show others")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -63,17 +68,23 @@ def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
 
 
 def _threshold(args: argparse.Namespace) -> None:
-    require_output(args.output, args.model)
-    require_output(args.report, args.model, args.output)
+    require_output(args.output, args.model, *args.data)
+    require_output(args.report, args.model, args.output, *args.data)
     if args.report:
         plots.require_format(args.report)
-    model, wishes = load(args.model), {k: v for k in _FLAGS if (v := getattr(args, k)) is not None}
+    model, wishes = (
+        load(args.model),
+        {k: v for k in (*_FLAGS, "costs") if (v := getattr(args, k)) is not None},
+    )
+    if args.data:
+        data = read_labelled(args.data, model, options.reading(args))
+        wishes |= {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}
     if args.output and not wishes:
         raise InputError("nothing would change: give a rule such as --recall, or drop -o")
     model = model.with_threshold(**wishes) if wishes else model
     record = report.model_record(model)
     # Classes that compete have no trade-off of their own.
-    if set(wishes) & set(RULES) or fitted(model).labels.kind == "multiclass":
+    if set(wishes) & {*RULES, "costs"} or fitted(model).labels.kind == "multiclass":
         lines = [f"Threshold: {np.round(model.threshold_, 4)}", ""]
     else:
         record["tradeoff"] = _tradeoff(model)

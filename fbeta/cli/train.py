@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fbeta import plots
-from fbeta.cli import folders, options, report
+from fbeta.cli import folders, options, report, review
 from fbeta.data.declared import declared_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -18,8 +18,9 @@ from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import require_writable
+from fbeta.io.results import write_columns
 from fbeta.io.targets import doubt_guess, matching, require_classes
-from fbeta.io.text import name_of
+from fbeta.io.text import Paths, name_of
 from fbeta.model.config import Config
 from fbeta.model.resolved import resolve
 from fbeta.runtime import notices
@@ -49,6 +50,8 @@ def add_commands(commands: Any) -> None:
     testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
     train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
     train.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    train.add_argument("--left-out", metavar="FILE", help="write each row's left-out score here")
+    train.add_argument("--compact", action="store_true", help="keep no training row in the model")
     train.add_argument(
         "--scheduler", metavar="ADDRESS", help="train on Dask: DATA is a folder of Parquet files"
     )
@@ -56,11 +59,11 @@ def add_commands(commands: Any) -> None:
         "--method", nargs="+", choices=METHODS, metavar="X", help=", ".join(METHODS)
     )
     for parser in (train, estimate):
-        parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
+        options.add_data(parser)
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
-        columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time")
-        options.add_reading(parser, *columns)
+        columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
+        options.add_reading(parser, *columns, *("carry", "by") * (parser is train))
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -73,7 +76,7 @@ def require_output(path: str | None, *inputs: str | None) -> None:
             raise InputError(f"{path} is already used in this command: write to another file")
 
 
-def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
+def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     """A file to score a model on, with its labels as the model spells them."""
     data = read_data(path, like=model.layout_, **reading)
     y, known = matching(data.y, model.classes_), model.classes_.tolist()
@@ -87,16 +90,20 @@ def read_labelled(path: str, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     return dataclasses.replace(data, y=y)
 
 
-def _prepare(args: argparse.Namespace) -> tuple[FBetaSVC, Data]:
+def _prepare(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
     resolve(Config.of(model))
     # LIBSVM's precomputed format numbers the rows under index 0.
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
-    data = read_data(args.data, **implied | options.reading(args))
+    data = read_data(args.data, carry=carry, **implied | options.reading(args))
     model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     if not args.label:
         doubt_guess(data.X, data.y, name_of(args.data))
     return model, data
+
+
+def _declared(data: Data) -> dict[str, Any]:
+    return {"sample_weight": data.weights, "groups": data.groups, "times": data.times}
 
 
 def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[list[str], Any]:
@@ -127,23 +134,31 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
 
 
 def _train(args: argparse.Namespace) -> None:
-    require_output(args.output, args.data, args.test)
-    require_output(args.plot, args.data, args.test, args.output)
-    require_output(args.report, args.data, args.test, args.output, args.plot)
+    outputs = args.output, args.plot, args.report, args.left_out
+    for place, path in enumerate(outputs):
+        require_output(path, *args.data, args.test, *outputs[:place])
+    if args.carry and not args.left_out:
+        raise InputError("--carry copies columns to the file of --left-out: give that too")
     for path in filter(None, (args.plot, args.report)):
         plots.require_format(path)
     if args.scheduler:
         return folders.train(args)
     if args.test and args.test != "-":
         os.stat(args.test)
-    model, data = _prepare(args)
-    X, y, declared, tested = data.X, data.y, {"groups": data.groups, "times": data.times}, {}
+    model, data = _prepare(args, [*filter(None, [args.by]), *(args.carry or ())])
+    X, y, declared, tested = data.X, data.y, _declared(data), {}
+    kept = np.arange(len(y))
+    levels = review.subgroups(next(iter(data.carried.values()))) if args.by else None
     if args.holdout is not None:
-        units, share = declared_units(X, len(y), **declared), fraction("--holdout", args.holdout)
+        units, share = (
+            declared_units(X, len(y), data.groups, data.times),
+            fraction("--holdout", args.holdout),
+        )
         kept, rows = map(np.flatnonzero, units.held_out(y, args.seed, share))
         X, y = X[kept], y[kept]
         declared = {name: own[kept] for name, own in declared.items() if own is not None}
     model.fit(X, y, **declared)
+    model = model.compact(X, y, **declared) if args.compact else model
     if args.output:  # First, so that a bad test file does not cost the model.
         model.save(args.output)
     lines, record = _summary(args, model, data)
@@ -154,21 +169,33 @@ def _train(args: argparse.Namespace) -> None:
         lines[-1:] = ["Leading columns: " + ", ".join([k for k in leading if leading[k]][:5]), ""]
     if args.holdout is not None:
         title = "latest" if args.time else "held out"
-        tested[f"{title} ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows])
+        weight = None if data.weights is None else data.weights[rows]
+        tested[f"{title} ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows], weight)
     elif args.test:
-        test = read_labelled(args.test, model, options.reading(args, columns=False))
-        tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y)
+        reading = options.reading(args, columns=False) | {"weight": args.weight}
+        test = read_labelled(args.test, model, reading)
+        tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y, test.weights)
     left_out = fitted(model).binaries[0].left_out()
     shown = {f"estimated ({len(left_out.values):,} rows)": record["estimate"]}
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)
     lines += report.scores_lines(shown, record["beta"]) + report.period_lines(record)
+    if levels is not None:
+        record["by"] = review.by_subgroup(
+            model, levels[kept][left_out.rows], fitted(model).estimate
+        )
+        lines += review.subgroup_lines(record["by"], record["beta"])
+    if args.left_out:
+        columns = review.left_out_columns(model, y)
+        # The label is there anyway.
+        carried = {k: [own[row] for row in kept] for k, own in data.carried.items() if k != "label"}
+        write_columns(args.left_out, carried, columns)
     if args.plot:
         plots.save(plots.overview(model, X, y, **declared), args.plot)
     if args.report:
         plots.save(plots.report(model, *tested.values()), args.report)
-    saved = [f"Wrote {path}" for path in (args.output, args.plot, args.report) if path]
+    saved = [f"Wrote {path}" for path in outputs if path]
     report.show(lines + [""] * bool(saved) + saved, record, args.json)
     if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
         report.say("hint: on most tables, --kernel learned is more accurate than this default")
@@ -176,7 +203,7 @@ def _train(args: argparse.Namespace) -> None:
 
 def _estimate(args: argparse.Namespace) -> None:
     model, data = _prepare(args)
-    declared = {"groups": data.groups, "times": data.times}
+    declared = _declared(data)
     model.fit(data.X, data.y, **declared)
     found = model.compare_estimates(data.X, data.y, args.method, **declared)
     lines, record = _summary(args, model, data)

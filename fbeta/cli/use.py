@@ -1,25 +1,17 @@
 """The commands that use what exists: ``predict``, ``evaluate`` and ``inspect``."""
 
 import argparse
-import sys
-from contextlib import nullcontext
 from typing import Any
 
-import numpy as np
-
 from fbeta import plots
-from fbeta.cli import options, report
+from fbeta.cli import options, report, review
 from fbeta.cli.reasons import reason_columns
 from fbeta.cli.train import read_labelled, require_output
-from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted, load
+from fbeta.estimator import fitted, load
 from fbeta.io import read_data
-from fbeta.io.atomic import replacing
-from fbeta.io.output import csv_text
+from fbeta.io.results import write_columns
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
-
-_ROWS_A_WRITE = 10_000
 
 
 def add_commands(commands: Any) -> None:
@@ -33,71 +25,57 @@ def add_commands(commands: Any) -> None:
     for parser in (predict, evaluate, inspect):
         parser.add_argument("model", metavar="MODEL", help="a file from train -o")
     for parser in (predict, evaluate):
-        parser.add_argument("data", metavar="DATA", help="CSV, LIBSVM or ARFF; - is standard input")
+        options.add_data(parser)
     for parser in (evaluate, inspect):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
-    predict.add_argument("-o", "--output", metavar="FILE", help="write the CSV here")
+    predict.add_argument(
+        "-o", "--output", metavar="FILE", help="write CSV here, or a .parquet file"
+    )
     predict.add_argument(
         "--reasons", type=int, metavar="N", help="add each row's strongest reasons"
     )
+    predict.add_argument("--similar", type=int, metavar="N", help="add the most like training rows")
     inspect.add_argument("--report", metavar="FILE", help="draw a page to show others")
     options.add_reading(predict, "carry")
-    options.add_reading(evaluate, "label")
-
-
-def _prediction_columns(model: FBetaSVC, X: Any, reasons: int | None) -> dict[str, Any]:
-    """The label, then each machine's score: its distance past the threshold."""
-    with notices.warned(stacklevel=1):
-        prediction = fitted(model).predict(X)
-    names, positive = report.accepted_names(model), fitted(model).labels.positive
-    accepted, spelled = prediction.accepted(), np.array(report.class_names(model), dtype=object)
-    if positive is None:
-        labels = np.array([";".join(spelled[row]) for row in accepted], dtype=object)
-    else:
-        labels = spelled[np.where(accepted[:, 0], positive, 1 - positive)]
-    numbers = {"score": prediction.margins()}
-    if model.probability:
-        numbers["probability"] = prediction.chances()
-    columns = {"prediction": labels}
-    for title, matrix in numbers.items():
-        for name, column in zip(names, matrix.T, strict=True):
-            columns[title if positive is not None else f"{title}_{name}"] = column
-    if reasons is not None:
-        columns |= reason_columns(
-            fitted(model), X, numbers["score"], min(whole("--reasons", reasons), 1000)
-        )
-    return columns
+    options.add_reading(evaluate, "label", "weight", "by")
 
 
 def _predict(args: argparse.Namespace) -> None:
     args.output = None if args.output == "-" else args.output
-    require_output(args.output, args.model, args.data)
+    require_output(args.output, args.model, *args.data)
     model = load(args.model)
     reading = options.reading(args)
     data = read_data(args.data, label=None, carry=args.carry, like=model.layout_, **reading)
-    columns = _prediction_columns(model, data.X, args.reasons)
+    with notices.warned(stacklevel=1):
+        prediction = fitted(model).predict(data.X)
+    columns = review.answer_columns(model, prediction)
+    if args.reasons is not None:
+        count = min(whole("--reasons", args.reasons), 1000)
+        columns |= reason_columns(fitted(model), data.X, prediction.margins(), count)
+    if args.similar is not None:
+        columns |= review.similar_columns(model, data.X, whole("--similar", args.similar))
     report.say_drift(model, data.X)
-    if clash := set(columns) & set(data.carried):
-        raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
-    with replacing(args.output) if args.output else nullcontext(sys.stdout.buffer) as file:
-        file.write(csv_text([[*data.carried, *columns]]).encode(errors="replace"))
-        for low in range(0, data.X.shape[0], _ROWS_A_WRITE):
-            part = slice(low, low + _ROWS_A_WRITE)
-            cells = [column[part] for column in data.carried.values()]
-            cells += [column[part].tolist() for column in columns.values()]
-            file.write(csv_text(zip(*cells, strict=True)).encode(errors="replace"))
+    write_columns(args.output, data.carried, columns)
 
 
 def _evaluate(args: argparse.Namespace) -> None:
     model = load(args.model)
-    data = read_labelled(args.data, model, options.reading(args))
-    scores, beta = report.scores_record(model.scores(data.X, data.y), model), float(model.beta)
+    data = read_labelled(args.data, model, options.reading(args) | {"carry": args.by})
+    levels = [review.subgroups(own) for own in data.carried.values()]
+    with notices.warned(stacklevel=1):
+        prediction = fitted(model).predict(data.X)
+    scores = report.scores_record(prediction.scores(data.y, data.weights), model)
     report.say_drift(model, data.X)
-    names = report.accepted_names(model)
+    names, beta = report.accepted_names(model), float(model.beta)
     positive = names[0] if len(names) == 1 else None
     lines = [f"Positive label: {positive!r}"] * (positive is not None)
     lines += report.scores_lines({f"{len(data.y):,} rows": scores}, beta)
     record = {"rows": len(data.y), "beta": beta, "positive_label": positive, **scores}
+    for own in levels[:1]:
+        record["by"] = review.by_subgroup(
+            model, own, lambda mask: prediction.scores(data.y, data.weights, mask)
+        )
+        lines += review.subgroup_lines(record["by"], beta)
     report.show(lines, record, args.json)
 
 

@@ -48,15 +48,15 @@ class Runner:
 
     def keep(self, stage: str, tasks: Sequence[Any]) -> list[Any]:
         """Run the tasks. What is returned stands for their results in later tasks."""
-        progress.stage(stage)
+        progress.stage(stage, len(tasks))
         if self.client is None:
             return list(import_extra("dask", "cluster").persist(*tasks))
         with self._watched():
             futures = self.client.compute(list(tasks))
-            for done, future in enumerate(self.distributed.as_completed(futures), 1):
+            for future in self.distributed.as_completed(futures):
                 if future.status != "finished":
                     future.result()
-                progress.pulse(f"{done:,} of {len(futures):,} tasks")
+                progress.pulse(evaluations=1)
         return list(futures)
 
     def results(self, stage: str, tasks: Sequence[Any]) -> list[Any]:

@@ -145,6 +145,7 @@ def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
     machine = replace(one.machine, support=trained.numbers[one.machine.support])
     binaries = (replace(one.with_left_out(left_out), machine=machine),)
     model = replace(model, config=job.config, binaries=binaries, profile=profile)
+    model = replace(model, training_rows=int(job.firsts[-1]), copies=trained.numbers[model.copies])
     return pickles.packed({"_model": model}), list(dict.fromkeys(trained.warnings))
 
 

@@ -15,7 +15,12 @@ MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat",
 #: Missing values among numbers, but possibly categories among words.
 MISSING_NUMBERS = MISSING | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
 _SIGNS = str.maketrans("−’", "-'")
-_CURRENCY = "$€£¥ "
+_CODES = "AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|INR|JPY|KRW|MXN|NOK|NZD|PLN|RUB|SEK|SGD|USD|ZAR"
+_SYMBOL = r"(?:[A-Z]{0,2}[$¢-¥฿₠-⃀]|Rs\.?|kr\.?|zł|Kč)"
+#: A currency before the amount and any sign or bracket, or after it.
+_CURRENCY = re.compile(
+    rf"^([-+(]?) *(?:{_SYMBOL}|(?:{_CODES}) ) *| *(?:{_SYMBOL}| (?:{_CODES}))(?=[-)]?$)"
+)
 #: By decimal mark: digits in groups of three.
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d*)?"),
@@ -42,16 +47,19 @@ def number(cell: str, decimal: str = ".") -> float | None:
         return math.nan
     if ISO_DATE.fullmatch(text):
         return _seconds(text)
-    factor = 1.0
+    factor, bare = 1.0, _CURRENCY.sub(lambda found: found[1] or "", text)
+    if bare == "-":  # As accountants write nothing.
+        return 0.0
+    text = bare
     if text.startswith("(") and text.endswith(")"):
         text, factor = text[1:-1], -1.0
-    elif text[0] == "-" and text[1:2] in _CURRENCY:
+    elif text.startswith("- "):
         text, factor = text[1:], -1.0
     elif text.endswith("-"):
         text, factor = text[:-1], -1.0
     if text.endswith("%"):
         text, factor = text[:-1], factor * 100
-    text = text.strip(_CURRENCY)
+    text = text.strip()
     if grouped := _GROUPED[decimal].fullmatch(text):
         text = text.replace(grouped[1], "")
     if "_" in text or (decimal == "," and "." in text):  # float() would take both.

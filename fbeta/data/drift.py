@@ -5,7 +5,6 @@ value, or that lie below a quantile. The difference must be both large and beyon
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +25,10 @@ _CLEAR = 0.35
 _FALSE_ALARMS, _CHECKS = 0.01, 8
 #: Sparse rows of more columns are judged by how many values they hold.
 _WIDE = 1000
+#: A date is too early by this, or by the range of the training dates if that is more.
+_YEARS = 5 * 365 * 86_400
+#: A level of fewer rows may be among the commonest by luck, which new rows will not have.
+_LEAST_COUNT = 15
 
 
 class Summary(NamedTuple):
@@ -40,6 +43,8 @@ class Summary(NamedTuple):
     #: Independent observations for each row, of its value and of its being missing.
     evidence: float = 1.0
     missing_evidence: float = 1.0
+    #: The share of new rows that will have an unseen level, by Good and Turing; 1 if unknown.
+    unseen: float = 1.0
 
 
 def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
@@ -75,6 +80,13 @@ def _worth(units: Units, values: Array) -> float:
     return 1 / units.design_effect(values, np.ones(len(values)))
 
 
+def _lone(units: Units, levels: Array) -> float:
+    """The share of the rows whose level no other unit has."""
+    own, numbers = np.unique(levels, return_inverse=True)[1], units.numbers(len(levels))
+    holders = np.bincount(np.unique(np.c_[own, numbers], axis=0)[:, 0])
+    return float(np.mean(holders[own] == 1)) if len(own) else 1.0
+
+
 def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> dict[str, Summary]:
     """By column. ``clocks`` only tell the time, so that later values are no surprise."""
     found = {}
@@ -90,22 +102,49 @@ def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> 
         if len(present) and column.name not in clocks:
             evidence = _worth(units.take(~missing), present)
         found[column.name] = _counted(values, common.tolist(), edges)._replace(
-            evidence=evidence, missing_evidence=_worth(units, missing) if missing.any() else 1.0
+            evidence=evidence,
+            missing_evidence=_worth(units, missing) if missing.any() else 1.0,
+            unseen=_lone(units.take(~missing), present) if column.kind == "category" else 1.0,
         )
     return found
 
 
+def _as_then(values: Array, marks: list[float]) -> Array:
+    """With those that differ from a mark only by float32's rounding put back on it."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32)
+        for mark in marks:
+            values = np.where(
+                (values == float(np.float32(mark))) | (rounded == np.float64(mark)), mark, values
+            )
+    return values
+
+
 def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any, ...]]:
-    """For each check: the count and its total then, the same now, and what to say."""
+    """For each check: a row's worth, a count and its total then and now, and what to say."""
+    if column.kind == "category":
+        sure = [
+            pair for pair in zip(then.common, then.counts, strict=True) if pair[1] >= _LEAST_COUNT
+        ]
+        then = then._replace(common=[k for k, _ in sure], counts=[count for _, count in sure])
+    values = _as_then(values, then.common + then.edges)
     now = _counted(values, then.common, then.edges)
     had, have = then.rows - then.missing, now.rows - now.missing
 
-    def shares(what: str, a: int, n: int, b: int, m: int) -> tuple[Any, ...]:
-        return a, n, b, m, f"{what} in {b / max(m, 1):.0%} of the rows, against {a / max(n, 1):.0%}"
+    def shares(what: str, a: float, n: int, b: int, m: int, worth: float = then.evidence) -> Any:
+        text = f"{what} in {b / max(m, 1):.0%} of the rows, against {a / max(n, 1):.0%}"
+        return worth, a, n, b, m, text
 
-    yield shares("missing", then.missing, then.rows, now.missing, now.rows)
-    if column.kind == "date":  # Later dates are what new rows have.
+    yield shares("missing", then.missing, then.rows, now.missing, now.rows, then.missing_evidence)
+    if column.kind == "date":  # Later dates are what new rows have, and somewhat earlier ones too.
+        known = [*then.common, *then.edges] or [-np.inf]
+        early = (
+            int((values < min(known) - max(max(known) - min(known), _YEARS)).sum()) if had else 0
+        )
+        yield shares("a date many years before those of training", 0, had, early, have, 1.0)
         return
+    if column.kind == "category" and (unseen := int((values < 0).sum())) > then.unseen * have:
+        yield shares("an unseen level", then.unseen * had, had, unseen, have)
     n, m = had - sum(then.counts), have - sum(now.counts)
     if then.edges and m:
         rest = values[~np.isnan(values) & ~np.isin(values, then.common)]
@@ -113,7 +152,8 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
         what = "the share of unusual words is " * (column.kind == "text")
         text = "{}typically {:.4g} (most from {:.4g} to {:.4g}), against {:.4g} ({:.4g} to {:.4g})"
         text = text.format(what, middle, low, high, then.edges[4], then.edges[1], then.edges[-2])
-        yield from ((a, n, b, m, text) for a, b in zip(then.below, now.below, strict=True))
+        pairs = zip(then.below, now.below, strict=True)
+        yield from ((then.evidence, a, n, b, m, text) for a, b in pairs)
     for value, a, b in zip(then.common, then.counts, now.counts, strict=True):
         name = (column.categories + column.others)[int(value)] if column.kind == "category" else 0
         yield shares(repr(name) if column.kind == "category" else f"{value:.4g}", a, had, b, have)
@@ -121,7 +161,7 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     yield shares(what, n, had, m, have)
 
 
-def _surprise(a: int, n: int, b: int, m: int) -> float:
+def _surprise(a: float, n: int, b: int, m: int) -> float:
     """The log likelihood ratio of two shares against one, or 0 unless they clearly differ."""
     if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < _CLEAR:
         return 0.0
@@ -135,10 +175,8 @@ def moved(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str,
     needed, found = np.log(len(summaries) * _CHECKS / _FALSE_ALARMS), {}
     with notices.collected():  # Predicting gives them.
         for column, values in _series(schema, X):
-            then = summaries[column.name]
-            worths = chain([then.missing_evidence], repeat(then.evidence))  # As `_changes` goes.
-            checks = zip(worths, _changes(column, then, values), strict=False)
-            strength, text = max((worth * _surprise(*n), text) for worth, (*n, text) in checks)
+            checks = _changes(column, summaries[column.name], values)
+            strength, text = max((worth * _surprise(*n), text) for worth, *n, text in checks)
             if strength > needed:
                 found[column.name] = f"{text} in training"
     return found

@@ -1,7 +1,7 @@
 """From a table with text and missing values to a matrix of numbers."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -44,10 +44,14 @@ class Column:
     #: Whether the categories were declared, so that every spelling is one of its own.
     exact: bool = False
     date_format: str | None = None
-    #: Each word's inverse document frequency. Or, for a number beside text, 1 / its spread.
+    #: Each word's inverse document frequency. Or, for a column beside text, its scale.
     factors: tuple[float, ...] = ()
     #: Of a text that becomes a score for each class: a row of the words' weights, then a constant.
     weights: Array | None = field(default=None, compare=False)
+    #: The cells that training saw, of categories that are not ``exact``. An export lists them.
+    spellings: tuple[str, ...] = field(default=(), compare=False)
+    #: Which of `words.RULES` cuts its texts into words.
+    word_rules: int = 1
 
     @property
     def reading(self) -> tuple[str, str | None]:
@@ -71,12 +75,12 @@ class Column:
         return np.array(self.factors)
 
     def tf_idf(self, values: Array) -> Matrix:
-        return words.tf_idf(_texts(values), self._places, self._rarity)
+        return words.tf_idf(_texts(values), self._places, self._rarity, self.word_rules)
 
     def rare_words(self, values: Array) -> Array:
         """For each text, the share of its words that were not among the commonest twentieth."""
         usual = set(self.categories[: 1 + len(self.categories) // 20])
-        texts = map(words.words_of, _texts(values))
+        texts = map(words.RULES[self.word_rules], _texts(values))
         return np.array(
             [1 - sum(map(usual.__contains__, own)) / len(own) if own else np.nan for own in texts]
         )
@@ -94,8 +98,11 @@ class Column:
                 return self._places.get(cell, _UNSEEN)
             return self._loose_places.get(_key(cell), _UNSEEN)
 
+        def first_place(cell: str) -> int:
+            return next((k for k in map(place, _alike(cell)) if k != _UNSEEN), _UNSEEN)
+
         listed = _texts(values)
-        known = {cell: place(cell) for cell in set(listed)}
+        known = {cell: first_place(cell) for cell in set(listed)}
         return np.fromiter(map(known.__getitem__, listed), int, len(listed))
 
 
@@ -132,14 +139,16 @@ class Encoding:
         return column.tf_idf(values)
 
     def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
-        """Sparse rows are not scaled later, so the numbers together get about a text's length."""
-        count = sum(column.kind in NUMERIC for column in columns)
-        return tuple(
-            replace(one, factors=(0.5 / (np.nanstd(values) * count**0.5 or np.inf),))
-            if one.kind in NUMERIC
-            else one
-            for one, values in zip(columns, table.columns, strict=True)
-        )
+        """Sparse rows are not scaled later, so the others together get half a text's length."""
+        others = (*NUMERIC, "category")
+        share = 0.5 / max(1, sum(column.kind in others for column in columns)) ** 0.5
+
+        def scaled(one: Column, values: Array) -> Column:
+            spread = np.nanstd(values) if one.kind in NUMERIC else 1.0
+            return replace(one, factors=(share / (spread or np.inf),))
+
+        pairs = zip(columns, table.columns, strict=True)
+        return tuple(scaled(one, own) if one.kind in others else one for one, own in pairs)
 
     def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
         """The rows on a scale that owes nothing to the kernel."""
@@ -208,6 +217,14 @@ def _texts(values: Array) -> list[str]:
     return ["" if value != value else str(value) for value in values.tolist()]
 
 
+def _alike(cell: str) -> Iterator[str]:
+    """The cell, and what a change of type would have made of it, as of 1 or 1.0 or True."""
+    yield cell
+    whole = {"true": "1", "false": "0"}.get(cell.lower(), cell.removesuffix(".0"))
+    if whole.removeprefix("-").isdecimal():
+        yield from (whole, f"{whole}.0", {"1": "True", "0": "False"}.get(whole, whole))
+
+
 def _key(cell: str) -> str:
     if (cell := cell.strip()).lower() in cells.MISSING:
         return ""
@@ -225,6 +242,11 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
             "a DataFrame make it floats under a name that is not like id"
         )
         return Column(name, "unused")
+    if not certain and kinds.is_mostly_ids(name, present):
+        notice(
+            f"column {name!r} looks like ids that sometimes recur, and is used as a number: drop "
+            "it (--ignore), or pass it as groups="
+        )
     return Column(
         name, "date" if format else "number", float(np.median(present)), date_format=format
     )
@@ -251,16 +273,20 @@ def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> C
     if name in table.texts:
         found, rarity = words.vocabulary(_texts(values))
         if found:
-            return Column(name, "text", categories=found, exact=True, factors=rarity)
+            return Column(
+                name, "text", categories=found, exact=True, factors=rarity, word_rules=words.NEWEST
+            )
     elif values.dtype.kind == "f":
         if np.isfinite(values).any():
             return _fit_numbers(name, values, table)
     else:
         exact, counts = name in table.declared, Counter[str]()
-        for cell, count in Counter(_texts(values)).items():
+        for cell, count in (spelled := Counter(_texts(values))).items():
             counts[cell if exact else _key(cell)] += count
         if any(counts):
-            return _fit_categories(name, counts, exact, encoding)
+            column = _fit_categories(name, counts, exact, encoding)
+            listed = column.kind == "category" and not exact
+            return replace(column, spellings=tuple(sorted(spelled))) if listed else column
     notice(f"column {name!r} is empty, so it is left out: to keep it, fill in some values")
     return Column(name, "unused")
 
@@ -300,8 +326,10 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
         else:
             codes = column.codes(own, column.name in table.declared)
             missing = codes == _MISSING
-            parts.append(encoding.levels(column, codes))
-            if not training and (unseen := sorted(set(map(str, own[codes == _UNSEEN])))):
+            levels = encoding.levels(column, codes)
+            parts.append(levels * column.factors[0] if column.factors else levels)
+            strange = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
+            if not training and (unseen := sorted(set(map(str, own[strange])))):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}"

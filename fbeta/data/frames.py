@@ -1,6 +1,8 @@
 """Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import timedelta
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -32,18 +34,28 @@ def rows_of(frame: Any, rows: Array) -> Any:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
 
-def from_texts(X: Any) -> Table | None:
-    """A table of one column of free text, if X is a list or Series of strings."""
+def _objects(series: Any) -> Array:
+    """Not through numpy, which pads texts to the longest, and makes floats of whole numbers."""
+    convert = getattr(series, "to_pylist", None) or getattr(series, "to_list", None)
+    return np.fromiter(convert() if convert else series, object, len(series))
+
+
+def from_texts(X: Any, expected: bool = False) -> Table | None:
+    """A table of one column of free text, if X is a list or Series of strings.
+
+    If texts are ``expected``, none of its values need be a string.
+    """
     one_axis = getattr(X, "ndim", 1) == len(getattr(X, "shape", "1")) == 1
     sequence = isinstance(X, list | tuple) or hasattr(X, "__array__")
-    if not (one_axis and sequence) or isinstance(X, str | bytes):
+    if not (one_axis and sequence) or isinstance(X, str | bytes) or is_frame(X) or not len(X):
         return None
-    listed = X if isinstance(X, list | tuple) else np.asarray(X, dtype=object).tolist()
-    texts = [value if isinstance(value, str) else "" for value in listed]
-    others = (value for value in listed if not isinstance(value, str))
-    if not any(isinstance(value, str) for value in listed) or not all(map(_is_missing, others)):
+    listed = _objects(X)
+    if not (expected or any(isinstance(value, str) for value in listed)):
         return None
-    return Table(("text",), (np.array(texts, dtype=object),), False, texts=frozenset({"text"}))
+    if not all(isinstance(value, str | Real) or _is_missing(value) for value in listed):
+        return None
+    texts = np.array([*map(spelled, listed)], dtype=object)
+    return Table(("text",), (texts,), False, texts=frozenset({"text"}))
 
 
 def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Table | None:
@@ -76,6 +88,17 @@ def _is_missing(value: Any) -> bool:
     return value is None or (np.ndim(value) == 0 and str(value == value) != "True")
 
 
+def spelled(value: Any, as_text: bool = True) -> str:
+    """Any container's value as a file would hold it. A duration is its seconds."""
+    if isinstance(value, str):
+        return value
+    if _is_missing(value):
+        return ""
+    if isinstance(value, timedelta | np.timedelta64):
+        return str(value / np.timedelta64(1, "s"))
+    return str(int(value) if isinstance(value, bool | np.bool_) and not as_text else value)
+
+
 def series_of(frame: Any) -> Iterator[Any]:
     if hasattr(type(frame), "items"):
         return (series for _, series in frame.items())
@@ -99,12 +122,9 @@ def from_frame(
             continue
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
         kind, format = expected[place] if expected else ("levels" if name in texts else None, None)
-        if levels := dtype.startswith(_DECLARED):
-            # Through numpy, whole numbers beside a missing value would become floats.
-            listed = series.to_pylist() if hasattr(series, "to_pylist") else series.to_list()
-            values, kind = np.fromiter(listed, object, len(series)), kind or "levels"
-        else:
-            values = np.asarray(series)
+        levels = dtype.startswith(_DECLARED)
+        values = _objects(series) if levels or "string" in dtype else np.asarray(series)
+        kind = kind or ("levels" if levels else None)
         column = as_column(values, name, kind, format)
         columns.append(column.values)
         measured = values.dtype.kind == "f" and not (expected or kinds.ID_NAME.fullmatch(name))
@@ -121,6 +141,11 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")
     if values.ndim == 1 and values.dtype.kind in "biuf" and not as_text:
+        if kind == "date" and not np.isnan(values).all():
+            raise InputError(
+                f"column {name!r} held dates in training, and now holds numbers such as "
+                f"{np.nanmax(values):.15g}: convert them to dates"
+            )
         return Typed(values.astype(float))
     if values.dtype.kind in "mM":
         since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
@@ -128,16 +153,9 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
             since / np.timedelta64(1, "s"), dates.ISO if values.dtype.kind == "M" else None
         )
 
-    def spelled(value: Any) -> str:
-        if isinstance(value, str):
-            return value
-        if _is_missing(value):
-            return ""
-        return str(int(value) if isinstance(value, bool) and not as_text else value)
-
     listed = values.tolist()
     try:
-        text = {value: spelled(value) for value in set(listed)}
+        text = {value: spelled(value, as_text) for value in set(listed)}
     except TypeError:
         raise InputError(
             f"column {name!r} holds lists or other objects: give each value a column of its own"

@@ -1,6 +1,7 @@
 """What kind a column is. Files and DataFrames are both decided here."""
 
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from fbeta.runtime.notices import notice
 
 ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
+_FAR_AHEAD = 366 * 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _PADDED, _CODE = re.compile(r"0\d+"), re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
 
@@ -67,6 +69,11 @@ def typed(
         raise InputError(
             f"{where(row)}: {column[row].strip()[:40]!r} is infinite or beyond ±{LARGEST:g}: "
             "correct it, or empty the cell"
+        )
+    if format and "%y" in format and (found > time.time() + _FAR_AHEAD).any():
+        notice(
+            f"column {name!r} has years of two digits, and {column[int(np.nanargmax(found))]!r} "
+            "is taken to lie in the future: if it is a birth or the like, write the years in full"
         )
     return Typed(found, format)
 
@@ -124,6 +131,11 @@ def is_numbered(name: str, present: Array) -> bool:
     # Measurements in so narrow a range would have coincided at least ten times.
     crowded = different**2 > 20 * (np.ptp(present) + 1) and different >= 50
     return different == len(present) and (crowded or bool(_SERIAL_NAME.fullmatch(name)))
+
+
+def is_mostly_ids(name: str, present: Array) -> bool:
+    named = ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
+    return bool(named and len(np.unique(present)) > max(20, len(present) / 2))
 
 
 def recurs(counts: Collection[Any]) -> bool:

@@ -18,11 +18,12 @@ def _keys(X: Matrix) -> list[bytes]:
     return [entries[low:high].tobytes() for low, high in pairwise(X.indptr.tolist())]
 
 
-def share_among(rows: Matrix, X: Matrix) -> float:
-    """The share of the different ``rows`` that occur in X."""
-    wanted = set(_keys(rows))
-    found = (wanted.intersection(_keys(X[part])) for part in blocks(X.shape[0], stored_width(X)))
-    return len(set().union(*found)) / len(wanted)
+def occur_in(rows: Matrix, X: Matrix) -> Array:
+    """A mask of the ``rows`` that X has too."""
+    keys = _keys(rows)
+    parts = (set(keys).intersection(_keys(X[k])) for k in blocks(X.shape[0], stored_width(X)))
+    found = set().union(*parts)
+    return np.array([key in found for key in keys])
 
 
 @dataclass(frozen=True, eq=False)

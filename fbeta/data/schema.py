@@ -1,7 +1,6 @@
 """What a model expects of X, and the way from any X to a checked matrix."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.notices import notice
 
 _FEW_ROWS = 100
 
@@ -30,6 +30,8 @@ class Schema:
     named: bool = False
     origin: Origin = Origin()
     encoding: Encoding = INDICATORS
+    #: The features that training never saw missing, under an encoding that keeps such values.
+    complete: tuple[int, ...] = ()
 
     @lazy
     def names(self) -> list[str]:
@@ -86,13 +88,14 @@ class Schema:
 
     def checked(self, X: Any) -> Table | Matrix:
         """X as a table that has the model's columns, or as a matrix that needs no encoding."""
-        X = (self.has_text and from_texts(X)) or from_records(X, self._readings) or unmasked(X)
+        X = (
+            (self.has_text and from_texts(X, self.width == 1))
+            or from_records(X, self._readings)
+            or unmasked(X)
+        )
         missing = self.encoding.keeps_missing
-        if self._plain and is_frame(X) and list(map(str, names_of(X))) == self.names:
-            with suppress(TypeError):  # One conversion is far quicker than one for each column.
-                own = np.asarray(X) if len(X) < _FEW_ROWS else np.empty(0, object)
-                if own.dtype.kind in "fiu" and (missing or not np.isnan(own).any()):
-                    X = own
+        if self._numbers_only(X):  # One conversion is far quicker than one for each column.
+            X = own if not np.isnan(own := np.asarray(X)).any() else X
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
         if not self.columns or (self._plain and numbers):
             X = as_matrix(X, missing)
@@ -107,11 +110,17 @@ class Schema:
 
     def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
-        if not isinstance(X := self.checked(X), Table):
-            return X
-        return encode(
-            [one for one in self.columns if one.kind != "unused"], X, training, self.encoding
-        )
+        if isinstance(X := self.checked(X), Table):
+            used = [one for one in self.columns if one.kind != "unused"]
+            X = encode(used, X, training, self.encoding)
+        if self.complete and not (training or sparse.issparse(X)) and np.isnan(X).any():
+            gaps = np.isnan(X).any(axis=0)
+            if names := [self.outputs[k] for k in self.complete if gaps[k]]:
+                notice(
+                    f"filled missing values in {listing(names, 5)}, which had none in training, "
+                    "with the training rows' median"
+                )
+        return X
 
     def ordered(self, X: Table | Matrix) -> Table | Matrix:
         """A `checked` X with a column for each of the model's, in their order."""
@@ -120,6 +129,17 @@ class Schema:
         given = dict(zip(X.names, X.columns, strict=True))
         columns = tuple(given.get(name, np.full(len(X), np.nan)) for name in self.names)
         return replace(X, names=tuple(self.names), columns=columns)
+
+    def _numbers_only(self, X: Any) -> bool:
+        """Whether X is a few rows of pandas' plain numbers, and the model expects just those."""
+        return (
+            is_frame(X)
+            and len(X) < _FEW_ROWS
+            and set(self.kinds) == {"number"}
+            and self._plain
+            and list(map(str, names_of(X))) == self.names
+            and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in getattr(X, "dtypes", [0]))
+        )
 
     @lazy
     def _plain(self) -> bool:
@@ -215,7 +235,10 @@ def fit_schema(
     X: Table | Matrix, rows: Array, origin: Origin, encoding: Encoding, unread: Collection[str] = ()
 ) -> tuple[Schema, Matrix]:
     """The schema of these rows of an `as_input`, and the matrix of all its rows."""
-    if not isinstance(X, Table):
-        return Schema(X.shape[1], origin=origin, encoding=encoding), X
-    schema = Schema(X.shape[1], fit_columns(X[rows], encoding, unread), X.named, origin, encoding)
-    return schema, schema.matrix(X, training=True)
+    schema = Schema(X.shape[1], origin=origin, encoding=encoding)
+    if isinstance(X, Table):
+        schema = replace(schema, columns=fit_columns(X[rows], encoding, unread), named=X.named)
+        X = schema.matrix(X, training=True)
+    if encoding.keeps_missing and not (sparse.issparse(X) or schema.has_text):
+        schema = replace(schema, complete=tuple(np.flatnonzero(~np.isnan(X.min(axis=0))).tolist()))
+    return schema, X

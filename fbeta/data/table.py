@@ -24,6 +24,8 @@ class Origin:
     #: Of a LIBSVM file: its first index, and whether a row has a list of labels.
     index_base: int | None = None
     lists: bool | None = None
+    #: If the caller named it.
+    encoding: str | None = None
 
 
 class SparseTable(sparse.csr_array):

@@ -172,6 +172,12 @@ class Twins:
         order = firsts.argsort()
         return firsts[order], (shares * largest[own])[order]
 
+    def copies(self) -> Array:
+        """Pairs of the caller's rows: one that was merged, and the one that stands for it."""
+        firsts, part = self._parts
+        pairs = np.c_[self.rows, self.rows[firsts[part]]]
+        return pairs[pairs[:, 0] != pairs[:, 1]]
+
     @lazy
     def _growth(self) -> Array:
         """For each class, its weight over that once merged."""

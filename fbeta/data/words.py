@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cache
 from statistics import fmean
 
 import numpy as np
@@ -13,22 +14,64 @@ from scipy import sparse
 from fbeta.runtime.arrays import Array, Matrix
 
 MOST_WORDS = 500_000
-#: Scripts that are written without spaces, in which each character counts as a word.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-#: The vowel signs of Indian scripts are no letters to a regular expression.
-_WORD = re.compile(f"[{_UNSPACED}]|(?:[^\\W{_UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+|[$€£¥%!?]")
+#: Scripts that are written without spaces: Thai, Lao, Burmese, Khmer, kana and Chinese.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_RUN = re.compile(f"[{_UNSPACED}]+")
+#: Marks that writers may leave out: the dot of a folded İ, and Hebrew's and Arabic's vowels.
+_OPTIONAL = re.compile(
+    "[\u0307\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\ufe0f]"
+)
 _ASCII_WORD = re.compile(r"\w+|[$%!?]")
+_SINGLY = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_FIRST_WORD = re.compile(f"[{_SINGLY}]|(?:[^\\W{_SINGLY}]|[\u0900-\u0963\u0966-\u0dff])+|[$€£¥%!?]")
+#: So many characters of an unspaced script are about one word.
+_WORD_LENGTH = 4
+
+
+@cache
+def _word() -> re.Pattern[str]:
+    """Letters, digits and their marks, or one symbol or emoji. `re` knows no categories."""
+    kinds = {chr(code): unicodedata.category(chr(code)) for code in range(128, 0x20000)}
+    marks, symbols = (
+        "".join(c for c, kind in kinds.items() if kind in wanted)
+        for wanted in (("Mn", "Mc"), ("So", "Sc"))
+    )
+    return re.compile(rf"[\w{marks}]+|[$%!?{symbols}]")
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def words_of(text: str) -> list[str]:
+    """In a script without spaces, every run of one to three characters counts as a word."""
     if text.isascii():
         return _ASCII_WORD.findall(text.lower())
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    text = _OPTIONAL.sub("", _folded(text))
+    runs = [
+        run[k : k + n]
+        for run in _RUN.findall(text)
+        for n in (1, 2, 3)
+        for k in range(len(run) + 1 - n)
+    ]
+    return _word().findall(_RUN.sub(" ", text)) + runs
+
+
+def _first_words_of(text: str) -> list[str]:
+    return words_of(text) if text.isascii() else _FIRST_WORD.findall(_folded(text))
+
+
+#: A stored model keeps the rules that it was trained with.
+RULES, NEWEST = {1: _first_words_of, 2: words_of}, 2
 
 
 def is_prose(texts: Sequence[str]) -> bool:
     """Whether different texts are sentences, and not names or labels."""
-    return len(texts) > 20 and fmean(len(words_of(text)) for text in texts[:200]) >= 6
+
+    def length(text: str) -> float:
+        return len(words_of(_RUN.sub(" ", text))) + len("".join(_RUN.findall(text))) / _WORD_LENGTH
+
+    return len(texts) > 20 and fmean(map(length, texts[:200])) >= 6
 
 
 def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]]:
@@ -39,11 +82,13 @@ def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]
     return tuple(words), tuple(rarity.tolist())
 
 
-def tf_idf(texts: Sequence[str], places: Mapping[str, int], rarity: Array) -> Matrix:
+def tf_idf(
+    texts: Sequence[str], places: Mapping[str, int], rarity: Array, rules: int = NEWEST
+) -> Matrix:
     """(1 + log count) times rarity, in rows of length 1. Unknown words are passed over."""
     found, ends = [], [0]
     for text in texts:
-        found += [place for place in map(places.get, words_of(text)) if place is not None]
+        found += [place for place in map(places.get, RULES[rules](text)) if place is not None]
         ends.append(len(found))
     X = sparse.csr_array(
         (np.ones(len(found)), np.array(found, int), ends), (len(texts), len(rarity))

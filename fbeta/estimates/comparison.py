@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, fields, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from fbeta.metrics import Scores, count
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of
+from fbeta.runtime.markup import html_table
 from fbeta.svm.dual import DualFit
 
 VC_CONFIDENCE = 0.95
@@ -130,8 +131,16 @@ def _named(methods: Sequence[str] | None) -> list[str]:
     return [one_of("method", name, METHODS) for name in (METHODS if methods is None else methods)]
 
 
+class Estimates(dict[str, Estimate]):
+    """By method."""
+
+    def _repr_html_(self) -> str:
+        rows = [["" if cell is None else cell for cell in astuple(one)] for one in self.values()]
+        return html_table([one.name for one in fields(Estimate)], rows)
+
+
 def unavailable(methods: Sequence[str] | None, reason: str) -> dict[str, Estimate]:
-    return {name: Estimate(name, note=reason) for name in _named(methods)}
+    return Estimates({name: Estimate(name, note=reason) for name in _named(methods)})
 
 
 def compare(
@@ -140,7 +149,7 @@ def compare(
     """Run the methods, or all, on one machine."""
     names = _named(methods)
     refits = len(shared.solution.support)
-    found = {}
+    found = Estimates()
     for name in names:
         progress.stage(name)
         # So that each method is charged for its own OP4 and factorisation.

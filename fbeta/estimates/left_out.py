@@ -49,6 +49,9 @@ class LeftOut:
     #: As in `Scores`.
     dilution: float = 1.0
     periods: Periods | None = None
+    #: What was left out at a time, and what the values have been lowered by for the search's sake.
+    unit: str = "row"
+    owed: Array | None = None
 
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
@@ -56,7 +59,8 @@ class LeftOut:
         values, positive, weight = values[part], problem.y[part] > 0, problem.weight[part]
         units, rows = problem.units.take(part), problem.rows.index[part]
         evidence = units.evidence(positive, values, weight)
-        return cls(values, positive, weight, problem.beta, evidence, rows, periods=units.periods)
+        found = cls(values, positive, weight, problem.beta, evidence, rows)
+        return replace(found, periods=units.periods, unit=units.noun)
 
     def scores(self, threshold: float) -> Scores:
         return self.count(self.values > threshold)
@@ -110,7 +114,12 @@ class LeftOut:
             return float(self.values.min() - 2 * np.ptp(self.values) - 2)
         knots, truer = self._bent
         best = self.expected_fbeta(expit(np.interp(a * self.values + b, knots, truer)))
-        cut = logit(np.clip(best / (1 + self.beta**2), 1e-12, 1 - 1e-12))
+        return self.threshold_at(best / (1 + self.beta**2))
+
+    def threshold_at(self, chance: float) -> float:
+        """The value at which a row has this chance of being positive."""
+        (a, b), (knots, truer) = self.sigmoid, self._bent
+        cut = logit(np.clip(chance, 1e-12, 1 - 1e-12))
         return float((np.interp(cut, truer, knots) - b) / a)
 
     def counts(self) -> tuple[Array, Array, Array]:

@@ -32,8 +32,12 @@ def locked(file: BinaryIO, wait: bool = False) -> Iterator[bool]:
     if sys.platform == "win32":
         import msvcrt
 
-        file.seek(0)
-        msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+        # Nobody else can read a locked byte there, so it is one far past the end.
+        file.seek(2**31 - 2)
+        try:
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+        finally:
+            file.seek(0)
         yield True
     else:
         import fcntl

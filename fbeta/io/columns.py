@@ -52,6 +52,7 @@ class Roles:
     #: An unread label column that is only presumed.
     presumed: list[int]
     time: list[int]
+    weight: list[int]
 
 
 def assign(
@@ -65,6 +66,7 @@ def assign(
     group: Columns,
     carry: Columns,
     time: Columns,
+    weight: Columns,
 ) -> Roles:
     """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
     like, file = reading.like, reading.name
@@ -72,6 +74,7 @@ def assign(
         find(one, sheet, file) for one in (ignore, categorical, numeric, group)
     )
     as_prose, timed = find(text, sheet, file), find(time, sheet, file)[:1]
+    weighted = find(weight, sheet, file)[:1]
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)
     if like and labels and not (sheet.named and like.named) and not like.origin.columns:
@@ -82,7 +85,7 @@ def assign(
         ]
     elif like:
         rename_like(sheet, like, file)
-    free = [k for k in range(len(sheet.names)) if k not in ignored + grouped]
+    free = [k for k in range(len(sheet.names)) if k not in ignored + grouped + weighted]
     free = [
         k for k in free if k not in sheet.ignored or k in as_text + as_numbers + as_prose or like
     ]
@@ -111,7 +114,7 @@ def assign(
         names = reading.before.label or ("label",)
         presumed = [k for k, name in enumerate(sheet.names) if (name,) == names]
     first_group = next(iter(grouped), None)
-    return Roles(features, kinds, labels, first_group, carried, presumed, timed)
+    return Roles(features, kinds, labels, first_group, carried, presumed, timed, weighted)
 
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:

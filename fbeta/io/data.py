@@ -1,21 +1,22 @@
 """`read_data`: from any supported file to features and labels."""
 
-import os
+from typing import Any
 
 from fbeta.data.table import Layout
 from fbeta.errors import InputError
-from fbeta.io import arff, delimited, libsvm, tabular
+from fbeta.io import arff, arrow, delimited, excel, libsvm, tabular
 from fbeta.io.columns import Columns, assign
 from fbeta.io.reading import Data, Reading
-from fbeta.io.text import name_of, read_text
+from fbeta.io.sheet import Sheet, joined, with_own_names
+from fbeta.io.text import Paths, decoded, files_of, name_of, read_bytes
 from fbeta.runtime import notices
 from fbeta.runtime.checks import one_of
 
-FORMATS = ("csv", "libsvm", "arff")
+FORMATS = ("csv", "libsvm", "arff", "parquet", "feather", "excel")
 
 
 def read_data(
-    path: str | os.PathLike[str],
+    path: Paths,
     *,
     label: Columns = "auto",
     ignore: Columns = None,
@@ -34,9 +35,12 @@ def read_data(
     date_format: str | None = None,
     text: Columns = None,
     time: str | int | None = None,
+    weight: str | int | None = None,
+    sheet: str | None = None,
 ) -> Data:
-    """Read delimited text, LIBSVM or ARFF, compressed or not. "-" is standard input.
+    """Read delimited text, Parquet, Feather, Excel, LIBSVM or ARFF, compressed or not.
 
+    ``path`` may be "-" for standard input, or a folder or list of one table's parts.
     A column is given by its name, or by its position counted from 1.
 
     Parameters
@@ -47,13 +51,13 @@ def read_data(
         To leave out; to return as text too.
     categorical, numeric, text : column or list of columns
         To use as that kind of feature, whatever they look like.
-    group : column
-        It becomes ``groups``, and is no feature.
+    group, weight : column
+        It becomes ``groups`` or ``weights``, and is no feature.
     time : column
         Its dates or numbers become ``times``. It stays a feature, unless it is ignored.
     like : Layout, optional
         A model's ``layout_``, to read the file as its training file was read.
-    format, delimiter, decimal, header, encoding, index_base, sparse, date_format
+    format, delimiter, decimal, header, encoding, index_base, sparse, date_format, sheet
         Each overrides a guess: see docs/formats.md.
 
     Returns
@@ -66,27 +70,36 @@ def read_data(
         raise InputError(f"date_format is written like %d/%m/%Y, not {date_format!r}")
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
-    reading = Reading(name_of(path), like, date_format)
+    names = [name_of(one) for one in files_of(path)]
+    reading = Reading(name_of(names), like, date_format, encoding)
+
+    def opened(file: Any, name: str) -> Sheet | str:
+        """A table, or LIBSVM's text."""
+        raw, own = read_bytes(file), Reading(name, like, date_format, encoding)
+        starts = arrow.STARTS | excel.STARTS
+        kind = next((kind for start, kind in starts.items() if raw.startswith(start)), format)
+        if kind in arrow.STARTS.values():
+            return arrow.open_sheet(raw, name, str(kind))
+        if kind == "excel":
+            return excel.open_sheet(raw, own, sheet, header)
+        content = decoded(raw, name, encoding, own.before.encoding)
+        kind = kind or ("csv" if delimiter else _guess_format(content, like))
+        if kind == "csv":
+            return delimited.open_sheet(content, own, delimiter, header)
+        return arff.open_sheet(content, name) if kind == "arff" else content
+
     with notices.warned(stacklevel=2):
-        content = read_text(path, encoding)
-        if format is None and not delimiter:
-            format = _guess_format(content, like)
-        if format == "libsvm":
-            in_place = label in ("auto", None, 1, "1", "first", ["1"], ["first"])
-            if not in_place or any((ignore, categorical, numeric, text, group, carry, time)):
-                raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
-            data = libsvm.read(content, reading, label is not None, index_base, sparse)
-        else:
-            if format == "arff":
-                sheet = arff.open_sheet(content, reading.name)
-            else:
-                sheet = delimited.open_sheet(content, reading, delimiter, header)
-            del content
-            roles = assign(
-                sheet, reading, label, ignore, categorical, numeric, text, group, carry, time
-            )
-            data = tabular.read(sheet, reading, roles, decimal)
-    return data
+        parts: list[Any] = list(map(opened, files_of(path), names))
+        chosen = ignore, categorical, numeric, text, group, carry, time, weight
+        if all(isinstance(part, Sheet) for part in parts):
+            table = joined(list(map(with_own_names, parts, names)), names)
+            return tabular.read(table, reading, assign(table, reading, label, *chosen), decimal)
+        if any(isinstance(part, Sheet) for part in parts):
+            raise InputError(f"of {reading.name}, only some are LIBSVM files: give one kind")
+        if any(chosen) or label not in ("auto", None, 1, "1", "first", ["1"], ["first"]):
+            raise InputError(f"{reading.name} is a LIBSVM file, whose columns cannot be chosen")
+        content = "\n".join(part.rstrip("\n") for part in parts) if len(parts) > 1 else parts[0]
+        return libsvm.read(content, reading, label is not None, index_base, sparse)
 
 
 def _guess_format(content: str, like: Layout | None) -> str:

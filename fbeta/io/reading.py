@@ -24,7 +24,7 @@ class Data:
         For ``fit`` and ``predict``. ``X[rows]`` selects rows; ``numpy.asarray`` takes a Table.
     y : ndarray or None
         Integers if every label is one, else text; a 0/1 matrix for several labels a row.
-    groups, times : ndarray or None
+    groups, times, weights : ndarray or None
     carried : dict
         The text of each column in ``carry``.
     description : str
@@ -40,13 +40,17 @@ class Data:
     lines: Sequence[int] = field(repr=False)
     carried: dict[str, list[str]] = field(default_factory=dict)
     times: Array | None = field(default=None, repr=False)
+    weights: Array | None = field(default=None, repr=False)
 
 
 class Reading:
     """``before`` is how the training file was read, if this one is read ``like`` it."""
 
-    def __init__(self, name: str, like: Layout | None, date_format: str | None) -> None:
+    def __init__(
+        self, name: str, like: Layout | None, date_format: str | None, encoding: str | None = None
+    ) -> None:
         self.name, self.like, self.date_format = name, like, date_format
+        self.encoding = encoding
         self.before = like.origin if like else Origin()
 
     def labelled(

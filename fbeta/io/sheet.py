@@ -1,8 +1,17 @@
 """What the readers of tables have in common."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError, LimitError
+from fbeta.io.text import most_bytes
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 #: Each column as floats or as its cells' text, and each row's line in the file.
 Cells = tuple[list[Any], Sequence[int]]
@@ -23,3 +32,62 @@ class Sheet:
     dates: dict[int, str] = field(default_factory=dict)
     label: list[int] = field(default_factory=list)
     ignored: list[int] = field(default_factory=list)
+
+
+def require_small(size: float, name: str) -> None:
+    """Refuse a packed file that would take so many bytes."""
+    if size > 2**26 and size > (most := most_bytes()):
+        raise LimitError(
+            f"{name} unpacks to more than the {most / 2**30:.1f} GiB that can be read here: "
+            "split it, or train on Parquet files with --scheduler"
+        )
+
+
+def with_own_names(sheet: Sheet, file: str) -> Sheet:
+    """A name that comes again gets a number, as it does in pandas."""
+    seen, renamed = Counter[str](), []
+    for place, name in enumerate(sheet.names):
+        while sheet.names[place] in seen:
+            seen[name] += 1
+            sheet.names[place] = f"{name}.{seen[name]}"
+        seen[sheet.names[place]] = 0
+        renamed += [sheet.names[place]] * (sheet.names[place] != name)
+    if renamed:
+        notice(f"{file} repeats a column's name, so the later ones are called {listing(renamed)}")
+    return sheet
+
+
+class _Line(int):
+    """A line's number, which names its file in a message."""
+
+    file = ""
+
+    def __repr__(self) -> str:
+        return f"{int(self)} of {self.file}"
+
+
+def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
+    """One table, from parts that have the same columns in any order."""
+    first = sheets[0]
+    for sheet, file in zip(sheets, files, strict=True):
+        if odd := set(sheet.names) ^ set(first.names):
+            raise InputError(
+                f"{file} and {files[0]} differ in the column(s) {listing(sorted(odd))}: "
+                "give only the parts of one table"
+            )
+    places = [[sheet.names.index(name) for name in first.names] for sheet in sheets]
+
+    def read(as_text: set[int]) -> Cells:
+        parts, lines = [], list[int]()
+        for sheet, file, own in zip(sheets, files, places, strict=True):
+            columns, numbers = sheet.read({own[k] for k in as_text})
+            parts += [[columns[k] for k in own]] * bool(len(numbers))
+            lines += map(type("Line", (_Line,), {"file": file}), numbers)
+        by_column = list(zip(*parts, strict=True))
+        numeric = [[isinstance(part, np.ndarray) for part in own] for own in by_column]
+        if mixed := {k for k, own in enumerate(numeric) if any(own) != all(own)} - as_text:
+            return read(as_text | mixed)
+        pairs = zip(by_column, numeric, strict=True)
+        return [np.concatenate(own) if all(k) else [*chain(*own)] for own, k in pairs], lines
+
+    return first if len(sheets) == 1 else replace(first, read=read)

@@ -63,23 +63,39 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         tuple(sheet.names[k] for k in typed),
         tuple(one.values for one in typed.values()),
         sheet.named,
-        Origin(tuple(spelled), tuple(sheet.names), tuple(names), sheet.delimiter, decimal),
+        Origin(
+            tuple(spelled),
+            tuple(sheet.names),
+            tuple(names),
+            sheet.delimiter,
+            decimal,
+            encoding=reading.encoding,
+        ),
         frozenset(sheet.names[k] for k in declared),
         {sheet.names[k]: one.date_format for k, one in typed.items() if one.date_format},
         frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
-    times = None
-    if roles.time:
-        only = replace(roles, features=roles.time)
+
+    def complete(places: list[int], needs: str) -> Array | None:
+        if not places:
+            return None
+        only = replace(roles, features=places)
         with notices.collected():
             (own,) = _features(sheet, reading, only, columns, lines, decimal, inherited)[0].values()
-        if (times := own.values).dtype.kind != "f" or np.isnan(times).any():
-            raise InputError(
-                f"{reading.name}: the time, column {sheet.names[roles.time[0]]!r}, needs a date or "
-                "a number in every row: fill it in, or give --date-format"
-            )
-    return Data(X, y, groups, sheet.description, lines, carried, times)
+        if own.values.dtype.kind != "f" or np.isnan(own.values).any():
+            raise InputError(f"{reading.name}: {needs.format(repr(sheet.names[places[0]]))}")
+        return own.values
+
+    times = complete(
+        roles.time,
+        "the time, column {}, needs a date or a number in every row: fill it in, or give "
+        "--date-format",
+    )
+    weights = complete(
+        roles.weight, "the weight, column {}, needs a number in every row: fill it in"
+    )
+    return Data(X, y, groups, sheet.description, lines, carried, times, weights)
 
 
 def _require_labels(column: list[str], place: int, reading: Reading) -> None:

@@ -6,9 +6,11 @@ import os
 import re
 import sys
 import zlib
+from collections.abc import Sequence
 from contextlib import nullcontext
+from glob import glob
 from importlib import import_module
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime import memory
@@ -18,23 +20,42 @@ MOST_BYTES = 2**31
 MODEL_MAGIC = b"\x89FBETA\r\n"
 #: Reading takes up to so many times a file's size in memory.
 _GROWTH = 8
-_WORKBOOK = "is a workbook or a zip archive: save the sheet as CSV, or unpack the archive"
 #: By name, since Python may have been built without one.
 _PACKED = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY": "bz2", rb"\xfd7zXZ": "lzma"}
 _FOREIGN = {
-    b"PK\x03\x04": _WORKBOOK,
-    b"\xd0\xcf\x11\xe0": _WORKBOOK,
-    b"PAR1\x15": "is a Parquet file: save it as CSV",
+    b"\xd0\xcf\x11\xe0": "is an old or encrypted workbook: save it as .xlsx or CSV",
     MODEL_MAGIC: "is a model, not data: check the order of the arguments",
 }
 
 
-def name_of(path: str | os.PathLike[str]) -> str:
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Sequence[Path]
+
+
+def name_of(path: Paths) -> str:
+    if not isinstance(path, str | os.PathLike):
+        return name_of(path[0]) + f" and {len(path) - 1:,} more" * (len(path) > 1)
     return "standard input" if path == "-" else os.fspath(path)
 
 
+def files_of(paths: Paths) -> list[Path]:
+    """A folder stands for its files, but for those that are hidden or start with "_"."""
+    found: list[Path] = []
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        inside = sorted(glob("[!._]*", root_dir=path)) if os.path.isdir(path) else []
+        found += [os.path.join(path, name) for name in inside] or [path]
+    if not found:
+        raise InputError("the list of files is empty: name one")
+    return found
+
+
+def most_bytes() -> float:
+    """That a file may unpack to."""
+    return min(MOST_BYTES, memory.capacity() / _GROWTH)
+
+
 def _bounded(file: BinaryIO, name: str, size: int = 0) -> bytes:
-    most = min(MOST_BYTES, memory.capacity() / _GROWTH)
+    most = most_bytes()
     parts, seen = list[bytes](), 0
     while max(size, seen) <= most:
         if not (part := file.read(max(size, 2**24))):
@@ -47,7 +68,7 @@ def _bounded(file: BinaryIO, name: str, size: int = 0) -> bytes:
     )
 
 
-def _bytes(path: str | os.PathLike[str]) -> bytes:
+def read_bytes(path: Path) -> bytes:
     name = name_of(path)
     if path == "-" and sys.stdin is None:
         raise InputError("standard input is closed: name a file")
@@ -66,11 +87,14 @@ def _bytes(path: str | os.PathLike[str]) -> bytes:
     return raw
 
 
-def read_text(path: str | os.PathLike[str], encoding: str | None) -> str:
-    """The file's text, with every line ending in a line feed."""
-    name, raw = name_of(path), _bytes(path)
+def decoded(raw: bytes, name: str, encoding: str | None, usual: str | None = None) -> str:
+    """With every line ending in a line feed. The ``usual`` encoding is for what is not Unicode."""
     found = encoding or json.detect_encoding(raw).removesuffix("-sig")
-    for attempt in [found, "cp1252", "latin-1"] if found == "utf-8" and not encoding else [found]:
+    for attempt in (
+        [found, *([usual] if usual else ["cp1252", "latin-1"])]
+        if found == "utf-8" and not encoding
+        else [found]
+    ):
         try:
             text = raw.decode(attempt)
             break
@@ -80,7 +104,7 @@ def read_text(path: str | os.PathLike[str], encoding: str | None) -> str:
             continue
     else:
         raise InputError(f"{name} is not valid {attempt} text: name its encoding with --encoding")
-    if not encoding and attempt in ("cp1252", "latin-1"):
+    if not (encoding or usual) and attempt in ("cp1252", "latin-1"):
         notice(f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides")
     if sum(c < "\t" or "\r" < c < "\x1a" for c in text[:2000]) > max(4, len(text[:2000]) / 20):
         raise InputError(f"{name} is not a text file: save it as CSV, LIBSVM or ARFF")

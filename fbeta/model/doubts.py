@@ -5,8 +5,9 @@ from scipy import sparse
 
 from fbeta.data import neighbours
 from fbeta.data.labels import Labels
-from fbeta.data.repeats import share_among
+from fbeta.data.repeats import occur_in
 from fbeta.data.schema import Schema
+from fbeta.data.table import Table
 from fbeta.errors import FBetaWarning
 from fbeta.model.prepare import Prepared
 from fbeta.model.resolved import Resolved
@@ -28,10 +29,15 @@ def about_data(resolved: Resolved, given: Prepared, merged: Prepared) -> None:
     schema, X, labels, indicators = given.schema, given.X, given.labels, given.indicators
     about_labels(labels, indicators[given.used], resolved.config.pos_label is None)
     about_columns(schema, X, indicators, given.used)
+    about_gaps(schema, given.table, indicators, given.used)
     if schema.encoding.has_columns and not resolved.plain:
         about_rows(schema, X, labels, indicators, merged.used)
     seen = resolved.recipe.seen
-    if seen is not None and resolved.recipe.metric.parameters() and share_among(seen, X) > _SEEN:
+    if (
+        seen is not None
+        and resolved.recipe.metric.parameters()
+        and occur_in(seen, X).mean() > _SEEN
+    ):
         warn(
             FBetaWarning(
                 "the estimate may be too good, since the fitted kernel was learned on some of "
@@ -72,6 +78,22 @@ def about_columns(schema: Schema, X: Matrix, indicators: Array, rows: Array) -> 
         notice(
             f"column {listing(sorted(copies))} gives the label away, as a copy of it would: "
             "drop it (--ignore), unless new rows will have it before their label is known"
+        )
+
+
+def about_gaps(schema: Schema, table: Table | Matrix, indicators: Array, rows: Array) -> None:
+    """Name the columns that are missing for exactly one class."""
+    if len(rows) < _LEAST_ROWS or not (isinstance(table, Table) or schema.encoding.keeps_missing):
+        return
+    columns, names = table.columns if isinstance(table, Table) else table.T, []
+    sides = [own for own in indicators[rows].T if min(own.sum(), (~own).sum()) >= 5]
+    for name, column in zip(schema.names, columns, strict=True):
+        gaps = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
+        names += [name] * any(gaps.any() and not np.ptp((gaps == own) * 1) for own in sides)
+    if names:
+        notice(
+            f"column {listing(names)} gives the label away, since it is missing for exactly one "
+            "class: drop it (--ignore), unless new rows will have it before their label is known"
         )
 
 

@@ -14,12 +14,14 @@ from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
 from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.markup import html_table
 from fbeta.svm.attribution import attribute
 from fbeta.svm.machines import LinearMachine
 
 _REFERENCES = 16
 #: Importances come from at most so many rows.
 _MOST_ROWS, _FEW_ROWS = 1000, 30
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +36,26 @@ class Explanation:
         Rows by columns, and by classes if there is a score for each.
     base : float or ndarray
         The score of a typical training row; for sparse rows or text, of an empty one.
+    towards : label or list
+        The class that a positive contribution speaks for; for each score, if there are several.
     """
 
     columns: list[str]
     contributions: Array
     base: Any
+    towards: Any = None
+
+    def _repr_html_(self) -> str:
+        parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
+        labels = self.towards if self.contributions.ndim == 3 else [self.towards]
+        rows = []
+        for row, own in enumerate(parts[:_SHOWN_ROWS]):
+            place = int((own.sum(axis=0) + self.base).argmax())
+            top = np.argsort(-np.abs(own[:, place]), kind="stable")[:_SHOWN_COLUMNS]
+            reasons = [f"{self.columns[k]} {own[k, place]:+.3f}" for k in top]
+            rows.append([row, labels[place], (own.sum(axis=0) + self.base)[place], *reasons])
+        header = ["row", "towards", "score", *(f"reason {k + 1}" for k in range(len(top)))]
+        return html_table(header, rows, f"{len(rows):,} of {len(parts):,} rows")
 
 
 def _references(model: Model, machine: Any, X: Matrix) -> tuple[Matrix, float]:
@@ -167,7 +184,8 @@ def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
     by_column = np.stack([own.T @ summing for own in by_feature.T], axis=-1)
     names += [word for own, _ in words for word in own]
     contributions = np.hstack([by_column, *(parts for _, parts in words)])
-    return Explanation(names, contributions, np.subtract(bases, thresholds) * model.gains)
+    base = np.subtract(bases, thresholds) * model.gains
+    return Explanation(names, contributions, base, model.labels.titles)
 
 
 def importances(model: Model, X: Any) -> dict[str, float]:

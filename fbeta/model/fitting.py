@@ -80,19 +80,24 @@ def left_out_of(choice: Choice, fit: Fit, criterion: Criterion) -> LeftOut:
     """Values that owe nothing to their own rows, through the fit or through the search."""
     folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
     left_out = choice.left_out or leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
-    values = left_out.values - choice.optimism() if choice.optimism else left_out.values
+    owed = choice.optimism().astype(np.float32).astype(float) if choice.optimism else None
+    values = left_out.values if owed is None else left_out.values - owed
     # More digits than the kernel has would only make the model's file larger.
     digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
-    return replace(left_out, values=values.astype(digits).astype(float))
+    return replace(left_out, values=values.astype(digits).astype(float), owed=owed)
 
 
 def leave_out_later(
-    problem: BinaryProblem, theta: Theta, work: Workspace, duplicates: str = "auto"
+    problem: BinaryProblem,
+    theta: Theta,
+    work: Workspace,
+    duplicates: str = "auto",
+    rows: Array | None = None,
 ) -> LeftOut:
-    """The left-out values of a plain fit, from its `detached` problem."""
+    """The left-out values of a plain fit, from its `detached` problem of these ``rows``."""
     problem = with_copies_grouped(problem) if duplicates == "auto" else problem
     left_out = leave_out(
         SparseFit(problem, theta) if sparse.suits(problem) else DualFit(problem, theta, work)
     )
     work.last = None
-    return replace(left_out, rows=None)
+    return replace(left_out, rows=rows)

@@ -1,7 +1,7 @@
 """A fitted model: from the caller's rows to each machine's decision values."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,11 @@ class BinaryModel:
     worst: float = 0.0
     iterations: int = 0
     repeats: Repeats | None = None
+    #: The training rows' left-out values, once fresh rows have taken their place.
+    original: LeftOut | None = None
+
+    def in_training(self) -> LeftOut:
+        return self.original or self.left_out()
 
     def with_left_out(self, left_out: LeftOut) -> "BinaryModel":
         return replace(self, left_out=lambda: left_out)
@@ -60,6 +65,9 @@ class Model:
     profile: Profile | None = None
     #: The beta that the threshold was moved to serve, if not that of the fit.
     later_beta: float | None = None
+    #: How many rows ``fit`` was given, if that is known; and `Twins.copies` among them.
+    training_rows: int = 0
+    copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
 
     @property
     def beta(self) -> float:
@@ -148,6 +156,11 @@ class Prediction:
         """How far each value is past its machine's threshold."""
         return (self.values - [one.threshold for one in self.model.binaries]) * self.model.gains
 
+    def signed(self) -> Array:
+        """The margins as ``decision_function`` gives them."""
+        margins, positive = self.margins(), self.model.labels.positive
+        return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
+
     def accepted(self) -> Array:
         """True where a row is given the machine's class."""
         return self.model.labels.accepted(self.margins())
@@ -161,11 +174,13 @@ class Prediction:
         p = np.maximum(p, 1e-300)
         return p / p.sum(axis=1, keepdims=True)
 
-    def scores(self, y: Any, sample_weight: Any = None) -> Scores | MacroScores:
+    def scores(
+        self, y: Any, sample_weight: Any = None, among: Any = slice(None)
+    ) -> Scores | MacroScores:
         labels = self.model.labels
         y = labels.targets(y, len(self.values))
-        weight = as_weights(sample_weight, len(y))
-        pairs = zip(labels.indicators(y).T, self.accepted().T, strict=True)
+        weight = as_weights(sample_weight, len(y))[among]
+        pairs = zip(labels.indicators(y)[among].T, self.accepted()[among].T, strict=True)
         return self.model.together([count(*pair, self.model.beta, weight) for pair in pairs])
 
 

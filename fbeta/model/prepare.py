@@ -17,8 +17,12 @@ from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.model.config import Config
 from fbeta.model.profile import Profile, profile_of
+from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
+
+#: A fit holds about so many numbers for each column, however sparse the rows are.
+_PER_COLUMN = 16
 
 
 class Given(NamedTuple):
@@ -104,6 +108,8 @@ def prepare(
         if schema
         else as_input(given.X, encoding.keeps_missing, unread, config.texts)
     )
+    width = table.shape[1]
+    memory.require(_PER_COLUMN * width, f"X, with {width:,} columns,", "drop those that are empty")
     weight = as_weights(given.sample_weight, table.shape[0])
     y, used = (
         (labels.targets if labels else as_targets)(given.y, len(weight)),

@@ -27,7 +27,7 @@ class Problems:
     """All that a fit starts from; ``like`` a model's, if these are its training data again."""
 
     def __init__(self, config: Config, given: Given, like: Model | None = None) -> None:
-        known = like and like.fitted_kernel(like.only())
+        known = like and like.fitted_kernel(like.binaries[0])
         recipe = known or resolve(config).recipe
         labels = like.labels if like else None
         data = prepare(given, recipe.metric.encoding, config, recipe.schema, labels)

@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.declared import declared_units
+from fbeta.data.labels import as_weights
 from fbeta.errors import InputError
 from fbeta.estimates import thresholds
+from fbeta.estimates.left_out import LeftOut
+from fbeta.model.classes import TOO_FEW
 from fbeta.model.model import BinaryModel, Model
+from fbeta.model.prepare import Given
 from fbeta.runtime.checks import fraction, is_number, positive
 
 RULES = ("threshold", "recall", "precision", "share")
@@ -25,7 +30,9 @@ def _each(name: str, wish: Any, count: int) -> list[Any]:
     return wishes
 
 
-def _recut(one: BinaryModel, wishes: Mapping[str, float], beta: float | None) -> BinaryModel:
+def _recut(
+    one: BinaryModel, wishes: Mapping[str, float], beta: float | None, competing: bool
+) -> BinaryModel:
     if set(wishes) == {"threshold"} and not beta:  # A plain fit need not estimate yet.
         return replace(one, threshold=float(wishes["threshold"]))
     left_out = one.left_out()
@@ -40,17 +47,56 @@ def _recut(one: BinaryModel, wishes: Mapping[str, float], beta: float | None) ->
     elif measure := next((name for name in ("recall", "precision") if name in wishes), None):
         confidence = wishes.get("confidence")
         threshold = thresholds.for_least(left_out, measure, wishes[measure], confidence)
+    elif not left_out.sigmoid[0] or (competing and left_out.positive.sum() <= TOO_FEW):
+        threshold = one.threshold
+    elif "costs" in wishes:
+        threshold = left_out.threshold_at(wishes["costs"])
     else:
-        threshold = left_out.best_threshold() if left_out.sigmoid[0] else one.threshold
+        threshold = left_out.best_threshold()
     return replace(one.with_left_out(left_out), threshold=threshold)
 
 
-def recut(model: Model, beta: float | None, **given: Any) -> Model:
-    """``given`` holds `RULES`, "confidence" and "prevalence", each None unless it is wanted."""
-    given = {name: wish for name, wish in given.items() if wish is not None}
-    if len(set(given) & set(RULES)) > 1 or not (given or beta is not None):
+def _break_even(costs: Any) -> float:
+    """The chance of a positive at which accepting a row costs as much as passing it."""
+    if np.shape(costs) != (2,) or not all(is_number(one) and one > 0 for one in costs):
         raise InputError(
-            "give exactly one of threshold, recall, precision and share, or else beta or prevalence"
+            f"costs must be two positive numbers, of a miss and of a false alarm: not {costs!r}"
+        )
+    return float(costs[1] / (costs[0] + costs[1]))
+
+
+def _recalibrated(model: Model, fresh: Given) -> Model:
+    """With the values of fresh rows in place of the left-out ones."""
+    values, labels = model.predict(fresh.X).values, model.labels
+    weight = as_weights(fresh.sample_weight, len(values))
+    used, binaries = np.flatnonzero(weight), []
+    units = declared_units(fresh.X, len(values), fresh.groups, None).take(used)
+    indicators = labels.indicators(labels.targets(fresh.y, len(values)))
+    for one, title, own, actual in zip(
+        model.binaries, labels.titles, values[used].T, indicators[used].T, strict=True
+    ):
+        evidence = units.evidence(actual, own, weight[used])
+        left_out = LeftOut(own, actual, weight[used], model.beta, evidence, unit=units.noun)
+        if min(actual.sum(), (~actual).sum()) <= TOO_FEW or not left_out.sigmoid[0]:
+            raise InputError(
+                f"the model's scores tell nothing of {title!r} in these rows, of which "
+                f"{actual.sum():,} have that label: pass more rows, or train again"
+            )
+        binaries.append(replace(one.with_left_out(left_out), original=one.in_training()))
+    slopes = np.array([one.left_out().sigmoid[0] for one in binaries])
+    gains = slopes if labels.kind == "multiclass" else model.gains
+    return replace(model, binaries=tuple(binaries), gains=gains)
+
+
+def recut(model: Model, beta: float | None, fresh: Given | None = None, **given: Any) -> Model:
+    """``given`` holds `RULES`, "costs", "confidence" and "prevalence", each None unless wanted."""
+    given = {name: wish for name, wish in given.items() if wish is not None}
+    if "costs" in given:
+        given["costs"] = _break_even(given["costs"])
+    if len(set(given) & {*RULES, "costs"}) > 1 or not (given or fresh or beta is not None):
+        raise InputError(
+            "give exactly one of threshold, recall, precision, share and costs, or else beta, "
+            "prevalence or fresh rows"
         )
     if "confidence" in given and not {"recall", "precision"} & set(given):
         raise InputError("confidence is for a promise: give recall= or precision= with it")
@@ -61,8 +107,14 @@ def recut(model: Model, beta: float | None, **given: Any) -> Model:
         )
     beta = None if beta is None else positive("beta", beta)
     each = {name: _each(name, wish, len(model.binaries)) for name, wish in given.items()}
+    model = _recalibrated(model, fresh) if fresh else model
     binaries = [
-        _recut(one, {name: own[place] for name, own in each.items()}, beta)
+        _recut(
+            one,
+            {name: own[place] for name, own in each.items()},
+            beta,
+            model.labels.kind == "multiclass",
+        )
         for place, one in enumerate(model.binaries)
     ]
     return replace(model, binaries=tuple(binaries), later_beta=beta or model.later_beta)

@@ -40,6 +40,7 @@ def train(config: Config, given: Given) -> Model:
         notices.warn(*(type(warning)(f"{which}{warning}") for warning in own))
     profile = data.profile(problems.views[0].rows.origin)
     model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), profile)
+    model = replace(model, training_rows=len(data.indicators), copies=data.twins.copies())
     if data.labels.kind == "multiclass" and config.fixed_threshold is None:
         model = classes.competing(model, data)
     return with_repeats(model, data) if data.twins.extra else model
@@ -55,7 +56,9 @@ def retrain(model: Model, given: Given) -> Model:
     if cost and problem.positive_cost and "C" not in problems.resolved.method.fixed:
         theta["C"] *= (cost / problem.positive_cost) ** 0.5  # As the search would have set it.
     choice = Choice(problem, theta, old.selection)
-    return replace(model, binaries=(train_binary(problems.resolved, problems, 0, choice),))
+    one, data = train_binary(problems.resolved, problems, 0, choice), problems.data
+    rows = len(data.indicators)
+    return replace(model, binaries=(one,), training_rows=rows, copies=data.twins.copies())
 
 
 def train_binary(
@@ -80,7 +83,7 @@ def train_binary(
     else:
         threshold, values = problem.threshold or 0.0, fit.values
         later = detached(problem), theta, resolved.workspace(), resolved.config.duplicates
-        source = cache(partial(leave_out_later, *later))
+        source = cache(partial(leave_out_later, *later, problem.rows.index))
 
     machine, accepted = fit.machine(), values > threshold
     if not plain and is_skilled(problem, accepted, CLEAR_IN_TIME):

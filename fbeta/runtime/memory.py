@@ -1,6 +1,8 @@
 """How much memory there is, and refusing work that cannot fit before it is allocated."""
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
 from functools import cache
 
@@ -25,6 +27,10 @@ def capacity() -> float:
     limits = [cgroups.memory()]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    if sys.platform == "win32":
+        kilobytes = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.pointer(kilobytes))
+        limits.append(1024 * kilobytes.value)
     with suppress(ImportError):
         import resource
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+_UNCOUNTED = "{desc}: {n} evaluations [{elapsed}{postfix}]"
+_COUNTED = "{desc}: {n}/{total} |{bar:20}| [{elapsed}{postfix}]"
 _bar: ContextVar[Any] = ContextVar("bar", default=None)
 #: Set in worker threads, which Ctrl-C does not reach by itself.
 cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
@@ -23,8 +25,7 @@ def shown(verbose: bool) -> Iterator[None]:
         return
     from tqdm import tqdm
 
-    layout = "{desc}: {n} evaluations [{elapsed}{postfix}]"
-    with tqdm(desc="fitting", bar_format=layout, miniters=0) as bar:
+    with tqdm(desc="fitting", bar_format=_UNCOUNTED, miniters=0) as bar:
         token = _bar.set(bar)
         try:
             yield
@@ -32,9 +33,12 @@ def shown(verbose: bool) -> Iterator[None]:
             _bar.reset(token)
 
 
-def stage(name: str) -> None:
-    """Name what is being done now."""
+def stage(name: str, total: int | None = None) -> None:
+    """Name what is being done now, and how many steps it takes at most, if that is known."""
     if (bar := _bar.get()) is not None:
+        bar.bar_format, bar.total, bar.n = _COUNTED if total else _UNCOUNTED, total, 0
+        bar.last_print_n = 0
+        bar.set_postfix_str("", refresh=False)
         bar.set_description_str(name)
 
 

@@ -104,6 +104,9 @@ def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     def work(item: T) -> R:
         _budget.set(share)
         progress.cancelled.set(stop)
+        # An OpenMP build of OpenBLAS has a count for each thread.
+        for _, set_count in _blas() if _blas_counts else ():
+            set_count(1)
         return function(item)
 
     with ThreadPoolExecutor(workers) as pool:

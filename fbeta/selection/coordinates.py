@@ -81,7 +81,8 @@ class Coordinates:
         logs = [(one, np.log(theta[one.name] / one.unit)) for one in self.free if one.pull]
         if not logs or loss.gradient is None:
             return loss
-        factor = np.exp(sum(one.pull * np.vdot(u, u) for one, u in logs) / 2 / self.rare)
+        penalty = sum(one.pull * np.vdot(u, u) for one, u in logs) / 2 / self.rare
+        factor = np.exp(min(penalty, 300))  # The slope of the log loss does not depend on it.
         value, gradient = factor * loss.value, {k: factor * v for k, v in loss.gradient.items()}
         for one, u in logs:
             gradient[one.name] += value * one.pull / self.rare * u / theta[one.name]

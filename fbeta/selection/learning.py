@@ -133,8 +133,8 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
 def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     """Search the parameters of the metric, the kernel and the SVM, for all classes together."""
     pools = [Pool.of(one) for one in problems]
-    progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows")
     search = _Search(pools, folds := _folds(pools), method)
+    progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(folds))
     scouting = int(TUNING.scouting * search.steps) * search.metric.grows
     if scouting:
         search.descend(scouting)
@@ -181,7 +181,7 @@ def learn_locally(
     start = coordinates.scaled(coordinates.start, problem.metric.stretched(TUNING.local_stretch))
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
     run = _objective(method)([draws], method, np.array([TUNING.local_rows]), True)
-    progress.stage("learning a second metric")
+    progress.stage("learning a second metric", TUNING.local_steps)
     found = coordinates.theta(run.descend(coordinates, start, TUNING.local_steps)[0])
     if "C" not in method.fixed:
         found["C"] *= TUNING.most_growth  # The cells are larger than these batches.

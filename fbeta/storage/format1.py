@@ -16,7 +16,7 @@ def read(record: Mapping[str, Any]) -> Model:
         for head in record["heads"]
     ]
     columns = [
-        dict(zip(COLUMN, (*column, (), False, None, (), None), strict=True))
+        dict(zip(COLUMN, (*column, (), False, None, (), None, (), 1), strict=True))
         for column in record["schema"]["columns"]
     ]
     changed = {

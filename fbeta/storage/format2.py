@@ -20,13 +20,21 @@ def _metric(head: Mapping[str, Any], scalers: Sequence[Any]) -> dict[str, Any]:
 def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
     evidence = [head["left_out"]["evidence"]] * 2 + [None]
     left_out = head["left_out"] | {"evidence": evidence, "periods": None}
+    left_out |= {"rows": None, "unit": "row", "owed": None}
     theta = {name: value for name, value in head["theta"].items() if name != "features"}
     kernel = {"metric": place, "theta": theta}
     if cells := head["cells"]:
         landmarks = np.arange(len(head["coef"][: cells["ends"][0]]))
         pivots = landmarks[:: 1 + (len(landmarks) - 1) // 256]
         cells = cells | kernel | {"shrink": 1.0, "pivots": pivots}
-    return {**head, **kernel, "left_out": left_out, "repeats": None, "cells": cells}
+    return {
+        **head,
+        **kernel,
+        "left_out": left_out,
+        "repeats": None,
+        "original": None,
+        "cells": cells,
+    }
 
 
 def read(record: Mapping[str, Any]) -> Model:
@@ -34,13 +42,18 @@ def read(record: Mapping[str, Any]) -> Model:
         worth = [profile["evidence"]] * 2
         profile = profile | {"summaries": [[*own, *worth] for own in profile["summaries"]]}
     encoding = "codes" if record["schema"]["coded"] else "indicators"
+    columns = [
+        column | {"spellings": (), "word_rules": 1} for column in record["schema"]["columns"]
+    ]
     # Classes share a metric where they shared a scaler, unless they have weights of their own.
     keys = [
         place if "features" in head["theta"] else (head["scale"], repr(head["kernel"]))
         for place, head in enumerate(record["heads"])
     ]
     changed = {
-        "schema": record["schema"] | {"encoding": encoding},
+        "schema": record["schema"] | {"encoding": encoding, "columns": columns, "complete": ()},
+        "training_rows": 0,
+        "copies": np.empty((0, 2), int),
         "heads": [
             _head(head, keys.index(key)) for head, key in zip(record["heads"], keys, strict=True)
         ],

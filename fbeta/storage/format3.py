@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data import words
 from fbeta.data.drift import Summary
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column
 from fbeta.data.labels import Labels
@@ -62,7 +63,13 @@ def read(record: Mapping[str, Any]) -> Model:
     gains = array(record["gains"], "f", len(binaries))
     later_beta = None if beta == config.beta else beta
     profile = record["profile"] and _profile(record["profile"], features)
-    return Model(config, schema, labels, binaries, gains, profile or None, later_beta)
+    rows, copies = record["training_rows"], array(record["copies"], "i", len(record["copies"]), 2)
+    for numbers in (copies, *(one.in_training().rows for one in binaries)):
+        expect(numbers is None or ((numbers >= 0) & (numbers < rows)).all(), "row numbers")
+    expect(
+        type(rows) is int and len({len(one.in_training().values) for one in binaries}) == 1, "rows"
+    )
+    return Model(config, schema, labels, binaries, gains, profile or None, later_beta, rows, copies)
 
 
 def _features(schema: Schema) -> int:
@@ -110,11 +117,14 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             own["date_format"] and str(own["date_format"]),
             tuple(map(finite, own["factors"])),
             _word_weights(own, record["encoding"]),
+            tuple(map(str, own["spellings"])),
+            whole("word_rules", own["word_rules"]),
         )
         for own in record["columns"]
     )
     for column in columns:
         one_of("kind", column.kind, (*NUMERIC, "category", "text", "unused"))
+        expect(column.word_rules in words.RULES, "words")
         expect(bool(column.categories) == (column.kind in ("category", "text")), "categories")
         expect(column.kind != "text" or len(column.factors) == len(column.categories), "words")
     width = whole("width", record["width"])
@@ -124,7 +134,12 @@ def _schema(record: Mapping[str, Any]) -> Schema:
     texts = [*(origin.labels or ()), *origin.columns, *origin.label]
     expect(all(isinstance(text, str) for text in texts), "names")
     expect(origin.index_base in (0, 1, None) and origin.decimal in (".", ",", None), "origin")
-    return Schema(width, columns, bool(record["named"]), origin, ENCODINGS[record["encoding"]])
+    expect(isinstance(origin.encoding, str | None), "origin")
+    schema = Schema(width, columns, bool(record["named"]), origin, ENCODINGS[record["encoding"]])
+    expect(
+        all(type(k) is int and 0 <= k < _features(schema) for k in record["complete"]), "columns"
+    )
+    return replace(schema, complete=tuple(record["complete"]))
 
 
 def _labels(record: Mapping[str, Any]) -> Labels:
@@ -223,7 +238,20 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
     actual = array(record["positive"], "b", rows)
     dilution = positive("dilution", record["dilution"])
     periods = record["periods"] and _periods(record["periods"], rows)
-    return LeftOut(values, actual, weight, beta, evidence, None, (slope, offset), dilution, periods)
+    numbers, owed = record["rows"], record["owed"]
+    return LeftOut(
+        values,
+        actual,
+        weight,
+        beta,
+        evidence,
+        None if numbers is None else array(numbers, "i", rows),
+        (slope, offset),
+        dilution,
+        periods,
+        str(record["unit"]),
+        None if owed is None else array(owed, "f", len(owed)),
+    )
 
 
 def _periods(record: Mapping[str, Any], rows: int) -> Periods:
@@ -249,10 +277,11 @@ def _binary(
     return BinaryModel(
         machine,
         finite(record["threshold"]),
-        one_of("plan", record["plan"], PLANS),
+        one_of("plan", record["plan"], (*PLANS, "compact")),
         _selection(record["selection"]) if record["selection"] else None,
         lambda: left_out,
         repeats=record["repeats"] and _repeats(record["repeats"], features),
+        original=record["original"] and _left_out(record["original"], beta, (0.0, 0.0)),
     )
 
 

@@ -39,8 +39,10 @@ COLUMN = (
     "date_format",
     "factors",
     "weights",
+    "spellings",
+    "word_rules",
 )
-ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists")
+ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists", "encoding")
 _PARTITION = ("components", "normals", "cuts", "children", "shrink", "pivots")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 
@@ -64,7 +66,7 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
         "schema": _schema(model.schema),
         "labels": _labels(model.labels, pickled),
         "metrics": [metrics.record_of(*pair, pickled) for pair in kernels.items()],
-        "gains": model.gains,
+        **_fields(model, ("gains", "training_rows", "copies")),
         "heads": [_binary(one, list(kernels), pickled) for one in model.binaries],
     }
 
@@ -84,6 +86,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
     return {
         "width": schema.width,
         "named": schema.named,
+        "complete": schema.complete,
         "encoding": {type(one): name for name, one in ENCODINGS.items()}[type(schema.encoding)],
         "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
         "columns": [_fields(column, COLUMN) for column in schema.columns],
@@ -115,12 +118,15 @@ def _binary(one: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]
         "left_out": _left_out(one.left_out()),
         "repeats": one.repeats and {"rows": _rows(one.repeats.rows), "values": one.repeats.values},
         "sigmoid": one.left_out().sigmoid,
+        "original": one.original and _left_out(one.original),
         "selection": one.selection and _selection(one.selection),
     }
 
 
 def _left_out(left_out: LeftOut) -> dict[str, Any]:
-    return _fields(left_out, ("values", "positive", "weight", "dilution")) | {
+    return _fields(
+        left_out, ("values", "positive", "weight", "dilution", "rows", "unit", "owed")
+    ) | {
         "evidence": [*left_out.evidence],
         "periods": left_out.periods and left_out.periods._asdict(),
     }

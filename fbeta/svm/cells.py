@@ -76,6 +76,7 @@ class CellFit:
         new = [
             k for k in (range(len(self.members)) if some is None else some) if k not in self.cells
         ]
+        progress.stage("training cells", len(new))
         self.cells |= zip(
             new, threads.each(self._train, [self.members[k] for k in new]), strict=True
         )
@@ -102,7 +103,7 @@ class CellFit:
         return DualFit(replace(self.local.take(rows), offset=own), self.local_theta)
 
     def _train(self, rows: Array) -> _Cell:
-        progress.pulse(f"{len(self.members):,} cells")
+        progress.pulse(evaluations=1)
         base, y = self.base, self.problem.y[rows]
         with threads.limit(1):  # So that the result is the same on any number of threads.
             fit = self._solved(rows, self.offset)

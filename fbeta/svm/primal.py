@@ -6,12 +6,13 @@ keeps the sums of phi phi' over those rows, and corrects them for the rows that 
 """
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack, solve_triangular
 
-from fbeta.data.rows import blocks
+from fbeta.data.rows import Rows, blocks
 from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, progress, threads
@@ -36,15 +37,24 @@ def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
 
 
 class PrimalFit:
-    """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
+    """Trained when it is made. ``guess`` holds rough decision values, which save steps.
+
+    The ``landmarks`` are ``among`` other rows, if those are given.
+    """
 
     def __init__(
-        self, problem: BinaryProblem, theta: Theta, landmarks: Array, guess: Array
+        self,
+        problem: BinaryProblem,
+        theta: Theta,
+        landmarks: Array,
+        guess: Array,
+        among: Rows | None = None,
     ) -> None:
         memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
         self.problem, self.theta, self.residual, self.worst = problem, theta, 0.0, 0.0
+        self.among = problem.rows if among is None else among
         self.exact, self.iterations = is_exact(problem, len(landmarks)), 0
-        Z = np.eye(problem.rows.features) if self.exact else problem.rows.read(landmarks)
+        Z = np.eye(problem.rows.features) if self.exact else self.among.read(landmarks)
         K, self.dtype = problem.expansion(theta, Z).matrix(Z), Z.dtype
         # Pivoting drops the landmarks that the others already span.
         L, order, rank, _ = lapack.dpstrf(
@@ -167,7 +177,8 @@ class PrimalFit:
     def machine(self) -> Machine:
         problem, coef, intercept = self.problem, self.coef, self.intercept
         if not self.exact:
-            return machine_of(problem, self.theta, self.landmarks, coef, intercept)
+            holder = replace(problem, rows=self.among)
+            return machine_of(holder, self.theta, self.landmarks, coef, intercept)
         rows = np.flatnonzero(problem.y * self.values < 1)
         dual = (self.theta["C"] * problem.cost * (problem.y - self.values))[rows]
         weights = self.expansion.times(np.eye(problem.rows.features), coef)

@@ -76,6 +76,9 @@ class Comparison:
         """As "text", "markdown", "latex" or "csv", with the notes below."""
         return tables.written(self, format, -1 if self.measure in COSTS else 1)
 
+    def _repr_html_(self) -> str:
+        return tables.written(self, "html", -1 if self.measure in COSTS else 1)
+
     def __str__(self) -> str:
         return self.table()
 

@@ -4,6 +4,7 @@ import csv
 import math
 import os
 import statistics
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -150,6 +151,8 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
             """The file, brought to the newest version once there is something to add."""
             if not length or raw.startswith(_HEADER[:-1]):
                 return file
+            if sys.platform == "win32":  # It cannot replace an open file.
+                stack.close()
             with replacing(path) as newer:
                 newer.write(_HEADER + _lines(rows.values()))
             return take()

@@ -7,6 +7,7 @@ from statistics import fmean, geometric_mean
 from typing import Any
 
 from fbeta.io import layout
+from fbeta.runtime.markup import html_table
 
 
 def written(found: Any, style: str, better: int) -> str:
@@ -22,6 +23,8 @@ def written(found: Any, style: str, better: int) -> str:
     if style == "latex":
         return _for_a_paper(found, better, notes[1:])
     rows = list(_rows(found, better, exact=style == "csv"))
+    if style == "html":
+        return html_table(rows[0], rows[1:], " ".join(notes))
     if style == "csv":
         rows += [[note, *[""] * (len(rows[0]) - 1)] for note in notes]
         return "\n".join(layout.table(rows, style=style))

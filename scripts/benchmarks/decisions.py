@@ -43,7 +43,7 @@ def _promised(path: Path, seed: int, kernel: str) -> list[tuple[Any, Any]]:
     model = FBetaSVC(kernel=kernel, n_jobs=1, random_state=seed).fit(X, y)
     values, truth = model.decision_function(X_test) + model.threshold_, y_test == 1
 
-    def tested(**rule: float) -> Any:
+    def tested(**rule: Any) -> Any:
         moved = model.with_threshold(**rule)
         return moved.estimate_, count(truth, values > moved.threshold_, moved.beta)
 

@@ -179,7 +179,7 @@ def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
         fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
         predicting, values = protocol.timed(partial(model.decision_function, X_test), 1)
         score, seconds = mean_score(model, values, y_test), fitting + predicting
-        gap = _mean_estimate(model) - score
+        gap = mean_estimate(model) - score
         lines.append([f"{name}, {len(y):,}", method, score, gap, seconds, len(y_test) / predicting])
     return lines
 
@@ -203,7 +203,7 @@ def _threshold(model: Any, beta: float) -> float:
     return _left_out(model, beta).best_threshold() - getattr(model, "threshold_", 0.0)
 
 
-def _mean_estimate(model: Any) -> float:
+def mean_estimate(model: Any) -> float:
     every = [_left_out(model, beta) for beta in BETAS]
     return fmean(one.scores(one.best_threshold()).fbeta for one in every)
 

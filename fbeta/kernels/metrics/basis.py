@@ -19,7 +19,7 @@ from fbeta.runtime.lazy import lazy
 
 PIECES = TUNING.pieces
 #: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
-_PRIME = 16_777_213
+PRIME = 16_777_213
 _BY_TERM = (*Term._fields, "fill", "knots", "rise", "standard")
 
 
@@ -96,7 +96,7 @@ class Basis:
         placed = [*_place(self.values(X, level, new), self.fill, self.knots, self.standard), level]
         if len(self.crossed):
             first, second = self.coded.searchsorted(self.crossed.T)
-            placed.append((level[:, first] * len(self.counts) + level[:, second]) % _PRIME)
+            placed.append((level[:, first] * len(self.counts) + level[:, second]) % PRIME)
         return np.hstack(placed, dtype=np.float32)
 
     def with_terms(

@@ -1,0 +1,84 @@
+"""What a reviewer asks for: scores by subgroup, each row's left-out score, and similar rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta.cli import report
+from fbeta.data import cells
+from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC, fitted
+from fbeta.model import cases
+from fbeta.model.model import Prediction
+from fbeta.runtime import notices
+from fbeta.runtime.arrays import Array
+
+_MOST_SUBGROUPS = 100
+
+
+def spelled(model: FBetaSVC, accepted: Array) -> Array:
+    """Labels as the training file spelled them, from a column of truths for each machine."""
+    names, positive = np.array(report.class_names(model), object), fitted(model).labels.positive
+    if positive is None:
+        return np.array([";".join(names[row]) for row in accepted], dtype=object)
+    return names[np.where(accepted[:, 0], positive, 1 - positive)]
+
+
+def answer_columns(model: FBetaSVC, prediction: Prediction) -> dict[str, Any]:
+    """The label, then each machine's score: its distance past the threshold."""
+    names, numbers = report.accepted_names(model), {"score": prediction.margins()}
+    if model.probability:
+        numbers["probability"] = prediction.chances()
+    columns = {"prediction": spelled(model, prediction.accepted())}
+    for title, matrix in numbers.items():
+        for name, column in zip(names, matrix.T, strict=True):
+            columns[title if len(names) == 1 else f"{title}_{name}"] = column
+    return columns
+
+
+def left_out_columns(model: FBetaSVC, y: Array) -> dict[str, Any]:
+    """For each training row. The higher its ``doubt``, the more its label is contradicted."""
+    prediction, actual = cases.left_out(fitted(model)), fitted(model).labels.indicators(y)
+    chances, columns = prediction.chances(), answer_columns(model, prediction)
+    columns["doubt"] = np.where(actual, 1 - chances, chances).max(axis=1)
+    known = ~np.isnan(prediction.values[:, 0])
+    columns = {name: np.where(known, own, None) for name, own in columns.items()}
+    return {"row": np.arange(1, len(y) + 1), "label": spelled(model, actual), **columns}
+
+
+def similar_columns(model: FBetaSVC, X: Any, count: int) -> dict[str, Any]:
+    with notices.collected():  # Predicting has given them.
+        found, columns = cases.similar(fitted(model), X, count), {}
+    for rank in range(found.rows.shape[1]):
+        title, actual = (
+            f"similar_{rank + 1}",
+            fitted(model).labels.indicators(found.labels[:, rank]),
+        )
+        columns[f"{title}_row"] = found.rows[:, rank] + 1
+        columns[f"{title}_label"] = spelled(model, actual)
+        columns[f"{title}_similarity"] = found.similarity[:, rank].round(4)
+    return columns
+
+
+def subgroups(column: Sequence[str]) -> Array:
+    """Each row's level, as it is mostly spelled."""
+    spelling = cells.spellings(column)
+    levels = cells.as_text([spelling[cell] for cell in column])
+    if (count := len(set(levels))) > _MOST_SUBGROUPS:
+        raise InputError(f"--by has {count:,} levels: name a column of up to {_MOST_SUBGROUPS}")
+    return np.where(levels == "", "(missing)", levels)
+
+
+def by_subgroup(model: FBetaSVC, levels: Array, scores: Callable[[Array], Any]) -> dict[str, Any]:
+    """By level, the record of the ``scores`` of a mask."""
+    masks = {level: levels == level for level in sorted(set(levels))}
+    return {
+        level: {"rows": int(mask.sum()), **report.scores_record(scores(mask), model)}
+        for level, mask in masks.items()
+    }
+
+
+def subgroup_lines(found: dict[str, Any], beta: float) -> list[str]:
+    titled = {f"{level} ({own['rows']:,} rows)": own for level, own in found.items()}
+    return ["", *report.scores_lines(titled, beta)[: -1 - len(titled)]]

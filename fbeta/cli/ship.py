@@ -1,0 +1,48 @@
+"""The commands that prepare for production: ``export`` and ``compile``."""
+
+import argparse
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fbeta.cli import options
+from fbeta.cli.train import require_output
+from fbeta.data.table import Table
+from fbeta.estimator import FBetaSVC, load
+from fbeta.selection import Plan
+
+
+def add_commands(commands: Any) -> None:
+    export = options.command(
+        commands, "export", _export, "write a model as ONNX", "model.fbeta -o model.onnx"
+    )
+    export.add_argument("model", metavar="MODEL", help="a file from train -o")
+    export.add_argument("-o", "--output", metavar="FILE", required=True, help="write it here")
+    options.command(commands, "compile", _compile, "fill the cache of compiled code", "")
+
+
+def _export(args: argparse.Namespace) -> None:
+    require_output(args.output, args.model)
+    load(args.model).export(args.output)
+    print(f"Wrote {args.output}")
+
+
+def _compile(args: argparse.Namespace) -> None:
+    """Use each kind of model once, since only that tells which types the code will meet."""
+    rng = np.random.default_rng(0)
+    numbers, words = rng.normal(size=(1600, 3)), rng.integers(200, size=(600, 5))
+    y, kind = numbers[:, 0] > numbers[:, 1] ** 2, np.where(numbers[:, 2] > 0, "a", "b")
+    X = Table(("x", "y", "z", "kind"), (*numbers.T, kind.astype(object)))
+    texts = [" ".join(f"w{k}" for k in own) for own in words]
+    cells = Plan("cells", landmarks=100, cell_rows=800)
+    kernels = "learned", "rbf", "laplacian", "linear", "polynomial", "sigmoid"
+    jobs: list[Any] = [({"kernel": kernel}, X[:100], y[:100]) for kernel in kernels]
+    jobs += [({"kernel": k, "plan": plan}, X, y) for k in kernels[:2] for plan in ("auto", cells)]
+    with warnings.catch_warnings(action="ignore"):
+        for params, rows, labels in (*jobs, ({}, texts, words.min(axis=1) < 20)):
+            model = FBetaSVC(**params).fit(rows, labels)
+            for some in (rows[:1], rows[:50]):
+                model.predict(some)
+                model.explain(some)
+    print("The numerical code is compiled.")

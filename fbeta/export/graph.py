@@ -1,0 +1,128 @@
+"""Writing ONNX nodes as if they were array expressions."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.runtime.checks import import_extra
+
+
+def refusal(what: str) -> InputError:
+    return InputError(f"{what} cannot be exported faithfully: serve this model with fbeta.load")
+
+
+def _operator(kind: str, swapped: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    def apply(self: "Tensor", other: Any) -> "Tensor":
+        operands = self, self.like(other)
+        return self.graph.node(kind, operands[::-1] if swapped else operands, self.dtype)
+
+    return apply
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    graph: "Graph"
+    name: str
+    dtype: Any
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _operator("Add"), _operator("Add")
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul")
+    __truediv__, __pow__, __matmul__ = _operator("Div"), _operator("Pow"), _operator("MatMul")
+
+    def like(self, value: Any) -> "Tensor":
+        """A constant of this type, unless the value is a tensor already."""
+        return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)
+
+    def op(self, kind: str, *others: Any, **attributes: Any) -> "Tensor":
+        """An operator whose operands and result are of this type."""
+        return self.graph.node(kind, [self, *map(self.like, others)], self.dtype, **attributes)
+
+    def by(self, kind: str, *whole: Any, **attributes: Any) -> "Tensor":
+        """An operator whose other operands are indices, axes or sizes."""
+        given = [k if isinstance(k, Tensor) else self.graph.constant(k, np.int64) for k in whole]
+        return self.graph.node(kind, [self, *given], self.dtype, **attributes)
+
+    def test(self, kind: str, *others: Any) -> "Tensor":
+        return self.graph.node(kind, [self, *map(self.like, others)], bool)
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        return self.by("Gather", index)
+
+    def to(self, dtype: Any) -> "Tensor":
+        return self.graph.node("Cast", [self], dtype, to=self.graph.type_of(dtype))
+
+    def sum(self, axis: int = 0, keep: bool = False) -> "Tensor":
+        return self.by("ReduceSum", [axis], keepdims=int(keep))
+
+    def argmax(self, axis: int = 0) -> "Tensor":
+        return self.graph.node("ArgMax", [self], np.int64, axis=axis, keepdims=0)
+
+    def clip(self, low: Any, high: Any) -> "Tensor":
+        return self.op("Max", low).op("Min", high)
+
+    def replaced(self, where: "Tensor", value: Any) -> "Tensor":
+        return self.graph.node("Where", [where, self.like(value), self], self.dtype)
+
+    def column(self) -> "Tensor":
+        return self.by("Reshape", [-1, 1])
+
+
+def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return parts[0].op("Concat", *parts[1:], axis=axis)
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.onnx = import_extra("onnx", "onnx")
+        self.nodes, self.constants, self.inputs = list[Any](), list[Any](), list[Any]()
+        self.names = (f"fbeta/{number}" for number in itertools.count())
+
+    def type_of(self, dtype: Any) -> int:
+        return int(self.onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def _info(self, tensor: Tensor, shape: Sequence[Any] | None) -> Any:
+        return self.onnx.helper.make_tensor_value_info(
+            tensor.name, self.type_of(tensor.dtype), shape
+        )
+
+    def input(self, name: str, dtype: Any) -> Tensor:
+        self.inputs.append(self._info(tensor := Tensor(self, name, dtype), ["n", 1]))
+        return tensor
+
+    def constant(self, value: Any, dtype: Any = float) -> Tensor:
+        array, name = np.array(value, dtype, order="C"), next(self.names)
+        self.constants.append(self.onnx.numpy_helper.from_array(array, name))
+        return Tensor(self, name, dtype)
+
+    def node(self, kind: str, inputs: Sequence[Tensor], dtype: Any, **attributes: Any) -> Tensor:
+        given, name = [one.name for one in inputs], next(self.names)
+        self.nodes.append(self.onnx.helper.make_node(kind, given, [name], **attributes))
+        return Tensor(self, name, dtype)
+
+    def each_row(self, X: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """A row at a time, since a whole batch's gaps to every vector would not fit in memory."""
+        outer, self.nodes, row = self.nodes, [], Tensor(self, next(self.names), X.dtype)
+        result = function(row)
+        ends = [self._info(row, [None])], [self._info(result, [None])]
+        body, self.nodes = self.onnx.helper.make_graph(self.nodes, "row", *ends), outer
+        return self.node("Scan", [X], result.dtype, body=body, num_scan_inputs=1)
+
+    def serialised(self, outputs: dict[str, tuple[Tensor, Sequence[Any]]], version: str) -> bytes:
+        helper, ends = self.onnx.helper, []
+        for name, (tensor, shape) in outputs.items():
+            self.nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+            ends.append(self._info(Tensor(self, name, tensor.dtype), shape))
+        model = helper.make_model(
+            helper.make_graph(self.nodes, "fbeta", self.inputs, ends, self.constants),
+            opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)],
+            ir_version=8,
+            producer_name="fbeta",
+            producer_version=version,
+        )
+        return bytes(model.SerializeToString())

@@ -1,0 +1,118 @@
+"""The machines, the threshold and the outputs."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.repeats import Repeats
+from fbeta.export import columns, metrics
+from fbeta.export.graph import Graph, Tensor, joined
+from fbeta.model.model import Model
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.version import VERSION
+from fbeta.svm.machines import CellMachine, LinearMachine
+from fbeta.svm.partition import Partition
+
+Measures = Callable[[Any], metrics.Measure]
+
+
+def _dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def _all(tensor: Tensor) -> Tensor:
+    return tensor
+
+
+def _sum(machines: list[Any], measures: Measures, pick: Callable[[Tensor], Tensor]) -> Tensor:
+    """Over those that are picked of the vectors of machines that share a kernel."""
+    first, vectors = machines[0], np.vstack([_dense(one.vectors) for one in machines])
+    D = measures(first.metric)(vectors, pick)
+    K = metrics.kernel_values(first.kernel, D, first.theta).to(float)
+    return (K * pick(K.like(np.concatenate([one.coef for one in machines])))).sum(keep=True)
+
+
+def _paths(tree: Partition) -> Array:
+    """For each node and cell: 1 if the cell lies above the node's cut, -1 if below, else 0."""
+    paths = np.zeros((len(tree.cuts), len(tree.cuts) + 1))
+    for node in reversed(range(len(paths))):
+        for child, sign in zip(tree.children[node], (-1, 1), strict=True):
+            paths[node, ~child if child < 0 else paths[child] != 0] = sign
+    return paths
+
+
+def _of_cell(row: Tensor, machine: CellMachine, measures: Measures) -> Tensor:
+    tree, first, cell = machine.partition, machine.cells[0], row.graph.constant([0], np.int64)
+    if len(tree.cuts):
+        pivots = machine.base.under(first.metric, first.theta).vectors[tree.pivots]
+        D = measures(first.metric)(pivots, _all) * tree.shrink
+        K = metrics.kernel_values(first.kernel, D, first.theta).to(float)
+        above = (K @ (tree.components @ tree.normals.T)).test("Greater", tree.cuts).to(float)
+        paths = _paths(tree)
+        cell = ((2 * above - 1) @ paths - np.abs(paths).sum(axis=0)).argmax().by("Reshape", [1])
+    level = row.like([one.intercept for one in machine.cells])[cell]
+    ends = np.cumsum([0, *(len(one.coef) for one in machine.cells)])
+    low, high = cell.like(ends)[cell], cell.like(ends[1:])[cell]
+    return level + _sum(machine.cells, measures, lambda whole: whole.by("Slice", low, high, [-1]))
+
+
+def _value(row: Tensor, machine: Any, measures: Measures) -> Tensor:
+    if isinstance(machine, LinearMachine):
+        value = (metrics.scaled(row, machine.metric) * machine.weights).sum(keep=True)
+    else:
+        value = _sum(machine.pieces[:1], measures, _all)
+    if isinstance(machine, CellMachine):
+        value = value + _of_cell(row, machine, measures)
+    return value + machine.intercept
+
+
+def _recalled(row: Tensor, repeats: Repeats, value: Tensor) -> Tensor:
+    known, x = (
+        np.nan_to_num(_dense(repeats.rows), nan=1e300),
+        row.replaced(row.test("IsNaN"), 1e300),
+    )
+    gaps = (x.column() - known.T).op("Abs").sum()
+    nearest = (0 - gaps).argmax().by("Reshape", [1])
+    return value.replaced(gaps[nearest].test("Equal", 0), value.like(repeats.values)[nearest])
+
+
+def _values(model: Model, row: Tensor) -> Tensor:
+    measures = cache(partial(metrics.measure, row))
+    values = [(one.repeats, _value(row, one.machine, measures)) for one in model.binaries]
+    return joined([_recalled(row, known, own) if known else own for known, own in values])
+
+
+def _chances(model: Model, values: Tensor) -> Tensor:
+    slope, offset = np.transpose([one.left_out().sigmoid for one in model.binaries])
+    p = (0 - ((values * -slope - offset).op("Min", 700).op("Exp") + 1).op("Log")).op("Exp")
+    if model.labels.positive is not None:
+        return joined([1 - p, p] if model.labels.positive else [p, 1 - p], axis=1)
+    return p / p.sum(1, keep=True) if model.labels.kind == "multiclass" else p
+
+
+def to_onnx(model: Model) -> bytes:
+    graph, labels = Graph(), model.labels
+    values = graph.each_row(columns.encoded(graph, model.schema), partial(_values, model))
+    score = (values - [one.threshold for one in model.binaries]) * model.gains
+    listed, by_class = np.array(labels.classes.tolist()), ["n", len(labels.classes)]
+    if listed.dtype.kind in "biuf":
+        classes = graph.constant(listed, listed.dtype)
+    else:
+        classes = graph.constant([str(label) for label in labels.classes], object)
+    if labels.positive is not None:
+        score = score.by("Reshape", [-1]) * (1 if labels.positive else -1)
+        prediction = classes[score.test("Greater", 0).to(np.int64)]
+    elif labels.kind == "multiclass":
+        prediction = classes[score.argmax(1)]
+    else:
+        prediction = score.test("Greater", 0).to(np.int64)
+    outputs: dict[str, Any] = {
+        "score": (score, by_class if labels.positive is None else ["n"]),
+        "prediction": (prediction, by_class if labels.kind == "multilabel" else ["n"]),
+    }
+    if model.config.probability:
+        outputs["probability"] = _chances(model, values), by_class
+    return graph.serialised(outputs, VERSION)

@@ -1,0 +1,148 @@
+"""A model on a few centres, each the average of several near rows, in place of its own rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.repeats import occur_in
+from fbeta.data.rows import Rows, as_float, blocks
+from fbeta.errors import InputError
+from fbeta.estimates.resampling import leave_out
+from fbeta.kernels.recipes import Fitted
+from fbeta.model import cases, classes
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.prepare import Given
+from fbeta.model.problems import Problems
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.notices import notice
+from fbeta.selection import plans
+from fbeta.svm.machines import LinearMachine
+from fbeta.svm.primal import PrimalFit
+from fbeta.svm.problem import BinaryProblem
+
+#: A centre averages so many rows, and stands for as many vectors.
+AVERAGED = 5
+_FEWEST, _MOST = 100, 1000
+#: Neighbours are sought among so many rows.
+_CANDIDATES = 20_000
+
+
+def _average(near: Array, coded: Array) -> Array:
+    """Along the second axis. A category takes its commonest level, and missing is a vote too."""
+    present = (~np.isnan(near)).sum(axis=1)
+    mean = np.where(
+        2 * present > near.shape[1], np.nansum(near, 1) / np.maximum(present, 1), np.nan
+    )
+    levels = np.sort(near[..., coded], axis=1)
+    votes = (levels[:, :, None] == levels[:, None]).sum(axis=2)
+    mean[:, coded] = np.take_along_axis(levels, votes.argmax(axis=1)[:, None], 1)[:, 0]
+    return mean
+
+
+def _centres(model: Model, problem: BinaryProblem, seeds: Array) -> Array:
+    """One about each of these rows, from its own class if that has enough. None is a row itself."""
+    rows, schema = problem.rows, model.schema
+    among = np.union1d(plans.subsample(problem, _CANDIDATES)[1], seeds)
+    targets, found = problem.metric.targets(rows.read(among)), []
+    coded = np.equal(schema.kinds, "category") & schema.encoding.keeps_missing
+    for part in blocks(len(seeds), len(among)):
+        Z = rows.read(seeds[part])
+        D = targets.against(Z).astype(float)
+        if getattr(problem.metric, "measure", "") == "dot":
+            D = problem.metric.diagonal(rows.read(among)) - 2 * D
+        D += (np.ptp(D) + 1) * (problem.y[seeds[part], None] != problem.y[among])
+        near = among[np.argpartition(D, AVERAGED - 1)[:, :AVERAGED]]
+        found.append(_average(as_float(rows.source[rows.index[np.sort(near)]]), coded))
+    centres = np.vstack(found)
+    if not len(centres := centres[~occur_in(centres, rows.source)]):
+        raise InputError(
+            "every average of near rows equals a training row, since the columns have so few "
+            "values: this model cannot be compacted"
+        )
+    return centres
+
+
+def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> BinaryModel:
+    machine, old = one.machine, one.in_training()
+    if isinstance(machine, LinearMachine):
+        return replace(one, repeats=None, plan="compact")
+    if min(problem.rare.sum(), len(problem) // AVERAGED) == 0:
+        return replace(one, machine=machine.take(slice(0)), repeats=None, plan="compact")  # type: ignore[attr-defined]
+    guess = machine.values_on(problem.rows)
+    count = int(np.clip(len(machine.coef) // AVERAGED, _FEWEST, _MOST))
+    centres = _centres(model, problem, plans.landmarks(problem, count, guess))
+    numbers = np.arange(len(centres))
+    fit = PrimalFit(
+        problem, machine.theta, numbers, guess, Rows(centres, numbers, machine.metric.embed)
+    )
+    left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed)
+    if old.owed is not None:
+        left_out = replace(left_out, values=left_out.values - old.owed)
+    fixed = model.config.fixed_threshold
+    threshold = left_out.best_threshold() if fixed is None else fixed
+    small = fit.machine()
+    small = replace(small, support=np.full(len(small.coef), -1))
+    return BinaryModel(small, threshold, "compact", one.selection, lambda: left_out)
+
+
+def _require_its_own(model: Model, problem: BinaryProblem) -> None:
+    old = model.binaries[0].in_training()
+    same = np.array_equal(cases.numbered(model)[0], np.sort(problem.rows.index))
+    if not (same and np.array_equal(old.positive[: len(problem)], problem.y > 0)):
+        raise InputError("these are not the rows that the model was trained on: pass what fit had")
+    if old.unit != problem.units.noun:
+        raise InputError(
+            f"the model's estimate leaves out a {old.unit} at a time, and this one would a "
+            f"{problem.units.noun}: pass the groups and times that fit had"
+        )
+
+
+def _is_moved(one: BinaryModel) -> bool:
+    left_out = one.left_out()
+    own = np.isclose(one.threshold, left_out.best_threshold())
+    return bool(one.original or left_out.dilution != 1 or not own)
+
+
+def _typical(model: Model, problem: BinaryProblem) -> Any:
+    if sparse.issparse(problem.rows.source):  # Such rows are compared with an empty one.
+        return sparse.csr_array((1, problem.rows.source.shape[1]))
+    return _centres(model, problem, np.arange(0, len(problem), 1 + len(problem) // 96))
+
+
+def compact(model: Model, given: Given) -> Model:
+    """``given`` is the model's training data."""
+    cases.numbered(model)
+    is_linear = all(isinstance(one.machine, LinearMachine) for one in model.binaries)
+    profile = model.profile
+    if not profile or (
+        not is_linear and (model.schema.has_text or sparse.issparse(profile.typical))
+    ):
+        raise InputError(
+            "precomputed kernels cannot be compacted, nor sparse rows or text but by the linear one"
+        )
+    problems, binaries = Problems(model.config, given, like=model), []
+    competing, fixed = model.labels.kind == "multiclass", model.config.fixed_threshold
+    first = problems.candidates(0)[0]
+    if len(first) < AVERAGED:
+        raise InputError(f"compact needs {AVERAGED} different rows or more")
+    if not is_linear:
+        _require_its_own(model, first)
+    for place, one in enumerate(model.binaries):
+        problem = problems.candidates(place)[0].under(one.machine.metric)
+        binaries.append(_compacted(model, one, replace(problem, kernel=one.machine.kernel)))
+    if not is_linear and any(map(_is_moved, model.binaries)) and not competing and fixed is None:
+        notice("the compact model has its own best threshold: call with_threshold on it again")
+    kernel: Any = model.config.kernel
+    small = replace(
+        model,
+        config=replace(
+            model.config,
+            kernel=replace(kernel, seen=None) if isinstance(kernel, Fitted) else kernel,
+        ),
+        binaries=tuple(binaries),
+        profile=replace(profile, typical=_typical(model, first)),
+    )
+    refitted = competing and fixed is None and not is_linear
+    return classes.competing(small, problems.data) if refitted else small

@@ -1,0 +1,17 @@
+"""Tables for notebooks."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any
+
+
+def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], caption: str = "") -> str:
+    """Users' text stays text: neither markup nor, between dollar signs, a formula."""
+
+    def line(cells: Sequence[Any], tag: str) -> str:
+        texts = (f"{one:.3f}" if isinstance(one, float) else str(one) for one in cells)
+        return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
+
+    body = line(header, "th") + "".join(line(row, "td") for row in rows)
+    title = f"<caption>{escape(caption)}</caption>" * bool(caption)
+    return f'<table class="tex2jax_ignore mathjax_ignore">{title}{body}</table>'
