@@ -180,7 +180,7 @@ def test_drift(model, tmp_path):
         ({"minutes": fresh.minutes * 60}, "typically 1"),
         ({"refund": fresh.refund / 100}, "typically 0.0"),
         ({"noise": np.nan}, "missing in 100%"),
-        ({"town": "Lima"}, "rare or new value in 100%"),
+        ({"town": "Lima"}, "unseen level in 100%"),
     ]:
         ((name, how),) = model.drift(fresh.assign(**change)).items()
         assert name in change and said in how

@@ -10,6 +10,7 @@ from fbeta.cli import options
 from fbeta.cli.train import require_output
 from fbeta.data.table import Table
 from fbeta.estimator import FBetaSVC, load
+from fbeta.kernels import KERNELS
 from fbeta.selection import Plan
 
 
@@ -36,9 +37,10 @@ def _compile(args: argparse.Namespace) -> None:
     X = Table(("x", "y", "z", "kind"), (*numbers.T, kind.astype(object)))
     texts = [" ".join(f"w{k}" for k in own) for own in words]
     cells = Plan("cells", landmarks=100, cell_rows=800)
-    kernels = "learned", "rbf", "laplacian", "linear", "polynomial", "sigmoid"
+    kernels = {k: one for k, one in KERNELS.entries.items() if one.measure != "given"}
+    radial = [k for k, one in kernels.items() if one.measure != "dot"]
     jobs: list[Any] = [({"kernel": kernel}, X[:100], y[:100]) for kernel in kernels]
-    jobs += [({"kernel": k, "plan": plan}, X, y) for k in kernels[:2] for plan in ("auto", cells)]
+    jobs += [({"kernel": k, "plan": plan}, X, y) for k in radial for plan in ("auto", cells)]
     with warnings.catch_warnings(action="ignore"):
         for params, rows, labels in (*jobs, ({}, texts, words.min(axis=1) < 20)):
             model = FBetaSVC(**params).fit(rows, labels)

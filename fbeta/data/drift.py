@@ -95,7 +95,7 @@ def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> 
         levels, counts = np.unique(present, return_counts=True)
         common, rest = levels[counts >= 0.3 * len(present)], present
         if column.kind == "category":
-            common = levels[(levels >= 0) & (levels < _LEVELS)]
+            common = levels[(levels >= 0) & (levels < _LEVELS) & (counts >= _LEAST_COUNT)]
         rest = present[~np.isin(present, common)] if column.kind != "category" else present[:0]
         edges = np.quantile(rest, _QUANTILES, method="nearest").tolist() if len(rest) else []
         missing, evidence = np.isnan(values), 0.0
@@ -122,11 +122,6 @@ def _as_then(values: Array, marks: list[float]) -> Array:
 
 def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any, ...]]:
     """For each check: a row's worth, a count and its total then and now, and what to say."""
-    if column.kind == "category":
-        sure = [
-            pair for pair in zip(then.common, then.counts, strict=True) if pair[1] >= _LEAST_COUNT
-        ]
-        then = then._replace(common=[k for k, _ in sure], counts=[count for _, count in sure])
     values = _as_then(values, then.common + then.edges)
     now = _counted(values, then.common, then.edges)
     had, have = then.rows - then.missing, now.rows - now.missing

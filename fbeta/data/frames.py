@@ -1,6 +1,6 @@
 """Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from datetime import timedelta
 from numbers import Real
 from typing import Any
@@ -47,10 +47,10 @@ def from_texts(X: Any, expected: bool = False) -> Table | None:
     """
     one_axis = getattr(X, "ndim", 1) == len(getattr(X, "shape", "1")) == 1
     sequence = isinstance(X, list | tuple) or hasattr(X, "__array__")
-    if not (one_axis and sequence) or isinstance(X, str | bytes) or is_frame(X) or not len(X):
+    if not (one_axis and sequence) or isinstance(X, str | bytes) or is_frame(X):
         return None
-    listed = _objects(X)
-    if not (expected or any(isinstance(value, str) for value in listed)):
+    listed = _objects(X if isinstance(X, Sized) else np.asarray(X))
+    if not len(listed) or not (expected or any(isinstance(value, str) for value in listed)):
         return None
     if not all(isinstance(value, str | Real) or _is_missing(value) for value in listed):
         return None

@@ -96,7 +96,9 @@ def interpolated(X: Array, members: Array) -> float:
     0 unless that is common, and far commoner than among the other rows.
     """
     spread = X.std(axis=0)
-    varying = np.flatnonzero(spread > 0)
+    # Rows often agree in a column of few values, so it would not make a line any less likely.
+    levels = (np.diff(np.sort(X[:: 1 + len(X) // _SAMPLE], axis=0), axis=0) > 0).sum(axis=0)
+    varying = np.flatnonzero(levels > _LEAST_ROWS // 2)
     if len(varying) < 2 or min(members.sum(), (~members).sum()) < _LEAST_ROWS // 2:
         return 0.0
     # An angle that chance gives to one pair in 10,000, but no wider than rounding needs.

@@ -52,6 +52,8 @@ class LeftOut:
     #: What was left out at a time, and what the values have been lowered by for the search's sake.
     unit: str = "row"
     owed: Array | None = None
+    #: For rows of which many are equal, the one value that they all get as new rows; else NaN.
+    crowded: Array | None = None
 
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":

@@ -1,5 +1,7 @@
 """A threshold for a job: a least recall or precision, perhaps promised, or a share of the rows."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import betaincinv
 
@@ -48,6 +50,10 @@ def for_least(left_out: LeftOut, measure: str, least: float, confidence: float |
 
 def for_share(left_out: LeftOut, share: float) -> float:
     """The lowest threshold that accepts at most this share of the rows."""
+    if (crowded := left_out.crowded) is not None:  # No threshold can part those.
+        values = left_out.values.copy()
+        np.copyto(values[: len(crowded)], crowded, where=~np.isnan(crowded))
+        left_out = replace(left_out, values=values)
     cuts, tp, fp = left_out.counts()
     if not (fitting := tp + fp <= share * (tp + fp)[-1] * (1 + 1e-12)).any():
         least = (tp + fp)[0] / (tp + fp)[-1]

@@ -92,7 +92,9 @@ def read_data(
         parts: list[Any] = list(map(opened, files_of(path), names))
         chosen = ignore, categorical, numeric, text, group, carry, time, weight
         if all(isinstance(part, Sheet) for part in parts):
-            table = joined(list(map(with_own_names, parts, names)), names)
+            table = joined(
+                [with_own_names(*own, like) for own in zip(parts, names, strict=True)], names
+            )
             return tabular.read(table, reading, assign(table, reading, label, *chosen), decimal)
         if any(isinstance(part, Sheet) for part in parts):
             raise InputError(f"of {reading.name}, only some are LIBSVM files: give one kind")

@@ -54,10 +54,11 @@ def open_sheet(raw: bytes, reading: Reading, title: str | None, header: bool | N
     sheet = delimited.open_sheet(text.getvalue(), reading, ",", header)
     sheet.description = f"Excel, sheet {title!r}"
     for k, column in enumerate(zip(*grid, strict=True)):
-        # Codes that the workbook holds as text, although they look like numbers.
         given = [cell for cell in column if cell is not None]
-        if all(isinstance(cell, str) for cell in given) and all(
+        if len(given) <= 2 and sheet.names[k : k + 1] == [f"Unnamed: {k}"]:
+            sheet.ignored.append(k)  # It holds only a title.
+        elif all(isinstance(cell, str) for cell in given) and all(
             cell.isdecimal() for cell in given[len(given) // 2 :]
         ):
-            sheet.kinds[k] = "words"
+            sheet.kinds[k] = "words"  # Codes that the workbook holds as text.
     return sheet

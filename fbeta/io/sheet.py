@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.table import Layout
 from fbeta.errors import InputError, LimitError
 from fbeta.io.text import most_bytes
 from fbeta.runtime.checks import listing
@@ -43,11 +44,12 @@ def require_small(size: float, name: str) -> None:
         )
 
 
-def with_own_names(sheet: Sheet, file: str) -> Sheet:
-    """A name that comes again gets a number, as it does in pandas."""
+def with_own_names(sheet: Sheet, file: str, like: Layout | None) -> Sheet:
+    """A name that comes again gets a number, unless a model could then take the wrong column."""
+    single = {k for k in like.features if f"{k}.1" not in like.origin.columns} if like else ()
     seen, renamed = Counter[str](), []
     for place, name in enumerate(sheet.names):
-        while sheet.names[place] in seen:
+        while sheet.names[place] in seen and name not in single:
             seen[name] += 1
             sheet.names[place] = f"{name}.{seen[name]}"
         seen[sheet.names[place]] = 0

@@ -12,6 +12,7 @@ from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
 from fbeta.kernels.recipes import Fitted
 from fbeta.model import cases, classes
+from fbeta.model.fitting import crowded
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
 from fbeta.model.problems import Problems
@@ -77,7 +78,7 @@ def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> Binary
     fit = PrimalFit(
         problem, machine.theta, numbers, guess, Rows(centres, numbers, machine.metric.embed)
     )
-    left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed)
+    left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed, crowded=crowded(fit))
     if old.owed is not None:
         left_out = replace(left_out, values=left_out.values - old.owed)
     fixed = model.config.fixed_threshold

@@ -80,11 +80,27 @@ def left_out_of(choice: Choice, fit: Fit, criterion: Criterion) -> LeftOut:
     """Values that owe nothing to their own rows, through the fit or through the search."""
     folds = criterion.folds if isinstance(criterion, CrossValidation) else FOLDS
     left_out = choice.left_out or leave_out(fit, isinstance(criterion, LeaveOneOut), folds)
-    owed = choice.optimism().astype(np.float32).astype(float) if choice.optimism else None
+    # Rounded, since a model's file holds it.
+    owed = np.round(choice.optimism() * 1024) / 1024 if choice.optimism else None
     values = left_out.values if owed is None else left_out.values - owed
     # More digits than the kernel has would only make the model's file larger.
     digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
-    return replace(left_out, values=values.astype(digits).astype(float), owed=owed)
+    return replace(
+        left_out, values=values.astype(digits).astype(float), owed=owed, crowded=crowded(fit)
+    )
+
+
+def crowded(fit: Fit) -> Array | None:
+    """As in `LeftOut`. A random projection tells which rows are equal."""
+    rows, draw = fit.problem.rows, np.random.default_rng(0).normal
+    direction = draw(size=rows.read(slice(1)).shape[1])
+    marks = np.concatenate([rows.read(part) @ direction for part in rows.blocks()])
+    _, first, place, sizes = np.unique(marks.astype(np.float32), True, True, True)
+    if not (large := sizes >= max(5, len(rows) / 500)).any():
+        return None
+    values = np.full(len(sizes), np.nan)
+    values[large] = fit.machine().values_on(rows.take(first[large]))
+    return values[place]
 
 
 def leave_out_later(

@@ -145,15 +145,15 @@ def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
     return ax
 
 
-def overview(model: FBetaSVC, X: Any, y: Any, *, groups: Any = None, times: Any = None) -> Any:
-    """A figure of every plot that suits the model."""
+def overview(model: FBetaSVC, X: Any, y: Any, **given: Any) -> Any:
+    """A figure of every plot that suits the model, for what ``fit`` was given."""
     binaries = fitted(model).binaries
     searched = len(binaries) == 1 and binaries[0].selection is not None
     flat = model.n_features_in_ == len(model.encoded_names_) == 2 and np.ndim(y) == 1
     choices = [
         (
             searched and "sigma2" in binaries[0].machine.theta,
-            lambda ax: criterion_surface(model, X, y, ax, groups=groups, times=times),
+            lambda ax: criterion_surface(model, X, y, ax, **given),
         ),
         (searched, lambda ax: loss_by_iteration(model, ax)),
         (True, lambda ax: precision_recall(model, ax)),

@@ -17,7 +17,9 @@ from fbeta.io.text import MODEL_MAGIC
 MOST_BYTES = 2**31
 MOST_HEADER_BYTES = 2**28
 _LEAD = struct.Struct("<8sII")
-_DTYPES = {"f": "<f8", "i": "<i8", "b": "|b1"}
+#: An array is stored as the first type that loses nothing, and read as the last.
+_DTYPES = {"f": ("<f2", "<f4", "<f8"), "i": ("<i2", "<i8"), "b": ("|b1",)}
+_READ_AS = {dtype: own[-1] for own in _DTYPES.values() for dtype in own}
 _DIGEST = 32
 #: From this size on, compressing well would take seconds.
 _LARGE = 2**25
@@ -32,7 +34,10 @@ def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
             return value.item()
         if not isinstance(value, np.ndarray):
             raise InputError(f"{value!r} cannot be stored in a model file: use text or numbers")
-        dtype, start = _DTYPES[value.dtype.kind], sum(array.nbytes for array in arrays)
+        with np.errstate(all="ignore"):
+            kinds = _DTYPES[value.dtype.kind]
+            dtype = next(k for k in kinds if np.array_equal(value.astype(k), value, equal_nan=True))
+        start = sum(array.nbytes for array in arrays)
         arrays.append(np.ascontiguousarray(value, dtype).reshape(-1))
         return {"$array": dtype, "shape": value.shape, "start": start}
 
@@ -81,12 +86,12 @@ def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
         if "$array" not in entry:
             return entry
         count = math.prod(map(int, entry["shape"]))
-        if entry["$array"] not in _DTYPES.values() or count < 0:
+        if entry["$array"] not in _READ_AS or count < 0:
             raise ValueError("an array has an unknown type or shape")
         array = np.frombuffer(data, entry["$array"], count, entry["start"])
         if (unread := unread - array.nbytes) < 0:
             raise ValueError("arrays overlap")
-        return array.reshape(entry["shape"]).copy()
+        return array.reshape(entry["shape"]).astype(_READ_AS[entry["$array"]])
 
     return version, json.loads(bytes(body[:header_size]), object_hook=restore)
 

@@ -20,7 +20,7 @@ def _metric(head: Mapping[str, Any], scalers: Sequence[Any]) -> dict[str, Any]:
 def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
     evidence = [head["left_out"]["evidence"]] * 2 + [None]
     left_out = head["left_out"] | {"evidence": evidence, "periods": None}
-    left_out |= {"rows": None, "unit": "row", "owed": None}
+    left_out |= {"rows": None, "unit": "row", "owed": None, "crowded": None}
     theta = {name: value for name, value in head["theta"].items() if name != "features"}
     kernel = {"metric": place, "theta": theta}
     if cells := head["cells"]:

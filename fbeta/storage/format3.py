@@ -238,7 +238,8 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
     actual = array(record["positive"], "b", rows)
     dilution = positive("dilution", record["dilution"])
     periods = record["periods"] and _periods(record["periods"], rows)
-    numbers, owed = record["rows"], record["owed"]
+    numbers, owed, crowded = record["rows"], record["owed"], record["crowded"]
+    expect(all(own is None or len(own) <= rows for own in (owed, crowded)), "left-out values")
     return LeftOut(
         values,
         actual,
@@ -251,6 +252,7 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
         periods,
         str(record["unit"]),
         None if owed is None else array(owed, "f", len(owed)),
+        None if crowded is None else crowded.reshape(len(crowded)).astype(float),
     )
 
 

@@ -125,7 +125,7 @@ def _binary(one: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]
 
 def _left_out(left_out: LeftOut) -> dict[str, Any]:
     return _fields(
-        left_out, ("values", "positive", "weight", "dilution", "rows", "unit", "owed")
+        left_out, ("values", "positive", "weight", "dilution", "rows", "unit", "owed", "crowded")
     ) | {
         "evidence": [*left_out.evidence],
         "periods": left_out.periods and left_out.periods._asdict(),

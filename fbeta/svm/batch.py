@@ -19,14 +19,18 @@ from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.span import by_group, by_member
 
+#: A constant in the kernel changes nothing, since the coefficients sum to 0. It keeps a narrow
+#: kernel's inverse from denormal numbers, which are 30 times slower.
+_LIFT = 2.0**-12
+
 
 @jit
 def _with_ridge(A: Array, K: Array, ridge: Array) -> None:
     for i in range(len(ridge)):
         row, source = A[i], K[i]
         for j in range(i):
-            row[j] = source[j]
-        row[i] = 1 + ridge[i]
+            row[j] = source[j] + np.float32(_LIFT)
+        row[i] = 1 + _LIFT + ridge[i]
 
 
 @jit_sum
@@ -65,7 +69,7 @@ def _scaled_rows(A: Array, factors: Array) -> Array:
 def projection(A: Array) -> Array | None:
     """The span rule's P for K' on the support set, padded; None if that is singular in float32."""
     n, P = len(A), symmetric.padded(len(A))
-    P[:n, :n] = A
+    P[:n, :n] = A + _LIFT
     try:
         symmetric.invert(P, n)
     except np.linalg.LinAlgError:

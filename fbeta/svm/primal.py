@@ -17,6 +17,7 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
@@ -34,6 +35,16 @@ def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
     """Whether the features themselves can stand in for the landmarks, so that nothing is lost."""
     narrow = problem.rows.features <= landmarks and not sparse.issparse(problem.rows.source)
     return isinstance(problem.kernel, Linear) and narrow
+
+
+@jit
+def _flushed(A: Array) -> Array:
+    """With zeros for entries whose products would be denormal, and so 30 times slower."""
+    least = np.finfo(A.dtype).tiny ** 0.4
+    for row in A:
+        for j in range(len(row)):
+            row[j] *= abs(row[j]) > least
+    return A
 
 
 class PrimalFit:
@@ -64,7 +75,7 @@ class PrimalFit:
         self.landmarks = landmarks[kept]
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.expansion = problem.expansion(theta, Z[kept])
-        self.whitening = linalg.invert(self.L.copy()).astype(self.dtype)
+        self.whitening = _flushed(linalg.invert(self.L.copy()).astype(self.dtype))
         #: The sums of products over the rows that are counted, which a refit goes on from.
         self.sums, self.counted = np.zeros((len(self.L) + 2,) * 2), np.zeros(len(problem), bool)
         self.w, self.values, self.hessian = self._train(
@@ -100,7 +111,7 @@ class PrimalFit:
                 linalg.times_triangle(self.whitening, block[:, :m])
                 block *= np.sqrt(self.problem.cost[rows[part][run]])[:, None]
                 sums += linalg.add_products(
-                    np.zeros(sums.shape, self.dtype), block, 1.0, of_columns=True
+                    np.zeros(sums.shape, self.dtype), _flushed(block), 1.0, of_columns=True
                 )
             return sums
 
@@ -149,7 +160,7 @@ class PrimalFit:
         both = np.eye(m + 1)
         both[:m, :m] = self.L
         both = np.ascontiguousarray(blas.dtrmm(1.0, both, np.tril(self.hessian), lower=True))
-        return linalg.invert(both).astype(self.dtype)
+        return _flushed(linalg.invert(both).astype(self.dtype))
 
     def influence(self, rows: Array) -> tuple[Array, Array]:
         """For each row a z, and 1 / (1 - its leverage).
@@ -160,7 +171,7 @@ class PrimalFit:
         for part, block in self._kernel_rows(rows):
             z[part] = linalg.times_triangle(self._to_leverage, block[:, :-1])
         leverage = self.problem.cost[rows] * self.counted[rows] * np.einsum("ij,ij->i", z, z)
-        return z, 1 / np.maximum(1 - leverage, 1e-12)
+        return _flushed(z), 1 / np.maximum(1 - leverage, 1e-12)
 
     def leave_out(self, exact: bool = False) -> Array | None:
         """From each row's leverage."""

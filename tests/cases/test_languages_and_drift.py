@@ -87,8 +87,8 @@ def test_drift_is_named(model, name, value, words):
 
 def test_an_explanation_names_its_class():
     X = np.random.default_rng(0).normal(size=(100, 2))
-    why = FBetaSVC().fit(X, np.where(X[:, 0] > 1, "fraud", "ok")).explain([[-2, 0]])
-    assert why.towards == "ok" and why.contributions[0, 0] > 0
+    why = FBetaSVC().fit(X, np.where(X[:, 0] > 1, "fraud", "ok")).explain([[1.5, 0]])
+    assert why.towards == "ok" and why.contributions[0, 0] < 0
 
 
 def test_another_beta_keeps_a_tiny_class_and_reaches_the_estimates():

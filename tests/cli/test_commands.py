@@ -179,7 +179,7 @@ def test_help_shows_an_example(cli, command):
     ("arguments", "cause"),
     [
         ("train missing.csv", "missing.csv"),
-        ("train .", "directory"),
+        ("train t.csv -o .", "is a folder"),
         ("train t.csv --beta 0", "beta"),
         ("train t.csv --beta two", "--beta"),
         ("train t.csv --label a", "--label"),

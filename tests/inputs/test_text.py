@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fbeta import FBetaSVC, load
-from fbeta.data.words import words_of
+from fbeta.data.words import RULES, words_of
 from fbeta.estimator import fitted
 
 
@@ -29,7 +29,7 @@ def messages(n, seed):
 
 
 def test_words():
-    assert words_of("Ｗin £5, GRÜSSE! 中文 हिन्दी") == [
+    assert RULES[1]("Ｗin £5, GRÜSSE! 中文 हिन्दी") == [
         "win",
         "£",
         "5",

@@ -123,7 +123,7 @@ def changed(line, row):
         (ARFF + "1,2\n", "line 38: 2 fields"),
         (ARFF + "x,Paris,2,no\n", "line 38.*'x'"),
         (ARFF[: ARFF.index("@data")], "@data"),
-        (workbook(), "save the sheet as CSV"),
+        (workbook(), "is a zip archive|damaged workbook"),
         (gzip.compress(CLEAN.encode())[:-20], "damaged gzip"),
         (bytes(range(32)) * 20, "not a text file"),
         ("", "empty"),

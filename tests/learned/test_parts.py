@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fbeta.data.rows import Rows
@@ -57,7 +57,8 @@ def test_the_profile(alpha):
     assert rational.values(D, alpha, 0) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
 
 
-@given(st.integers(1, 150) | st.just(700))
+@given(st.integers(1, 150))
+@example(700)
 def test_the_inverse(n):
     half = np.random.default_rng(n).normal(size=(n, n))
     exact, A = half @ half.T / n + np.eye(n), symmetric.padded(n)

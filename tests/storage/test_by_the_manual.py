@@ -1,0 +1,120 @@
+"""A prediction from a stored file by docs/formats.md alone, in plain NumPy."""
+
+import json
+import struct
+import zlib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fbeta import FBetaSVC
+from fbeta.kernels.metrics import pairs
+from fbeta.selection import Plan
+
+
+def header(path):
+    raw = path.read_bytes()
+    (length,), body = struct.unpack("<I", raw[12:16]), zlib.decompress(raw[16:-32])
+
+    def array(own):
+        if "$array" not in own:
+            return own
+        found = np.frombuffer(
+            body, own["$array"], np.prod(own["shape"], dtype=int), length + own["start"]
+        )
+        return found.reshape(own["shape"]).astype(float if "f" in own["$array"] else int)
+
+    return json.loads(body[:length], object_hook=array)
+
+
+def encoded(table, schema):
+    def column(own):
+        values = table[own["name"]]
+        if own["kind"] == "category":
+            places = {name: k for k, name in enumerate(own["categories"])}
+            return [places.get(cell.lower(), -1) for cell in values.fillna("")]
+        return (values - pd.Timestamp(0)).dt.total_seconds() if own["kind"] == "date" else values
+
+    return np.transpose([column(own) for own in schema["columns"] if own["kind"] != "unused"])
+
+
+def entries(X, metric, new):
+    basis, levels = metric["basis"], {}
+    for k, count, end in zip(
+        basis["coded"], basis["levels"], basis["levels"].cumsum(), strict=True
+    ):
+        known = (X[:, k] >= 0) & (X[:, k] < count)
+        levels[k] = (np.where(known, X[:, k], count - 1) + end - count).astype(int)
+    u, v = [], []
+    for t, (k, part, s) in enumerate(
+        zip(basis["column"], basis["part"], basis["special"], strict=True)
+    ):
+        x, z = X[:, k], X[:, basis["partner"][t]]
+        day = pd.to_datetime(x * (3 <= part <= 5), unit="s")
+        count = np.log(np.maximum(basis["counts"][levels[k]] + new, 1)) if part == 2 else None
+        with np.errstate(all="ignore"):
+            term = [x, (x == s) | (np.isnan(x) & np.isnan(s)), count, day.weekday, day.month - 1]
+            term += [x % 86400 / 3600, x + s * z, x / (abs(x) + s * abs(z)), x * z]
+        term = np.nan_to_num(np.array(term[part], float), nan=basis["fill"][t])
+        u.append(np.interp(term, basis["knots"][t], np.r_[0, metric["rise"][t].cumsum()]))
+        if t < len(basis["standard"]):
+            low, high, centre, factor = basis["standard"][t]
+            v.append(metric["slope"][t] * (term.clip(low, high) - centre) * factor)
+    codes = [*levels.values(), *(levels[a] + 1j * levels[b] for a, b in basis["crossed"])]
+    return [np.transpose(own) for own in (u, v, codes)]
+
+
+def kernel(X, vectors, metric, theta, shrink=1):
+    if metric["kind"] == "standard":
+        Z = (X.clip(*metric["shape"]) - metric["centre"]) * metric["factor"]
+        return np.exp(-((Z[:, None] - vectors) ** 2).sum(axis=2) / 2 / theta["sigma2"])
+    pairs = zip(entries(X, metric, 1), entries(vectors, metric, 0), strict=True)
+    u, v, codes = (A[:, None] - B for A, B in pairs)
+    D = abs(u).sum(axis=2) + (v**2).sum(axis=2) + (codes != 0) @ (2 * metric["weight"])
+    return (1 + shrink * D / theta["alpha"]) ** -theta["alpha"]
+
+
+def decision_function(stored, table):
+    (head,), X = stored["heads"], encoded(table, stored["schema"])
+    metric, coef, cells = stored["metrics"][head["metric"]], head["coef"], head["cells"]
+    vectors = head["vectors"].T if metric["kind"] == "learned" else head["vectors"]
+    first = cells["ends"][0] if cells else None
+    f = head["intercept"] + kernel(X, vectors[:first], metric, head["theta"]) @ coef[:first]
+    if cells:
+        own = stored["metrics"][cells["metric"]], cells["theta"]
+        points = kernel(X, vectors[cells["pivots"]], *own, cells["shrink"]) @ cells["components"]
+        for row, (point, K) in enumerate(zip(points, kernel(X, vectors, *own), strict=True)):
+            node = 0
+            while node >= 0:
+                node = cells["children"][node][
+                    int(point @ cells["normals"][node] > cells["cuts"][node])
+                ]
+            part = slice(*cells["ends"][-1 - node :][:2])
+            f[row] += K[part] @ coef[part] + cells["intercepts"][-1 - node]
+    return stored["gains"] * (f - head["threshold"]) * (1 if stored["labels"]["positive"] else -1)
+
+
+@pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
+@pytest.mark.parametrize(
+    "params",
+    [{}, {"kernel": "learned"}, {"kernel": "learned", "plan": Plan("cells", 1200, 30, 100)}],
+)
+def test_the_manual_is_enough(params, tmp_path, monkeypatch):
+    monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.lognormal(size=(450, 2)), columns=["a", "b"])
+    y = np.where(X.a / X.b * rng.lognormal(0, 0.3, 450) > 2, "fraud", "ok")
+    if params:
+        X["day"] = pd.to_datetime(rng.integers(10**8, size=450), unit="s")
+        X["town"] = rng.choice([None, *(f"Town {k}" for k in "abcdefghijkl")], 450)
+        X["kind"] = rng.choice(["big", "small"], 450)
+        X.loc[::9, "b"], X.loc[449, "town"] = np.nan, "Lima"
+    model = FBetaSVC(**params).fit(X[:350], y[:350])
+    model.save(tmp_path / "m")
+    stored = header(tmp_path / "m")
+    assert decision_function(stored, X[350:]) == pytest.approx(
+        model.decision_function(X[350:]), abs=1e-3
+    )
+    left_out = stored["heads"][0]["left_out"]
+    assert np.array_equal(left_out["positive"], y[left_out["rows"]] == "fraud")
