@@ -1,5 +1,6 @@
 """A model on a few centres, each the average of several near rows, in place of its own rows."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -19,13 +20,12 @@ from fbeta.model.problems import Problems
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
 from fbeta.selection import plans
-from fbeta.svm.machines import LinearMachine
+from fbeta.svm.machines import LinearMachine, Machine
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
-#: A centre averages so many rows, and stands for as many vectors.
-AVERAGED = 5
-_FEWEST, _MOST = 100, 1000
+#: A centre averages so many rows. It stands for as many vectors, within these limits.
+AVERAGED, _FEWEST, _MOST = 5, 300, 1000
 #: Neighbours are sought among so many rows.
 _CANDIDATES = 20_000
 
@@ -65,19 +65,32 @@ def _centres(model: Model, problem: BinaryProblem, seeds: Array) -> Array:
     return centres
 
 
+class _OnCentres(PrimalFit):
+    """A row helps to place centres, so it is left out only by a refit that places them anew."""
+
+    def __init__(self, model: Model, problem: BinaryProblem, machine: Machine) -> None:
+        self.model, self.full, guess = model, machine, machine.values_on(problem.rows)
+        count = min(np.clip(len(machine.coef) / AVERAGED, _FEWEST, _MOST), 0.8 * len(machine.coef))
+        centres = _centres(model, problem, plans.landmarks(problem, max(int(count), 2), guess))
+        numbers = np.arange(len(centres))
+        among = Rows(centres, numbers, machine.metric.embed)
+        super().__init__(problem, machine.theta, numbers, guess, among)
+
+    def leave_out(self, exact: bool = False) -> None:
+        return None
+
+    def refit(self, keep: Array, key: Hashable = None) -> Array:
+        fewer = _OnCentres(self.model, self.problem.take(np.flatnonzero(keep)), self.full)
+        return fewer.machine().values_on(self.problem.rows)
+
+
 def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> BinaryModel:
     machine, old = one.machine, one.in_training()
     if isinstance(machine, LinearMachine):
         return replace(one, repeats=None, plan="compact")
     if min(problem.rare.sum(), len(problem) // AVERAGED) == 0:
         return replace(one, machine=machine.take(slice(0)), repeats=None, plan="compact")  # type: ignore[attr-defined]
-    guess = machine.values_on(problem.rows)
-    count = int(np.clip(len(machine.coef) // AVERAGED, _FEWEST, _MOST))
-    centres = _centres(model, problem, plans.landmarks(problem, count, guess))
-    numbers = np.arange(len(centres))
-    fit = PrimalFit(
-        problem, machine.theta, numbers, guess, Rows(centres, numbers, machine.metric.embed)
-    )
+    fit = _OnCentres(model, problem, machine)
     left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed, crowded=crowded(fit))
     if old.owed is not None:
         left_out = replace(left_out, values=left_out.values - old.owed)
