@@ -69,7 +69,7 @@ def test_one_part_knows_scikit_learn():
 
 def test_nothing_above_the_estimator_uses_its_private_names():
     model = FBetaSVC().fit(np.arange(40.0)[:, None], np.arange(40) > 25)
-    private = {name for name in (*dir(model), *dir(estimator)) if name[0] == "_" != name[1]}
+    private = {name for name in (*dir(model), *dir(estimator)) if name[0] == "_" != name[-1]}
     assert {"_model", "_adopt", "_defaults", "_each"} <= private
     used = [
         (path.name, name)

@@ -63,7 +63,8 @@ def formats(texts: Collection[str]) -> list[str]:
         return []
     shaped.sort(key=lambda text: (-len(text), text))
     some = shaped[:: 1 + len(shaped) // 5]
-    tried = (day + time for time in _TIMES for day in _DAYS)
+    times = _TIMES if any(":" in text for text in shaped) else _TIMES[:1]
+    tried = (day + time for time in times for day in _DAYS)
     fitting = [one for one in tried if any(seconds(text, one) is not None for text in some)]
     read = {one: tuple(seconds(text, one) for text in shaped) for one in fitting}
     least = min((values.count(None) for values in read.values()), default=0)

@@ -64,9 +64,11 @@ class Tuning:
     #: They grow between these sizes, since small ones are enough while the kernel is far off.
     first_rows: int = 320
     batch_rows: int = 1024
-    #: With fewer degrees of freedom a support vector they shrink in proportion, down to this share.
-    shrinking: float = 0.1
-    least_share: float = 0.35
+    #: They shrink in proportion if the SVM has less freedom, or would have more support vectors
+    #: than so many for each rare row; but to no less than this share.
+    shrinking: float = 0.14
+    vectors_a_rare_row: float = 4.0
+    least_share: float = 0.3
     #: A batch holds no more of the rows, or of the rarer class, or it would follow their noise.
     batch_share: float = 0.8
     #: The rarer class has at least this share of a batch.

@@ -44,14 +44,18 @@ class Batches:
         self.points: list[dict[str, float]] = []
         self.losses: list[float] = []
         self.last = np.full(len(classes), np.nan)
-        #: Of the last batch, as in `BatchFit`.
-        self.freedom = 1.0
+        #: Of the last batch: as in `BatchFit`, and the share of its rows within the margin.
+        self.freedom = self.inside = 1.0
         self.failure: SolverError | None = None
 
     def worth(self, most: float) -> int:
-        """Of the ``most`` rows. A smooth machine needs fewer, unless the table is large."""
-        rows = len(self.classes[0].problem) / (TUNING.pool_rows / 2)
-        return int(most * min(1, max(self.freedom / TUNING.shrinking, rows, TUNING.least_share)))
+        """Of the ``most`` rows. Smooth SVMs and few rare rows need fewer, but not large tables."""
+        if most <= TUNING.first_rows:
+            return int(most)
+        vectors = TUNING.vectors_a_rare_row * max(len(one.rare) for one in self.classes)
+        share = min(self.freedom / TUNING.shrinking, vectors / self.inside / TUNING.batch_rows)
+        large = len(self.classes[0].problem) / (TUNING.pool_rows / 2)
+        return int(most * min(1, max(share, large, TUNING.least_share)))
 
     def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
         """Run the optimiser, for about so many steps if it counts them."""
@@ -95,6 +99,7 @@ class Batches:
             for (place, rows, fit), (loss, slope) in zip(drawn, judged, strict=True):
                 draws, self.freedom = self.classes[place], fit.freedom
                 draws.values[rows] = fit.values
+                self.inside = max(float(np.mean(fit.y * fit.values < 1)), 1e-3)
                 # Batches differ, but the span has a mean over all rows that were seen.
                 by_span = isinstance(self.method.criterion, Span)
                 self.last[place] = draws.mean_loss(rows, fit.slack) if by_span else loss

@@ -138,7 +138,7 @@ class PrimalFit:
             slack = 1 - y * new_values
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
-            if residual <= (_TOLERANCE if len(y) > m else 1e-8):
+            if residual <= (_TOLERANCE if len(y) > m or self.dtype == np.float32 else 1e-8):
                 self.worst = max(self.worst, float(residual))
                 return new_w, new_values, H
             size, turn = 1.0, (new_w - w)[:-1]
