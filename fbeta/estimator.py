@@ -2,8 +2,8 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -11,9 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta import storage
-from fbeta.attributes import Attributes
+from fbeta.answers import Answers
 from fbeta.attributes import fitted as fitted
-from fbeta.cluster.answers import lazily, prediction
 from fbeta.cluster.tasks import is_distributed
 from fbeta.cluster.training import train_distributed
 from fbeta.errors import InputError
@@ -22,21 +21,15 @@ from fbeta.export.model import to_onnx
 from fbeta.io.atomic import replacing
 from fbeta.kernels import Kernel
 from fbeta.kernels.recipes import DEFAULT_KERNEL
-from fbeta.metrics import MacroScores, Scores
-from fbeta.model import cases, explanation
-from fbeta.model.cases import Similar
 from fbeta.model.compact import compact
 from fbeta.model.config import Config
-from fbeta.model.explanation import Explanation
 from fbeta.model.model import Model
 from fbeta.model.prepare import Given
 from fbeta.model.problems import Problems
 from fbeta.model.recut import recut
 from fbeta.model.resolved import resolve
 from fbeta.model.train import train
-from fbeta.runtime import conventions, notices, progress, threads
-from fbeta.runtime.arrays import Array
-from fbeta.runtime.jit import interruptible
+from fbeta.runtime import conventions, notices
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.solvers import Solver
 from fbeta.storage import pickles
@@ -44,7 +37,7 @@ from fbeta.svm.dual import CACHE_MB, DualFit
 from fbeta.svm.primal import is_exact
 
 
-class FBetaSVC(Attributes):
+class FBetaSVC(Answers):
     """A support vector machine that selects its own C, width and threshold for F-beta.
 
     Parameters
@@ -170,18 +163,6 @@ class FBetaSVC(Attributes):
             self.feature_names_in_ = np.array([c.name for c in model.schema.columns], dtype=object)
         return self
 
-    @contextmanager
-    def _working(self, verbose: bool = False) -> Iterator[None]:
-        """Work within the thread budget, then warn of what was noted, at the caller's line."""
-        budget = threads.count(self.n_jobs)
-        with (
-            notices.warned(stacklevel=4),
-            threads.limit(budget),
-            progress.shown(verbose),
-            interruptible(),
-        ):
-            yield
-
     def __getstate__(self) -> dict[str, Any]:
         return pickles.packed(vars(self))
 
@@ -224,49 +205,6 @@ class FBetaSVC(Attributes):
             if getattr(y, "shape", ())[1:] == (1,):
                 notices.warn(conventions.column_vector_warning())
         return self
-
-    def decision_function(self, X: Any) -> Array:
-        """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
-        if is_distributed(X):
-            several = fitted(self).labels.positive is None
-            return lazily(self.decision_function, X, float, self.classes_ if several else None)
-        with self._working():
-            return fitted(self).predict(X).signed()
-
-    def predict(self, X: Any) -> Array:
-        """Labels as ``fit`` was given them. For a Dask DataFrame they are a lazy Series."""
-        if is_distributed(X):
-            several = fitted(self).labels.kind == "multilabel"
-            return lazily(self.predict, X, self.classes_.dtype, self.classes_ if several else None)
-        with self._working():
-            return fitted(self).labels.decode(self._model.predict(X).accepted())
-
-    @property
-    def predict_proba(self) -> Callable[[Any], Array]:
-        """``predict_proba(X)``: each class's probability. ``predict`` does not cut it at 0.5."""
-        if not self.probability:
-            raise AttributeError("predict_proba needs probability=True")
-
-        def predict_proba(X: Any) -> Array:
-            if is_distributed(X):
-                return lazily(predict_proba, X, float, self.classes_)
-            with self._working():
-                p, positive = fitted(self).predict(X).chances(), self._model.labels.positive
-            return p if positive is None else np.hstack([1 - p, p] if positive else [p, 1 - p])
-
-        return predict_proba
-
-    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """F-beta; for more than two classes, its unweighted mean over them."""
-        with self._working():
-            return prediction(fitted(self), X).scores(y, sample_weight).fbeta
-
-    def scores(
-        self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Scores | MacroScores:
-        """Counts, precision, recall, specificity and F-beta, as in ``estimate_``."""
-        with self._working():
-            return prediction(fitted(self), X).scores(y, sample_weight)
 
     def with_threshold(
         self,
@@ -321,45 +259,6 @@ class FBetaSVC(Attributes):
                 prevalence=prevalence,
             )
         return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
-
-    def explain(self, X: Any) -> Explanation:
-        """Each column's contribution to each row's ``decision_function``.
-
-        Returns
-        -------
-        Explanation
-            With ``columns``, ``contributions``, ``base`` and ``towards``.
-        """
-        with self._working():
-            found = explanation.explain(fitted(self), X)
-        if (positive := self._model.labels.positive) is None:
-            return found
-        sign = 1 if positive else -1
-        parts, base = sign * found.contributions[..., 0], sign * float(found.base[0])
-        return Explanation(found.columns, parts, base, self.classes_.tolist()[1])
-
-    def similar(self, X: Any, k: int = 5) -> Similar:
-        """For each row, the ``k`` most like it of the training rows that the model holds."""
-        with self._working():
-            return cases.similar(fitted(self), X, k)
-
-    def importances(self, X: Any) -> dict[str, float]:
-        """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
-        with self._working():
-            return explanation.importances(fitted(self), X)
-
-    def kernel_matrix(self, A: Any, B: Any = None) -> Array:
-        """The kernel between the rows of A and the training rows B, or among the rows of A.
-
-        Both are as `predict` takes them. With several SVMs there is a matrix for each.
-        """
-        with self._working():
-            return np.asarray(self._each(lambda one: self._model.kernel_matrix(one, A, B)))
-
-    def drift(self, X: Any) -> dict[str, str]:
-        """The columns whose values have clearly moved from training, each with how."""
-        with self._working():
-            return fitted(self).drift(X)
 
     def compare_estimates(
         self,

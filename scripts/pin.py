@@ -115,6 +115,12 @@ def orders(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
     return table, np.where(field + rng.normal(0, 0.5, count) > 5.3, "fraud", "ok")
 
 
+def thai(texts: Any) -> list[str]:
+    """Each letter as one of Thai, without spaces, and an emoji for "!"."""
+    letters = {97 + k: 0xE01 + k for k in range(26)} | {ord(" "): None, ord("!"): 0x1F600}
+    return [text.lower().translate(letters) for text in texts]
+
+
 def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]:
     """By name: the parameters, the arguments of ``fit``, new rows, and rows that have drifted."""
     (X, y), new = orders(TEXT_ROWS, 0), orders(LARGER_NEW, 1)[0]
@@ -130,6 +136,7 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
     groups = np.repeat(np.arange(TABLE_ROWS // 2), np.resize([1, 2, 3], TABLE_ROWS // 2))
     factors = np.random.default_rng(2).lognormal(0, 0.5, TABLE_ROWS)
     visits = X[columns].iloc[groups].assign(amount=lambda own: (own.amount * factors).round(1))
+    again = np.r_[:TABLE_ROWS, :40, :40]
     with tempfile.TemporaryDirectory() as scratch:  # Only a file's column can be named as text.
         X[texts].assign(label=y)[:TABLE_ROWS].to_csv(path := Path(scratch, "a.csv"), index=False)
         noted = read_data(path, text="note").X
@@ -141,6 +148,18 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
             *rows,
         ),
         "learned_groups": (learned, {"X": visits, "y": y[groups], "groups": groups}, *rows),
+        "learned_text": (
+            learned | {"text": ["note"]},
+            table | {"X": X[texts][:TABLE_ROWS]},
+            new[texts],
+            moved[texts],
+        ),
+        "learned_times": (learned, table | {"times": "day"}, *rows),
+        "learned_pairs": (learned, {"X": X[columns], "y": X.amount > X.age.fillna(40)}, *rows),
+        "learned_twins": (learned, {"X": X[columns].iloc[again], "y": y[again]}, *rows),
+        "compact": (learned, table, *rows),
+        "recalibrated": (learned, table, *rows),
+        "text_thai": ({}, {"X": thai(X.note), "y": y}, thai(new.note), thai(moved.note)),
         "text_alone": ({}, {"X": list(X.note), "y": y}, list(new.note), list(moved.note)),
         "text_columns": ({"probability": True}, table | {"X": noted}, new[texts], moved[texts]),
     }
@@ -178,6 +197,11 @@ def write_larger(folder: Path) -> dict[str, Any]:
     expected = {}
     for name, (params, data, new, moved) in larger_cases().items():
         model = FBetaSVC(0.8, **params).fit(**data)
+        if name == "compact":
+            model = model.compact(**data)
+        elif name == "recalibrated":
+            X, y = orders(TABLE_ROWS, 3)
+            model = model.with_threshold(X=X.drop(columns="note"), y=y)
         own = expected[name] = store(model, new, folder, name) | {"moved": as_json(moved)}
         # Unlike a pickle, a file names the kernel that text was given by default.
         own["from a file"] = {"repr": repr(load(folder / f"{name}.fbeta"))}

@@ -28,6 +28,8 @@ COMMANDS = [
     "sweep",
     "threshold",
     "compare",
+    "export",
+    "compile",
 ]
 SWEEP = "sweep train.csv train.svm --beta 1 2 --repeats 2 -o results.csv".split()  # noqa: SIM905
 ATTRIBUTES = (

@@ -17,6 +17,7 @@ LAYERS = [
     {"model"},
     {"storage"},
     {"cluster", "export", "attributes"},
+    {"answers"},
     {"estimator"},
     {"sweep", "testing"},
     {"plots"},

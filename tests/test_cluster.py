@@ -85,16 +85,13 @@ def test_a_lost_worker_changes_nothing(processes, little_room, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_lost_scheduler_is_named():
-    def stuck(y):
-        threading.Event().wait(3)
-        return y
-
     X, y = parts(orders(300), 1)
-    cluster = LocalCluster(n_workers=1, processes=False, protocol="tcp://", **LOCAL)
+    # Without a worker, the fit is still waiting when the scheduler goes.
+    cluster = LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOCAL)
     with cluster, Client(cluster.scheduler_address, timeout=1):
         threading.Timer(1, lambda: cluster.sync(cluster.scheduler.close)).start()
         with pytest.raises(FBetaError, match=r"lost the Dask scheduler at tcp://127\.0\.0\.1"):
-            FBetaSVC().fit(X, y.map_partitions(stuck, meta=y))
+            FBetaSVC().fit(X, y)
 
 
 @pytest.mark.parametrize(("kernel", "rows"), [("learned", 30_000), ("rbf", 30_000), ("rbf", 5000)])

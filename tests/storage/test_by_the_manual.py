@@ -54,7 +54,13 @@ def entries(X, metric, new):
         day = pd.to_datetime(x * (3 <= part <= 5), unit="s")
         count = np.log(np.maximum(basis["counts"][levels[k]] + new, 1)) if part == 2 else None
         with np.errstate(all="ignore"):
-            term = [x, (x == s) | (np.isnan(x) & np.isnan(s)), count, day.day_of_week, day.month - 1]
+            term = [
+                x,
+                (x == s) | (np.isnan(x) & np.isnan(s)),
+                count,
+                day.day_of_week,
+                day.month - 1,
+            ]
             term += [x % 86400 / 3600, x + s * z, x / (abs(x) + s * abs(z)), x * z]
         term = np.nan_to_num(np.array(term[part], float), nan=basis["fill"][t])
         u.append(np.interp(term, basis["knots"][t], np.r_[0, metric["rise"][t].cumsum()]))
