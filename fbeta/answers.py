@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.attributes import Attributes, fitted
-from fbeta.cluster.answers import lazily, prediction
+from fbeta.cluster.answers import lazily, scored
 from fbeta.cluster.tasks import is_distributed
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model import cases, explanation
 from fbeta.model.cases import Similar
 from fbeta.model.explanation import Explanation
+from fbeta.model.prepare import Given
 from fbeta.runtime import notices, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import interruptible
@@ -69,14 +70,14 @@ class Answers(Attributes):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """F-beta; for more than two classes, its unweighted mean over them."""
         with self._working():
-            return prediction(fitted(self), X).scores(y, sample_weight).fbeta
+            return scored(fitted(self), Given(X, y, sample_weight)).fbeta
 
     def scores(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Scores | MacroScores:
         """Counts, precision, recall, specificity and F-beta, as in ``estimate_``."""
         with self._working():
-            return prediction(fitted(self), X).scores(y, sample_weight)
+            return scored(fitted(self), Given(X, y, sample_weight))
 
     def explain(self, X: Any) -> Explanation:
         """Each column's contribution to each row's ``decision_function``.

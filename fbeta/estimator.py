@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from fbeta import storage
 from fbeta.answers import Answers
 from fbeta.attributes import fitted as fitted
+from fbeta.cluster.answers import in_memory
 from fbeta.cluster.tasks import is_distributed
 from fbeta.cluster.training import train_distributed
 from fbeta.errors import InputError
@@ -247,7 +248,7 @@ class FBetaSVC(Answers):
         rules = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
         if (X is None) != (y is None) or (X is None and not (sample_weight is groups is None)):
             raise InputError("fresh rows need both X and y: give the other too")
-        fresh = None if X is None else Given(X, y, sample_weight, groups)
+        fresh = None if X is None else in_memory(Given(X, y, sample_weight, groups))
         with self._working():
             moved = recut(
                 fitted(self),
@@ -282,7 +283,7 @@ class FBetaSVC(Answers):
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
             one = fitted(self).only()
-            fit = refitted(self, Given(X, y, sample_weight, groups, times))
+            fit = refitted(self, in_memory(Given(X, y, sample_weight, groups, times)))
             if one.plan not in ("exact", "subsample") and not is_exact(
                 fit.problem, resolve(self._model.config).plan.landmarks
             ):
@@ -304,7 +305,7 @@ class FBetaSVC(Answers):
         It has its own threshold and estimate. This is not differential privacy.
         """
         with self._working(self.verbose):
-            small = compact(fitted(self), Given(X, y, sample_weight, groups, times))
+            small = compact(fitted(self), in_memory(Given(X, y, sample_weight, groups, times)))
         return copy.copy(self).set_params(kernel=small.config.kernel)._adopt(small)
 
     def export(self, path: str | os.PathLike[str]) -> None:

@@ -115,6 +115,13 @@ def orders(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
     return table, np.where(field + rng.normal(0, 0.5, count) > 5.3, "fraud", "ok")
 
 
+def stays(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """Only the gap between two columns tells the class."""
+    rng = np.random.default_rng(seed)
+    arrived, nights = rng.integers(1000, size=count), rng.poisson(5, count)
+    return pd.DataFrame({"arrived": arrived, "left": arrived + nights}), nights > 6
+
+
 def thai(texts: Any) -> list[str]:
     """Each letter as one of Thai, without spaces, and an emoji for "!"."""
     letters = {97 + k: 0xE01 + k for k in range(26)} | {ord(" "): None, ord("!"): 0x1F600}
@@ -155,7 +162,12 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
             moved[texts],
         ),
         "learned_times": (learned, table | {"times": "day"}, *rows),
-        "learned_pairs": (learned, {"X": X[columns], "y": X.amount > X.age.fillna(40)}, *rows),
+        "learned_pairs": (
+            learned,
+            {"X": stays(600, 0)[0], "y": stays(600, 0)[1]},
+            stays(LARGER_NEW, 1)[0],
+            stays(LARGER_NEW, 1)[0] * 9,
+        ),
         "learned_twins": (learned, {"X": X[columns].iloc[again], "y": y[again]}, *rows),
         "compact": (learned, table, *rows),
         "recalibrated": (learned, table, *rows),

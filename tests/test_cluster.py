@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -88,7 +89,11 @@ def test_a_lost_scheduler_is_named():
     X, y = parts(orders(300), 1)
     # Without a worker, the fit is still waiting when the scheduler goes.
     cluster = LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOCAL)
-    with cluster, Client(cluster.scheduler_address, timeout=1):
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "1s"}),
+        cluster,
+        Client(cluster.scheduler_address, timeout=1),
+    ):
         threading.Timer(1, lambda: cluster.sync(cluster.scheduler.close)).start()
         with pytest.raises(FBetaError, match=r"lost the Dask scheduler at tcp://127\.0\.0\.1"):
             FBetaSVC().fit(X, y)
@@ -129,6 +134,18 @@ def test_a_bad_row_is_named_by_its_partition(little_room, rows, column, value):
     table.loc[rows // 2 + 17, column] = value
     with pytest.raises(InputError, match="row 17 of partition 2"):
         FBetaSVC().fit(*parts(table))
+
+
+def test_rows_keep_their_labels_through_a_shuffle():
+    table = orders(800)
+    model = FBetaSVC().fit(*parts(table, 0))
+    shuffled = dd.from_pandas(table, npartitions=4).shuffle("kind")
+    for _ in range(3):
+        assert model.score(*parts(shuffled, 0)) == model.score(*parts(table, 0))
+    with pytest.raises(InputError, match="X and y have different rows"):
+        model.fit(parts(table)[0], shuffled.label)
+    with pytest.raises(InputError, match="needs rows in memory"):
+        model.with_threshold(X=parts(table)[0], y=parts(table)[1])
 
 
 def test_what_is_refused(little_room):

@@ -12,7 +12,7 @@ from sklearn.metrics import precision_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import DataNotice, InputError
+from fbeta.errors import DataNotice, FBetaWarning, InputError
 from fbeta.storage import container, record
 from support import DIABETES, ROOT
 
@@ -132,6 +132,8 @@ def test_fresh_rows_recalibrate(model, tmp_path):
     assert np.array_equal(moved.similar(fresh[:9]).labels, model.similar(fresh[:9]).labels)
     careful = model.with_threshold(X=fresh, y=y, precision=0.9)
     assert precision_score(y, careful.predict(fresh), pos_label="bad") >= 0.9
+    with pytest.warns(FBetaWarning, match="give only new ones"):
+        model.with_threshold(X=X, y=Y)
     with pytest.raises(InputError, match="both X and y"):
         model.with_threshold(X=fresh)
     with pytest.raises(InputError, match="tell nothing of 'bad'"):

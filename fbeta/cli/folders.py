@@ -51,8 +51,8 @@ def train(args: argparse.Namespace) -> None:
         own = {flag: _columns(getattr(args, flag), names) for flag in _USED}
         usual = [name for name in names if name.lower() in LABEL_NAMES] or names[-1:]
         label, *others = own["label"] or usual[:1]
-        if others:
-            raise InputError("--scheduler takes one --label: train for each in turn")
+        if others or any(len(own[flag]) > 1 for flag in ("group", "time", "weight")):
+            raise InputError("with --scheduler, name one column for a label, group, time or weight")
         X = table.drop(columns=[label, *own["ignore"], *own["weight"]])
         X = X.astype(dict.fromkeys(own["categorical"], "category"))
         model = FBetaSVC(
@@ -71,6 +71,7 @@ def train(args: argparse.Namespace) -> None:
     lines = [
         f"Read {name_of(args.data)}: Parquet, in {X.npartitions:,} partitions",
         f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
+        f"  to find: {listing(report.accepted_names(model), 20)}",
         *report.model_lines(model, record),
         "",
         *report.scores_lines({"estimated": record["estimate"]}, record["beta"]),

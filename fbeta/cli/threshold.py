@@ -79,6 +79,8 @@ def _threshold(args: argparse.Namespace) -> None:
     if args.data:
         data = read_labelled(args.data, model, options.reading(args))
         wishes |= {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}
+    elif flags := options.reading(args):
+        raise InputError(f"--{min(flags).replace('_', '-')} is about fresh rows: name their file")
     if args.output and not wishes:
         raise InputError("nothing would change: give a rule such as --recall, or drop -o")
     model = model.with_threshold(**wishes) if wishes else model

@@ -187,7 +187,7 @@ def _train(args: argparse.Namespace) -> None:
         )
         lines += review.subgroup_lines(record["by"], record["beta"])
     if args.left_out:
-        columns = review.left_out_columns(model, y)
+        columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, y)}
         # The label is there anyway.
         carried = {k: [own[row] for row in kept] for k, own in data.carried.items() if k != "label"}
         write_columns(args.left_out, carried, columns)

@@ -1,13 +1,16 @@
 """A fitted model's answers for a Dask DataFrame, a partition at a time."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fbeta.cluster import samples, tasks
+from fbeta.errors import InputError
+from fbeta.metrics import MacroScores, Scores
 from fbeta.model.model import Model, Prediction
+from fbeta.model.prepare import Given
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra
 from fbeta.storage import pickles
 
@@ -32,14 +35,33 @@ def lazily(method: Callable[[Any], Any], X: Any, dtype: Any, columns: Any = None
     return X.map_partitions(_answer, tasks.opaque(method), tasks.opaque(meta), meta=meta)
 
 
-def prediction(model: Model, X: Any) -> Prediction:
-    """Of any X. From a Dask DataFrame only the decision values come to the client."""
-    if not tasks.is_distributed(X):
-        return model.predict(X)
-    packed = pickles.packed({"_model": model})
-    values = lazily(partial(_values, packed), X, float, range(len(model.binaries)))
-    return Prediction(model, values.compute().to_numpy())
+def scored(model: Model, given: Given) -> Scores | MacroScores:
+    """Of any X. From a Dask DataFrame only decision values, labels and weights are fetched."""
+    if not tasks.is_distributed(given.X):
+        return model.predict(given.X).scores(given.y, given.sample_weight)
+    packed, parts = tasks.opaque(pickles.packed({"_model": model})), samples.partitions(given)
+    jobs = [tasks.task(_labelled, k, packed, *part) for k, part in enumerate(parts)]
+    found = [own for own in tasks.Runner().results("scoring", jobs) if own]
+    if not found:
+        raise InputError("X has no rows")
+    values, y, *weight = map(np.concatenate, zip(*found, strict=True))
+    return Prediction(model, values).scores(y, *weight)
 
 
-def _values(packed: Any, X: Any) -> Any:
-    return pickles.unpacked(packed)["_model"].predict(X).values
+def _labelled(number: int, packed: Any, *part: Any) -> list[Array]:
+    """In one task, since a shuffle may order the rows in another way each time that it is run."""
+    with samples.in_partition(number):
+        given = samples.aligned(Given(*part))
+        if not len(given.X):
+            return []
+        values = pickles.unpacked(packed)["_model"].predict(given.X).values
+    return [values, *(np.asarray(own) for own in given[1:3] if own is not None)]
+
+
+def in_memory(given: Given) -> Given:
+    """For what does not run on a cluster."""
+    if tasks.is_distributed(given.X):
+        raise InputError(
+            "this needs rows in memory: compute() a sample, and take X and y from that"
+        )
+    return given

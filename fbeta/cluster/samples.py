@@ -61,6 +61,13 @@ def in_partition(number: int) -> Iterator[None]:
         yield
 
 
+def aligned(given: Given) -> Given:
+    for name, own in given._asdict().items():
+        if not (own is None or isinstance(own, str) or own.index.equals(given.X.index)):
+            raise InputError(f"X and {name} have different rows: take both from the same frame")
+    return given
+
+
 def census(number: int, y: Any, weight: Any) -> tuple[int, dict[Any, Array]]:
     """The number of rows, and for each label its rows and their weight."""
     if not len(y):
@@ -102,9 +109,7 @@ def draw(
     """Rows of a partition that starts at row ``first``. They depend on nothing but the seed."""
     given, rows = Given(*part), len(part[0])
     with in_partition(number), notices.collected():
-        for name, own in given._asdict().items():
-            if not (own is None or isinstance(own, str) or len(own) == rows):
-                raise InputError(f"X has {rows:,} rows and {name} {len(own):,}: make them agree")
+        aligned(given)
         chance = np.broadcast_to(np.minimum(chances(given), 1) if rows else 1.0, rows)
     kept = np.flatnonzero(np.random.default_rng([*seed, number]).random(rows) < chance)
     own = [one.iloc[kept] if hasattr(one, "iloc") else one for one in given]

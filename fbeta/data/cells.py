@@ -16,14 +16,14 @@ MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>", "<null>", "nat",
 MISSING_NUMBERS = MISSING | {"-", "--", "–", "—", ".", "none", "n.a.", "missing"}
 _SIGNS = str.maketrans("−’", "-'")
 _CODES = "AUD|BRL|CAD|CHF|CNY|CZK|DKK|EUR|GBP|HKD|INR|JPY|KRW|MXN|NOK|NZD|PLN|RUB|SEK|SGD|USD|ZAR"
-_SYMBOL = r"(?:[A-Z]{0,2}[$¢-¥฿₠-⃀]|Rs\.?|kr\.?|zł|Kč)"
+_SYMBOL = r"(?:[A-Z]{0,2}[$¢-¥฿₠-⃀]|Rs\.?|kr\.?|zł|Kč|円|元|원)"
 #: A currency before the amount and any sign or bracket, or after it.
 _CURRENCY = re.compile(
     rf"^([-+(]?) *(?:{_SYMBOL}|(?:{_CODES}) ) *| *(?:{_SYMBOL}| (?:{_CODES}))(?=[-)]?$)"
 )
-#: By decimal mark: digits in groups of three.
+#: By decimal mark: digits in groups of three, or of two before those as in India.
 _GROUPED = {
-    ".": re.compile(r"[+-]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*(\.\d*)?"),
+    ".": re.compile(r"[+-]?[1-9](?:\d?(?:,\d\d)+|\d{0,2})([, '])\d{3}(\1\d{3})*(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([. '])\d{3}(\1\d{3})*(,\d*)?"),
 }
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")

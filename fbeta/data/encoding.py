@@ -99,7 +99,7 @@ class Column:
             return self._loose_places.get(_key(cell), _UNSEEN)
 
         def first_place(cell: str) -> int:
-            return next((k for k in map(place, _alike(cell)) if k != _UNSEEN), _UNSEEN)
+            return next((k for k in map(place, alike(cell)) if k != _UNSEEN), _UNSEEN)
 
         listed = _texts(values)
         known = {cell: first_place(cell) for cell in set(listed)}
@@ -217,7 +217,7 @@ def _texts(values: Array) -> list[str]:
     return ["" if value != value else str(value) for value in values.tolist()]
 
 
-def _alike(cell: str) -> Iterator[str]:
+def alike(cell: str) -> Iterator[str]:
     """The cell, and what a change of type would have made of it, as of 1 or 1.0 or True."""
     yield cell
     whole = {"true": "1", "false": "0"}.get(cell.lower(), cell.removesuffix(".0"))

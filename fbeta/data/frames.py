@@ -13,6 +13,7 @@ from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 _DECLARED = ("categor", "enum", "dictionary")
 #: For each column, the ``kind`` and the ``date_format`` that a model expects.
@@ -147,6 +148,10 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
                 f"{np.nanmax(values):.15g}: convert them to dates"
             )
         return Typed(values.astype(float))
+    if (kind, values.dtype.kind) == ("date", "m"):
+        raise InputError(f"column {name!r} held dates in training, and now durations: pass dates")
+    if (kind, values.dtype.kind) == ("number", "M"):  # Release 1.0.0 stored dates as numbers.
+        notice(f"column {name!r} held numbers in training: its dates count as seconds since 1970")
     if values.dtype.kind in "mM":
         since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
         return Typed(

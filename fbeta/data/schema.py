@@ -88,6 +88,7 @@ class Schema:
 
     def checked(self, X: Any) -> Table | Matrix:
         """X as a table that has the model's columns, or as a matrix that needs no encoding."""
+        X = X.compute() if hasattr(type(X), "compute") else X  # Once, and not for each column.
         X = (
             (self.has_text and from_texts(X, self.width == 1))
             or from_records(X, self._readings)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.encoding import NUMERIC, Column
+from fbeta.data.encoding import NUMERIC, Column, alike
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.export.graph import Graph, Tensor, joined, refusal
@@ -19,8 +19,12 @@ def _levels(graph: Graph, schema: Schema, column: Column) -> Tensor:
             f"this model is from before release 2.1, and does not know how column {column.name!r} "
             "was spelled: train it again to export it"
         )
-    known = {*column.categories, *column.others, *cells.MISSING}
-    cased = (case(one) for one in known for case in (str, str.upper, str.title, str.capitalize))
+    known = {own for one in column.categories + column.others for own in alike(one)} | cells.MISSING
+    cased = (
+        case(one)
+        for one in known
+        for case in (str, str.lower, str.upper, str.title, str.capitalize)
+    )
     texts = sorted({*column.spellings, *cased, "NaN"})
     codes = graph.node(
         "LabelEncoder",

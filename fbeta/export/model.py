@@ -45,8 +45,10 @@ def _paths(tree: Partition) -> Array:
 
 
 def _of_cell(row: Tensor, machine: CellMachine, measures: Measures) -> Tensor:
-    tree, first, cell = machine.partition, machine.cells[0], row.graph.constant([0], np.int64)
-    if len(tree.cuts):
+    tree, first = machine.partition, machine.cells[0]
+    if not len(tree.cuts):
+        cell = row.graph.constant([0], np.int64)
+    else:
         pivots = machine.base.under(first.metric, first.theta).vectors[tree.pivots]
         D = measures(first.metric)(pivots, _all) * tree.shrink
         K = metrics.kernel_values(first.kernel, D, first.theta).to(float)

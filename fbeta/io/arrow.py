@@ -28,7 +28,7 @@ def _parquet(source: Any, name: str) -> tuple[Any, Any]:
 def _feather(source: Any, name: str) -> tuple[Any, Any]:
     file = import_extra("pyarrow.dataset", "files").IpcFileFormat().make_fragment(source)
     require_small(8 * file.count_rows() * len(file.physical_schema), name)
-    return file.physical_schema, file.to_table()
+    return file.physical_schema, import_extra("pyarrow.feather", "files").read_table(source)
 
 
 def _kind(declared: Any) -> str | None:
@@ -36,10 +36,16 @@ def _kind(declared: Any) -> str | None:
     return next((kind for start, kind in _KINDS.items() if title.startswith(start)), None)
 
 
+def _is_nested(declared: Any) -> bool:
+    """Also within a dictionary or an extension, as pandas' intervals are."""
+    own = declared.value_type if _kind(declared) == "levels" else declared
+    return bool(import_extra("pyarrow", "files").types.is_nested(getattr(own, "storage_type", own)))
+
+
 def _cells(column: Any, as_text: bool) -> Any:
     arrow = import_extra("pyarrow", "files")
     kinds, own = arrow.types, column.type
-    if kinds.is_nested(own):
+    if _is_nested(own):
         return [f"a value of type {own}"] * len(column)
     if not as_text and (kinds.is_integer(own) or kinds.is_floating(own)):
         values = np.asarray(column).astype(float)
@@ -61,19 +67,33 @@ def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
     arrow = import_extra("pyarrow", "files")
     try:
         schema, table = (_parquet if format == "parquet" else _feather)(arrow.py_buffer(raw), name)
-    except (arrow.ArrowException, OSError, UnicodeError) as error:
-        raise InputError(f"{name} is a damaged {format} file ({error}): write it again") from None
+    except (arrow.ArrowException, OSError, UnicodeError, TypeError) as error:
+        raise InputError(
+            f"{name} is damaged, or has a type that pyarrow cannot read ({error}): write it again"
+        ) from None
+
+    # pandas writes its index last, where the label is looked for, and names it if nobody has.
+    written = schema.pandas_metadata or {}
+    index, names = written.get("index_columns", []), schema.names
+    kept = [k for k, title in enumerate(names) if title not in index or not title.startswith("__")]
+    kept.sort(key=lambda k: names[k] not in index)
+    levels = {
+        one["name"] for one in written.get("columns", []) if one["pandas_type"] == "categorical"
+    }
+    fields = [schema.field(k) for k in kept]
 
     def read(as_text: set[int]) -> Cells:
-        columns = [_cells(own, k in as_text) for k, own in enumerate(table.columns)]
+        try:
+            columns = [_cells(table.column(k), place in as_text) for place, k in enumerate(kept)]
+        except (OverflowError, arrow.ArrowException) as error:
+            raise InputError(
+                f"{name} has a value that cannot be read ({error}): correct it"
+            ) from None
         return columns, range(1, len(table) + 1)
 
-    kinds = {k: kind for k, one in enumerate(schema) if (kind := _kind(one.type))}
-    # pandas writes its index after the label.
-    unread = [
-        k
-        for k, one in enumerate(schema)
-        if one.name.startswith("__index_level_") or arrow.types.is_nested(one.type)
-    ]
+    declared = ("levels" if one.name in levels else _kind(one.type) for one in fields)
+    kinds = {k: kind for k, kind in enumerate(declared) if kind}
     formats = {k: dates.ISO for k, kind in kinds.items() if kind == "date"}
-    return Sheet(format.title(), schema.names, True, read, "", kinds, formats, ignored=unread)
+    unread = [k for k, one in enumerate(fields) if _is_nested(one.type)]
+    titles = [one.name for one in fields]
+    return Sheet(format.title(), titles, True, read, "", kinds, formats, [], unread, ".")

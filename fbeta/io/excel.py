@@ -52,7 +52,7 @@ def open_sheet(raw: bytes, reading: Reading, title: str | None, header: bool | N
     grid, text = [[row[k] if k < len(row) else None for k in used] for row in rows], io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(spelled, row) for row in grid)
     sheet = delimited.open_sheet(text.getvalue(), reading, ",", header)
-    sheet.description = f"Excel, sheet {title!r}"
+    sheet.description, sheet.delimiter, sheet.decimal = f"Excel, sheet {title!r}", "", "."
     for k, column in enumerate(zip(*grid, strict=True)):
         given = [cell for cell in column if cell is not None]
         if len(given) <= 2 and sheet.names[k : k + 1] == [f"Unnamed: {k}"]:

@@ -17,6 +17,8 @@ def write_columns(path: str | None, carried: Mapping[str, Any], own: Mapping[str
     """To standard output if there is no path. Its ending tells the format."""
     if clash := set(carried) & set(own):
         raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
+    if path and path.lower().endswith((".xlsx", ".xls")):
+        raise InputError(f"cannot write a workbook: call {path} .csv, which Excel opens too")
     columns = {**carried, **{name: column.tolist() for name, column in own.items()}}
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
         if path and path.lower().endswith((".parquet", ".feather")):

@@ -33,6 +33,8 @@ class Sheet:
     dates: dict[int, str] = field(default_factory=dict)
     label: list[int] = field(default_factory=list)
     ignored: list[int] = field(default_factory=list)
+    #: Set if the cells had types, so that their text is our own spelling of them.
+    decimal: str | None = None
 
 
 def require_small(size: float, name: str) -> None:
@@ -72,6 +74,8 @@ def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
     """One table, from parts that have the same columns in any order."""
     first = sheets[0]
     for sheet, file in zip(sheets, files, strict=True):
+        if (sheet.delimiter, sheet.decimal) != (first.delimiter, first.decimal):
+            raise InputError(f"{file} and {files[0]} are written differently: save them alike")
         if odd := set(sheet.names) ^ set(first.names):
             raise InputError(
                 f"{file} and {files[0]} differ in the column(s) {listing(sorted(odd))}: "

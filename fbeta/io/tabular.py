@@ -27,6 +27,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     maybe_numbers -= set(roles.carried.values())
     same_kind = reading.before.delimiter == sheet.delimiter
     inherited = reading.before.decimal if same_kind else None
+    decimal, inherited = (sheet.decimal, None) if sheet.decimal else (decimal, inherited)
     if "," in (decimal, inherited):
         maybe_numbers.clear()  # The fast parser knows only the point.
     columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)

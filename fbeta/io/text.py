@@ -38,11 +38,22 @@ def name_of(path: Paths) -> str:
     return "standard input" if path == "-" else os.fspath(path)
 
 
+def _by_number(name: str) -> str:
+    """So that part 2 comes before part 10."""
+    return re.sub(r"\d+", lambda found: found[0].zfill(20), name)
+
+
 def files_of(paths: Paths) -> list[Path]:
     """A folder stands for its files, but for those that are hidden or start with "_"."""
     found: list[Path] = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        inside = sorted(glob("[!._]*", root_dir=path)) if os.path.isdir(path) else []
+        inside = (
+            sorted(glob("[!._]*", root_dir=path), key=_by_number) if os.path.isdir(path) else []
+        )
+        if any(os.path.isdir(os.path.join(path, name)) for name in inside):
+            raise InputError(
+                f"{name_of(path)} has folders in it: name the files, or use --scheduler"
+            )
         found += [os.path.join(path, name) for name in inside] or [path]
     if not found:
         raise InputError("the list of files is empty: name one")

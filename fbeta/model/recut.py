@@ -8,12 +8,14 @@ import numpy as np
 
 from fbeta.data.declared import declared_units
 from fbeta.data.labels import as_weights
-from fbeta.errors import InputError
+from fbeta.data.repeats import occur_in
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimates import thresholds
 from fbeta.estimates.left_out import LeftOut
 from fbeta.model.classes import TOO_FEW
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
+from fbeta.runtime import notices
 from fbeta.runtime.checks import fraction, is_number, positive
 
 RULES = ("threshold", "recall", "precision", "share")
@@ -58,16 +60,26 @@ def _recut(
 
 def _break_even(costs: Any) -> float:
     """The chance of a positive at which accepting a row costs as much as passing it."""
-    if np.shape(costs) != (2,) or not all(is_number(one) and one > 0 for one in costs):
+    pair = list(costs) if np.iterable(costs) else []
+    if len(pair) != 2 or not all(is_number(one) and one > 0 for one in pair):
         raise InputError(
             f"costs must be two positive numbers, of a miss and of a false alarm: not {costs!r}"
         )
-    return float(costs[1] / (costs[0] + costs[1]))
+    return float(pair[1] / sum(pair))
 
 
 def _recalibrated(model: Model, fresh: Given) -> Model:
     """With the values of fresh rows in place of the left-out ones."""
     values, labels = model.predict(fresh.X).values, model.labels
+    with notices.collected():  # Predicting has given them.
+        X = model.schema.matrix(fresh.X)
+    if model.profile and occur_in(model.profile.typical, X).mean() > 1 / 2:
+        notices.warn(
+            FBetaWarning(
+                "the estimate and any promise may be far too good, since these rows hold most of "
+                "those that the model was trained on: give only new ones"
+            )
+        )
     weight = as_weights(fresh.sample_weight, len(values))
     used, binaries = np.flatnonzero(weight), []
     units = declared_units(fresh.X, len(values), fresh.groups, None).take(used)

@@ -101,7 +101,7 @@ def test_files_train_as_their_frame_does(tmp_path):
     table = X.assign(code=[str(100 + k % 3) for k in range(200)], label=y)
     expected = FBetaSVC().fit(X, y)
     for path in as_files(table, tmp_path):
-        kinds = {"categorical": "grade"} if path.suffix != ".feather" else {}
+        kinds = {"categorical": "grade"} if path.suffix in (".csv", ".xlsx") else {}
         data = read_data(path, ignore="code", **kinds)
         assert list(data.y) == list(y) and data.X.dates == {"day": "iso"}
         assert FBetaSVC().fit(data.X, data.y).score(X, y) == pytest.approx(
@@ -114,22 +114,35 @@ def test_several_files_are_one_table(tmp_path, cli):
     table = visits(90)[0][["amount", "town"]].assign(label=np.arange(90) % 2)
     (folder := tmp_path / "parts").mkdir()
     (folder / "_SUCCESS").touch()
-    table[:40].to_parquet(folder / "0.parquet")
-    table[40:][["town", "label", "amount"]].to_csv(folder / "1.csv", index=False)
-    for given_as in folder, sorted(folder.glob("[01]*")):
+    table[:40].to_parquet(folder / "2.parquet")
+    table[40:][["town", "label", "amount"]].to_parquet(folder / "10.parquet", index=True)
+    for given_as in folder, [folder / "2.parquet", folder / "10.parquet"]:
         data = read_data(given_as)
         np.testing.assert_array_equal(data.X.columns[0], table.amount)
-    cli("train", *sorted(folder.glob("[01]*")), "-o", "m")
+    cli("train", *[folder / "2.parquet", folder / "10.parquet"], "-o", "m")
     cli("predict", "m", folder, "-o", "out.parquet")
     assert pq.read_table("out.parquet")["score"].to_pylist() == list(
         load("m").decision_function(data.X)
     )
-    (folder / "2.csv").write_text("amount,town,label\n1,Oslo,0\noops,Oslo,1\n")
-    with pytest.raises(InputError, match=r"line 3 of .*2\.csv, column 'amount'"):
-        read_data(folder)
-    (folder / "2.csv").write_text("amount,city,label\n1,Oslo,0\n")
-    with pytest.raises(InputError, match="differ in the column"):
-        read_data(folder)
+    for text, message in {
+        "amount,town,label\n1,Oslo,0\noops,Oslo,1\n": r"line 3 of b\.csv, column 'amount'",
+        "amount,city,label\n1,Oslo,0\n": "differ in the column",
+        "amount;town;label\n1,5;Oslo;0\n": "written differently",
+    }.items():
+        table.to_csv("a.csv", index=False)
+        (tmp_path / "b.csv").write_text(text)
+        with pytest.raises(InputError, match=message):
+            read_data(["a.csv", "b.csv"])
+
+
+def test_typed_files_keep_their_numbers_and_their_label(tmp_path):
+    table = pd.DataFrame({"sex": list("mf") * 10, "kg": 82.125 + np.arange(20) / 4, "sick": 1})
+    table.set_index("sex").to_parquet(tmp_path / "a.parquet")
+    table.to_excel(tmp_path / "a.xlsx", index=False)
+    table.assign(tags=[["a"]] * 20).to_feather(tmp_path / "a.feather")
+    for path in tmp_path.iterdir():
+        data = read_data(path, decimal=",")
+        assert data.X.names == ("sex", "kg") and data.X.columns[1][0] == 82.125 and all(data.y == 1)
 
 
 def test_a_workbook_with_titles_and_sheets(tmp_path):
@@ -197,6 +210,8 @@ def test_the_encoding_is_remembered(tmp_path, cli):
         ("($5)", -5),
         ("₹1,200", 1200),
         ("R$ 5.10", 5.1),
+        ("₹1,54,000", 154000),
+        ("44円", 44),
         ("-€3", -3),
         ("12.50 USD", 12.5),
         ("CHF 1'200.50", 1200.5),
