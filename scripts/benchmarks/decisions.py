@@ -1,5 +1,6 @@
 """Promises, intervals, leading columns, drift and serving, on the raw tables."""
 
+import itertools
 import multiprocessing
 import tempfile
 import warnings
@@ -146,4 +147,25 @@ def use(args: Namespace) -> None:
     table([*header, "one row, ms", "LightGBM's", "file / CSV"], [*lines, ["mean", *means]])
 
 
-PARTS = {"promises": promises, "use": use}
+def _alarms(path: Path, rows: int, kernel: str) -> list[bool]:
+    warnings.simplefilter("ignore")
+    X, y, X_test, _ = tables.split(path, 0, rows)
+    model, rng = FBetaSVC(kernel=kernel, n_jobs=1).fit(X, y), np.random.default_rng(0)
+    batches = [rng.permutation(len(X_test))[:size] for size in (30, 300, 2000) for _ in range(5)]
+    return [bool(model.drift(X_test.iloc[batch])) for batch in batches]
+
+
+def drift(args: Namespace) -> None:
+    """False alarms, on batches that are drawn as the training rows were."""
+    paths, lines = tables.paths(args), []
+    with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
+        for rows, kernel in itertools.product((300, 3000), ("learned", "rbf")):
+            found = np.array(list(pool.map(partial(_alarms, rows=rows, kernel=kernel), paths)))
+            names = [
+                tables.name_of(path) for path, own in zip(paths, found, strict=True) if own.any()
+            ]
+            lines.append([kernel, rows, found.size, int(found.sum()), ", ".join(names)])
+    table(["kernel", "training rows", "batches", "alarms", "on"], lines)
+
+
+PARTS = {"promises": promises, "use": use, "drift": drift}
