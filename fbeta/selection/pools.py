@@ -81,8 +81,8 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
     )
     if not metric.stretched(1.0):
         return usual
-    if is_wide:  # Then the rows are too few to tell more.
-        return wide
+    if is_wide:  # Then the rows are too few to tell more, and always separable.
+        return coordinates.scaled(wide, {"C": widening})
     first, second = threads.each(loss, [usual, wide])
     narrow = []
     if first >= FLAT * batch.blind_loss:

@@ -122,7 +122,7 @@ class PrimalFit:
     ) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
         y, C, m = self.problem.y, self.theta["C"], len(self.L)
-        w, values = np.zeros(m + 1), guess
+        w, values, least = np.zeros(m + 1), guess, np.inf
         for step in range(_MOST_STEPS):
             active = (y * values < 1) & (cost > 0)
             active = active if active.any() else cost > 0
@@ -138,7 +138,11 @@ class PrimalFit:
             slack = 1 - y * new_values
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
-            if residual <= (_TOLERANCE if len(y) > m or self.dtype == np.float32 else 1e-8):
+            tolerance = _TOLERANCE if len(y) > m else 1e-8
+            if self.dtype == np.float32:  # With heavy weights, its rounding can stop the descent.
+                tolerance = _TOLERANCE * (10 if residual >= least else 1)
+            least = min(least, residual)
+            if residual <= tolerance:
                 self.worst = max(self.worst, float(residual))
                 return new_w, new_values, H
             size, turn = 1.0, (new_w - w)[:-1]
