@@ -264,3 +264,15 @@ def test_one_long_cell_costs_its_own_length():
     )
     model = FBetaSVC(C=1, sigma=1, threshold=0).fit(frame[1:60], np.arange(59) % 2)
     assert peak_memory(lambda: model.predict(frame)) < 2e7
+
+
+@KERNELS
+@pytest.mark.parametrize(
+    ("levels", "later"),
+    [([1, 2], [1.0, 2.0]), ([True, False], [1, 0]), ([1.0, 0.0], [True, False])],
+)
+def test_declared_levels_survive_a_change_of_type(kernel, levels, later):
+    X, y = pd.DataFrame({"grade": pd.Categorical(levels * 20)}), [1, 0] * 20
+    model = FBetaSVC(kernel=kernel).fit(X, y)
+    found = model.decision_function(pd.DataFrame({"grade": pd.Categorical(later)}))
+    assert np.array_equal(found, model.decision_function(X[:2])) and found[0] > found[1]
