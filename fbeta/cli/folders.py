@@ -9,7 +9,9 @@ from fbeta import plots
 from fbeta.cli import options, report
 from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC
+from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io.columns import find
+from fbeta.io.sheet import Sheet
 from fbeta.io.targets import LABEL_NAMES, named_label
 from fbeta.io.text import name_of
 from fbeta.runtime.checks import import_extra, listing
@@ -29,16 +31,6 @@ def _read(paths: list[str]) -> Any:
     return table
 
 
-def _columns(given: Any, names: list[str]) -> list[str]:
-    """Those that a flag names, or counts from 1."""
-    known = {str(k): name for k, name in enumerate(names, 1)} | {name: name for name in names}
-    given = [given] if isinstance(given, str) else given or []
-    wanted = [one for text in given for one in ([text] if text in known else text.split(","))]
-    if absent := [one for one in wanted if one not in known]:
-        raise InputError(f"there is no column {listing(absent)}: use one of {listing(names, 20)}")
-    return [known[one] for one in wanted]
-
-
 def train(args: argparse.Namespace) -> None:
     unused = {"test", "holdout", "plot", "left_out", "by", "compact", *options.reading(args)} - set(
         _USED
@@ -48,7 +40,8 @@ def train(args: argparse.Namespace) -> None:
     with connect(args.scheduler, default=True):
         table = _read(args.data)
         names = list(table.columns)
-        own = {flag: _columns(getattr(args, flag), names) for flag in _USED}
+        header, file = Sheet("Parquet", names, True, lambda _: ([], [])), name_of(args.data)
+        own = {flag: [names[k] for k in find(getattr(args, flag), header, file)] for flag in _USED}
         usual = [name for name in names if name.lower() in LABEL_NAMES] or names[-1:]
         label, *others = own["label"] or usual[:1]
         if others or any(len(own[flag]) > 1 for flag in ("group", "time", "weight")):
@@ -60,16 +53,16 @@ def train(args: argparse.Namespace) -> None:
         )
         if args.positive is not None:
             found = table[label].dropna().unique().compute().tolist()
-            model.pos_label = named_label(found, args.positive, name_of(args.data))
+            model.pos_label = named_label(found, args.positive, file)
         groups, times = (own[flag][0] if own[flag] else None for flag in ("group", "time"))
         weight = table[own["weight"][0]] if own["weight"] else None
         model.fit(X, table[label], weight, groups, times)
-        rows = len(table)
+    rows = fitted(model).training_rows
     if args.output:
         model.save(args.output)
     record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
     lines = [
-        f"Read {name_of(args.data)}: Parquet, in {X.npartitions:,} partitions",
+        f"Read {file}: Parquet, in {X.npartitions:,} partitions",
         f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
         f"  to find: {listing(report.accepted_names(model), 20)}",
         *report.model_lines(model, record),

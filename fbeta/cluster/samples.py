@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.cluster import tasks
 from fbeta.data.labels import as_targets, as_weights, distinct
 from fbeta.errors import InputError
 from fbeta.model.prepare import Given
@@ -114,8 +113,3 @@ def draw(
     kept = np.flatnonzero(np.random.default_rng([*seed, number]).random(rows) < chance)
     own = [one.iloc[kept] if hasattr(one, "iloc") else one for one in given]
     return Sample(Given(*own), first + kept, chance[kept])
-
-
-def drawing(parts: Sequence[Given], firsts: Array, seed: Sequence[int], chances: Any) -> list[Any]:
-    """A task to `draw` from each partition."""
-    return [tasks.task(draw, k, firsts[k], seed, chances, *part) for k, part in enumerate(parts)]

@@ -74,7 +74,7 @@ class Runner:
                 "every worker that tried one task died, most likely for want of memory: "
                 "use smaller partitions, or give each worker 2 GB or more"
             ) from None
-        except (CancelledError, Exception) as error:
+        except Exception as error:
             if isinstance(error, CancelledError) or (
                 self.client and self.client.status != "running"
             ):

@@ -181,7 +181,10 @@ def train_distributed(config: Config, given: Given) -> Model:
     sent, total = tasks.opaque(job), job.firsts[-1]
 
     def drawn(stage: int, chances: Any) -> list[Any]:
-        return samples.drawing(parts, job.firsts, (job.seed, stage), chances)
+        return [
+            tasks.task(samples.draw, k, job.firsts[k], (job.seed, stage), chances, *part)
+            for k, part in enumerate(parts)
+        ]
 
     def stage(name: str, function: Any, *arguments: Any) -> Any:
         return runner.keep(name, [tasks.task(function, sent, *arguments)])[0]

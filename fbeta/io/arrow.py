@@ -6,6 +6,7 @@ import numpy as np
 
 from fbeta.data import dates
 from fbeta.data.frames import spelled
+from fbeta.data.matrices import LARGEST
 from fbeta.errors import InputError
 from fbeta.io.sheet import Cells, Sheet, require_small
 from fbeta.runtime.checks import import_extra
@@ -49,7 +50,7 @@ def _cells(column: Any, as_text: bool) -> Any:
         return [f"a value of type {own}"] * len(column)
     if not as_text and (kinds.is_integer(own) or kinds.is_floating(own)):
         values = np.asarray(column).astype(float)
-        if not (np.abs(values) > 1e60).any():  # Otherwise the text's reader names the row.
+        if not (np.abs(values) > LARGEST).any():  # Otherwise the text's reader names the row.
             return values
     if kinds.is_boolean(own) and not as_text:
         return np.asarray(column.cast("float64"))

@@ -70,7 +70,8 @@ def read_data(
         raise InputError(f"date_format is written like %d/%m/%Y, not {date_format!r}")
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
-    names = [name_of(one) for one in files_of(path)]
+    files = files_of(path)
+    names = [name_of(one) for one in files]
     reading = Reading(name_of(names), like, date_format, encoding)
 
     def opened(file: Any, name: str) -> Sheet | str:
@@ -89,7 +90,7 @@ def read_data(
         return arff.open_sheet(content, name) if kind == "arff" else content
 
     with notices.warned(stacklevel=2):
-        parts: list[Any] = list(map(opened, files_of(path), names))
+        parts: list[Any] = list(map(opened, files, names))
         chosen = ignore, categorical, numeric, text, group, carry, time, weight
         if all(isinstance(part, Sheet) for part in parts):
             table = joined(

@@ -54,7 +54,7 @@ def left_out(model: Model) -> Prediction:
 def similar(model: Model, given: Any, k: int) -> Similar:
     """By the kernel of the largest machine, among the rows that any machine holds."""
     rows, places = numbered(model)
-    first = max((one.machine for one in model.binaries), key=lambda one: len(one.coef))
+    first = model.largest
     held = [
         piece.under(first.metric, first.theta)
         for one in model.binaries

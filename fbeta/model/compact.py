@@ -46,13 +46,13 @@ def _centres(model: Model, problem: BinaryProblem, seeds: Array) -> Array:
     """One about each of these rows, from its own class if that has enough. None is a row itself."""
     rows, schema = problem.rows, model.schema
     among = np.union1d(plans.subsample(problem, _CANDIDATES)[1], seeds)
-    targets, found = problem.metric.targets(rows.read(among)), []
+    targets, found = problem.metric.targets(candidates := rows.read(among)), []
     coded = np.equal(schema.kinds, "category") & schema.encoding.keeps_missing
     for part in blocks(len(seeds), len(among)):
         Z = rows.read(seeds[part])
         D = targets.against(Z).astype(float)
         if getattr(problem.metric, "measure", "") == "dot":
-            D = problem.metric.diagonal(rows.read(among)) - 2 * D
+            D = problem.metric.diagonal(candidates) - 2 * D
         D += (np.ptp(D) + 1) * (problem.y[seeds[part], None] != problem.y[among])
         near = among[np.argpartition(D, AVERAGED - 1)[:, :AVERAGED]]
         found.append(_average(as_float(rows.source[rows.index[np.sort(near)]]), coded))
@@ -88,7 +88,7 @@ def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> Binary
     machine, old = one.machine, one.in_training()
     if isinstance(machine, LinearMachine):
         return replace(one, repeats=None, plan="compact")
-    if min(problem.rare.sum(), len(problem) // AVERAGED) == 0:
+    if not problem.rare.any():
         return replace(one, machine=machine.take(slice(0)), repeats=None, plan="compact")  # type: ignore[attr-defined]
     fit = _OnCentres(model, problem, machine)
     left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed, crowded=crowded(fit))

@@ -73,6 +73,11 @@ class Model:
     def beta(self) -> float:
         return self.later_beta or float(self.config.beta)
 
+    @property
+    def largest(self) -> Machine:
+        """The machine with the most vectors."""
+        return max((one.machine for one in self.binaries), key=lambda one: len(one.coef))
+
     def only(self) -> BinaryModel:
         """The one binary model, for what has no meaning with more."""
         if len(self.binaries) > 1:
@@ -80,9 +85,11 @@ class Model:
         return self.binaries[0]
 
     def predict(self, X: Any) -> "Prediction":
-        """f(x) under each machine, computed in blocks."""
         memory.keep_freed_pages()
-        X = self.schema.matrix(X)
+        return self.predict_encoded(self.schema.matrix(X))
+
+    def predict_encoded(self, X: Matrix) -> "Prediction":
+        """f(x) under each machine, computed in blocks."""
         values = np.empty((X.shape[0], len(self.binaries)))
         stays_sparse = all(one.machine.metric.keeps_sparse for one in self.binaries)
         for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
@@ -101,8 +108,7 @@ class Model:
 
     def pairs(self) -> dict[str, float]:
         """The terms of two columns, with their shares of the distance. The classes share them."""
-        machine = max((one.machine for one in self.binaries), key=lambda one: len(one.coef))
-        return machine.metric.pairs(_embedded(machine), self.schema)
+        return self.largest.metric.pairs(_embedded(self.largest), self.schema)
 
     def fitted_kernel(self, one: BinaryModel) -> Fitted:
         theta = {name: value for name, value in one.machine.theta.items() if name != "C"}

@@ -70,9 +70,8 @@ def _break_even(costs: Any) -> float:
 
 def _recalibrated(model: Model, fresh: Given) -> Model:
     """With the values of fresh rows in place of the left-out ones."""
-    values, labels = model.predict(fresh.X).values, model.labels
-    with notices.collected():  # Predicting has given them.
-        X = model.schema.matrix(fresh.X)
+    X, labels = model.schema.matrix(fresh.X), model.labels
+    values = model.predict_encoded(X).values
     if model.profile and occur_in(model.profile.typical, X).mean() > 1 / 2:
         notices.warn(
             FBetaWarning(
