@@ -62,7 +62,8 @@ class Answers(Attributes):
             if is_distributed(X):
                 return lazily(predict_proba, X, float, self.classes_)
             with self._working():
-                p, positive = fitted(self).predict(X).chances(), self._model.labels.positive
+                p = fitted(self).predict(X).chances()
+                positive = self._model.labels.positive
             return p if positive is None else np.hstack([1 - p, p] if positive else [p, 1 - p])
 
         return predict_proba
@@ -92,7 +93,8 @@ class Answers(Attributes):
         if (positive := self._model.labels.positive) is None:
             return found
         sign = 1 if positive else -1
-        parts, base = sign * found.contributions[..., 0], sign * float(found.base[0])
+        parts = sign * found.contributions[..., 0]
+        base = sign * float(found.base[0])
         return Explanation(found.columns, parts, base, self.classes_.tolist()[1])
 
     def similar(self, X: Any, k: int = 5) -> Similar:
@@ -111,7 +113,7 @@ class Answers(Attributes):
         Both are as `predict` takes them. With several SVMs there is a matrix for each.
         """
         with self._working():
-            return np.asarray(self._each(lambda one: self._model.kernel_matrix(one, A, B)))
+            return np.asarray(self._each(lambda binary: self._model.kernel_matrix(binary, A, B)))
 
     def drift(self, X: Any) -> dict[str, str]:
         """The columns whose values have clearly moved from training, each with how."""

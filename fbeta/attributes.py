@@ -21,7 +21,7 @@ def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
     """A fitted attribute: one value for two classes, else one for each class."""
 
     def attribute(estimator: "Attributes") -> Any:
-        found = [get(one) for one in fitted(estimator).binaries]
+        found = [get(binary) for binary in fitted(estimator).binaries]
         if len(found) == 1:
             return found[0]
         return np.array(found) if isinstance(found[0], float) or get is _coef else found
@@ -29,37 +29,37 @@ def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
     return property(attribute)
 
 
-def _sigma(one: BinaryModel) -> float | None:
-    theta = one.machine.theta
+def _sigma(binary: BinaryModel) -> float | None:
+    theta = binary.machine.theta
     return theta["sigma2"] ** 0.5 if "sigma2" in theta else None
 
 
-def _coef(one: BinaryModel) -> Array:
-    if not isinstance(one.machine, LinearMachine):
+def _coef(binary: BinaryModel) -> Array:
+    if not isinstance(binary.machine, LinearMachine):
         raise AttributeError('coef_ exists only with kernel="linear"')
-    return one.machine.weights
+    return binary.machine.weights
 
 
 class Attributes(conventions.Classifier):
     _model: Model
     classes_: Array
 
-    C_ = _per_class(lambda one: one.machine.theta["C"])
+    C_ = _per_class(lambda binary: binary.machine.theta["C"])
     sigma_ = _per_class(_sigma)
-    threshold_ = _per_class(lambda one: one.threshold)
-    support_ = _per_class(lambda one: one.machine.support)
-    dual_coef_ = _per_class(lambda one: one.machine.coef)
-    intercept_ = _per_class(lambda one: one.machine.intercept)
+    threshold_ = _per_class(lambda binary: binary.threshold)
+    support_ = _per_class(lambda binary: binary.machine.support)
+    dual_coef_ = _per_class(lambda binary: binary.machine.coef)
+    intercept_ = _per_class(lambda binary: binary.machine.intercept)
     coef_ = _per_class(_coef)
-    kernel_ = _per_class(lambda one: KERNELS.name_of(one.machine.kernel))
-    scale_ = _per_class(lambda one: one.machine.metric.scale)
-    plan_ = _per_class(lambda one: one.plan)
-    selection_ = _per_class(lambda one: one.selection)
-    tradeoff_ = _per_class(lambda one: one.left_out().tradeoff())
+    kernel_ = _per_class(lambda binary: KERNELS.name_of(binary.machine.kernel))
+    scale_ = _per_class(lambda binary: binary.machine.metric.scale)
+    plan_ = _per_class(lambda binary: binary.plan)
+    selection_ = _per_class(lambda binary: binary.selection)
+    tradeoff_ = _per_class(lambda binary: binary.left_out().tradeoff())
 
     @property
     def relevances_(self) -> Any:
-        return self._each(lambda one: self._model.relevances(one)[1])
+        return self._each(lambda binary: self._model.relevances(binary)[1])
 
     @property
     def pairs_(self) -> dict[str, float]:
@@ -96,29 +96,20 @@ class Attributes(conventions.Classifier):
         return fitted(self).schema.layout(self.classes_.tolist())
 
     def _each(self, get: Callable[[BinaryModel], Any]) -> Any:
-        found = [get(one) for one in fitted(self).binaries]
+        found = [get(binary) for binary in fitted(self).binaries]
         return found[0] if len(found) == 1 else found
 
     def _repr_html_(self) -> str | None:
         if "_model" not in vars(self):
             return None
         header = ["class", "kernel", "plan", "support vectors", "C", "threshold"]
-        rows = [
-            [
-                title,
-                KERNELS.name_of(own.kernel),
-                one.plan,
-                len(own.coef),
-                own.theta["C"],
-                one.threshold,
-            ]
-            for title, one in zip(self._model.labels.titles, self._model.binaries, strict=True)
-            for own in [one.machine]
-        ]
-        titles = self._model.labels.titles
-        return html_table(header, rows, repr(self)) + scores_table(
-            self.estimate_, titles, "Estimate"
-        )
+        titles, rows = self._model.labels.titles, []
+        for title, binary in zip(titles, self._model.binaries, strict=True):
+            machine = binary.machine
+            kernel, C = KERNELS.name_of(machine.kernel), machine.theta["C"]
+            rows.append([title, kernel, binary.plan, len(machine.coef), C, binary.threshold])
+        estimate = scores_table(self.estimate_, titles, "Estimate")
+        return html_table(header, rows, repr(self)) + estimate
 
 
 def fitted(estimator: Attributes) -> Model:

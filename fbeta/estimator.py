@@ -282,9 +282,9 @@ class FBetaSVC(Answers):
         """
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
-            one = fitted(self).only()
+            binary = fitted(self).only()
             fit = refitted(self, in_memory(Given(X, y, sample_weight, groups, times)))
-            if one.plan not in ("exact", "subsample") and not is_exact(
+            if binary.plan not in ("exact", "subsample") and not is_exact(
                 fit.problem, resolve(self._model.config).plan.landmarks
             ):
                 return unavailable(
@@ -336,7 +336,8 @@ def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
     model = fitted(estimator)
     theta = model.only().machine.theta
     problems = Problems(model.config, given, like=model)
-    (problem, *_), cost = problems.candidates(0), float(model.config.beta) ** 2
+    (problem, *_) = problems.candidates(0)
+    cost = float(model.config.beta) ** 2
     if model.later_beta:  # It scores the machine, whose costs stay those that it was trained with.
         problem = replace(problem, beta=model.beta, positive_cost=problem.positive_cost or cost)
     return DualFit(problem, theta, problems.resolved.workspace())

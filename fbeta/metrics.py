@@ -24,7 +24,7 @@ _DRAWS = 4000
 
 def ratio(part: Any, whole: Any) -> Any:
     """part / whole, or 0 where there is nothing to divide."""
-    return part / (whole + (whole == 0))
+    return part / (whole + (whole == 0))  # Unlike np.where, this keeps a scalar one.
 
 
 def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
@@ -52,11 +52,12 @@ def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[
     one_of("measure", measure, MEASURES)
     rng = np.random.default_rng(0)
     draws = [getattr(_drawn(part, rng), measure) for part in parts]
-    means, own = np.mean(draws, axis=0), float(np.mean([getattr(part, measure) for part in parts]))
+    means = np.mean(draws, axis=0)
+    point = float(np.mean([getattr(part, measure) for part in parts]))
     if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
-        means = np.clip(means - np.median(means) + own, 0, 1)
+        means = np.clip(means - np.median(means) + point, 0, 1)
     low, high = np.quantile(means, [tail, 1 - tail])
-    return min(float(low), own), max(float(high), own)
+    return min(float(low), point), max(float(high), point)
 
 
 @dataclass(frozen=True, repr=False)
@@ -142,7 +143,9 @@ class MacroScores:
     @property
     def micro(self) -> Scores:
         """The measures of all classes' counts together, in which common classes weigh more."""
-        counts = np.sum([(one.tp, one.fp, one.fn, one.tn) for one in self.per_class], axis=0)
+        counts = np.sum(
+            [(scores.tp, scores.fp, scores.fn, scores.tn) for scores in self.per_class], axis=0
+        )
         return replace(
             self.per_class[0], **dict(zip(("tp", "fp", "fn", "tn"), counts.tolist(), strict=True))
         )
@@ -164,8 +167,12 @@ def scores_table(found: Scores | MacroScores, titles: Sequence[Any] = (), captio
     parts = found.per_class if isinstance(found, MacroScores) else (found,)
     named = [*zip(titles or range(len(parts)), parts, strict=True), ("mean", found)]
     rows = [
-        [name, *(getattr(one, k) for k in MEASURES), "{:.2f} to {:.2f}".format(*one.interval())]
-        for name, one in (named if len(parts) > 1 else [("", found)])
+        [
+            name,
+            *(getattr(scores, k) for k in MEASURES),
+            "{:.2f} to {:.2f}".format(*scores.interval()),
+        ]
+        for name, scores in (named if len(parts) > 1 else [("", found)])
     ]
     measures = [f"F{parts[0].beta:g}" if name == "fbeta" else name for name in MEASURES]
     return html_table(["", *measures, "90% interval"], rows, caption)
@@ -206,7 +213,8 @@ def scores(
     """
     if not isinstance(beta, Real) or math.isnan(beta) or beta < 0:
         raise InputError(f"beta must be 0, a positive number or infinity, not {beta!r}")
-    truth, guess = labels.as_labels(y_true, "y_true"), labels.as_labels(y_pred, "y_pred")
+    truth = labels.as_labels(y_true, "y_true")
+    guess = labels.as_labels(y_pred, "y_pred")
     if len(truth) != len(guess) or not len(truth):
         raise InputError(f"y_true has {len(truth)} labels and y_pred {len(guess)}: give one a row")
     classes, codes = labels.distinct(np.concatenate([truth.astype(object), guess.astype(object)]))

@@ -60,7 +60,7 @@ def _require_slope(name: str, given: Any, function: Callable[[float], Any], step
     expected = (np.asarray(function(1 + step), float) - function(1 - step)) / (2 * step)
     size = max(float(np.linalg.norm(expected)), 1e-6 * float(np.linalg.norm(function(1))), 1e-300)
     error = float(np.linalg.norm(given - expected)) / size
-    hint = ", and has the wrong sign" * bool(np.sum(given * expected) < 0)
+    hint = ", and has the wrong sign" if np.sum(given * expected) < 0 else ""
     _require(
         error <= _DERIVATIVE,
         f"the derivative by {name} is off by {error:.1%} of its finite difference{hint}",
@@ -75,10 +75,12 @@ def _solved(solver: Solver, problem: QP, start: Array | None) -> Array:
         f"x is not {len(problem)} finite values",
     )
     allowed = _RESIDUAL * np.abs(x).max()
-    outside, unmet = max(-x.min(), (x - problem.u).max()), abs((problem.s * x).sum() - problem.t)
+    outside = max(-x.min(), (x - problem.u).max())
+    unmet = abs((problem.s * x).sum() - problem.t)
     _require(outside <= allowed, f"x leaves the box 0 <= x <= u by {outside:.2g}")
     _require(unmet <= allowed, f"x misses the constraint s'x = t by {unmet:.2g}")
-    solution, limit = check(problem, attempt), min(attempt.tol, _RESIDUAL)
+    solution = check(problem, attempt)
+    limit = min(attempt.tol, _RESIDUAL)
     _require(
         solution.residual <= limit,
         f"x is not optimal: its residual is {solution.residual:.2g}, above {limit:g}",
@@ -114,15 +116,17 @@ def check_solver(solver: str | Solver) -> None:
 def check_kernel(kernel: str | Kernel) -> None:
     """Compare each derivative with finite differences, and test a claim to be definite."""
     chosen, X = KERNELS.get(kernel), _data()[0]
-    subject, measure = f"kernel {KERNELS.name_of(chosen)!r}", chosen.measure
+    subject = f"kernel {KERNELS.name_of(chosen)!r}"
+    measure = chosen.measure
     with _about(subject):
         _require(measure in (*MEASURES, "given"), f"its measure {measure!r} is unknown")
         measure = {"given": "dot"}.get(measure, measure)
-        D, parameters = Targets(measure, X).against(X), chosen.parameters(3.0)
+        D = Targets(measure, X).against(X)
+        parameters = chosen.parameters(3.0)
     for shift in (0.0, -1.0, 1.5):
         theta = {
-            one.name: one.unit * math.exp(np.clip(one.start + shift, one.low, one.high))
-            for one in parameters
+            param.name: param.unit * math.exp(np.clip(param.start + shift, param.low, param.high))
+            for param in parameters
         }
         with _about(
             f"{subject} at {', '.join(f'{k}={v:.3g}' for k, v in theta.items()) or 'its settings'}"
@@ -165,19 +169,22 @@ def check_metric(metric: Metric, X: ArrayLike | None = None) -> None:
     X : array-like, optional
         Some dozen rows of numbers, if it cannot take any three columns.
     """
-    rows, rng = _data()[0] if X is None else np.asarray(X, dtype=float), np.random.default_rng(0)
-    share, subject = np.full(len(rows), 1 / len(rows)), f"metric {type(metric).__name__}"
+    rows = _data()[0] if X is None else np.asarray(X, dtype=float)
+    rng = np.random.default_rng(0)
+    share = np.full(len(rows), 1 / len(rows))
+    subject = f"metric {type(metric).__name__}"
     with _about(subject):
         kernel = Learned(metric=metric)
         training = Training(Rows(rows, np.arange(len(rows))), ["number"] * rows.shape[1], share)
         first = unlearned(kernel).start(training)
         free = first.parameters()
-        _require(not {"C", "alpha", "sigma2"} & {one.name for one in free}, "a name is taken")
+        _require(not {"C", "alpha", "sigma2"} & {param.name for param in free}, "a name is taken")
     for title, size in (("at its start", 0.0), ("away from its start", 0.5)):
-        shifts = {one.name: size * rng.normal(size=np.shape(one.unit)) for one in free}
+        shifts = {param.name: size * rng.normal(size=np.shape(param.unit)) for param in free}
         theta = {
-            one.name: one.unit * np.exp(np.clip(one.start + shifts[one.name], one.low, one.high))
-            for one in free
+            param.name: param.unit
+            * np.exp(np.clip(param.start + shifts[param.name], param.low, param.high))
+            for param in free
         }
         with _about(f"{subject} {title}"):
             _check_metric_at(first, theta, rows, rng)
@@ -190,7 +197,8 @@ def _check_metric_at(first: Metric, theta: dict[str, Any], X: Array, rng: Any) -
         return np.asarray(first.at(theta).targets(Z).against(Z), dtype=float)
 
     metric, D, n = first.at(theta), distances(theta), len(X)
-    Z, close = metric.embed(X), partial(np.allclose, rtol=1e-5, atol=1e-6 * np.abs(D).max())
+    Z = metric.embed(X)
+    close = partial(np.allclose, rtol=1e-5, atol=1e-6 * np.abs(D).max())
     _require(D.shape == (n, n) and np.isfinite(D).all() and D.any(), "D is not finite, or all 0")
     _require(close(D, D.T) and close(D.diagonal(), 0), "D is not symmetric with a diagonal of 0")
     _require(
@@ -244,7 +252,9 @@ def check_criterion(criterion: str | Criterion) -> None:
 
 
 def _run(optimizer: Optimizer, centre: Array, fails_above: float) -> None:
-    start, low, high = np.array([-2.5, 2.5]), np.full(2, -3.0), np.full(2, 3.0)
+    start = np.array([-2.5, 2.5])
+    low = np.full(2, -3.0)
+    high = np.full(2, 3.0)
     losses: list[float] = []
 
     def bowl(u: Array) -> float:
@@ -254,8 +264,8 @@ def _run(optimizer: Optimizer, centre: Array, fails_above: float) -> None:
         _require((np.abs(u) <= 3 + 1e-9).all(), f"it tried {u}, outside the box from -3 to 3")
         _require(len(losses) < 100_000, "it did not stop within 100,000 evaluations")
         losses.append(math.inf if u[0] > fails_above else bowl(u))
-        slope = 0.1 * (u - centre) * (optimizer.needs_gradient and losses[-1] < math.inf)
-        return losses[-1], slope
+        has_slope = optimizer.needs_gradient and losses[-1] < math.inf
+        return losses[-1], 0.1 * (u - centre) if has_slope else np.zeros(len(u))
 
     first, least = bowl(start), bowl(np.clip(centre, -3, 3))
     stop = optimizer.minimize(objective, start, low, high)

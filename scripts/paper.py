@@ -54,11 +54,15 @@ def report(title: str, rows: list[dict[str, Any]]) -> None:
     )
     print("|---" * (len(BETAS) + 2) + "|")
     for method in [*dict.fromkeys(row["method"] for row in rows), "accept everything"]:
-        own = [row for row in rows if row["method"] == method]
-        measure = "test_fbeta" if own else "accept_everything"
-        cells = [f"{entry[measure]:.3f}" for entry in summarise(own or rows, ["beta"], [measure])]
+        of_method = [row for row in rows if row["method"] == method]
+        measure = "test_fbeta" if of_method else "accept_everything"
+        cells = [
+            f"{entry[measure]:.3f}" for entry in summarise(of_method or rows, ["beta"], [measure])
+        ]
         count = (
-            f"{sum('degenerate' in row['warnings'] for row in own)} of {len(own)}" if own else ""
+            f"{sum('degenerate' in row['warnings'] for row in of_method)} of {len(of_method)}"
+            if of_method
+            else ""
         )
         print(f"| {method} | {' | '.join(cells)} | {count} |")
 
@@ -79,16 +83,18 @@ def compare(rows: list[dict[str, Any]], title: str, path: Path) -> None:
 def figure3(rows: list[dict[str, Any]], path: Path) -> None:
     axes = plots.panels(len(PRIORS))
     for prior, ax in zip(PRIORS, axes, strict=True):
-        own = [row for row in rows if row["data"] == str(prior)]
-        report(f"Figure 3: positive prior {prior}", own)
-        plots.scores_by_beta(own, ax).set(title=f"Positive prior {prior}", ylim=(-0.02, 1.02))
+        of_prior = [row for row in rows if row["data"] == str(prior)]
+        report(f"Figure 3: positive prior {prior}", of_prior)
+        plots.scores_by_beta(of_prior, ax).set(title=f"Positive prior {prior}", ylim=(-0.02, 1.02))
     plots.save(axes[0].figure, path)
 
 
 def figure4(path: Path) -> None:
     data = gaussians(0.3)
     X, y, X_test, y_test = resample(data.X, data.y, 0)
-    models = {name: FBetaSVC(2, scale=None, **own).fit(X, y) for name, own in SELECTED.items()}
+    models = {
+        name: FBetaSVC(2, scale=None, **params).fit(X, y) for name, params in SELECTED.items()
+    }
     published = models.pop("F-beta selection")
     left, right = plots.panels(2)
     plots.loss_by_iteration(published, left).set_title("Figure 4: the F-beta loss, beta = 2")

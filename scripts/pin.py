@@ -106,8 +106,8 @@ def orders(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
             "day": days.strftime("%Y-%m-%d"),
             "town": [None if k == 5 else f"town {chr(97 + k)}" for k in town],
             "note": [
-                " ".join(WORDS[k] for k in own) + " Prize!" * won
-                for own, won in zip(words, prize.tolist(), strict=True)
+                " ".join(WORDS[k] for k in numbers) + " Prize!" * won
+                for numbers, won in zip(words, prize.tolist(), strict=True)
             ],
         }
     )
@@ -142,7 +142,7 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
     # Each customer has one to three orders, which differ in their amounts alone.
     groups = np.repeat(np.arange(TABLE_ROWS // 2), np.resize([1, 2, 3], TABLE_ROWS // 2))
     factors = np.random.default_rng(2).lognormal(0, 0.5, TABLE_ROWS)
-    visits = X[columns].iloc[groups].assign(amount=lambda own: (own.amount * factors).round(1))
+    visits = X[columns].iloc[groups].assign(amount=lambda frame: (frame.amount * factors).round(1))
     again = np.r_[:TABLE_ROWS, :40, :40]
     with tempfile.TemporaryDirectory() as scratch:  # Only a file's column can be named as text.
         X[texts].assign(label=y)[:TABLE_ROWS].to_csv(path := Path(scratch, "a.csv"), index=False)
@@ -214,10 +214,10 @@ def write_larger(folder: Path) -> dict[str, Any]:
         elif name == "recalibrated":
             X, y = orders(TABLE_ROWS, 3)
             model = model.with_threshold(X=X.drop(columns="note"), y=y)
-        own = expected[name] = store(model, new, folder, name) | {"moved": as_json(moved)}
+        entry = expected[name] = store(model, new, folder, name) | {"moved": as_json(moved)}
         # Unlike a pickle, a file names the kernel that text was given by default.
-        own["from a file"] = {"repr": repr(load(folder / f"{name}.fbeta"))}
-        own["decisions"] = RELEASE["decisions"](model, own["rows"], own["moved"], folder)
+        entry["from a file"] = {"repr": repr(load(folder / f"{name}.fbeta"))}
+        entry["decisions"] = RELEASE["decisions"](model, entry["rows"], entry["moved"], folder)
     return expected
 
 

@@ -20,9 +20,10 @@ _USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
 
 
 def _read(paths: list[str]) -> Any:
-    path, own = name_of(paths), [one if "://" in one else os.path.abspath(one) for one in paths]
+    path = name_of(paths)
+    locations = [given if "://" in given else os.path.abspath(given) for given in paths]
     try:
-        where = own if len(own) > 1 else own[0]
+        where = locations if len(locations) > 1 else locations[0]
         table = import_extra("dask.dataframe", "cluster").read_parquet(where)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path} ({error}): name a folder of Parquet files") from None
@@ -40,22 +41,25 @@ def train(args: argparse.Namespace) -> None:
     with connect(args.scheduler, default=True):
         table = _read(args.data)
         names = list(table.columns)
-        header, file = Sheet("Parquet", names, True, lambda _: ([], [])), name_of(args.data)
-        own = {flag: [names[k] for k in find(getattr(args, flag), header, file)] for flag in _USED}
+        header = Sheet("Parquet", names, True, lambda _: ([], []))
+        file = name_of(args.data)
+        named = {
+            flag: [names[k] for k in find(getattr(args, flag), header, file)] for flag in _USED
+        }
         usual = [name for name in names if name.lower() in LABEL_NAMES] or names[-1:]
-        label, *others = own["label"] or usual[:1]
-        if others or any(len(own[flag]) > 1 for flag in ("group", "time", "weight")):
+        label, *others = named["label"] or usual[:1]
+        if others or any(len(named[flag]) > 1 for flag in ("group", "time", "weight")):
             raise InputError("with --scheduler, name one column for a label, group, time or weight")
-        X = table.drop(columns=[label, *own["ignore"], *own["weight"]])
-        X = X.astype(dict.fromkeys(own["categorical"], "category"))
+        X = table.drop(columns=[label, *named["ignore"], *named["weight"]])
+        X = X.astype(dict.fromkeys(named["categorical"], "category"))
         model = FBetaSVC(
-            **options.model_params(args), text=own["text"] or None, verbose=sys.stderr.isatty()
+            **options.model_params(args), text=named["text"] or None, verbose=sys.stderr.isatty()
         )
         if args.positive is not None:
             found = table[label].dropna().unique().compute().tolist()
             model.pos_label = named_label(found, args.positive, file)
-        groups, times = (own[flag][0] if own[flag] else None for flag in ("group", "time"))
-        weight = table[own["weight"][0]] if own["weight"] else None
+        groups, times = (named[flag][0] if named[flag] else None for flag in ("group", "time"))
+        weight = table[named["weight"][0]] if named["weight"] else None
         model.fit(X, table[label], weight, groups, times)
     rows = fitted(model).training_rows
     if args.output:
@@ -72,5 +76,4 @@ def train(args: argparse.Namespace) -> None:
     ]
     if args.report:
         plots.save(plots.report(model), args.report)
-    saved = [f"Wrote {path}" for path in (args.output, args.report) if path]
-    report.show(lines + [""] * bool(saved) + saved, record, args.json)
+    report.show(lines + report.written_lines(args.output, args.report), record, args.json)

@@ -35,11 +35,11 @@ def reason_columns(model: Model, X: Any, margins: Any, count: int) -> dict[str, 
         with notices.collected():  # Predicting has given them.
             found = explain(model, X[low : low + _ROWS_AT_A_TIME])
         for row, parts in enumerate(found.contributions, low):
-            own = parts[:, margins[row].argmax()]
-            top = np.flatnonzero(np.abs(own) > 1e-9)
-            for rank, k in enumerate(top[np.argsort(-np.abs(own[top]), kind="stable")[:count]]):
+            effects = parts[:, margins[row].argmax()]
+            top = np.flatnonzero(np.abs(effects) > 1e-9)
+            for rank, k in enumerate(top[np.argsort(-np.abs(effects[top]), kind="stable")[:count]]):
                 name = found.columns[k]
-                cells[row, rank] = name, _value(X, places, name, row), float(f"{own[k]:.4g}")
+                cells[row, rank] = name, _value(X, places, name, row), float(f"{effects[k]:.4g}")
     return {
         f"reason_{rank + 1}{suffix}": cells[:, rank, k]
         for rank in range(count)

@@ -26,10 +26,16 @@ def show(lines: Sequence[str], record: Any, as_json: bool) -> None:
     print(json.dumps(record, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
+def written_lines(*paths: str | None) -> list[str]:
+    written = [f"Wrote {path}" for path in paths if path]
+    return ["", *written] if written else []
+
+
 def class_names(model: FBetaSVC) -> list[str]:
     """``classes_`` as the training file spelled them."""
     origin = model.layout_.origin
-    spelled, classes = list(origin.labels or ()), model.classes_.tolist()
+    spelled = list(origin.labels or ())
+    classes = model.classes_.tolist()
     if fitted(model).labels.kind == "multilabel":
         return (
             spelled if len(spelled) == len(classes) else list(map(str, fitted(model).labels.titles))
@@ -43,7 +49,8 @@ def class_names(model: FBetaSVC) -> list[str]:
 
 def accepted_names(model: FBetaSVC) -> list[str]:
     """The class of each machine."""
-    names, positive = class_names(model), fitted(model).labels.positive
+    names = class_names(model)
+    positive = fitted(model).labels.positive
     return names if positive is None else [names[positive]]
 
 
@@ -54,10 +61,10 @@ def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, An
     record["accept_everything"] = scores.accept_everything().fbeta
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in _COUNTS}
-    own = zip(accepted_names(model), scores.per_class, strict=True)
+    by_class = zip(accepted_names(model), scores.per_class, strict=True)
     if fitted(model).labels.kind == "multilabel":
         record["micro"] = scores_record(scores.micro, model)
-    return record | {"classes": {name: scores_record(part, model) for name, part in own}}
+    return record | {"classes": {name: scores_record(part, model) for name, part in by_class}}
 
 
 def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
@@ -77,18 +84,19 @@ def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
         ]
     ]
     for title, record in records.items():
-        classes = {f"  {name}": own for name, own in record.get("classes", {}).items()}
+        classes = {f"  {name}": scores for name, scores in record.get("classes", {}).items()}
         micro = {f"{title}, micro": record["micro"]} if "micro" in record else {}
-        for name, own in {title + ", mean" * bool(classes): record, **micro, **classes}.items():
-            measures = [own["precision"], own["recall"], own["fbeta"]]
-            interval = "{:.2f} to {:.2f}".format(*own["interval"])
-            counts = [own.get(count, "") for count in _COUNTS]
-            rows.append([name, *measures, interval, own["accept_everything"], *counts])
+        whole = f"{title}, mean" if classes else title
+        for name, entry in {whole: record, **micro, **classes}.items():
+            measures = [entry["precision"], entry["recall"], entry["fbeta"]]
+            interval = "{:.2f} to {:.2f}".format(*entry["interval"])
+            counts = [entry.get(count, "") for count in _COUNTS]
+            rows.append([name, *measures, interval, entry["accept_everything"], *counts])
     spans = [
         "{}: precision {:.2f} to {:.2f}, recall {:.2f} to {:.2f}".format(
-            title, *own["precision_interval"], *own["recall_interval"]
+            title, *scores["precision_interval"], *scores["recall_interval"]
         )
-        for title, own in records.items()
+        for title, scores in records.items()
     ]
     return [*table(rows), "", *(f"90% intervals, {span}" for span in spans)]
 
@@ -109,9 +117,9 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
             k: np.asarray(getattr(model, f"{k}_")).tolist()
             for k in ("C", "sigma", "threshold", "kernel", "scale", "plan")
         },
-        "support_vectors": each([len(one.machine.support) for one in binaries]),
+        "support_vectors": each([len(binary.machine.support) for binary in binaries]),
         "evaluations": each(
-            [one.selection.evaluations if one.selection else 0 for one in binaries]
+            [binary.selection.evaluations if binary.selection else 0 for binary in binaries]
         ),
         "estimate": scores_record(model.estimate_, model),
     }
@@ -136,36 +144,41 @@ def period_lines(record: dict[str, Any]) -> list[str]:
         return []
     keys = ("precision", "recall", "fbeta", "accept_everything")
     header = ["estimated by period", "precision", "recall", f"F{record['beta']:g}", "accept all"]
-    rows = [[f"{own['from']} to {own['to']}", *map(own.get, keys)] for own in record["periods"]]
+    rows = [
+        [f"{period['from']} to {period['to']}", *map(period.get, keys)]
+        for period in record["periods"]
+    ]
     return ["", *table([header, *rows])]
 
 
 def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     lines, names = [], accepted_names(model)
-    for place, one in enumerate(fitted(model).binaries):
-        own = {
+    for place, binary in enumerate(fitted(model).binaries):
+        facts = {
             k: v[place] if isinstance(v, list) and len(names) > 1 else v for k, v in record.items()
         }
-        values = [f"{k} = {own[k]:.4g}" for k in ("C", "sigma", "threshold") if own[k] is not None]
+        values = [
+            f"{k} = {facts[k]:.4g}" for k in ("C", "sigma", "threshold") if facts[k] is not None
+        ]
         title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
-        scaling = f"{own['scale'] or 'no'} scaling, " if own["scale"] in (*SCALES, None) else ""
+        scaling = f"{facts['scale'] or 'no'} scaling, " if facts["scale"] in (*SCALES, None) else ""
         lines += [
             f"{title}: {', '.join(values)}",
-            f"  {own['kernel']} kernel, {scaling}{own['support_vectors']:,} support vectors, "
-            f"{own['plan']} plan",
+            f"  {facts['kernel']} kernel, {scaling}{facts['support_vectors']:,} support vectors, "
+            f"{facts['plan']} plan",
         ]
-        if (own_out := one.left_out()).dilution != 1:
-            share = np.average(own_out.positive, weights=own_out.weight)
+        if (left_out := binary.left_out()).dilution != 1:
+            share = np.average(left_out.positive, weights=left_out.weight)
             lines.append(
                 f"  set for a prevalence of {share:.2%}, to which negatives' counts are scaled"
             )
-        if search := one.selection:
+        if search := binary.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"
             )
-        if "relevances" in own and scaling:
-            top = sorted(own["relevances"].items(), key=lambda pair: -pair[1])[:5]
+        if "relevances" in facts and scaling:
+            top = sorted(facts["relevances"].items(), key=lambda pair: -pair[1])[:5]
             lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
     if pairs := record.get("pairs"):
         found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())

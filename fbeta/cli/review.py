@@ -19,7 +19,8 @@ _MOST_SUBGROUPS = 100
 
 def spelled(model: FBetaSVC, accepted: Array) -> Array:
     """Labels as the training file spelled them, from a column of truths for each machine."""
-    names, positive = np.array(report.class_names(model), object), fitted(model).labels.positive
+    names = np.array(report.class_names(model), object)
+    positive = fitted(model).labels.positive
     if positive is None:
         return np.array([";".join(names[row]) for row in accepted], dtype=object)
     return names[np.where(accepted[:, 0], positive, 1 - positive)]
@@ -27,7 +28,8 @@ def spelled(model: FBetaSVC, accepted: Array) -> Array:
 
 def answer_columns(model: FBetaSVC, prediction: Prediction) -> dict[str, Any]:
     """The label, then each machine's score: its distance past the threshold."""
-    names, numbers = report.accepted_names(model), {"score": prediction.margins()}
+    names = report.accepted_names(model)
+    numbers = {"score": prediction.margins()}
     if model.probability:
         numbers["probability"] = prediction.chances()
     columns = {"prediction": spelled(model, prediction.accepted())}
@@ -39,11 +41,13 @@ def answer_columns(model: FBetaSVC, prediction: Prediction) -> dict[str, Any]:
 
 def left_out_columns(model: FBetaSVC, y: Array) -> dict[str, Any]:
     """For each training row. The higher its ``doubt``, the more its label is contradicted."""
-    prediction, actual = cases.left_out(fitted(model)), fitted(model).labels.indicators(y)
-    chances, columns = prediction.chances(), answer_columns(model, prediction)
+    prediction = cases.left_out(fitted(model))
+    actual = fitted(model).labels.indicators(y)
+    chances = prediction.chances()
+    columns = answer_columns(model, prediction)
     columns["doubt"] = np.where(actual, 1 - chances, chances).max(axis=1)
     known = ~np.isnan(prediction.values[:, 0])
-    columns = {name: np.where(known, own, None) for name, own in columns.items()}
+    columns = {name: np.where(known, column, None) for name, column in columns.items()}
     return {"row": np.arange(1, len(y) + 1), "label": spelled(model, actual), **columns}
 
 
@@ -51,10 +55,8 @@ def similar_columns(model: FBetaSVC, X: Any, count: int) -> dict[str, Any]:
     with notices.collected():  # Predicting has given them.
         found, columns = cases.similar(fitted(model), X, count), {}
     for rank in range(found.rows.shape[1]):
-        title, actual = (
-            f"similar_{rank + 1}",
-            fitted(model).labels.indicators(found.labels[:, rank]),
-        )
+        title = f"similar_{rank + 1}"
+        actual = fitted(model).labels.indicators(found.labels[:, rank])
         columns[f"{title}_row"] = found.rows[:, rank] + 1
         columns[f"{title}_label"] = spelled(model, actual)
         columns[f"{title}_similarity"] = found.similarity[:, rank].round(4)
@@ -80,5 +82,5 @@ def by_subgroup(model: FBetaSVC, levels: Array, scores: Callable[[Array], Any]) 
 
 
 def subgroup_lines(found: dict[str, Any], beta: float) -> list[str]:
-    titled = {f"{level} ({own['rows']:,} rows)": own for level, own in found.items()}
+    titled = {f"{level} ({scores['rows']:,} rows)": scores for level, scores in found.items()}
     return ["", *report.scores_lines(titled, beta)[: -1 - len(titled)]]

@@ -32,13 +32,15 @@ def _export(args: argparse.Namespace) -> None:
 def _compile(args: argparse.Namespace) -> None:
     """Use each kind of model once, since only that tells which types the code will meet."""
     rng = np.random.default_rng(0)
-    numbers, words = rng.normal(size=(1600, 3)), rng.integers(200, size=(600, 5))
-    y, kind = numbers[:, 0] > numbers[:, 1] ** 2, np.where(numbers[:, 2] > 0, "a", "b")
+    numbers = rng.normal(size=(1600, 3))
+    words = rng.integers(200, size=(600, 5))
+    y = numbers[:, 0] > numbers[:, 1] ** 2
+    kind = np.where(numbers[:, 2] > 0, "a", "b")
     X = Table(("x", "y", "z", "kind"), (*numbers.T, kind.astype(object)))
-    texts = [" ".join(f"w{k}" for k in own) for own in words]
+    texts = [" ".join(f"w{k}" for k in text) for text in words]
     cells = Plan("cells", landmarks=100, cell_rows=800)
-    kernels = {k: one for k, one in KERNELS.entries.items() if one.measure != "given"}
-    radial = [k for k, one in kernels.items() if one.measure != "dot"]
+    kernels = {k: kernel for k, kernel in KERNELS.entries.items() if kernel.measure != "given"}
+    radial = [k for k, kernel in kernels.items() if kernel.measure != "dot"]
     jobs: list[Any] = [({"kernel": kernel}, X[:100], y[:100]) for kernel in kernels]
     jobs += [({"kernel": k, "plan": plan}, X, y) for k in radial for plan in ("auto", cells)]
     with warnings.catch_warnings(action="ignore"):

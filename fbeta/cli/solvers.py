@@ -61,10 +61,13 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
         raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
     if len(problems.data.labels.named) > 1:
         raise InputError("there are several classes: name one with --positive")
-    problem, fixed = problems.candidates(0)[0], dict(problems.resolved.method.fixed)
+    problem = problems.candidates(0)[0]
+    fixed = dict(problems.resolved.method.fixed)
     if args.rows is not None:
         problem = problem.take(plans.subsample(problem, whole("--rows", args.rows, 10))[1])
-    return problem, {one.name: one.first for one in parameters(problem, fixed, {})} | fixed
+    return problem, {
+        parameter.name: parameter.first for parameter in parameters(problem, fixed, {})
+    } | fixed
 
 
 def _timed(build: Callable[[float], QP], backend: str) -> Iterator[list[Any]]:
@@ -73,14 +76,14 @@ def _timed(build: Callable[[float], QP], backend: str) -> Iterator[list[Any]]:
         near = solve(build(1 / _NEARBY)).x
         for title, start in (("cold", None), ("warm", near)):
             began = time.perf_counter()
-            own = solve(build(1.0), backend, start)
-            note = "" if own.converged else "did not converge"
+            solution = solve(build(1.0), backend, start)
+            note = "" if solution.converged else "did not converge"
             yield [
                 title,
                 time.perf_counter() - began,
-                own.iterations,
-                own.objective,
-                own.residual,
+                solution.iterations,
+                solution.objective,
+                solution.residual,
                 note,
             ]
     except FBetaError as error:
@@ -89,14 +92,16 @@ def _timed(build: Callable[[float], QP], backend: str) -> Iterator[list[Any]]:
 
 def _solvers(args: argparse.Namespace) -> None:
     if args.data is None:
-        rows = [[k, (one.__doc__ or "").partition("\n")[0]] for k, one in SOLVERS.entries.items()]
+        rows = [
+            [k, (solver.__doc__ or "").partition("\n")[0]] for k, solver in SOLVERS.entries.items()
+        ]
         return report.show(report.table(rows, left=2), None, as_json=False)
     (problem, theta), found = _problem(args), list[list[Any]]()
 
-    def builder(own: BinaryProblem, name: str) -> Callable[[float], QP]:
+    def builder(svm: BinaryProblem, name: str) -> Callable[[float], QP]:
         def build(factor: float) -> QP:
             moved = {key: factor * value for key, value in theta.items()}
-            return getattr(own, name.lower())(own.gram(moved, CACHE_MB), moved["C"])
+            return getattr(svm, name.lower())(svm.gram(moved, CACHE_MB), moved["C"])
 
         return build
 
@@ -105,7 +110,9 @@ def _solvers(args: argparse.Namespace) -> None:
         for name in ("OP3", "OP4"):
             for backend in args.backends or SOLVERS.entries:
                 list(_timed(builder(small, name), backend))  # Loads its code.
-                found += [[name, backend, *own] for own in _timed(builder(problem, name), backend)]
+                found += [
+                    [name, backend, *cells] for cells in _timed(builder(problem, name), backend)
+                ]
     formats = ("", "", "", ".4f", ",", ".8g", ".0e")
     cells = [
         [c if c is None else format(c, f) for c, f in zip(row, formats, strict=False)]

@@ -65,7 +65,8 @@ def add_commands(commands: Any) -> None:
 def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any, Any]:
     """A file, read as any model of the training data would read it."""
     with notices.collected():  # Each job gives them.
-        X, rows = as_input(training.X, True), np.arange(len(training.y))
+        X = as_input(training.X, True)
+        rows = np.arange(len(training.y))
         schema = fit_schema(X, rows, origin_of(training.X), INDICATORS)[0]
         classes = np.unique(training.y)
     data = read_data(path, like=schema.layout(classes.tolist()), **reading)

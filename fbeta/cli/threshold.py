@@ -50,20 +50,20 @@ def add_commands(commands: Any) -> None:
 
 def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
     rows = []
-    for name, one in zip(report.accepted_names(model), fitted(model).binaries, strict=True):
-        curve = one.left_out().tradeoff()
+    for name, binary in zip(report.accepted_names(model), fitted(model).binaries, strict=True):
+        curve = binary.left_out().tradeoff()
         cuts = curve.threshold[
             np.minimum(curve.recall.searchsorted(_RECALLS), len(curve.recall) - 1)
         ]
-        for cut in sorted({one.threshold, *cuts.tolist()}, reverse=True):
-            own = one.left_out().scores(cut)
+        for cut in sorted({binary.threshold, *cuts.tolist()}, reverse=True):
+            scores = binary.left_out().scores(cut)
             row = {
                 "class": name,
                 "threshold": cut,
-                "share": (own.tp + own.fp) / (own.tp + own.fp + own.fn + own.tn),
+                "share": (scores.tp + scores.fp) / (scores.tp + scores.fp + scores.fn + scores.tn),
             }
-            row |= {k: getattr(own, k) for k in ("precision", "recall", "fbeta")}
-            rows.append(row | {"chosen": cut == one.threshold})
+            row |= {k: getattr(scores, k) for k in ("precision", "recall", "fbeta")}
+            rows.append(row | {"chosen": cut == binary.threshold})
     return rows
 
 
@@ -72,10 +72,8 @@ def _threshold(args: argparse.Namespace) -> None:
     require_output(args.report, args.model, args.output, *args.data)
     if args.report:
         plots.require_format(args.report)
-    model, wishes = (
-        load(args.model),
-        {k: v for k in (*_FLAGS, "costs") if (v := getattr(args, k)) is not None},
-    )
+    model = load(args.model)
+    wishes = {k: v for k in (*_FLAGS, "costs") if (v := getattr(args, k)) is not None}
     if args.data:
         data = read_labelled(args.data, model, options.reading(args))
         wishes |= {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}
@@ -90,7 +88,10 @@ def _threshold(args: argparse.Namespace) -> None:
         lines = [f"Threshold: {np.round(model.threshold_, 4)}", ""]
     else:
         record["tradeoff"] = _tradeoff(model)
-        rows = [[*list(row.values())[:-1], "chosen" * row["chosen"]] for row in record["tradeoff"]]
+        rows = [
+            [*(row | {"chosen": "chosen" if row["chosen"] else ""}).values()]
+            for row in record["tradeoff"]
+        ]
         header = [
             "class",
             "threshold",

@@ -24,7 +24,7 @@ from fbeta.io.text import Paths, name_of
 from fbeta.model.config import Config
 from fbeta.model.resolved import resolve
 from fbeta.runtime import notices
-from fbeta.runtime.checks import fraction, listing
+from fbeta.runtime.checks import fraction, listing, plural
 
 _EXPLAINED, _MOST_REPORTED = 300, 100
 
@@ -63,7 +63,7 @@ def add_commands(commands: Any) -> None:
         parser.add_argument("--json", action="store_true", help="print one JSON object")
         options.add_model(parser)
         columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
-        options.add_reading(parser, *columns, *("carry", "by") * (parser is train))
+        options.add_reading(parser, *columns, *(("carry", "by") if parser is train else ()))
 
 
 def require_output(path: str | None, *inputs: str | None) -> None:
@@ -72,14 +72,15 @@ def require_output(path: str | None, *inputs: str | None) -> None:
         if path == "-":
             raise InputError("only predictions can go to standard output: name a file")
         require_writable(path)
-        if any(one and os.path.realpath(one) == os.path.realpath(path) for one in inputs):
+        if any(other and os.path.realpath(other) == os.path.realpath(path) for other in inputs):
             raise InputError(f"{path} is already used in this command: write to another file")
 
 
 def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     """A file to score a model on, with its labels as the model spells them."""
     data = read_data(path, like=model.layout_, **reading)
-    y, known = matching(data.y, model.classes_), model.classes_.tolist()
+    y = matching(data.y, model.classes_)
+    known = model.classes_.tolist()
     if y.ndim == 1 and fitted(model).labels.kind == "binary":
         for line, label in zip(data.lines, y.tolist(), strict=True):
             if label not in known:
@@ -118,13 +119,15 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
         **report.model_record(model),
     }
     label = ", ".join(data.X.origin.label)
-    encoded = f" ({record['encoded_features']:,} once encoded)"
+    shape = f"{rows:,} rows, {plural(features, 'feature')}"
+    if record["encoded_features"] != features:
+        shape += f" ({record['encoded_features']:,} once encoded)"
+    if label:
+        shape += f", label in column {label}"
     counted = zip(report.accepted_names(model), positives, strict=True)
     lines = [
         f"Read {name_of(args.data)}: {data.description}",
-        f"  {rows:,} rows, {features:,} feature{'s' * (features > 1)}"
-        + encoded * (record["encoded_features"] != features)
-        + f", label in column {label}" * bool(label),
+        f"  {shape}",
         f"  {'positive label' if len(positives) == 1 else 'classes'}: "
         + ", ".join(f"{name!r} ({count:,} rows)" for name, count in counted),
         *report.model_lines(model, record),
@@ -150,13 +153,11 @@ def _train(args: argparse.Namespace) -> None:
     kept = np.arange(len(y))
     levels = review.subgroups(next(iter(data.carried.values()))) if args.by else None
     if args.holdout is not None:
-        units, share = (
-            declared_units(X, len(y), data.groups, data.times),
-            fraction("--holdout", args.holdout),
-        )
+        units = declared_units(X, len(y), data.groups, data.times)
+        share = fraction("--holdout", args.holdout)
         kept, rows = map(np.flatnonzero, units.held_out(y, args.seed, share))
         X, y = X[kept], y[kept]
-        declared = {name: own[kept] for name, own in declared.items() if own is not None}
+        declared = {name: values[kept] for name, values in declared.items() if values is not None}
     model.fit(X, y, **declared)
     model = model.compact(X, y, **declared) if args.compact else model
     if args.output:  # First, so that a bad test file does not cost the model.
@@ -189,14 +190,15 @@ def _train(args: argparse.Namespace) -> None:
     if args.left_out:
         columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, y)}
         # The label is there anyway.
-        carried = {k: [own[row] for row in kept] for k, own in data.carried.items() if k != "label"}
+        carried = {
+            k: [column[row] for row in kept] for k, column in data.carried.items() if k != "label"
+        }
         write_columns(args.left_out, carried, columns)
     if args.plot:
         plots.save(plots.overview(model, X, y, **declared), args.plot)
     if args.report:
         plots.save(plots.report(model, *tested.values()), args.report)
-    saved = [f"Wrote {path}" for path in outputs if path]
-    report.show(lines + [""] * bool(saved) + saved, record, args.json)
+    report.show(lines + report.written_lines(*outputs), record, args.json)
     if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
         report.say("hint: on most tables, --kernel learned is more accurate than this default")
 

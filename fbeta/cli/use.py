@@ -61,19 +61,20 @@ def _predict(args: argparse.Namespace) -> None:
 def _evaluate(args: argparse.Namespace) -> None:
     model = load(args.model)
     data = read_labelled(args.data, model, options.reading(args) | {"carry": args.by})
-    levels = [review.subgroups(own) for own in data.carried.values()]
+    levels = [review.subgroups(column) for column in data.carried.values()]
     with notices.warned(stacklevel=1):
         prediction = fitted(model).predict(data.X)
     scores = report.scores_record(prediction.scores(data.y, data.weights), model)
     report.say_drift(model, data.X)
-    names, beta = report.accepted_names(model), float(model.beta)
+    names = report.accepted_names(model)
+    beta = float(model.beta)
     positive = names[0] if len(names) == 1 else None
-    lines = [f"Positive label: {positive!r}"] * (positive is not None)
+    lines = [] if positive is None else [f"Positive label: {positive!r}"]
     lines += report.scores_lines({f"{len(data.y):,} rows": scores}, beta)
     record = {"rows": len(data.y), "beta": beta, "positive_label": positive, **scores}
-    for own in levels[:1]:
+    for subgroup in levels[:1]:
         record["by"] = review.by_subgroup(
-            model, own, lambda mask: prediction.scores(data.y, data.weights, mask)
+            model, subgroup, lambda mask: prediction.scores(data.y, data.weights, mask)
         )
         lines += review.subgroup_lines(record["by"], beta)
     report.show(lines, record, args.json)
@@ -84,7 +85,8 @@ def _inspect(args: argparse.Namespace) -> None:
     model = load(args.model)
     if args.report:
         plots.save(plots.report(model), args.report)
-    record, schema = report.model_record(model), fitted(model).schema
+    record = report.model_record(model)
+    schema = fitted(model).schema
     record["columns"] = {column.name: column.kind for column in schema.columns}
     lines = [repr(model), f"Classes: {listing(record['classes'], 20)}"]
     if record["positive_label"] is not None:
@@ -93,7 +95,7 @@ def _inspect(args: argparse.Namespace) -> None:
     titles = {"number": "numbers", "date": "dates", "category": "categories"}
     titles |= {"text": "text", "unused": "left out"}
     for kind, title in titles.items():
-        if names := [name for name, own in record["columns"].items() if own == kind]:
+        if names := [name for name, its_kind in record["columns"].items() if its_kind == kind]:
             lines.append(f"  {title}: {listing(names, 20)}")
     lines += [*report.model_lines(model, record), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])

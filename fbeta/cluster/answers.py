@@ -39,9 +39,10 @@ def scored(model: Model, given: Given) -> Scores | MacroScores:
     """Of any X. From a Dask DataFrame only decision values, labels and weights are fetched."""
     if not tasks.is_distributed(given.X):
         return model.predict(given.X).scores(given.y, given.sample_weight)
-    packed, parts = tasks.opaque(pickles.packed({"_model": model})), samples.partitions(given)
+    packed = tasks.opaque(pickles.packed_model(model))
+    parts = samples.partitions(given)
     jobs = [tasks.task(_labelled, k, packed, *part) for k, part in enumerate(parts)]
-    found = [own for own in tasks.Runner().results("scoring", jobs) if own]
+    found = [arrays for arrays in tasks.Runner().results("scoring", jobs) if arrays]
     if not found:
         raise InputError("X has no rows")
     values, y, *weight = map(np.concatenate, zip(*found, strict=True))
@@ -54,8 +55,8 @@ def _labelled(number: int, packed: Any, *part: Any) -> list[Array]:
         given = samples.aligned(Given(*part))
         if not len(given.X):
             return []
-        values = pickles.unpacked(packed)["_model"].predict(given.X).values
-    return [values, *(np.asarray(own) for own in given[1:3] if own is not None)]
+        values = pickles.unpacked_model(packed).predict(given.X).values
+    return [values, *(np.asarray(series) for series in given[1:3] if series is not None)]
 
 
 def in_memory(given: Given) -> Given:

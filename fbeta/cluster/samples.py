@@ -36,12 +36,12 @@ def partitions(given: Given) -> list[Any]:
         return list(value.to_delayed(optimize_graph=False))
 
     columns = [parts(*pair) for pair in given._asdict().items()]
-    return [Given(*own) for own in zip(*columns, strict=True)]
+    return [Given(*arguments) for arguments in zip(*columns, strict=True)]
 
 
 @contextmanager
-def named_by(place: Callable[[int], tuple[int, int]], whole: str = "") -> Iterator[None]:
-    """Make errors name a row's partition, and its place there."""
+def named_by(place: Callable[[int], tuple[int, int]], prefix: str = "") -> Iterator[None]:
+    """Make errors name a row's partition, and its place there. Others get the ``prefix``."""
 
     def name(found: re.Match[str]) -> str:
         return "row {1} of partition {0}".format(*place(int(found[1]))) if found[1] else found[0]
@@ -50,7 +50,7 @@ def named_by(place: Callable[[int], tuple[int, int]], whole: str = "") -> Iterat
         yield
     except InputError as error:
         message = re.sub(r"(?<!\w)'[^']*'|\brow (\d+)", name, str(error))
-        raise type(error)(whole * (message == str(error)) + message) from None
+        raise type(error)(prefix + message if message == str(error) else message) from None
 
 
 @contextmanager
@@ -61,8 +61,10 @@ def in_partition(number: int) -> Iterator[None]:
 
 
 def aligned(given: Given) -> Given:
-    for name, own in given._asdict().items():
-        if not (own is None or isinstance(own, str) or own.index.equals(given.X.index)):
+    for name, argument in given._asdict().items():
+        if not (
+            argument is None or isinstance(argument, str) or argument.index.equals(given.X.index)
+        ):
             raise InputError(f"X and {name} have different rows: take both from the same frame")
     return given
 
@@ -76,8 +78,8 @@ def census(number: int, y: Any, weight: Any) -> tuple[int, dict[Any, Array]]:
             raise InputError("a Dask DataFrame can have one label a row: fit each label in turn")
         classes, codes = distinct(labels)
         idle = weight is not None and (np.asarray(weight) == 0).all()
-        own = np.zeros(len(y)) if idle else as_weights(weight, len(y))
-    sums = np.c_[np.bincount(codes, own > 0), np.bincount(codes, own)]
+        weights = np.zeros(len(y)) if idle else as_weights(weight, len(y))
+    sums = np.c_[np.bincount(codes, weights > 0), np.bincount(codes, weights)]
     return len(y), {k: row for k, row in zip(classes.tolist(), sums, strict=True) if row[0]}
 
 
@@ -97,8 +99,8 @@ class Sample:
             # Unlike pandas', this keeps categories whose levels differ between partitions.
             return import_extra("dask.dataframe.dispatch", "cluster").concat(list(values))
 
-        given = Given(*map(join, zip(*(one.given for one in parts), strict=True)))
-        numbers, chance = zip(*((one.numbers, one.chance) for one in parts), strict=True)
+        given = Given(*map(join, zip(*(part.given for part in parts), strict=True)))
+        numbers, chance = zip(*((part.numbers, part.chance) for part in parts), strict=True)
         return cls(given, np.concatenate(numbers), np.concatenate(chance))
 
 
@@ -111,5 +113,5 @@ def draw(
         aligned(given)
         chance = np.broadcast_to(np.minimum(chances(given), 1) if rows else 1.0, rows)
     kept = np.flatnonzero(np.random.default_rng([*seed, number]).random(rows) < chance)
-    own = [one.iloc[kept] if hasattr(one, "iloc") else one for one in given]
-    return Sample(Given(*own), first + kept, chance[kept])
+    drawn = [argument.iloc[kept] if hasattr(argument, "iloc") else argument for argument in given]
+    return Sample(Given(*drawn), first + kept, chance[kept])

@@ -63,7 +63,7 @@ class Runner:
         """Run the tasks, and fetch their results."""
         kept = self.keep(stage, tasks)
         with self._watched():
-            return [one.result() if self.client else one.compute() for one in kept]
+            return [job.result() if self.client else job.compute() for job in kept]
 
     @contextmanager
     def _watched(self) -> Iterator[None]:

@@ -67,18 +67,21 @@ class Job:
         return np.minimum(wanted / self.rows, 1)
 
     def by_class(self, size: float) -> Callable[[Given], Array]:
-        return lambda given: self.rates(size)[self.is_positive(given) * 1]
+        return lambda given: self.rates(size)[self.is_positive(given).astype(int)]
 
     def by_doubt(self, pilot: "Trained") -> Callable[[Given], Array]:
         """A common row's chance goes by the root of the probability that it is rare."""
-        model, rates, rare = pilot.model, self.rates(self.most), int(self.rows.argmin())
+        model = pilot.model
+        rates = self.rates(self.most)
+        rare = int(self.rows.argmin())
         left_out = model.only().left_out()
 
         def doubt(values: Array) -> Array:
             p = left_out.probability(values)
             return np.sqrt(p if rare else 1 - p) + 1e-9
 
-        seen, rate = doubt(left_out.values[left_out.positive != rare]), rates[1 - rare]
+        seen = doubt(left_out.values[left_out.positive != rare])
+        rate = rates[1 - rare]
         scale = 1.0
         for _ in range(30):  # Until the chances, which end at 1, have the mean that is wanted.
             scale *= rate / np.minimum(_EVEN * rate + scale * seen, 1).mean()
@@ -114,7 +117,7 @@ class Trained:
 
 def _whole(job: Job, parts: Sequence[Sample]) -> Any:
     with job.working(sample := Sample.joined(parts)) as found:
-        return pickles.packed({"_model": train(job.config, sample.given)}), found
+        return pickles.packed_model(train(job.config, sample.given)), found
 
 
 def _pilot(job: Job, parts: Sequence[Sample]) -> Trained:
@@ -134,24 +137,27 @@ def _final(job: Job, pilot: Trained, parts: Sequence[Sample]) -> Trained:
 
 def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
     """With the table's own row numbers, and a profile of rows that were drawn evenly."""
-    model, one, schema = trained.model, trained.model.only(), trained.model.schema
+    model = trained.model
+    binary = trained.model.only()
+    schema = trained.model.schema
     with job.working(even := Sample.joined(parts)):
-        given, table = even.given, schema.ordered(schema.checked(even.given.X))
+        given = even.given
+        table = schema.ordered(schema.checked(even.given.X))
         X = schema.matrix(table)
         units = declared_units(given.X, X.shape[0], given.groups, given.times)
         clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
         profile = profile_of(schema, table, Rows(X, np.arange(X.shape[0])), units, clocks)
-    left_out = replace(one.left_out(), rows=trained.numbers[one.left_out().rows])
-    machine = replace(one.machine, support=trained.numbers[one.machine.support])
-    binaries = (replace(one.with_left_out(left_out), machine=machine),)
+    left_out = replace(binary.left_out(), rows=trained.numbers[binary.left_out().rows])
+    machine = replace(binary.machine, support=trained.numbers[binary.machine.support])
+    binaries = (replace(binary.with_left_out(left_out), machine=machine),)
     model = replace(model, config=job.config, binaries=binaries, profile=profile)
     model = replace(model, training_rows=int(job.firsts[-1]), copies=trained.numbers[model.copies])
-    return pickles.packed({"_model": model}), list(dict.fromkeys(trained.warnings))
+    return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
 
 
 def _job(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Job:
     totals: dict[Any, Any] = defaultdict(float)
-    for label, sums in (pair for _, own in counted for pair in own.items()):
+    for label, sums in (pair for _, census in counted for pair in census.items()):
         totals[label] += sums
     firsts = np.cumsum([0, *(rows for rows, _ in counted)])
     if not totals:
@@ -175,7 +181,7 @@ def train_distributed(config: Config, given: Given) -> Model:
     resolve(config)
     runner, parts = tasks.Runner(), samples.partitions(given)
     counts = [
-        tasks.task(samples.census, k, one.y, one.sample_weight) for k, one in enumerate(parts)
+        tasks.task(samples.census, k, part.y, part.sample_weight) for k, part in enumerate(parts)
     ]
     job = _job(config, runner.results("counting the labels", counts))
     sent, total = tasks.opaque(job), job.firsts[-1]
@@ -206,5 +212,4 @@ def train_distributed(config: Config, given: Given) -> Model:
         last = tasks.task(_finished, sent, trained, both[len(parts) :])
     ((packed, found),) = runner.results("training", [last])
     notices.warn(*found)
-    model: Model = pickles.unpacked(packed)["_model"]
-    return model
+    return pickles.unpacked_model(packed)

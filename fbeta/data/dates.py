@@ -65,12 +65,16 @@ def formats(texts: Collection[str]) -> list[str]:
     some = shaped[:: 1 + len(shaped) // 5]
     times = _TIMES if any(":" in text for text in shaped) else _TIMES[:1]
     tried = (day + time for time in times for day in _DAYS)
-    fitting = [one for one in tried if any(seconds(text, one) is not None for text in some)]
-    read = {one: tuple(seconds(text, one) for text in shaped) for one in fitting}
+    fitting = [
+        format for format in tried if any(seconds(text, format) is not None for text in some)
+    ]
+    read = {format: tuple(seconds(text, format) for text in shaped) for format in fitting}
     least = min((values.count(None) for values in read.values()), default=0)
-    best = {values: one for one, values in reversed(read.items()) if values.count(None) == least}
-    if any(one.startswith("%y") for one in best.values()):
+    best = {
+        values: format for format, values in reversed(read.items()) if values.count(None) == least
+    }
+    if any(format.startswith("%y") for format in best.values()):
         # Days that are misread as years spread over decades.
         spans = {values: np.ptp([v for v in values if v is not None]) for values in best}
-        best = {k: one for k, one in best.items() if spans[k] <= 2 * min(spans.values())}
+        best = {k: format for k, format in best.items() if spans[k] <= 2 * min(spans.values())}
     return list(best.values())[::-1] if 10 * least <= len(shaped) else []

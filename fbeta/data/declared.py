@@ -50,5 +50,5 @@ def declared_units(X: Any, rows: int, groups: Any, times: Any) -> Units:
     seconds, dated = _times(_values(X, "times", times), rows)
     # A file's dates come as numbers, which its column of dates tells from any others.
     columns = zip(X.names, X.columns, strict=True) if isinstance(X, Table) else ()
-    dated |= any(name in X.dates and np.array_equal(own, seconds) for name, own in columns)
+    dated |= any(name in X.dates and np.array_equal(column, seconds) for name, column in columns)
     return units_of(codes, seconds, dated)

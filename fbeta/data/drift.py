@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import rel_entr
 
 from fbeta.data.encoding import Column, numbers
+from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.data.units import Units
@@ -52,11 +53,11 @@ def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
     if not schema.columns or not isinstance(X := schema.checked(X), Table):
         X = schema.matrix(X)
         if sparse.issparse(X) and X.shape[1] > _WIDE:
-            yield Column("values in a row", "number"), np.diff(X.indptr) * 1.0
+            yield Column("values in a row", "number"), np.diff(X.indptr).astype(float)
             return
         for k, name in enumerate(schema.names):
-            own = X[:, [k]].toarray()[:, 0] if sparse.issparse(X) else X[:, k].astype(float)
-            yield schema.columns[k] if schema.columns else Column(name, "number"), own
+            column = schema.columns[k] if schema.columns else Column(name, "number")
+            yield column, as_dense(X[:, [k]])[:, 0].astype(float)
         return
     for column in (column for column in schema.columns if column.kind != "unused"):
         values = X.columns[X.names.index(column.name)]
@@ -70,7 +71,7 @@ def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
 
 def _counted(values: Array, common: list[float], edges: list[float]) -> Summary:
     rest = np.sort(values[~np.isnan(values) & ~np.isin(values, common)])
-    counts = [int((values == one).sum()) for one in common]
+    counts = [int((values == value).sum()) for value in common]
     # The first edge is the least value, and what counts there is lying outside the range.
     below = [int(rest.searchsorted(edge, "right" if k else "left")) for k, edge in enumerate(edges)]
     return Summary(len(values), int(np.isnan(values).sum()), common, counts, edges, below)
@@ -82,9 +83,10 @@ def _worth(units: Units, values: Array) -> float:
 
 def _lone(units: Units, levels: Array) -> float:
     """The share of the rows whose level no other unit has."""
-    own, numbers = np.unique(levels, return_inverse=True)[1], units.numbers(len(levels))
-    holders = np.bincount(np.unique(np.c_[own, numbers], axis=0)[:, 0])
-    return float(np.mean(holders[own] == 1)) if len(own) else 1.0
+    codes = np.unique(levels, return_inverse=True)[1]
+    numbers = units.numbers(len(levels))
+    holders = np.bincount(np.unique(np.c_[codes, numbers], axis=0)[:, 0])
+    return float(np.mean(holders[codes] == 1)) if len(codes) else 1.0
 
 
 def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> dict[str, Summary]:
@@ -124,7 +126,8 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     """For each check: a row's worth, a count and its total then and now, and what to say."""
     values = _as_then(values, then.common + then.edges)
     now = _counted(values, then.common, then.edges)
-    had, have = then.rows - then.missing, now.rows - now.missing
+    had = then.rows - then.missing
+    have = now.rows - now.missing
 
     def shares(what: str, a: float, n: int, b: int, m: int, worth: float = then.evidence) -> Any:
         text = f"{what} in {b / max(m, 1):.0%} of the rows, against {a / max(n, 1):.0%}"
@@ -144,7 +147,7 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     if then.edges and m:
         rest = values[~np.isnan(values) & ~np.isin(values, then.common)]
         low, middle, high = np.quantile(rest, (0.05, 0.5, 0.95), method="nearest")
-        what = "the share of unusual words is " * (column.kind == "text")
+        what = "the share of unusual words is " if column.kind == "text" else ""
         text = "{}typically {:.4g} (most from {:.4g} to {:.4g}), against {:.4g} ({:.4g} to {:.4g})"
         text = text.format(what, middle, low, high, then.edges[4], then.edges[1], then.edges[-2])
         pairs = zip(then.below, now.below, strict=True)

@@ -61,7 +61,7 @@ class Column:
 
     @lazy
     def _places(self) -> dict[str, int]:
-        return {"": _MISSING} | {one: k for k, one in enumerate(self.categories + self.others)}
+        return {"": _MISSING} | {level: k for k, level in enumerate(self.categories + self.others)}
 
     @lazy
     def _loose_places(self) -> dict[str, int]:
@@ -82,7 +82,10 @@ class Column:
         usual = set(self.categories[: 1 + len(self.categories) // 20])
         texts = map(words.RULES[self.word_rules], _texts(values))
         return np.array(
-            [1 - sum(map(usual.__contains__, own)) / len(own) if own else np.nan for own in texts]
+            [
+                1 - sum(map(usual.__contains__, text)) / len(text) if text else np.nan
+                for text in texts
+            ]
         )
 
     def missing(self, values: Array) -> Array:
@@ -123,7 +126,7 @@ class Encoding:
         """A column's categories from the commonest, and how many of them are told apart."""
         ranked = sorted(filter(None, counts), key=lambda k: (-counts[k], k))
         if (told := len(ranked)) > MOST_CATEGORIES:
-            told = min(MOST_CATEGORIES, sum(counts[one] > 1 for one in ranked) or told)
+            told = min(MOST_CATEGORIES, sum(counts[level] > 1 for level in ranked) or told)
             notice(
                 f"column {name!r} has {len(ranked):,} categories: only the {told} commonest are "
                 "told apart"
@@ -143,12 +146,14 @@ class Encoding:
         others = (*NUMERIC, "category")
         share = 0.5 / max(1, sum(column.kind in others for column in columns)) ** 0.5
 
-        def scaled(one: Column, values: Array) -> Column:
-            spread = np.nanstd(values) if one.kind in NUMERIC else 1.0
-            return replace(one, factors=(share / (spread or np.inf),))
+        def scaled(column: Column, values: Array) -> Column:
+            spread = np.nanstd(values) if column.kind in NUMERIC else 1.0
+            return replace(column, factors=(share / (spread or np.inf),))
 
         pairs = zip(columns, table.columns, strict=True)
-        return tuple(scaled(one, own) if one.kind in others else one for one, own in pairs)
+        return tuple(
+            scaled(column, values) if column.kind in others else column for column, values in pairs
+        )
 
     def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
         """The rows on a scale that owes nothing to the kernel."""
@@ -180,10 +185,10 @@ class _Codes(Encoding):
         """Until the weights are trained they are random, which is enough to find equal texts."""
         draw = np.random.default_rng(0).normal
         return tuple(
-            replace(one, weights=draw(size=(1, len(one.categories) + 1)))
-            if one.kind == "text"
-            else one
-            for one in columns
+            replace(column, weights=draw(size=(1, len(column.categories) + 1)))
+            if column.kind == "text"
+            else column
+            for column in columns
         )
 
     def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
@@ -208,7 +213,9 @@ class _KernelValues(Encoding):
         return as_float(X[np.ix_(rows, rows)])
 
 
-INDICATORS, CODES, KERNEL_VALUES = Encoding(), _Codes(), _KernelValues()
+INDICATORS = Encoding()
+CODES = _Codes()
+KERNEL_VALUES = _KernelValues()
 
 
 def _texts(values: Array) -> list[str]:
@@ -233,7 +240,8 @@ def _key(cell: str) -> str:
 
 
 def _fit_numbers(name: str, values: Array, table: Table) -> Column:
-    present, format = values[np.isfinite(values)], table.dates.get(name)
+    present = values[np.isfinite(values)]
+    format = table.dates.get(name)
     only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
     certain = name in table.declared or format or only
     if not certain and kinds.is_numbered(name, present):
@@ -259,7 +267,7 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Enco
             "with --text, FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
         )
         return Column(name, "unused")
-    if not (exact or kinds.recurs([count for one, count in counts.items() if one])):
+    if not (exact or kinds.recurs([count for level, count in counts.items() if level])):
         notice(
             f"column {name!r} looks like ids or names, so it is left out: to keep it, "
             "use --categorical, or in a DataFrame make it categorical"
@@ -312,24 +320,26 @@ def fit_columns(
 
 def encode(columns: Sequence[Column], table: Table, training: bool, encoding: Encoding) -> Matrix:
     """The matrix for a table that has each of the ``columns`` under its name."""
-    parts, absent, by_name = list[Matrix](), {}, dict(zip(table.names, table.columns, strict=True))
+    parts = list[Matrix]()
+    absent = {}
+    by_name = dict(zip(table.names, table.columns, strict=True))
     for column in columns:
-        own = by_name[column.name]
+        values = by_name[column.name]
         if column.kind == "text":
-            parts.append(encoding.words(column, own))
+            parts.append(encoding.words(column, values))
             continue
         if column.kind in NUMERIC:
-            own = numbers(column, own)
-            missing = np.isnan(own)
-            own = own if encoding.keeps_missing else np.where(missing, column.fill, own)
-            parts.append((own - column.fill) * column.factors[0] if column.factors else own)
+            values = numbers(column, values)
+            missing = np.isnan(values)
+            values = values if encoding.keeps_missing else np.where(missing, column.fill, values)
+            parts.append((values - column.fill) * column.factors[0] if column.factors else values)
         else:
-            codes = column.codes(own, column.name in table.declared)
+            codes = column.codes(values, column.name in table.declared)
             missing = codes == _MISSING
             levels = encoding.levels(column, codes)
             parts.append(levels * column.factors[0] if column.factors else levels)
             strange = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
-            if not training and (unseen := sorted(set(map(str, own[strange])))):
+            if not training and (unseen := sorted(set(map(str, values[strange])))):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}"

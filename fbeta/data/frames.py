@@ -64,18 +64,19 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
     records = [X] if isinstance(X, Mapping) and not hasattr(X, "shape") else X
     if not (isinstance(records, list | tuple) and records and isinstance(records[0], Mapping)):
         return None
-    if not all(isinstance(one, Mapping) for one in records):
+    if not all(isinstance(record, Mapping) for record in records):
         raise InputError("X mixes dicts with other rows: make each row a dict")
     if not readings:
         raise InputError(
             "the model was trained on an array, so its columns have no names: pass one"
         )
-    records, columns = [{str(key): value for key, value in one.items()} for one in records], []
-    for row, one in enumerate(records):
-        if absent := [name for name in readings if name not in one]:
+    records = [{str(key): value for key, value in record.items()} for record in records]
+    columns = []
+    for row, record in enumerate(records):
+        if absent := [name for name in readings if name not in record]:
             raise InputError(f"row {row} lacks {listing(absent)}: give None for a missing value")
     for name, (kind, format) in readings.items():
-        listed = [one[name] for one in records]
+        listed = [record[name] for record in records]
         plain = kind == "number" and all(
             isinstance(v, int | float) and abs(v) < 1e300 for v in listed
         )
@@ -116,7 +117,10 @@ def from_frame(
 ) -> Table:
     """A DataFrame or an array of objects as a table. Its ``unread`` columns come out empty."""
     labels = names_of(frame) if is_frame(frame) else list(range(frame.shape[1]))
-    names, columns, declared, formats = tuple(map(str, labels)), [], set(), {}
+    names = tuple(map(str, labels))
+    columns = []
+    declared = set()
+    formats = {}
     for place, (name, series) in enumerate(zip(names, series_of(frame), strict=True)):
         if name in unread:
             columns.append(np.full(len(series), np.nan))

@@ -18,7 +18,8 @@ ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
 _FAR_AHEAD = 366 * 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_PADDED, _CODE = re.compile(r"0\d+"), re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
+_PADDED = re.compile(r"0\d+")
+_CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
 
 
 class Typed(NamedTuple):
@@ -104,7 +105,8 @@ def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, floa
 def _is_text(name: str, counts: Counter[str], present: list[str], words: list[str]) -> bool:
     """A few words among measurements are not: as categories, those would lose their order."""
     bare = [cells.unquoted(cell) for cell in present]
-    numbers, in_words = len(present) - len(words), sum(counts[cell] for cell in words)
+    numbers = len(present) - len(words)
+    in_words = sum(counts[cell] for cell in words)
     in_numbers = sum(counts[cell] for cell in present) - in_words
     # "1", "2", "3", "more" are categories.
     measured = numbers > max(len(words), 20) or in_numbers >= 4 * in_words
@@ -140,5 +142,6 @@ def is_mostly_ids(name: str, present: Array) -> bool:
 
 def recurs(counts: Collection[Any]) -> bool:
     """Whether text with these counts of its values is categories, and not ids or names."""
-    total, again = sum(counts), sum(count for count in counts if count > 1)
+    total = sum(counts)
+    again = sum(count for count in counts if count > 1)
     return len(counts) <= 4 or 4 * again >= total or max(counts) >= max(5, total / 20)

@@ -193,7 +193,7 @@ class Labels:
             return y
         found, codes = distinct(y)
         named = self.named
-        return np.array([[label == one for one in named] for label in found.tolist()])[codes]
+        return np.array([[label == wanted for wanted in named] for label in found.tolist()])[codes]
 
     def require_known(self, y: Array) -> None:
         """Refuse labels that training never saw, which would silently count as negative."""

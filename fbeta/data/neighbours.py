@@ -105,8 +105,10 @@ def interpolated(X: Array, members: Array) -> float:
     cosine = np.cos(min(0.05, 1e-4 ** (1 / (len(varying) - 1))))
 
     def share(rows: Array) -> float:
-        own = np.ascontiguousarray(X[rows][:, varying] / spread[varying])
-        return _share_between(own, np.linspace(0, len(own) - 1, _SAMPLE // 2).astype(int), cosine)
+        points = np.ascontiguousarray(X[rows][:, varying] / spread[varying])
+        return _share_between(
+            points, np.linspace(0, len(points) - 1, _SAMPLE // 2).astype(int), cosine
+        )
 
     found = share(members)
     return found if found >= _SHARE and found > 4 * share(~members) else 0.0

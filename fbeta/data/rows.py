@@ -19,6 +19,10 @@ def as_float(X: Matrix) -> Matrix:
     return X if sparse.issparse(X) else np.require(X, np.float64, ["C", "W", "E"])
 
 
+def as_dense(X: Matrix) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
 def blocks(n: int, width: int) -> Iterator[slice]:
     """Cut ``range(n)`` into slices whose rows fit in a few megabytes."""
     step = max(64, _BLOCK // max(1, width))

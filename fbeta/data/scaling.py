@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import Rows
+from fbeta.data.rows import Rows, as_dense
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 
@@ -43,7 +43,7 @@ class Scaler:
             rows = np.sort(np.random.default_rng(0).choice(rows, _ROWS, replace=False))
         step = max(1, _BLOCK // len(rows))
         parts = [_statistics(kind, X[:, k : k + step][rows]) for k in range(0, X.shape[1], step)]
-        return cls(kind, *(np.concatenate(own, axis=-1) for own in zip(*parts, strict=True)))
+        return cls(kind, *(np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)))
 
     @classmethod
     def _fit_sparse(cls, kind: str, X: Matrix) -> "Scaler":
@@ -65,7 +65,7 @@ class Scaler:
         if self.kind == "sparse":
             X = sparse.csr_array(X)
             return sparse.csr_array((X.data * self.factor[X.indices], X.indices, X.indptr), X.shape)
-        dense = np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=float, order="C")
+        dense = np.asarray(as_dense(X), dtype=float, order="C")
         out = _reshaped(self.kind, self.shape, dense)
         out -= self.centre
         out *= self.factor
@@ -137,8 +137,8 @@ def _median_and_spread(ordered: Array) -> Array:
 def _knots(ordered: Array) -> Array:
     knots = ordered[np.unique(np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int))]
     ranks = [
-        (column.searchsorted(own, "left") + column.searchsorted(own, "right")) / (2 * len(column))
-        for column, own in zip(ordered.T, knots.T, strict=True)
+        (column.searchsorted(ends, "left") + column.searchsorted(ends, "right")) / (2 * len(column))
+        for column, ends in zip(ordered.T, knots.T, strict=True)
     ]
     return np.vstack([knots, np.transpose(ranks)])
 
@@ -152,4 +152,4 @@ def _reshaped(kind: str, shape: Array, X: Array) -> Array:
     if kind == "asinh":
         return np.arcsinh((X - shape[0]) / shape[1])
     knots, ranks = np.split(shape, 2)
-    return np.column_stack([np.interp(*own) for own in zip(X.T, knots.T, ranks.T, strict=True)])
+    return np.column_stack([np.interp(*curve) for curve in zip(X.T, knots.T, ranks.T, strict=True)])

@@ -45,8 +45,8 @@ class Schema:
     @lazy
     def owners(self) -> list[int]:
         """For each encoded feature, the place of its column among the caller's."""
-        own = [k for k, column in enumerate(self.columns) for _ in self.encoding.outputs(column)]
-        return own or list(range(self.width))
+        places = [k for k, column in enumerate(self.columns) for _ in self.encoding.outputs(column)]
+        return places or list(range(self.width))
 
     @property
     def kinds(self) -> list[str]:
@@ -56,7 +56,9 @@ class Schema:
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded features."""
-        return [k for one in self.columns for k in self.encoding.outputs(one)] or [*self.names]
+        return [k for column in self.columns for k in self.encoding.outputs(column)] or [
+            *self.names
+        ]
 
     def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
@@ -65,13 +67,13 @@ class Schema:
             for kinds in (NUMERIC, ("category", "text"))
         )
         words = frozenset(
-            cells.key(one)
+            cells.key(level)
             for column in self.columns
-            for one in column.categories[:1000]
+            for level in column.categories[:1000]
             if column.kind != "text"
         )
         exact = frozenset(column.name for column in self.columns if column.exact)
-        dates = {one.name: one.date_format for one in self.columns if one.date_format}
+        dates = {column.name: column.date_format for column in self.columns if column.date_format}
         labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
         return Layout(
             features=names,
@@ -96,7 +98,7 @@ class Schema:
         )
         missing = self.encoding.keeps_missing
         if self._numbers_only(X):  # One conversion is far quicker than one for each column.
-            X = own if not np.isnan(own := np.asarray(X)).any() else X
+            X = array if not np.isnan(array := np.asarray(X)).any() else X
         numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
         if not self.columns or (self._plain and numbers):
             X = as_matrix(X, missing)
@@ -112,7 +114,7 @@ class Schema:
     def matrix(self, X: Any, training: bool = False) -> Matrix:
         """X, checked against the training data and encoded as they were."""
         if isinstance(X := self.checked(X), Table):
-            used = [one for one in self.columns if one.kind != "unused"]
+            used = [column for column in self.columns if column.kind != "unused"]
             X = encode(used, X, training, self.encoding)
         if self.complete and not (training or sparse.issparse(X)) and np.isnan(X).any():
             gaps = np.isnan(X).any(axis=0)
@@ -149,7 +151,7 @@ class Schema:
     @lazy
     def _readings(self) -> dict[str, tuple[str, str | None]]:
         """How each column in use is read, by name."""
-        return {one.name: one.reading for one in self.columns if one.kind != "unused"}
+        return {column.name: column.reading for column in self.columns if column.kind != "unused"}
 
     def _table(self, X: Any) -> Table:
         """Columns go by their names if they have the model's, and else by their order."""
@@ -161,15 +163,17 @@ class Schema:
         if is_frame(X):
             if self.named and all(isinstance(name, str) for name in names_of(X)):
                 # A column that the model does not use, such as the groups', need not come.
-                columns = [one for one in columns if one.name in {*self._readings, *names_of(X)}]
-                self._require_names(names_of(X), [one.name for one in columns])
+                columns = [
+                    column for column in columns if column.name in {*self._readings, *names_of(X)}
+                ]
+                self._require_names(names_of(X), [column.name for column in columns])
             elif sorted(given := list(map(str, names_of(X)))) == sorted(self.names):
                 columns.sort(key=lambda column: given.index(column.name))
         elif not isinstance(X, Table):
             X = np.asarray(X, dtype=object)
         if len(columns) == self.width:
             self._require_width(X.shape)
-        table = X if isinstance(X, Table) else from_frame(X, [one.reading for one in columns])
+        table = X if isinstance(X, Table) else from_frame(X, [column.reading for column in columns])
         return replace(table, names=tuple(column.name for column in columns))
 
     def _require_width(self, shape: tuple[int, ...]) -> None:

@@ -83,10 +83,10 @@ class Suspects:
                 if column.kind == kind:
                     yield column.name, values[index]
         elif kind == "number" and not sparse.issparse(source):
-            some = source[index[:: 1 + len(index) // 50]] * 1.0
+            some = source[index[:: 1 + len(index) // 50]].astype(float)
             whole = ~(some % 1 > 0).any(axis=0) & (np.ptp(np.nan_to_num(some), axis=0) > 1)
             for k in np.flatnonzero(whole):
-                yield self.schema.names[k], source[index, k] * 1.0
+                yield self.schema.names[k], source[index, k].astype(float)
 
     @lazy
     def dates(self) -> dict[str, Array]:
@@ -100,7 +100,8 @@ class Suspects:
         found = []
         for name, values in (*whole, *self._columns("category")):
             codes, ordered = _levels(values), values.dtype.kind == "f"
-            sizes, named = np.bincount(codes), ID_NAME.fullmatch(name) or _PERSON.search(name)
+            sizes = np.bincount(codes)
+            named = ID_NAME.fullmatch(name) or _PERSON.search(name)
             many = _LEVELS <= len(sizes) <= 0.75 * len(codes) and sizes.max() <= len(codes) / 5
             # Words that recur often are categories, such as towns, which new rows will have too.
             if many and (ordered or named or sizes.mean() <= _ROWS_AN_ID):
@@ -109,7 +110,8 @@ class Suspects:
 
     @lazy
     def _clusters(self) -> Suspect | None:
-        codes, doubted = np.full(len(self.rows), -1), np.flatnonzero(~self.real)
+        codes = np.full(len(self.rows), -1)
+        doubted = np.flatnonzero(~self.real)
         if (found := neighbours.clusters(self.rows.take(doubted), SAMPLE)) is None:
             return None
         codes[doubted] = found
@@ -136,14 +138,14 @@ class Suspects:
         by_date = any((np.diff(dates[in_file]) >= 0).all() for dates in orders.values())
         by_label = np.count_nonzero(np.diff(positive[in_file])) <= 2
         if not (by_date or by_label):
-            orders["runs of consecutive rows"] = index * 1.0
+            orders["runs of consecutive rows"] = index.astype(float)
         for what, order in orders.items():
             level, rows = _levels(order), len(order)
             ranks = np.cumsum(np.bincount(level))[level] - 1
             counts = PERIODS, BLOCKS, 4 * BLOCKS, rows // 8 + 2
             if max(excess(ranks * count // rows, positive) for count in counts) > _SIGNIFICANT:
                 # So cut that no block holds much of either class.
-                mass = np.bincount(level, 0.5 / np.bincount(positive)[positive * 1])
+                mass = np.bincount(level, 0.5 / np.bincount(positive)[positive.astype(int)])
                 places = (np.cumsum(mass) - mass / 2) * max(BLOCKS, rows // _BLOCK_ROWS)
                 yield Suspect(places.astype(int)[level], what, IN_TIME, CLEAR_IN_TIME)
 
@@ -151,20 +153,20 @@ class Suspects:
         """The likeliest ids, and clusters if the rows are ``measurable``; the finest first."""
         ranked = []
         for name, codes, ordered in self._ids:
-            labels, near = positive * 1.0, codes // _NEIGHBOURS
+            labels, near = positive.astype(float), codes // _NEIGHBOURS
             if ordered:
                 labels -= (np.bincount(near, labels) / np.bincount(near))[near]
             ranked.append((excess(codes, labels), name, codes))
         cure = "If new rows will have other values there, as new customers do, pass groups="
         found = [
             Suspect(codes, f"the levels of column {name!r}", cure)
-            for strength, name, codes in sorted(ranked, key=lambda one: -one[0])[:_TRIED]
+            for strength, name, codes in sorted(ranked, key=lambda entry: -entry[0])[:_TRIED]
             if strength > _SIGNIFICANT
         ]
         if measurable and (clusters := self._clusters):
             # A level that holds several clusters fails because they do, and is not to blame.
             found.append(clusters)
-            found.sort(key=lambda one: one.size > 1.5 * clusters.size)
+            found.sort(key=lambda suspect: suspect.size > 1.5 * clusters.size)
         yield from found
 
     def repeated(self) -> Iterator[Suspect]:

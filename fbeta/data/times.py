@@ -51,12 +51,14 @@ class Times(Units):
     @property
     def periods(self) -> Periods:
         numbers = blocks_of(self.times, PERIODS)
-        own = (self.times[numbers == number] for number in range(numbers.max() + 1))
-        return Periods(numbers, np.array([(one.min(), one.max()) for one in own]), self.dated)
+        by_period = (self.times[numbers == number] for number in range(numbers.max() + 1))
+        return Periods(
+            numbers, np.array([(times.min(), times.max()) for times in by_period]), self.dated
+        )
 
     def take(self, rows: Array | slice) -> Self:
-        own: dict[str, Any] = {"times": self.times[rows], "blocks": self.blocks[rows]}
-        return replace(super().take(rows), **own, groups=self.groups.take(rows))
+        taken: dict[str, Any] = {"times": self.times[rows], "blocks": self.blocks[rows]}
+        return replace(super().take(rows), **taken, groups=self.groups.take(rows))
 
     def ties(self) -> tuple[Array, ...]:
         return *self.groups.ties(), self.times

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
 
-from fbeta.data.rows import Rows
+from fbeta.data.rows import Rows, as_dense
 from fbeta.data.units import Units
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
@@ -45,14 +45,18 @@ def _projections(rows: Rows) -> Array:
         found = rows.X @ directions.T
     else:
         blocks = (rows.read(part) for part in rows.blocks())
-        found = np.vstack([np.column_stack([matvec(X, one) for one in directions]) for X in blocks])
+        found = np.vstack(
+            [np.column_stack([matvec(X, direction) for direction in directions]) for X in blocks]
+        )
     return found / np.where(np.ptp(found, axis=0) > 0, found.std(axis=0), 1.0)
 
 
 @jit
 def _sets(points: Array) -> Array:
     """Number the sets of twins among points that are sorted by their first coordinate."""
-    sets, leaders, count = np.empty(len(points), np.int64), np.empty(len(points), np.int64), 0
+    sets = np.empty(len(points), np.int64)
+    leaders = np.empty(len(points), np.int64)
+    count = 0
     for i in range(len(points)):
         sets[i] = count
         for other in range(count - 1, max(count - 1 - _WINDOW, -1), -1):
@@ -73,7 +77,7 @@ def chance(rows: Rows) -> float:
     X = rows.read(slice(None, None, 1 + len(rows) // (next(rows.blocks()).stop + 1)))
     if rows.features <= _FEW_COLUMNS:
         # A column that the others determine, as among indicators, adds nothing.
-        X = X.toarray() if sparse.issparse(X) else X
+        X = as_dense(X)
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
         X = X[:, order[: (np.abs(R.diagonal()) > 1e-8 * abs(R[0, 0])).sum()]]
     X = sparse.coo_array(X)
@@ -123,7 +127,8 @@ class Twins:
     @lazy
     def _parts(self) -> tuple[Array, Array]:
         """A part is one class of one set. Each part's first row, and each row's part."""
-        return np.unique(self.sets * (self.classes.max() + 1) + self.classes, True, True)[1:]
+        set_and_class = self.sets * (self.classes.max() + 1) + self.classes
+        return np.unique(set_and_class, return_index=True, return_inverse=True)[1:]
 
     @lazy
     def agreement(self) -> float:
@@ -147,7 +152,8 @@ class Twins:
         """
         if not self.extra:
             return self
-        rows, sets = np.bincount(self.classes), np.bincount(self.classes[self._parts[0]])
+        rows = np.bincount(self.classes)
+        sets = np.bincount(self.classes[self._parts[0]])
         # Oversampling stops at about equal classes, and adds no different rows.
         large = rows >= 0.9 * (rows.max() if negative is None else rows[negative])
         background = int(np.where(large, sets, -1).argmax())
@@ -167,10 +173,10 @@ class Twins:
         firsts, part = self._parts
         largest = np.zeros(len(self.sizes))
         np.maximum.at(largest, self.sets, self.weight)
-        own = self.sets[firsts]
-        shares = np.bincount(part, self.weight) / np.bincount(self.sets, self.weight)[own]
+        its_set = self.sets[firsts]
+        shares = np.bincount(part, self.weight) / np.bincount(self.sets, self.weight)[its_set]
         order = firsts.argsort()
-        return firsts[order], (shares * largest[own])[order]
+        return firsts[order], (shares * largest[its_set])[order]
 
     def copies(self) -> Array:
         """Pairs of the caller's rows: one that was merged, and the one that stands for it."""
@@ -196,13 +202,13 @@ class Twins:
         """For each `merged` row, the weight to add so that the background keeps its share."""
         kept, weight = self.merged
         usual = self.classes == self.background
-        own = usual[kept]
-        others = self.weight[~usual].sum() / weight[~own].sum()
-        wanted = self.weight[usual].sum() / others - weight[own].sum()
-        if wanted < _ALONE * weight[own].sum():
+        is_usual = usual[kept]
+        others = self.weight[~usual].sum() / weight[~is_usual].sum()
+        wanted = self.weight[usual].sum() / others - weight[is_usual].sum()
+        if wanted < _ALONE * weight[is_usual].sum():
             return np.zeros(len(kept))
         lost = np.bincount(self.sets, self.weight * usual)[self.sets[kept]] - weight
-        lost = np.maximum(lost, 0) * own * (self.sizes[self.sets[kept]] > 1)
+        lost = np.where(is_usual & (self.sizes[self.sets[kept]] > 1), np.maximum(lost, 0), 0)
         return lost * (wanted / lost.sum())
 
     def whole(self, units: Units, places: Array) -> Units:

@@ -89,10 +89,10 @@ class Units:
         So any interval holds its share of every stratum. A unit has one place, and belongs to the
         rarest stratum among its rows.
         """
-        _, own, counts = np.unique(strata, return_inverse=True, return_counts=True)
-        units = np.arange(len(own)) if self.codes is None else distinct(self.codes)[1]
+        _, its_stratum, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        units = np.arange(len(its_stratum)) if self.codes is None else distinct(self.codes)[1]
         rarity = np.full(units.max() + 1, len(counts))
-        np.minimum.at(rarity, units, counts.argsort(kind="stable").argsort()[own])
+        np.minimum.at(rarity, units, counts.argsort(kind="stable").argsort()[its_stratum])
         rng = np.random.default_rng(seed)
         places = np.empty(len(rarity))
         for stratum in np.unique(rarity):
@@ -119,9 +119,9 @@ class Units:
         places = self.positions(strata, seed)
         held = places < share
         for stratum in np.unique(strata):
-            own = places[strata == stratum]
-            held[(strata == stratum) & (places == own.min())] = True
-            held[(strata == stratum) & (places == own.max())] = False
+            its_places = places[strata == stratum]
+            held[(strata == stratum) & (places == its_places.min())] = True
+            held[(strata == stratum) & (places == its_places.max())] = False
         if self.codes is not None:
             held &= ~np.isin(self.codes, self.codes[~held])
         if not held.any():
@@ -138,10 +138,10 @@ class Units:
         """What rows with these classes and decision values are worth."""
 
         def of_class(rows: Array) -> float:
-            if not (own := weight[rows]).any():
+            if not (weights := weight[rows]).any():
                 return 1.0
-            effect = self.take(rows).design_effect(values[rows], own)
-            return float(own.sum() / (own**2).sum()) / effect
+            effect = self.take(rows).design_effect(values[rows], weights)
+            return float(weights.sum() / (weights**2).sum()) / effect
 
         squares = (positive - np.average(positive, weights=weight)) ** 2
         squares = squares if squares[weight > 0].any() else np.ones(len(weight))
@@ -162,7 +162,7 @@ def spread_between(codes: Array, values: Array, weight: Array) -> tuple[float, i
     totals = np.bincount(codes, weight)
     parts = weight * (values - np.average(values, weights=weight))
     count = int(np.count_nonzero(totals))
-    if count < 2 or not np.ptp(values * 1.0):
+    if count < 2 or not np.ptp(values.astype(float)):
         return float((totals**2).sum() / (weight**2).sum()), count
     # A unit pulls the mean towards itself, and so shows less than its own deviation.
     between = np.bincount(codes, parts) ** 2 / np.maximum(1 - totals / totals.sum(), 1e-12)
@@ -174,7 +174,7 @@ def design_effect(codes: Array, values: Array, weight: Array) -> float:
 
     It is widened as Student's t is, since few units measure it poorly.
     """
-    middle = np.median(values * 1.0)
+    middle = np.median(values.astype(float))
     upper = values > middle if middle < values.max() else values == middle
     ratio, count = spread_between(codes, upper, weight)
     widening = (stdtrit(max(count - 1, 1), 0.95) / ndtri(0.95)) ** 2

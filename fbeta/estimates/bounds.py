@@ -16,7 +16,8 @@ from fbeta.svm.dual import DualFit
 def as_scores(fit: DualFit, errors: Array) -> Scores:
     """The worst contingency matrix that so many errors allow."""
     weight, positive = fit.problem.weight, fit.y > 0
-    plus, minus = float(weight[positive].sum()), float(weight[~positive].sum())
+    plus = float(weight[positive].sum())
+    minus = float(weight[~positive].sum())
     fn = min(plus, float((weight * errors)[positive].sum()))
     fp = min(minus, float((weight * errors)[~positive].sum()))
     return Scores(plus - fn, fp, fn, minus - fp, fit.problem.beta)

@@ -29,7 +29,8 @@ def logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[floa
 
 def platt_targets(positive: Array, weight: Array) -> Array:
     """Labels drawn a little towards 1/2, which keeps a fit to separable classes finite."""
-    plus, minus = weight[positive].sum(), weight[~positive].sum()
+    plus = weight[positive].sum()
+    minus = weight[~positive].sum()
     return np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
 
 
@@ -46,13 +47,14 @@ def bent(logits: Array, positive: Array, weight: Array) -> tuple[Array, Array]:
     bins = ((logits - logits.min()) / np.ptp(logits) * _BINS).astype(int)
     weight = weight / weight.mean()
     target = platt_targets(positive, weight)
-    mass, hits, sums = (np.bincount(bins, weight * own) for own in (1, target, logits))
+    mass, hits, sums = (np.bincount(bins, weight * values) for values in (1, target, logits))
     x = sums / np.maximum(mass, 1e-300)
 
     def basis(x: Array) -> Array:
         return np.c_[np.ones(len(x)), x, np.maximum(x[:, None] - inner_knots, 0)]
 
-    B, ridge = basis(x), np.r_[1.0, _STIFFNESS, np.full(len(inner_knots), _STIFFNESS)]
+    B = basis(x)
+    ridge = np.r_[1.0, _STIFFNESS, np.full(len(inner_knots), _STIFFNESS)]
     change = np.zeros(len(ridge))
     for _ in range(8):  # Newton's steps, from a start that is nearly right.
         p = expit(x + B @ change)

@@ -56,10 +56,10 @@ def _of(scores: Scores, note: str) -> Estimate:
     return Estimate("", scores.error, scores.precision, scores.recall, scores.fbeta, note=note)
 
 
-def _require(fit: DualFit, *, smooth: bool, single_rows: bool = False) -> None:
+def _require(fit: DualFit, *, by_span: bool, single_rows: bool = False) -> None:
     if not fit.problem.kernel.definite:
         raise InputError("needs a definite kernel")
-    if smooth and not fit.problem.smooth:
+    if by_span and not fit.problem.has_span:
         raise InputError("needs the squared hinge loss")
     if single_rows and fit.problem.units.codes is not None:
         raise InputError(f"cannot leave out whole {fit.problem.units.noun}s")
@@ -77,13 +77,13 @@ def _resampled(method: Callable[[DualFit], LeftOut], note: str) -> Method:
 
 
 def _by_span(fit: DualFit) -> LeftOut:
-    _require(fit, smooth=True)
+    _require(fit, by_span=True)
     return LeftOut.of(fit.problem, fit.left_out)
 
 
-def _bound(rule: Callable[[DualFit], Array], *, smooth: bool) -> Method:
+def _bound(rule: Callable[[DualFit], Array], *, by_span: bool) -> Method:
     def method(fit: DualFit, _: float) -> Estimate:
-        _require(fit, smooth=smooth, single_rows=True)
+        _require(fit, by_span=by_span, single_rows=True)
         return _bounded(fit, rule(fit), "bounds leave-one-out at threshold 0")
 
     return method
@@ -100,7 +100,7 @@ def _slack(fit: DualFit, _: float) -> Estimate:
 
 def _vc(fit: DualFit, threshold: float) -> Estimate:
     """The slides' bound, with the dimension of hyperplanes that have this margin."""
-    _require(fit, smooth=False, single_rows=True)
+    _require(fit, by_span=False, single_rows=True)
     n = len(fit.y)
     inverse_margin2 = float((fit.coef * (fit.y - fit.solution.pull)).sum())
     h = min(math.ceil(fit.radius2 * inverse_margin2) + 1, n)
@@ -117,11 +117,11 @@ METHODS: dict[str, Method] = {
     "cv": _resampled(by_folds, "5 folds, pooled"),
     "loo": _resampled(lambda fit: LeftOut.of(fit.problem, fit.refit_each()), "exact"),
     "span": _resampled(_by_span, "the support set is taken to stay"),
-    "span_bound": _bound(bounds.span_bound, smooth=True),
-    "xi_alpha": _bound(bounds.xi_alpha, smooth=False),
-    "alpha_radius": _bound(bounds.alpha_radius, smooth=True),
-    "support_count": _bound(bounds.support_count, smooth=False),
-    "radius_margin": _bound(bounds.radius_margin, smooth=True),
+    "span_bound": _bound(bounds.span_bound, by_span=True),
+    "xi_alpha": _bound(bounds.xi_alpha, by_span=False),
+    "alpha_radius": _bound(bounds.alpha_radius, by_span=True),
+    "support_count": _bound(bounds.support_count, by_span=False),
+    "radius_margin": _bound(bounds.radius_margin, by_span=True),
     "vc": _vc,
     "slack": _slack,
 }
@@ -135,8 +135,11 @@ class Estimates(dict[str, Estimate]):
     """By method."""
 
     def _repr_html_(self) -> str:
-        rows = [["" if cell is None else cell for cell in astuple(one)] for one in self.values()]
-        return html_table([one.name for one in fields(Estimate)], rows)
+        rows = [
+            ["" if cell is None else cell for cell in astuple(estimate)]
+            for estimate in self.values()
+        ]
+        return html_table([field.name for field in fields(Estimate)], rows)
 
 
 def unavailable(methods: Sequence[str] | None, reason: str) -> dict[str, Estimate]:
@@ -160,7 +163,9 @@ def compare(
             estimate = METHODS[name](fit, threshold)
         except FBetaError as error:
             estimate = Estimate(note=str(error))
-        note = estimate.note + "; the solver did not converge" * bool(fit.residual)
+        note = estimate.note
+        if fit.residual:
+            note += "; the solver did not converge"
         if fit.problem.metric.parameters():
             note += "; the kernel has seen these rows"
         found[name] = replace(estimate, method=name, seconds=time.perf_counter() - began, note=note)

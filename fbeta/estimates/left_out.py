@@ -58,7 +58,9 @@ class LeftOut:
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
         """The ``values`` of a problem's rows, or of a ``part`` of them."""
-        values, positive, weight = values[part], problem.y[part] > 0, problem.weight[part]
+        values = values[part]
+        positive = problem.y[part] > 0
+        weight = problem.weight[part]
         units, rows = problem.units.take(part), problem.rows.index[part]
         evidence = units.evidence(positive, values, weight)
         found = cls(values, positive, weight, problem.beta, evidence, rows)
@@ -94,7 +96,8 @@ class LeftOut:
         """F*: the best F-beta that the chances expect, which is steadier than a counted one."""
         order = np.argsort(-self.values)
         chances = self.probability(self.values) if chances is None else chances
-        hits, accepted = np.cumsum((self.weight * chances)[order]), np.cumsum(self.weight[order])
+        hits = np.cumsum((self.weight * chances)[order])
+        accepted = np.cumsum(self.weight[order])
         return float(fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max())
 
     @lazy
@@ -139,10 +142,12 @@ class LeftOut:
 
     def at_prevalence(self, prevalence: float) -> "LeftOut":
         """As if positives were this share of the rows, and each class otherwise as it is."""
-        plus, minus = self.weight[self.positive].sum(), self.weight[~self.positive].sum()
+        plus = self.weight[self.positive].sum()
+        minus = self.weight[~self.positive].sum()
         if not plus * minus:
             return self
-        (a, b), factor = self.sigmoid, float(plus / prevalence * (1 - prevalence) / minus)
+        (a, b) = self.sigmoid
+        factor = float(plus / prevalence * (1 - prevalence) / minus)
         return replace(
             self,
             weight=np.where(self.positive, 1, factor) * self.weight,

@@ -15,11 +15,12 @@ HELD_OUT = 0.3
 
 def split_values(fit: Fit, splits: Sequence[Split], key: Hashable = None) -> Array:
     """Each held row's value from a machine that is trained for its split. Others get NaN."""
-    values, in_time = np.full(len(fit.problem), np.nan), fit.problem.units.periods is not None
+    values = np.full(len(fit.problem), np.nan)
+    in_time = fit.problem.units.periods is not None
     for number, (train, held) in enumerate(splits):
-        own = fit.refit(train, (key, number))
+        refitted = fit.refit(train, (key, number))
         # A short past has its own share of positives, which is not the final machine's to suffer.
-        values[held] = own[held] + ((fit.values - own)[train].mean() if in_time else 0.0)
+        values[held] = refitted[held] + ((fit.values - refitted)[train].mean() if in_time else 0.0)
     return values
 
 

@@ -19,7 +19,8 @@ def _least_precision(left_out: LeftOut, tp: Array, fp: Array, confidence: float)
     """The bound on counts that are shrunk to what each class is worth, and grown back after."""
     *classes, prevalence = left_out.evidence
     scale = np.array([1, left_out.dilution])
-    worth, sizes = DISCOUNT * np.array(classes) / scale, np.array([tp[-1], fp[-1]])
+    worth = DISCOUNT * np.array(classes) / scale
+    sizes = np.array([tp[-1], fp[-1]])
     if prevalence and sizes.all():  # Precision also goes with the share of positives.
         worth *= min(1, (1 / (worth * sizes)).sum() / (scale / sizes).sum() * DISCOUNT * prevalence)
     held = _least(worth[0] * tp, worth[1] * fp, confidence)

@@ -19,10 +19,12 @@ def _levels(graph: Graph, schema: Schema, column: Column) -> Tensor:
             f"this model is from before release 2.1, and does not know how column {column.name!r} "
             "was spelled: train it again to export it"
         )
-    known = {own for one in column.categories + column.others for own in alike(one)} | cells.MISSING
+    known = {
+        spelling for level in column.categories + column.others for spelling in alike(level)
+    } | cells.MISSING
     cased = (
-        case(one)
-        for one in known
+        case(level)
+        for level in known
         for case in (str, str.lower, str.upper, str.title, str.capitalize)
     )
     texts = sorted({*column.spellings, *cased, "NaN"})
@@ -52,7 +54,8 @@ def encoded(graph: Graph, schema: Schema) -> Tensor:
                 "and train again"
             )
         if column.kind in NUMERIC:
-            x, kept = graph.input(column.name, float), schema.encoding.keeps_missing
+            x = graph.input(column.name, float)
+            kept = schema.encoding.keeps_missing
             parts.append(x if kept else x.replaced(x.test("IsNaN"), column.fill))
         elif column.kind == "category":
             parts.append(_levels(graph, schema, column))

@@ -31,9 +31,12 @@ class Tensor:
 
     __array_ufunc__ = None
     __add__, __radd__ = _operator("Add"), _operator("Add")
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __sub__ = _operator("Sub")
+    __rsub__ = _operator("Sub", swapped=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul")
-    __truediv__, __pow__, __matmul__ = _operator("Div"), _operator("Pow"), _operator("MatMul")
+    __truediv__ = _operator("Div")
+    __pow__ = _operator("Pow")
+    __matmul__ = _operator("MatMul")
 
     def like(self, value: Any) -> "Tensor":
         """A constant of this type, unless the value is a tensor already."""
@@ -80,7 +83,9 @@ def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 class Graph:
     def __init__(self) -> None:
         self.onnx = import_extra("onnx", "onnx")
-        self.nodes, self.constants, self.inputs = list[Any](), list[Any](), list[Any]()
+        self.nodes = list[Any]()
+        self.constants = list[Any]()
+        self.inputs = list[Any]()
         self.names = (f"fbeta/{number}" for number in itertools.count())
 
     def type_of(self, dtype: Any) -> int:
@@ -96,21 +101,26 @@ class Graph:
         return tensor
 
     def constant(self, value: Any, dtype: Any = float) -> Tensor:
-        array, name = np.array(value, dtype, order="C"), next(self.names)
+        array = np.array(value, dtype, order="C")
+        name = next(self.names)
         self.constants.append(self.onnx.numpy_helper.from_array(array, name))
         return Tensor(self, name, dtype)
 
     def node(self, kind: str, inputs: Sequence[Tensor], dtype: Any, **attributes: Any) -> Tensor:
-        given, name = [one.name for one in inputs], next(self.names)
+        given = [tensor.name for tensor in inputs]
+        name = next(self.names)
         self.nodes.append(self.onnx.helper.make_node(kind, given, [name], **attributes))
         return Tensor(self, name, dtype)
 
     def each_row(self, X: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         """A row at a time, since a whole batch's gaps to every vector would not fit in memory."""
-        outer, self.nodes, row = self.nodes, [], Tensor(self, next(self.names), X.dtype)
+        outer = self.nodes
+        self.nodes = []
+        row = Tensor(self, next(self.names), X.dtype)
         result = function(row)
         ends = [self._info(row, [None])], [self._info(result, [None])]
-        body, self.nodes = self.onnx.helper.make_graph(self.nodes, "row", *ends), outer
+        body = self.onnx.helper.make_graph(self.nodes, "row", *ends)
+        self.nodes = outer
         return self.node("Scan", [X], result.dtype, body=body, num_scan_inputs=1)
 
     def serialised(self, outputs: dict[str, tuple[Tensor, Sequence[Any]]], version: str) -> bytes:

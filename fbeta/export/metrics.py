@@ -67,8 +67,8 @@ def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) ->
     """As `Term.of`, for all terms of one part."""
     x, special = row[basis.column[which]], basis.special[which]
     if part == terms.COUNT:
-        own = level[basis.coded.searchsorted(basis.column[which])].to(np.int64)
-        return row.like(np.log(basis.counts + 1.0))[own]
+        its_level = level[basis.coded.searchsorted(basis.column[which])].to(np.int64)
+        return row.like(np.log(basis.counts + 1.0))[its_level]
     if part == terms.SPECIAL:
         return x.test("Equal", special).to(float) + x.test("IsNaN").to(float) * np.isnan(special)
     if part == terms.HOUR:
@@ -85,7 +85,9 @@ def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) ->
 
 def _warped(row: Tensor, metric: Warped) -> list[Tensor | None]:
     """The three runs of entries of `Warped.embed_new`."""
-    basis, runs, level = metric.basis, list[Tensor | None]([None] * 3), row
+    basis = metric.basis
+    runs = list[Tensor | None]([None] * 3)
+    level = row
     if len(basis.coded):
         codes = row[basis.coded]
         level = codes.replaced(codes.test("Less", 0), basis.levels).op("Min", basis.levels - 1)

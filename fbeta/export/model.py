@@ -5,22 +5,18 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fbeta.data.repeats import Repeats
+from fbeta.data.rows import as_dense
 from fbeta.export import columns, metrics
 from fbeta.export.graph import Graph, Tensor, joined
 from fbeta.model.model import Model
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.version import VERSION
 from fbeta.svm.machines import CellMachine, LinearMachine
 from fbeta.svm.partition import Partition
 
 Measures = Callable[[Any], metrics.Measure]
-
-
-def _dense(X: Matrix) -> Array:
-    return X.toarray() if sparse.issparse(X) else X
 
 
 def _all(tensor: Tensor) -> Tensor:
@@ -29,10 +25,11 @@ def _all(tensor: Tensor) -> Tensor:
 
 def _sum(machines: list[Any], measures: Measures, pick: Callable[[Tensor], Tensor]) -> Tensor:
     """Over those that are picked of the vectors of machines that share a kernel."""
-    first, vectors = machines[0], np.vstack([_dense(one.vectors) for one in machines])
+    first = machines[0]
+    vectors = np.vstack([as_dense(machine.vectors) for machine in machines])
     D = measures(first.metric)(vectors, pick)
     K = metrics.kernel_values(first.kernel, D, first.theta).to(float)
-    return (K * pick(K.like(np.concatenate([one.coef for one in machines])))).sum(keep=True)
+    return (K * pick(K.like(np.concatenate([machine.coef for machine in machines])))).sum(keep=True)
 
 
 def _paths(tree: Partition) -> Array:
@@ -55,9 +52,10 @@ def _of_cell(row: Tensor, machine: CellMachine, measures: Measures) -> Tensor:
         above = (K @ (tree.components @ tree.normals.T)).test("Greater", tree.cuts).to(float)
         paths = _paths(tree)
         cell = ((2 * above - 1) @ paths - np.abs(paths).sum(axis=0)).argmax().by("Reshape", [1])
-    level = row.like([one.intercept for one in machine.cells])[cell]
-    ends = np.cumsum([0, *(len(one.coef) for one in machine.cells)])
-    low, high = cell.like(ends)[cell], cell.like(ends[1:])[cell]
+    level = row.like([piece.intercept for piece in machine.cells])[cell]
+    ends = np.cumsum([0, *(len(piece.coef) for piece in machine.cells)])
+    low = cell.like(ends)[cell]
+    high = cell.like(ends[1:])[cell]
     return level + _sum(machine.cells, measures, lambda whole: whole.by("Slice", low, high, [-1]))
 
 
@@ -72,10 +70,8 @@ def _value(row: Tensor, machine: Any, measures: Measures) -> Tensor:
 
 
 def _recalled(row: Tensor, repeats: Repeats, value: Tensor) -> Tensor:
-    known, x = (
-        np.nan_to_num(_dense(repeats.rows), nan=1e300),
-        row.replaced(row.test("IsNaN"), 1e300),
-    )
+    known = np.nan_to_num(as_dense(repeats.rows), nan=1e300)
+    x = row.replaced(row.test("IsNaN"), 1e300)
     gaps = (x.column() - known.T).op("Abs").sum()
     nearest = (0 - gaps).argmax().by("Reshape", [1])
     return value.replaced(gaps[nearest].test("Equal", 0), value.like(repeats.values)[nearest])
@@ -83,12 +79,12 @@ def _recalled(row: Tensor, repeats: Repeats, value: Tensor) -> Tensor:
 
 def _values(model: Model, row: Tensor) -> Tensor:
     measures = cache(partial(metrics.measure, row))
-    values = [(one.repeats, _value(row, one.machine, measures)) for one in model.binaries]
-    return joined([_recalled(row, known, own) if known else own for known, own in values])
+    values = [(binary.repeats, _value(row, binary.machine, measures)) for binary in model.binaries]
+    return joined([_recalled(row, known, value) if known else value for known, value in values])
 
 
 def _chances(model: Model, values: Tensor) -> Tensor:
-    slope, offset = np.transpose([one.left_out().sigmoid for one in model.binaries])
+    slope, offset = np.transpose([binary.left_out().sigmoid for binary in model.binaries])
     p = (0 - ((values * -slope - offset).op("Min", 700).op("Exp") + 1).op("Log")).op("Exp")
     if model.labels.positive is not None:
         return joined([1 - p, p] if model.labels.positive else [p, 1 - p], axis=1)
@@ -98,8 +94,9 @@ def _chances(model: Model, values: Tensor) -> Tensor:
 def to_onnx(model: Model) -> bytes:
     graph, labels = Graph(), model.labels
     values = graph.each_row(columns.encoded(graph, model.schema), partial(_values, model))
-    score = (values - [one.threshold for one in model.binaries]) * model.gains
-    listed, by_class = np.array(labels.classes.tolist()), ["n", len(labels.classes)]
+    score = (values - [binary.threshold for binary in model.binaries]) * model.gains
+    listed = np.array(labels.classes.tolist())
+    by_class = ["n", len(labels.classes)]
     if listed.dtype.kind in "biuf":
         classes = graph.constant(listed, listed.dtype)
     else:

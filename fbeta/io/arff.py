@@ -60,13 +60,17 @@ def open_sheet(text: str, name: str) -> Sheet:
             columns[place] = ["" if cell.strip() == "?" else cell for cell in columns[place]]
         return columns, [k for k, _ in numbered]
 
-    sheet, inputs, outputs = Sheet("ARFF", [], True, read), list[str](), list[str]()
+    sheet = Sheet("ARFF", [], True, read)
+    inputs = list[str]()
+    outputs = list[str]()
     for number, line in content:
         word = line.split()[0].lower()
         if word == "@data" and sheet.names:
-            given, wanted = ({own.lower() for own in names} for names in (inputs, outputs))
-            rest = [k for k, own in enumerate(sheet.names) if given and own.lower() not in given]
-            named = [k for k, own in enumerate(sheet.names) if own.lower() in wanted]
+            given, wanted = ({title.lower() for title in names} for names in (inputs, outputs))
+            rest = [
+                k for k, title in enumerate(sheet.names) if given and title.lower() not in given
+            ]
+            named = [k for k, title in enumerate(sheet.names) if title.lower() in wanted]
             sheet.label = named or rest[-1:]
             sheet.ignored = [k for k in rest if k not in sheet.label]
             return sheet
@@ -79,8 +83,8 @@ def open_sheet(text: str, name: str) -> Sheet:
             values = ["0"]
             if kind.startswith("{"):
                 values = [
-                    _unquoted(one)
-                    for one in _values(",".join(_values(found[2][1:])).rpartition("}")[0])
+                    _unquoted(level)
+                    for level in _values(",".join(_values(found[2][1:])).rpartition("}")[0])
                 ]
                 allowed[len(sheet.names)] = cells.MISSING.union(map(cells.key, values))
                 sheet.kinds[len(sheet.names)] = "levels"

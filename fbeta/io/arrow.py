@@ -20,9 +20,11 @@ def _parquet(source: Any, name: str) -> tuple[Any, Any]:
     file = parquet.ParquetFile(source)
     groups = [file.metadata.row_group(k) for k in range(file.metadata.num_row_groups)]
     chunks = [group.column(k) for group in groups for k in range(group.num_columns)]
-    require_small(sum(8 * one.num_values + one.total_uncompressed_size for one in chunks), name)
+    require_small(
+        sum(8 * chunk.num_values + chunk.total_uncompressed_size for chunk in chunks), name
+    )
     # As dictionaries, so that a long text that recurs is held once.
-    texts = [one.name for one in file.schema_arrow if _kind(one.type) == "words"]
+    texts = [field.name for field in file.schema_arrow if _kind(field.type) == "words"]
     return file.schema_arrow, parquet.ParquetFile(source, read_dictionary=texts).read()
 
 
@@ -39,24 +41,26 @@ def _kind(declared: Any) -> str | None:
 
 def _is_nested(declared: Any) -> bool:
     """Also within a dictionary or an extension, as pandas' intervals are."""
-    own = declared.value_type if _kind(declared) == "levels" else declared
-    return bool(import_extra("pyarrow", "files").types.is_nested(getattr(own, "storage_type", own)))
+    inner = declared.value_type if _kind(declared) == "levels" else declared
+    return bool(
+        import_extra("pyarrow", "files").types.is_nested(getattr(inner, "storage_type", inner))
+    )
 
 
 def _cells(column: Any, as_text: bool) -> Any:
     arrow = import_extra("pyarrow", "files")
-    kinds, own = arrow.types, column.type
-    if _is_nested(own):
-        return [f"a value of type {own}"] * len(column)
-    if not as_text and (kinds.is_integer(own) or kinds.is_floating(own)):
+    kinds, dtype = arrow.types, column.type
+    if _is_nested(dtype):
+        return [f"a value of type {dtype}"] * len(column)
+    if not as_text and (kinds.is_integer(dtype) or kinds.is_floating(dtype)):
         values = np.asarray(column).astype(float)
         if not (np.abs(values) > LARGEST).any():  # Otherwise the text's reader names the row.
             return values
-    if kinds.is_boolean(own) and not as_text:
+    if kinds.is_boolean(dtype) and not as_text:
         return np.asarray(column.cast("float64"))
     texts: list[str] = []
     for chunk in column.chunks:
-        if kinds.is_dictionary(own):
+        if kinds.is_dictionary(dtype):
             known = np.array([*map(spelled, chunk.dictionary.to_pylist()), ""], object)
             texts += known[np.asarray(chunk.indices.cast("int64").fill_null(-1))].tolist()
         else:
@@ -79,7 +83,9 @@ def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
     kept = [k for k, title in enumerate(names) if title not in index or not title.startswith("__")]
     kept.sort(key=lambda k: names[k] not in index)
     levels = {
-        one["name"] for one in written.get("columns", []) if one["pandas_type"] == "categorical"
+        column["name"]
+        for column in written.get("columns", [])
+        if column["pandas_type"] == "categorical"
     }
     fields = [schema.field(k) for k in kept]
 
@@ -92,9 +98,9 @@ def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
             ) from None
         return columns, range(1, len(table) + 1)
 
-    declared = ("levels" if one.name in levels else _kind(one.type) for one in fields)
+    declared = ("levels" if field.name in levels else _kind(field.type) for field in fields)
     kinds = {k: kind for k, kind in enumerate(declared) if kind}
     formats = {k: dates.ISO for k, kind in kinds.items() if kind == "date"}
-    unread = [k for k, one in enumerate(fields) if _is_nested(one.type)]
-    titles = [one.name for one in fields]
+    unread = [k for k, field in enumerate(fields) if _is_nested(field.type)]
+    titles = [field.name for field in fields]
     return Sheet(format.title(), titles, True, read, "", kinds, formats, [], unread, ".")

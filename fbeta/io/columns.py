@@ -23,7 +23,9 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
     if wanted is None:
         return []
     if not isinstance(wanted, str | int):
-        return list(dict.fromkeys(place for one in wanted for place in find(one, sheet, file)))
+        return list(
+            dict.fromkeys(place for column in wanted for place in find(column, sheet, file))
+        )
     text, names = str(wanted).strip(), sheet.names
     if isinstance(wanted, str):
         for spell in (str, cells.key):
@@ -71,9 +73,10 @@ def assign(
     """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
     like, file = reading.like, reading.name
     ignored, as_text, as_numbers, grouped = (
-        find(one, sheet, file) for one in (ignore, categorical, numeric, group)
+        find(wanted, sheet, file) for wanted in (ignore, categorical, numeric, group)
     )
-    as_prose, timed = find(text, sheet, file), find(time, sheet, file)[:1]
+    as_prose = find(text, sheet, file)
+    timed = find(time, sheet, file)[:1]
     weighted = find(weight, sheet, file)[:1]
     carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
     labels = [] if label == "auto" else find(label, sheet, file)

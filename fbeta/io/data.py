@@ -71,22 +71,23 @@ def read_data(
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
     files = files_of(path)
-    names = [name_of(one) for one in files]
+    names = [name_of(path) for path in files]
     reading = Reading(name_of(names), like, date_format, encoding)
 
     def opened(file: Any, name: str) -> Sheet | str:
         """A table, or LIBSVM's text."""
-        raw, own = read_bytes(file), Reading(name, like, date_format, encoding)
+        raw = read_bytes(file)
+        reading = Reading(name, like, date_format, encoding)
         starts = arrow.STARTS | excel.STARTS
         kind = next((kind for start, kind in starts.items() if raw.startswith(start)), format)
         if kind in arrow.STARTS.values():
             return arrow.open_sheet(raw, name, str(kind))
         if kind == "excel":
-            return excel.open_sheet(raw, own, sheet, header)
-        content = decoded(raw, name, encoding, own.before.encoding)
+            return excel.open_sheet(raw, reading, sheet, header)
+        content = decoded(raw, name, encoding, reading.before.encoding)
         kind = kind or ("csv" if delimiter else _guess_format(content, like))
         if kind == "csv":
-            return delimited.open_sheet(content, own, delimiter, header)
+            return delimited.open_sheet(content, reading, delimiter, header)
         return arff.open_sheet(content, name) if kind == "arff" else content
 
     with notices.warned(stacklevel=2):
@@ -94,7 +95,7 @@ def read_data(
         chosen = ignore, categorical, numeric, text, group, carry, time, weight
         if all(isinstance(part, Sheet) for part in parts):
             table = joined(
-                [with_own_names(*own, like) for own in zip(parts, names, strict=True)], names
+                [with_own_names(*pair, like) for pair in zip(parts, names, strict=True)], names
             )
             return tabular.read(table, reading, assign(table, reading, label, *chosen), decimal)
         if any(isinstance(part, Sheet) for part in parts):

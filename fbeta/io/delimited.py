@@ -35,7 +35,9 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     wanted = dialect.SAMPLE
     for row in dialect.rows_of(lines, mark, name):
         sample.append(row)
-        if not (wanted := wanted - (not dialect.is_comment(row[1]))):
+        if not dialect.is_comment(row[1]):
+            wanted -= 1
+        if not wanted:
             break
     width = dialect.usual_width(sample)
     top = [row for _, row in sample]
@@ -48,7 +50,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     if first >= len(sample):
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
-        shown = ", ".join(map(str, skipped[:5])) + ", ..." * (len(skipped) > 5)
+        shown = listing(skipped, 5)
         notice(f"{name}: passed over line(s) {shown} above the data, as a title or units")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
@@ -56,7 +58,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
         if len(names) < width and any(
             row[width - 1].strip() for row in top[first:] if len(row) >= width
         ):
-            line, wide = next(one for one in sample[first:] if len(one[1]) >= width)
+            line, wide = next(record for record in sample[first:] if len(record[1]) >= width)
             # R writes row names, quoted or numbered, without a name for their column.
             if len(names) + 1 < width or not (lines[line - 1].startswith('"') or wide[0] == "1"):
                 raise ragged(name, line, wide, len(names))

@@ -23,16 +23,17 @@ def rows_of(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> 
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     # An unclosed quote would swallow the rest of the file as one cell, and so this last line too.
     ended, raw = itertools.tee(line + "\n" for line in itertools.chain(lines, [_END]))
-    reader, line = csv.reader(ended, delimiter=delimiter, skipinitialspace=True), first
+    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True)
+    line = first
     try:
         for row in reader:
             if first + reader.line_num - line > 1 and (
                 _END in row[-1] or (delimiter == "\t" and any("\t" in cell for cell in row))
             ):
                 raise csv.Error("a cell does not end")
-            if len(own := list(itertools.islice(raw, first + reader.line_num - line))) > 1:
+            if len(spanned := list(itertools.islice(raw, first + reader.line_num - line))) > 1:
                 # Two stray quotes would swallow the rows between them.
-                next(csv.reader(own, delimiter=delimiter, skipinitialspace=True, strict=True))
+                next(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
             if "".join(row).strip() and row != [_END]:
                 yield line, row
             line = first + reader.line_num
@@ -84,8 +85,8 @@ def guess_delimiter(lines: Sequence[str]) -> str:
         some = [cell for row in even[-5:] for cell in row[:20]]
         return len(even) / len(rows) * (1 + sum(map(is_number, some)) / len(some))
 
-    scores = {one: score(one) for one in DELIMITERS if any(one in line for line in lines)}
-    for mark in [one for one in scores if one != " " and scores[one] >= 1]:
+    scores = {mark: score(mark) for mark in DELIMITERS if any(mark in line for line in lines)}
+    for mark in [mark for mark in scores if mark != " " and scores[mark] >= 1]:
         if all(
             re.search(rf"[^\W\d]{re.escape(mark)}\S|{re.escape(mark)}[^\W\d]", k) for k in lines
         ):

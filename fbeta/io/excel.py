@@ -21,9 +21,9 @@ def _rows(raw: bytes, name: str, title: str | None) -> tuple[str, list[tuple[Any
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         if "xl/workbook.xml" not in archive.namelist():
             raise InputError(f"{name} is a zip archive, and no Excel workbook: unpack it")
-        require_small(sum(one.file_size for one in archive.infolist()), name)
+        require_small(sum(member.file_size for member in archive.infolist()), name)
     book = import_extra("openpyxl", "files").load_workbook(io.BytesIO(raw), True, data_only=True)
-    titles = [one.title for one in book.worksheets if one.sheet_state == "visible"]
+    titles = [page.title for page in book.worksheets if page.sheet_state == "visible"]
     if title is not None and title not in book.sheetnames:
         raise InputError(f"{name} has no sheet {title!r}: use one of {listing(titles)}")
     if title is None and len(titles) > 1:
@@ -49,7 +49,8 @@ def open_sheet(raw: bytes, reading: Reading, title: str | None, header: bool | N
     if not used:
         raise InputError(f"{reading.name}: the sheet {title!r} is empty; --sheet names another")
     require_small(8 * len(rows) * len(used), reading.name)
-    grid, text = [[row[k] if k < len(row) else None for k in used] for row in rows], io.StringIO()
+    grid = [[row[k] if k < len(row) else None for k in used] for row in rows]
+    text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(spelled, row) for row in grid)
     sheet = delimited.open_sheet(text.getvalue(), reading, ",", header)
     sheet.description, sheet.delimiter, sheet.decimal = f"Excel, sheet {title!r}", "", "."

@@ -24,8 +24,8 @@ def find_header(
         numeric = [k for k, name in enumerate(names) if like.is_number(name)]
     first = next((k for k, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
     # R leaves out the name of the first column, and numpy puts "#" before it.
-    lead = [k for k in range(first) if len(rows[k]) >= width - (width > 3)]
-    lead = [k for k in lead if 2 * _filled(rows[k]) >= width]
+    least = width - 1 if width > 3 else width
+    lead = [k for k in range(first) if len(rows[k]) >= least and 2 * _filled(rows[k]) >= width]
     if header is False:
         return None, next((k for k in lead if len(rows[k]) >= width), first)
     if lead:
@@ -67,15 +67,16 @@ def _after(rows: Rows, header: int, numeric: list[int]) -> int:
         a.strip() == b.strip() != "" for other in below for a, b in zip(row, other, strict=False)
     )
     units = any(is_word(row[k]) for k in numeric if k < len(row)) and not any(map(is_number, row))
-    return header + 1 + (units and not recurs)
+    return header + 2 if units and not recurs else header + 1
 
 
 def _looks_like_names(rows: Rows, has_numbers: bool, text: str) -> bool:
     """Whether the first row is a header although it could pass for data."""
-    top, body = rows[0], [row for row in rows[1:] if len(row) == len(rows[0])]
+    top = rows[0]
+    body = [row for row in rows[1:] if len(row) == len(rows[0])]
     if not body and not any(map(is_number, top)):
         return True
-    numbering = [str(k) for k in range(len(top) - (not top[0]))]
+    numbering = [str(k) for k in range(len(top) if top[0] else len(top) - 1)]
     if len(top) > 2 and [cell for cell in top if cell] == numbering:
         return True  # pandas' names for the columns of an array.
 

@@ -31,7 +31,7 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1, style: str = "text") -> 
     text = [[escaped(cell, style) for cell in row] for row in rows]
     flush = [place < left for place in range(len(text[0]))]
     if style == "markdown":
-        text.insert(1, ["---" if one else "---:" for one in flush])
+        text.insert(1, ["---" if left else "---:" for left in flush])
         return [f"| {' | '.join(row)} |" for row in text]
     widths = [max(map(len, column)) for column in zip(*text, strict=True)]
     return [

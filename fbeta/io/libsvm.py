@@ -111,7 +111,8 @@ def read(
         y, spelled = targets.lists(labels, before.labels)
     elif labelled:
         if not keep.all():
-            X, lines = X[np.flatnonzero(keep)], list(itertools.compress(lines, keep))
+            X = X[np.flatnonzero(keep)]
+            lines = list(itertools.compress(lines, keep))
         y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
     origin = Origin(tuple(spelled), index_base=base, lists=several)
     if like:

@@ -15,9 +15,9 @@ _ROWS_A_WRITE = 10_000
 _WRITERS = {".parquet": "write_table", ".feather": "write_feather"}
 
 
-def write_columns(path: str | None, carried: Mapping[str, Any], own: Mapping[str, Any]) -> None:
+def write_columns(path: str | None, carried: Mapping[str, Any], answers: Mapping[str, Any]) -> None:
     """To standard output if there is no path. Its ending tells the format."""
-    if clash := set(carried) & set(own):
+    if clash := set(carried) & set(answers):
         raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
     ending = os.path.splitext(path or "")[1].lower()
     if ending in (".xlsx", ".xls"):
@@ -25,7 +25,7 @@ def write_columns(path: str | None, carried: Mapping[str, Any], own: Mapping[str
 
     def columns(part: slice) -> dict[str, Any]:
         cells = {name: column[part] for name, column in carried.items()}
-        return cells | {name: column[part].tolist() for name, column in own.items()}
+        return cells | {name: column[part].tolist() for name, column in answers.items()}
 
     with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
         if ending in _WRITERS:
@@ -38,6 +38,6 @@ def write_columns(path: str | None, carried: Mapping[str, Any], own: Mapping[str
                 rows = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
             file.write(csv_text(rows).encode(errors="replace"))
 
-        write([[*carried, *own]])
-        for low in range(0, len(next(iter(own.values()))), _ROWS_A_WRITE):
+        write([[*carried, *answers]])
+        for low in range(0, len(next(iter(answers.values()))), _ROWS_A_WRITE):
             write(zip(*columns(slice(low, low + _ROWS_A_WRITE)).values(), strict=True))

@@ -55,7 +55,8 @@ def with_own_names(sheet: Sheet, file: str, like: Layout | None) -> Sheet:
             seen[name] += 1
             sheet.names[place] = f"{name}.{seen[name]}"
         seen[sheet.names[place]] = 0
-        renamed += [sheet.names[place]] * (sheet.names[place] != name)
+        if sheet.names[place] != name:
+            renamed.append(sheet.names[place])
     if renamed:
         notice(f"{file} repeats a column's name, so the later ones are called {listing(renamed)}")
     return sheet
@@ -85,15 +86,17 @@ def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
 
     def read(as_text: set[int]) -> Cells:
         parts, lines = [], list[int]()
-        for sheet, file, own in zip(sheets, files, places, strict=True):
-            columns, numbers = sheet.read({own[k] for k in as_text})
-            parts += [[columns[k] for k in own]] * bool(len(numbers))
+        for sheet, file, order in zip(sheets, files, places, strict=True):
+            columns, numbers = sheet.read({order[k] for k in as_text})
+            if len(numbers):
+                parts.append([columns[k] for k in order])
             lines += map(type("Line", (_Line,), {"file": file}), numbers)
         by_column = list(zip(*parts, strict=True))
-        numeric = [[isinstance(part, np.ndarray) for part in own] for own in by_column]
-        if mixed := {k for k, own in enumerate(numeric) if any(own) != all(own)} - as_text:
+        numeric = [[isinstance(part, np.ndarray) for part in pieces] for pieces in by_column]
+        if mixed := {k for k, flags in enumerate(numeric) if any(flags) != all(flags)} - as_text:
             return read(as_text | mixed)
         pairs = zip(by_column, numeric, strict=True)
-        return [np.concatenate(own) if all(k) else [*chain(*own)] for own, k in pairs], lines
+        whole = [np.concatenate(pieces) if all(k) else [*chain(*pieces)] for pieces, k in pairs]
+        return whole, lines
 
     return first if len(sheets) == 1 else replace(first, read=read)

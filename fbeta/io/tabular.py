@@ -62,7 +62,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     declared = [] if reading.like else [k for k in typed if roles.kinds.get(k, "words") != "words"]
     X = Table(
         tuple(sheet.names[k] for k in typed),
-        tuple(one.values for one in typed.values()),
+        tuple(column.values for column in typed.values()),
         sheet.named,
         Origin(
             tuple(spelled),
@@ -73,7 +73,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             encoding=reading.encoding,
         ),
         frozenset(sheet.names[k] for k in declared),
-        {sheet.names[k]: one.date_format for k, one in typed.items() if one.date_format},
+        {sheet.names[k]: column.date_format for k, column in typed.items() if column.date_format},
         frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
@@ -83,10 +83,12 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             return None
         only = replace(roles, features=places)
         with notices.collected():
-            (own,) = _features(sheet, reading, only, columns, lines, decimal, inherited)[0].values()
-        if own.values.dtype.kind != "f" or np.isnan(own.values).any():
+            (column,) = _features(sheet, reading, only, columns, lines, decimal, inherited)[
+                0
+            ].values()
+        if column.values.dtype.kind != "f" or np.isnan(column.values).any():
             raise InputError(f"{reading.name}: {needs.format(repr(sheet.names[places[0]]))}")
-        return own.values
+        return column.values
 
     times = complete(
         roles.time,

@@ -71,11 +71,11 @@ def matching(y: Array, classes: Array) -> Array:
     exact = {cells.key(label): label for label in classes.tolist()}
     same = set(classes.tolist())
     found, codes = np.unique(y, return_inverse=True)
-    own = [
+    spelled = [
         k if k in same else exact.get(cells.key(k), known.get(cells.label_key(k), k))
         for k in found.tolist()
     ]
-    return np.array(own, dtype=object)[codes]
+    return np.array(spelled, dtype=object)[codes]
 
 
 def named_label(found: Sequence[Any], text: str, name: str) -> Any:
@@ -93,7 +93,7 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
         raise InputError(
             f"{name}: every row has the label {found[0]!r}; training needs two classes"
         )
-    if joined := [one for one in found if ";" in str(one)]:
+    if joined := [label for label in found if ";" in str(label)]:
         notice(
             f"{name}: {min(joined)!r} is taken as one class. For several labels a row, give each "
             "a yes/no column of its own, and repeat --label"
@@ -104,7 +104,7 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
         return named_label(found, positive, name)
     fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
     if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
-        column = "".join(f" {one!r}" for one in X.origin.label)
+        column = "".join(f" {title!r}" for title in X.origin.label)
         raise InputError(
             f"{name}: the label column{column} has {len(found):,} different values, such as "
             f"{listing(found, 3)}: name a column of classes with --label"

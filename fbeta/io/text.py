@@ -34,7 +34,7 @@ Paths: TypeAlias = Path | Sequence[Path]
 
 def name_of(path: Paths) -> str:
     if not isinstance(path, str | os.PathLike):
-        return name_of(path[0]) + f" and {len(path) - 1:,} more" * (len(path) > 1)
+        return name_of(path[0]) + (f" and {len(path) - 1:,} more" if len(path) > 1 else "")
     return "standard input" if path == "-" else os.fspath(path)
 
 
@@ -85,7 +85,9 @@ def read_bytes(path: Path) -> bytes:
         raise InputError("standard input is closed: name a file")
     with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         raw = _bounded(file, name, 0 if path == "-" else os.fstat(file.fileno()).st_size)
-    for module in [import_module(own) for start, own in _PACKED.items() if re.match(start, raw)]:
+    for module in [
+        import_module(package) for start, package in _PACKED.items() if re.match(start, raw)
+    ]:
         try:
             raw = _bounded(module.open(io.BytesIO(raw)), name)
         except (OSError, EOFError, zlib.error, getattr(module, "LZMAError", OSError)) as error:

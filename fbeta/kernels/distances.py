@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 from scipy import sparse
 
+from fbeta.data.rows import as_dense
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit, jit_sum
 
@@ -158,7 +159,7 @@ class Targets:
             rows, columns = ((M.data, M.indices, M.indptr) for M in (A, self.index))
             _add_shared(kind, rows, columns, out)
             return out if kind == 2 else np.maximum(out, 0.0, out=out)
-        A = np.require(A.toarray() if sparse.issparse(A) else A, np.float64, ["C", "W"])
+        A = np.require(as_dense(A), np.float64, ["C", "W"])
         if n % _TILE_ROWS:  # A tile reads all its rows.
             A = np.concatenate([A, np.zeros((-n % _TILE_ROWS, self.features))])
         out = np.empty((n, self.size))

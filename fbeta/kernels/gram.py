@@ -34,8 +34,14 @@ def gather(K: Array, rows: Array, columns: Array) -> Array:
 def _add_rows(K: Array, rows: Array, coef: Array, out: Array) -> None:
     fours = len(rows) // 4 * 4
     for i in range(0, fours, 4):
-        r0, r1, r2, r3 = K[rows[i]], K[rows[i + 1]], K[rows[i + 2]], K[rows[i + 3]]
-        c0, c1, c2, c3 = coef[i], coef[i + 1], coef[i + 2], coef[i + 3]
+        r0 = K[rows[i]]
+        r1 = K[rows[i + 1]]
+        r2 = K[rows[i + 2]]
+        r3 = K[rows[i + 3]]
+        c0 = coef[i]
+        c1 = coef[i + 1]
+        c2 = coef[i + 2]
+        c3 = coef[i + 3]
         for j in range(len(out)):
             out[j] += c0 * r0[j] + c1 * r1[j] + c2 * r2[j] + c3 * r3[j]
     for i in range(fours, len(rows)):
@@ -140,7 +146,8 @@ class LazyGram:
         if fresh.all():
             return computed
         out = np.empty((len(rows), len(columns)))
-        out[fresh], out[~fresh] = computed, gather(self.cache, slots[~fresh], columns)
+        out[fresh] = computed
+        out[~fresh] = gather(self.cache, slots[~fresh], columns)
         return out
 
     def dot(self, rows: Array, coef: Array) -> Array:

@@ -61,7 +61,9 @@ class Learned:
 
     def __repr__(self) -> str:
         # A sweep knows its jobs by this, so a switch that is added later must not show.
-        given = [one.name for one in fields(self) if getattr(self, one.name) is not one.default]
+        given = [
+            field.name for field in fields(self) if getattr(self, field.name) is not field.default
+        ]
         return f"{type(self).__name__}({', '.join(f'{k}={getattr(self, k)!r}' for k in given)})"
 
     @lazy

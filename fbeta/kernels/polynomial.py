@@ -50,6 +50,7 @@ class Polynomial:
         return _power(D, 1 / theta["sigma2"], float(theta.get("offset", self.offset)), self.degree)
 
     def derivative(self, D: Array, theta: Theta, name: str) -> Array:
-        scale, offset = 1 / theta["sigma2"], float(theta.get("offset", self.offset))
+        scale = 1 / theta["sigma2"]
+        offset = float(theta.get("offset", self.offset))
         slope = self.degree * _power(D, scale, offset, self.degree - 1)
         return slope if name == "offset" else slope * D * -(scale**2)

@@ -23,8 +23,8 @@ class Rational:
     definite = True
 
     def parameters(self, spread: float) -> tuple[Parameter, ...]:
-        reach = TUNING.alpha_reach
-        return (Parameter("alpha", 1.0, 1.0, 1 - reach, 1 + reach, TUNING.shared_pace),)
+        low, high = 1 - TUNING.alpha_reach, 1 + TUNING.alpha_reach
+        return (Parameter("alpha", 1.0, start=1.0, low=low, high=high, pace=TUNING.shared_pace),)
 
     def values(self, D: Array, theta: Theta) -> Array:
         if D.dtype == _f:
@@ -61,7 +61,9 @@ def _exp(x: Any) -> Any:
 @jit
 def values(D: Array, alpha: float, lower: int = 0) -> Array:
     """The kernel. In the first ``lower`` rows, only up to the diagonal."""
-    out, rate, power = np.empty(D.shape, _f), _f(1 / alpha), _f(-alpha)
+    out = np.empty(D.shape, _f)
+    rate = _f(1 / alpha)
+    power = _f(-alpha)
     for i in range(len(D)):
         row = out[i, : i + 1 if i < lower else D.shape[1]]
         for j in range(len(row)):
@@ -74,7 +76,9 @@ def values(D: Array, alpha: float, lower: int = 0) -> Array:
 @jit_sum
 def chain(G: Array, D: Array, K: Array, alpha: float) -> float:
     """Multiply G by dk/dD below the diagonal, and return sum(G * dk/dalpha) there."""
-    total, rate, base = 0.0, _f(1 / alpha), np.empty(len(D), _f)
+    total = 0.0
+    rate = _f(1 / alpha)
+    base = np.empty(len(D), _f)
     for i in range(len(D)):
         row, kernel, part = G[i], K[i], _f(0)
         for j in range(i):

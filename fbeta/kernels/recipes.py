@@ -71,7 +71,8 @@ class Recipe:
     @property
     def inputs(self) -> dict[str, bool]:
         """The X that it takes, in scikit-learn's words."""
-        encoding, scaled = self.metric.encoding, isinstance(self.metric, Scaling | Scaled)
+        encoding = self.metric.encoding
+        scaled = isinstance(self.metric, Scaling | Scaled)
         return {
             "sparse": scaled and encoding.has_columns,
             "pairwise": not encoding.has_columns,
@@ -116,10 +117,14 @@ def unscaled(kernel: Kernel) -> Scaled:
 
 def recipes(params: Mapping[str, Any], X: Matrix | None = None) -> list[Recipe]:
     """The candidates that the estimator's parameters name, for the encoded X if it is known."""
-    choice, scale, is_sparse = params["kernel"], params["scale"], sparse.issparse(X)
+    choice = params["kernel"]
+    scale = params["scale"]
+    is_sparse = sparse.issparse(X)
     if isinstance(choice, Fitted):
         return [_whole(choice, params, is_sparse, {})]
-    kernels = [KERNELS.get(one) for one in (("rbf", "laplacian") if choice == "best" else [choice])]
+    kernels = [
+        KERNELS.get(name) for name in (("rbf", "laplacian") if choice == "best" else [choice])
+    ]
     if isinstance(first := kernels[0], Learned):
         return [_whole(Recipe(first, unlearned(first)), params, is_sparse, {"standard", None})]
     if not unscaled(first).encoding.has_columns:
@@ -132,12 +137,12 @@ def recipes(params: Mapping[str, Any], X: Matrix | None = None) -> list[Recipe]:
         "auto": [None if is_sparse else "standard"],
         "best": [None, "standard"] if is_sparse else SCALES,
     }.get(scale, [scale])
-    return [Recipe(one, Scaling(one.measure, kind)) for kind in scales for one in kernels]
+    return [Recipe(kernel, Scaling(kernel.measure, kind)) for kind in scales for kernel in kernels]
 
 
 def _whole(recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: Any) -> Recipe:
     """A recipe that brings its own scales and widths, once nothing is seen to ask for others."""
-    free = {one.name for one in recipe.kernel.parameters(1.0)} - set(recipe.theta)
+    free = {param.name for param in recipe.kernel.parameters(1.0)} - set(recipe.theta)
     sigma = params["sigma"] != "auto" or "sigma" in (params["start"] or {})
     for name, conflict, allowed in (
         ("sigma", sigma and "sigma2" not in free, "auto"),

@@ -46,7 +46,7 @@ def left_out(model: Model) -> Prediction:
     rows, places = numbered(model)
     memory.require(model.training_rows * len(model.binaries), "left_out_", "fit on fewer rows")
     values = np.full((model.training_rows, len(model.binaries)), np.nan)
-    values[rows] = np.transpose([one.in_training().values[places] for one in model.binaries])
+    values[rows] = np.transpose([binary.in_training().values[places] for binary in model.binaries])
     values[model.copies[:, 0]] = values[model.copies[:, 1]]
     return Prediction(model, values)
 
@@ -57,24 +57,31 @@ def similar(model: Model, given: Any, k: int) -> Similar:
     first = model.largest
     held = [
         piece.under(first.metric, first.theta)
-        for one in model.binaries
-        for piece in one.machine.pieces
-        if one.plan != "compact" and hasattr(piece, "vectors")
+        for binary in model.binaries
+        for piece in binary.machine.pieces
+        if binary.plan != "compact" and hasattr(piece, "vectors")
         if piece.metric is first.metric or piece.originals is not None
     ]
     if not held:
         raise InputError("a linear, precomputed or compact model holds no rows to compare with")
-    support, different = np.unique(np.concatenate([one.support for one in held]), True)
-    vectors = stacked([one.vectors for one in held])[different]
+    support, different = np.unique(
+        np.concatenate([piece.support for piece in held]), return_index=True
+    )
+    vectors = stacked([piece.vectors for piece in held])[different]
     expansion = Expansion(first.kernel, first.metric, first.theta, vectors)
-    X, k, nearest, values = model.schema.matrix(given), min(whole("k", k), len(support)), [], []
+    X = model.schema.matrix(given)
+    k = min(whole("k", k), len(support))
+    nearest = []
+    values = []
     for part in blocks(X.shape[0], len(support)):
         K = expansion.matrix(first.metric.embed_new(X[part]))
         some = np.sort(np.argpartition(-K, k - 1)[:, :k])
         order = np.argsort(-np.take_along_axis(K, some, 1), kind="stable")
         nearest.append(np.take_along_axis(some, order, 1))
         values.append(np.take_along_axis(K, nearest[-1], 1))
-    own = places[np.minimum(rows.searchsorted(support), len(rows) - 1)]
-    indicators = np.transpose([one.in_training().positive[own] for one in model.binaries])
+    of_support = places[np.minimum(rows.searchsorted(support), len(rows) - 1)]
+    indicators = np.transpose(
+        [binary.in_training().positive[of_support] for binary in model.binaries]
+    )
     found = np.vstack(nearest)
     return Similar(support[found], model.labels.decode(indicators)[found], np.vstack(values))

@@ -27,12 +27,13 @@ from fbeta.svm.problem import BinaryProblem
 
 def shared_choices(problems: Problems) -> dict[int, Choice]:
     """By class, where one search serves them all."""
-    resolved, places = problems.resolved, range(len(problems.data.labels.named))
+    resolved = problems.resolved
+    places = range(len(problems.data.labels.named))
     if not resolved.recipe.learns:
         return {}
-    varied = {k: one for k in places if np.ptp((one := problems.candidates(k)[0]).y)}
-    for one in varied.values():
-        resolved.admit(one)
+    varied = {k: problem for k in places if np.ptp((problem := problems.candidates(k)[0]).y)}
+    for problem in varied.values():
+        resolved.admit(problem)
     found = learn(list(varied.values()), resolved.method) if varied else []
     return dict(zip(varied, found, strict=True))
 
@@ -54,7 +55,9 @@ def choose(candidates: Sequence[BinaryProblem], resolved: Resolved) -> Choice:
 
 def _best(candidates: Sequence[BinaryProblem], resolved: Resolved) -> Choice:
     """Search each candidate on the same rows."""
-    first, method, plan = candidates[0], resolved.method, resolved.plan_for(candidates[0])
+    first = candidates[0]
+    method = resolved.method
+    plan = resolved.plan_for(candidates[0])
     rows, weight = np.arange(len(first)), first.weight
     if isinstance(method.criterion, Span):
         rows, weight = plans.thinned(first)
@@ -77,7 +80,7 @@ def _best(candidates: Sequence[BinaryProblem], resolved: Resolved) -> Choice:
         best = _per_feature(best, method)
         selections.append(best.selection)
         selection = replace(selections[-1], points=selection.points + selections[-1].points)
-    spent = {k: sum(getattr(one, k) for one in selections) for k in ("evaluations", "iterations")}
+    spent = {k: sum(getattr(run, k) for run in selections) for k in ("evaluations", "iterations")}
     problem = best.problem if len(rows) == len(first) else winner.under(best.problem.metric)
     return replace(best, problem=problem, selection=replace(selection, **spent))
 
@@ -88,7 +91,7 @@ def _sample(problem: BinaryProblem, method: Method, size: int) -> tuple[Array, A
     if plans.has_rare_class(problem):
         progress.stage("finding the hard rows")
         free = parameters(sample, method.fixed, method.start)
-        theta = {one.name: one.first for one in free} | dict(method.fixed)
+        theta = {param.name: param.first for param in free} | dict(method.fixed)
         # The pilot weighs the classes as they are in its sample, so that it sees the rare one.
         pilot = DualFit(replace(problem.take(rows), loss="hinge"), theta, method.workspace())
         sample, rows = plans.subsample(problem, size, pilot.machine().values_on(problem.rows))
@@ -99,7 +102,9 @@ def _per_feature(shared: Choice, method: Method) -> Choice:
     """Go on from the shared width, with a weight on each feature's part of the distance."""
     progress.stage("searching a width for each feature")
     metric = Weighted(**vars(shared.problem.metric), weights=np.ones(shared.problem.rows.features))
-    problem, method = shared.problem.under(metric), replace(method, start=shared.theta)
+    problem = shared.problem.under(metric)
+    method = replace(method, start=shared.theta)
     choice = search(problem, method, metric.parameters())
-    residual, worst = max(choice.residual, shared.residual), max(choice.worst, shared.worst)
+    residual = max(choice.residual, shared.residual)
+    worst = max(choice.worst, shared.worst)
     return replace(choice, residual=residual, worst=worst)

@@ -23,20 +23,22 @@ def competing(model: Model, data: Prepared) -> Model:
     A class that could not be estimated gets only the rows that are nearer to its examples than any
     other training row was.
     """
-    binaries, gains = list(model.binaries), np.empty(len(model.binaries))
-    for place, one in enumerate(binaries):
-        gains[place], positive = one.left_out().sigmoid[0], one.left_out().positive
+    binaries = list(model.binaries)
+    gains = np.empty(len(model.binaries))
+    for place, binary in enumerate(binaries):
+        gains[place] = binary.left_out().sigmoid[0]
+        positive = binary.left_out().positive
         if not gains[place] or positive.sum() <= TOO_FEW:
-            values = one.machine.values_on(Rows(data.X, data.used))
+            values = binary.machine.values_on(Rows(data.X, data.used))
             threshold = (values.max() + values[~positive].max()) / 2
-            binaries[place] = replace(one, threshold=float(threshold))
+            binaries[place] = replace(binary, threshold=float(threshold))
             gains[place] = _DECISIVE / max(threshold - np.median(values), 1e-9)
     return replace(model, binaries=tuple(binaries), gains=gains)
 
 
 def constant(problem: BinaryProblem) -> BinaryModel:
     """The model of a label that every row has, or none."""
-    theta = {"C": 1.0} | {one.name: one.unit for one in problem.kernel.parameters(1.0)}
+    theta = {"C": 1.0} | {param.name: param.unit for param in problem.kernel.parameters(1.0)}
     machine = machine_of(problem, theta, np.zeros(1, int), np.zeros(1), float(problem.y[0]))
     left_out = LeftOut.of(problem, problem.y)
     return BinaryModel(machine, 0.0, "exact", None, lambda: left_out)

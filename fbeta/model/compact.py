@@ -24,8 +24,10 @@ from fbeta.svm.machines import LinearMachine, Machine
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
-#: A centre averages so many rows. It stands for as many vectors, within these limits.
-AVERAGED, _FEWEST, _MOST = 5, 300, 1000
+#: A centre averages so many rows, and takes the place of as many vectors.
+AVERAGED = 5
+#: Limits on the number of centres.
+_FEWEST, _MOST = 300, 1000
 #: Neighbours are sought among so many rows.
 _CANDIDATES = 20_000
 
@@ -46,14 +48,15 @@ def _centres(model: Model, problem: BinaryProblem, seeds: Array) -> Array:
     """One about each of these rows, from its own class if that has enough. None is a row itself."""
     rows, schema = problem.rows, model.schema
     among = np.union1d(plans.subsample(problem, _CANDIDATES)[1], seeds)
-    targets, found = problem.metric.targets(candidates := rows.read(among)), []
+    targets = problem.metric.targets(candidates := rows.read(among))
+    found = []
     coded = np.equal(schema.kinds, "category") & schema.encoding.keeps_missing
     for part in blocks(len(seeds), len(among)):
         Z = rows.read(seeds[part])
         D = targets.against(Z).astype(float)
         if getattr(problem.metric, "measure", "") == "dot":
             D = problem.metric.diagonal(candidates) - 2 * D
-        D += (np.ptp(D) + 1) * (problem.y[seeds[part], None] != problem.y[among])
+        D[problem.y[seeds[part], None] != problem.y[among]] += np.ptp(D) + 1  # Its class first.
         near = among[np.argpartition(D, AVERAGED - 1)[:, :AVERAGED]]
         found.append(_average(as_float(rows.source[rows.index[np.sort(near)]]), coded))
     centres = np.vstack(found)
@@ -69,7 +72,9 @@ class _OnCentres(PrimalFit):
     """A row helps to place centres, so it is left out only by a refit that places them anew."""
 
     def __init__(self, model: Model, problem: BinaryProblem, machine: Machine) -> None:
-        self.model, self.full, guess = model, machine, machine.values_on(problem.rows)
+        self.model = model
+        self.full = machine
+        guess = machine.values_on(problem.rows)
         count = min(np.clip(len(machine.coef) / AVERAGED, _FEWEST, _MOST), 0.8 * len(machine.coef))
         centres = _centres(model, problem, plans.landmarks(problem, max(int(count), 2), guess))
         numbers = np.arange(len(centres))
@@ -84,12 +89,12 @@ class _OnCentres(PrimalFit):
         return fewer.machine().values_on(self.problem.rows)
 
 
-def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> BinaryModel:
-    machine, old = one.machine, one.in_training()
+def _compacted(model: Model, binary: BinaryModel, problem: BinaryProblem) -> BinaryModel:
+    machine, old = binary.machine, binary.in_training()
     if isinstance(machine, LinearMachine):
-        return replace(one, repeats=None, plan="compact")
+        return replace(binary, repeats=None, plan="compact")
     if not problem.rare.any():
-        return replace(one, machine=machine.take(slice(0)), repeats=None, plan="compact")  # type: ignore[attr-defined]
+        return replace(binary, machine=machine.take(slice(0)), repeats=None, plan="compact")  # type: ignore[attr-defined]
     fit = _OnCentres(model, problem, machine)
     left_out = replace(leave_out(fit), beta=model.beta, owed=old.owed, crowded=crowded(fit))
     if old.owed is not None:
@@ -98,7 +103,7 @@ def _compacted(model: Model, one: BinaryModel, problem: BinaryProblem) -> Binary
     threshold = left_out.best_threshold() if fixed is None else fixed
     small = fit.machine()
     small = replace(small, support=np.full(len(small.coef), -1))
-    return BinaryModel(small, threshold, "compact", one.selection, lambda: left_out)
+    return BinaryModel(small, threshold, "compact", binary.selection, lambda: left_out)
 
 
 def _require_its_own(model: Model, problem: BinaryProblem) -> None:
@@ -113,10 +118,10 @@ def _require_its_own(model: Model, problem: BinaryProblem) -> None:
         )
 
 
-def _is_moved(one: BinaryModel) -> bool:
-    left_out = one.left_out()
-    own = np.isclose(one.threshold, left_out.best_threshold())
-    return bool(one.original or left_out.dilution != 1 or not own)
+def _is_moved(binary: BinaryModel) -> bool:
+    left_out = binary.left_out()
+    at_best = np.isclose(binary.threshold, left_out.best_threshold())
+    return bool(binary.original or left_out.dilution != 1 or not at_best)
 
 
 def _typical(model: Model, problem: BinaryProblem) -> Any:
@@ -128,7 +133,7 @@ def _typical(model: Model, problem: BinaryProblem) -> Any:
 def compact(model: Model, given: Given) -> Model:
     """``given`` is the model's training data."""
     cases.numbered(model)
-    is_linear = all(isinstance(one.machine, LinearMachine) for one in model.binaries)
+    is_linear = all(isinstance(binary.machine, LinearMachine) for binary in model.binaries)
     profile = model.profile
     if not profile or (
         not is_linear and (model.schema.has_text or sparse.issparse(profile.typical))
@@ -137,15 +142,16 @@ def compact(model: Model, given: Given) -> Model:
             "precomputed kernels cannot be compacted, nor sparse rows or text but by the linear one"
         )
     problems, binaries = Problems(model.config, given, like=model), []
-    competing, fixed = model.labels.kind == "multiclass", model.config.fixed_threshold
+    competing = model.labels.kind == "multiclass"
+    fixed = model.config.fixed_threshold
     first = problems.candidates(0)[0]
     if len(first) < AVERAGED:
         raise InputError(f"compact needs {AVERAGED} different rows or more")
     if not is_linear:
         _require_its_own(model, first)
-    for place, one in enumerate(model.binaries):
-        problem = problems.candidates(place)[0].under(one.machine.metric)
-        binaries.append(_compacted(model, one, replace(problem, kernel=one.machine.kernel)))
+    for place, binary in enumerate(model.binaries):
+        problem = problems.candidates(place)[0].under(binary.machine.metric)
+        binaries.append(_compacted(model, binary, replace(problem, kernel=binary.machine.kernel)))
     if not is_linear and any(map(_is_moved, model.binaries)) and not competing and fixed is None:
         notice("the compact model has its own best threshold: call with_threshold on it again")
     kernel: Any = model.config.kernel

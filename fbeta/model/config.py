@@ -58,7 +58,7 @@ class Config:
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        return cls(*(getattr(estimator, one.name) for one in fields(cls)))
+        return cls(*(getattr(estimator, field.name) for field in fields(cls)))
 
     def checked(self) -> Self:
         """Raise for any parameter that is wrong by itself."""

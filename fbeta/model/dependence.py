@@ -48,7 +48,8 @@ def _fall(fit: Fit, suspect: Suspect) -> tuple[float, float] | None:
     def fbeta(codes: Array | None) -> float:
         return leave_out(probe.with_units(Units(codes))).expected_fbeta()
 
-    together, declared = fbeta(codes), fbeta(sample.units.codes)
+    together = fbeta(codes)
+    declared = fbeta(sample.units.codes)
     if declared - together < suspect.clear:
         return None
     # Leaving out many rows of one class costs something whoever they are, as in a sorted file.
@@ -77,8 +78,8 @@ def _changing_share(left_out: LeftOut, suspects: Suspects) -> Iterator[str]:
         if excess(units.blocks, left_out.positive) > _CHANGING:
             evidence = units.evidence(left_out.positive, left_out.values, left_out.weight)
             low, later = (
-                own.scores(left_out.best_threshold()).interval()[0]
-                for own in (left_out, replace(left_out, evidence=evidence))
+                values.scores(left_out.best_threshold()).interval()[0]
+                for values in (left_out, replace(left_out, evidence=evidence))
             )
             if low - later > _WIDER:
                 yield (

@@ -9,6 +9,7 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.scaled import DISTANCES
 from fbeta.metrics import Scores, count
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import plural
 from fbeta.selection.base import Selection
 from fbeta.svm.problem import BinaryProblem
 
@@ -60,7 +61,7 @@ def diagnose(
     remedy = "check that the features tell the classes apart"
     if selection is None:
         remedy = 'leave C, sigma and threshold at "auto", and ' + remedy
-    elif selection.criterion != "span" and problem.smooth:
+    elif selection.criterion != "span" and problem.has_span:
         remedy = 'try criterion="span" and threshold="auto", or another start'
     scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
     skilled = scores.fbeta > scores.accept_everything().fbeta + _DROP
@@ -81,9 +82,10 @@ def diagnose(
             f"{scores.recall:.2f}, specificity {scores.specificity:.2f}); {remedy}"
         )
     for sign, name in ((1, "positive"), (-1, "negative")):
-        unit, known = problem.units.noun, problem.units.count(problem.y == sign)
+        unit = problem.units.noun
+        known = problem.units.count(problem.y == sign)
         if estimated and known <= _FEW_ROWS:
             yield FBetaWarning(
-                f"with only {known} {name} {unit}{'s' * (known > 1)} the estimate is unreliable "
+                f"with only {plural(known, f'{name} {unit}')} the estimate is unreliable "
                 "(often off by 0.2 or more), and so is the threshold: collect more"
             )

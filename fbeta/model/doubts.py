@@ -1,5 +1,7 @@
 """What in the caller's data looks like a mistake, before anything is trained."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
@@ -28,8 +30,7 @@ def about_data(resolved: Resolved, given: Prepared, merged: Prepared) -> None:
     """Every doubt, of the rows before their twins were merged and after."""
     schema, X, labels, indicators = given.schema, given.X, given.labels, given.indicators
     about_labels(labels, indicators[given.used], resolved.config.pos_label is None)
-    about_columns(schema, X, indicators, given.used)
-    about_gaps(schema, given.table, indicators, given.used)
+    about_leaks(given)
     if schema.encoding.has_columns and not resolved.plain:
         about_rows(schema, X, labels, indicators, merged.used)
     seen = resolved.recipe.seen
@@ -59,42 +60,55 @@ def about_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
             notice(f"the label(s) {listing(flat)} {how} occur, so they are {how} predicted")
 
 
-def about_columns(schema: Schema, X: Matrix, indicators: Array, rows: Array) -> None:
+def about_leaks(data: Prepared) -> None:
     """Name the columns that are a label by another name."""
-    if sparse.issparse(X) or len(rows) < _LEAST_ROWS:
+    if len(data.used) < _LEAST_ROWS:
         return
-    copies, some = set(), X[rows[:: 1 + len(rows) // 64]]
+    sides = [side for side in data.indicators[data.used].T if min(side.sum(), (~side).sum()) >= 5]
+    for names, how in (
+        (_copies(data, sides), "as a copy of it would"),
+        (_telling_gaps(data, sides), "since it is missing for exactly one class"),
+    ):
+        if names:
+            notice(
+                f"column {listing(names)} gives the label away, {how}: drop it (--ignore), "
+                "unless new rows will have it before their label is known"
+            )
+
+
+def _copies(data: Prepared, sides: Sequence[Array]) -> list[str]:
+    """The columns that have some value in exactly the rows of a class."""
+    X, rows, schema = data.X, data.used, data.schema
+    if sparse.issparse(X):
+        return []
+    step = 1 + len(rows) // 64
+    some = X[rows[::step]]
     ordered = np.sort(some, axis=0)
-    few = (ordered[1:] > ordered[:-1]).sum(axis=0) < max(2, indicators.shape[1])
-    for own in indicators[rows].T:
-        if min(own.sum(), (~own).sum()) < 5:
-            continue
-        value = X[rows[own.argmax()]]
-        agree = ((some == value) == own[:: 1 + len(rows) // 64, None]).all(axis=0)
+    few = (ordered[1:] > ordered[:-1]).sum(axis=0) < max(2, data.indicators.shape[1])
+    copies = set()
+    for side in sides:
+        value = X[rows[side.argmax()]]
+        agree = ((some == value) == side[::step, None]).all(axis=0)
         for k in np.flatnonzero(few & agree):
-            if np.array_equal(X[rows, k] == value[k], own):
+            if np.array_equal(X[rows, k] == value[k], side):
                 copies.add(schema.names[schema.owners[k]])
-    if copies:
-        notice(
-            f"column {listing(sorted(copies))} gives the label away, as a copy of it would: "
-            "drop it (--ignore), unless new rows will have it before their label is known"
-        )
+    return sorted(copies)
 
 
-def about_gaps(schema: Schema, table: Table | Matrix, indicators: Array, rows: Array) -> None:
-    """Name the columns that are missing for exactly one class."""
-    if len(rows) < _LEAST_ROWS or not (isinstance(table, Table) or schema.encoding.keeps_missing):
-        return
-    columns, names = table.columns if isinstance(table, Table) else table.T, []
-    sides = [own for own in indicators[rows].T if min(own.sum(), (~own).sum()) >= 5]
-    for name, column in zip(schema.names, columns, strict=True):
+def _telling_gaps(data: Prepared, sides: Sequence[Array]) -> list[str]:
+    """The columns that are missing in exactly the rows of a class, or exactly the others."""
+    table, rows = data.table, data.used
+    if not (isinstance(table, Table) or data.schema.encoding.keeps_missing):
+        return []
+
+    def tells(column: Array) -> bool:
         gaps = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
-        names += [name] * any(gaps.any() and not np.ptp((gaps == own) * 1) for own in sides)
-    if names:
-        notice(
-            f"column {listing(names)} gives the label away, since it is missing for exactly one "
-            "class: drop it (--ignore), unless new rows will have it before their label is known"
+        return bool(gaps.any()) and any(
+            (gaps == side).all() or (gaps != side).all() for side in sides
         )
+
+    columns = table.columns if isinstance(table, Table) else table.T
+    return [name for name, column in zip(data.schema.names, columns, strict=True) if tells(column)]
 
 
 def about_rows(schema: Schema, X: Matrix, labels: Labels, indicators: Array, rows: Array) -> None:

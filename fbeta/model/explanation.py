@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.kernels.metrics.scaled import Scaled
@@ -49,11 +50,11 @@ class Explanation:
         parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
         labels = self.towards if self.contributions.ndim == 3 else [self.towards]
         rows = []
-        for row, own in enumerate(parts[:_SHOWN_ROWS]):
-            place = int((own.sum(axis=0) + self.base).argmax())
-            top = np.argsort(-np.abs(own[:, place]), kind="stable")[:_SHOWN_COLUMNS]
-            reasons = [f"{self.columns[k]} {own[k, place]:+.3f}" for k in top]
-            rows.append([row, labels[place], (own.sum(axis=0) + self.base)[place], *reasons])
+        for row, effects in enumerate(parts[:_SHOWN_ROWS]):
+            place = int((effects.sum(axis=0) + self.base).argmax())
+            top = np.argsort(-np.abs(effects[:, place]), kind="stable")[:_SHOWN_COLUMNS]
+            reasons = [f"{self.columns[k]} {effects[k, place]:+.3f}" for k in top]
+            rows.append([row, labels[place], (effects.sum(axis=0) + self.base)[place], *reasons])
         header = ["row", "towards", "score", *(f"reason {k + 1}" for k in range(len(top)))]
         return html_table(header, rows, f"{len(rows):,} of {len(parts):,} rows")
 
@@ -73,7 +74,8 @@ def _references(model: Model, machine: Any, X: Matrix) -> tuple[Matrix, float]:
 def _linear_shares(
     model: Model, machine: LinearMachine, X: Matrix, used: Array
 ) -> tuple[Array, float]:
-    Z, centre = machine.metric.embed_new(X), np.zeros(X.shape[1])
+    Z = machine.metric.embed_new(X)
+    centre = np.zeros(X.shape[1])
     if sparse.issparse(Z):
         Z = Z[:, used].toarray()
     elif model.profile and len(model.profile.mean):  # Otherwise scaling has centred each column.
@@ -83,7 +85,8 @@ def _linear_shares(
 
 def _kernel_shares(model: Model, machine: Any, X: Matrix, used: Array) -> tuple[Array, float]:
     if not model.profile:  # Release 1.0.0 kept no rows but the machine's, and those embedded.
-        X, metric = machine.metric.embed(X), Scaled(machine.metric.measure)
+        X = machine.metric.embed(X)
+        metric = Scaled(machine.metric.measure)
         machine = replace(machine, metric=metric)
     references, base = _references(model, machine, X)
     work = X.shape[0] * len(used) * min(len(machine.coef), 4000) * 100
@@ -93,15 +96,15 @@ def _kernel_shares(model: Model, machine: Any, X: Matrix, used: Array) -> tuple[
     return np.vstack(parts), base
 
 
-def _by_feature(model: Model, one: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
+def _by_feature(model: Model, binary: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
     """The parts of the machine's values, and its value at the references."""
-    machine = one.machine
+    machine = binary.machine
     shares: Any = _linear_shares if isinstance(machine, LinearMachine) else _kernel_shares
     found, base = shares(model, machine, X, used)
     # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
     # where the rest went.
     sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
-    rest = one.recalled(X, machine.values(X)) - base - found.sum(axis=1)
+    rest = binary.recalled(X, machine.values(X)) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
 
 
@@ -115,20 +118,19 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
     for place, column in enumerate(schema.columns):
         if column.weights is None:
             continue
-        words, own = (
-            column.tf_idf(table.columns[place]),
-            np.flatnonzero(np.equal(schema.owners, place)),
-        )
-        present, usual = np.unique(words.indices), profile.typical[:, own]
+        words = column.tf_idf(table.columns[place])
+        features = np.flatnonzero(np.equal(schema.owners, place))
+        present = np.unique(words.indices)
+        usual = profile.typical[:, features]
         memory.require(
             3 * len(X) * len(present) * found.shape[2],
             "explaining these texts",
             "pass fewer at a time",
         )
-        gap = X[:, own] - usual.mean(axis=0)
-        worth = found[:, own] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        gap = X[:, features] - usual.mean(axis=0)
+        worth = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
         parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ worth)
-        found[:, own[0]] -= parts.sum(axis=1)
+        found[:, features[0]] -= parts.sum(axis=1)
         prefix = f"{column.name}=" if schema.width > 1 else ""
         yield [prefix + column.categories[k] for k in present], parts
 
@@ -137,15 +139,19 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
     """The names to report, and for each used feature the place of its own among them."""
     if not schema.has_text or schema.encoding.keeps_missing:
         return list(schema.names), np.array(schema.owners)[used]
-    outputs, owners, alone = schema.outputs, schema.owners, schema.width == 1
-    names = {one.name: None for one in schema.columns if one.kind != "text"}
-    own = [
-        outputs[k].removeprefix(f"{column.name}=" * alone) if column.kind == "text" else column.name
-        for k in used
-        for column in [schema.columns[owners[k]]]
-    ]
-    places = {name: k for k, name in enumerate(names | dict.fromkeys(own))}
-    return list(places), np.array([places[name] for name in own], int)
+    outputs = schema.outputs
+
+    def title(feature: int) -> str:
+        column = schema.columns[schema.owners[feature]]
+        if column.kind != "text":
+            return column.name
+        word = outputs[feature]
+        return word.removeprefix(f"{column.name}=") if schema.width == 1 else word
+
+    names = {column.name: None for column in schema.columns if column.kind != "text"}
+    titles = list(map(title, used))
+    places = {name: k for k, name in enumerate(names | dict.fromkeys(titles))}
+    return list(places), np.array([places[name] for name in titles], int)
 
 
 def _stored_alike(model: Model, X: Matrix) -> Matrix:
@@ -153,7 +159,7 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
     machine = model.binaries[0].machine.pieces[0]
     if sparse.issparse(model.profile.typical if model.profile else getattr(machine, "vectors", X)):
         return sparse.csr_array(X)
-    return X.toarray() if sparse.issparse(X) else X
+    return as_dense(X)
 
 
 def explain(model: Model, given: Any) -> Explanation:
@@ -168,7 +174,7 @@ def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     X = _stored_alike(model, X)
     stays_sparse = sparse.issparse(X) and all(
-        one.machine.metric.keeps_sparse for one in model.binaries
+        binary.machine.metric.keeps_sparse for binary in model.binaries
     )
     used = np.unique(X.indices) if stays_sparse else np.arange(X.shape[1])
     names, places = _columns(model.schema, used)
@@ -177,12 +183,14 @@ def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
     summing = sparse.csr_array(
         (np.ones(len(used)), (np.arange(len(used)), places)), (len(used), len(names))
     )
-    found, bases = zip(*(_by_feature(model, one, X, used) for one in model.binaries), strict=True)
-    thresholds = [one.threshold for one in model.binaries]
+    found, bases = zip(
+        *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
+    )
+    thresholds = [binary.threshold for binary in model.binaries]
     by_feature = np.stack(found, axis=-1) * model.gains
     words = [] if table is None else list(_by_word(model, table, X, by_feature))
-    by_column = np.stack([own.T @ summing for own in by_feature.T], axis=-1)
-    names += [word for own, _ in words for word in own]
+    by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
+    names += [word for vocabulary, _ in words for word in vocabulary]
     contributions = np.hstack([by_column, *(parts for _, parts in words)])
     base = np.subtract(bases, thresholds) * model.gains
     return Explanation(names, contributions, base, model.labels.titles)
@@ -197,6 +205,6 @@ def importances(model: Model, X: Any) -> dict[str, float]:
 def sizes_of(found: Explanation) -> dict[str, float]:
     """The standard deviation of each column's contributions, the largest first."""
     # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
-    mean = found.contributions.mean(axis=0) * (len(found.contributions) >= _FEW_ROWS)
+    mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

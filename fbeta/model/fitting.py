@@ -30,12 +30,14 @@ _LEAST_GAIN = 0.004
 
 def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
     """The plan that the expected cost calls for, and the fit."""
-    problem, theta, plan = choice.problem, choice.theta, resolved.plan_for(choice.problem)
+    problem = choice.problem
+    theta = choice.theta
+    plan = resolved.plan_for(choice.problem)
     whole = choice.fit if choice.fit and choice.fit.problem is problem else None
     if resolved.by_path and sparse.suits(problem):
         return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
-    if smooth := resolved.plan.for_smooth(problem, resolved.solver, choice.freedom):
-        return _on_landmarks(choice, resolved, smooth, np.zeros(len(problem)), smooth=True)
+    if few_landmarks := plans.for_stiff(resolved.plan, problem, resolved.solver, choice.freedom):
+        return _on_landmarks(choice, resolved, few_landmarks, np.zeros(len(problem)))
     if plan.name not in plans.APPROXIMATE and (
         whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
     ):
@@ -50,28 +52,29 @@ def fit_all(choice: Choice, resolved: Resolved) -> tuple[str, Fit]:
 
 
 def _on_landmarks(
-    choice: Choice, resolved: Resolved, plan: plans.Plan, guess: Array, smooth: bool = False
+    choice: Choice, resolved: Resolved, plan: plans.Plan, guess: Array
 ) -> tuple[str, Fit]:
     problem, theta = choice.problem, choice.theta
     if resolved.recipe.learns and "C" not in resolved.method.fixed:
         theta = {**theta, "C": theta["C"] * TUNING.most_growth}  # Few landmarks overfit less.
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
-    if plan.name == "cells" and (cells := _cells(fit, choice.theta, resolved, smooth)):
+    if plan.name == "cells" and (cells := _cells(fit, choice, resolved)):
         return "cells", cells
     return "low_rank", fit
 
 
-def _cells(base: PrimalFit, theta: Theta, resolved: Resolved, smooth: bool) -> CellFit | None:
+def _cells(base: PrimalFit, choice: Choice, resolved: Resolved) -> CellFit | None:
     """Under the metric that gains more. "auto" does without them if neither gains."""
     problem, offset = base.problem, base.leave_out()
     if offset is None:
         folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
         offset = split_values(base, [Split(~held, held) for held in folds])
-    kernels = [(replace(problem, offset=offset), theta)]
+    kernels = [(replace(problem, offset=offset), choice.theta)]
     if resolved.recipe.learns_locally:
         kernels.append(learn_locally(*kernels[0], resolved.method))
-    # The landmarks have taken all that a smooth machine's own metric can give.
-    fits = [CellFit(base, *one, resolved.plan.cell_rows) for one in kernels[-1 if smooth else 0 :]]
+    if plans.for_stiff(resolved.plan, problem, resolved.solver, choice.freedom):
+        kernels = kernels[-1:]  # The landmarks have taken all that the first metric can give.
+    fits = [CellFit(base, *kernel, resolved.plan.cell_rows) for kernel in kernels]
     best = max(fits, key=lambda fit: fit.gain)
     return best.trained() if resolved.plan.name == "cells" or best.gain > _LEAST_GAIN else None
 
@@ -91,11 +94,16 @@ def left_out_of(choice: Choice, fit: Fit, criterion: Criterion) -> LeftOut:
 
 
 def crowded(fit: Fit) -> Array | None:
-    """As in `LeftOut`. A random projection tells which rows are equal."""
+    """The machine's value for each row that many others equal, and NaN for the rest.
+
+    A random projection tells which rows are equal.
+    """
     rows, draw = fit.problem.rows, np.random.default_rng(0).normal
     direction = draw(size=rows.read(slice(1)).shape[1])
     marks = np.concatenate([rows.read(part) @ direction for part in rows.blocks()])
-    _, first, place, sizes = np.unique(marks.astype(np.float32), True, True, True)
+    _, first, place, sizes = np.unique(
+        marks.astype(np.float32), return_index=True, return_inverse=True, return_counts=True
+    )
     if not (large := sizes >= max(5, len(rows) / 500)).any():
         return None
     values = np.full(len(sizes), np.nan)

@@ -76,7 +76,9 @@ class Model:
     @property
     def largest(self) -> Machine:
         """The machine with the most vectors."""
-        return max((one.machine for one in self.binaries), key=lambda one: len(one.coef))
+        return max(
+            (binary.machine for binary in self.binaries), key=lambda binary: len(binary.coef)
+        )
 
     def only(self) -> BinaryModel:
         """The one binary model, for what has no meaning with more."""
@@ -91,33 +93,33 @@ class Model:
     def predict_encoded(self, X: Matrix) -> "Prediction":
         """f(x) under each machine, computed in blocks."""
         values = np.empty((X.shape[0], len(self.binaries)))
-        stays_sparse = all(one.machine.metric.keeps_sparse for one in self.binaries)
+        stays_sparse = all(binary.machine.metric.keeps_sparse for binary in self.binaries)
         for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
             rows = X[part]
-            for place, one in enumerate(self.binaries):
-                values[part, place] = one.recalled(rows, one.machine.values(rows))
+            for place, binary in enumerate(self.binaries):
+                values[part, place] = binary.recalled(rows, binary.machine.values(rows))
         if not np.isfinite(values).all():
             row = int((~np.isfinite(values)).any(axis=1).argmax())
             raise InputError(f"the kernel overflows on row {row}: check its values")
         return Prediction(self, values)
 
-    def relevances(self, one: BinaryModel) -> tuple[list[str], Array]:
+    def relevances(self, binary: BinaryModel) -> tuple[list[str], Array]:
         """Names, and shares of the distance that sum to 1."""
-        names, sizes = one.machine.metric.relevances(_embedded(one.machine), self.schema)
+        names, sizes = binary.machine.metric.relevances(_embedded(binary.machine), self.schema)
         return names, sizes / (sizes.sum() or 1.0)
 
     def pairs(self) -> dict[str, float]:
         """The terms of two columns, with their shares of the distance. The classes share them."""
         return self.largest.metric.pairs(_embedded(self.largest), self.schema)
 
-    def fitted_kernel(self, one: BinaryModel) -> Fitted:
-        theta = {name: value for name, value in one.machine.theta.items() if name != "C"}
+    def fitted_kernel(self, binary: BinaryModel) -> Fitted:
+        theta = {name: value for name, value in binary.machine.theta.items() if name != "C"}
         seen = self.profile and self.profile.typical
-        return Fitted(one.machine.kernel, one.machine.metric, theta, self.schema, seen)
+        return Fitted(binary.machine.kernel, binary.machine.metric, theta, self.schema, seen)
 
-    def kernel_matrix(self, one: BinaryModel, A: Any, B: Any) -> Array:
+    def kernel_matrix(self, binary: BinaryModel, A: Any, B: Any) -> Array:
         """A is taken as new rows and B as training rows, as the machine takes them."""
-        machine, A = one.machine, self.schema.matrix(A)
+        machine, A = binary.machine, self.schema.matrix(A)
         if not machine.metric.encoding.has_columns:
             raise InputError("a precomputed kernel is its own matrix: use X")
         Z = machine.metric.embed(A if B is None else self.schema.matrix(B))
@@ -127,10 +129,10 @@ class Model:
 
     def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
         """The scores of the left-out values."""
-        parts = [one.left_out() for one in self.binaries]
+        parts = [binary.left_out() for binary in self.binaries]
         accepted = Prediction(self, np.column_stack([part.values for part in parts])).accepted()
         pairs = zip(parts, accepted.T, strict=True)
-        return self.together([part.count(own, among) for part, own in pairs])
+        return self.together([part.count(answers, among) for part, answers in pairs])
 
     def by_period(self) -> list[tuple[str, str, Scores | MacroScores]]:
         """Each period's first and last time and its `estimate`, if the rows had times."""
@@ -160,7 +162,9 @@ class Prediction:
 
     def margins(self) -> Array:
         """How far each value is past its machine's threshold."""
-        return (self.values - [one.threshold for one in self.model.binaries]) * self.model.gains
+        return (
+            self.values - [binary.threshold for binary in self.model.binaries]
+        ) * self.model.gains
 
     def signed(self) -> Array:
         """The margins as ``decision_function`` gives them."""
@@ -174,7 +178,7 @@ class Prediction:
     def chances(self) -> Array:
         """The probability of each machine's class."""
         pairs = zip(self.model.binaries, self.values.T, strict=True)
-        p = np.column_stack([one.left_out().probability(values) for one, values in pairs])
+        p = np.column_stack([binary.left_out().probability(values) for binary, values in pairs])
         if self.model.labels.kind != "multiclass":
             return p
         p = np.maximum(p, 1e-300)
@@ -192,5 +196,5 @@ class Prediction:
 
 def _embedded(machine: Machine) -> Array:
     """Its vectors under its first metric, if it keeps any."""
-    pieces = [one for one in machine.pieces if one.metric is machine.metric]
-    return stacked([getattr(one, "vectors", np.empty((0, 0))) for one in pieces])
+    pieces = [piece for piece in machine.pieces if piece.metric is machine.metric]
+    return stacked([getattr(piece, "vectors", np.empty((0, 0))) for piece in pieces])

@@ -82,7 +82,8 @@ class Prepared:
 
     @lazy
     def suspects(self) -> Suspects:
-        rows, twins = Rows(self.X, self.used, self.comparable.embed), self.twins
+        rows = Rows(self.X, self.used, self.comparable.embed)
+        twins = self.twins
         real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
         return Suspects(self.schema, self.table, rows, real, twins.disputed)
 
@@ -111,18 +112,18 @@ def prepare(
     width = table.shape[1]
     memory.require(_PER_COLUMN * width, f"X, with {width:,} columns,", "drop those that are empty")
     weight = as_weights(given.sample_weight, table.shape[0])
-    y, used = (
-        (labels.targets if labels else as_targets)(given.y, len(weight)),
-        np.flatnonzero(weight),
-    )
+    y = (labels.targets if labels else as_targets)(given.y, len(weight))
+    used = np.flatnonzero(weight)
     if labels and len(np.unique(labels.indicators(y)[used])) < 2:
         raise InputError("y has only one class: pass the rows that the model was trained on")
     labels = labels or Labels.of(y, weight, config.pos_label, column_names(given.y))
     if schema:
-        X, table = schema.matrix(table, training=True), schema.ordered(table)
+        X = schema.matrix(table, training=True)
+        table = schema.ordered(table)
     else:
         schema, X = fit_schema(table, used, origin_of(given.X), encoding, unread)
-    indicators, declared = labels.indicators(y), declared_units(given.X, len(y), *given[3:])
+    indicators = labels.indicators(y)
+    declared = declared_units(given.X, len(y), *given[3:])
     classes = indicators[used]
     if classes.shape[1] > 1:
         classes = np.unique(classes, axis=0, return_inverse=True)[1]

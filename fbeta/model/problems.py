@@ -41,7 +41,9 @@ class Problems:
             (self.data, data.X) if recipe.schema else scored(self.data, int(self.seed))
         )
         #: The classes share these, and with them the distances.
-        self.views = [self._view(one) for one in ([known] if known else self.resolved.recipes)]
+        self.views = [
+            self._view(candidate) for candidate in ([known] if known else self.resolved.recipes)
+        ]
 
     def _view(self, recipe: Recipe) -> BinaryProblem:
         """The problem under one recipe, without its classes."""

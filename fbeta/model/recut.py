@@ -25,19 +25,19 @@ def _each(name: str, wish: Any, count: int) -> list[Any]:
     wishes = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish] * count
     if len(wishes) != count or not all(map(is_number, wishes)):
         raise InputError(f"{name} must be a finite number, or one for each class: not {wish!r}")
-    if name == "confidence" and not all(0.5 <= one < 1 for one in wishes):
+    if name == "confidence" and not all(0.5 <= value < 1 for value in wishes):
         raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {wish!r}")
-    if name != "threshold" and not all(0 < one <= 1 for one in wishes):
+    if name != "threshold" and not all(0 < value <= 1 for value in wishes):
         raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
     return wishes
 
 
 def _recut(
-    one: BinaryModel, wishes: Mapping[str, float], beta: float | None, competing: bool
+    binary: BinaryModel, wishes: Mapping[str, float], beta: float | None, competing: bool
 ) -> BinaryModel:
     if set(wishes) == {"threshold"} and not beta:  # A plain fit need not estimate yet.
-        return replace(one, threshold=float(wishes["threshold"]))
-    left_out = one.left_out()
+        return replace(binary, threshold=float(wishes["threshold"]))
+    left_out = binary.left_out()
     if beta:
         left_out = replace(left_out, beta=beta, stored_sigmoid=left_out.sigmoid)
     if "prevalence" in wishes:
@@ -50,18 +50,18 @@ def _recut(
         confidence = wishes.get("confidence")
         threshold = thresholds.for_least(left_out, measure, wishes[measure], confidence)
     elif not left_out.sigmoid[0] or (competing and left_out.positive.sum() <= TOO_FEW):
-        threshold = one.threshold
+        threshold = binary.threshold
     elif "costs" in wishes:
         threshold = left_out.threshold_at(wishes["costs"])
     else:
         threshold = left_out.best_threshold()
-    return replace(one.with_left_out(left_out), threshold=threshold)
+    return replace(binary.with_left_out(left_out), threshold=threshold)
 
 
 def _break_even(costs: Any) -> float:
     """The chance of a positive at which accepting a row costs as much as passing it."""
     pair = list(costs) if np.iterable(costs) else []
-    if len(pair) != 2 or not all(is_number(one) and one > 0 for one in pair):
+    if len(pair) != 2 or not all(is_number(cost) and cost > 0 for cost in pair):
         raise InputError(
             f"costs must be two positive numbers, of a miss and of a false alarm: not {costs!r}"
         )
@@ -83,18 +83,18 @@ def _recalibrated(model: Model, fresh: Given) -> Model:
     used, binaries = np.flatnonzero(weight), []
     units = declared_units(fresh.X, len(values), fresh.groups, None).take(used)
     indicators = labels.indicators(labels.targets(fresh.y, len(values)))
-    for one, title, own, actual in zip(
+    for binary, title, scores, actual in zip(
         model.binaries, labels.titles, values[used].T, indicators[used].T, strict=True
     ):
-        evidence = units.evidence(actual, own, weight[used])
-        left_out = LeftOut(own, actual, weight[used], model.beta, evidence, unit=units.noun)
+        evidence = units.evidence(actual, scores, weight[used])
+        left_out = LeftOut(scores, actual, weight[used], model.beta, evidence, unit=units.noun)
         if min(actual.sum(), (~actual).sum()) <= TOO_FEW or not left_out.sigmoid[0]:
             raise InputError(
                 f"the model's scores tell nothing of {title!r} in these rows, of which "
                 f"{actual.sum():,} have that label: pass more rows, or train again"
             )
-        binaries.append(replace(one.with_left_out(left_out), original=one.in_training()))
-    slopes = np.array([one.left_out().sigmoid[0] for one in binaries])
+        binaries.append(replace(binary.with_left_out(left_out), original=binary.in_training()))
+    slopes = np.array([binary.left_out().sigmoid[0] for binary in binaries])
     gains = slopes if labels.kind == "multiclass" else model.gains
     return replace(model, binaries=tuple(binaries), gains=gains)
 
@@ -121,11 +121,11 @@ def recut(model: Model, beta: float | None, fresh: Given | None = None, **given:
     model = _recalibrated(model, fresh) if fresh else model
     binaries = [
         _recut(
-            one,
-            {name: own[place] for name, own in each.items()},
+            binary,
+            {name: wishes[place] for name, wishes in each.items()},
             beta,
             model.labels.kind == "multiclass",
         )
-        for place, one in enumerate(model.binaries)
+        for place, binary in enumerate(model.binaries)
     ]
     return replace(model, binaries=tuple(binaries), later_beta=beta or model.later_beta)

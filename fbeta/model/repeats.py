@@ -29,24 +29,26 @@ _LEAST_PRIOR = 0.1
 _FAINT = 0.01
 
 
-def _with_slope(one: BinaryModel, tuned: bool) -> BinaryModel:
+def _with_slope(binary: BinaryModel, tuned: bool) -> BinaryModel:
     """With a sigmoid that is not flat, so that there is a value for every probability."""
-    left_out = one.left_out()
+    left_out = binary.left_out()
     if left_out.sigmoid[0]:
-        return one
+        return binary
     slope = _FAINT / max(float(left_out.values.std()), 1e-3)
     offset = left_out.sigmoid[1] - slope * float(left_out.values.mean())
     left_out = replace(left_out, stored_sigmoid=(slope, offset))
-    threshold = left_out.best_threshold() if tuned else one.threshold
-    return replace(one.with_left_out(left_out), threshold=threshold)
+    threshold = left_out.best_threshold() if tuned else binary.threshold
+    return replace(binary.with_left_out(left_out), threshold=threshold)
 
 
 def _values(twins: Twins, positive: Array, left_out: LeftOut) -> tuple[Array, Array]:
     """Each set's decision value by its labels, and each row's by those of the rest of its set."""
     chance = np.zeros(len(twins.sizes))
     chance[twins.sets[twins.merged[0]]] = left_out.probability(left_out.values)
-    own, mass = positive * twins.weight, np.bincount(twins.sets, twins.weight)
-    hits, (slope, offset) = np.bincount(twins.sets, own), left_out.sigmoid
+    row_hits = positive * twins.weight
+    mass = np.bincount(twins.sets, twins.weight)
+    hits = np.bincount(twins.sets, row_hits)
+    (slope, offset) = left_out.sigmoid
     # The more the labels of twins agree, the less the SVM has to add to them.
     prior = max(1 / twins.agreement - 1, _LEAST_PRIOR) * mass / twins.sizes
 
@@ -54,7 +56,7 @@ def _values(twins: Twins, positive: Array, left_out: LeftOut) -> tuple[Array, Ar
         p = (prior[sets] * chance[sets] + hits) / (prior[sets] + mass)
         return (logit(np.clip(p, 1e-12, 1 - 1e-12)) - offset) / slope
 
-    others = hits[twins.sets] - own, np.maximum(mass[twins.sets] - twins.weight, 0)
+    others = hits[twins.sets] - row_hits, np.maximum(mass[twins.sets] - twins.weight, 0)
     return value(slice(None), hits, mass), value(twins.sets, *others)
 
 
@@ -87,18 +89,21 @@ def with_repeats(model: Model, data: Prepared) -> Model:
         notice(f'{found}. If they are separate cases, use duplicates="keep"')
         return model
     sets = np.argsort(-twins.sizes, kind="stable")[: min((twins.sizes > 1).sum(), _MOST_SETS)]
-    rows, surplus = as_float(data.X[twins.rows[twins.firsts[sets]]]), twins.surplus()
+    rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
+    surplus = twins.surplus()
     binaries, gains, scores = [], model.gains.copy(), []
-    for place, one in enumerate(model.binaries):
-        positive, alone = data.indicators[twins.rows, place], one.left_out().values
+    for place, binary in enumerate(model.binaries):
+        positive = data.indicators[twins.rows, place]
+        alone = binary.left_out().values
         if min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW:
-            one = _with_slope(one, model.config.fixed_threshold is None)
-            values, each = _values(twins, positive, one.left_out())
-            one, alone = replace(one, repeats=Repeats(rows, values[sets])), each[kept]
-            scores.append(count(positive, each > one.threshold, model.beta, twins.weight).fbeta)
+            binary = _with_slope(binary, model.config.fixed_threshold is None)
+            values, each = _values(twins, positive, binary.left_out())
+            binary = replace(binary, repeats=Repeats(rows, values[sets]))
+            alone = each[kept]
+            scores.append(count(positive, each > binary.threshold, model.beta, twins.weight).fbeta)
             if model.labels.kind == "multiclass" and model.config.fixed_threshold is None:
-                gains[place] = one.left_out().sigmoid[0]
-        binaries.append(one.with_left_out(_with_counts(one.left_out(), surplus, alone)))
+                gains[place] = binary.left_out().sigmoid[0]
+        binaries.append(binary.with_left_out(_with_counts(binary.left_out(), surplus, alone)))
     if scores:
         found += (
             ", and the estimate is for unseen rows. If new rows repeat as these do, expect an "

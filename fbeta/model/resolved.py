@@ -118,11 +118,12 @@ def resolve(config: Config, rows: Rows | None = None, has_text: bool = False) ->
         config = replace(config, kernel=config.kernel(has_text))
     found = recipes(vars(config), rows and rows.source)
     if rows:
-        found = [replace(one, kernel=checked_kernel(one.kernel, rows)) for one in found]
+        found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
     given = {k: v for k, v in (("C", config.C), ("sigma", config.sigma)) if not is_auto(v)}
-    names = ["C", *(one.name for one in found[0].kernel.parameters(1.0))]
+    names = ["C", *(param.name for param in found[0].kernel.parameters(1.0))]
     fixed = {k: v for k, v in _hyperparameters(given, ' or "auto"').items() if k in names}
-    start, solver = _hyperparameters(config.start or {}, " in start"), SOLVERS.get(config.solver)
+    start = _hyperparameters(config.start or {}, " in start")
+    solver = SOLVERS.get(config.solver)
     workspace = partial(Workspace, solver, float(config.cache_mb), bool(config.reuse_solutions))
     method = Method(*_methods(config, found[0]), {**fixed, **found[0].theta}, start, workspace)
     plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)

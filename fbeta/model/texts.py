@@ -34,12 +34,15 @@ def scored(data: Prepared, seed: int) -> tuple[Prepared, Matrix]:
 
     There a text's score is from a machine that never saw it, or the kernel would trust it too far.
     """
-    columns, left_out = list(data.schema.columns), list[Array]()
+    columns = list(data.schema.columns)
+    left_out = list[Array]()
     for place, column in enumerate(columns):
         if column.weights is not None:
             table: Any = data.table
             words = Rows(column.tf_idf(table.columns[place]), data.used)
-            found = [_trained(words, data, own, seed) for own in data.indicators[data.used].T]
+            found = [
+                _trained(words, data, positive, seed) for positive in data.indicators[data.used].T
+            ]
             columns[place] = replace(column, weights=np.array([weights for weights, _ in found]))
             left_out += [scores for _, scores in found]
     if not left_out:

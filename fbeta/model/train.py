@@ -35,9 +35,9 @@ def train(config: Config, given: Given) -> Model:
             return train_binary(shared, problems, place, choices.get(place)), found
 
     binaries, found = zip(*threads.each(train_class, range(len(names))), strict=True)
-    for name, own in zip(data.labels.titles, found, strict=True):
+    for name, warnings in zip(data.labels.titles, found, strict=True):
         which = f"class {name!r}: " if len(names) > 1 else ""
-        notices.warn(*(type(warning)(f"{which}{warning}") for warning in own))
+        notices.warn(*(type(warning)(f"{which}{warning}") for warning in warnings))
     profile = data.profile(problems.views[0].rows.origin)
     model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), profile)
     model = replace(model, training_rows=len(data.indicators), copies=data.twins.copies())
@@ -48,7 +48,8 @@ def train(config: Config, given: Given) -> Model:
 
 def retrain(model: Model, given: Given) -> Model:
     """A two-class model's machine and threshold on other rows, under the kernel that it chose."""
-    problems, old = Problems(model.config, given, like=model), model.only()
+    problems = Problems(model.config, given, like=model)
+    old = model.only()
     (problem,), seen = problems.candidates(0), old.left_out()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.theta)
     minus, plus = np.bincount(seen.positive, seen.weight)
@@ -56,9 +57,10 @@ def retrain(model: Model, given: Given) -> Model:
     if cost and problem.positive_cost and "C" not in problems.resolved.method.fixed:
         theta["C"] *= (cost / problem.positive_cost) ** 0.5  # As the search would have set it.
     choice = Choice(problem, theta, old.selection)
-    one, data = train_binary(problems.resolved, problems, 0, choice), problems.data
+    binary = train_binary(problems.resolved, problems, 0, choice)
+    data = problems.data
     rows = len(data.indicators)
-    return replace(model, binaries=(one,), training_rows=rows, copies=data.twins.copies())
+    return replace(model, binaries=(binary,), training_rows=rows, copies=data.twins.copies())
 
 
 def train_binary(
@@ -79,7 +81,8 @@ def train_binary(
         progress.stage("estimating")
         left_out = left_out_of(choice, fit, resolved.method.criterion)
         threshold = _threshold(fit, left_out) if problem.threshold is None else problem.threshold
-        values, source = left_out.values if left_out.sigmoid[0] else fit.values, lambda: left_out
+        values = left_out.values if left_out.sigmoid[0] else fit.values
+        source = cache(lambda: left_out)
     else:
         threshold, values = problem.threshold or 0.0, fit.values
         later = detached(problem), theta, resolved.workspace(), resolved.config.duplicates
@@ -88,7 +91,8 @@ def train_binary(
     machine, accepted = fit.machine(), values > threshold
     if not plain and is_skilled(problem, accepted, CLEAR_IN_TIME):
         notices.warn(*dependence.doubts(fit, left_out, problems.data.suspects))
-    residual, worst = max(fit.residual, choice.residual), max(fit.worst, choice.worst)
+    residual = max(fit.residual, choice.residual)
+    worst = max(fit.worst, choice.worst)
     notices.warn(*diagnose(problem, theta, selection, accepted, residual, not plain))
     return BinaryModel(machine, threshold, plan, selection, source, worst, fit.iterations)
 

@@ -15,7 +15,8 @@ from fbeta.runtime.checks import import_extra
 
 def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
     """By the place of each column that has a curve: its knots, and the learned u at each."""
-    metric, owners = fitted(model).only().machine.metric, fitted(model).schema.owners
+    metric = fitted(model).only().machine.metric
+    owners = fitted(model).schema.owners
     if not isinstance(metric, Warped):
         return {}
     basis = metric.basis

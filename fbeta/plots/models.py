@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.rows import as_dense, as_float
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, refitted
 from fbeta.model.prepare import Given
@@ -44,7 +45,8 @@ def criterion_surface(
         raise InputError("this kernel has no sigma: use loss_by_iteration")
     ax = new_axes(ax)
     path = np.array([[point.C, point.sigma] for point in search.points])
-    low, high = path.min(axis=0) / (8, 2.5), path.max(axis=0) * (8, 2.5)
+    low = path.min(axis=0) / (8, 2.5)
+    high = path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
     with notices.collected():  # The fit has given them.
         problem = refitted(model, Given(X, y, sample_weight, groups, times)).problem
@@ -74,7 +76,8 @@ def criterion_surface(
 def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
     """The criterion at each evaluation, and at the point that was selected."""
     search = _searched(model)
-    ax, values = new_axes(ax), np.array([point.value for point in search.points])
+    ax = new_axes(ax)
+    values = np.array([point.value for point in search.points])
     steps = np.arange(1, len(values) + 1)
     ax.plot(steps, values, "o", markersize=4, label="evaluated")
     chosen = search.points.index(search.best)
@@ -90,8 +93,9 @@ def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
 def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
     ax, inner = new_axes(ax), fitted(model)
-    for label, one in zip(inner.labels.titles, inner.binaries, strict=True):
-        curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
+    for label, binary in zip(inner.labels.titles, inner.binaries, strict=True):
+        curve = binary.left_out().tradeoff()
+        chosen = binary.left_out().scores(binary.threshold)
         title = f"{literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
         (line,) = ax.plot(curve.recall, curve.precision, label=title)
         colour = ACCENT if len(inner.binaries) == 1 else line.get_color()
@@ -109,7 +113,7 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
         raise InputError("a boundary is drawn for a model of two numeric features and one label")
     with notices.collected():
         ax, points = new_axes(ax), inner.schema.matrix(X)
-    points = points.toarray() if hasattr(points, "toarray") else np.asarray(points, dtype=float)
+    points = as_float(as_dense(points))
     points, y = points[~np.isnan(points).any(axis=1)], np.asarray(y)[~np.isnan(points).any(axis=1)]
     room = 0.05 * np.ptp(points, axis=0) + 1e-9
     axes = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 200).T
@@ -117,14 +121,14 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
     margins = inner.predict(mesh).margins()
     if len(inner.binaries) > 1:
         margins = margins - np.sort(margins, axis=1)[:, -2:].mean(axis=1, keepdims=True)
-    own = inner.labels.indicators(np.asarray(y))
-    if not own.any(axis=1).all():
-        ax.scatter(*points[~own.any(axis=1)].T, s=9, color="0.55", label="the rest")
+    members = inner.labels.indicators(np.asarray(y))
+    if not members.any(axis=1).all():
+        ax.scatter(*points[~members.any(axis=1)].T, s=9, color="0.55", label="the rest")
     for place, label in enumerate(inner.labels.named):
         field, colour = margins[:, place].reshape(200, 200), f"C{place}"
         if field.max() > 0:
             ax.contourf(*axes, field, [0, field.max()], colors=[colour], alpha=0.18)
-        ax.scatter(*points[own[:, place]].T, s=9, color=colour, label=literal(label))
+        ax.scatter(*points[members[:, place]].T, s=9, color=colour, label=literal(label))
     xlabel, ylabel = map(literal, model.encoded_names_)
     ax.set(xlabel=xlabel, ylabel=ylabel, title="The decision boundary")
     ax.legend(fontsize="small")
@@ -138,7 +142,8 @@ def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
             'relevances need a fitted model with kernel="learned" or widths="per_feature"'
         )
     names = fitted(model).relevances(fitted(model).binaries[0])[0]
-    ax, shares = new_axes(ax), np.atleast_2d(model.relevances_).mean(axis=0)
+    ax = new_axes(ax)
+    shares = np.atleast_2d(model.relevances_).mean(axis=0)
     top = np.argsort(shares)[-most:]
     ax.barh(range(len(top)), shares[top], tick_label=[literal(names[k]) for k in top])
     ax.set(xlabel="share of the distance", title="Feature relevance")

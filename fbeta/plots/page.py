@@ -21,8 +21,9 @@ def _short(text: Any) -> str:
     return literal(text if len(text := str(text)) <= 28 else text[:27] + "…")
 
 
-def _tradeoff(ax: Any, one: BinaryModel, tested: Scores | MacroScores | None) -> None:
-    curve, chosen = one.left_out().tradeoff(), one.left_out().scores(one.threshold)
+def _tradeoff(ax: Any, binary: BinaryModel, tested: Scores | MacroScores | None) -> None:
+    curve = binary.left_out().tradeoff()
+    chosen = binary.left_out().scores(binary.threshold)
     ax.plot(curve.recall, curve.precision, label="other thresholds")
     ax.axhline(
         chosen.accept_everything().precision, color="0.5", linestyle=":", label="flagging at random"
@@ -56,13 +57,16 @@ def _by_class(ax: Any, model: Model) -> None:
     ):
         ax.barh(
             np.arange(len(parts)) + shift,
-            [getattr(one, measure) for one in parts],
+            [getattr(scores, measure) for scores in parts],
             0.4,
             label=label,
         )
     ax.set_yticks(
         range(len(names)),
-        [f"{_short(k)} ({own.tp + own.fn:,.0f})" for k, own in zip(names, parts, strict=True)],
+        [
+            f"{_short(k)} ({scores.tp + scores.fn:,.0f})"
+            for k, scores in zip(names, parts, strict=True)
+        ],
     )
     ax.set(xlim=(0, 1), ylim=(len(names) + 0.6, -0.6), title="How well each class is told")
     ax.xaxis.set_major_formatter("{x:.0%}")
@@ -70,7 +74,7 @@ def _by_class(ax: Any, model: Model) -> None:
 
 
 def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
-    parts = [one.left_out() for one in binaries]
+    parts = [binary.left_out() for binary in binaries]
     p = np.concatenate([part.probability(part.values) for part in parts])
     actual, weight = (
         np.concatenate([getattr(part, k) for part in parts]) for k in ("positive", "weight")
@@ -84,7 +88,7 @@ def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
         if len(run)
     ]
     said, seen = (
-        [np.average(own[run], weights=weight[run]) for run in runs] for own in (p, actual)
+        [np.average(values[run], weights=weight[run]) for run in runs] for values in (p, actual)
     )
     ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect")
     ax.plot(said, seen, "o", label="this model")
@@ -100,12 +104,15 @@ def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
 
 def _by_period(ax: Any, model: Model, tested: Scores | MacroScores | None) -> None:
     periods, estimate = model.by_period(), model.estimate()
-    names = [literal(first) for first, _, _ in periods] + ["held out"] * (tested is not None)
-    parts = [scores for *_, scores in periods] + ([] if tested is None else [tested])
+    names = [literal(first) for first, _, _ in periods]
+    parts = [scores for *_, scores in periods]
+    if tested is not None:
+        names.append("held out")
+        parts.append(tested)
     places, count = np.arange(len(parts)), len(periods)
     ax.axhspan(*estimate.interval(), color="C0", alpha=0.15, label="to expect later")
-    ax.plot(places[:count], [own.fbeta for own in parts[:count]], "o-", label="this model")
-    blind = [own.accept_everything().fbeta for own in parts]
+    ax.plot(places[:count], [scores.fbeta for scores in parts[:count]], "o-", label="this model")
+    blind = [scores.accept_everything().fbeta for scores in parts]
     ax.plot(places, blind, "_", color="0.5", markersize=12, label="flagging every row")
     if tested is not None:
         ax.plot(count, tested.fbeta, "*", color=ACCENT, markersize=14)
@@ -125,7 +132,9 @@ def _range(summary: Summary) -> Array:
 
 def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     """The mean probability of typical rows, when they are all given one value in a column."""
-    schema, one, place = model.schema, model.only(), model.schema.names.index(name)
+    schema = model.schema
+    binary = model.only()
+    place = model.schema.names.index(name)
     column = schema.columns[place] if schema.columns else Column(name, "number")
     features = np.flatnonzero(np.equal(schema.owners, place))
     if levels := column.categories[:_LEVELS]:
@@ -136,7 +145,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     def chance(value: Any) -> float:
         rows = profile.typical.copy()
         rows[:, features] = value
-        return float(one.left_out().probability(one.machine.values(rows)).mean())
+        return float(binary.left_out().probability(binary.machine.values(rows)).mean())
 
     chances = list(map(chance, values))
     if levels:
@@ -174,7 +183,8 @@ def _leading(ax: Any, model: Model, why: Explanation, sizes: dict[str, float]) -
 
 
 def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) -> None:
-    estimate, own = model.estimate(), model.binaries[0].left_out()
+    estimate = model.estimate()
+    left_out = model.binaries[0].left_out()
     found, right = (
         "{:.0%} ({:.0%} to {:.0%})".format(getattr(estimate, k), *estimate.interval(measure=k))
         for k in ("recall", "precision")
@@ -183,7 +193,7 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
     if len(model.binaries) == 1:
         which = f"the rows labelled {_short(model.labels.named[0])}"
     title = (
-        f"On {'later' if own.periods else 'new'} rows, expect this model to find {found} of "
+        f"On {'later' if left_out.periods else 'new'} rows, expect this model to find {found} of "
         f"{which},\nand {right} of its flags to be right"
     )
     if tested is not None:
@@ -193,10 +203,12 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
         )
     figure.suptitle(title)
     note = "Estimated on training rows that it was not allowed to see"
-    if own.periods:
+    if left_out.periods:
         note += ", each period from its past (the first from the others)"
-    if own.dilution != 1:
-        note += f", scaled to {np.average(own.positive, weights=own.weight):.2%} of positives"
+    if left_out.dilution != 1:
+        note += (
+            f", scaled to {np.average(left_out.positive, weights=left_out.weight):.2%} of positives"
+        )
     note += ". Ranges are 90% intervals."
     if model.profile is None:
         note += " This model holds no rows by which to show its columns."

@@ -37,7 +37,7 @@ def measure_by_setting(
     unless that would make over eight.
     """
     keys = ["data", *(name for name in varying(rows) if name != setting)]
-    sets, lines = ({tuple(row[k] for k in own) for row in rows} for own in (keys[:1], keys))
+    sets, lines = ({tuple(row[k] for k in by) for row in rows} for by in (keys[:1], keys))
     apart = len(sets) > 1 and len(lines) <= _MOST_LINES
     ax = _lines(rows, ax, setting, measure, ["data"] if apart else [])
     if len(sets) > 1 and not apart:
@@ -47,14 +47,14 @@ def measure_by_setting(
 
 def _centred(rows: Sequence[Row], keys: list[str], measure: str) -> list[Row]:
     """With the data sets of each point moved to one mean, so that their levels are no error."""
-    whole, own = (
+    whole, by_set = (
         {tuple(entry[k] for k in by): entry[measure] for entry in summarise(rows, by, [measure])}
         for by in (keys, [*keys, "data"])
     )
 
     def moved(row: Row) -> Row:
         point = tuple(row[k] for k in keys)
-        return row | {measure: row[measure] + whole[point] - own[*point, row["data"]]}
+        return row | {measure: row[measure] + whole[point] - by_set[*point, row["data"]]}
 
     return [row if row[measure] is None else moved(row) for row in rows]
 
@@ -83,8 +83,11 @@ def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[
             ).append(point)
     for place, (name, points) in enumerate(lines.items()):
         x, means, errors = np.transpose(sorted(points))
-        x = x + (not numeric) * 0.4 * ((place + 0.5) / len(lines) - 0.5)
-        style = MARKERS[place % len(MARKERS)] + "-" * numeric
+        style = MARKERS[place % len(MARKERS)]
+        if numeric:
+            style += "-"
+        else:  # Side by side, so that their error bars do not cover each other.
+            x = x + 0.4 * ((place + 0.5) / len(lines) - 0.5)
         ax.errorbar(x, means, errors, fmt=style, markersize=4, capsize=2, label=literal(name))
     ax.set(xlabel=setting, ylabel=_title(measure))
     ax.set_xscale("log" if numeric and min(places.values()) > 0 else "linear")
@@ -121,7 +124,8 @@ def performance_profile(
     A problem is a data set, a split and the other settings. A job that failed, or whose solver
     did not converge, is never within.
     """
-    levels, blocks = list(dict.fromkeys(row[by] for row in rows)), matched(rows, by, measure)
+    levels = list(dict.fromkeys(row[by] for row in rows))
+    blocks = matched(rows, by, measure)
     _finished(rows)
     one_of("cost", measure, sorted(COSTS))
     costs = np.array(
@@ -129,10 +133,11 @@ def performance_profile(
     )
     costs = np.maximum(np.nan_to_num(costs, nan=np.inf), 1e-12)
     ratios = costs / np.minimum(costs.min(axis=1, keepdims=True), 1e300)
-    ax, end = new_axes(ax), 1.2 * ratios.max(where=np.isfinite(ratios), initial=1.5)
-    for place, (name, own) in enumerate(zip(levels, ratios.T, strict=True)):
-        factors = np.unique(np.r_[1, own[np.isfinite(own)], end])
-        shares = np.sort(own).searchsorted(factors, "right") / len(own)
+    ax = new_axes(ax)
+    end = 1.2 * ratios.max(where=np.isfinite(ratios), initial=1.5)
+    for place, (name, its_ratios) in enumerate(zip(levels, ratios.T, strict=True)):
+        factors = np.unique(np.r_[1, its_ratios[np.isfinite(its_ratios)], end])
+        shares = np.sort(its_ratios).searchsorted(factors, "right") / len(its_ratios)
         ax.step(
             factors, shares, ("-", "--", "-.", ":")[place % 4], where="post", label=literal(name)
         )
@@ -156,10 +161,12 @@ def critical_difference(
     from scipy.stats import studentized_range
 
     found = compare(rows, by, measure)
-    names, sets = sorted(found.ranks, key=found.ranks.__getitem__), len(found.means[found.baseline])
+    names = sorted(found.ranks, key=found.ranks.__getitem__)
+    sets = len(found.means[found.baseline])
     if (k := len(names)) < 2:
         raise InputError(f"these rows have only one {by}: name a column that varies")
-    ax, ranks = new_axes(ax), np.array([found.ranks[name] for name in names])
+    ax = new_axes(ax)
+    ranks = np.array([found.ranks[name] for name in names])
     critical = studentized_range.ppf(0.95, k, np.inf) * (k * (k + 1) / (12 * sets)) ** 0.5
     ends, firsts = np.unique(ranks.searchsorted(ranks + critical) - 1, return_index=True)
     bars = [(first, end) for first, end in zip(firsts, ends, strict=True) if end > first]
@@ -192,7 +199,8 @@ def critical_difference(
 
 def sweep_overview(rows: Sequence[Row]) -> Any:
     """A figure of what suits the settings that vary."""
-    keys, names = varying(rows), list(dict.fromkeys(row["data"] for row in _finished(rows)))
+    keys = varying(rows)
+    names = list(dict.fromkeys(row["data"] for row in _finished(rows)))
     setting = "beta" if "beta" in keys or not keys else keys[0]
     drawers: list[Callable[[Any], Any]] = []
     if "solver" in keys:  # Solvers reach the same scores, and differ in their work.
@@ -201,7 +209,8 @@ def sweep_overview(rows: Sequence[Row]) -> Any:
         with suppress(InputError):  # One of them always failed.
             compare(rows, by[0])
             drawers = [partial(critical_difference, rows, by=by[0])]
-    names *= keys != ["solver"]
+    if keys == ["solver"]:
+        names = []
     axes = panels(len(names) + len(drawers))
     for name, ax in zip(names, axes, strict=False):
         draw = scores_by_beta if setting == "beta" else partial(measure_by_setting, setting=setting)

@@ -5,7 +5,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-MEMBERSHIP, ROOT = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+ROOT = Path("/sys/fs/cgroup")
 
 
 def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
@@ -15,8 +16,8 @@ def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
         lines = MEMBERSHIP.read_text().splitlines()
     for _, controllers, path in (line.split(":", 2) for line in [*lines, "0::/"]):
         if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            for folder in (own, *own.parents):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
                 with suppress(OSError, ValueError):  # No such file, or "max".
                     texts = [(ROOT / controllers / folder / name).read_text() for name in files]
                     yield list(map(int, " ".join(texts).split()))
@@ -26,10 +27,10 @@ def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
 def memory() -> float:
     """Bytes."""
     found = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
-    return min((own[0] for own in found if own), default=float("inf"))
+    return min((limit[0] for limit in found if limit), default=float("inf"))
 
 
 @cache
 def cores() -> float:
     found = [*_numbers("cpu", "cpu.max"), *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
-    return min((own[0] / own[1] for own in found if own[0] > 0), default=float("inf"))
+    return min((limit[0] / limit[1] for limit in found if limit[0] > 0), default=float("inf"))

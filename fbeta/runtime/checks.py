@@ -61,3 +61,8 @@ def listing(items: Collection[Any], most: int = 8) -> str:
     shown = [repr(item.item() if hasattr(item, "item") else item) for item in list(items)[:most]]
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
     return ", ".join(text if len(text) <= 40 else text[:37] + "..." for text in shown) + more
+
+
+def plural(count: int, noun: str) -> str:
+    """As "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -37,7 +37,7 @@ class Classifier:
     @classmethod
     @cache
     def _defaults(cls) -> dict[str, Any]:
-        return {name: one.default for name, one in inspect.signature(cls).parameters.items()}
+        return {name: param.default for name, param in inspect.signature(cls).parameters.items()}
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters by name."""

@@ -80,7 +80,9 @@ def invert(L: Array) -> Array:
         return L
     # By halves, since LAPACK's own routine runs at a third of the speed of these products.
     half = len(L) // 16 * 8
-    first, corner, second = invert(L[:half, :half]), L[half:, :half], invert(L[half:, half:])
+    first = invert(L[:half, :half])
+    corner = L[half:, :half]
+    second = invert(L[half:, half:])
     _call(_typed("trmm", L), b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
     _call(_typed("trmm", L), b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
     return L
@@ -115,9 +117,9 @@ def solve(L: Array, b: Array) -> Array:
         x[i] = (x[i] - total) / row[i]
     for i in range(len(x) - 1, -1, -1):
         row = L[i]
-        own = x[i] = x[i] / row[i]
+        solved = x[i] = x[i] / row[i]
         for j in range(i):
-            x[j] -= own * row[j]
+            x[j] -= solved * row[j]
     return x
 
 

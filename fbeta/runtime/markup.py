@@ -9,9 +9,9 @@ def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], caption: st
     """Users' text stays text: neither markup nor, between dollar signs, a formula."""
 
     def line(cells: Sequence[Any], tag: str) -> str:
-        texts = (f"{one:.3f}" if isinstance(one, float) else str(one) for one in cells)
+        texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)
         return f"<tr>{''.join(f'<{tag}>{escape(text)}</{tag}>' for text in texts)}</tr>"
 
     body = line(header, "th") + "".join(line(row, "td") for row in rows)
-    title = f"<caption>{escape(caption)}</caption>" * bool(caption)
+    title = f"<caption>{escape(caption)}</caption>" if caption else ""
     return f'<table class="tex2jax_ignore mathjax_ignore">{title}{body}</table>'

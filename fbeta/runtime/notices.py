@@ -58,10 +58,10 @@ def _merged(found: list[Warning]) -> Iterator[Warning]:
         if len(rest) < _MANY:
             yield from (first, *rest)
         else:
-            names = [name for one in rest for name in re.findall(r"'[^']*'", str(one))[:1]]
-            which = f", for {', '.join(names[:5])}{', ...' * (len(names) > 5)}" * (
-                len(set(names)) > 1
-            )
+            names = [name for notice in rest for name in re.findall(r"'[^']*'", str(notice))[:1]]
+            which = ""
+            if len(set(names)) > 1:
+                which = f", for {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
             yield type(first)(
                 f"{first} (and {len(rest):,} more like this{which}: {len(rest) + 1:,} in all)"
             )

@@ -36,7 +36,9 @@ def shown(verbose: bool) -> Iterator[None]:
 def stage(name: str, total: int | None = None) -> None:
     """Name what is being done now, and how many steps it takes at most, if that is known."""
     if (bar := _bar.get()) is not None:
-        bar.bar_format, bar.total, bar.n = _COUNTED if total else _UNCOUNTED, total, 0
+        bar.bar_format = _COUNTED if total else _UNCOUNTED
+        bar.total = total
+        bar.n = 0
         bar.last_print_n = 0
         bar.set_postfix_str("", refresh=False)
         bar.set_description_str(name)

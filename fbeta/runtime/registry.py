@@ -17,7 +17,9 @@ def same(first: Any, second: Any) -> bool:
         return np.array_equal(first, second)
     if not (is_dataclass(first) and type(first) is type(second)):
         return bool(first == second)
-    return all(same(getattr(first, one.name), getattr(second, one.name)) for one in fields(first))
+    return all(
+        same(getattr(first, field.name), getattr(second, field.name)) for field in fields(first)
+    )
 
 
 class Registry(Generic[T]):

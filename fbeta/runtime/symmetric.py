@@ -37,11 +37,14 @@ def _subtract_product(out: Array, A: Array, B: Array, lower: bool) -> None:
         for i in range(j if lower else 0, len(out), 4):
             at, a = i * stride + j, left[i * WIDTH :]
             s0, s1 = load(out, at), load(out, at + stride)
-            s2, s3 = load(out, at + 2 * stride), load(out, at + 3 * stride)
+            s2 = load(out, at + 2 * stride)
+            s3 = load(out, at + 3 * stride)
             for k in range(WIDTH):
                 b = load(panel, k * WIDTH)
-                s0, s1 = s0 - full(a[4 * k]) * b, s1 - full(a[4 * k + 1]) * b
-                s2, s3 = s2 - full(a[4 * k + 2]) * b, s3 - full(a[4 * k + 3]) * b
+                s0 = s0 - full(a[4 * k]) * b
+                s1 = s1 - full(a[4 * k + 1]) * b
+                s2 = s2 - full(a[4 * k + 2]) * b
+                s3 = s3 - full(a[4 * k + 3]) * b
             store(out, at, s0)
             store(out, at + stride, s1)
             store(out, at + 2 * stride, s2)
@@ -76,7 +79,8 @@ def _invert_by_sweeps(A: Array, n: int) -> bool:
     size, stride = A.shape
     for i in range(n, size):
         A[i, i] = 1.0
-    pivots, rows = np.empty((WIDTH, WIDTH), np.float32), np.zeros((WIDTH, stride), np.float32)
+    pivots = np.empty((WIDTH, WIDTH), np.float32)
+    rows = np.zeros((WIDTH, stride), np.float32)
     swept = np.empty_like(rows)
     for low in range(0, size, WIDTH):
         high = low + WIDTH
@@ -118,9 +122,9 @@ def _sweep(A: Array) -> bool:
         inverse = np.float32(1) / A[k, k]
         row = load(A, k * WIDTH) * full(inverse)
         for i in range(WIDTH):
-            own = A[i, k]
-            store(A, i * WIDTH, load(A, i * WIDTH) - full(own) * row)
-            A[i, k] = own * inverse
+            factor = A[i, k]
+            store(A, i * WIDTH, load(A, i * WIDTH) - full(factor) * row)
+            A[i, k] = factor * inverse
         store(A, k * WIDTH, row)
         A[k, k] = -inverse
     return True

@@ -41,8 +41,11 @@ class Adam:
         # An objective on batches knows its kinds of coordinates, and its length.
         blocks = getattr(objective, "blocks", np.arange(len(start)))
         steps = getattr(objective, "steps", self.steps or _STEPS)
-        u, first, second = start, np.zeros(len(start)), np.zeros(len(start))
-        sizes, path = np.bincount(blocks)[blocks], list[tuple[Array, Array]]()
+        u = start
+        first = np.zeros(len(start))
+        second = np.zeros(len(start))
+        sizes = np.bincount(blocks)[blocks]
+        path = list[tuple[Array, Array]]()
         stretch, fast, slow = TUNING.stretch, TUNING.momentum, TUNING.memory
         for step in range(1, steps + 1):
             value, gradient = objective(u)
@@ -52,7 +55,8 @@ class Adam:
                 return Stop(f"{stretch} steps gained under {100 * TUNING.least_gain:.2g}%", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
             square = slope**2 + TUNING.shared_moment * (shared - slope**2)
-            first, second = fast * first + (1 - fast) * slope, slow * second + (1 - slow) * square
+            first = fast * first + (1 - fast) * slope
+            second = slow * second + (1 - slow) * square
             size = np.sqrt(second / (1 - slow**step)) + 1e-12
             u = np.clip(u - self.learning_rate * first / (1 - fast**step) / size, low, high)
         return Stop(f"took all of its {steps} steps", False)

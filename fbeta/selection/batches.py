@@ -38,7 +38,7 @@ class Batches:
         self.classes, self.method, self.sizes, self.paired = classes, method, sizes, paired
         self.warm = method.workspace().reuse
         # A class of few rows has little to teach, and would soon teach its noise.
-        self.shares = np.sqrt([len(one.rare) for one in classes])
+        self.shares = np.sqrt([len(draws.rare) for draws in classes])
         self.turns = np.zeros(len(classes))
         #: Each step's parameters, less the metric's, which are too many to keep; and its loss.
         self.points: list[dict[str, float]] = []
@@ -49,10 +49,13 @@ class Batches:
         self.failure: SolverError | None = None
 
     def worth(self, most: float) -> int:
-        """Of the ``most`` rows. Smooth SVMs and few rare rows need fewer, but not large tables."""
+        """How many of the ``most`` rows are worth taking.
+
+        A stiff machine needs fewer, as does a class of few rows, unless the table is large.
+        """
         if most <= TUNING.first_rows:
             return int(most)
-        vectors = TUNING.vectors_a_rare_row * max(len(one.rare) for one in self.classes)
+        vectors = TUNING.vectors_a_rare_row * max(len(draws.rare) for draws in self.classes)
         share = min(self.freedom / TUNING.shrinking, vectors / self.inside / TUNING.batch_rows)
         large = len(self.classes[0].problem) / (TUNING.pool_rows / 2)
         return int(most * min(1, max(share, large, TUNING.least_share)))
@@ -60,7 +63,7 @@ class Batches:
     def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
         """Run the optimiser, for about so many steps if it counts them."""
         self.coordinates, self.blocks, self.steps = coordinates, coordinates.blocks, steps
-        self.of_metric = {one.name for one in self.classes[0].problem.metric.parameters()}
+        self.of_metric = {param.name for param in self.classes[0].problem.metric.parameters()}
         self.path: list[Array] = []
         self.ready: list[tuple[float, float, Array]] = []
         stop = self.method.optimizer.minimize(self, start, coordinates.low, coordinates.high)
@@ -87,14 +90,15 @@ class Batches:
         """The place of the class whose turn it is, and a batch's rows and machine."""
         place = int(((self.turns + 0.5) / np.maximum(self.shares, 1e-9)).argmin())
         self.turns[place] += 1
-        draws, size = self.classes[place], self.sizes[min(len(self.losses), len(self.sizes) - 1)]
+        draws = self.classes[place]
+        size = self.sizes[min(len(self.losses), len(self.sizes) - 1)]
         rows, batch = draws.draw(min(int(size), self.worth(self.sizes[-1])), theta)
         guess = draws.values[rows] if self.warm else None
         return place, rows, BatchFit(batch.at(theta), theta, guess)
 
     def _loss(self, theta: Theta) -> tuple[float, Array]:
         if not self.ready:
-            drawn = [self._drawn(theta) for _ in range(1 + self.paired)]
+            drawn = [self._drawn(theta) for _ in range(2 if self.paired else 1)]
             judged = threads.each(self._judged, [fit for *_, fit in drawn])
             for (place, rows, fit), (loss, slope) in zip(drawn, judged, strict=True):
                 draws, self.freedom = self.classes[place], fit.freedom
@@ -128,13 +132,13 @@ class OneBatch(Batches):
     def _loss(self, theta: Theta) -> tuple[float, Array]:
         """The geometric mean over the classes."""
         self.batches = self.batches or [
-            (one, *one.draw(int(self.sizes[-1]), theta)) for one in self.classes
+            (draws, *draws.draw(int(self.sizes[-1]), theta)) for draws in self.classes
         ]
         fits = [BatchFit(batch.at(theta), theta, None) for *_, batch in self.batches]
         losses, slopes = zip(*map(self._judged, fits), strict=True)
         for (draws, rows, _), fit in zip(self.batches, fits, strict=True):
             draws.values[rows] = fit.values
-        self.losses.append(loss := math.prod(one ** (1 / len(losses)) for one in losses))
+        self.losses.append(loss := math.prod(part ** (1 / len(losses)) for part in losses))
         return loss, (loss / np.maximum(losses, 1e-300)) @ np.array(slopes) / len(losses)
 
     def _result(self, stop: Stop) -> tuple[Array, Stop]:

@@ -16,24 +16,24 @@ from fbeta.svm.problem import BinaryProblem
 def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
     """C and the kernel's own, if they are not fixed, in units that suit the data."""
     spread = problem.spread()
-    own = problem.kernel.parameters(spread)
+    of_kernel = problem.kernel.parameters(spread)
     # A kernel without a width grows with the data, and C has to undo that, as it does weights.
-    unit = (1.0 if own else 1 / spread) / float(problem.weight.mean())
+    unit = (1.0 if of_kernel else 1 / spread) / float(problem.weight.mean())
     # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
     low, high = (-3.0, 7.0) if problem.loss == "hinge" else (-5.0, 9.0)
-    free = [Parameter("C", unit, 1.0, low, high), *own]
-    if own and problem.is_wide:  # The loss is then flat at the usual start.
-        free = [replace(one, start=one.high - 1) for one in free]
+    free = [Parameter("C", unit, 1.0, low, high), *of_kernel]
+    if of_kernel and problem.is_wide:  # The loss is then flat at the usual start.
+        free = [replace(param, start=param.high - 1) for param in free]
     return started(free, fixed, start)
 
 
 def started(every: Sequence[Parameter], fixed: Theta, start: Theta) -> list[Parameter]:
     """Those that are not fixed. A start outside the limits widens them."""
-    free = [one for one in every if one.name not in fixed]
-    for place, one in enumerate(free):
-        if one.name in start:
-            u = math.log(start[one.name] / one.unit)
-            free[place] = replace(one, start=u, low=min(one.low, u), high=max(one.high, u))
+    free = [param for param in every if param.name not in fixed]
+    for place, given in enumerate(free):
+        if given.name in start:
+            u = math.log(start[given.name] / given.unit)
+            free[place] = replace(given, start=u, low=min(given.low, u), high=max(given.high, u))
     return free
 
 
@@ -46,21 +46,22 @@ class Coordinates:
 
     def __init__(self, free: Sequence[Parameter], fixed: Theta, rare: float = 1.0) -> None:
         self.free, self.fixed, self.rare = free, fixed, rare
-        sizes = [np.size(one.unit) for one in free]
+        sizes = [np.size(param.unit) for param in free]
         ends = zip(free, sizes, np.cumsum(sizes).tolist(), strict=True)
-        self.at = {one.name: slice(end - size, end) for one, size, end in ends}
+        self.at = {param.name: slice(end - size, end) for param, size, end in ends}
         #: For each coordinate, the number of its parameter.
         self.blocks = np.repeat(np.arange(len(free)), sizes)
-        self.shapes = [np.shape(one.unit) for one in free]
-        self.units = _joined(one.unit for one in free)
-        self.paces = np.repeat([one.pace for one in free], sizes)
+        self.shapes = [np.shape(param.unit) for param in free]
+        self.units = _joined(param.unit for param in free)
+        self.paces = np.repeat([param.pace for param in free], sizes)
         self.start, self.low, self.high = (
-            np.repeat([getattr(one, end) for one in free], sizes) / self.paces
+            np.repeat([getattr(param, end) for param in free], sizes) / self.paces
             for end in ("start", "low", "high")
         )
 
     def theta(self, u: Array) -> dict[str, Any]:
-        theta, values = dict(self.fixed), self.units * np.exp(self.paces * u)
+        theta = dict(self.fixed)
+        values = self.units * np.exp(self.paces * u)
         for (name, at), shape in zip(self.at.items(), self.shapes, strict=True):
             theta[name] = values[at].reshape(shape) if shape else float(values[at.start])
         return theta
@@ -78,14 +79,17 @@ class Coordinates:
 
     def pulled(self, theta: Theta, loss: Loss) -> Loss:
         """The loss with each parameter's pull. The fewer the rare rows, the harder that is."""
-        logs = [(one, np.log(theta[one.name] / one.unit)) for one in self.free if one.pull]
+        logs = [
+            (param, np.log(theta[param.name] / param.unit)) for param in self.free if param.pull
+        ]
         if not logs or loss.gradient is None:
             return loss
-        penalty = sum(one.pull * np.vdot(u, u) for one, u in logs) / 2 / self.rare
+        penalty = sum(param.pull * np.vdot(u, u) for param, u in logs) / 2 / self.rare
         factor = np.exp(min(penalty, 300))  # The slope of the log loss does not depend on it.
-        value, gradient = factor * loss.value, {k: factor * v for k, v in loss.gradient.items()}
-        for one, u in logs:
-            gradient[one.name] += value * one.pull / self.rare * u / theta[one.name]
+        value = factor * loss.value
+        gradient = {k: factor * v for k, v in loss.gradient.items()}
+        for param, u in logs:
+            gradient[param.name] += value * param.pull / self.rare * u / theta[param.name]
         return Loss(float(value), gradient)
 
     def slope(self, theta: Theta, gradient: Theta | None) -> Array:

@@ -120,7 +120,8 @@ class GradientSteps(_Settings):
         positive("learning_rate", self.learning_rate)
 
     def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
-        descent, u = _Descent(objective, self.epsilon, self.max_evaluations), start
+        descent = _Descent(objective, self.epsilon, self.max_evaluations)
+        u = start
         try:
             while True:
                 descent.accept(u)

@@ -40,9 +40,10 @@ class _Search:
 
     def __init__(self, pools: Sequence[Pool], folds: Sequence[Array], method: Method) -> None:
         self.pools, self.method, first = pools, method, pools[0].problem
-        self.share, self.limit = 1 - folds[0].mean(), batch_limit(method)
+        self.share = 1 - folds[0].mean()
+        self.limit = batch_limit(method)
         batch = self.share * largest_batch(len(first), self.limit)
-        self.unit = float(np.exp(np.mean([np.log(one.unit_of_C(batch)) for one in pools])))
+        self.unit = float(np.exp(np.mean([np.log(pool.unit_of_C(batch)) for pool in pools])))
         # Folds share the work, and their mean is as good as one longer run.
         steps = TUNING.steps * len(first) ** TUNING.steps_power / len(folds) ** 0.5
         steps *= len(pools) ** TUNING.classes_power
@@ -54,7 +55,7 @@ class _Search:
         def classes(seed: int, held: Array) -> list[Draws]:
             rng, kept = np.random.default_rng([first.seed, seed]), ~held
             pairs = zip(problems, pools, strict=True)
-            return [Draws(one, np.flatnonzero(kept[pool.rows]), rng) for one, pool in pairs]
+            return [Draws(problem, np.flatnonzero(kept[pool.rows]), rng) for problem, pool in pairs]
 
         self.runs = [
             _objective(method)(classes(*fold), method, sizes, len(folds) == 1)
@@ -63,20 +64,20 @@ class _Search:
         self.everything = classes(len(folds), np.zeros(len(folds[0]), bool))
         self.ends = [self.coordinates.start] * len(folds)
         with suppress(SolverError):
-            largest_class = max(self.everything, key=lambda one: len(one.rare))
+            largest_class = max(self.everything, key=lambda draws: len(draws.rare))
             start = best_start(largest_class, self.limit, self.coordinates, first.is_wide)
             self.ends = [start] * len(folds)
 
     def _measure_by(self, metric: BaseMetric) -> list[BinaryProblem]:
         """Set the metric and its coordinates, and give each class's problem for batches."""
-        problems = for_batches([one.problem for one in self.pools], metric, self.unit)
-        rare = self.share * min(sum(one.rare_cases for one in problems), len(problems[0]))
-        self.metric, self.coordinates = (
-            metric,
-            _coordinates(problems[0], self.method, self.unit, rare),
-        )
+        problems = for_batches([pool.problem for pool in self.pools], metric, self.unit)
+        rare = self.share * min(sum(problem.rare_cases for problem in problems), len(problems[0]))
+        self.metric = metric
+        self.coordinates = _coordinates(problems[0], self.method, self.unit, rare)
         if isinstance(self.method.criterion, Span) and problems[0].threshold is None:
-            return [replace(one, positive_cost=1.0) for one in problems]  # A batch is balanced.
+            return [
+                replace(problem, positive_cost=1.0) for problem in problems
+            ]  # A batch is balanced.
         return problems
 
     @property
@@ -88,8 +89,9 @@ class _Search:
         jobs = list(zip(self.runs, self.ends, strict=True))
         found = threads.each(lambda job: job[0].descend(self.coordinates, job[1], steps), jobs)
         self.ends = [end for end, _ in found]
-        taken = [-len(run.losses) for run in self.runs]
-        return min(zip(found, taken, strict=True), key=lambda p: (p[0][1].converged, p[1]))[0][1]
+        stops = [stop for _, stop in found]
+        longest_first = np.argsort([-len(run.losses) for run in self.runs], kind="stable")
+        return min((stops[k] for k in longest_first), key=lambda stop: stop.converged)
 
     def values(self, place: int) -> Array:
         """The last decision values of a class's pool."""
@@ -112,30 +114,37 @@ class _Search:
         runs, points, theta = self.runs, [], self.theta
         for step in range(max(len(run.losses) for run in runs)):
             ends = [(run, min(step, len(run.losses) - 1)) for run in runs]
-            own = {k: [run.points[end][k] for run, end in ends] for k in runs[0].points[0]}
-            there = {k: math.prod(one ** (1 / len(runs)) for one in v) for k, v in own.items()}
+            by_fold = {k: [run.points[end][k] for run, end in ends] for k in runs[0].points[0]}
+            there = {
+                k: math.prod(value ** (1 / len(runs)) for value in v) for k, v in by_fold.items()
+            }
             loss = sum(run.losses[end] for run, end in ends) / len(runs)
             points.append(Point(there | dict(self.method.fixed), loss, None, len(runs)))
         points.append(Point({k: theta[k] for k in there}, loss, None, 0))
-        taken, rows = sum(len(run.losses) for run in runs), len(self.pools[0].rows)
+        taken = sum(len(run.losses) for run in runs)
+        rows = len(self.pools[0].rows)
         return record(self.method, tuple(points), points[-1], stop, rows, taken, taken)
 
 
 def _folds(pools: Sequence[Pool]) -> list[Array]:
-    """Of all rows. One that is empty, if the rare rows are so many that no noise is learned."""
-    whole, rare = pools[0].whole, sum(one.problem.rare_cases for one in pools)
+    """Masks of the rows that each run of the search goes without.
+
+    With so many rare rows that no noise is learned, there is one run, and it sees them all.
+    """
+    whole = pools[0].whole
+    rare = sum(pool.problem.rare_cases for pool in pools)
     if not 1 < rare < max(TUNING.plenty, TUNING.plenty_a_column * whole.rows.features):
         return [np.zeros(len(whole), dtype=bool)]
-    rarity = np.max([one.whole.rare / one.whole.rare.sum() for one in pools], axis=0)
+    rarity = np.max([pool.whole.rare / pool.whole.rare.sum() for pool in pools], axis=0)
     return whole.units.folds(rarity, whole.seed, TUNING.folds)
 
 
 def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     """Search the parameters of the metric, the kernel and the SVM, for all classes together."""
-    pools = [Pool.of(one) for one in problems]
+    pools = [Pool.of(problem) for problem in problems]
     search = _Search(pools, folds := _folds(pools), method)
     progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(folds))
-    scouting = int(TUNING.scouting * search.steps) * search.metric.grows
+    scouting = int(TUNING.scouting * search.steps) if search.metric.grows else 0
     if scouting:
         search.descend(scouting)
         with suppress(SolverError):  # Then the batches fail too, and that is reported.
@@ -151,7 +160,7 @@ def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
         return boundary_rows(pools[place].problem, search.values(place), count)
 
     def choice(place: int, pool: Pool) -> Choice:
-        whole, pooled = (one.under(search.metric) for one in (pool.whole, pool.problem))
+        whole, pooled = (part.under(search.metric) for part in (pool.whole, pool.problem))
         owed = partial(optimism, whole, pooled, pool.rows, probed(place), thetas, folds)
         problem = replace(whole, rows=rows.rows, metric=rows.metric)
         found = Choice(
@@ -178,7 +187,9 @@ def learn_locally(
     (pool,) = for_batches([inside], problem.metric, unit)
     unit /= (problem.positive_cost or 1) ** 0.5
     coordinates = _coordinates(pool, replace(method, start={}), unit, pool.rare_cases)
-    start = coordinates.scaled(coordinates.start, problem.metric.stretched(TUNING.local_stretch))
+    start = coordinates.scaled(
+        coordinates.start, problem.metric.distance_factors(TUNING.local_stretch)
+    )
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
     run = _objective(method)([draws], method, np.array([TUNING.local_rows]), True)
     progress.stage("learning a second metric", TUNING.local_steps)

@@ -48,13 +48,15 @@ def register_optimizer(name: str, optimizer: Optimizer) -> None:
 
 
 def _criteria(has_gradient: bool) -> str:
-    return listing([k for k, one in CRITERIA.entries.items() if one.has_gradient == has_gradient])
+    return listing(
+        [k for k, criterion in CRITERIA.entries.items() if criterion.has_gradient == has_gradient]
+    )
 
 
-def choose_criterion(choice: str | Criterion, smooth: bool) -> Criterion:
+def choose_criterion(choice: str | Criterion, has_span: bool) -> Criterion:
     """The criterion meant, given whether the span formulas hold for the machine."""
-    criterion = CRITERIA.get(("span" if smooth else "cv") if choice == "auto" else choice)
-    if criterion.has_gradient and not smooth:
+    criterion = CRITERIA.get(("span" if has_span else "cv") if choice == "auto" else choice)
+    if criterion.has_gradient and not has_span:
         raise InputError(
             f"criterion {CRITERIA.name_of(criterion)!r} holds only for the squared hinge loss on "
             f"a definite kernel: for the hinge loss or an indefinite kernel use {_criteria(False)}"

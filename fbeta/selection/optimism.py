@@ -19,7 +19,8 @@ from fbeta.svm.problem import BinaryProblem
 
 def boundary_rows(problem: BinaryProblem, values: Array, count: int) -> Array:
     """The rows that place the boundary: the rare class, and the hardest of the other."""
-    rare, common = np.flatnonzero(problem.rare), np.flatnonzero(~problem.rare)
+    rare = np.flatnonzero(problem.rare)
+    common = np.flatnonzero(~problem.rare)
     rare = rare[:: 1 + len(rare) // (count // 2)]
     hardest = common[(values * problem.y)[common].argsort(kind="stable")]
     return np.sort(np.r_[rare, hardest[: count - len(rare)]])
@@ -29,7 +30,8 @@ def left_out_by(
     probe: BinaryProblem, probed: Array, problem: BinaryProblem, rows: Array, theta: Theta
 ) -> Array:
     """The values of a problem's ``rows``, each without its unit, by a machine on the ``probed``."""
-    both, values = np.r_[probed, np.setdiff1d(rows, probed)], np.empty(len(problem))
+    both = np.r_[probed, np.setdiff1d(rows, probed)]
+    values = np.empty(len(problem))
     # The caller's own C may be so large that the matrix is singular in float32.
     theta = {**theta, "C": min(theta["C"], np.exp(1 + TUNING.C_reach) / probe.weight.mean())}
     values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))

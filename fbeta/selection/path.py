@@ -29,7 +29,8 @@ _SAMPLED, _FAR_LARGER = 100_000, 30
 
 def search_path(problem: BinaryProblem, start: Theta) -> Choice:
     """The loss is the log loss of the left-out values under their sigmoid."""
-    starts, splits = dict[Hashable, Any](), problem.units.splits(problem.y, problem.seed, FOLDS)
+    starts = dict[Hashable, Any]()
+    splits = problem.units.splits(problem.y, problem.seed, FOLDS)
     if problem.units.periods:  # The last splits are the most like the machine on all rows.
         splits.reverse()
     # Each C is judged on so many folds. The rest are trained at the best C alone.
@@ -51,8 +52,10 @@ def search_path(problem: BinaryProblem, start: Theta) -> Choice:
             if (point := at(best.C * factor)).value > (1 - _PROGRESS) * best.value:
                 break
             best = point
-    best, points = min(tried, key=lambda point: point.value), tuple(tried)
-    fit, values = SparseFit(problem, best.parameters, starts), tried[best]
+    best = min(tried, key=lambda point: point.value)
+    points = tuple(tried)
+    fit = SparseFit(problem, best.parameters, starts)
+    values = tried[best]
     if judges < len(splits):
         _finish(fit, dict(list(enumerate(splits))[judges:]), values)
     ended = len(points) <= _MOST_STEPS or best is not points[-1]
@@ -90,5 +93,7 @@ def _finish(fit: SparseFit, splits: dict[int, Split], values: Array) -> None:
             return fit.values
         return SparseFit(fit.problem, fit.theta, dict(start)).refit(splits[fold].train, fold)
 
-    for split, own in zip(splits.values(), threads.each(train, [None, *splits])[1:], strict=True):
-        values[split.held] = own[split.held]
+    for split, refitted in zip(
+        splits.values(), threads.each(train, [None, *splits])[1:], strict=True
+    ):
+        values[split.held] = refitted[split.held]

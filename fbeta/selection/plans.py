@@ -22,9 +22,11 @@ APPROXIMATE = ("low_rank", "cells")
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
 #: Without cells, so many landmarks match the exact machine. Larger tables get what costs as much.
 _MOST_LANDMARKS = 2500
-#: A machine with fewer degrees of freedom a support vector is smooth. It needs so many landmarks
-#: times the root of its degrees of freedom, and at least so many.
-_SMOOTH, _LANDMARKS, _FEWEST = 0.16, 15, 300
+#: A machine is stiff if it has fewer degrees of freedom than this for each support vector.
+_STIFF = 0.16
+#: A stiff machine needs this factor times the root of its degrees of freedom in landmarks.
+_LANDMARKS = 15
+_FEWEST = 300
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
 #: A search sees so many rows of a unit if they are nearly equal.
@@ -69,7 +71,7 @@ class Plan:
         ``large`` names the plan that suits the kernel on many rows.
         """
         possible = (
-            problem.smooth and problem.metric.encoding.has_columns and isinstance(solver, Auto)
+            problem.has_span and problem.metric.encoding.has_columns and isinstance(solver, Auto)
         )
         if self.name in APPROXIMATE and not possible:
             raise InputError(
@@ -94,16 +96,16 @@ class Plan:
             return replace(self, name=large, landmarks=max(self.landmarks, int(more)))
         return replace(self, name=large)
 
-    def for_smooth(self, problem: BinaryProblem, solver: Solver, freedom: float) -> "Plan | None":
-        """What "auto" is if the machine has so little ``freedom`` that a few landmarks span it."""
-        if self.name != "auto" or freedom > _SMOOTH:
-            return None
-        plan = self.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1)
-        if plan.name != "cells":
-            return None
-        landmarks = np.clip(_LANDMARKS * (freedom * len(problem)) ** 0.5, _FEWEST, self.landmarks)
-        name = "cells" if len(problem) > MOST_EXACT_SUPPORT else "low_rank"
-        return replace(self, name=name, landmarks=int(landmarks))
+
+def for_stiff(plan: Plan, problem: BinaryProblem, solver: Solver, freedom: float) -> Plan | None:
+    """What "auto" is if the machine has so little ``freedom`` that a few landmarks span it."""
+    if plan.name != "auto" or freedom > _STIFF:
+        return None
+    if plan.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1).name != "cells":
+        return None
+    landmarks = np.clip(_LANDMARKS * (freedom * len(problem)) ** 0.5, _FEWEST, plan.landmarks)
+    name = "cells" if len(problem) > MOST_EXACT_SUPPORT else "low_rank"
+    return replace(plan, name=name, landmarks=int(landmarks))
 
 
 def has_rare_class(problem: BinaryProblem) -> bool:
@@ -163,7 +165,8 @@ def _likeness(rows: Rows, first: Array, second: Array) -> float:
     C = B[np.random.default_rng(0).permutation(B.shape[0])]
     within, between = (((A - other) * (A - other)).sum(axis=0) for other in (B, C))
     if sparse.issparse(A):
-        within, between = within.sum(keepdims=True), between.sum(keepdims=True)
+        within = within.sum(keepdims=True)
+        between = between.sum(keepdims=True)
     return float(1 - np.mean(within[between > 0] / between[between > 0])) if between.any() else 0.0
 
 
@@ -174,7 +177,8 @@ def thinned(problem: BinaryProblem) -> tuple[Array, Array]:
     """
     if problem.units.codes is None:
         return np.arange(len(problem)), problem.weight
-    _, part, sizes = np.unique(2 * problem.units.codes + (problem.y > 0), False, True, True)
+    unit_and_class = 2 * problem.units.codes + (problem.y > 0)
+    _, part, sizes = np.unique(unit_and_class, return_inverse=True, return_counts=True)
     order = np.lexsort((_places(problem), part))
     rank = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[part[order]]
     later = np.flatnonzero(rank)

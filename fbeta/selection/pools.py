@@ -50,17 +50,17 @@ def for_batches(
     problems: Sequence[BinaryProblem], metric: BaseMetric, unit: float
 ) -> list[BinaryProblem]:
     """Quick to take rows of, and weighted so that a C of this ``unit`` is 1 in a batch."""
-    index = np.unique(np.concatenate([one.rows.index for one in problems]))
+    index = np.unique(np.concatenate([problem.rows.index for problem in problems]))
     metric, X = metric.cached(problems[0].rows.source[index])
     return [
         replace(
-            one,
-            rows=Rows(X, index.searchsorted(one.rows.index), metric.embed),
+            problem,
+            rows=Rows(X, index.searchsorted(problem.rows.index), metric.embed),
             metric=metric,
-            weight=one.weight / one.weight.mean() / unit,
-            units=Units(one.units.codes),
+            weight=problem.weight / problem.weight.mean() / unit,
+            units=Units(problem.units.codes),
         )
-        for one in problems
+        for problem in problems
     ]
 
 
@@ -76,18 +76,18 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
         return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
 
     metric, widening = batch.metric, TUNING.widening
-    wide = coordinates.scaled(
-        usual, {**metric.stretched(1 / widening, 1 / widening), "C": widening}
-    )
-    if not metric.stretched(1.0):
+    if not metric.distance_factors(1.0):  # It has no width to change.
         return usual
+    wide = coordinates.scaled(
+        usual, {**metric.distance_factors(1 / widening, 1 / widening), "C": widening}
+    )
     if is_wide:  # Then the rows are too few to tell more, and always separable.
         return coordinates.scaled(wide, {"C": widening})
     first, second = threads.each(loss, [usual, wide])
     narrow = []
     if first >= FLAT * batch.blind_loss:
         factors = TUNING.narrowing ** np.arange(1, 1 + TUNING.narrowings)
-        narrow = [coordinates.scaled(usual, metric.stretched(one)) for one in factors]
+        narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
     losses = [first * batch.luck**2, second, *threads.each(loss, narrow)]
     return [usual, wide, *narrow][int(np.argmin(losses))]
 
@@ -97,20 +97,21 @@ def residuals(
 ) -> Residuals:
     """Under the machine of one more batch of each class."""
     whole = pools[0].whole
-    rows = np.unique(np.concatenate([one.rows for one in pools]))
+    rows = np.unique(np.concatenate([pool.rows for pool in pools]))
     rows = rows[:: math.ceil(len(rows) / TUNING.paired_rows)]
 
     def of_class(place: int) -> Array:
         pool, draws = pools[place], classes[place]
         drawn, batch = draws.draw(size, theta)
-        own = np.flatnonzero(np.isin(pool.rows, rows))
-        values = left_out_by(batch, drawn, draws.problem, own, theta)
-        positive, weight = draws.problem.y[own] > 0, draws.problem.weight[own]
+        places = np.flatnonzero(np.isin(pool.rows, rows))
+        values = left_out_by(batch, drawn, draws.problem, places, theta)
+        positive = draws.problem.y[places] > 0
+        weight = draws.problem.weight[places]
         weight = np.minimum(weight / weight.mean(), 1)
         p = LeftOut(values, positive, weight, 1.0).probability(values)
-        share = weight / np.bincount(positive, weight, 2)[positive * 1]
+        share = weight / np.bincount(positive, weight, 2)[positive.astype(int)]
         found = np.zeros((3, len(rows)))
-        found[:, rows.searchsorted(pool.rows[own])] = (
+        found[:, rows.searchsorted(pool.rows[places])] = (
             share,
             weight * (positive - p),
             weight * p * (1 - p),

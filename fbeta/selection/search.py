@@ -59,14 +59,16 @@ class Trials:
         if loss.value < self.least:
             self.fit = fit
         self.points.append(point := Point(theta, float(loss.value), loss.gradient, fit.iterations))
-        self.residual, self.worst = max(self.residual, fit.residual), max(self.worst, fit.worst)
+        self.residual = max(self.residual, fit.residual)
+        self.worst = max(self.worst, fit.worst)
         progress.pulse(f"C={point.C:.3g}, loss={point.value:.5g}", evaluations=1)
         return point
 
 
 def search(problem: BinaryProblem, method: Method, more: Sequence[Parameter] = ()) -> Choice:
     """One run of the optimiser on all rows, over C, the kernel's parameters, and any ``more``."""
-    trials, optimizer = Trials(problem, method.criterion, method.workspace()), method.optimizer
+    trials = Trials(problem, method.criterion, method.workspace())
+    optimizer = method.optimizer
     free = [*parameters(problem, method.fixed, method.start), *more]
     # A search of one point still compares the candidates.
     free = free or [Parameter("C", method.fixed["C"], 0, 0, 0)]
@@ -84,9 +86,12 @@ def search(problem: BinaryProblem, method: Method, more: Sequence[Parameter] = (
     if trials.least == math.inf:
         raise trials.failure
     points, fit = tuple(trials.points), trials.fit
-    best, spent = min(points, key=lambda point: point.value), sum(p.iterations for p in points)
+    best = min(points, key=lambda point: point.value)
+    spent = sum(p.iterations for p in points)
     selection = record(method, points, best, stop, len(problem), len(points), spent)
-    return Choice(fit.problem, fit.theta, selection, fit, None, None, trials.residual, trials.worst)
+    return Choice(
+        fit.problem, fit.theta, selection, fit, residual=trials.residual, worst=trials.worst
+    )
 
 
 def _narrower(trials: Trials, coordinates: Coordinates, objective: Objective) -> Array | None:
@@ -97,7 +102,9 @@ def _narrower(trials: Trials, coordinates: Coordinates, objective: Objective) ->
     flat = FLAT * trials.problem.blind_loss < trials.least < math.inf
     if not (flat and "sigma2" in coordinates.at):
         return None
-    place, found, to_beat = coordinates.at["sigma2"].start, None, trials.problem.luck * trials.least
+    place = coordinates.at["sigma2"].start
+    found = None
+    to_beat = trials.problem.luck * trials.least
     for width in np.arange(-_SCALE_STEP, coordinates.low[place], -_SCALE_STEP):
         u = np.where(np.arange(len(coordinates.start)) == place, width, coordinates.start)
         if (value := objective(u)[0]) < to_beat:
@@ -132,7 +139,7 @@ def evaluate(
         If the solver does not converge.
     """
     problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
-    chosen = choose_criterion(criterion, problem.smooth)
+    chosen = choose_criterion(criterion, problem.has_span)
     problem = replace(problem, positive_cost=positive_cost(chosen))
     trials = Trials(problem, chosen, Workspace(SOLVERS.get(solver), reuse=False))
     point = trials.at(theta)

@@ -29,7 +29,7 @@ class Rowwise:
         self.X = type(X)((X.data, indices, X.indptr), (X.shape[0], max(1, filled.sum())))
         self.parts = X.data, indices.astype(np.uint32), X.indptr.astype(np.uint64)
         squares = np.add.reduceat(np.r_[X.data**2, 0], X.indptr[:-1])
-        self.diagonal = squares * (np.diff(X.indptr) > 0)
+        self.diagonal = np.where(np.diff(X.indptr) > 0, squares, 0)
 
     def block(self, rows: Array, columns: Array) -> Array:
         return (self.X[rows] @ self.X[columns].T).toarray()
@@ -64,7 +64,10 @@ def _descend(
     the margin are looked at again only once the others have settled.
     """
     data, columns, starts = X
-    n, w, total, penalty = len(y), np.zeros(width), 0.0, 0.1 * squares.mean() + 1e-300
+    n = len(y)
+    w = np.zeros(width)
+    total = 0.0
+    penalty = 0.1 * squares.mean() + 1e-300
     for i in range(n):
         total += y[i] * x[i]
         for k in range(starts[i], starts[i + 1] if x[i] else starts[i]):
@@ -83,8 +86,8 @@ def _descend(
                 active[place], active[other] = active[other], active[place]
             for place in range(len(active)):
                 far = int(active[min(place + 2 * _AHEAD, len(active) - 1)])
-                for own in (squares, y, Cw, x):
-                    prefetch(own, far)
+                for array in (squares, y, Cw, x):
+                    prefetch(array, far)
                 prefetch(starts, far)
                 near = int(active[min(place + _AHEAD, len(active) - 1)])
                 for k in range(starts[near], starts[near + 1], 8):
@@ -98,7 +101,9 @@ def _descend(
                 slope = 1 - y[i] * value - x[i] / Cw[i]
                 if x[i] > 0 or slope > 0:
                     step = max(slope / (squares[i] + penalty + 1 / Cw[i]), -x[i])
-                    x[i], total, worst = x[i] + step, total + y[i] * step, max(worst, abs(slope))
+                    x[i] = x[i] + step
+                    total = total + y[i] * step
+                    worst = max(worst, abs(slope))
                     for k in range(starts[i], starts[i + 1]):
                         w[columns[k]] += y[i] * step * data[k]
                     active[kept], kept = i, kept + 1
@@ -118,7 +123,8 @@ def _descend(
 
 def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) -> Linear:
     X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
-    ridge, values = np.r_[np.ones(len(w) - 1), 0.0], X @ w[:-1] + b
+    ridge = np.r_[np.ones(len(w) - 1), 0.0]
+    values = X @ w[:-1] + b
     for steps in range(_NEWTON_STEPS):
         progress.pulse()
         x = Cw * np.maximum(1 - y * values, 0)
@@ -134,7 +140,8 @@ def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) 
         descent = summed((y * x)[rows]) - ridge * w
         if steps and np.abs(X @ descent[:-1]).max() + abs(descent[-1]) * gram.diagonal.max() <= tol:
             break
-        scale, shape = np.maximum(ridge + summed(weight, A * A), 1e-12), (len(w),) * 2
+        scale = np.maximum(ridge + summed(weight, A * A), 1e-12)
+        shape = (len(w),) * 2
         M = LinearOperator(shape, lambda v, scale=scale: v / scale, dtype=float)
         turn = cg(
             LinearOperator(shape, hessian, dtype=float), descent, rtol=0.02, maxiter=300, M=M
@@ -148,7 +155,7 @@ def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) 
 def minimize(gram: Rowwise, y: Array, Cw: Array, start: Linear | None, tol: float) -> Linear:
     """``Cw`` is C w for each row, and 0 for one that is left out."""
     progress.pulse()
-    x = np.zeros(len(y)) if start is None else start.x * (Cw > 0)
+    x = np.zeros(len(y)) if start is None else np.where(Cw > 0, start.x, 0.0)
     b = float(np.average(y, weights=Cw)) if start is None else start.b
     b, values, passes, done = _descend(gram.parts, gram.diagonal, y, Cw, x, b, gram.X.shape[1], tol)
     return Linear(x, b, values, round(passes)) if done else _newton(gram, y, Cw, x, b, tol)

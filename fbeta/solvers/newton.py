@@ -96,7 +96,8 @@ def _damped(problem: QP, state: Array, target: Array) -> Array:
         return target
     (x, z, _), (dx, dz, db) = state, target - state
     curve = -dz - problem.s * db
-    constant, linear = (x * curve).sum() + problem.t * db[0], (dx * curve).sum()
+    constant = (x * curve).sum() + problem.t * db[0]
+    linear = (dx * curve).sum()
     return state + step_size(constant, linear, z, dz, 1 / ridge) * (target - state)
 
 

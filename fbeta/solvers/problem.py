@@ -84,8 +84,8 @@ class QP:
         block = self.gram.block(rows, rows if before is None else np.concatenate([before, rows]))
         if self.scale != 1:
             block *= self.scale
-        own = np.arange(len(rows))
-        block[own, own + block.shape[1] - len(rows)] = self.diagonal[rows]
+        places = np.arange(len(rows))
+        block[places, places + block.shape[1] - len(rows)] = self.diagonal[rows]
         return block
 
     def times(self, rows: Array, coef: Array) -> Array:

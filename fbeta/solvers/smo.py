@@ -50,7 +50,9 @@ def _move_pairs(
 ) -> int:
     """Improve c and its pull in place until the gap is ``goal``; return the steps taken."""
     n = len(c)
-    diagonal, no_rise, no_fall = np.empty(n), np.empty(n), np.empty(n)
+    diagonal = np.empty(n)
+    no_rise = np.empty(n)
+    no_fall = np.empty(n)
     for k in range(n):
         diagonal[k] = M[k, k]
         no_rise[k] = 0.0 if c[k] < high[k] else _BARRED
@@ -65,16 +67,16 @@ def _move_pairs(
             top = max(top, _key(value - no_rise[k], k))
             bottom = max(bottom, _key(-value - no_fall[k], k))
         i, j = top & _INDEX_BITS, bottom & _INDEX_BITS
-        highest, own, row_i = pull[i] - no_rise[i], diagonal[i], M[i]
+        highest, k_ii, row_i = pull[i] - no_rise[i], diagonal[i], M[i]
         if steps == most or not highest - pull[j] - no_fall[j] > goal:
             return steps
         best = -(2**63)
         for k in range(n):
             gap = highest - pull[k]
-            curvature = max(own + diagonal[k] - 2.0 * row_i[k], 1e-12 * abs(own) + 1e-100)
+            curvature = max(k_ii + diagonal[k] - 2.0 * row_i[k], 1e-12 * abs(k_ii) + 1e-100)
             best = max(best, _key(gap * abs(gap) / curvature - no_fall[k], k))
         j = best & _INDEX_BITS
-        curvature = max(own + diagonal[j] - 2.0 * row_i[j], 1e-12 * abs(own) + 1e-100)
+        curvature = max(k_ii + diagonal[j] - 2.0 * row_i[j], 1e-12 * abs(k_ii) + 1e-100)
         room_i, room_j = high[i] - c[i], c[j] - low[j]
         step = min((highest - pull[j]) / curvature, room_i, room_j)
         c[i] = high[i] if step == room_i else c[i] + step
@@ -93,7 +95,8 @@ def _violators(c: Array, pull: Array, low: Array, high: Array) -> tuple[float, A
         top = max(top, _key(pull[k] - (0.0 if c[k] < high[k] else _BARRED), 0))
         bottom = max(bottom, _key(-pull[k] - (0.0 if c[k] > low[k] else _BARRED), 0))
     most, least = _unkey(top), -_unkey(bottom)
-    rising, falling = np.empty(len(c), np.int64), np.empty(len(c), np.int64)
+    rising = np.empty(len(c), np.int64)
+    falling = np.empty(len(c), np.int64)
     ups = downs = 0
     for k in range(len(c)):  # Without branches, which could not be predicted.
         rising[ups] = falling[downs] = k
@@ -176,7 +179,9 @@ class SMO:
                 rows = _next_block(pull, rising, falling, rows[recent])
                 M = _joined(M, recent, problem.block(rows[len(recent) :], rows[: len(recent)]))
                 aim, allowed = max(goal, _BLOCK_GOAL * gap), 10 * BLOCK
-            moved, local, allowed = c[rows], pull[rows], min(allowed, most - steps)
+            moved = c[rows]
+            local = pull[rows]
+            allowed = min(allowed, most - steps)
             taken = _move_pairs(M, moved, local, low[rows], high[rows], aim, allowed)
             changed = np.flatnonzero(moved != c[rows])
             if not len(changed):  # Rounding hides what is left of the gap.

@@ -19,7 +19,7 @@ MOST_HEADER_BYTES = 2**28
 _LEAD = struct.Struct("<8sII")
 #: An array is stored as the first type that loses nothing, and read as the last.
 _DTYPES = {"f": ("<f2", "<f4", "<f8"), "i": ("<i2", "<i8"), "b": ("|b1",)}
-_READ_AS = {dtype: own[-1] for own in _DTYPES.values() for dtype in own}
+_READ_AS = {dtype: dtypes[-1] for dtypes in _DTYPES.values() for dtype in dtypes}
 _DIGEST = 32
 #: From this size on, compressing well would take seconds.
 _LARGE = 2**25
@@ -48,7 +48,8 @@ def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
             f"the model takes {size / 2**30:.1f} GiB, and a model file holds at most 2: "
             'use plan="low_rank", or fewer features'
         )
-    digest, packer = hashlib.sha256(), zlib.compressobj(6 if size < _LARGE else 1)
+    digest = hashlib.sha256()
+    packer = zlib.compressobj(6 if size < _LARGE else 1)
     packed = [*map(packer.compress, (header, *arrays)), packer.flush()]
     with replacing(path) as file:
         for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), *packed):

@@ -40,7 +40,7 @@ def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
 def read(record: Mapping[str, Any]) -> Model:
     if profile := record["profile"]:
         worth = [profile["evidence"]] * 2
-        profile = profile | {"summaries": [[*own, *worth] for own in profile["summaries"]]}
+        profile = profile | {"summaries": [[*summary, *worth] for summary in profile["summaries"]]}
     encoding = "codes" if record["schema"]["coded"] else "indicators"
     columns = [
         column | {"spellings": (), "word_rules": 1} for column in record["schema"]["columns"]

@@ -52,22 +52,27 @@ def read(record: Mapping[str, Any]) -> Model:
     config = Config(**objects.restored(params))
     threads.count(config.n_jobs)
     positive("beta", config.beta)
-    schema, labels = _schema(record["schema"]), _labels(record["labels"])
+    schema = _schema(record["schema"])
+    labels = _labels(record["labels"])
     features = _features(schema)
     heads = record["heads"]
-    kernels = {own["metric"]: one["kernel"] for one in heads for own in (one, one["cells"]) if own}
+    kernels = {
+        part["metric"]: head["kernel"] for head in heads for part in (head, head["cells"]) if part
+    }
     known = {k: _metric(record["metrics"][k], kernel, features) for k, kernel in kernels.items()}
     binaries = tuple(_binary(head, known, features, beta) for head in heads)
     expect(len(binaries) == len(labels.named), "number of machines")
-    expect(len({len(one.left_out().values) for one in binaries}) == 1, "left-out values")
+    expect(len({len(binary.left_out().values) for binary in binaries}) == 1, "left-out values")
     gains = array(record["gains"], "f", len(binaries))
     later_beta = None if beta == config.beta else beta
     profile = record["profile"] and _profile(record["profile"], features)
-    rows, copies = record["training_rows"], array(record["copies"], "i", len(record["copies"]), 2)
-    for numbers in (copies, *(one.in_training().rows for one in binaries)):
+    rows = record["training_rows"]
+    copies = array(record["copies"], "i", len(record["copies"]), 2)
+    for numbers in (copies, *(binary.in_training().rows for binary in binaries)):
         expect(numbers is None or ((numbers >= 0) & (numbers < rows)).all(), "row numbers")
     expect(
-        type(rows) is int and len({len(one.in_training().values) for one in binaries}) == 1, "rows"
+        type(rows) is int and len({len(binary.in_training().values) for binary in binaries}) == 1,
+        "rows",
     )
     return Model(config, schema, labels, binaries, gains, profile or None, later_beta, rows, copies)
 
@@ -108,19 +113,19 @@ def _word_weights(column: Mapping[str, Any], encoding: str) -> Array | None:
 def _schema(record: Mapping[str, Any]) -> Schema:
     columns = tuple(
         Column(
-            str(own["name"]),
-            own["kind"],
-            finite(own["fill"]),
-            tuple(map(str, own["categories"])),
-            tuple(map(str, own["others"])),
-            bool(own["exact"]),
-            own["date_format"] and str(own["date_format"]),
-            tuple(map(finite, own["factors"])),
-            _word_weights(own, record["encoding"]),
-            tuple(map(str, own["spellings"])),
-            whole("word_rules", own["word_rules"]),
+            str(entry["name"]),
+            entry["kind"],
+            finite(entry["fill"]),
+            tuple(map(str, entry["categories"])),
+            tuple(map(str, entry["others"])),
+            bool(entry["exact"]),
+            entry["date_format"] and str(entry["date_format"]),
+            tuple(map(finite, entry["factors"])),
+            _word_weights(entry, record["encoding"]),
+            tuple(map(str, entry["spellings"])),
+            whole("word_rules", entry["word_rules"]),
         )
-        for own in record["columns"]
+        for entry in record["columns"]
     )
     for column in columns:
         one_of("kind", column.kind, (*NUMERIC, "category", "text", "unused"))
@@ -170,9 +175,10 @@ def _metric(record: Mapping[str, Any], kernel: Any, features: int) -> BaseMetric
 
 
 def _kernel(record: Mapping[str, Any]) -> tuple[Kernel, BaseMetric, dict[str, Any]]:
-    kernel, theta = objects.restore("kernel", record["kernel"]), _theta(record["theta"])
-    for one in kernel.parameters(1.0):
-        expect(np.shape(theta[one.name]) == np.shape(one.unit), "parameters")
+    kernel = objects.restore("kernel", record["kernel"])
+    theta = _theta(record["theta"])
+    for param in kernel.parameters(1.0):
+        expect(np.shape(theta[param.name]) == np.shape(param.unit), "parameters")
     expect(all(finite(theta.get(k, 1)) > 0 for k in ("C", "sigma2", "alpha")), "parameters")
     return kernel, record["metric"], theta
 
@@ -186,8 +192,10 @@ def fitted_kernel(record: Mapping[str, Any]) -> Fitted:
 
 
 def _machine(record: Mapping[str, Any], features: int) -> Machine:
-    (kernel, metric, theta), count = _kernel(record), len(record["support"])
-    support, coef = array(record["support"], "i", count), array(record["coef"], "f", count)
+    (kernel, metric, theta) = _kernel(record)
+    count = len(record["support"])
+    support = array(record["support"], "i", count)
+    coef = array(record["coef"], "f", count)
     shared = kernel, metric, theta, support, coef, finite(record["intercept"])
     expect("C" in theta, "parameters")
     if not isinstance(metric, Scaled):
@@ -230,7 +238,8 @@ def _with_cells(
 
 def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) -> LeftOut:
     rows = whole("rows", len(record["values"]))
-    values, weight = array(record["values"], "f", rows), array(record["weight"], "f", rows)
+    values = array(record["values"], "f", rows)
+    weight = array(record["weight"], "f", rows)
     plus, minus, share = record["evidence"]
     evidence = Evidence(finite(plus), finite(minus), None if share is None else finite(share))
     expect(weight.min() > 0 and min(plus, minus, evidence.prevalence or 1) > 0, "weights")
@@ -239,7 +248,9 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
     dilution = positive("dilution", record["dilution"])
     periods = record["periods"] and _periods(record["periods"], rows)
     numbers, owed, crowded = record["rows"], record["owed"], record["crowded"]
-    expect(all(own is None or len(own) <= rows for own in (owed, crowded)), "left-out values")
+    expect(
+        all(values is None or len(values) <= rows for values in (owed, crowded)), "left-out values"
+    )
     return LeftOut(
         values,
         actual,
@@ -274,8 +285,8 @@ def _binary(
     left_out = _left_out(record["left_out"], beta, record["sigmoid"])
     machine = _machine({**record, "metric": known[record["metric"]]}, features)
     if cells := record["cells"]:
-        own = _kernel({**cells, "kernel": record["kernel"], "metric": known[cells["metric"]]})
-        machine = _with_cells(machine, cells, *own[1:])
+        local = _kernel({**cells, "kernel": record["kernel"], "metric": known[cells["metric"]]})
+        machine = _with_cells(machine, cells, *local[1:])
     return BinaryModel(
         machine,
         finite(record["threshold"]),

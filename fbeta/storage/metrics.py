@@ -53,7 +53,8 @@ def read(record: Mapping[str, Any], kernel: Kernel, features: int) -> BaseMetric
         )
     if record["kind"] is None and record["weights"] is None:
         return unscaled(kernel)
-    measure, scaler = unscaled(kernel).measure, record["kind"] and _scaler(record, features)
+    measure = unscaled(kernel).measure
+    scaler = record["kind"] and _scaler(record, features)
     if record["weights"] is None:
         return Scaled(measure, scaler)
     expect(record["weights"].min() > 0, "weights")
@@ -61,7 +62,8 @@ def read(record: Mapping[str, Any], kernel: Kernel, features: int) -> BaseMetric
 
 
 def _scaler(record: Mapping[str, Any], features: int) -> Scaler:
-    kind, shape = one_of("scale", record["kind"], (*SCALES, "sparse")), record["shape"]
+    kind = one_of("scale", record["kind"], (*SCALES, "sparse"))
+    shape = record["shape"]
     rows = {"sparse": 0, "rank": max(2, len(shape) // 2 * 2)}.get(kind, 2)
     array(np.clip(shape, -1, 1), "f", rows, features)  # A limit to clip to may be infinite.
     centre, factor = (array(record[name], "f", features) for name in ("centre", "factor"))
@@ -69,21 +71,21 @@ def _scaler(record: Mapping[str, Any], features: int) -> Scaler:
 
 
 def _warped(record: Mapping[str, Any], features: int) -> Warped:
-    own = record["basis"]
-    terms, smooth, codes = (len(own[name]) for name in ("column", "standard", "coded"))
+    stored = record["basis"]
+    terms, smooth, codes = (len(stored[name]) for name in ("column", "standard", "coded"))
     basis = Basis(
-        array(own["column"], "i", terms),
-        array(own["partner"], "i", terms),
-        array(own["part"], "i", terms),
-        own["special"].reshape(terms),
-        array(own["fill"], "f", terms),
-        array(own["knots"], "f", terms, PIECES + 1),
-        array(own["rise"], "f", terms, PIECES),
-        array(own["standard"], "f", smooth, 4),
-        array(own["coded"], "i", codes),
-        array(own["levels"], "i", codes),
-        array(own["counts"], "i", own["levels"].sum()),
-        array(own["crossed"], "i", len(own["crossed"]), 2),
+        array(stored["column"], "i", terms),
+        array(stored["partner"], "i", terms),
+        array(stored["part"], "i", terms),
+        stored["special"].reshape(terms),
+        array(stored["fill"], "f", terms),
+        array(stored["knots"], "f", terms, PIECES + 1),
+        array(stored["rise"], "f", terms, PIECES),
+        array(stored["standard"], "f", smooth, 4),
+        array(stored["coded"], "i", codes),
+        array(stored["levels"], "i", codes),
+        array(stored["counts"], "i", stored["levels"].sum()),
+        array(stored["crossed"], "i", len(stored["crossed"]), 2),
     )
     expect(
         smooth <= terms and (basis.levels > 0).all() and np.isin(basis.part, PARTS).all(), "terms"
@@ -91,5 +93,6 @@ def _warped(record: Mapping[str, Any], features: int) -> Warped:
     expect((np.diff(basis.knots) >= 0).all() and (np.diff(basis.knots[:, :2]) > 0).all(), "knots")
     expect(np.isin(np.r_[basis.column, basis.partner, basis.coded], range(features)).all(), "terms")
     expect(np.isin(basis.crossed, basis.coded).all(), "terms")
-    rise, slope = array(record["rise"], "f", terms, PIECES), array(record["slope"], "f", smooth)
+    rise = array(record["rise"], "f", terms, PIECES)
+    slope = array(record["slope"], "f", smooth)
     return Warped(basis, rise, slope, array(record["weight"], "f", basis.measure.codes))

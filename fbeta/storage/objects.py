@@ -17,12 +17,16 @@ _REGISTRIES: dict[str, Registry[Any]] = {
     **REGISTRIES,
     "plan": Registry("plan", (), {"plan": Plan()}),
 }
-_OWN = {type(one): name for own in _REGISTRIES.values() for name, one in own.entries.items()}
+_OWN = {
+    type(entry): name
+    for registry in _REGISTRIES.values()
+    for name, entry in registry.entries.items()
+}
 
 
 def _fields(source: Any) -> dict[str, Any]:
     fields = dataclasses.fields(source) if dataclasses.is_dataclass(source) else ()
-    return {one.name: getattr(source, one.name) for one in fields if one.init}
+    return {field.name: getattr(source, field.name) for field in fields if field.init}
 
 
 def _is_plain(value: Any) -> bool:

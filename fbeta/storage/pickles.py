@@ -6,7 +6,7 @@ each under its old path, and `unpacked` builds today's model from them.
 
 import copyreg
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -37,15 +37,28 @@ from fbeta.svm.problem import BinaryProblem
 _LATER = {"duplicates": "auto", "text": None}
 
 
+def packed_model(model: Model | None) -> dict[str, Any]:
+    """What another process needs to make the model again, and to tell if it cannot."""
+    stored = model and record.of(model, pickled=True)
+    return {"fbeta": version.VERSION, "format": record.VERSION, "record": stored}
+
+
+def _reader(state: Mapping[str, Any]) -> Callable[[Any], Model]:
+    if state["format"] not in READERS:
+        raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
+    return READERS[state["format"]]
+
+
+def unpacked_model(state: Mapping[str, Any]) -> Model:
+    return _reader(state)(state["record"])
+
+
 def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    own = dict(attributes)
-    model = own.pop("_model", None)
+    params = dict(attributes)
     return {
-        "fbeta": version.VERSION,
-        "format": record.VERSION,
-        "kernel_named": not isinstance(own.get("kernel"), DefaultKernel),
-        "attributes": objects.described(own, pickled=True),
-        "record": model and record.of(model, pickled=True),
+        **packed_model(params.pop("_model", None)),
+        "kernel_named": not isinstance(params.get("kernel"), DefaultKernel),
+        "attributes": objects.described(params, pickled=True),
     }
 
 
@@ -54,13 +67,12 @@ def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
     if "attributes" not in state:
         state = {**_LATER, **state}
         return {k: _model(v, state) if k == "_model" else v for k, v in state.items()}
-    if state["format"] not in READERS:
-        raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
+    read = _reader(state)
     attributes = _LATER | objects.restored(state["attributes"])
     if not state.get("kernel_named", True):
         attributes["kernel"] = DEFAULT_KERNEL
     if state["record"]:
-        attributes["_model"] = READERS[state["format"]](state["record"])
+        attributes["_model"] = read(state["record"])
     return attributes
 
 
@@ -72,7 +84,7 @@ def fitted_kernel(format: int, stored: Mapping[str, Any]) -> Fitted:
 
 
 copyreg.pickle(
-    Fitted, lambda one: (fitted_kernel, (record.VERSION, record.fitted_kernel(one, True)))
+    Fitted, lambda kernel: (fitted_kernel, (record.VERSION, record.fitted_kernel(kernel, True)))
 )
 
 
@@ -117,11 +129,12 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
 
 
 def _binary(old: Any, scaler: Scaler | None) -> BinaryModel:
-    machine, source = _machine(old.machine, scaler), getattr(old, "left_out", old.source)
+    machine = _machine(old.machine, scaler)
+    source = getattr(old, "left_out", old.source)
     if hasattr(source, "values"):
         evidence = Evidence(source.evidence, source.evidence)
-        own = source.values, source.positive, source.weight, source.beta, evidence
-        later = partial(LeftOut, *own, None, getattr(source, "sigmoid", None))
+        fields = source.values, source.positive, source.weight, source.beta, evidence
+        later = partial(LeftOut, *fields, None, getattr(source, "sigmoid", None))
     else:  # A plain fit, whose estimate nobody had asked for.
         shared = {k: getattr(source, k) for k in ("y", "weight", "kernel", "beta", "loss")}
         problem = BinaryProblem(

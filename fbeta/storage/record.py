@@ -57,7 +57,9 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
     if isinstance(params["kernel"], Fitted) and not pickled:
         params["kernel"] = fitted_kernel(params["kernel"], pickled)
     # Classes may share a metric.
-    kernels = {piece.metric: piece.kernel for one in model.binaries for piece in one.machine.pieces}
+    kernels = {
+        piece.metric: piece.kernel for binary in model.binaries for piece in binary.machine.pieces
+    }
     return {
         "fbeta": version.VERSION,
         "params": objects.described(params, pickled),
@@ -67,7 +69,7 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
         "labels": _labels(model.labels, pickled),
         "metrics": [metrics.record_of(*pair, pickled) for pair in kernels.items()],
         **_fields(model, ("gains", "training_rows", "copies")),
-        "heads": [_binary(one, list(kernels), pickled) for one in model.binaries],
+        "heads": [_binary(binary, list(kernels), pickled) for binary in model.binaries],
     }
 
 
@@ -87,7 +89,9 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "width": schema.width,
         "named": schema.named,
         "complete": schema.complete,
-        "encoding": {type(one): name for name, one in ENCODINGS.items()}[type(schema.encoding)],
+        "encoding": {type(encoding): name for name, encoding in ENCODINGS.items()}[
+            type(schema.encoding)
+        ],
         "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
         "columns": [_fields(column, COLUMN) for column in schema.columns],
     }
@@ -106,20 +110,21 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
     }
 
 
-def _binary(one: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]:
+def _binary(binary: BinaryModel, known: list[Any], pickled: bool) -> dict[str, Any]:
     return {
-        "kernel": objects.describe("kernel", one.machine.kernel, pickled),
-        **_fields(one.machine, ("theta", "support", "coef", "intercept")),
-        "vectors": _vectors(one.machine),
-        "metric": known.index(one.machine.metric),
-        "cells": _cells(one.machine, known) if isinstance(one.machine, CellMachine) else None,
-        "threshold": one.threshold,
-        "plan": one.plan,
-        "left_out": _left_out(one.left_out()),
-        "repeats": one.repeats and {"rows": _rows(one.repeats.rows), "values": one.repeats.values},
-        "sigmoid": one.left_out().sigmoid,
-        "original": one.original and _left_out(one.original),
-        "selection": one.selection and _selection(one.selection),
+        "kernel": objects.describe("kernel", binary.machine.kernel, pickled),
+        **_fields(binary.machine, ("theta", "support", "coef", "intercept")),
+        "vectors": _vectors(binary.machine),
+        "metric": known.index(binary.machine.metric),
+        "cells": _cells(binary.machine, known) if isinstance(binary.machine, CellMachine) else None,
+        "threshold": binary.threshold,
+        "plan": binary.plan,
+        "left_out": _left_out(binary.left_out()),
+        "repeats": binary.repeats
+        and {"rows": _rows(binary.repeats.rows), "values": binary.repeats.values},
+        "sigmoid": binary.left_out().sigmoid,
+        "original": binary.original and _left_out(binary.original),
+        "selection": binary.selection and _selection(binary.selection),
     }
 
 
@@ -134,8 +139,8 @@ def _left_out(left_out: LeftOut) -> dict[str, Any]:
 
 def _cells(machine: CellMachine, known: list[Any]) -> dict[str, Any]:
     return _fields(machine.partition, _PARTITION) | {
-        "ends": np.cumsum([len(one.coef) for one in machine.pieces]),
-        "intercepts": np.array([one.intercept for one in machine.cells]),
+        "ends": np.cumsum([len(piece.coef) for piece in machine.pieces]),
+        "intercepts": np.array([cell.intercept for cell in machine.cells]),
         "metric": known.index(machine.cells[0].metric),
         "theta": machine.cells[0].theta,
     }
@@ -146,8 +151,8 @@ def _vectors(machine: Machine) -> Any:
         return getattr(machine, "weights", np.empty(0))
     if not isinstance(machine.metric, Scaled):
         # A column's values resemble each other, and so compress.
-        return np.vstack([one.originals for one in machine.pieces]).T
-    return _rows(stacked([one.vectors for one in machine.pieces]))
+        return np.vstack([piece.originals for piece in machine.pieces]).T
+    return _rows(stacked([piece.vectors for piece in machine.pieces]))
 
 
 def _rows(X: Matrix) -> Any:

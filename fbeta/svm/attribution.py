@@ -24,7 +24,8 @@ def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
     def kernel(D: Array) -> Array:
         return machine.kernel.values(D, machine.theta)
 
-    measured, Z = machine.metric.targets(machine.vectors), _dense(machine.vectors, used)
+    measured = machine.metric.targets(machine.vectors)
+    Z = _dense(machine.vectors, used)
     parts = machine.metric.parts
     # Slopes need more digits than float32 has.
     starts = measured.against(references).astype(float)
@@ -36,15 +37,17 @@ def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
         K, weights, total = kernel(D), np.zeros(D.shape), 0.0
         for r, row in enumerate(_dense(references, used)):
             progress.pulse()
-            change, slopes = D - starts[r], np.tile(tangents[r], (len(D), 1))
+            change = D - starts[r]
+            slopes = np.tile(tangents[r], (len(D), 1))
             np.divide(K - heights[r], change, out=slopes, where=np.abs(change) > least)
             slopes *= machine.coef
-            weights, total = weights + slopes, total - slopes @ parts(row, Z)
-        own = [
+            weights = weights + slopes
+            total = total - slopes @ parts(row, Z)
+        of_rows = [
             weight @ parts(row, Z)
             for weight, row in zip(weights, _dense(X[run], used), strict=True)
         ]
-        found.append((total + np.array(own)) / len(starts))
+        found.append((total + np.array(of_rows)) / len(starts))
     return np.vstack(found)
 
 

@@ -49,9 +49,9 @@ def _times(A: Array, x: Array) -> Array:
 def _subtract_outer(A: Array, u: Array, v: Array, lower: bool) -> None:
     short = v.astype(np.float32)
     for i in range(len(u)):
-        row, own = A[i], np.float32(u[i])
+        row, factor = A[i], np.float32(u[i])
         for j in range(i + 1 if lower else len(v)):
-            row[j] -= own * short[j]
+            row[j] -= factor * short[j]
 
 
 @jit
@@ -97,7 +97,8 @@ class BatchFit(DualFit):
         if self.guess is not None:
             problem, inside = self.problem, self.y * self.guess < 1
             inside |= abs(self.y @ inside) == inside.sum()  # One class, or none, is no support set.
-            order, n = np.argsort(~inside, kind="stable"), int(inside.sum())
+            order = np.argsort(~inside, kind="stable")
+            n = int(inside.sum())
             X = problem.rows.source[problem.rows.index[order]]
             if block := fused(problem.kernel, problem.metric, self.theta, X, n):
                 with suppress(np.linalg.LinAlgError):
@@ -107,7 +108,9 @@ class BatchFit(DualFit):
     def _in_float32(
         self, block: Fused, support: Array, rest: Array, slopes: bool
     ) -> tuple[float, dict[str, Any]]:
-        n, y, groups = len(support), self.y[support], self.problem.units.take(support).codes
+        n = len(support)
+        y = self.y[support]
+        groups = self.problem.units.take(support).codes
         offset = np.zeros(len(self.y)) if self.problem.offset is None else self.problem.offset
         cost, P = self.cost[support], symmetric.padded(n)
         ridge = 1 / (self.C * cost)
@@ -115,13 +118,14 @@ class BatchFit(DualFit):
         symmetric.invert(P, n)
         if groups is not None and groups.min() == groups.max():
             raise np.linalg.LinAlgError
-        v, free = _times(P[:n], np.ones(n)), _times(P[:n], y - offset[support])
+        v = _times(P[:n], np.ones(n))
+        free = _times(P[:n], y - offset[support])
         b = free.sum() / v.sum()
         c = free - b * v
         _subtract_outer(P, v, v / v.sum(), False)
         h = np.maximum(P.diagonal()[:n], 1e-12)
         self.freedom = float((1 - ridge * h).mean())
-        e = (c / h if groups is None else by_group(P, groups, c)) * (y * c > 0)
+        e = np.where(y * c > 0, c / h if groups is None else by_group(P, groups, c), 0.0)
         loss, G = float((cost * e * e).sum()), symmetric.padded(n)
         if not 0 < loss < np.finfo(np.float32).max:
             raise np.linalg.LinAlgError
@@ -144,10 +148,9 @@ class BatchFit(DualFit):
         _subtract_outer(G, u, c, True)
         _subtract_outer(G, c, u, True)
         by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2 / self.C
-        self.values, self.slack = np.empty(len(self.y)), np.zeros(len(self.y))
-        self.values[support], self.values[rest] = (
-            y - ridge * c,
-            _times(block.K[n:], c) + b + offset[rest],
-        )
+        self.values = np.empty(len(self.y))
+        self.slack = np.zeros(len(self.y))
+        self.values[support] = y - ridge * c
+        self.values[rest] = _times(block.K[n:], c) + b + offset[rest]
         self.slack[support] = y * e
         return loss, {k: loss * slope for k, slope in {"C": by_C, **block.derivatives(G)}.items()}

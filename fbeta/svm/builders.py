@@ -37,7 +37,8 @@ def plain_problem(
         theta[parameter.name] = parameter.first
     if "sigma2" in theta:
         theta["sigma2"] = positive("sigma", sigma) ** 2
-    beta, loss = positive("beta", beta), one_of("loss", loss, LOSSES)
+    beta = positive("beta", beta)
+    loss = one_of("loss", loss, LOSSES)
     weight = np.ones(len(signs))
     return BinaryProblem(
         rows, signs.astype(float), weight, chosen, unscaled(chosen), beta, loss

@@ -36,7 +36,8 @@ def _weighted_sums(P: Array, products: Array, growth: Array) -> Array:
         total = 0.0
         for j in range(i):
             both = P[i, j] * products[i, j]
-            total, out[j] = total + both * growth[j], out[j] + both * growth[i]
+            total = total + both * growth[j]
+            out[j] = out[j] + both * growth[i]
         out[i] += total
     return out
 
@@ -88,19 +89,25 @@ class CellFit:
     def gain(self) -> float:
         """The share of the left-out loss that cells remove, judged on a few of them."""
         before = np.array([self.problem.take(k).loss_of(self.offset[k]) for k in self.members])
-        mass, count = np.cumsum(before), max(2, _TRIED_ROWS // self.size)
+        mass = np.cumsum(before)
+        count = max(2, _TRIED_ROWS // self.size)
         tried = np.unique(mass.searchsorted((np.arange(count) + 0.5) / count * mass[-1])).tolist()
-        values, cells = self.trained(tried)._left_out, [self.members[k] for k in tried]
+        values = self.trained(tried)._left_out
+        cells = [self.members[k] for k in tried]
         after = [self.problem.take(rows).loss_of(values[rows]) for rows in cells]
         return 1 - float(np.mean(after / before[tried])) if mass[-1] else 0.0
 
     def _solved(self, rows: Array, offset: Array) -> DualFit | None:
-        """None where there is nothing to add: the rows are all equal, or their margins are met."""
-        y, own = self.problem.y[rows], offset[rows]
-        met = own.min(where=y > 0, initial=np.inf) - own.max(where=y < 0, initial=-np.inf) > 1.99
-        if met or len(rows) > 2 * self.size:
+        """None where there is nothing to add: the margins are met, or the rows are all equal.
+
+        Only equal rows can make a cell of twice the size.
+        """
+        y, base_values = self.problem.y[rows], offset[rows]
+        lowest = base_values.min(where=y > 0, initial=np.inf)
+        highest = base_values.max(where=y < 0, initial=-np.inf)
+        if lowest - highest > 1.99 or len(rows) > 2 * self.size:
             return None
-        return DualFit(replace(self.local.take(rows), offset=own), self.local_theta)
+        return DualFit(replace(self.local.take(rows), offset=base_values), self.local_theta)
 
     def _train(self, rows: Array) -> _Cell:
         progress.pulse(evaluations=1)

@@ -66,8 +66,12 @@ class DualFit:
     """
 
     def __init__(self, problem: BinaryProblem, theta: Theta, work: Workspace | None = None) -> None:
-        self.problem, self.theta, self.work = problem, theta, work or Workspace(reuse=False)
-        self.y, self.cost, self.C = problem.y, problem.cost, float(theta["C"])
+        self.problem = problem
+        self.theta = theta
+        self.work = work or Workspace(reuse=False)
+        self.y = problem.y
+        self.cost = problem.cost
+        self.C = float(theta["C"])
         self.iterations, self.residual, self.worst = 0, 0.0, 0.0
         self._solution: Solution | None = None
         self._spans: Spans | None = None
@@ -135,9 +139,10 @@ class DualFit:
         """The same solved machine, leaving out other units."""
         other = copy.copy(self)
         vars(other).pop("left_out", None)
-        other.gram, other.problem = self.gram, replace(self.problem, units=units)
+        other.gram = self.gram
+        other.problem = replace(self.problem, units=units)
         other.work = Workspace(self.work.solver, self.work.cache_mb, reuse=False)
-        if self.problem.smooth:
+        if self.problem.has_span:
             other._spans = self.spans().leaving(units.codes)
         return other
 
@@ -159,7 +164,7 @@ class DualFit:
 
     @lazy
     def left_out(self) -> Array:
-        if self.problem.smooth:
+        if self.problem.has_span:
             return self.spans().left_out(self.y, self.values, self.gram)
         return self.refit_each()
 
@@ -173,14 +178,15 @@ class DualFit:
             return None
         if exact:
             return self.refit_each()
-        return self.left_out if self.problem.smooth else None
+        return self.left_out if self.problem.has_span else None
 
     def left_out_with(self, more: BinaryProblem) -> Array:
         """By the span, for a problem that has this one's rows and then others, not trained on."""
         values, gram = self.values, self.gram
         if len(more) > len(self.y):
             rest = more.rows.take(np.arange(len(self.y), len(more)))
-            values, gram = np.r_[values, self.machine().values_on(rest)], more.gram(self.theta, 1)
+            values = np.r_[values, self.machine().values_on(rest)]
+            gram = more.gram(self.theta, 1)
         return self.spans().leaving(more.units.codes).left_out(more.y, values, gram)
 
     def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
@@ -200,8 +206,9 @@ class DualFit:
     def refit_each(self) -> Array:
         """Exact leave-one-out. Only a support vector changes the machine when it goes."""
         # The span predicts each refit, exactly so if the rest of the support set stays.
-        P = self.spans().projection() if self.problem.smooth else None
-        values, units = self.values.copy(), self.problem.units.numbers(len(self.y))
+        P = self.spans().projection() if self.problem.has_span else None
+        values = self.values.copy()
+        units = self.problem.units.numbers(len(self.y))
         for unit in np.unique(units[self.solution.support]):
             held, guess = units == unit, self.solution.x.copy()
             if P is not None:
@@ -220,7 +227,7 @@ class DualFit:
         if len(theta) == 1:
             return found
         D = problem.metric.among(problem.rows, rows)
-        of_metric = {one.name for one in problem.metric.parameters()}.intersection(theta)
+        of_metric = {param.name for param in problem.metric.parameters()}.intersection(theta)
         for name in (name for name in theta if name not in {"C", *of_metric}):
             slope = problem.kernel.derivative(D, theta, name)
             found[name] = inner(G, slope) if slope.ndim == 2 else np.tensordot(slope, G)

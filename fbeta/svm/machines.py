@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import Rows, as_float, blocks
+from fbeta.data.rows import Rows, as_dense, as_float, blocks
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.gram import Expansion
 from fbeta.kernels.linear import Linear
@@ -82,7 +82,7 @@ class KernelMachine(Machine):
     def take(self, part: slice) -> "KernelMachine":
         """With only these of its vectors."""
         fields = ("support", "coef", "vectors", "originals")
-        held = {name: own[part] for name in fields if (own := getattr(self, name)) is not None}
+        held = {name: array[part] for name in fields if (array := getattr(self, name)) is not None}
         return replace(self, **held)
 
     def under(self, metric: BaseMetric, theta: dict[str, Any]) -> "KernelMachine":
@@ -103,8 +103,8 @@ class CellMachine(Machine):
 
     @classmethod
     def of(cls, base: KernelMachine, tree: Partition, cells: list[KernelMachine]) -> "CellMachine":
-        support = np.concatenate([one.support for one in (base, *cells)])
-        coef = np.concatenate([one.coef for one in (base, *cells)])
+        support = np.concatenate([piece.support for piece in (base, *cells)])
+        coef = np.concatenate([piece.coef for piece in (base, *cells)])
         shared = base.kernel, base.metric, base.theta, support, coef, base.intercept
         return cls(*shared, base, tree, cells)
 
@@ -139,7 +139,7 @@ class LinearMachine(Machine):
 
 class PrecomputedMachine(Machine):
     def decide(self, Z: Matrix) -> Array:
-        Z, parts = Z.toarray() if sparse.issparse(Z) else Z, blocks(Z.shape[0], len(self.support))
+        Z, parts = as_dense(Z), blocks(Z.shape[0], len(self.support))
         sums = [matvec(as_float(Z[part, self.support]), self.coef) for part in parts]
         return np.concatenate(sums) + self.intercept
 
@@ -156,7 +156,7 @@ def machine_of(
     order = np.argsort(problem.rows.index[support])
     kernel, metric = problem.kernel, problem.metric
     rows, coef = problem.rows.take(support[order]), coef[order]
-    held = {one.name for one in metric.parameters()}
+    held = {param.name for param in metric.parameters()}
     shared = kernel, metric, {k: v for k, v in theta.items() if k not in held}, rows.index
     if not metric.encoding.has_columns:
         return PrecomputedMachine(*shared, coef, intercept)

@@ -99,7 +99,8 @@ def partition(basis: Array, points: Array, size: int) -> Partition:
         if parts < 2 or not (plane := _cut(points[rows], parts // 2 / parts)):
             parent[side], cells = ~cells, cells + 1
             continue
-        parent[side], above = len(children), points[rows] @ plane[0] > plane[1]
+        parent[side] = len(children)
+        above = points[rows] @ plane[0] > plane[1]
         normals.append(plane[0])
         cuts.append(plane[1])
         children.append([0, 0])
@@ -120,7 +121,8 @@ def cut(
     # Under a narrow kernel most rows would be equally far from all pivots, and share one cell.
     while np.median(K := _kernel(to_pivots, Z, shrink)) < _LEAST_TYPICAL and shrink > 1e-6:
         shrink /= 2
-    basis, parts = components(K.astype(float)), np.array_split(every, 1 + len(every) // 4096)
+    basis = components(K.astype(float))
+    parts = np.array_split(every, 1 + len(every) // 4096)
     points = np.vstack(
         threads.each(lambda part: _kernel(to_pivots, read(part), shrink) @ basis, parts)
     )

@@ -81,7 +81,8 @@ class PrimalFit:
         self.w, self.values, self.hessian = self._train(
             problem.cost, guess, self.sums, self.counted
         )
-        self.coef, self.intercept = self._coef(self.w), float(self.w[-1])
+        self.coef = self._coef(self.w)
+        self.intercept = float(self.w[-1])
 
     def _kernel_rows(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Blocks of rows, each with its [k(Z, x), 1, y]."""
@@ -149,7 +150,8 @@ class PrimalFit:
             if step:
                 ridge = linalg.inner(w[:-1], turn), linalg.inner(turn, turn)
                 size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
-            w, values = w + size * (new_w - w), values + size * (new_values - values)
+            w = w + size * (new_w - w)
+            values = values + size * (new_values - values)
         self.residual = self.worst = max(self.residual, float(residual))
         return w, values, H
 
@@ -181,7 +183,9 @@ class PrimalFit:
         """From each row's leverage."""
         if self.problem.units.codes is not None:
             return None
-        y, values, active = self.problem.y, self.values.copy(), np.flatnonzero(self.counted)
+        y = self.problem.y
+        values = self.values.copy()
+        active = np.flatnonzero(self.counted)
 
         def leave_out(rows: Array) -> None:
             values[rows] = y[rows] - (y[rows] - values[rows]) * self.influence(rows)[1]

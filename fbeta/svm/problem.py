@@ -55,7 +55,7 @@ class BinaryProblem:
         return self.weight * np.where(self.y > 0, self.positive_cost or self.beta**2, 1.0)
 
     @property
-    def smooth(self) -> bool:
+    def has_span(self) -> bool:
         """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
 
@@ -103,7 +103,7 @@ class BinaryProblem:
 
     def at(self, theta: Theta) -> "BinaryProblem":
         """With the metric at these hyperparameters, if they include its own."""
-        searched = any(one.name in theta for one in self.metric.parameters())
+        searched = any(param.name in theta for param in self.metric.parameters())
         return self.under(self.metric.at(theta)) if searched else self
 
     def take(self, rows: Array) -> "BinaryProblem":

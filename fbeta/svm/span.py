@@ -137,7 +137,9 @@ class Spans:
         others = np.setdiff1d(np.flatnonzero(np.isin(groups, groups[rows])), rows)
         E = by_member(e, groups[rows], groups.max() + 1)
         for part in np.array_split(others, 1 + len(others) // 512):
-            present, own = np.unique(groups[part], return_inverse=True)
+            present, places = np.unique(groups[part], return_inverse=True)
             moves, shifts = E[present] @ P, E[present] @ v / v.sum()
-            values[part] -= np.einsum("ij,ij->i", gram.block(part, rows), moves[own]) + shifts[own]
+            values[part] -= (
+                np.einsum("ij,ij->i", gram.block(part, rows), moves[places]) + shifts[places]
+            )
         return values

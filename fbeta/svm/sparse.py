@@ -21,7 +21,7 @@ _ROUGH = 0.1
 
 
 def suits(problem: BinaryProblem) -> bool:
-    linear_kernel = isinstance(problem.kernel, Linear) and problem.smooth
+    linear_kernel = isinstance(problem.kernel, Linear) and problem.has_span
     return linear_kernel and sparse.issparse(problem.rows.source) and len(problem) > _LEAST_ROWS
 
 
@@ -34,7 +34,9 @@ class SparseFit:
         theta: Theta,
         starts: dict[Hashable, linear.Linear] | None = None,
     ) -> None:
-        self.problem, self.theta, self.starts = problem, theta, {} if starts is None else starts
+        self.problem = problem
+        self.theta = theta
+        self.starts = {} if starts is None else starts
         self.iterations, self.Cw = 0, theta["C"] * problem.cost
         if "rowwise" not in problem.rows.shared:
             problem.rows.shared["rowwise"] = linear.Rowwise(problem.rows.X)
@@ -65,8 +67,8 @@ class SparseFit:
 
     @lazy
     def values(self) -> Array:
-        own, y = self.solution, self.problem.y
-        return y - own.pull - y * own.x / self.Cw + own.multiplier
+        solution, y = self.solution, self.problem.y
+        return y - solution.pull - y * solution.x / self.Cw + solution.multiplier
 
     def leave_out(self, exact: bool = False) -> None:
         return None
@@ -75,13 +77,13 @@ class SparseFit:
         return self._solve(self.Cw * keep, key, _ROUGH).values
 
     def machine(self) -> Machine:
-        own, rows = self.solution, self.problem.rows
-        coef = self.problem.y * own.x
+        solution, rows = self.solution, self.problem.rows
+        coef = self.problem.y * solution.x
         return machine_of(
             self.problem,
             self.theta,
-            own.support,
-            coef[own.support],
-            own.multiplier,
+            solution.support,
+            coef[solution.support],
+            solution.multiplier,
             rows.X.T @ coef,
         )

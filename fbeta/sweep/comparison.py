@@ -126,10 +126,12 @@ def _gaps(
     """Each of the others less the baseline: by data set, and over them."""
     each, overall = {}, {}
     for name, k in others.items():
-        gaps = {data: own[:, k] - own[:, base] for data, own in by_seed.items()}
-        found = {data: _difference(own, overlap[data], level) for data, own in gaps.items()}
-        whole = _difference(np.array([own.mean for own in found.values()]), 0, level)
-        each[name] = {data: Difference(*map(shown, own)) for data, own in found.items()}
+        gaps = {data: table[:, k] - table[:, base] for data, table in by_seed.items()}
+        found = {data: _difference(gap, overlap[data], level) for data, gap in gaps.items()}
+        whole = _difference(np.array([difference.mean for difference in found.values()]), 0, level)
+        each[name] = {
+            data: Difference(*map(shown, difference)) for data, difference in found.items()
+        }
         overall[name] = Difference(*map(shown, whole))
     return each, overall
 
@@ -203,7 +205,8 @@ def compare(
     from scipy import stats
 
     rows, level = list(rows), fraction("level", level)
-    blocks, levels = matched(rows, by, measure), list(dict.fromkeys(row[by] for row in rows))
+    blocks = matched(rows, by, measure)
+    levels = list(dict.fromkeys(row[by] for row in rows))
     named = [
         name for name in levels if baseline in (None, name, str(name).removesuffix(".0"), str(name))
     ]
@@ -221,26 +224,26 @@ def compare(
     others = {name: k for k, name in enumerate(levels) if k != base}
     by_seed, overlap = {}, {}
     for data, seeds in sets.items():
-        values = ([[job[measure] for job in jobs] for jobs in own] for own in seeds.values())
-        by_seed[data] = np.array([np.mean(own, axis=0) for own in values])
+        values = ([[job[measure] for job in jobs] for jobs in splits] for splits in seeds.values())
+        by_seed[data] = np.array([np.mean(split, axis=0) for split in values])
         first = next(iter(seeds.values()))[0][0]
         overlap[data] = first["test_rows"] / first["train_rows"]
         if first.get("split", "").startswith(("test", "latest")):
             overlap[data] = math.nan
             notes.append(f"{data} has one fixed split, whose repeats can give no interval.")
-    means = np.array([own.mean(axis=0) for own in by_seed.values()])
+    means = np.array([table.mean(axis=0) for table in by_seed.values()])
     # In units of the largest, so that only rounding counts as a tie.
     merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
     leads = {name: np.round(merit[:, k] - merit[:, base], 12) for name, k in others.items()}
-    by_ratio = measure in WORK and all((own > 0).all() for own in by_seed.values())
-    logs = {data: np.log(own) for data, own in by_seed.items() if by_ratio}
+    by_ratio = measure in WORK and all((table > 0).all() for table in by_seed.values())
+    logs = {data: np.log(table) for data, table in by_seed.items() if by_ratio}
     if by_ratio:  # Else the slowest data sets would decide the test.
         logged = np.log(means)
         leads = {name: np.round(logged[:, base] - logged[:, k], 12) for name, k in others.items()}
     # Ties say nothing, and without them few data sets get the exact test.
     wilcoxon = {
-        name: float(stats.wilcoxon(own[own != 0]).pvalue) if own.any() else 1.0
-        for name, own in leads.items()
+        name: float(stats.wilcoxon(lead[lead != 0]).pvalue) if lead.any() else 1.0
+        for name, lead in leads.items()
     }
     differences, overall = _gaps(by_seed, overlap, base, others, level, float)
     ratios, overall_ratios = _gaps(logs, overlap, base, others if by_ratio else {}, level, math.exp)
@@ -257,8 +260,8 @@ def compare(
         differences=differences,
         overall=overall,
         wins={
-            name: (int(sum(own > 0)), int(sum(own == 0)), int(sum(own < 0)))
-            for name, own in leads.items()
+            name: (int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0)))
+            for name, lead in leads.items()
         },
         ranks=dict(zip(levels, stats.rankdata(-merit, axis=1).mean(axis=0).tolist(), strict=True)),
         wilcoxon=wilcoxon,

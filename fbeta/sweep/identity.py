@@ -26,10 +26,10 @@ def _state(value: Any, depth: int = 0) -> Any:
     if isinstance(value, np.ndarray):
         return _hash(value.tolist())
     if isinstance(value, Set):
-        return sorted(repr(_state(one, depth + 1)) for one in value)
+        return sorted(repr(_state(item, depth + 1)) for item in value)
     if isinstance(value, Mapping | list | tuple):
         items = value.items() if isinstance(value, Mapping) else value
-        return [_state(one, depth + 1) for one in items]
+        return [_state(item, depth + 1) for item in items]
     if " at 0x" not in repr(value):
         return repr(value)
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
@@ -79,5 +79,5 @@ def describe(value: Any) -> str:
         return repr(float(value)).removesuffix(".0")
     if " at 0x" not in str(value):
         return str(value)
-    state = _state(value)
-    return type(value).__qualname__ + f"#{_hash(state)}" * (state != [type(value).__qualname__])
+    name, state = type(value).__qualname__, _state(value)
+    return name if state == [name] else f"{name}#{_hash(state)}"

@@ -72,7 +72,8 @@ def checked(data: Dataset) -> Dataset:
         given if given is None or isinstance(given, str) else np.asarray(given)
         for given in (data.groups, data.times)
     )
-    y, frame = as_targets(data.y, X.shape[0]), data.X if is_frame(data.X) else None
+    y = as_targets(data.y, X.shape[0])
+    frame = data.X if is_frame(data.X) else None
     return _Framed(X, y, groups, data.pos_label, times, data.test, frame)
 
 
@@ -118,7 +119,8 @@ class Job:
             for kind, registry in REGISTRIES.items()
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
-        given, defaults = dict(params), FBetaSVC().get_params() if make is None else {"beta": 1}
+        given = dict(params)
+        defaults = FBetaSVC().get_params() if make is None else {"beta": 1}
         row = {"data": data, "data_hash": data_hash, "method": method}
         row |= {name: describe(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
         other = {name: describe(value) for name, value in given.items()}
@@ -181,7 +183,8 @@ def _halves(job: Job, data: Dataset, model: Any) -> tuple[Given, Any, Any]:
     train, test = map(np.flatnonzero, units.held_out(data.y, job.seed, job.split, job.origin))
     X, X_test = data.X[train], data.X[test]
     if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
-        X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
+        X = np.asarray(X)[:, train]
+        X_test = np.asarray(X_test)[:, train]
     elif frame is not None:
         X, X_test = rows_of(frame, train), rows_of(frame, test)
     groups, times = (v[train] if np.ndim(v) else v for v in (data.groups, data.times))
@@ -202,7 +205,8 @@ def _measure(job: Job, data: Dataset) -> Row:
         row["seconds"] = time.perf_counter() - began
         with threads.limit(threads.count(model.n_jobs)):
             prediction = fitted(model).predict(X_test)
-        scores, p = prediction.scores(y_test), prediction.chances()[:, 0]
+        scores = prediction.scores(y_test)
+        p = prediction.chances()[:, 0]
         row, ranking = row | _selected(model), prediction.values[:, 0]
     else:
         beta, cut = job.params.get("beta", 1.0), None
@@ -212,7 +216,7 @@ def _measure(job: Job, data: Dataset) -> Row:
                 cut = peers.threshold(job.model, given, positive, beta, job.seed)
             model.fit(given.X, given.y)
         row |= {"seconds": time.perf_counter() - began, "selected_threshold": cut}
-        notices.warn(*map(UserWarning, sorted({str(one.message) for one in caught})))
+        notices.warn(*map(UserWarning, sorted({str(warning.message) for warning in caught})))
         p, ranking = (get(model, X_test, positive) for get in (peers.chances, peers.ranking))
         if cut is None or ranking is None:
             scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
@@ -239,12 +243,14 @@ def _selected(model: FBetaSVC) -> Row:
         f"estimated_{name}": getattr(estimate, name) for name in ("precision", "recall", "fbeta")
     }
     row["estimated_low"], row["estimated_high"] = estimate.interval()
-    row["support_vectors"] = sum(len(one.machine.support) for one in binaries)
-    row["evaluations"] = sum(one.selection.evaluations for one in binaries if one.selection)
-    row["iterations"] = sum((one.selection or one).iterations for one in binaries)
-    row["residual"] = max(one.worst for one in binaries)
+    row["support_vectors"] = sum(len(binary.machine.support) for binary in binaries)
+    row["evaluations"] = sum(
+        binary.selection.evaluations for binary in binaries if binary.selection
+    )
+    row["iterations"] = sum((binary.selection or binary).iterations for binary in binaries)
+    row["residual"] = max(binary.worst for binary in binaries)
     row["stop_reason"] = "; ".join(
-        dict.fromkeys(one.selection.reason for one in binaries if one.selection)
+        dict.fromkeys(binary.selection.reason for binary in binaries if binary.selection)
     )
     if len(binaries) == 1:
         selection, machine = binaries[0].selection, binaries[0].machine

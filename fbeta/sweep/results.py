@@ -167,9 +167,8 @@ def varying(rows: Sequence[Row]) -> list[str]:
         return len({(row["method"], row[name]) for row in rows}) > len(methods)
 
     methods = {row["method"] for row in rows}
-    return ["method"] * (len(methods) > 1) + [
-        name for name in (*SETTINGS, "other") if differs(name)
-    ]
+    settings = list(filter(differs, (*SETTINGS, "other")))
+    return ["method", *settings] if len(methods) > 1 else settings
 
 
 def mixed_releases(rows: Iterable[Row]) -> list[str]:
@@ -177,7 +176,7 @@ def mixed_releases(rows: Iterable[Row]) -> list[str]:
     note = (
         f'These rows mix the releases {", ".join(releases)}, in which "auto" may find other models.'
     )
-    return [note] * (len(releases) > 1)
+    return [note] if len(releases) > 1 else []
 
 
 def mixes_versions(rows: Iterable[Row]) -> bool:

@@ -95,23 +95,26 @@ def sweep(
     )
     if not 0 < total <= MOST_JOBS:
         raise LimitError(f"this sweep has {total:,} jobs: it must have from 1 to {MOST_JOBS:,}")
-    count, seeds = threads.count(jobs), range(whole("seed", seed, 0), seed + repeats)
+    count = threads.count(jobs)
+    seeds = range(whole("seed", seed, 0), seed + repeats)
     how = split or fraction("holdout", holdout)
     sets, planned = {}, {}
     for name, source in named.items():
-        one = _dataset(source)
-        sets[key := content_hash(one)] = one
-        split_name, has_text = describe(how), bool(getattr(one.X, "texts", ()))
-        if one.test and not split:
+        dataset = _dataset(source)
+        sets[key := content_hash(dataset)] = dataset
+        split_name = describe(how)
+        has_text = bool(getattr(dataset.X, "texts", ()))
+        if dataset.test and not split:
             split_name = "test"
-        elif one.times is not None and not split:  # A job's part follows from these and its seed.
+        elif dataset.times is not None and not split:
+            # A job's part of the latest rows follows from these and its seed.
             split_name = f"latest {split_name} in {repeats} from seed {seed}"
         for values in itertools.product(*grid.values()):
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
-                make, own = (method, {}) if callable(method) else (None, method)
+                make, params = (method, {}) if callable(method) else (None, method)
                 splitting = number, how, split_name, (number - seed, repeats), has_text
-                job = Job(str(name), key, title, make, {**given, **own}, *splitting)
+                job = Job(str(name), key, title, make, {**given, **params}, *splitting)
                 planned[job.id] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:

@@ -36,18 +36,18 @@ def _number(value: float, better: int, sign: str = "") -> str:
     return format(value, sign + (".3f" if better > 0 else ".4g"))
 
 
-def _gap(found: Any, own: Any, better: int) -> str:
-    mean, low, high = (f"{k:.3g}" if found.ratios else _number(k, better, "+") for k in own)
-    return mean if math.isnan(own.low) else f"{mean} ({low} to {high})"
+def _gap(found: Any, gap: Any, better: int) -> str:
+    mean, low, high = (f"{k:.3g}" if found.ratios else _number(k, better, "+") for k in gap)
+    return mean if math.isnan(gap.low) else f"{mean} ({low} to {high})"
 
 
 def _means(found: Any, geometric: bool) -> tuple[str, list[float]]:
     title, mean = ("geometric mean", geometric_mean) if geometric else ("mean", fmean)
-    return title, [mean(own.values()) for own in found.means.values()]
+    return title, [mean(by_set.values()) for by_set in found.means.values()]
 
 
 def _tests(found: Any) -> Iterator[tuple[str, list[str]]]:
-    yield "wins, ties, losses", ["{}, {}, {}".format(*own) for own in found.wins.values()]
+    yield "wins, ties, losses", ["{}, {}, {}".format(*counts) for counts in found.wins.values()]
     yield "Wilcoxon p, by Holm", [f"{p:.3g}" for p in found.holm.values()]
 
 
@@ -63,15 +63,15 @@ def _rows(found: Any, better: int, exact: bool) -> Iterator[list[Any]]:
 
     def row(title: str, means: Iterable[float], against: Iterable[Any]) -> list[Any]:
         if exact:
-            return [title, *means, *(None if math.isnan(k) else k for own in against for k in own)]
+            return [title, *means, *(None if math.isnan(k) else k for gap in against for k in gap)]
         numbers = [_number(mean, better) for mean in means]
-        return [title, *numbers, *(_gap(found, own, better) for own in against)]
+        return [title, *numbers, *(_gap(found, gap, better) for gap in against)]
 
     yield [found.measure, *map(str, found.means), *gaps]
     for data in found.means[found.baseline]:
-        against = [own[data] for _, each, _ in kinds for own in each.values()]
-        yield row(data, [own[data] for own in found.means.values()], against)
-    against = [own for *_, overall in kinds for own in overall.values()]
+        against = [by_set[data] for _, each, _ in kinds for by_set in each.values()]
+        yield row(data, [by_set[data] for by_set in found.means.values()], against)
+    against = [gap for *_, overall in kinds for gap in overall.values()]
     yield row(*_means(found, bool(found.ratios) and not exact), against)
     ranks = [rank if exact else f"{rank:.2f}" for rank in found.ranks.values()]
     yield ["mean rank", *ranks, *[""] * len(gaps)]
@@ -92,20 +92,21 @@ def _for_a_paper(found: Any, better: int, notes: list[str]) -> str:
         return " & ".join([text(title), *cells]) + r" \\"
 
     def with_best(title: str, values: list[float]) -> str:
-        best, cells = _number(better * max(better * k for k in values), better), []
+        best = _number(better * max(better * k for k in values), better)
+        cells = []
         for cell in (_number(value, better) for value in values):
             cells.append(rf"\textbf{{{cell}}}" if cell == best else cell)
         return line(title, cells)
 
     def of_others(title: str, cells: Iterable[str]) -> str:
-        own = dict(zip(found.overall, cells, strict=True))
-        return line(title, [own.get(name, "--") for name in found.means])
+        by_name = dict(zip(found.overall, cells, strict=True))
+        return line(title, [by_name.get(name, "--") for name in found.means])
 
     word, overall = ("over", found.overall_ratios) if found.ratios else ("minus", found.overall)
-    gaps = [re.sub(r"(?<!e)[-+]", r"$\g<0>$", _gap(found, own, better)) for own in overall.values()]
+    gaps = [re.sub(r"(?<!e)[-+]", r"$\g<0>$", _gap(found, gap, better)) for gap in overall.values()]
     measure = found.measure.replace("_", " ").replace("fbeta", "F-beta")
     caption = f"Mean {measure}, with the best in bold. Intervals are {found.level:.0%}."
-    means = found.means.values()
+    columns, sets = found.means.values(), found.means[found.baseline]
     return "\n".join([
         r"\begin{table}",
         r"\centering",
@@ -114,7 +115,7 @@ def _for_a_paper(found: Any, better: int, notes: list[str]) -> str:
         r"\hline",
         line("data set", map(text, found.means)),
         r"\hline",
-        *(with_best(data, [own[data] for own in means]) for data in found.means[found.baseline]),
+        *(with_best(data, [column[data] for column in columns]) for data in sets),
         r"\hline",
         with_best(*_means(found, bool(found.ratios))),
         of_others(f"{word} {found.baseline}", gaps),

@@ -63,7 +63,7 @@ class LocalWorkers(Executor):
 
     def __init__(self, count: int, sets: Mapping[str, Dataset]) -> None:
         self.sets, self.threads = sets, ThreadPoolExecutor(count)
-        self.own = threading.local()
+        self.local = threading.local()
         self.pools: list[ProcessPoolExecutor] = []
         self.lock, self.closed = threading.Lock(), False
 
@@ -71,12 +71,12 @@ class LocalWorkers(Executor):
         return self.threads.submit(self._call, fn, *args, **kwargs)
 
     def _call(self, fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if getattr(self.own, "pool", None) is None:
-            self.own.pool = self._start()
+        if getattr(self.local, "pool", None) is None:
+            self.local.pool = self._start()
         try:
-            return self.own.pool.submit(fn, *args, **kwargs).result()
+            return self.local.pool.submit(fn, *args, **kwargs).result()
         except BrokenProcessPool:
-            self.own.pool = None
+            self.local.pool = None
             raise
 
     def _start(self) -> ProcessPoolExecutor:
@@ -112,8 +112,8 @@ def _on_cluster(client: Any, sets: Mapping[str, Dataset]) -> Iterator[None]:
             _receive(sets)
 
         def teardown(self, worker: Any) -> None:
-            others = [one for key, one in worker.plugins.items() if key.startswith("fbeta-")]
-            if all(one is self for one in others):
+            others = [plugin for key, plugin in worker.plugins.items() if key.startswith("fbeta-")]
+            if all(plugin is self for plugin in others):
                 job.SHARED.clear()
 
     if bare := [k for k, has in client.run(eval, _HAS_FBETA).items() if not has]:
@@ -161,7 +161,7 @@ def workers(
             else "the executor"
         )
         try:
-            yield lambda one: pool.submit(job.run, one, None if given else sets[one.data_hash])
+            yield lambda todo: pool.submit(job.run, todo, None if given else sets[todo.data_hash])
         except NotRun as lost:
             raise FBetaError(
                 f"{where} did not run every job ({lost}); finished rows are kept: run the sweep "

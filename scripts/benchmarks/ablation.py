@@ -15,7 +15,7 @@ from benchmarks import protocol, tables
 from fbeta import FBetaSVC
 from fbeta.kernels import Learned
 
-SWITCHES = [one.name for one in fields(Learned) if one.default is True]
+SWITCHES = [field.name for field in fields(Learned) if field.default is True]
 OFF: dict[str, Any] = {"all on": {}, **{f"{k}=False": {k: False} for k in SWITCHES}}
 KERNELS = {name: Learned(**settings) for name, settings in OFF.items()}
 

@@ -58,9 +58,9 @@ def _promised(path: Path, seed: int, kernel: str) -> list[tuple[Any, Any]]:
         other = "precision" if measure == "recall" else "recall"
         with suppress(InputError):  # The data cannot support it.
             sure, plain = (
-                tested(**{measure: least}, **own)[1] for own in ({"confidence": confidence}, {})
+                tested(**{measure: least}, **wish)[1] for wish in ({"confidence": confidence}, {})
             )
-            held = [getattr(one, measure) >= least for one in (sure, plain)]
+            held = [getattr(scores, measure) >= least for scores in (sure, plain)]
             found.append(
                 (
                     (measure, least, confidence),
@@ -104,8 +104,8 @@ def _used(path: Path) -> list[tuple[Any, Any]]:
     leading = list(model.importances(rows))
 
     def shuffled(name: str) -> float:
-        own = rows.assign(**{name: rows[name].to_numpy()[rng.permutation(len(rows))]})
-        return average_precision_score(truth, model.decision_function(own))
+        shuffled = rows.assign(**{name: rows[name].to_numpy()[rng.permutation(len(rows))]})
+        return average_precision_score(truth, model.decision_function(shuffled))
 
     agreeing = len(set(sorted(X, key=shuffled)[:5]) & set(leading[:5]))
     alarms = [
@@ -119,14 +119,14 @@ def _used(path: Path) -> list[tuple[Any, Any]]:
         k in model.drift(fresh.assign(**{k: fresh[k] * by})) for k in numbers for by in (60, 1 / 60)
     ]
     peer = trees.LightGBM(1, 0).fit(X, y)
-    one, ready = rows[:1], peer.prepared(rows[:1])
+    record, ready = rows[:1], peer.prepared(rows[:1])
     (ours, _), (theirs, _) = race(
-        [partial(model.predict, one), partial(peer.raw, peer.models[0], ready)], 100
+        [partial(model.predict, record), partial(peer.raw, peer.models[0], ready)], 100
     )
     with tempfile.TemporaryDirectory() as folder:
         model.save(file := Path(folder, "model"))
         size = file.stat().st_size / len(X.assign(label=y).to_csv(index=False))
-    own = [
+    measures = [
         agreeing,
         np.mean(alarms),
         np.mean(units) if units else None,
@@ -134,11 +134,11 @@ def _used(path: Path) -> list[tuple[Any, Any]]:
         1000 * theirs,
         size,
     ]
-    return [(tables.name_of(path), own)]
+    return [(tables.name_of(path), measures)]
 
 
 def use(args: Namespace) -> None:
-    lines = [[name, *own] for name, (own,) in _pooled(_used, args).items()]
+    lines = [[name, *measures] for name, (measures,) in _pooled(_used, args).items()]
     means = [
         np.mean([v for v in column if v is not None])
         for column in list(zip(*lines, strict=True))[1:]
@@ -162,7 +162,9 @@ def drift(args: Namespace) -> None:
         for rows, kernel in itertools.product((300, 3000), ("learned", "rbf")):
             found = np.array(list(pool.map(partial(_alarms, rows=rows, kernel=kernel), paths)))
             names = [
-                tables.name_of(path) for path, own in zip(paths, found, strict=True) if own.any()
+                tables.name_of(path)
+                for path, alarms in zip(paths, found, strict=True)
+                if alarms.any()
             ]
             lines.append([kernel, rows, found.size, int(found.sum()), ", ".join(names)])
     table(["kernel", "training rows", "batches", "alarms", "on"], lines)

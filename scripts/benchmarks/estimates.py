@@ -20,12 +20,12 @@ def distances(args: Namespace) -> None:
             # The bounds speak of threshold 0, so every method is judged there.
             model = FBetaSVC(beta=2, threshold=0, pos_label=1, n_jobs=args.threads).fit(X, y)
             test = model.scores(X_test, y_test)
-            for name, one in model.compare_estimates(X, y).items():
-                fbeta, error = np.array([one.fbeta, one.error], dtype=float)
-                found[name].append([fbeta - test.fbeta, error - test.error, one.seconds])
+            for name, estimate in model.compare_estimates(X, y).items():
+                fbeta, error = np.array([estimate.fbeta, estimate.error], dtype=float)
+                found[name].append([fbeta - test.fbeta, error - test.error, estimate.seconds])
     rows = []
-    for name, own in found.items():
-        fbeta, error, seconds = np.transpose(own)
+    for name, measured in found.items():
+        fbeta, error, seconds = np.transpose(measured)
         sizes = (
             [f"{fbeta.mean():+.3f}", np.abs(fbeta).mean()] if np.isfinite(fbeta).all() else ["", ""]
         )

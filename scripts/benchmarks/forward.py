@@ -52,7 +52,7 @@ def _doubted(model: FBetaSVC, X: Any, y: Any) -> list[str]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         model.fit(X, y)
-    return [str(one.message) for one in caught if DOUBT in str(one.message)]
+    return [str(warning.message) for warning in caught if DOUBT in str(warning.message)]
 
 
 def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> protocol.Rows:
@@ -82,7 +82,7 @@ def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> pr
 
 def _each(args: Namespace, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        return [row for own in pool.map(work, *zip(*jobs, strict=True)) for row in own]
+        return [row for rows in pool.map(work, *zip(*jobs, strict=True)) for row in rows]
 
 
 def _windows(args: Namespace, kernel: str) -> None:
@@ -147,8 +147,8 @@ def _alarm(path: Path, seed: int, kernel: str) -> list[list[Any]]:
     ):
         seconds, found = protocol.timed(lambda: _doubted(model, X, y), 1)
     real = _unseen(X, y, found[0], kernel) if found else None
-    own = [tables.name_of(path), kernel, seed, model.estimate_.fbeta, real, " ".join(found)]
-    return [[*own, spent[0] / seconds]]
+    facts = [tables.name_of(path), kernel, seed, model.estimate_.fbeta, real, " ".join(found)]
+    return [[*facts, spent[0] / seconds]]
 
 
 def alarms(args: Namespace) -> None:
@@ -165,11 +165,13 @@ def alarms(args: Namespace) -> None:
     header = ["data", "kernel", "seed", "estimate", "F1 on such rows", "warning"]
     table(header, [line[:-1] for line in lines if line[-2]])
     for kernel in ("learned", "rbf"):
-        own = [line for line in lines if line[1] == kernel]
-        worst = max(own, key=lambda line: line[-1])
+        of_kernel = [line for line in lines if line[1] == kernel]
+        worst = max(of_kernel, key=lambda line: line[-1])
+        warned = sum(bool(line[-2]) for line in of_kernel)
+        share = np.mean([line[-1] for line in of_kernel])
         print(
-            f"{kernel}: {sum(bool(line[-2]) for line in own)} of {len(own)} fits warn; the checks "
-            f"take {np.mean([line[-1] for line in own]):.1%} of a fit, at most {worst[-1]:.0%} "
+            f"{kernel}: {warned} of {len(of_kernel)} fits warn; the checks "
+            f"take {share:.1%} of a fit, at most {worst[-1]:.0%} "
             f"({worst[0]})"
         )
 

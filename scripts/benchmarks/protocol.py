@@ -95,7 +95,7 @@ def overall(by_set: Mapping[str, float]) -> float:
 def speed_ups(rows: Rows, method: str, peer: str) -> dict[str, float]:
     """The peer's time over the method's, for each set."""
     seconds = means(rows, "seconds")
-    return {name: seconds[peer][name] / own for name, own in seconds[method].items()}
+    return {name: seconds[peer][name] / ours for name, ours in seconds[method].items()}
 
 
 def speed_up_text(ratios: Mapping[str, float]) -> str:

@@ -30,16 +30,16 @@ def scores(args: Namespace) -> None:
     score.pop("calibrated", None)
     ranked = [row for row in rows if row["method"] in score]
     print(compare(ranked, baseline="default" if args.no_peers else "grid").table("markdown") + "\n")
-    print("mean F-beta:", {name: round(overall(own), 4) for name, own in score.items()})
+    print("mean F-beta:", {name: round(overall(by_set), 4) for name, by_set in score.items()})
     for method in ("learned", "default", "best"):
-        own = [row for row in rows if row["method"] == method]
-        error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in own])
+        of_method = [row for row in rows if row["method"] == method]
+        error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in of_method])
         covered = np.mean(
-            [r["estimated_low"] <= r["test_fbeta"] <= r["estimated_high"] for r in own]
+            [r["estimated_low"] <= r["test_fbeta"] <= r["estimated_high"] for r in of_method]
         )
-        print(f"{method}: {overall(means(own, 'evaluations')[method]):.1f} evaluations a fit")
+        print(f"{method}: {overall(means(of_method, 'evaluations')[method]):.1f} evaluations a fit")
         print(f"  estimate - test: mean {error.mean():+.4f}, mean size {np.abs(error).mean():.4f}")
-        print(f"  the 90% interval held the test score in {covered:.1%} of {len(own)} fits")
+        print(f"  the 90% interval held the test score in {covered:.1%} of {len(of_method)} fits")
         if not args.no_peers:
             gaps = {k: v - max(score[peer][k] for peer in RIVALS) for k, v in score[method].items()}
             worst = min(gaps, key=gaps.__getitem__)

@@ -104,8 +104,8 @@ def orders(n: int, seed: int) -> Any:
     field = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + (X[:, 3] ** 2 + X[:, 4] ** 2) / 2 + X[:, 5]
     field += 0.5 * effects[codes[:, 0]] + 0.5 * effects[codes[:, 2]] * X[:, 5]
     table = pandas.DataFrame(X, columns=[f"x{k}" for k in range(16)])
-    for k, own in enumerate(codes.T):
-        table[f"c{k}"] = np.array([f"level {code}" for code in range(50)], object)[own]
+    for k, column in enumerate(codes.T):
+        table[f"c{k}"] = np.array([f"level {code}" for code in range(50)], object)[column]
     return table.assign(label=(field + 0.8 * rng.normal(size=n) > 6.75) * 1)
 
 

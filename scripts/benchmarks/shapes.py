@@ -46,7 +46,7 @@ def dates(args: Namespace) -> None:
             scores.setdefault(name, []).append(
                 tables.mean_score(model, model.decision_function(X), y)
             )
-    table(["method", "F-beta"], [[name, fmean(own)] for name, own in scores.items()])
+    table(["method", "F-beta"], [[name, fmean(values)] for name, values in scores.items()])
 
 
 def _lightgbm(args: Namespace, X: Any, y: Any, X_test: Any) -> Any:
@@ -71,7 +71,8 @@ def _classes(args: Namespace, name: str, seed: int) -> list[float]:
     model, single = (FBetaSVC(kernel="learned", n_jobs=args.threads) for _ in range(2))
     commonest = max(set(y), key=list(y).count)
     seconds, alone = (
-        timed(partial(one.fit, X, own), 1)[0] for one, own in ((model, y), (single, y == commonest))
+        timed(partial(fitter.fit, X, labels), 1)[0]
+        for fitter, labels in ((model, y), (single, y == commonest))
     )
     score = macro(model.predict(X_test))
     peer = np.nan if args.no_peers else macro(_lightgbm(args, X, y, X_test))

@@ -42,14 +42,14 @@ fbeta.load(sys.argv[1] + "/m.fbeta").predict(pickle.load(open(sys.argv[1] + "/re
 def _feed(model: FBetaSVC, X: Any) -> dict[str, Any]:
     feed = {}
     for column in fitted(model).schema.columns:
-        own = X[column.name]
+        series = X[column.name]
         if column.kind == "category":
-            feed[column.name] = own.astype(object).fillna("").to_numpy().astype(str)
+            feed[column.name] = series.astype(object).fillna("").to_numpy().astype(str)
         elif column.kind == "date":
-            feed[column.name] = (own.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+            feed[column.name] = (series.to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         elif column.kind == "number":
-            feed[column.name] = own.to_numpy(float)
-    return {name: own[:, None] for name, own in feed.items()}
+            feed[column.name] = series.to_numpy(float)
+    return {name: values[:, None] for name, values in feed.items()}
 
 
 def _exported(model: FBetaSVC, X: Any, cold: bool) -> dict[str, float]:
@@ -65,7 +65,7 @@ def _exported(model: FBetaSVC, X: Any, cold: bool) -> dict[str, float]:
             return timed(partial(subprocess.run, command, check=True, env=os.environ | more), 1)[0]
 
         model.export(f"{folder}/m.onnx")
-        np.savez(f"{folder}/rows.npz", **{str(k): own for k, own in enumerate(feed.values())})
+        np.savez(f"{folder}/rows.npz", **{str(k): values for k, values in enumerate(feed.values())})
         run(_SERVE, len(X))
         close = np.abs(np.load(f"{folder}/score.npy") - model.decision_function(X)) <= 1e-3
         found = {"ONNX within 1e-3": close.mean()}
@@ -81,7 +81,7 @@ def _exported(model: FBetaSVC, X: Any, cold: bool) -> dict[str, float]:
         options = runtime.SessionOptions()
         options.intra_op_num_threads = 1
         session = runtime.InferenceSession(f"{folder}/m.onnx", options)
-    first = {name: own[:1] for name, own in feed.items()}
+    first = {name: values[:1] for name, values in feed.items()}
     ours, theirs = (
         timed(lambda: model.predict(record), 20),
         timed(lambda: session.run(None, first), 20),
@@ -92,7 +92,7 @@ def _exported(model: FBetaSVC, X: Any, cold: bool) -> dict[str, float]:
 def _compacted(model: FBetaSVC, X: Any, y: Any, X_test: Any, y_test: Any) -> dict[str, float]:
     small = model.compact(X, y)
     (slow, before), (fast, after) = (
-        timed(partial(one.decision_function, X_test), 2) for one in (model, small)
+        timed(partial(either.decision_function, X_test), 2) for either in (model, small)
     )
     score = tables.mean_score(small, after, y_test)
     return {
@@ -112,7 +112,7 @@ def _doubtful(X: Any, y: Any) -> dict[str, float]:
         "by LightGBM": theirs.probability(theirs.values),
     }
     doubts = {name: np.where(noisy == 1, 1 - p, p) for name, p in chances.items()}
-    return {k: flipped[np.argsort(-own)[: flipped.sum()]].mean() for k, own in doubts.items()}
+    return {k: flipped[np.argsort(-doubt)[: flipped.sum()]].mean() for k, doubt in doubts.items()}
 
 
 def _subgroups(model: FBetaSVC, X: Any, X_test: Any, y_test: Any) -> list[bool]:
@@ -141,17 +141,21 @@ def _measure(path: Path, cold: bool) -> tuple[dict[str, float], list[bool]]:
 def everything(args: Namespace) -> None:
     paths = [
         path
-        for own in ("tables", "more-tables")
-        for path in tables.paths(Namespace(folder=args.folder / own))
+        for folder in ("tables", "more-tables")
+        for path in tables.paths(Namespace(folder=args.folder / folder))
     ]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         found, held = zip(
             *pool.map(_measure, paths, [path == paths[0] for path in paths]), strict=True
         )
     means = [
-        (geometric_mean if "faster" in k else fmean)(own[k] for own in found) for k in found[0]
+        (geometric_mean if "faster" in k else fmean)(measures[k] for measures in found)
+        for k in found[0]
     ]
-    lines = [[tables.name_of(path), *own.values()] for path, own in zip(paths, found, strict=True)]
+    lines = [
+        [tables.name_of(path), *measures.values()]
+        for path, measures in zip(paths, found, strict=True)
+    ]
     table(["table", *found[0]], [*lines, ["mean", *(f"{mean:.4f}" for mean in means)]])
     every = np.concatenate(held)
     print(f"of {len(every)} subgroups, the 90% interval held the test F1 in {every.mean():.0%}")

@@ -35,7 +35,7 @@ _PATIENCE = {"slsqp": 400, "osqp": 1600}
 
 def _problems(args: Namespace) -> Iterator[tuple[str, protocol.Halves, float]]:
     """Each set, with the sigma that equals scikit-learn's default gamma."""
-    for name, data in sorted(protocol.load(args, SIZES).items(), key=lambda one: SIZES[one[0]]):
+    for name, data in sorted(protocol.load(args, SIZES).items(), key=lambda entry: SIZES[entry[0]]):
         yield (
             f"{name}, {SIZES[name]:,}",
             protocol.draw(data.X, data.y, 0, SIZES[name]),

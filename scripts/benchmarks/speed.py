@@ -84,8 +84,8 @@ def letter(args: Namespace) -> None:
     data = protocol.load(args, ["letter-vowel"])["letter-vowel"]
     X, y, X_test, y_test = protocol.full_size(data.X, data.y, 0)
     ours, model = timed(lambda: FBetaSVC(beta=2, n_jobs=args.threads).fit(X, y), 2)
-    one, _ = timed(lambda: SVC().fit(X, y), 2)
-    row = [model.score(X_test, y_test), model.estimate_.fbeta, ours, one, f"{ours / one:.1f}"]
+    peer, _ = timed(lambda: SVC().fit(X, y), 2)
+    row = [model.score(X_test, y_test), model.estimate_.fbeta, ours, peer, f"{ours / peer:.1f}"]
     table(["F2", "estimated", "seconds", "one SVC() fit", "ratio"], [row])
 
 
@@ -119,10 +119,10 @@ def reading(args: Namespace) -> None:
 def workers(args: Namespace) -> None:
     sets = protocol.load(args, ("phoneme", "satimage-4", "banana"))
     work = partial(sweep, sets, grid={"beta": protocol.BETAS}, repeats=14, holdout=0.5)
-    (one, _), (two, _) = protocol.race([partial(work, jobs=count) for count in (1, 2)], 2)
+    (alone, _), (paired, _) = protocol.race([partial(work, jobs=count) for count in (1, 2)], 2)
     table(
         ["one worker, s", "two workers, s", "ratio"],
-        [[f"{one:.1f}", f"{two:.1f}", f"{one / two:.2f}"]],
+        [[f"{alone:.1f}", f"{paired:.1f}", f"{alone / paired:.2f}"]],
     )
 
 

@@ -43,6 +43,8 @@ LARGE |= dict.fromkeys(
 )
 TEXT = {"airbnb": ["name"], "netflix": ["description", "title"]}
 FOR_RBF = {"adult", "bank", "amazon"}
+#: CatBoost is slow on large tables, so it runs only where it is known to be ahead.
+FOR_CATBOOST = {"amazon"}
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
 
 
@@ -120,7 +122,7 @@ def scores(args: Namespace) -> None:
     jobs = [(path, seed) for path in paths(args) for seed in range(args.seeds)]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         done = pool.map(partial(_measure, args), *zip(*jobs, strict=True))
-        rows = [row for own in tqdm(done, total=len(jobs), disable=None) for row in own]
+        rows = [row for part in tqdm(done, total=len(jobs), disable=None) for row in part]
     with open(args.out / "tables.csv", "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
@@ -129,8 +131,11 @@ def scores(args: Namespace) -> None:
     ours, estimate = score["learned"], protocol.means(rows, "estimated_fbeta")["learned"]
 
     def line(title: str, names: Collection[str]) -> list[str]:
-        means = [f"{fmean(own[name] for name in names):.4f}" for own in score.values()]
-        times = [f"{geometric_mean(own[name] for name in names):.2f}" for own in seconds.values()]
+        means = [f"{fmean(by_table[name] for name in names):.4f}" for by_table in score.values()]
+        times = [
+            f"{geometric_mean(by_table[name] for name in names):.2f}"
+            for by_table in seconds.values()
+        ]
         return [title, *means, f"{fmean(estimate[k] - ours[k] for k in names):+.4f}", *times]
 
     groups = {name: [name] for name in ours} | {"mean": [*ours]}
@@ -141,11 +146,11 @@ def scores(args: Namespace) -> None:
     if args.no_peers:
         return
     print(compare(rows, baseline="CatBoost").table("markdown") + "\n")
-    gaps = {name: own - max(score[peer][name] for peer in PEERS) for name, own in ours.items()}
+    gaps = {name: value - max(score[peer][name] for peer in PEERS) for name, value in ours.items()}
     worst = min(gaps, key=gaps.__getitem__)
     print(f"against each table's better peer: at worst {gaps[worst]:+.4f} ({worst})")
     for peer in PEERS:
-        ratios = {name: seconds[peer][name] / own for name, own in seconds["learned"].items()}
+        ratios = {name: seconds[peer][name] / spent for name, spent in seconds["learned"].items()}
         print(f"times faster than {peer}: {protocol.speed_up_text(ratios)}")
     _draw(score, seconds, sorted(gaps, key=gaps.__getitem__), args.out / "tables.png")
 
@@ -173,7 +178,9 @@ def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
     X, y, X_test, y_test = split(path, 0, LARGE[name := name_of(path)])
     methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
     methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}
-    methods |= {} if args.no_peers else {"LightGBM": trees.LightGBM(args.threads, 0)}
+    if not args.no_peers:
+        peers = PEERS if name in FOR_CATBOOST else ["LightGBM"]
+        methods |= {peer: PEERS[peer](args.threads, 0) for peer in peers}
     lines = []
     for method, model in methods.items():
         fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
@@ -205,13 +212,13 @@ def _threshold(model: Any, beta: float) -> float:
 
 def mean_estimate(model: Any) -> float:
     every = [_left_out(model, beta) for beta in BETAS]
-    return fmean(one.scores(one.best_threshold()).fbeta for one in every)
+    return fmean(left_out.scores(left_out.best_threshold()).fbeta for left_out in every)
 
 
 def large(args: Namespace) -> None:
     found = [path for path in sorted(args.folder.rglob("*.csv*")) if name_of(path) in LARGE]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
-        lines = [line for own in pool.map(partial(_full_size, args), found) for line in own]
+        lines = [line for part in pool.map(partial(_full_size, args), found) for line in part]
     for method in ("learned", *(() if args.no_peers else ["LightGBM"])):
         score, gap, *speeds = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
         lines.append(
@@ -229,8 +236,8 @@ def cores(args: Namespace) -> None:
         X, y, *_ = split(path, 0)
         if len(y) >= TRAIN_ROWS - 1:
             fits = (partial(FBetaSVC(kernel="learned", n_jobs=k).fit, X, y) for k in (1, 2))
-            one, two = (protocol.timed(fit, 2)[0] for fit in fits)
-            lines.append([name_of(path), one, two, one / two])
+            alone, paired = (protocol.timed(fit, 2)[0] for fit in fits)
+            lines.append([name_of(path), alone, paired, alone / paired])
     means = [geometric_mean(column) for column in list(zip(*lines, strict=True))[1:]]
     table(["table", "one thread, s", "two threads, s", "ratio"], [*lines, ["mean", *means]])
 

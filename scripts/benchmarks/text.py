@@ -108,7 +108,9 @@ def topics(args: Namespace) -> None:
 
 def _break_even(values: Any, Y: Any) -> float:
     """Micro-averaged precision where each topic accepts as many stories as it has."""
-    hits = [y[np.argsort(-own)[: y.sum()]].sum() for own, y in zip(values.T, Y.T, strict=True)]
+    hits = [
+        y[np.argsort(-column)[: y.sum()]].sum() for column, y in zip(values.T, Y.T, strict=True)
+    ]
     return float(sum(hits) / Y.sum())
 
 

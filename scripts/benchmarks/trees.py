@@ -18,8 +18,8 @@ TREES, PATIENCE, FOLDS = 1000, 50, 5
 def without_dates(X: Any) -> Any:
     """Each date as its day number, weekday, month and hour."""
     for name in X.select_dtypes("datetime"):
-        own, days = X[name].dt, (X[name] - np.datetime64(0, "s")).dt.days
-        parts = {"weekday": own.day_of_week, "month": own.month, "hour": own.hour}
+        moment, days = X[name].dt, (X[name] - np.datetime64(0, "s")).dt.days
+        parts = {"weekday": moment.day_of_week, "month": moment.month, "hour": moment.hour}
         X = X.assign(**{name: days}, **{f"{name} {part}": v for part, v in parts.items()})
     return X
 
@@ -66,7 +66,9 @@ class Boosted:
         return self
 
     def decision_function(self, X: Any) -> Any:
-        scores = {k: one.decision_function(X[k].fillna("")) for k, one in self.readers.items()}
+        scores = {
+            k: reader.decision_function(X[k].fillna("")) for k, reader in self.readers.items()
+        }
         X = self.prepared(without_dates(X).assign(**scores))
         return np.mean([self.raw(model, X) for model in self.models], axis=0)
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
-from scipy import sparse
 
 from fbeta.data.encoding import INDICATORS, Encoding
-from fbeta.data.rows import Rows, as_float, blocks
+from fbeta.data.rows import Rows, as_dense, as_float, blocks
 from fbeta.data.schema import Schema
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory
@@ -83,7 +82,7 @@ class Metric:
     def at(self, theta: Theta) -> "Metric":
         """The metric at these parameters. By default each is the field of its name."""
         fields: Any = self
-        return replace(fields, **{one.name: theta[one.name] for one in self.parameters()})
+        return replace(fields, **{param.name: theta[param.name] for param in self.parameters()})
 
     def embed(self, X: Matrix) -> Matrix:
         """What is measured of encoded rows."""
@@ -125,10 +124,13 @@ class BaseMetric(Metric):
 
     def embed_new(self, X: Matrix) -> Matrix:
         """`embed`, for rows that were not trained on."""
-        return self.embed(X.toarray() if sparse.issparse(X) else X)
+        return self.embed(as_dense(X))
 
-    def stretched(self, factor: float, rough: float = 1.0) -> Theta:
-        """Factors on its parameters that multiply all distances, and the ``rough`` parts again."""
+    def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
+        """By parameter, the factors that make all distances so many times as long.
+
+        The parts that are not smooth are multiplied by ``rough`` as well.
+        """
         return {}
 
     @property
@@ -139,7 +141,10 @@ class BaseMetric(Metric):
     def grown(
         self, theta: Theta, missed: Residuals
     ) -> tuple["BaseMetric", Callable[[Theta], Theta]]:
-        """With parts for what it missed at ``theta``, and what old parameters are in the new."""
+        """A metric with parts for what this one missed at ``theta``.
+
+        Also a function that turns parameters of this metric into those of the new one.
+        """
         raise NotImplementedError
 
     def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
@@ -180,7 +185,7 @@ class BaseMetric(Metric):
         """The sum of the `parts` over some random pairs of embedded rows."""
         Z = Z[:: 1 + len(Z) // _SAMPLED]
         others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
-        return np.sum([self.parts(Z, one).sum(axis=0, dtype=float) for one in others], axis=0)
+        return np.sum([self.parts(Z, other).sum(axis=0, dtype=float) for other in others], axis=0)
 
     def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
         """Names, and how much of the distances among embedded rows each makes up."""

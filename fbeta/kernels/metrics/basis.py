@@ -80,8 +80,8 @@ class Basis:
         values = np.array(X[:, self.column], dtype=float, order="C")
         for k, term in self._derived.items():
             if term.part == COUNT:
-                own = level[:, self.coded.searchsorted(term.column)]
-                values[:, k] = np.log(np.maximum(self.counts[own] + new, 1))
+                its_level = level[:, self.coded.searchsorted(term.column)]
+                values[:, k] = np.log(np.maximum(self.counts[its_level] + new, 1))
             else:
                 values[:, k] = term.of(X)
         return values
@@ -111,13 +111,15 @@ class Basis:
         values = replace(self, **bare).values(X, self.level(X)).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
         shapes = _shapes(values[varies], share / share.sum(), curves)
-        new = dict(zip(_BY_TERM, [*(own[varies] for own in bare.values()), *shapes], strict=True))
-        both = {name: np.concatenate([getattr(self, name), own]) for name, own in new.items()}
+        new = dict(
+            zip(_BY_TERM, [*(values[varies] for values in bare.values()), *shapes], strict=True)
+        )
+        both = {name: np.concatenate([getattr(self, name), values]) for name, values in new.items()}
         old = np.arange(len(self.column)) < len(self.standard)
         is_smooth = np.r_[old, smooth & (new["rise"][:, 1] > 0)]
         standard = both.pop("standard")[np.r_[old[old], is_smooth[len(old) :]]]
         order = np.argsort(~is_smooth, kind="stable")
-        ordered = {name: own[order] for name, own in both.items()}
+        ordered = {name: values[order] for name, values in both.items()}
         return replace(self, **ordered, standard=standard), order.argsort()[: len(old)]
 
 
@@ -141,13 +143,17 @@ def _place(terms: Array, fill: Array, knots: Array, standard: Array) -> tuple[Ar
 @jit
 def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
     """For each row of sorted values, the knots, and the share of the rows below each."""
-    knots, ranks = np.empty((len(x), len(quantiles))), np.empty((len(x), len(quantiles)))
-    levels, below = np.empty(x.shape[1]), np.zeros(x.shape[1] + 1)
+    knots = np.empty((len(x), len(quantiles)))
+    ranks = np.empty((len(x), len(quantiles)))
+    levels = np.empty(x.shape[1])
+    below = np.zeros(x.shape[1] + 1)
     for k in range(len(x)):
         count = 0
         for i in range(x.shape[1]):
             if i == 0 or x[k, i] > x[k, i - 1]:
-                levels[count], below[count + 1], count = x[k, i], below[count], count + 1
+                levels[count] = x[k, i]
+                below[count + 1] = below[count]
+                count = count + 1
             below[count] += share[k, i]
         found, passed = 0, 0
         for j in range(count):
@@ -155,7 +161,8 @@ def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
             while passed < len(quantiles) and quantiles[passed] <= below[j + 1]:
                 passed += 1
             if count <= len(quantiles) or passed > before:
-                knots[k, found:], ranks[k, found:] = levels[j], (below[j] + below[j + 1]) / 2
+                knots[k, found:] = levels[j]
+                ranks[k, found:] = (below[j] + below[j + 1]) / 2
                 found += 1
         if found == 1:  # One value holds every quantile, so the ends are the knots.
             knots[k, 1:], ranks[k, 1:] = levels[count - 1], 1.0
@@ -165,7 +172,8 @@ def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
 
 def _shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Array, Array]:
     """For terms in rows: the fill, the knots, rises that give a spread of 1, and the standard."""
-    ordered, present = np.sort(values), (~np.isnan(values)).sum(axis=1, keepdims=True)
+    ordered = np.sort(values)
+    present = (~np.isnan(values)).sum(axis=1, keepdims=True)
     fill = np.take_along_axis(ordered, np.c_[present - 1, present] // 2, 1).mean(axis=1)
     values = np.where(np.isnan(values), fill[:, None], values)
     order = values.argsort()

@@ -41,21 +41,33 @@ def _panels(B: Array) -> Array:
 def _distances(sizes: tuple[int, ...], A: Array, panels: Array, out: Array, lower: int) -> None:
     """Fill ``out``, which is padded to whole panels. Rows before ``lower`` stop at the diagonal."""
     absolute, squared, codes = sizes
-    first_code, last, stride = absolute + squared, len(A) - 1, out.shape[1]
+    first_code = absolute + squared
+    last = len(A) - 1
+    stride = out.shape[1]
     for i in range(0, len(A), _ROWS):
-        i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        i1 = min(i + 1, last)
+        i2 = min(i + 2, last)
+        i3 = min(i + 3, last)
         a0, a1, a2, a3 = A[i], A[i1], A[i2], A[i3]
         for p in range(i // WIDTH + 1 if i3 < lower else len(panels)):
             at = p * A.shape[1] * WIDTH
             d0 = d1 = d2 = d3 = full(0)
             for k in range(absolute):
                 z = load(panels, at + k * WIDTH)
-                d0, d1 = d0 + magnitude(full(a0[k]) - z), d1 + magnitude(full(a1[k]) - z)
-                d2, d3 = d2 + magnitude(full(a2[k]) - z), d3 + magnitude(full(a3[k]) - z)
+                d0 = d0 + magnitude(full(a0[k]) - z)
+                d1 = d1 + magnitude(full(a1[k]) - z)
+                d2 = d2 + magnitude(full(a2[k]) - z)
+                d3 = d3 + magnitude(full(a3[k]) - z)
             for k in range(np.uint64(absolute), np.uint64(first_code)):
                 z = load(panels, at + np.int64(k) * WIDTH)
-                g0, g1, g2, g3 = full(a0[k]) - z, full(a1[k]) - z, full(a2[k]) - z, full(a3[k]) - z
-                d0, d1, d2, d3 = d0 + g0 * g0, d1 + g1 * g1, d2 + g2 * g2, d3 + g3 * g3
+                g0 = full(a0[k]) - z
+                g1 = full(a1[k]) - z
+                g2 = full(a2[k]) - z
+                g3 = full(a3[k]) - z
+                d0 = d0 + g0 * g0
+                d1 = d1 + g1 * g1
+                d2 = d2 + g2 * g2
+                d3 = d3 + g3 * g3
             for k in range(np.uint64(first_code), np.uint64(first_code + codes)):
                 m = k + np.uint64(codes)
                 z = load(panels, at + np.int64(k) * WIDTH)
@@ -91,28 +103,29 @@ class MixedTargets:
 def _gradient(sizes: tuple[int, ...], columns: Array, W: Array, n: int) -> Array:
     absolute, squared, codes = sizes
     stride = columns.shape[1]
-    out, tile = np.zeros(columns.shape, np.float32), np.empty((_TILE, WIDTH), np.float32)
+    out = np.zeros(columns.shape, np.float32)
+    tile = np.empty((_TILE, WIDTH), np.float32)
     for low in range(0, n, WIDTH):
         for first in range(0, n, _TILE):
             count = min(_TILE, n - first)
             for j in range(count):
                 store(tile, j * WIDTH, load(W, (first + j) * W.shape[1] + low))
             for k in range(absolute + squared + codes):
-                others, own = columns[k, first:], load(columns, k * stride + low)
+                others, entries = columns[k, first:], load(columns, k * stride + low)
                 total = less = full(0)
                 if k < absolute:
                     for j in range(count):
                         w, x = load(tile, j * WIDTH), full(others[j])
-                        total = where_greater(own, x, total + w, total)
-                        less = where_greater(x, own, less + w, less)
+                        total = where_greater(entries, x, total + w, total)
+                        less = where_greater(x, entries, less + w, less)
                 elif k < absolute + squared:
                     for j in range(count):
-                        total = total + load(tile, j * WIDTH) * (own - full(others[j]))
+                        total = total + load(tile, j * WIDTH) * (entries - full(others[j]))
                     total = total + total
                 else:
                     for j in range(count):
                         w = load(tile, j * WIDTH)
-                        total = where_unequal(own, full(others[j]), total + w, total)
+                        total = where_unequal(entries, full(others[j]), total + w, total)
                 at = (k if k < absolute + squared else k + codes) * stride + low
                 store(out, at, load(out, at) + (total - less))
     return out

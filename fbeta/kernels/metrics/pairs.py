@@ -90,7 +90,9 @@ def paired_terms(missed: Residuals, numbers: Sequence[int], dates: Sequence[int]
     from the residuals, so that the next term has to find something else.
     """
     X = np.asfortranarray(missed.X, float)
-    terms, slope, chosen = list(_candidates(X, numbers, dates)), missed.slope.copy(), list[Term]()
+    terms = list(_candidates(X, numbers, dates))
+    slope = missed.slope.copy()
+    chosen = list[Term]()
     sampled = _doubtful_rows(missed)
     bins = np.array([_bins(term.of(X), sampled) for term in terms], np.uint8).reshape(
         len(terms), len(X)
@@ -100,7 +102,8 @@ def paired_terms(missed: Residuals, numbers: Sequence[int], dates: Sequence[int]
         gain, c, low, high = found[best := found[:, 0].argmax()]
         if gain < _least_gain(missed):
             break
-        inside, c = (bins[best] >= low) & (bins[best] < high), int(c)
+        inside = (bins[best] >= low) & (bins[best] < high)
+        c = int(c)
         curvature = missed.curvature[c, inside]
         slope[c, inside] -= curvature * slope[c, inside].sum() / (curvature.sum() + 2)
         chosen.append(terms[best])
@@ -114,7 +117,7 @@ def _agreement(keys: Array, slope: Array) -> Array:
     """Over pairs of rows with one key: the sums of their residuals' products, sizes and squares."""
     levels = np.unique(keys, return_inverse=True)[1]
     powers = slope, slope**2
-    sums = [sum(np.square(np.bincount(levels, r)).sum() - r @ r for r in own) for own in powers]
+    sums = [sum(np.square(np.bincount(levels, r)).sum() - r @ r for r in power) for power in powers]
     sizes = np.bincount(levels)
     return np.array([sums[0], sizes @ (sizes - 1.0), 2 * sums[1]])
 
@@ -122,7 +125,7 @@ def _agreement(keys: Array, slope: Array) -> Array:
 def crossed_categories(missed: Residuals, columns: Sequence[int]) -> list[tuple[int, int]]:
     """The pairs of categories on which residuals agree more than on either alone."""
     codes = {k: missed.X[:, k].astype(np.int64) for k in sorted(columns)}
-    alone = {k: _agreement(own, missed.slope) for k, own in codes.items()}
+    alone = {k: _agreement(keys, missed.slope) for k, keys in codes.items()}
     gains = {}
     for a, b in combinations(codes, 2):
         total, pairs, variance = _agreement(codes[a] * 2**31 + codes[b], missed.slope)

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from fbeta.data.rows import Rows, as_float
+from fbeta.data.rows import Rows, as_dense, as_float
 from fbeta.data.scaling import Scaler
 from fbeta.data.schema import Schema
 from fbeta.kernels.base import Kernel, Parameter, Theta
@@ -91,7 +90,7 @@ class Weighted(Scaled):
         return Weighted(self.measure, self.scaler, weights=theta["features"])
 
     def embed(self, X: Matrix) -> Array:
-        X = super().embed(X.toarray() if sparse.issparse(X) else X)
+        X = super().embed(as_dense(X))
         return X * (np.sqrt(self.weights) if self.measure == "sqeuclidean" else self.weights)
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:

@@ -30,11 +30,12 @@ class Term(NamedTuple):
 
     def of(self, X: Array) -> Array:
         """Its values in encoded rows. A `COUNT` is not here, since it needs the training rows."""
-        x, z = np.asarray(X[:, self.column], float), np.asarray(X[:, self.partner], float)
+        x = np.asarray(X[:, self.column], float)
+        z = np.asarray(X[:, self.partner], float)
         if self.part == VALUE:
             return x
         if self.part == SPECIAL:
-            return (np.isnan(x) if np.isnan(self.special) else x == self.special) * 1.0
+            return (np.isnan(x) if np.isnan(self.special) else x == self.special).astype(float)
         if self.part in _CYCLES:
             return _cycle(x, self.part)
         with np.errstate(all="ignore"):
@@ -75,8 +76,10 @@ def _stand_in(values: Array, share: Array) -> list[float]:
 def single_terms(training: Training, X: Array, share: Array) -> Iterator[Term]:
     """Those that every column gives before the search, judged on some of the training rows."""
     kinds, clocks = training.kinds, training.clocks
-    patterns, now = set(), next((k for k in clocks if kinds[k] == "date"), None)
-    gaps, incomplete = np.diff(np.sort(X, axis=0), axis=0), np.isnan(X).sum(axis=0)
+    patterns = set()
+    now = next((k for k in clocks if kinds[k] == "date"), None)
+    gaps = np.diff(np.sort(X, axis=0), axis=0)
+    incomplete = np.isnan(X).sum(axis=0)
     levels = 1 + (gaps > 0).sum(axis=0)
     tied = (gaps == 0).any(axis=0) & (levels > TUNING.pieces + 1)
     for column, kind in enumerate(kinds):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import CODES
+from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
@@ -26,7 +27,8 @@ from fbeta.runtime.lazy import lazy
 @jit
 def _by_rise(placed: Array, by_entry: Array, terms: int) -> Array:
     """A row's height is the rises below its piece, and its part of that piece's."""
-    by_rise, whole = np.zeros((terms, PIECES)), np.zeros((terms, PIECES))
+    by_rise = np.zeros((terms, PIECES))
+    whole = np.zeros((terms, PIECES))
     for i in range(len(placed)):
         for k in range(terms):
             piece = np.uint64(min(int(placed[i, k]), PIECES - 1))
@@ -54,13 +56,15 @@ class Warping(BaseMetric):
 
     def start(self, training: Training) -> "Warped":
         """All terms count alike, and a typical distance is about 1."""
-        basis, kinds = fit_basis(training, self.curves, self.smooth), training.kinds
+        basis = fit_basis(training, self.curves, self.smooth)
+        kinds = training.kinds
         dates = tuple(k for k, kind in enumerate(kinds) if kind == "date")
         return replace(self, rows=len(training.rows), dates=dates).even(basis, basis.measure)
 
     def even(self, basis: Basis, like: Mixed) -> "Warped":
-        """With each entry as large as it starts in a basis ``like`` that."""
-        share, (_, smooth, codes) = TUNING.smooth_share if self.smooth else 0.0, basis.measure
+        """The metric in which all entries count alike: each as much as one of ``like`` would."""
+        share = TUNING.smooth_share if self.smooth else 0.0
+        (_, smooth, codes) = basis.measure
         size, slope = np.array([1 - share, share / 2]) / max(1, like.absolute + like.codes)
         even = basis.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
         return Warped(basis, *even, self)
@@ -107,11 +111,12 @@ class Warped(BaseMetric):
             for name in ("term", "smooth", "all terms", "all smooth", "piece")
         )
         term, terms = all_terms * term, len(self.rise)
-        rise, weight = self.rise * piece * term[:terms, None], self.weight * term[terms:]
+        rise = self.rise * piece * term[:terms, None]
+        weight = self.weight * term[terms:]
         slope = self.slope * np.sqrt(all_smooth * smooth)
         return type(self)(self.basis, rise, slope, weight, self.made, theta)
 
-    def stretched(self, factor: float, rough: float = 1.0) -> Theta:
+    def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
         return {"all terms": factor * rough, "all smooth": factor}
 
     @property
@@ -134,11 +139,12 @@ class Warped(BaseMetric):
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
         basis, places = old.with_terms(terms, X, missed.share, made.curves, made.smooth)
         metric = made.even(replace(basis, crossed=crossed), old.measure)
-        smooth, codes = places[: old.measure.squared], len(basis.column) + np.arange(len(old.coded))
+        smooth = places[: old.measure.squared]
+        codes = len(basis.column) + np.arange(len(old.coded))
         moved = {"piece": places, "smooth": smooth, "term": np.r_[places, codes]}
 
         def carried(theta: Theta) -> Theta:
-            shapes = {one.name: np.shape(one.unit) for one in metric.parameters()}
+            shapes = {param.name: np.shape(param.unit) for param in metric.parameters()}
             wider = {name: np.ones(shapes[name]) for name in moved if name in shapes}
             for name, factors in wider.items():
                 factors[moved[name]] = theta[name]
@@ -165,11 +171,11 @@ class Warped(BaseMetric):
         return embedded(self._placed(X), self.rise, self.slope, self.weight)
 
     def embed_new(self, X: Matrix) -> Array:
-        placed = self.basis.place(X.toarray() if sparse.issparse(X) else X, new=True)
+        placed = self.basis.place(as_dense(X), new=True)
         return embedded(placed, self.rise, self.slope, self.weight)
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
-        return _OnPlaced(*(getattr(self, one.name) for one in fields(self))), self._placed(X)
+        return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)
 
     def targets(self, Z: Matrix) -> MixedTargets:
         return MixedTargets(self.basis.measure, Z)
@@ -197,10 +203,8 @@ class Warped(BaseMetric):
 
     def pull_back_halved(self, X: Array, Z: Array, W: Array) -> dict[str, Any]:
         """Half of `pull_back`, for a symmetric, padded W, given the rows embedded too."""
-        (terms, smooth, codes), by_entry = (
-            self.basis.measure,
-            mixed.gradient(self.basis.measure, Z, W),
-        )
+        (terms, smooth, codes) = self.basis.measure
+        by_entry = mixed.gradient(self.basis.measure, Z, W)
         by_piece = _by_rise(self._placed(X), by_entry, terms) * self.rise
         by_rest = np.einsum("ij,ij->j", by_entry[:, terms:], Z[:, terms:], dtype=float)
         by_term = np.concatenate([by_piece.sum(axis=1), by_rest[smooth + codes :]])
