@@ -25,7 +25,7 @@ _CLEAR = 0.35
 #: The chance of any false alarm, over about so many independent checks of each column.
 _FALSE_ALARMS, _CHECKS = 0.01, 8
 #: Sparse rows of more columns are judged by how many values they hold.
-_WIDE = 1000
+_WIDE, _BY_COUNT = 1000, "values in a row"
 #: A date is too early by this, or by the range of the training dates if that is more.
 _YEARS = 5 * 365 * 86_400
 #: A level of fewer rows may be among the commonest by luck, which new rows will not have.
@@ -53,7 +53,7 @@ def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
     if not schema.columns or not isinstance(X := schema.checked(X), Table):
         X = schema.matrix(X)
         if sparse.issparse(X) and X.shape[1] > _WIDE:
-            yield Column("values in a row", "number"), np.diff(X.indptr).astype(float)
+            yield Column(_BY_COUNT, "number"), np.diff(X.indptr).astype(float)
             return
         for k, name in enumerate(schema.names):
             column = schema.columns[k] if schema.columns else Column(name, "number")
@@ -109,6 +109,25 @@ def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> 
             unseen=_lone(units.take(~missing), present) if column.kind == "category" else 1.0,
         )
     return found
+
+
+def suit(schema: Schema, summaries: Mapping[str, Summary]) -> bool:
+    """Whether stored summaries are ones that `summarise` could have made."""
+    used = {column.name: column for column in schema.columns if column.kind != "unused"}
+
+    def is_sound(name: str, summary: Summary) -> bool:
+        counts = [summary.missing, *summary.counts, *summary.below]
+        column = used.get(name, Column(name, "number"))
+        levels = range(len(column.categories + column.others))
+        return (
+            all(0 <= count <= summary.rows < 2**53 for count in counts)
+            and len(summary.common) == len(summary.counts)
+            and len(summary.edges) == len(summary.below) in (0, len(_QUANTILES))
+            and (column.kind != "category" or all(code in levels for code in summary.common))
+        )
+
+    named = set(summaries) in ({_BY_COUNT}, set(used or schema.names))
+    return named and all(is_sound(*pair) for pair in summaries.items())
 
 
 def _as_then(values: Array, marks: list[float]) -> Array:

@@ -1,12 +1,15 @@
 """ARFF, with KEEL's dialect."""
 
 import re
+from typing import Any
 
 from fbeta.data import cells, dates
 from fbeta.errors import InputError
 from fbeta.io.delimited import ragged
 from fbeta.io.sheet import Cells, Sheet
 from fbeta.runtime import memory
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 _QUOTED = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\S.*)", re.IGNORECASE)
@@ -36,28 +39,36 @@ def _values(line: str) -> list[str]:
     return values
 
 
+def _as_declared(found: set[str], levels: list[str]) -> dict[str, str | None]:
+    """For each cell, the level that it stands for; "" if it is missing, None if it is neither."""
+    by_key = dict.fromkeys(cells.MISSING, "") | {cells.key(level): level for level in levels[::-1]}
+    by_key["?"] = ""
+    exact = set(levels) - {"?"}
+    return {c: c if c.strip() in exact else by_key.get(cells.key(c)) for c in found}
+
+
 def open_sheet(text: str, name: str) -> Sheet:
     """Read the declarations."""
     lines = ((k, line.strip()) for k, line in enumerate(text.split("\n"), 1))
     content = ((k, line) for k, line in lines if line and line[0] != "%")
     #: What a sparse row means by leaving a value out.
     defaults: list[str] = []
-    allowed: dict[int, set[str]] = {}
+    declared: dict[int, list[str]] = {}
 
     def read(_: set[int]) -> Cells:
         numbered = list(content)
         memory.require(2 * len(numbered) * len(defaults), name, "save it in LIBSVM's format")
         rows = [_row(line, defaults, name, k) for k, line in numbered]
-        columns = [list(column) for column in zip(*rows, strict=True)]
-        for place, values in allowed.items() if rows else ():
-            if odd := {c for c in set(columns[place]) if cells.key(c) not in values}:
-                row = next(k for k, cell in enumerate(columns[place]) if cell in odd)
+        columns: list[Any] = [list(column) for column in zip(*rows, strict=True)]
+        for place, levels in declared.items() if rows else ():
+            column = columns[place]
+            columns[place] = list(map(_as_declared(set(column), levels).__getitem__, column))
+            if None in columns[place]:
+                row = columns[place].index(None)
                 raise InputError(
-                    f"{name}, line {numbered[row][0]}: {columns[place][row][:40]!r} is not "
+                    f"{name}, line {numbered[row][0]}: {column[row][:40]!r} is not "
                     f"declared for {sheet.names[place]!r}: correct it, or add it to its @attribute"
                 )
-        for place in allowed if rows else ():
-            columns[place] = ["" if cell.strip() == "?" else cell for cell in columns[place]]
         return columns, [k for k, _ in numbered]
 
     sheet = Sheet("ARFF", [], True, read)
@@ -67,6 +78,11 @@ def open_sheet(text: str, name: str) -> Sheet:
         word = line.split()[0].lower()
         if word == "@data" and sheet.names:
             given, wanted = ({title.lower() for title in names} for names in (inputs, outputs))
+            if unknown := (given | wanted) - {"", *(title.lower() for title in sheet.names)}:
+                notice(
+                    f"{name}: no attribute is called {listing(sorted(unknown))}, and one that is "
+                    "not among the @inputs is left out: check how they are spelled"
+                )
             rest = [
                 k for k, title in enumerate(sheet.names) if given and title.lower() not in given
             ]
@@ -86,7 +102,7 @@ def open_sheet(text: str, name: str) -> Sheet:
                     _unquoted(level)
                     for level in _values(",".join(_values(found[2][1:])).rpartition("}")[0])
                 ]
-                allowed[len(sheet.names)] = cells.MISSING.union(map(cells.key, values))
+                declared[len(sheet.names)] = values
                 sheet.kinds[len(sheet.names)] = "levels"
             elif kind.startswith(("numeric", "real", "integer")):
                 sheet.kinds[len(sheet.names)] = "number"

@@ -7,9 +7,10 @@ import numpy as np
 from fbeta.data import dates
 from fbeta.data.frames import spelled
 from fbeta.data.matrices import LARGEST
-from fbeta.errors import InputError
+from fbeta.errors import FBetaError, InputError
 from fbeta.io.sheet import Cells, Sheet, require_small
-from fbeta.runtime.checks import import_extra
+from fbeta.runtime.checks import import_extra, listing
+from fbeta.runtime.notices import notice
 
 STARTS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "feather"}
 _KINDS = {"dictionary": "levels", "string": "words", "timestamp": "date", "date": "date"}
@@ -18,20 +19,37 @@ _KINDS = {"dictionary": "levels", "string": "words", "timestamp": "date", "date"
 def _parquet(source: Any, name: str) -> tuple[Any, Any]:
     parquet = import_extra("pyarrow.parquet", "files")
     file = parquet.ParquetFile(source)
+    # Asking a damaged file about a single column's size can end the process.
     groups = [file.metadata.row_group(k) for k in range(file.metadata.num_row_groups)]
-    chunks = [group.column(k) for group in groups for k in range(group.num_columns)]
-    require_small(
-        sum(8 * chunk.num_values + chunk.total_uncompressed_size for chunk in chunks), name
-    )
+    sizes = (8 * group.num_rows * group.num_columns + group.total_byte_size for group in groups)
+    require_small(sum(sizes), name)
+    schema = file.schema_arrow
     # As dictionaries, so that a long text that recurs is held once.
-    texts = [field.name for field in file.schema_arrow if _kind(field.type) == "words"]
-    return file.schema_arrow, parquet.ParquetFile(source, read_dictionary=texts).read()
+    texts = [field.name for field in schema if _kind(field.type) == "words"]
+    file = parquet.ParquetFile(source, read_dictionary=texts, page_checksum_verification=True)
+    if not (nested := [k for k, field in enumerate(schema) if _is_nested(field.type)]):
+        return schema, file.read()
+    # Nothing here tells how long the lists are, and no use is made of them.
+    table = file.read([title for k, title in enumerate(schema.names) if k not in nested])
+    for k in nested:
+        table = table.add_column(
+            k, schema.names[k], import_extra("pyarrow", "files").nulls(len(table))
+        )
+    return schema, table
 
 
 def _feather(source: Any, name: str) -> tuple[Any, Any]:
     file = import_extra("pyarrow.dataset", "files").IpcFileFormat().make_fragment(source)
     require_small(8 * file.count_rows() * len(file.physical_schema), name)
     return file.physical_schema, import_extra("pyarrow.feather", "files").read_table(source)
+
+
+def _by_pandas(schema: Any) -> tuple[list[Any], set[str]]:
+    """The columns that pandas wrote as its index, and as categorical."""
+    written = schema.pandas_metadata or {}
+    columns = written.get("columns", [])
+    levels = {column["name"] for column in columns if column["pandas_type"] == "categorical"}
+    return list(written.get("index_columns", [])), levels
 
 
 def _kind(declared: Any) -> str | None:
@@ -50,8 +68,6 @@ def _is_nested(declared: Any) -> bool:
 def _cells(column: Any, as_text: bool) -> Any:
     arrow = import_extra("pyarrow", "files")
     kinds, dtype = arrow.types, column.type
-    if _is_nested(dtype):
-        return [f"a value of type {dtype}"] * len(column)
     if not as_text and (kinds.is_integer(dtype) or kinds.is_floating(dtype)):
         values = np.asarray(column).astype(float)
         if not (np.abs(values) > LARGEST).any():  # Otherwise the text's reader names the row.
@@ -72,26 +88,34 @@ def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
     arrow = import_extra("pyarrow", "files")
     try:
         schema, table = (_parquet if format == "parquet" else _feather)(arrow.py_buffer(raw), name)
-    except (arrow.ArrowException, OSError, UnicodeError, TypeError) as error:
+        table.validate(full=True)  # Or a damaged offset would be followed.
+        (index, levels), names = _by_pandas(schema), schema.names
+        if table.column_names != names:
+            raise ValueError("its columns are not those that it declares")
+    except FBetaError:
+        raise
+    except (arrow.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
         raise InputError(
             f"{name} is damaged, or has a type that pyarrow cannot read ({error}): write it again"
         ) from None
 
     # pandas writes its index last, where the label is looked for, and names it if nobody has.
-    written = schema.pandas_metadata or {}
-    index, names = written.get("index_columns", []), schema.names
     kept = [k for k, title in enumerate(names) if title not in index or not title.startswith("__")]
     kept.sort(key=lambda k: names[k] not in index)
-    levels = {
-        column["name"]
-        for column in written.get("columns", [])
-        if column["pandas_type"] == "categorical"
-    }
     fields = [schema.field(k) for k in kept]
+    unread = [k for k, field in enumerate(fields) if _is_nested(field.type)]
+    if unread:
+        nested = listing([fields[k].name for k in unread])
+        notice(f"{name}: left out {nested}, whose values are nested: give each its own column")
+
+    def column(place: int, as_text: bool) -> Any:
+        if place in unread:
+            return [f"a value of type {fields[place].type}"] * len(table)
+        return _cells(table.column(kept[place]), as_text)
 
     def read(as_text: set[int]) -> Cells:
         try:
-            columns = [_cells(table.column(k), place in as_text) for place, k in enumerate(kept)]
+            columns = [column(place, place in as_text) for place in range(len(kept))]
         except (OverflowError, arrow.ArrowException) as error:
             raise InputError(
                 f"{name} has a value that cannot be read ({error}): correct it"
@@ -101,6 +125,5 @@ def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
     declared = ("levels" if field.name in levels else _kind(field.type) for field in fields)
     kinds = {k: kind for k, kind in enumerate(declared) if kind}
     formats = {k: dates.ISO for k, kind in kinds.items() if kind == "date"}
-    unread = [k for k, field in enumerate(fields) if _is_nested(field.type)]
     titles = [field.name for field in fields]
     return Sheet(format.title(), titles, True, read, "", kinds, formats, [], unread, ".")

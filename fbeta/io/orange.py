@@ -1,5 +1,6 @@
 """Orange's .tab files, which have a row of types and a row of roles below the names."""
 
+from fbeta.errors import InputError
 from fbeta.io.sheet import Cells, Sheet
 
 _KINDS = {"c": "number", "continuous": "number", "s": "words", "string": "words", "text": "words"}
@@ -23,6 +24,8 @@ def take_declarations(lines: list[str], mark: str) -> tuple[list[str], list[str]
 
 
 def declare(sheet: Sheet, types: list[str], roles: list[str]) -> Sheet:
+    if any(roles[(width := len(sheet.names)) :]):
+        raise InputError(f"line 3 gives roles to more than the {width} columns: remove the surplus")
     sheet.kinds = {k: _KINDS.get(cell, "levels") for k, cell in enumerate(types) if cell}
     read = sheet.read
 

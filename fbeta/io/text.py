@@ -54,6 +54,8 @@ def files_of(paths: Paths) -> list[Path]:
             raise InputError(
                 f"{name_of(path)} has folders in it: name the files, or use --scheduler"
             )
+        if os.path.isdir(path) and not inside:
+            raise InputError(f"{name_of(path)} is a folder without data files: name another")
         found += [os.path.join(path, name) for name in inside] or [path]
     if not found:
         raise InputError("the list of files is empty: name one")

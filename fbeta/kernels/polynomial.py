@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fbeta.errors import LimitError
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.jit import jit
+
+_MOST_DEGREE = 10_000
 
 
 @jit
@@ -37,7 +40,8 @@ class Polynomial:
     definite = True
 
     def __post_init__(self) -> None:
-        whole("degree", self.degree)
+        if whole("degree", self.degree) > _MOST_DEGREE:
+            raise LimitError(f"degree must be at most {_MOST_DEGREE:,}, not {self.degree}")
         if self.offset not in ("auto", 0):
             positive("offset", self.offset, ', 0 or "auto"')
 

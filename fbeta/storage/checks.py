@@ -38,5 +38,7 @@ def vectors(record: Any, count: int, features: int) -> Matrix:
 
 def encoded(record: Any, count: int, features: int) -> Matrix:
     """Rows that may have missing values."""
-    shape = count, features
-    return vectors(record, *shape) if isinstance(record, dict) else record.reshape(shape)
+    if isinstance(record, dict):
+        return vectors(record, count, features)
+    expect(record.dtype.kind == "f" and not np.isinf(record).any(), "rows")
+    return record.reshape(count, features)

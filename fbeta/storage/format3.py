@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import words
+from fbeta.data import drift, words
 from fbeta.data.drift import Summary
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column
 from fbeta.data.labels import Labels
@@ -59,13 +59,15 @@ def read(record: Mapping[str, Any]) -> Model:
     kernels = {
         part["metric"]: head["kernel"] for head in heads for part in (head, head["cells"]) if part
     }
+    expect(all(type(k) is int and k >= 0 for k in kernels), "metrics")
     known = {k: _metric(record["metrics"][k], kernel, features) for k, kernel in kernels.items()}
     binaries = tuple(_binary(head, known, features, beta) for head in heads)
     expect(len(binaries) == len(labels.named), "number of machines")
     expect(len({len(binary.left_out().values) for binary in binaries}) == 1, "left-out values")
     gains = array(record["gains"], "f", len(binaries))
     later_beta = None if beta == config.beta else beta
-    profile = record["profile"] and _profile(record["profile"], features)
+    profile = None if record["profile"] is None else _profile(record["profile"], schema)
+    expect(profile or all(isinstance(metric, Scaled) for metric in known.values()), "profile")
     rows = record["training_rows"]
     copies = array(record["copies"], "i", len(record["copies"]), 2)
     for numbers in (copies, *(binary.in_training().rows for binary in binaries)):
@@ -74,14 +76,15 @@ def read(record: Mapping[str, Any]) -> Model:
         type(rows) is int and len({len(binary.in_training().values) for binary in binaries}) == 1,
         "rows",
     )
-    return Model(config, schema, labels, binaries, gains, profile or None, later_beta, rows, copies)
+    return Model(config, schema, labels, binaries, gains, profile, later_beta, rows, copies)
 
 
 def _features(schema: Schema) -> int:
     return len(schema.owners) if schema.columns else schema.width
 
 
-def _profile(record: Mapping[str, Any], features: int) -> Profile:
+def _profile(record: Mapping[str, Any], schema: Schema) -> Profile:
+    features = _features(schema)
     typical = encoded(record["typical"], whole("rows", record["rows"]), features)
     summaries = {
         str(name): Summary(
@@ -95,6 +98,7 @@ def _profile(record: Mapping[str, Any], features: int) -> Profile:
         )
         for name, rows, missing, common, counts, edges, below, *evidence in record["summaries"]
     }
+    expect(drift.suit(schema, summaries), "summaries")
     mean = array(record["mean"], "f", len(record["mean"]) and features)
     return Profile(typical, mean, lambda: summaries)
 
@@ -244,6 +248,7 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
     evidence = Evidence(finite(plus), finite(minus), None if share is None else finite(share))
     expect(weight.min() > 0 and min(plus, minus, evidence.prevalence or 1) > 0, "weights")
     slope, offset = map(finite, sigmoid)
+    expect(slope == 0 or 1e-100 < slope < 1e100, "sigmoid")
     actual = array(record["positive"], "b", rows)
     dilution = positive("dilution", record["dilution"])
     periods = record["periods"] and _periods(record["periods"], rows)

@@ -54,7 +54,7 @@ def read(record: Mapping[str, Any], kernel: Kernel, features: int) -> BaseMetric
     if record["kind"] is None and record["weights"] is None:
         return unscaled(kernel)
     measure = unscaled(kernel).measure
-    scaler = record["kind"] and _scaler(record, features)
+    scaler = None if record["kind"] is None else _scaler(record, features)
     if record["weights"] is None:
         return Scaled(measure, scaler)
     expect(record["weights"].min() > 0, "weights")
@@ -65,7 +65,7 @@ def _scaler(record: Mapping[str, Any], features: int) -> Scaler:
     kind = one_of("scale", record["kind"], (*SCALES, "sparse"))
     shape = record["shape"]
     rows = {"sparse": 0, "rank": max(2, len(shape) // 2 * 2)}.get(kind, 2)
-    array(np.clip(shape, -1, 1), "f", rows, features)  # A limit to clip to may be infinite.
+    array(shape.clip(-1, 1), "f", rows, features)  # A limit to clip to may be infinite.
     centre, factor = (array(record[name], "f", features) for name in ("centre", "factor"))
     return Scaler(kind, shape, centre, factor)
 

@@ -69,6 +69,15 @@ def as_row(values: Row) -> Row:
     return row
 
 
+def _is_measured(row: Row) -> bool:
+    """Whether a finished job's row has what a comparison needs."""
+    sizes = row["train_rows"], row["test_rows"]
+    numbers = (
+        row[name] or 0 for name in ("test_precision", "test_recall", "test_fbeta", "seconds")
+    )
+    return all(size and size > 0 for size in sizes) and all(map(math.isfinite, numbers))
+
+
 def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
     """The last row of each job, and the length of the whole lines."""
     lines = raw.split(b"\n")[:-1]
@@ -87,6 +96,8 @@ def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
         try:
             for cells in filter(None, csv.reader([line.decode()])):
                 row = as_row(dict(zip(columns, map(unguarded, cells), strict=True)) | implied)
+                if not (row["error"] or _is_measured(row)):
+                    raise ValueError
                 rows[row["job"]] = row
         except (ValueError, csv.Error):
             raise InputError(

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import signal
@@ -191,3 +192,13 @@ def test_a_changed_function_is_not_finished_work(tmp_path):
 
     found = [here({"a": blobs()}, tmp_path / "r.csv", methods=method(C))[0] for C in (1, 2, 1)]
     assert [row["selected_C"] for row in found] == [1, 2, 1] and found[0] == found[2]
+
+
+@pytest.mark.parametrize(("column", "cell"), [("train_rows", "0"), ("test_fbeta", "nan")])
+def test_a_finished_row_without_its_measures_is_named(column, cell, tmp_path):
+    header, row = csv.reader((DATA / "2.1.0" / "results.csv").read_text().splitlines()[:2])
+    row[header.index(column)] = cell
+    with open(path := tmp_path / "results.csv", "w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, row])
+    with pytest.raises(InputError, match="line 2"):
+        read_results(path)
