@@ -62,7 +62,9 @@ def _first_words_of(text: str) -> list[str]:
 
 
 #: A stored model keeps the rules that it was trained with.
-RULES, NEWEST = {1: _first_words_of, 2: words_of}, 2
+RULES, NEWEST = {1: _first_words_of, 2: words_of, 3: words_of}, 3
+#: From these rules on, unknown words count in the length of a row.
+_WHOLE_LENGTH = 3
 
 
 def is_prose(texts: Sequence[str]) -> bool:
@@ -85,15 +87,26 @@ def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]
 def tf_idf(
     texts: Sequence[str], places: Mapping[str, int], rarity: Array, rules: int = NEWEST
 ) -> Matrix:
-    """(1 + log count) times rarity, in rows of length 1. Unknown words are passed over."""
-    found, ends = [], [0]
+    """(1 + log count) times rarity, over the row's length.
+
+    An unknown word has no column, but counts in the length as the rarest does. That is how a
+    left-out row's own words count, and without it new rows would score further out than those.
+    """
+    found, ends, width = [], [0], len(rarity)
+    unknown: dict[str, int] = {}
     for text in texts:
-        found += [place for place in map(places.get, RULES[rules](text)) if place is not None]
+        found += [
+            places[word] if word in places else unknown.setdefault(word, width + len(unknown))
+            for word in RULES[rules](text)
+        ]
         ends.append(len(found))
-    X = sparse.csr_array(
-        (np.ones(len(found)), np.array(found, int), ends), (len(texts), len(rarity))
-    )
+    shape = len(texts), width + len(unknown)
+    X = sparse.csr_array((np.ones(len(found)), np.array(found, int), ends), shape)
     X.sum_duplicates()
-    X.data = (1 + np.log(X.data)) * rarity[X.indices]
-    X.data /= np.repeat(np.sqrt((X * X).sum(axis=1)), np.diff(X.indptr))
-    return X
+    rarest = rarity[-1] if rules >= _WHOLE_LENGTH else 0.0
+    X.data = (1 + np.log(X.data)) * np.where(
+        X.indices < width, rarity.take(X.indices, mode="clip"), rarest
+    )
+    lengths = np.sqrt((X * X).sum(axis=1))
+    X.data /= np.repeat(np.maximum(lengths, 1e-300), np.diff(X.indptr))
+    return X[:, :width] if unknown else X

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+import numpy as np
 from scipy import sparse
 
 from fbeta.kernels.base import Theta
@@ -74,7 +75,11 @@ class SparseFit:
         return None
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
-        return self._solve(self.Cw * keep, key, _ROUGH).values
+        """The rows that stay cost as much as all did.
+
+        At the same C fewer rows are shrunk more, so their values would not be on this scale.
+        """
+        return self._solve(np.where(keep, self.Cw / (keep.mean() or 1), 0), key, _ROUGH).values
 
     def machine(self) -> Machine:
         solution, rows = self.solution, self.problem.rows

@@ -46,8 +46,28 @@ def test_the_matrix_is_scikit_learns_tf_idf():
     theirs = TfidfVectorizer(
         analyzer=words_of, sublinear_tf=True, vocabulary=schema.columns[0].categories
     )
-    new = [*NEW, "win win win unknown", ""]
+    new = [*NEW, "win win win", ""]
     assert schema.matrix(new).toarray() == pytest.approx(theirs.fit(TEXTS).transform(new).toarray())
+
+
+def test_an_unknown_word_takes_as_much_of_the_length_as_the_rarest():
+    schema = fitted(FBetaSVC().fit(TEXTS, Y[:, 0])).schema
+    rarest = schema.columns[0].categories[-1]
+    known, unknown, blank = schema.matrix(
+        [f"win {rarest} {rarest}", "win new new", "new"]
+    ).toarray()
+    assert unknown == pytest.approx(np.r_[known[:-1], 0]) and not blank.any()
+
+
+def test_a_share_of_texts_holds_on_new_ones():
+    def zipf(n, seed):
+        rng = np.random.default_rng(seed)
+        words = np.exp(rng.uniform(0, np.log(10**6), (n, 12))).astype(int)
+        field = np.sin(words * 1.7).sum(axis=1, where=words < 300) + rng.normal(size=n)
+        return [" ".join(f"w{k}" for k in text) for text in words], field > 2.5
+
+    model = FBetaSVC().fit(*zipf(3000, 0)).with_threshold(share=0.05)
+    assert model.predict(zipf(10_000, 1)[0]).mean() == pytest.approx(0.05, abs=0.012)
 
 
 @pytest.mark.parametrize("form", [list, np.array, pd.Series])

@@ -141,7 +141,8 @@ def test_the_sparse_fit_is_the_exact_machine_and_its_refits_are_real(C, size, mo
     fit, exact, keep = SparseFit(problem, theta), DualFit(problem, theta), np.arange(600) % 5 > 0
     assert not fit.residual and fit.values == pytest.approx(exact.values, abs=5e-3)
     assert fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
-    assert np.abs(fit.refit(keep) - exact.refit(keep))[~keep].mean() < 0.1 * exact.values.std()
+    refitted = DualFit(problem, {"C": C / keep.mean()}).refit(keep)
+    assert np.abs(fit.refit(keep) - refitted)[~keep].mean() < 0.1 * exact.values.std()
 
 
 def test_a_sparse_fit_that_does_not_converge_says_so(monkeypatch):
