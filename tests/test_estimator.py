@@ -140,8 +140,8 @@ def test_each_of_several_classes_gets_the_machine_that_it_would_alone():
     model = FBetaSVC(2, probability=True, n_jobs=2).fit(A, y)
     for place, label in enumerate("abc"):
         alone = FBetaSVC(2, pos_label=label).fit(A, y)
-        assert (alone.C_, alone.threshold_) == pytest.approx(
-            (model.C_[place], model.threshold_[place])
+        assert (alone.C_, alone.intercept_) == pytest.approx(
+            (model.C_[place], model.intercept_[place])
         )
         assert set(alone.predict(B)) == {label, f"not {label}"} and alone.score(B, truth) > 0.8
     macro = metrics.fbeta_score(truth, model.predict(B), beta=2, average="macro")
@@ -151,6 +151,23 @@ def test_each_of_several_classes_gets_the_machine_that_it_would_alone():
         == pytest.approx(model.estimate_.fbeta, abs=0.07)
     )
     np.testing.assert_allclose(model.predict_proba(B).sum(axis=1), 1)
+
+
+def test_a_larger_beta_favours_the_rarer_classes():
+    def overlapping(n, seed):
+        rng = np.random.default_rng(seed)
+        y = rng.choice(3, n, p=[0.8, 0.14, 0.06])
+        return rng.normal(size=(n, 3)) + np.eye(3)[y], y
+
+    (A, y), (B, truth) = overlapping(1000, 0), overlapping(20_000, 1)
+    model = FBetaSVC(8, kernel="learned").fit(A, y)
+    # At so large a beta the mean recall counts, and the nearest centre is the best rule for that.
+    best = metrics.fbeta_score(truth, B.argmax(axis=1), beta=8, average="macro")
+    assert model.score(B, truth) > best - 0.02
+    assert model.compact(A, y).score(B, truth) > best - 0.02
+    strict = model.with_threshold(beta=0.5)
+    assert (strict.predict(B) == 2).mean() < (model.predict(B) == 2).mean() / 2
+    assert strict.with_threshold(beta=8).threshold_ == pytest.approx(model.threshold_)
 
 
 def test_several_labels_a_row():

@@ -23,7 +23,7 @@ from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import Paths, name_of
 from fbeta.model.config import Config
 from fbeta.model.resolved import resolve
-from fbeta.runtime import notices
+from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import fraction, listing, plural
 
 _EXPLAINED, _MOST_REPORTED = 300, 100
@@ -171,7 +171,10 @@ def _train(args: argparse.Namespace) -> None:
     if args.holdout is not None:
         title = "latest" if args.time else "held out"
         weight = None if data.weights is None else data.weights[rows]
-        tested[f"{title} ({len(rows):,} rows)"] = model.scores(data.X[rows], data.y[rows], weight)
+        with notices.warned(stacklevel=1), threads.limit(threads.count(model.n_jobs)):
+            prediction = fitted(model).predict(data.X[rows])
+        scores = prediction.scores(data.y[rows], weight, units=units.take(rows))
+        tested[f"{title} ({len(rows):,} rows)"] = scores
     elif args.test:
         reading = options.reading(args, columns=False) | {"weight": args.weight}
         test = read_labelled(args.test, model, reading)

@@ -74,7 +74,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     record = {"rows": len(data.y), "beta": beta, "positive_label": positive, **scores}
     for subgroup in levels[:1]:
         record["by"] = review.by_subgroup(
-            model, subgroup, lambda mask: prediction.scores(data.y, data.weights, mask)
+            model, subgroup, lambda mask: prediction.scores(data.y, data.weights, among=mask)
         )
         lines += review.subgroup_lines(record["by"], beta)
     report.show(lines, record, args.json)

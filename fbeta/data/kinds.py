@@ -87,7 +87,7 @@ def _date_format(present: list[str], name: str, kind: str | None, given: str | N
     if len(found := dates.formats(present)) > 1 and not kind:
         notice(
             f"column {name!r} holds dates such as {present[0].strip()!r}, in which day and month "
-            f"cannot be told apart, so it is read as text: give --date-format {found[0]} or "
+            f"cannot be told apart, so it is read as categories: give --date-format {found[0]} or "
             f"{found[1]}, or in a DataFrame convert it to dates"
         )
     return found[0] if len(found) == 1 else (given or dates.ISO) if kind else None
@@ -120,7 +120,9 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
     if not words and all(map(str.isdecimal, bare)):
         codes = list(filter(_PADDED.fullmatch, bare))
     if codes:
-        notice(f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as text")
+        notice(
+            f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as categories"
+        )
     return bool(codes)
 
 

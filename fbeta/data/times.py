@@ -56,6 +56,12 @@ class Times(Units):
             numbers, np.array([(times.min(), times.max()) for times in by_period]), self.dated
         )
 
+    def fewest(self, among: Array) -> tuple[int, str]:
+        blocks = super().fewest(among)
+        if self.groups.codes is None:
+            return blocks
+        return min(self.groups.fewest(among), blocks, key=lambda counted: counted[0])
+
     def take(self, rows: Array | slice) -> Self:
         taken: dict[str, Any] = {"times": self.times[rows], "blocks": self.blocks[rows]}
         return replace(super().take(rows), **taken, groups=self.groups.take(rows))

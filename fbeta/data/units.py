@@ -72,6 +72,10 @@ class Units:
         """How many units have a row in the mask."""
         return int(among.sum()) if self.codes is None else len(np.unique(self.codes[among]))
 
+    def fewest(self, among: Array) -> tuple[int, str]:
+        """The `count` and the noun of the kind of unit that limits what these rows can show."""
+        return self.count(among), self.noun
+
     def take(self, rows: Array | slice) -> Self:
         return self if self.codes is None else replace(self, codes=self.codes[rows])
 

@@ -63,7 +63,10 @@ def similar(model: Model, given: Any, k: int) -> Similar:
         if piece.metric is first.metric or piece.originals is not None
     ]
     if not held:
-        raise InputError("a linear, precomputed or compact model holds no rows to compare with")
+        raise InputError(
+            "a linear, precomputed or compact model holds no rows to compare with: train with "
+            'kernel="rbf" or "learned", and do not compact'
+        )
     support, different = np.unique(
         np.concatenate([piece.support for piece in held]), return_index=True
     )

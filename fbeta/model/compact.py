@@ -135,15 +135,15 @@ def compact(model: Model, given: Given) -> Model:
     cases.numbered(model)
     is_linear = all(isinstance(binary.machine, LinearMachine) for binary in model.binaries)
     profile = model.profile
-    if not profile or (
-        not is_linear and (model.schema.has_text or sparse.issparse(profile.typical))
-    ):
+    if not profile:
+        raise InputError("a precomputed kernel has no columns to average: use another kernel")
+    if not is_linear and (model.schema.has_text or sparse.issparse(profile.typical)):
         raise InputError(
-            "precomputed kernels cannot be compacted, nor sparse rows or text but by the linear one"
+            'a model of text or sparse rows can be compacted only if it has kernel="linear": '
+            "train with that, or without the text"
         )
     problems, binaries = Problems(model.config, given, like=model), []
-    competing = model.labels.kind == "multiclass"
-    fixed = model.config.fixed_threshold
+    chosen = model.config.fixed_threshold is None and not problems.competing
     first = problems.candidates(0)[0]
     if len(first) < AVERAGED:
         raise InputError(f"compact needs {AVERAGED} different rows or more")
@@ -152,7 +152,7 @@ def compact(model: Model, given: Given) -> Model:
     for place, binary in enumerate(model.binaries):
         problem = problems.candidates(place)[0].under(binary.machine.metric)
         binaries.append(_compacted(model, binary, replace(problem, kernel=binary.machine.kernel)))
-    if not is_linear and any(map(_is_moved, model.binaries)) and not competing and fixed is None:
+    if not is_linear and chosen and any(map(_is_moved, model.binaries)):
         notice("the compact model has its own best threshold: call with_threshold on it again")
     kernel: Any = model.config.kernel
     small = replace(
@@ -164,5 +164,5 @@ def compact(model: Model, given: Given) -> Model:
         binaries=tuple(binaries),
         profile=replace(profile, typical=_typical(model, first)),
     )
-    refitted = competing and fixed is None and not is_linear
-    return classes.competing(small, problems.data) if refitted else small
+    refitted = problems.competing and not is_linear
+    return classes.leaning(classes.competing(small, problems.data)) if refitted else small

@@ -82,8 +82,7 @@ def diagnose(
             f"{scores.recall:.2f}, specificity {scores.specificity:.2f}); {remedy}"
         )
     for sign, name in ((1, "positive"), (-1, "negative")):
-        unit = problem.units.noun
-        known = problem.units.count(problem.y == sign)
+        known, unit = problem.units.fewest(problem.y == sign)
         if estimated and known <= _FEW_ROWS:
             yield FBetaWarning(
                 f"with only {plural(known, f'{name} {unit}')} the estimate is unreliable "

@@ -65,50 +65,54 @@ def about_leaks(data: Prepared) -> None:
     if len(data.used) < _LEAST_ROWS:
         return
     sides = [side for side in data.indicators[data.used].T if min(side.sum(), (~side).sum()) >= 5]
-    for names, how in (
+    if not sides:
+        return
+    # A symptom may well mark one of several classes. A copy of the label marks them all.
+    combined = set.intersection if data.labels.kind == "multiclass" else set.union
+    for by_side, how in (
         (_copies(data, sides), "as a copy of it would"),
         (_telling_gaps(data, sides), "since it is missing for exactly one class"),
     ):
-        if names:
+        if names := sorted(combined(*by_side)):
             notice(
                 f"column {listing(names)} gives the label away, {how}: drop it (--ignore), "
                 "unless new rows will have it before their label is known"
             )
 
 
-def _copies(data: Prepared, sides: Sequence[Array]) -> list[str]:
-    """The columns that have some value in exactly the rows of a class."""
+def _copies(data: Prepared, sides: Sequence[Array]) -> list[set[str]]:
+    """For each class, the columns that have some value in exactly its rows."""
     X, rows, schema = data.X, data.used, data.schema
     if sparse.issparse(X):
-        return []
+        return [set()]
     step = 1 + len(rows) // 64
     some = X[rows[::step]]
     ordered = np.sort(some, axis=0)
     few = (ordered[1:] > ordered[:-1]).sum(axis=0) < max(2, data.indicators.shape[1])
-    copies = set()
-    for side in sides:
+
+    def marking(side: Array) -> set[str]:
         value = X[rows[side.argmax()]]
         agree = ((some == value) == side[::step, None]).all(axis=0)
-        for k in np.flatnonzero(few & agree):
-            if np.array_equal(X[rows, k] == value[k], side):
-                copies.add(schema.names[schema.owners[k]])
-    return sorted(copies)
-
-
-def _telling_gaps(data: Prepared, sides: Sequence[Array]) -> list[str]:
-    """The columns that are missing in exactly the rows of a class, or exactly the others."""
-    table, rows = data.table, data.used
-    if not (isinstance(table, Table) or data.schema.encoding.keeps_missing):
-        return []
-
-    def tells(column: Array) -> bool:
-        gaps = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
-        return bool(gaps.any()) and any(
-            (gaps == side).all() or (gaps != side).all() for side in sides
+        exact = (
+            k for k in np.flatnonzero(few & agree) if np.array_equal(X[rows, k] == value[k], side)
         )
+        return {schema.names[schema.owners[k]] for k in exact}
 
-    columns = table.columns if isinstance(table, Table) else table.T
-    return [name for name, column in zip(data.schema.names, columns, strict=True) if tells(column)]
+    return list(map(marking, sides))
+
+
+def _telling_gaps(data: Prepared, sides: Sequence[Array]) -> list[set[str]]:
+    """For each class, the columns that are missing in exactly its rows, or exactly the others."""
+    table, rows = data.table, data.used
+    found: list[set[str]] = [set() for _ in sides]
+    if isinstance(table, Table) or data.schema.encoding.keeps_missing:
+        columns = table.columns if isinstance(table, Table) else table.T
+        for name, column in zip(data.schema.names, columns, strict=True):
+            gaps = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
+            for names, side in zip(found, sides, strict=True) if gaps.any() else ():
+                if (gaps == side).all() or (gaps != side).all():
+                    names.add(name)
+    return found
 
 
 def about_rows(schema: Schema, X: Matrix, labels: Labels, indicators: Array, rows: Array) -> None:

@@ -192,6 +192,8 @@ def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
     by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
     names += [word for vocabulary, _ in words for word in vocabulary]
     contributions = np.hstack([by_column, *(parts for _, parts in words)])
+    if not np.isfinite(contributions).all():
+        raise InputError("the kernel overflows on these rows: check their values")
     base = np.subtract(bases, thresholds) * model.gains
     return Explanation(names, contributions, base, model.labels.titles)
 

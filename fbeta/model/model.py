@@ -11,6 +11,7 @@ from fbeta.data.labels import Labels, as_weights
 from fbeta.data.repeats import Repeats
 from fbeta.data.rows import blocks, stacked, stored_width
 from fbeta.data.schema import Schema
+from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.gram import Expansion
@@ -185,13 +186,22 @@ class Prediction:
         return p / p.sum(axis=1, keepdims=True)
 
     def scores(
-        self, y: Any, sample_weight: Any = None, among: Any = slice(None)
+        self,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        among: Any = slice(None),
+        units: Units | None = None,
     ) -> Scores | MacroScores:
-        labels = self.model.labels
+        """With ``units``, the intervals allow for rows that are not independent."""
+        labels, parts = self.model.labels, []
         y = labels.targets(y, len(self.values))
         weight = as_weights(sample_weight, len(y))[among]
-        pairs = zip(labels.indicators(y)[among].T, self.accepted()[among].T, strict=True)
-        return self.model.together([count(*pair, self.model.beta, weight) for pair in pairs])
+        columns = (k[among].T for k in (labels.indicators(y), self.accepted(), self.values))
+        for actual, accepted, values in zip(*columns, strict=True):
+            evidence = units.take(among).evidence(actual, values, weight) if units else None
+            parts.append(count(actual, accepted, self.model.beta, weight, evidence))
+        return self.model.together(parts)
 
 
 def _embedded(machine: Machine) -> Array:

@@ -45,6 +45,12 @@ class Problems:
             self._view(candidate) for candidate in ([known] if known else self.resolved.recipes)
         ]
 
+    @property
+    def competing(self) -> bool:
+        """Whether each row gets one of several classes, by thresholds that are to be chosen."""
+        chosen = self.resolved.config.fixed_threshold is None
+        return chosen and self.data.labels.kind == "multiclass"
+
     def _view(self, recipe: Recipe) -> BinaryProblem:
         """The problem under one recipe, without its classes."""
         data, config, origin = self.data, self.resolved.config, None

@@ -12,7 +12,7 @@ from fbeta.data.repeats import occur_in
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimates import thresholds
 from fbeta.estimates.left_out import LeftOut
-from fbeta.model.classes import TOO_FEW
+from fbeta.model.classes import TOO_FEW, is_estimated, leaning
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
 from fbeta.runtime import notices
@@ -49,7 +49,7 @@ def _recut(
     elif measure := next((name for name in ("recall", "precision") if name in wishes), None):
         confidence = wishes.get("confidence")
         threshold = thresholds.for_least(left_out, measure, wishes[measure], confidence)
-    elif not left_out.sigmoid[0] or (competing and left_out.positive.sum() <= TOO_FEW):
+    elif not left_out.sigmoid[0] or (competing and not is_estimated(left_out)):
         threshold = binary.threshold
     elif "costs" in wishes:
         threshold = left_out.threshold_at(wishes["costs"])
@@ -111,7 +111,8 @@ def recut(model: Model, beta: float | None, fresh: Given | None = None, **given:
         )
     if "confidence" in given and not {"recall", "precision"} & set(given):
         raise InputError("confidence is for a promise: give recall= or precision= with it")
-    if model.labels.kind == "multiclass" and (odd := set(given) - {"threshold"}):
+    competing = model.labels.kind == "multiclass"
+    if competing and (odd := set(given) - {"threshold"}):
         raise InputError(
             f"the classes compete for each row, so no threshold assures a {max(odd)}: "
             "fit that class against the rest with pos_label"
@@ -120,12 +121,8 @@ def recut(model: Model, beta: float | None, fresh: Given | None = None, **given:
     each = {name: _each(name, wish, len(model.binaries)) for name, wish in given.items()}
     model = _recalibrated(model, fresh) if fresh else model
     binaries = [
-        _recut(
-            binary,
-            {name: wishes[place] for name, wishes in each.items()},
-            beta,
-            model.labels.kind == "multiclass",
-        )
+        _recut(binary, {name: wishes[place] for name, wishes in each.items()}, beta, competing)
         for place, binary in enumerate(model.binaries)
     ]
-    return replace(model, binaries=tuple(binaries), later_beta=beta or model.later_beta)
+    model = replace(model, binaries=tuple(binaries), later_beta=beta or model.later_beta)
+    return leaning(model) if competing and not given else model

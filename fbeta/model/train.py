@@ -41,9 +41,11 @@ def train(config: Config, given: Given) -> Model:
     profile = data.profile(problems.views[0].rows.origin)
     model = Model(config, data.schema, data.labels, binaries, np.ones(len(names)), profile)
     model = replace(model, training_rows=len(data.indicators), copies=data.twins.copies())
-    if data.labels.kind == "multiclass" and config.fixed_threshold is None:
+    if problems.competing:
         model = classes.competing(model, data)
-    return with_repeats(model, data) if data.twins.extra else model
+    if data.twins.extra:
+        model = with_repeats(model, data)
+    return classes.leaning(model) if problems.competing else model
 
 
 def retrain(model: Model, given: Given) -> Model:
@@ -91,6 +93,9 @@ def train_binary(
     machine, accepted = fit.machine(), values > threshold
     if not plain and is_skilled(problem, accepted, CLEAR_IN_TIME):
         notices.warn(*dependence.doubts(fit, left_out, problems.data.suspects))
+    if problems.competing and accepted.all() and left_out.sigmoid[0]:
+        # Alone this class would take every row, but the others will outbid it on its lowest.
+        accepted = values > np.quantile(values, np.mean(problem.y < 0))
     residual = max(fit.residual, choice.residual)
     worst = max(fit.worst, choice.worst)
     notices.warn(*diagnose(problem, theta, selection, accepted, residual, not plain))

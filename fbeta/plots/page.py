@@ -68,7 +68,8 @@ def _by_class(ax: Any, model: Model) -> None:
             for k, scores in zip(names, parts, strict=True)
         ],
     )
-    ax.set(xlim=(0, 1), ylim=(len(names) + 0.6, -0.6), title="How well each class is told")
+    which = "each class is" if len(names) == len(pairs) else f"the {len(names)} largest classes are"
+    ax.set(xlim=(0, 1), ylim=(len(names) + 0.6, -0.6), title=f"How well {which} told")
     ax.xaxis.set_major_formatter("{x:.0%}")
     ax.legend(fontsize="small", loc="lower right", ncols=2)
 

@@ -172,6 +172,13 @@ def test_many_notices_of_one_kind_are_one():
 
 
 @both
+def test_a_symptom_of_one_of_several_classes_is_no_copy_of_the_label(kernel):
+    y = np.arange(120) % 3
+    frame = pd.DataFrame({"a": X[:, 0] + 3 * y, "spots": np.where(y == 2, "yes", "no")})
+    assert FBetaSVC(kernel=kernel).fit(frame, y).score(frame, y) > 0.8  # Any notice is an error.
+
+
+@both
 @pytest.mark.parametrize("classes", [2, 3])
 def test_a_copy_of_the_label_is_named(classes, kernel):
     y = np.arange(120) % classes

@@ -223,3 +223,20 @@ def test_standard_input_and_a_closed_pipe(tmp_path):
         assert child.stdout.readline() == b"prediction,score\n"
         child.stdout.close()
         assert child.stderr.read() == b""
+
+
+def test_the_interval_of_held_out_rows_allows_for_their_groups(cli):
+    A, y = blobs(150, 2, gap=1.5)
+    noise = np.random.default_rng(0).normal(size=(1200, 2)) / 10
+    table = pd.DataFrame(A.repeat(8, axis=0) + noise, columns=["a", "b"])
+    write("visits.csv", table.assign(patient=np.arange(1200) // 8, label=y.repeat(8)))
+    out, _ = cli("train", "visits.csv", "--group", "patient", "--holdout", 0.5, "--json")
+    found = json.loads(out)
+    assert np.ptp(found["test"]["interval"]) > 0.6 * np.ptp(found["estimate"]["interval"])
+
+
+def test_few_groups_in_time_are_called_groups(cli):
+    A, y = blobs(200, 2)
+    table = pd.DataFrame({"a": A[:, 0], "day": np.arange(200) // 2, "site": [*"pq"] * 100, "y": y})
+    _, err = cli("train", write("sites.csv", table), "--group", "site", "--time", "day")
+    assert "only 2 positive groups" in err
