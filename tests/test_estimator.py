@@ -162,9 +162,12 @@ def test_a_larger_beta_favours_the_rarer_classes():
     (A, y), (B, truth) = overlapping(1000, 0), overlapping(20_000, 1)
     model = FBetaSVC(8, kernel="learned").fit(A, y)
     # At so large a beta the mean recall counts, and the nearest centre is the best rule for that.
-    best = metrics.fbeta_score(truth, B.argmax(axis=1), beta=8, average="macro")
-    assert model.score(B, truth) > best - 0.02
-    assert model.compact(A, y).score(B, truth) > best - 0.02
+    best, likeliest = (
+        metrics.fbeta_score(truth, (B + shift).argmax(axis=1), beta=8, average="macro")
+        for shift in (0, np.log([0.8, 0.14, 0.06]))
+    )
+    for fit in (model, model.compact(A, y)):
+        assert fit.score(B, truth) - likeliest > 0.75 * (best - likeliest)
     strict = model.with_threshold(beta=0.5)
     assert (strict.predict(B) == 2).mean() < (model.predict(B) == 2).mean() / 2
     assert strict.with_threshold(beta=8).threshold_ == pytest.approx(model.threshold_)

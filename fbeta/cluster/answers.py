@@ -1,6 +1,7 @@
 """A fitted model's answers for a Dask DataFrame, a partition at a time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from fbeta.runtime.checks import import_extra
 from fbeta.storage import pickles
 
 
-def _answer(X: Any, method: Callable[[Any], Any], meta: Any, partition_info: Any = None) -> Any:
+def _answer(method: Callable[[Any], Any], meta: Any, X: Any, partition_info: Any = None) -> Any:
     if not len(X):
         return meta
     with samples.in_partition(partition_info["number"]):
@@ -32,7 +33,8 @@ def lazily(method: Callable[[Any], Any], X: Any, dtype: Any, columns: Any = None
         meta = pandas.Series(np.empty(0, dtype), index)
     else:
         meta = pandas.DataFrame(np.empty((0, len(columns)), dtype), index, columns)
-    return X.map_partitions(_answer, tasks.opaque(method), tasks.opaque(meta), meta=meta)
+    # Bound to the function, where Dask takes neither for a task or a frame of its own.
+    return X.map_partitions(partial(_answer, method, meta), meta=meta)
 
 
 def scored(model: Model, given: Given) -> Scores | MacroScores:

@@ -96,7 +96,9 @@ def spelled(value: Any, as_text: bool = True) -> str:
         return value
     if _is_missing(value):
         return ""
-    if isinstance(value, timedelta | np.timedelta64):
+    if isinstance(value, timedelta):
+        return str(value.total_seconds())
+    if isinstance(value, np.timedelta64):
         return str(value / np.timedelta64(1, "s"))
     return str(int(value) if isinstance(value, bool | np.bool_) and not as_text else value)
 

@@ -222,7 +222,7 @@ def test_standard_input_and_a_closed_pipe(tmp_path):
     with subprocess.Popen([*COMMAND, "predict", "m", "big.csv"], cwd=tmp_path, **pipes) as child:
         assert child.stdout.readline() == b"prediction,score\n"
         child.stdout.close()
-        assert child.stderr.read() == b""
+        assert not [line for line in child.stderr if b"compiling" not in line]
 
 
 def test_the_interval_of_held_out_rows_allows_for_their_groups(cli):

@@ -135,6 +135,7 @@ def test_impossible_combinations_name_the_possible_ones(settings, remedy):
         FBetaSVC(**settings).fit(*blobs())
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # Its successor is too new to ask for.
 def test_the_sigmoid_is_logistic_regression_on_platts_targets():
     rng = np.random.default_rng(0)
     g = rng.normal(size=300)
