@@ -81,9 +81,10 @@ def chance(rows: Rows) -> float:
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
         X = X[:, order[: (np.abs(R.diagonal()) > 1e-8 * abs(R[0, 0])).sum()]]
     X = sparse.coo_array(X)
-    values, counts = np.unique(X.col + 1j * np.round(X.data / _RADIUS), return_counts=True)
+    values, codes = np.unique(np.round(X.data / _RADIUS), return_inverse=True)
+    cells, counts = np.unique(X.col.astype(int) * len(values) + codes, return_counts=True)
     stored = np.bincount(X.col, minlength=X.shape[1])
-    pairs = np.bincount(values.real.astype(int), counts**2.0, X.shape[1])
+    pairs = np.bincount(cells // max(len(values), 1), counts**2.0, X.shape[1])
     pairs = pairs + (X.shape[0] - stored) ** 2.0  # Those of zeros.
     return float(len(rows) * np.prod(pairs / X.shape[0] ** 2))
 
