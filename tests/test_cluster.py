@@ -18,7 +18,7 @@ from fbeta.cli import main
 from fbeta.cluster import training
 from fbeta.errors import FBetaError, InputError
 
-LOCAL = {"threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
+LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
 # Dask's own complaints as workers come and go.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::RuntimeWarning")
 
@@ -114,10 +114,20 @@ def test_a_sample_stands_for_a_large_table(little_room, kernel, rows, tmp_path):
         np.testing.assert_array_equal(late, model.dual_coef_ > 0)
 
 
-def test_a_model_may_travel_between_the_stages(little_room, monkeypatch):
-    pilot = training._pilot
-    monkeypatch.setattr(training, "_pilot", lambda *given: loads(dumps(pilot(*given))))
-    assert FBetaSVC().fit(*parts(orders(12_000))).estimate_.fbeta > 0.5
+@pytest.mark.parametrize(
+    "settings", [{}, {"kernel": "learned"}, {"C": 1, "sigma": 2, "threshold": 0, "plan": "exact"}]
+)
+def test_every_result_may_travel_to_another_worker(little_room, monkeypatch, settings):
+    X, y = parts(orders(12_000))
+    expected, task = FBetaSVC(**settings).fit(X, y), training.tasks.task
+
+    def travelling(function, *arguments):
+        return task(lambda *given: loads(dumps(function(*given))), *arguments)
+
+    monkeypatch.setattr(training.tasks, "task", travelling)
+    model = FBetaSVC(**settings).fit(X, y)
+    assert model.estimate_ == expected.estimate_
+    np.testing.assert_array_equal(model.dual_coef_, expected.dual_coef_)
 
 
 def test_times_and_groups_reach_a_large_fit(little_room):

@@ -114,6 +114,13 @@ class Trained:
     numbers: Array
     warnings: list[Warning]
 
+    @classmethod
+    def of(cls, model: Model, sample: Sample, warnings: list[Warning]) -> "Trained":
+        """Without the parts that are computed on demand, whose caches cannot be pickled."""
+        binary = model.only()
+        binaries = (binary.with_left_out(binary.left_out()),)
+        return cls(replace(model, binaries=binaries, profile=None), sample.numbers, warnings)
+
 
 def _whole(job: Job, parts: Sequence[Sample]) -> Any:
     with job.working(sample := Sample.joined(parts)) as found:
@@ -125,14 +132,14 @@ def _pilot(job: Job, parts: Sequence[Sample]) -> Trained:
     with job.working(sample := Sample.joined(parts)) as found:
         config = replace(job.config, pos_label=job.positive, random_state=job.seed)
         model = recut(train(config, sample.given), None, prevalence=job.mass[1] / job.mass.sum())
-    return Trained(replace(model, profile=None), sample.numbers, found)
+    return Trained.of(model, sample, found)
 
 
 def _final(job: Job, pilot: Trained, parts: Sequence[Sample]) -> Trained:
     with job.working(sample := Sample.joined(parts)) as found:
         weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
         model = retrain(pilot.model, sample.given._replace(sample_weight=weight))
-    return Trained(model, sample.numbers, [*pilot.warnings, *found])
+    return Trained.of(model, sample, [*pilot.warnings, *found])
 
 
 def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
