@@ -75,7 +75,7 @@ class PrimalFit:
         self.landmarks = landmarks[kept]
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.expansion = problem.expansion(theta, Z[kept])
-        self.whitening = _flushed(linalg.invert(self.L.copy()).astype(self.dtype))
+        self.whitening = _flushed(linalg.invert(self.L.copy()))
         #: The sums of products over the rows that are counted, which a refit goes on from.
         self.sums, self.counted = np.zeros((len(self.L) + 2,) * 2), np.zeros(len(problem), bool)
         self.w, self.values, self.hessian = self._train(
@@ -103,27 +103,39 @@ class PrimalFit:
         return np.concatenate(parts) + w[-1]
 
     def _products(self, rows: Array) -> Array:
-        """The sum of w [phi, 1, y] [phi, 1, y]' over the rows."""
+        """The sum of w [phi, 1, y] [phi, 1, y]' over the rows, in float64 under any kernel.
+
+        float32's rounding would outweigh the ridge of a large C, or of many rows.
+        """
         m = len(self.L)
+        # Whitening the sum instead of each row halves the work, but squares the condition number.
+        # Only a float32 kernel keeps its landmarks far enough apart for that.
+        afterwards = self.dtype == np.float32 and len(rows) > 2 * m
 
         def total(part: slice) -> Array:
             sums = np.zeros((m + 2, m + 2))
             for run, block in self._kernel_rows(rows[part]):
-                linalg.times_triangle(self.whitening, block[:, :m])
-                block *= np.sqrt(self.problem.cost[rows[part][run]])[:, None]
-                sums += linalg.add_products(
-                    np.zeros(sums.shape, self.dtype), _flushed(block), 1.0, of_columns=True
-                )
+                block = block * np.sqrt(self.problem.cost[rows[part][run]], dtype=float)[:, None]
+                if not afterwards:
+                    linalg.times_triangle(self.whitening, block[:, :m])
+                linalg.add_products(sums, _flushed(block), 1.0, of_columns=True)
             return sums
 
-        return np.add.reduce(threads.split(total, len(rows), len(rows) * m * m // 8))
+        sums = np.add.reduce(threads.split(total, len(rows), len(rows) * m * m // 8))
+        if afterwards:
+            sums += np.tril(sums, -1).T
+            linalg.times_triangle(self.whitening, sums[:, :m])
+            sums = sums.T.copy()
+            linalg.times_triangle(self.whitening, sums[:, :m])
+        return sums
 
     def _train(
         self, cost: Array, guess: Array, sums: Array, counted: Array
     ) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
         y, C, m = self.problem.y, self.theta["C"], len(self.L)
-        w, values, least = np.zeros(m + 1), guess, np.inf
+        tolerance = 1e-8 if len(y) <= m and self.dtype == np.float64 else _TOLERANCE
+        w, values = np.zeros(m + 1), guess
         for step in range(_MOST_STEPS):
             active = (y * values < 1) & (cost > 0)
             active = active if active.any() else cost > 0
@@ -139,10 +151,6 @@ class PrimalFit:
             slack = 1 - y * new_values
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
-            tolerance = _TOLERANCE if len(y) > m else 1e-8
-            if self.dtype == np.float32:  # With heavy weights, its rounding can stop the descent.
-                tolerance = _TOLERANCE * (10 if residual >= least else 1)
-            least = min(least, residual)
             if residual <= tolerance:
                 self.worst = max(self.worst, float(residual))
                 return new_w, new_values, H

@@ -1,6 +1,7 @@
 """The cell-wise and the sparse fit, against the exact dual machine and real refits."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
 from fbeta.kernels.metrics.scaled import Weighted
+from fbeta.model import fitting
 from fbeta.selection import Plan, path, plans
 from fbeta.solvers import linear
 from fbeta.svm import partition
@@ -40,6 +42,24 @@ def test_one_cell_is_the_exact_machine():
     assert fit.machine().cells[0].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
     )
+
+
+@pytest.mark.parametrize("C", [1e2, 1e4, 1e6])
+def test_float32_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
+    X, y = ring(2000)
+    learned = FBetaSVC(kernel="learned").fit(X[:300], y[:300]).fitted_kernel_
+    with quiet(), mock.patch.object(fitting, "PrimalFit", wraps=PrimalFit) as made:
+        FBetaSVC(kernel=learned, C=C, plan=Plan("low_rank", landmarks=300)).fit(X, y)
+    fit = PrimalFit(*made.call_args.args)
+    problem, m = fit.problem, len(fit.L)
+    K = fit.expansion.matrix(problem.rows.read(slice(None))).astype(float)
+    phi = np.c_[np.linalg.solve(fit.L, K.T).T, np.ones(len(K))]
+    root = np.sqrt(fit.theta["C"] * problem.cost) * (problem.y * fit.values < 1)
+    w = np.linalg.lstsq(
+        np.r_[root[:, None] * phi, np.eye(m, m + 1)], np.r_[root * problem.y, np.zeros(m)]
+    )[0]
+    assert fit.dtype == np.float32 and fit.residual == 0
+    assert fit.values[root > 0] == pytest.approx((phi @ w)[root > 0], abs=1e-3)
 
 
 def test_two_cells_come_far_closer_to_the_exact_machine_than_their_landmarks():
