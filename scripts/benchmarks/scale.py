@@ -3,17 +3,21 @@
 import multiprocessing
 import resource
 import sys
+import time
 from argparse import Namespace
+from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from scipy import sparse
 
 from benchmarks.protocol import table, timed
 from fbeta import FBetaSVC, plots
+from fbeta.cluster.tasks import Runner
 from fbeta.metrics import fbeta_score
 
 SIZES = (1000, 10_000, 30_000, 100_000, 200_000, 1_000_000)
@@ -116,13 +120,24 @@ def _from_parquet(folder: str, files: int, on_cluster: bool) -> list[Any]:
     paths, model = [f"{folder}/{k}.parquet" for k in range(files)], FBetaSVC(2, kernel="learned")
     table = dask.dataframe.read_parquet(paths)
     settings = {"threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
-    with Client(n_workers=2, **settings) if on_cluster else nullcontext():
+    stages: dict[str, float] = defaultdict(float)
+
+    def keep(runner: Runner, stage: str, tasks: Any, untimed: Any = Runner.keep) -> Any:
+        began, kept = time.perf_counter(), untimed(runner, stage, tasks)
+        stages[stage.split()[0]] += time.perf_counter() - began
+        return kept
+
+    with (
+        Client(n_workers=2, **settings) if on_cluster else nullcontext(),
+        mock.patch.object(Runner, "keep", keep),
+    ):
         table = table if on_cluster else table.compute()
         seconds, _ = timed(lambda: model.fit(table.drop(columns="label"), table["label"]), 1)
     peak, test = _peak(), orders(2_000_000, 1000)
     score = model.score(test.drop(columns="label"), test["label"])
     where = "two workers" if on_cluster else "memory"
-    return [f"{files * FILE_ROWS:,}", where, model.estimate_.fbeta, score, seconds, peak]
+    spent = ", ".join(f"{stage} {part:.0f}" for stage, part in stages.items())
+    return [f"{files * FILE_ROWS:,}", where, model.estimate_.fbeta, score, seconds, spent, peak]
 
 
 def cluster(args: Namespace) -> None:
@@ -136,7 +151,8 @@ def cluster(args: Namespace) -> None:
             orders(FILE_ROWS, k).to_parquet(f"{folder}/{k}.parquet")
         jobs = (4, False), (8, True), (80, True)
         found = [pool.submit(_from_parquet, folder, *job).result() for job in jobs]
-    table(["rows", "on", "estimated F2", "test F2", "seconds", "the client's peak GB"], found)
+    header = ["rows", "on", "estimated F2", "test F2", "seconds", "by stage", "client's peak GB"]
+    table(header, found)
 
 
 PARTS = {"rows": rows, "tenfold": tenfold, "cluster": cluster}
