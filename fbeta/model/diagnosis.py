@@ -11,12 +11,15 @@ from fbeta.metrics import Scores, count
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import plural
 from fbeta.selection.base import Selection
+from fbeta.svm.machines import Machine
 from fbeta.svm.problem import BinaryProblem
 
 _FEW_ROWS = 5
 _COMPARED = 5000
 #: A difference in F-beta that is no noise.
 _DROP = 0.08
+#: The share of the margin by which rounding may move a decision value.
+_ROUNDING = 0.05
 
 
 def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
@@ -37,6 +40,16 @@ def is_skilled(problem: BinaryProblem, accepted: Array, lead: float) -> bool:
     """Whether these answers beat accepting everything by that much."""
     scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
     return scores.fbeta > scores.accept_everything().fbeta + lead
+
+
+def rounding(problem: BinaryProblem, machine: Machine) -> Iterator[FBetaWarning]:
+    """A large C gives large coefficients, which multiply the rounding of the kernel's values."""
+    digits = np.finfo(problem.rows.read(slice(1)).dtype)
+    if (error := digits.eps * np.linalg.norm(machine.coef)) > _ROUNDING:
+        yield ConvergenceWarning(
+            f"C = {machine.theta['C']:g} is too large for a kernel in {digits.dtype}, whose "
+            f"rounding moves the decision values by {error:.2g} or more: lower C"
+        )
 
 
 def diagnose(

@@ -10,7 +10,7 @@ from fbeta.estimates.left_out import LeftOut
 from fbeta.model import classes, dependence
 from fbeta.model.choice import choose, shared_choices
 from fbeta.model.config import Config
-from fbeta.model.diagnosis import diagnose, is_skilled
+from fbeta.model.diagnosis import diagnose, is_skilled, rounding
 from fbeta.model.fitting import fit_all, leave_out_later, left_out_of
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
@@ -99,6 +99,7 @@ def train_binary(
     residual = max(fit.residual, choice.residual)
     worst = max(fit.worst, choice.worst)
     notices.warn(*diagnose(problem, theta, selection, accepted, residual, not plain))
+    notices.warn(*rounding(problem, machine))
     return BinaryModel(machine, threshold, plan, selection, source, worst, fit.iterations)
 
 

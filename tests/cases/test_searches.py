@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from fbeta import FBetaSVC, load, plots
+from fbeta.errors import ConvergenceWarning
 from fbeta.kernels import Parameter, register_kernel
 from fbeta.kernels.rbf import RBF
 from fbeta.solvers import SMO
@@ -19,12 +20,22 @@ from fbeta.sweep.results import as_row
 from support import blobs, quiet, ring
 
 
-def test_a_huge_c_on_discrete_rows_still_learns():
+def discrete_rows():
     rng = np.random.default_rng(0)
     X = rng.integers(3, size=(600, 4))
-    y = X[:, 0] + 0.3 * rng.normal(size=600) > 1.3
-    with quiet():
-        model = FBetaSVC(kernel="learned", C=1e5).fit(X, y)
+    return X, X[:, 0] + 0.3 * rng.normal(size=600) > 1.3
+
+
+def test_a_c_that_float32_cannot_bear_is_reported():
+    with pytest.warns(ConvergenceWarning, match="C = 100000 is too large .* float32.*lower C"):
+        model = FBetaSVC(kernel="learned", C=1e5).fit(*discrete_rows())
+    assert np.isfinite([point.value for point in model.selection_.points]).all()
+    assert model.selection_.converged
+
+
+def test_a_huge_c_on_discrete_rows_still_learns():
+    X, y = discrete_rows()
+    model = FBetaSVC(kernel="learned", C=1e4).fit(X, y)
     assert np.isfinite([point.value for point in model.selection_.points]).all()
     # With no regularisation left, each of the 81 cases goes by the vote of its rows.
     case = X @ 3 ** np.arange(4)
