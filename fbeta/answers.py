@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from fbeta.runtime.jit import interruptible
 
 
 class Answers(Attributes):
+    """Lazy answers come from a copy, which a later ``fit`` cannot change."""
+
     n_jobs: int | None
     probability: bool
 
@@ -40,7 +43,9 @@ class Answers(Attributes):
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
         if is_distributed(X):
             several = fitted(self).labels.positive is None
-            return lazily(self.decision_function, X, float, self.classes_ if several else None)
+            return lazily(
+                copy(self).decision_function, X, float, self.classes_ if several else None
+            )
         with self._working():
             return fitted(self).predict(X).signed()
 
@@ -48,7 +53,8 @@ class Answers(Attributes):
         """Labels as ``fit`` was given them. For a Dask DataFrame they are a lazy Series."""
         if is_distributed(X):
             several = fitted(self).labels.kind == "multilabel"
-            return lazily(self.predict, X, self.classes_.dtype, self.classes_ if several else None)
+            columns = self.classes_ if several else None
+            return lazily(copy(self).predict, X, self.classes_.dtype, columns)
         with self._working():
             return fitted(self).labels.decode(self._model.predict(X).accepted())
 
@@ -60,7 +66,7 @@ class Answers(Attributes):
 
         def predict_proba(X: Any) -> Array:
             if is_distributed(X):
-                return lazily(predict_proba, X, float, self.classes_)
+                return lazily(copy(self).predict_proba, X, float, self.classes_)
             with self._working():
                 p = fitted(self).predict(X).chances()
                 positive = self._model.labels.positive

@@ -59,7 +59,12 @@ class Attributes(conventions.Classifier):
 
     @property
     def relevances_(self) -> Any:
-        return self._each(lambda binary: self._model.relevances(binary)[1])
+        model = fitted(self)
+        found = [
+            binary.machine.metric.relevances(model.relevances(place), model.schema)
+            for place, binary in enumerate(model.binaries)
+        ]
+        return found[0] if len(found) == 1 else found
 
     @property
     def pairs_(self) -> dict[str, float]:

@@ -18,11 +18,12 @@ from fbeta.cluster.tasks import is_distributed
 from fbeta.cluster.training import train_distributed
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate, compare, unavailable
+from fbeta.export.graph import ONNX
 from fbeta.export.model import to_onnx
 from fbeta.io.atomic import replacing
 from fbeta.kernels import Kernel
 from fbeta.kernels.recipes import DEFAULT_KERNEL
-from fbeta.model.compact import compact
+from fbeta.model.compact import compact, require_trained_on
 from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.model.prepare import Given
@@ -66,7 +67,7 @@ class FBetaSVC(Answers):
     loss : {"squared_hinge", "hinge"}
     widths : {"shared", "per_feature"}
     pos_label : label, optional
-        By default 1, "true", "yes" or "positive", else the rarer class. Among more than two
+        By default 1 or the like of "yes", else the clearly rarer class. Among more than two
         classes, it sets that one against the rest.
     probability : bool
         Whether ``predict_proba`` exists.
@@ -222,6 +223,7 @@ class FBetaSVC(Answers):
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        assume_new: bool = False,
     ) -> Self:
         """A copy with another threshold, without retraining. Its estimate and probabilities follow.
 
@@ -244,6 +246,8 @@ class FBetaSVC(Answers):
             Of a miss and of a false alarm. The threshold is then the cheapest.
         X, y, sample_weight, groups
             Fresh labelled rows, which take the place of the left-out ones.
+        assume_new : bool
+            Whether to take them as new even if many equal training rows.
         """
         rules = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
         if (X is None) != (y is None) or (X is None and not (sample_weight is groups is None)):
@@ -254,6 +258,7 @@ class FBetaSVC(Answers):
                 fitted(self),
                 beta,
                 fresh,
+                assume_new,
                 **rules,
                 costs=costs,
                 confidence=confidence,
@@ -311,7 +316,7 @@ class FBetaSVC(Answers):
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the model as ONNX, from the raw columns to the decision. Needs the onnx extra."""
         graph = to_onnx(self._as_used())
-        with replacing(path) as file:
+        with replacing(path, ONNX) as file:
             file.write(graph)
 
     def _as_used(self) -> Model:
@@ -336,6 +341,7 @@ def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
     model = fitted(estimator)
     theta = model.only().machine.theta
     problems = Problems(model.config, given, like=model)
+    require_trained_on(model, problems.data.X)
     (problem, *_) = problems.candidates(0)
     cost = float(model.config.beta) ** 2
     if model.later_beta:  # It scores the machine, whose costs stay those that it was trained with.

@@ -13,6 +13,7 @@ def main() -> None:
         choices=[
             "tables",
             "shapes",
+            "structure",
             "ablation",
             "shipping",
             "time",
@@ -41,7 +42,9 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("results"), help="for rows and plots")
     parser.add_argument("--resume", action="store_true", help="keep the rows of an earlier run")
     args = parser.parse_args()
-    if args.suite != "scale" and not (args.folder and any(args.folder.rglob("*.csv*"))):
+    if args.suite not in ("scale", "structure") and not (
+        args.folder and any(args.folder.rglob("*.csv*"))
+    ):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
     args.seeds = args.seeds or {"tables": 3, "shapes": 3, "ablation": 3, "time": 1}.get(
         args.suite, 5
@@ -69,6 +72,7 @@ def main() -> None:
         shipping,
         solvers,
         speed,
+        structure,
         tables,
         text,
     )
@@ -76,6 +80,7 @@ def main() -> None:
     suites = {
         "tables": tables,
         "shapes": shapes,
+        "structure": structure,
         "shipping": shipping,
         "ablation": ablation,
         "time": forward,

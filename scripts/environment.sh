@@ -7,7 +7,7 @@ use_environment() {
     [ -x "$venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$venv"
     if ! cmp -s "$root/pyproject.toml" "$stamp"; then
         echo "Installing fbeta${extras:+[$extras]} into $venv" >&2
-        "$venv/bin/python" -m pip install --quiet --editable "$root${extras:+[$extras]}" >&2
+        "$venv/bin/python" -m pip install --quiet --no-compile --editable "$root${extras:+[$extras]}" >&2
         cp "$root/pyproject.toml" "$stamp"
     fi
     PATH=$venv/bin:$PATH

@@ -49,10 +49,9 @@ def resample(X: Any, y: Any, seed: int) -> tuple[Any, Any, Any, Any]:
 
 def report(title: str, rows: list[dict[str, Any]]) -> None:
     """Print the mean test F-beta by method and beta, and how many models were degenerate."""
-    print(
-        f"\n{title}\n\n| method | " + " | ".join(f"{beta:g}" for beta in BETAS) + " | degenerate |"
-    )
-    print("|---" * (len(BETAS) + 2) + "|")
+    betas = [f"{beta:g}" for beta in dict.fromkeys(row["beta"] for row in rows)]
+    print(f"\n{title}\n\n| method | {' | '.join(betas)} | degenerate |")
+    print("|---" * (len(betas) + 2) + "|")
     for method in [*dict.fromkeys(row["method"] for row in rows), "accept everything"]:
         of_method = [row for row in rows if row["method"] == method]
         measure = "test_fbeta" if of_method else "accept_everything"
@@ -125,13 +124,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the figures")
     parser.add_argument("--repeats", type=int, default=10, help="the paper's is 10")
+    parser.add_argument(
+        "--betas", type=float, nargs="+", default=BETAS, help="default: the paper's"
+    )
     parser.add_argument("--jobs", type=int, default=-1, help="worker processes")
     args = parser.parse_args()
     plots.require_format("figure.png")
     args.out.mkdir(parents=True, exist_ok=True)
     warnings.simplefilter("ignore", FBetaWarning)  # Degenerate models are counted instead.
     shared = {
-        "grid": {"beta": BETAS},
+        "grid": {"beta": args.betas},
         "repeats": args.repeats,
         "jobs": args.jobs,
         "verbose": sys.stderr.isatty(),

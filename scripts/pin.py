@@ -2,7 +2,8 @@
 """Write samples of what this release stores, for the tests of every later one.
 
 Run it once for a release, into a new folder of tests/data. It writes a model file and a pickle of
-each kind of model with the values that they give, a half-finished sweep, and the public interface.
+each kind of model with the values that they give, a half-finished sweep, and the manual's
+programs and interface.
 Larger learned and text models come with their intervals, promises, reasons and drift as well.
 """
 
@@ -30,7 +31,8 @@ TRAIN, NEW = 40, 4
 #: Text takes the sparse solver and its search only on more than 500 rows.
 TABLE_ROWS, TEXT_ROWS, LARGER_NEW = 240, 520, 20
 WORDS = [first + rest for first in "bdfghlmprs" for rest in ("an", "et", "ill", "og", "um", "ay")]
-RELEASE = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "release.py"))
+ROOT = Path(__file__).parents[1]
+RELEASE = runpy.run_path(str(ROOT / "tests" / "release.py"))
 
 
 def cases(folder: Path) -> dict[str, tuple[dict[str, Any], Any, Any, Any]]:
@@ -235,7 +237,13 @@ def main() -> None:
     warnings.simplefilter("ignore")
     expected = ({} if arguments.larger_only else write_small(folder)) | write_larger(folder)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
-    (folder / "interface.json").write_text(json.dumps(RELEASE["interface"](), indent=1) + "\n")
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    manual = "".join(page.read_text(encoding="utf-8") for page in pages)
+    for name, pinned in (
+        ("interface", RELEASE["documented"](RELEASE["interface"](), manual)),
+        ("programs", RELEASE["programs"](ROOT)),
+    ):
+        (folder / f"{name}.json").write_text(json.dumps(pinned, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ COMMANDS = [
 SWEEP = "sweep train.csv train.svm --beta 1 2 --repeats 2 -o results.csv".split()  # noqa: SIM905
 ATTRIBUTES = (
     *("C_", "sigma_", "threshold_", "kernel_", "scale_", "plan_", "support_", "dual_coef_"),
-    *("intercept_", "coef_", "relevances_", "classes_", "pos_label_", "n_features_in_"),
+    *("intercept_", "coef_", "classes_", "pos_label_", "n_features_in_"),
     *("feature_names_in_", "encoded_names_"),
 )
 
@@ -103,6 +103,38 @@ def _keys(record, prefix=""):
         yield prefix + key
         if isinstance(value, dict) and key != "columns":
             yield from _keys(value, f"{prefix}{key}.")
+
+
+def programs(root):
+    """By page of the manual under ``root``: its examples in order, as [language, code]."""
+    found = {}
+    for path in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
+        blocks = re.findall(r"```(\w+)\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+        steps = [
+            [kind, code] for kind, code in blocks if kind == "python" or _is_command(kind, code)
+        ]
+        found |= {path.name: steps} if steps else {}
+    return found
+
+
+def _is_command(kind, code):
+    return kind == "sh" and code.startswith("fbeta ")
+
+
+def documented(shown, manual):
+    """Of an `interface`, only what the text of a manual names."""
+    words = set(re.findall(r"--?[a-zA-Z][\w-]*|\w+", manual))
+
+    def named(key):
+        return key.split()[0].split(".")[-1] in words
+
+    names = {
+        key: " ".join(name for name in own.split() if named(name) or key.endswith("bases"))
+        for key, own in shown["names"].items()
+        if named(key)
+    }
+    signatures = {key: own for key, own in shown["signatures"].items() if named(key)}
+    return {"signatures": signatures, "names": {key: own for key, own in names.items() if own}}
 
 
 def interface():

@@ -1,5 +1,7 @@
 """Data and independent reference computations for the tests."""
 
+import re
+import shlex
 import subprocess
 import sys
 import tracemalloc
@@ -90,3 +92,8 @@ def peak_memory(function):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def arguments(line):
+    """Of a command in the manual. Two repeats of a sweep show as much as ten that it works."""
+    return shlex.split(re.sub(r"--repeats \d+", "--repeats 2", line), comments=True)[1:]

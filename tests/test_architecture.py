@@ -50,8 +50,8 @@ def test_imports_go_one_way():
 
 
 def test_only_its_own_parts_know_the_learned_kernel():
-    """By import or by name. `testing` checks a metric as `Learned` would use it."""
-    own = {"learned", "warped", "basis", "mixed", "rational"}
+    """By import or by name, its constants too. `testing` checks a metric as `Learned` would."""
+    own = {"learned", "warped", "basis", "mixed", "rational", "fused", "terms", "pairs", "tuning"}
 
     def knows(node):
         if isinstance(node, ast.ImportFrom):
@@ -61,7 +61,8 @@ def test_only_its_own_parts_know_the_learned_kernel():
 
     found = {(part, path.name) for path, part, node in nodes() if knows(node)}
     outside = {name for part, name in found if part not in ("kernels", "storage", "export")}
-    assert ("kernels", "recipes.py") in found and outside == {"curves.py", "testing.py"}
+    assert ("kernels", "recipes.py") in found
+    assert outside == {"batch.py", "curves.py", "testing.py"}
 
 
 def test_one_part_knows_scikit_learn():

@@ -17,6 +17,7 @@ from fbeta import FBetaSVC, load
 from fbeta.cli import main
 from fbeta.cluster import training
 from fbeta.errors import FBetaError, InputError
+from support import blobs
 
 LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
 # Dask's own complaints as workers come and go.
@@ -180,3 +181,13 @@ def test_the_command(processes, tmp_path, capsys):
     assert record["rows"] == 600 and record["threshold"] == FBetaSVC().fit(X, y).threshold_
     assert main(["train", str(tmp_path / "orders"), *flags, "--holdout", "0.2"]) == 2
     assert "--holdout does not go with --scheduler" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", ["predict", "decision_function", "predict_proba"])
+def test_lazy_answers_are_those_of_the_model_that_was_asked(method):
+    X, y = blobs()
+    table = pd.DataFrame(X, columns=list("abcd"))
+    model = FBetaSVC(probability=True).fit(table, y)
+    expected, lazy = (getattr(model, method)(A) for A in (table, dd.from_pandas(table, 2)))
+    model.fit(-table, y)
+    assert np.allclose(lazy.compute(scheduler="sync"), expected)

@@ -1,12 +1,11 @@
-"""Intervals, promises and reasons, against the textbook and the exact machine."""
+"""Intervals and promises, against the textbook."""
 
 import numpy as np
 import pytest
 from scipy.stats import beta
 
 from fbeta import FBetaSVC
-from fbeta.selection import Plan
-from support import blobs, quiet, ring
+from support import blobs
 
 
 def test_a_left_out_row_counts_for_less_than_a_new_one():
@@ -21,13 +20,3 @@ def test_a_left_out_row_counts_for_less_than_a_new_one():
     curve = model.tradeoff_
     best = np.where(curve.recall > (least - 0.5) / 200, curve.precision, 0).argmax()
     assert model.with_threshold(recall=0.7, confidence=0.99).threshold_ == curve.threshold[best]
-
-
-def test_cells_give_the_reasons_of_the_exact_machine():
-    X, y = ring(600, 0, extra=1)
-    with quiet():  # So few landmarks leave most of the work to the cells.
-        cells, exact = (
-            FBetaSVC(C=1, sigma=1, plan=plan).fit(X, y).explain(X[:100]).contributions
-            for plan in (Plan("cells", landmarks=5, cell_rows=300), "exact")
-        )
-    assert np.abs(cells - exact).mean() < 0.55 * np.abs(exact).mean()

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from scipy.stats import binomtest
+from sklearn.base import clone
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError
@@ -67,7 +68,8 @@ def assert_adds_up(model, rows):
 def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
     found, sizes = assert_adds_up(model, NEW[:200]), model.importances(NEW[:200])
     assert found.columns == list(X) and list(sizes)[:2] == ["minutes", "town"]
-    assert sizes["noise"] < 0.12 * sizes["minutes"]
+    learned = clone(model).fit(*table(1400, 0)).importances(NEW[:200])
+    assert learned["noise"] < 0.12 * learned["minutes"]
     # Long calls speak for "fraud", and the decision function is positive for "ok".
     assert np.corrcoef(found.contributions[:, 0], NEW.minutes[:200])[0, 1] < -0.8
 

@@ -14,7 +14,7 @@ import pytest
 
 from fbeta import FBetaSVC
 from fbeta.sweep.results import COLUMNS
-from support import DIABETES, ROOT, python
+from support import DIABETES, ROOT, arguments, python
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
@@ -51,7 +51,7 @@ def test_python_examples(page, tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in SHOWN])
 def test_commands(page, cli):
     for line in commands(page):
-        words = shlex.split(line, comments=True)[1:]
+        words = arguments(line)
         files = [Path(name) for flag, name in pairwise(words) if flag in ("-o", "--plot")]
         for path in files:
             path.unlink(missing_ok=True)

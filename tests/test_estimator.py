@@ -1,4 +1,6 @@
 import pickle
+import re
+import tomllib
 import tracemalloc
 
 import numpy as np
@@ -18,9 +20,10 @@ from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC
 from fbeta.errors import FBetaWarning, InputError
+from fbeta.estimates.calibration import local_error
 from fbeta.estimator import fitted
 from fbeta.selection import BFGS, Plan
-from support import blobs, python, quiet, ring
+from support import ROOT, blobs, python, quiet, ring
 
 X, Y = ring()
 NEW, NEW_Y = ring(4000, seed=1)
@@ -50,9 +53,14 @@ def test_no_extra_is_imported():
 import sys, numpy as np, fbeta.cli
 X = np.arange(40.0)[:, None]
 fbeta.FBetaSVC().fit(X, X[:, 0] > 25).predict(X)
-print({"sklearn", "pandas", "matplotlib", "distributed", "osqp"} & set(sys.modules))
+print(*sys.modules)
 """
-    assert python(code) == "set()\n"
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    names = {re.match(r"[\w-]+", entry)[0] for extra in extras.values() for entry in extra}
+    assert {"pyarrow", "openpyxl", "onnx", "dask"} < names
+    assert not (names | {"sklearn", "distributed", "osqp"}) & set(python(code).split())
 
 
 def test_clone_pickle_pipeline_and_searches():
@@ -190,7 +198,9 @@ def test_probabilities_are_calibrated_and_predict_cuts_where_the_docs_say(positi
     theirs = CalibratedClassifierCV(SVC()).fit(*ring(1000)).predict_proba(NEW)[:, 1]
     assert np.mean((p - (positive == NEW_Y)) ** 2) < 1.05 * np.mean((theirs - (NEW_Y == 1)) ** 2)
     least = logit(p[model.predict(NEW) == positive].min())
-    corrected = expit(np.interp(least, *fitted(model).only().left_out()._bent))
+    left_out = fitted(model).only().left_out()
+    logits = logit(left_out.probability(left_out.values))
+    corrected = expit(least + local_error(logits, left_out.positive, left_out.weight, least))
     assert corrected == pytest.approx(model.estimate_.fbeta / 5, abs=0.01)
 
 
@@ -237,3 +247,9 @@ def test_column_names_are_kept_and_checked():
     assert np.array_equal(model.decision_function(frame), FBetaSVC().fit(X, Y).decision_function(X))
     with pytest.raises(InputError, match="same order"):
         model.predict(frame[["v", "u"]])
+
+
+def test_a_request_while_routing_is_off_is_an_error():
+    for request in (FBetaSVC().set_fit_request, FBetaSVC().set_score_request):
+        with pytest.raises(RuntimeError, match="enable_metadata_routing"):
+            request(sample_weight=True)

@@ -5,14 +5,15 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import InputError
+from fbeta.errors import InputError, LimitError
 from fbeta.estimator import fitted
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics import pairs
 from fbeta.selection import Plan
-from support import ROOT
+from support import ROOT, peak_memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 CELLS = Plan("cells", landmarks=30, cell_rows=110)
@@ -111,3 +112,36 @@ def test_what_is_refused(tmp_path):
         with pytest.raises(InputError, match=message):
             model.export(path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("kernel", ["learned", "rbf"])
+def test_spaces_around_a_category(kernel, tmp_path):
+    def padded(rows, pattern):
+        towns = rows.town.str.replace("-", " ").map(pattern.format, na_action="ignore")
+        return rows.assign(town=towns, size=rows["size"].astype(str).map(pattern.format))
+
+    y = (FIELD > 2) ^ (X.town.fillna("") < "McTown-F")
+    model = FBetaSVC(kernel=kernel).fit(padded(X, "{:<12}").astype({"size": "category"}), y)
+    for pattern in ("{:<12}", " {}", "{:^30}"):
+        agrees(model, padded(NEW, pattern), tmp_path)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kind", [np.int8, np.uint16, np.uint64, object, bool])
+def test_zero_rows_and_classes_that_are_integers(kind, classes, tmp_path):
+    y = np.digitize(FIELD, [2, 4][: classes - 1]).astype(kind)
+    agrees(FBetaSVC(probability=True).fit(X[["a", "town"]], y), NEW[["a", "town"]], tmp_path)
+    feed = {"a": np.empty((0, 1)), "town": np.empty((0, 1), object)}
+    found = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, feed)
+    assert [len(output) for output in found] == [0, 0, 0]
+
+
+def test_a_graph_that_would_be_too_large_is_refused_before_it_is_built(tmp_path):
+    rows = sparse.random_array((460, 10_000), density=0.002, rng=0, format="csr")
+    model = FBetaSVC(kernel="rbf", C=1, sigma=1, threshold=0).fit(rows, np.arange(460) % 46)
+
+    def refused():
+        with pytest.raises(LimitError, match="fbeta.load"):
+            model.export(tmp_path / "m.onnx")
+
+    assert peak_memory(refused) < 5e7

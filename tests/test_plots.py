@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fbeta import FBetaSVC, plots
+from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError, MissingExtraError
 from fbeta.sweep import sweep
-from support import ring
+from support import DATA, ring
 
 X, Y = ring(120)
 
@@ -65,7 +65,7 @@ def test_plots_that_do_not_suit_the_model_say_why(ax):
     plain = FBetaSVC(C=1, sigma=1).fit(*wide)
     for draw, cause in (
         (lambda: plots.loss_by_iteration(plain, ax), "no search"),
-        (lambda: plots.relevances(plain, ax), "per_feature"),
+        (lambda: plots.relevances(load(DATA / "table-v1.fbeta"), ax), "importances"),
         (lambda: plots.decision_boundary(plain, *wide, ax), "two numeric features"),
     ):
         with pytest.raises(InputError, match=cause):

@@ -3,6 +3,9 @@
 import json
 import pickle
 import shutil
+import subprocess
+import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -10,12 +13,11 @@ import pytest
 import release
 from fbeta import load
 from fbeta.sweep import read_results
-from support import DATA, blobs, quiet
+from support import DATA, DIABETES, ROOT, arguments, blobs, quiet
 
 FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
 SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
-#: A folder named VERSION-COMMIT adds only models and the interface to that of its version.
-RELEASES = [folder for folder in FOLDERS if "-" not in folder.name]
+RELEASES = [folder for folder in FOLDERS if (folder / "results.csv").exists()]
 every_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
 OPENERS = {
     "file": load,
@@ -37,14 +39,13 @@ def assert_same(found, expected, tol, where=""):
         assert (found, type(found)) == (expected, type(expected)), where
 
 
-def test_the_first_release_is_pinned():
-    assert FOLDERS[0].name == "1.0.0" and len(list(FOLDERS[0].glob("*.fbeta"))) == 18
-
-
-def test_the_larger_models_of_the_second_release_are_pinned():
-    expected = json.loads((DATA / "2.0.0-e06ed4c" / "expected.json").read_text())
-    names = [path.stem for path in SAMPLES if path.parent.name == "2.0.0-e06ed4c"]
-    assert len(names) == 5 and all(expected[name]["decisions"]["drift"][1] for name in names)
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+def test_every_model_that_a_release_pinned_is_there_to_be_opened(folder):
+    expected = json.loads((folder / "expected.json").read_text())
+    opened = {path.stem: load(path) for path in SAMPLES if path.parent == folder}
+    assert {name: model.classes_.tolist() for name, model in opened.items()} == {
+        name: entry["facts"]["classes_"] for name, entry in expected.items()
+    }
 
 
 @pytest.mark.parametrize("how", OPENERS)
@@ -63,11 +64,18 @@ def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path)
         with quiet():
             found = release.facts(one, expected["rows"], path.parent)
         own = expected.get("from a file", {}) if how == "file" or one is filed else {}
-        assert_same(found | unsure, expected["facts"] | own | unsure, tol)
+        # Every model has its columns' effects now, which are no part of what was stored.
+        facts = {name: fact for name, fact in expected["facts"].items() if name != "relevances_"}
+        assert_same(found | unsure, facts | own | unsure, tol)
         if "decisions" in expected:
             with quiet():
                 found = release.decisions(one, expected["rows"], expected["moved"], path.parent)
-            assert_same(found, expected["decisions"], tol)
+            pinned = dict(expected["decisions"])
+            if one.pairs_:  # Two columns once shared their part half and half.
+                for decisions in (found, pinned):
+                    columns, base, parts = decisions["reasons"]
+                    decisions["reasons"] = [columns, base, [*map(sum, parts)]]
+            assert_same(found, pinned, tol)
 
 
 @every_release
@@ -98,3 +106,29 @@ def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
         by_position = [one for one in parameters if "POSITIONAL" in one]
         assert own[: len(by_position)] == by_position and set(parameters) <= set(own), key
         assert not [one for one in set(own) - set(parameters) if one.endswith(" required")], key
+
+
+def changed_programs():
+    """Those that the manual still has are run by its own tests."""
+    now = release.programs(ROOT)
+    for path in sorted(DATA.glob("*/programs.json")):
+        for page, steps in json.loads(path.read_text()).items():
+            shown = iter(now.get(page, ()))
+            if not all(step in shown for step in steps):
+                yield pytest.param(steps, id=f"{path.parent.name}-{page}")
+
+
+@pytest.mark.parametrize("steps", [*changed_programs()])
+def test_the_programs_of_a_releases_manual_still_run(steps, cli):
+    Path("tests/data").mkdir(parents=True)
+    for folder in (".", "tests/data"):
+        shutil.copy(DIABETES, folder)
+    for kind, run in groupby(steps, key=lambda step: step[0]):
+        code = "".join(code for _, code in run)
+        if kind == "python":
+            Path("page.py").write_text(code, encoding="utf-8")
+            done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr
+        else:
+            for line in code.splitlines():
+                cli(*arguments(line))

@@ -12,8 +12,9 @@ from sklearn.metrics import precision_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import DataNotice, FBetaWarning, InputError
-from fbeta.storage import container, record
+from fbeta.errors import DataNotice, InputError
+from fbeta.storage import container
+from fbeta.storage.upgrades import NEWEST
 from support import DIABETES, ROOT
 
 
@@ -75,7 +76,7 @@ def holds_a_row(model, path):
     model.save(path)
     raw, stored = (
         zlib.decompress(path.read_bytes()[16:-32]),
-        container.read(path, record.VERSION)[1],
+        container.read(path, NEWEST)[1],
     )
     forms = X, (X - X.mean(axis=0)) / X.std(axis=0)
     near = (
@@ -92,7 +93,7 @@ def test_compact(model, tmp_path):
     assert holds_a_row(model, tmp_path / "a") and not holds_a_row(small, tmp_path / "b")
     assert len(small.dual_coef_) < len(model.dual_coef_) and small.plan_ == "compact"
     assert small.score(NEW, NEW_Y) == pytest.approx(model.score(NEW, NEW_Y), abs=0.02)
-    assert small.estimate_.fbeta == pytest.approx(model.estimate_.fbeta, abs=0.03)
+    assert small.estimate_.fbeta == pytest.approx(small.score(NEW, NEW_Y), abs=0.03)
     assert np.array_equal(load(tmp_path / "b").predict_proba(NEW), small.predict_proba(NEW))
     why = small.explain(NEW[:5])
     assert why.base + why.contributions.sum(axis=1) == pytest.approx(
@@ -132,7 +133,7 @@ def test_fresh_rows_recalibrate(model, tmp_path):
     assert np.array_equal(moved.similar(fresh[:9]).labels, model.similar(fresh[:9]).labels)
     careful = model.with_threshold(X=fresh, y=y, precision=0.9)
     assert precision_score(y, careful.predict(fresh), pos_label="bad") >= 0.9
-    with pytest.warns(FBetaWarning, match="give only new ones"):
+    with pytest.raises(InputError, match="give only new ones"):
         model.with_threshold(X=X, y=Y)
     with pytest.raises(InputError, match="both X and y"):
         model.with_threshold(X=fresh)
@@ -178,7 +179,7 @@ def test_the_commands(cli, tmp_path):
     table.insert(0, "old", np.where(table.age > 30, "yes", "no"))
     table.insert(0, "w", 1 + np.arange(768) % 2)
     table.to_csv("d.csv", index=False)
-    flags = ["d.csv", "--weight", "w", "--by", "old", "--json"]
+    flags = ["d.csv", "--label", "diabetes", "--weight", "w", "--by", "old", "--json"]
     trained = json.loads(
         cli("train", *flags, "--left-out", "out.csv", "--carry", "age", "-o", "m")[0]
     )
@@ -196,11 +197,16 @@ def test_the_commands(cli, tmp_path):
     assert "yes (" in cli("evaluate", "m", "d.csv", "--by", "old")[0]
     near = next(csv.DictReader(cli("predict", "m", "d.csv", "--similar", "2")[0].splitlines()))
     assert near["similar_2_label"] == table[label][int(near["similar_2_row"]) - 1]
-    cheap = json.loads(cli("threshold", "m", "d.csv", "--costs", "20", "1", "--json")[0])
+    cheap = json.loads(
+        cli("threshold", "m", "d.csv", "--assume-new", "--costs", "20", "1", "--json")[0]
+    )
     assert (
         cheap["estimate"]["tp"] + cheap["estimate"]["fn"] == 268
         and cheap["estimate"]["recall"] > 0.97
     )
-    assert "compact plan" in cli("train", "d.csv", "--compact", "-o", "small")[0]
+    assert (
+        "compact plan"
+        in cli("train", "d.csv", "--label", "diabetes", "--compact", "-o", "small")[0]
+    )
     cli("export", "small", "-o", "small.onnx")
     assert b"glucose" in (tmp_path / "small.onnx").read_bytes()

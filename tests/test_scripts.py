@@ -31,7 +31,9 @@ def test_the_quality_benchmark_follows_the_protocol(tmp_path):
 
 
 def test_the_papers_figures_are_drawn(tmp_path):
-    assert "Figure 5" in run("paper.py", "--repeats", "1", cwd=tmp_path)
+    assert "Figure 5" in run(
+        "paper.py", "--repeats", "1", "--betas", "2", "--jobs", "1", cwd=tmp_path
+    )
     drawn = sorted(path.name for path in (tmp_path / "results").iterdir())
     assert drawn == [f"figure{number}.png" for number in (2, 3, 4, 5)]
 

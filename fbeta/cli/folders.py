@@ -10,9 +10,10 @@ from fbeta.cli import options, report
 from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io.atomic import together
 from fbeta.io.columns import find
 from fbeta.io.sheet import Sheet
-from fbeta.io.targets import LABEL_NAMES, named_label
+from fbeta.io.targets import LABEL_NAMES, named_label, require_known_positive, require_one_candidate
 from fbeta.io.text import name_of
 from fbeta.runtime.checks import import_extra, listing
 
@@ -50,20 +51,26 @@ def train(args: argparse.Namespace) -> None:
         label, *others = named["label"] or usual[:1]
         if others or any(len(named[flag]) > 1 for flag in ("group", "time", "weight")):
             raise InputError("with --scheduler, name one column for a label, group, time or weight")
+        unused = {*named["ignore"], *named["weight"], *named["group"], *named["categorical"]}
+        first = next(name for name in names if name not in unused)
+        if not (named["label"] or label.lower() in LABEL_NAMES or first == label):
+            ends = table[[first, label]].partitions[0].compute()
+            require_one_candidate(ends[first].tolist(), ends[label].tolist(), list(ends), file)
         X = table.drop(columns=[label, *named["ignore"], *named["weight"]])
         X = X.astype(dict.fromkeys(named["categorical"], "category"))
         model = FBetaSVC(
             **options.model_params(args), text=named["text"] or None, verbose=sys.stderr.isatty()
         )
-        if args.positive is not None:
-            found = table[label].dropna().unique().compute().tolist()
+        counts = table[label].value_counts().compute().sort_index()
+        found = counts.index[counts > 0].tolist()
+        if args.positive is None:
+            require_known_positive(found, counts[counts > 0].to_numpy(), file)
+        else:
             model.pos_label = named_label(found, args.positive, file)
         groups, times = (named[flag][0] if named[flag] else None for flag in ("group", "time"))
         weight = table[named["weight"][0]] if named["weight"] else None
         model.fit(X, table[label], weight, groups, times)
     rows = fitted(model).training_rows
-    if args.output:
-        model.save(args.output)
     record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
     lines = [
         f"Read {file}: Parquet, in {X.npartitions:,} partitions",
@@ -74,6 +81,9 @@ def train(args: argparse.Namespace) -> None:
         *report.scores_lines({"estimated": record["estimate"]}, record["beta"]),
         *report.period_lines(record),
     ]
-    if args.report:
-        plots.save(plots.report(model), args.report)
+    with together():
+        if args.output:
+            model.save(args.output)
+        if args.report:
+            plots.save(plots.report(model), args.report)
     report.show(lines + report.written_lines(args.output, args.report), record, args.json)

@@ -95,6 +95,7 @@ _READING = (
     "sparse",
     "date_format",
     "sheet",
+    "unlabelled",
 )
 _COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
 
@@ -167,6 +168,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     group.add_argument("--header", action=either, help="whether a row names the columns")
     group.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    group.add_argument("--unlabelled", metavar="TEXT", help="the label of rows that have none")
     group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1251")
     group.add_argument("--index-base", type=int, choices=(0, 1), help="LIBSVM's first index")
     group.add_argument("--sparse", action=either, help="whether a LIBSVM file stays sparse")
@@ -181,7 +183,7 @@ def reading(args: argparse.Namespace, *, columns: bool = True) -> dict[str, Any]
 def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
-    flags |= {"times": "time"}
+    flags |= {"times": "time", "assume_new": "assume-new"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
     same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence", "costs")
     flags |= {name: name for name in same}
@@ -191,7 +193,9 @@ def in_flags(message: str) -> str:
         opens = not found.start() and message[found.end() :].startswith(" must")
         if name not in flags or not (value or opens or "_" in name):
             return found[0]
-        return f"--{flags[name]} {value[1:].strip(chr(34)).replace('None', 'none')}".strip()
+        return f"--{flags[name]} {value[1:].strip(chr(34)).replace('None', 'none')}".removesuffix(
+            "True"
+        ).strip()
 
     return re.sub(
         r"""(?<!\w)'[^']*'|(?<![\w/.-])(?P<name>\w+)(?P<value>=(?:"\w+"|\w*)| "\w+")?""",

@@ -1,5 +1,6 @@
 """What the commands print."""
 
+import itertools
 import json
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.runtime.checks import listing
 
+_MOST_REPORTED = 100
 _COUNTS = ("tp", "fp", "fn", "tn")
 
 
@@ -130,11 +132,15 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
             | {"accept_everything": scores.accept_everything().fbeta}
             for first, last, scores in periods
         ]
+    inner = fitted(model)
     if hasattr(model, "relevances_"):
-        found = map(fitted(model).relevances, fitted(model).binaries)
-        record["relevances"] = each(
-            [dict(zip(names, shares.tolist(), strict=True)) for names, shares in found]
+        by_class = np.atleast_2d(model.relevances_).tolist()
+        titles = (
+            inner.schema.names if len(by_class[0]) == inner.schema.width else inner.schema.outputs
         )
+        record["relevances"] = each([dict(zip(titles, shares, strict=True)) for shares in by_class])
+    if inner.profile:
+        record["importances"] = dict(itertools.islice(inner.leading().items(), _MOST_REPORTED))
     return record | ({"pairs": model.pairs_} if model.pairs_ else {})
 
 
@@ -177,12 +183,11 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"
             )
-        if "relevances" in facts and scaling:
-            top = sorted(facts["relevances"].items(), key=lambda pair: -pair[1])[:5]
-            lines.append("  most relevant: " + ", ".join(f"{k} {share:.0%}" for k, share in top))
     if pairs := record.get("pairs"):
         found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
         lines.append(f"  terms of two columns: {found}")
+    if leading := list(record.get("importances", ()))[:5]:
+        lines.append(f"Leading columns: {', '.join(leading)}")
     return lines
 
 

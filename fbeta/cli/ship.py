@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from fbeta.cli import options
-from fbeta.cli.train import require_output
+from fbeta.cli.outputs import require_outputs
 from fbeta.data.table import Table
 from fbeta.estimator import FBetaSVC, load
+from fbeta.export.graph import ONNX
 from fbeta.kernels import KERNELS
 from fbeta.selection import Plan
 
@@ -24,7 +25,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _export(args: argparse.Namespace) -> None:
-    require_output(args.output, args.model)
+    require_outputs(args, output=ONNX)
     load(args.model).export(args.output)
     print(f"Wrote {args.output}")
 

@@ -9,18 +9,19 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.cli.train import require_output
+from fbeta.cli.outputs import require_outputs
 from fbeta.data.encoding import INDICATORS
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
 from fbeta.io import Data, read_data
 from fbeta.io.layout import STYLES
 from fbeta.io.targets import doubt_guess, matching, require_classes
+from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
 from fbeta.sweep.comparison import COSTS, FACTORS
-from fbeta.sweep.results import varying
+from fbeta.sweep.results import RESULTS, varying
 
 
 def add_commands(commands: Any) -> None:
@@ -74,9 +75,7 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
 
 
 def _compare(args: argparse.Namespace) -> None:
-    require_output(args.plot, *args.results)
-    if args.plot:
-        plots.require_format(args.plot)
+    require_outputs(args, plot=PICTURE)
     rows = [row for path in args.results for row in read_results(path)]
     if not (by := args.by or next(iter(sorted(varying(rows), key="beta".__eq__)), None)):
         raise InputError("no setting varies in these results: sweep over two or more values")
@@ -98,10 +97,7 @@ def _with_error(mean: float | None, error: float | None) -> str:
 
 
 def _sweep(args: argparse.Namespace) -> int:
-    require_output(args.output, *args.data, *args.test or ())
-    require_output(args.plot, *args.data, args.output)
-    if args.plot:
-        plots.require_format(args.plot)
+    require_outputs(args, output=RESULTS, plot=PICTURE)
     if len(set(args.data)) < len(args.data):
         raise InputError("a file is named twice: give each once")
     sets = {}

@@ -7,10 +7,14 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.cli.train import read_labelled, require_output
+from fbeta.cli.outputs import require_outputs
+from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, load
+from fbeta.io.atomic import together
 from fbeta.model.recut import RULES
+from fbeta.plots.figures import PICTURE
+from fbeta.storage.container import MODEL
 
 _FLAGS = {
     "threshold": "this threshold",
@@ -43,6 +47,9 @@ def add_commands(commands: Any) -> None:
     rules.add_argument(
         "--costs", type=float, nargs=2, metavar=("MISS", "FALSE_ALARM"), help="the cheapest cut"
     )
+    parser.add_argument(
+        "--assume-new", action="store_true", help="even if DATA has rows of training"
+    )
     parser.add_argument("-o", "--output", metavar="NEW", help="save the changed model here")
     parser.add_argument("--report", metavar="FILE", help="draw a page to show others")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -68,15 +75,13 @@ def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
 
 
 def _threshold(args: argparse.Namespace) -> None:
-    require_output(args.output, args.model, *args.data)
-    require_output(args.report, args.model, args.output, *args.data)
-    if args.report:
-        plots.require_format(args.report)
+    require_outputs(args, output=MODEL, report=PICTURE)
     model = load(args.model)
     wishes = {k: v for k in (*_FLAGS, "costs") if (v := getattr(args, k)) is not None}
     if args.data:
         data = read_labelled(args.data, model, options.reading(args))
         wishes |= {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}
+        wishes["assume_new"] = args.assume_new
     elif flags := options.reading(args):
         raise InputError(f"--{min(flags).replace('_', '-')} is about fresh rows: name their file")
     if args.output and not wishes:
@@ -103,10 +108,11 @@ def _threshold(args: argparse.Namespace) -> None:
         ]
         lines = [*report.table([header, *rows]), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
-    if args.output:
-        model.save(args.output)
-    if args.report:
-        plots.save(plots.report(model), args.report)
+    with together():
+        if args.output:
+            model.save(args.output)
+        if args.report:
+            plots.save(plots.report(model), args.report)
     report.show(
         lines + [f"Wrote {path}" for path in (args.output, args.report) if path], record, args.json
     )

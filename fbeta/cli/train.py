@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import itertools
 import os
 import sys
 from typing import Any
@@ -11,22 +10,24 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import folders, options, report, review
+from fbeta.cli.outputs import require_outputs
 from fbeta.data.declared import declared_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io import Data, read_data
-from fbeta.io.atomic import require_writable
-from fbeta.io.results import write_columns
+from fbeta.io.atomic import together
+from fbeta.io.results import PREDICTIONS, write_columns
 from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import Paths, name_of
 from fbeta.model.config import Config
 from fbeta.model.resolved import resolve
+from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices, threads
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, plural
-
-_EXPLAINED, _MOST_REPORTED = 300, 100
+from fbeta.storage.container import MODEL
 
 
 def add_commands(commands: Any) -> None:
@@ -64,16 +65,6 @@ def add_commands(commands: Any) -> None:
         options.add_model(parser)
         columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
         options.add_reading(parser, *columns, *(("carry", "by") if parser is train else ()))
-
-
-def require_output(path: str | None, *inputs: str | None) -> None:
-    """Refuse, before any work, a file that cannot be written or that is one of the inputs."""
-    if path is not None:
-        if path == "-":
-            raise InputError("only predictions can go to standard output: name a file")
-        require_writable(path)
-        if any(other and os.path.realpath(other) == os.path.realpath(path) for other in inputs):
-            raise InputError(f"{path} is already used in this command: write to another file")
 
 
 def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data:
@@ -136,14 +127,18 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
     return lines, record
 
 
+def _write_left_out(path: str, model: FBetaSVC, data: Data, kept: Array) -> None:
+    """``kept`` numbers the file's rows that were trained on."""
+    columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, data.y[kept])}
+    # The label is there anyway.
+    carried = {k: [cells[row] for row in kept] for k, cells in data.carried.items() if k != "label"}
+    write_columns(path, carried, columns)
+
+
 def _train(args: argparse.Namespace) -> None:
-    outputs = args.output, args.plot, args.report, args.left_out
-    for place, path in enumerate(outputs):
-        require_output(path, *args.data, args.test, *outputs[:place])
+    require_outputs(args, output=MODEL, plot=PICTURE, report=PICTURE, left_out=PREDICTIONS)
     if args.carry and not args.left_out:
         raise InputError("--carry copies columns to the file of --left-out: give that too")
-    for path in filter(None, (args.plot, args.report)):
-        plots.require_format(path)
     if args.scheduler:
         return folders.train(args)
     if args.test and args.test != "-":
@@ -160,14 +155,7 @@ def _train(args: argparse.Namespace) -> None:
         declared = {name: values[kept] for name, values in declared.items() if values is not None}
     model.fit(X, y, **declared)
     model = model.compact(X, y, **declared) if args.compact else model
-    if args.output:  # First, so that a bad test file does not cost the model.
-        model.save(args.output)
     lines, record = _summary(args, model, data)
-    if fitted(model).profile:
-        with notices.collected():  # The fit has given them.
-            leading = model.importances(X[np.arange(0, len(y), 1 + len(y) // _EXPLAINED)])
-        record["importances"] = dict(itertools.islice(leading.items(), _MOST_REPORTED))
-        lines[-1:] = ["Leading columns: " + ", ".join([k for k in leading if leading[k]][:5]), ""]
     if args.holdout is not None:
         title = "latest" if args.time else "held out"
         weight = None if data.weights is None else data.weights[rows]
@@ -190,18 +178,17 @@ def _train(args: argparse.Namespace) -> None:
             model, levels[kept][left_out.rows], fitted(model).estimate
         )
         lines += review.subgroup_lines(record["by"], record["beta"])
-    if args.left_out:
-        columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, y)}
-        # The label is there anyway.
-        carried = {
-            k: [column[row] for row in kept] for k, column in data.carried.items() if k != "label"
-        }
-        write_columns(args.left_out, carried, columns)
-    if args.plot:
-        plots.save(plots.overview(model, X, y, **declared), args.plot)
-    if args.report:
-        plots.save(plots.report(model, *tested.values()), args.report)
-    report.show(lines + report.written_lines(*outputs), record, args.json)
+    with together():
+        if args.output:
+            model.save(args.output)
+        if args.left_out:
+            _write_left_out(args.left_out, model, data, kept)
+        if args.plot:
+            plots.save(plots.overview(model, X, y, **declared), args.plot)
+        if args.report:
+            plots.save(plots.report(model, *tested.values()), args.report)
+    written = report.written_lines(args.output, args.plot, args.report, args.left_out)
+    report.show(lines + written, record, args.json)
     if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
         report.say("hint: on most tables, --kernel learned is more accurate than this default")
 

@@ -5,11 +5,13 @@ from typing import Any
 
 from fbeta import plots
 from fbeta.cli import options, report, review
+from fbeta.cli.outputs import require_outputs
 from fbeta.cli.reasons import reason_columns
-from fbeta.cli.train import read_labelled, require_output
+from fbeta.cli.train import read_labelled
 from fbeta.estimator import fitted, load
 from fbeta.io import read_data
-from fbeta.io.results import write_columns
+from fbeta.io.results import PREDICTIONS, write_columns
+from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
 
@@ -42,7 +44,7 @@ def add_commands(commands: Any) -> None:
 
 def _predict(args: argparse.Namespace) -> None:
     args.output = None if args.output == "-" else args.output
-    require_output(args.output, args.model, *args.data)
+    require_outputs(args, output=PREDICTIONS)
     model = load(args.model)
     reading = options.reading(args)
     data = read_data(args.data, label=None, carry=args.carry, like=model.layout_, **reading)
@@ -81,7 +83,7 @@ def _evaluate(args: argparse.Namespace) -> None:
 
 
 def _inspect(args: argparse.Namespace) -> None:
-    require_output(args.report, args.model)
+    require_outputs(args, report=PICTURE)
     model = load(args.model)
     if args.report:
         plots.save(plots.report(model), args.report)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,12 +19,14 @@ from fbeta.cluster.samples import Sample
 from fbeta.data.declared import declared_units
 from fbeta.data.labels import Labels, as_weights, distinct, positive_index
 from fbeta.data.rows import Rows
+from fbeta.data.sketch import Sketch
 from fbeta.errors import InputError
 from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.model.prepare import Given
-from fbeta.model.profile import SUMMARISED, profile_of
+from fbeta.model.profile import SUMMARISED, Profile, profile_of
 from fbeta.model.recut import recut
+from fbeta.model.relevances import with_relevances
 from fbeta.model.resolved import resolve
 from fbeta.model.train import retrain, train
 from fbeta.runtime import notices, threads
@@ -111,6 +113,7 @@ class Trained:
     """A model on its way between workers, the numbers of its sample's rows, and its warnings."""
 
     model: Model
+    sketch: Sketch
     numbers: Array
     warnings: list[Warning]
 
@@ -119,7 +122,10 @@ class Trained:
         """Without the parts that are computed on demand, whose caches cannot be pickled."""
         binary = model.only()
         binaries = (binary.with_left_out(binary.left_out()),)
-        return cls(replace(model, binaries=binaries, profile=None), sample.numbers, warnings)
+        sketch = cast(Profile, model.profile).sketch
+        return cls(
+            replace(model, binaries=binaries, profile=None), sketch, sample.numbers, warnings
+        )
 
 
 def _whole(job: Job, parts: Sequence[Sample]) -> Any:
@@ -153,12 +159,15 @@ def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
         X = schema.matrix(table)
         units = declared_units(given.X, X.shape[0], given.groups, given.times)
         clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
-        profile = profile_of(schema, table, Rows(X, np.arange(X.shape[0])), units, clocks)
+        rows = Rows(X, np.arange(X.shape[0]))
+        profile = profile_of(schema, table, rows, units, clocks, trained.sketch)
     left_out = replace(binary.left_out(), rows=trained.numbers[binary.left_out().rows])
     machine = replace(binary.machine, support=trained.numbers[binary.machine.support])
     binaries = (replace(binary.with_left_out(left_out), machine=machine),)
     model = replace(model, config=job.config, binaries=binaries, profile=profile)
     model = replace(model, training_rows=int(job.firsts[-1]), copies=trained.numbers[model.copies])
+    positive, weight = job.is_positive(given), as_weights(given.sample_weight, len(rows))
+    model = with_relevances(model, X, rows.index, positive, weight)
     return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
 
 

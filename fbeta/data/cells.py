@@ -70,6 +70,14 @@ def number(cell: str, decimal: str = ".") -> float | None:
         return None
 
 
+def symbol(cell: str) -> str:
+    """The currency or per cent sign of a `number`, or ""."""
+    text = unquoted(cell if cell.isascii() else _plain(cell))
+    if found := _CURRENCY.search(text):
+        return found[0].strip("-+(. ")
+    return "%" if "%" in text else ""
+
+
 def _seconds(text: str) -> float | None:
     try:
         moment = datetime.fromisoformat(text)

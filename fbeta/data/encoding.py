@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.random import default_rng
 from scipy import sparse
 
 from fbeta.data import cells, kinds, words
+from fbeta.data.amounts import Amounts, require_alike
 from fbeta.data.matrices import LARGEST, unusable
 from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import comparable
+from fbeta.data.scaling import Comparable, comparable
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime import notices
@@ -52,6 +54,8 @@ class Column:
     spellings: tuple[str, ...] = field(default=(), compare=False)
     #: Which of `words.RULES` cuts its texts into words.
     word_rules: int = 1
+    #: Of numbers, if it is known how they were written.
+    amounts: Amounts | None = field(default=None, compare=False)
 
     @property
     def reading(self) -> tuple[str, str | None]:
@@ -183,9 +187,8 @@ class _Codes(Encoding):
 
     def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
         """Until the weights are trained they are random, which is enough to find equal texts."""
-        draw = np.random.default_rng(0).normal
         return tuple(
-            replace(column, weights=draw(size=(1, len(column.categories) + 1)))
+            replace(column, weights=default_rng(0).normal(size=(1, len(column.categories) + 1)))
             if column.kind == "text"
             else column
             for column in columns
@@ -198,7 +201,7 @@ class _Codes(Encoding):
         return codes
 
     def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
-        return comparable(rows, kinds)
+        return Rows(rows.source, rows.index, Comparable.of(rows, kinds))
 
 
 class _KernelValues(Encoding):
@@ -255,9 +258,11 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
             f"column {name!r} looks like ids that sometimes recur, and is used as a number: drop "
             "it (--ignore), or pass it as groups="
         )
-    return Column(
-        name, "date" if format else "number", float(np.median(present)), date_format=format
-    )
+    middle = float(np.median(present))
+    if format:
+        return Column(name, "date", middle, date_format=format)
+    amounts = Amounts(table.symbols.get(name, ""), float(np.abs(present).mean()))
+    return Column(name, "number", middle, amounts=amounts)
 
 
 def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Encoding) -> Column:
@@ -329,7 +334,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
             parts.append(encoding.words(column, values))
             continue
         if column.kind in NUMERIC:
-            values = numbers(column, values)
+            values = numbers(column, values, table.symbols.get(column.name, ""))
             missing = np.isnan(values)
             values = values if encoding.keeps_missing else np.where(missing, column.fill, values)
             parts.append((values - column.fill) * column.factors[0] if column.factors else values)
@@ -357,13 +362,15 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
     return np.column_stack(parts).astype(float, copy=False)
 
 
-def numbers(column: Column, values: Array) -> Array:
+def numbers(column: Column, values: Array, symbol: str = "") -> Array:
+    """A column's values, checked against those of training."""
     name = column.name
     if values.dtype.kind != "f":
         where = lambda row: f"row {row}, column {name!r}"  # noqa: E731
-        values = kinds.typed(
-            values.tolist(), name, where, column.kind, ".", column.date_format
-        ).values
+        cells = values.tolist()
+        values, _, symbol = kinds.typed(cells, name, where, column.kind, ".", column.date_format)
     if (bad := np.abs(values) > LARGEST).any():
         raise unusable(values[bad][0], int(bad.argmax()), repr(name))
+    if column.amounts:
+        require_alike(name, column.amounts, symbol, values)
     return values

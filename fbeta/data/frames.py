@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import dates, kinds
-from fbeta.data.kinds import Typed
+from fbeta.data.kinds import Typed, table_of
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
@@ -81,8 +81,8 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
             isinstance(v, int | float) and abs(v) < 1e300 for v in listed
         )
         values = np.array(listed, float) if plain else np.fromiter(listed, object, len(listed))
-        columns.append(as_column(values, name, kind, format).values)
-    return Table(tuple(readings), tuple(columns), origin=Origin(labels=()))
+        columns.append(as_column(values, name, kind, format))
+    return table_of(tuple(readings), columns, origin=Origin(labels=()))
 
 
 def _is_missing(value: Any) -> bool:
@@ -122,25 +122,21 @@ def from_frame(
     names = tuple(map(str, labels))
     columns = []
     declared = set()
-    formats = {}
     for place, (name, series) in enumerate(zip(names, series_of(frame), strict=True)):
         if name in unread:
-            columns.append(np.full(len(series), np.nan))
+            columns.append(Typed(np.full(len(series), np.nan)))
             continue
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
         kind, format = expected[place] if expected else ("levels" if name in texts else None, None)
         levels = dtype.startswith(_DECLARED)
         values = _objects(series) if levels or "string" in dtype else np.asarray(series)
         kind = kind or ("levels" if levels else None)
-        column = as_column(values, name, kind, format)
-        columns.append(column.values)
+        columns.append(as_column(values, name, kind, format))
         measured = values.dtype.kind == "f" and not (expected or kinds.ID_NAME.fullmatch(name))
         if levels or (measured and not np.isnan(values).any()):
             declared.add(name)
-        if column.date_format:
-            formats[name] = column.date_format
     named = all(isinstance(label, str) for label in labels)
-    return Table(names, tuple(columns), named, declared=frozenset(declared), dates=formats)
+    return table_of(names, columns, named=named, declared=frozenset(declared))
 
 
 def as_column(values: Array, name: str, kind: str | None, format: str | None) -> Typed:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fbeta.data import cells, dates
+from fbeta.data import amounts, cells, dates
 from fbeta.data.matrices import LARGEST
+from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
@@ -23,10 +24,22 @@ _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
 
 
 class Typed(NamedTuple):
-    """Floats with NaN where one is missing, or strings with ""; and the format, if of dates."""
+    """Floats with NaN where one is missing, or strings with "". Also how they were written."""
 
     values: Array
     date_format: str | None = None
+    symbol: str = ""
+
+
+def table_of(names: Sequence[str], columns: Sequence[Typed], **fields: Any) -> Table:
+    by_name = dict(zip(names, columns, strict=True))
+    return Table(
+        tuple(names),
+        tuple(column.values for column in columns),
+        dates={name: column.date_format for name, column in by_name.items() if column.date_format},
+        symbols={name: column.symbol for name, column in by_name.items() if column.symbol},
+        **fields,
+    )
 
 
 def typed(
@@ -76,7 +89,7 @@ def typed(
             f"column {name!r} has years of two digits, and {column[int(np.nanargmax(found))]!r} "
             "is taken to lie in the future: if it is a birth or the like, write the years in full"
         )
-    return Typed(found, format)
+    return Typed(found, format, "" if format else amounts.symbol_of(present, name))
 
 
 def _date_format(present: list[str], name: str, kind: str | None, given: str | None) -> str | None:

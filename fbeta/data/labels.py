@@ -1,5 +1,7 @@
 """The caller's labels, weights and groups, and the +1 and -1 that the machines train on."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +17,11 @@ from fbeta.runtime.checks import listing
 MOST_CLASSES = 1000
 _POSITIVE_WORDS = {"true", "yes", "positive"}
 _NEGATIVE_WORDS = {"false", "no", "negative"}
+#: Short labels, which mean yes and no only beside each other.
+_PAIRS = {("y", "n"), ("t", "f"), ("p", "n"), ("pos", "neg"), ("+", "-")}
+_NEGATION = r"(not|non|no)[ _-]?"
+#: From this share on, a class may be the rarer by chance.
+_NEAR_BALANCE = 0.45
 
 
 def _number(label: Any) -> float | None:
@@ -105,8 +112,27 @@ def as_groups(groups: Any, n: int) -> Array | None:
     return codes
 
 
+def conventional(labels: Sequence[Any]) -> int | None:
+    """The place of the one label that means "yes", if there is one."""
+    numbers = [_number(label) for label in labels]
+    if set(numbers) in ({0, 1}, {-1, 1}):
+        return numbers.index(1)
+    words = [str(label).strip().lower() for label in labels]
+
+    def is_yes(word: str, other: str) -> bool:
+        negated = re.fullmatch(_NEGATION + re.escape(word), other)
+        return word in _POSITIVE_WORDS or (word, other) in _PAIRS or bool(negated)
+
+    found = [k for k, pair in enumerate(zip(words, reversed(words), strict=True)) if is_yes(*pair)]
+    return found[0] if len(found) == 1 else None
+
+
+def is_near_balance(counts: Array) -> bool:
+    return len(counts) == 2 and counts.min() >= _NEAR_BALANCE * counts.sum()
+
+
 def positive_index(classes: Array, counts: Array, pos_label: Any) -> int:
-    """The place of the positive class: as named, else by convention, else the rarer."""
+    """The place of the positive class: as named, else by convention, else the clearly rarer."""
     found = classes.tolist()
     if pos_label is not None:
         if np.ndim(pos_label) or pos_label not in found:
@@ -114,11 +140,9 @@ def positive_index(classes: Array, counts: Array, pos_label: Any) -> int:
                 f"pos_label={pos_label!r} is not among the labels found: {listing(found, 20)}"
             )
         return found.index(pos_label)
-    numbers = [_number(label) for label in found]
-    if set(numbers) in ({0, 1}, {-1, 1}):
-        return numbers.index(1)
-    words = [k for k, label in enumerate(found) if str(label).strip().lower() in _POSITIVE_WORDS]
-    return words[0] if len(words) == 1 else len(found) - 1 - int(counts[::-1].argmin())
+    if (place := conventional(found)) is not None:
+        return place
+    return 1 if is_near_balance(counts) else len(found) - 1 - int(counts[::-1].argmin())
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,7 +63,7 @@ class Rows:
     def blocks(self) -> Iterator[slice]:
         return blocks(len(self), self.width)
 
-    def take(self, part: Array) -> "Rows":
+    def take(self, part: Array | slice) -> "Rows":
         return Rows(self.source, self.index[part], self.embed, self.origin)
 
     @lazy

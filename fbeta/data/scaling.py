@@ -74,25 +74,36 @@ class Scaler:
 
 @dataclass(frozen=True, eq=False)
 class Comparable:
-    """The standard scaling, for rows with missing values and category codes."""
+    """The standard scaling, for rows with missing values and category codes.
+
+    The columns come out in an ``order`` that goes by their content.
+    """
 
     coded: Array
     standard: Scaler
+    order: Array
+
+    @classmethod
+    def of(cls, rows: Rows, kinds: Sequence[str]) -> "Comparable":
+        X, index = rows.source, np.sort(rows.index)
+        coded = np.flatnonzero([kind == "category" for kind in kinds])
+        sample = _plain(X[index[:: 1 + len(index) // _ROWS]], coded)
+        standard = Scaler.fit("standard", sample, np.arange(len(sample)))
+        standard = _without_rounding(standard, sample[:: 1 + len(sample) // _SOME])
+        # Columns with the same values differ in the rows that those fall on.
+        waves = np.sin(standard(sample) + 1)
+        marks = (waves * np.cos(waves.sum(axis=1, keepdims=True) / X.shape[1] ** 0.5)).sum(axis=0)
+        return cls(coded, standard, np.argsort(marks, kind="stable"))
 
     def __call__(self, X: Array) -> Array:
-        return self.standard(_plain(X, self.coded))
+        return np.take(self.standard(_plain(X, self.coded)), self.order, axis=1)
 
 
-def comparable(rows: Rows, kinds: Sequence[str] | None = None) -> Rows:
-    """Standardised rows in which copies stay close. ``kinds`` are those of coded columns."""
+def comparable(rows: Rows) -> Rows:
+    """Standardised rows in which copies stay close."""
     X, index = rows.source, np.sort(rows.index)
     some = X[index[:: 1 + len(index) // _SOME]]
-    if kinds is None:
-        return Rows(X, rows.index, _without_rounding(Scaler.fit("standard", X, index), some))
-    coded = np.flatnonzero([kind == "category" for kind in kinds])
-    sample = _plain(X[index[:: 1 + len(index) // _ROWS]], coded)
-    standard = Scaler.fit("standard", sample, np.arange(len(sample)))
-    return Rows(X, rows.index, Comparable(coded, _without_rounding(standard, _plain(some, coded))))
+    return Rows(X, rows.index, _without_rounding(Scaler.fit("standard", X, index), some))
 
 
 def _without_rounding(scaler: Scaler, some: Matrix) -> Scaler:

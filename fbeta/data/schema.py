@@ -8,9 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns
+from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns, numbers
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.matrices import as_matrix, unmasked
+from fbeta.data.rows import as_dense
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
@@ -62,7 +63,7 @@ class Schema:
 
     def layout(self, classes: Sequence[Any]) -> Layout:
         names = tuple(column.name for column in self.columns)
-        numbers, categories = (
+        numeric, categories = (
             frozenset(column.name for column in self.columns if column.kind in kinds)
             for kinds in (NUMERIC, ("category", "text"))
         )
@@ -77,7 +78,7 @@ class Schema:
         labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
         return Layout(
             features=names,
-            numbers=numbers,
+            numbers=numeric,
             categories=categories,
             named=self.named,
             origin=self.origin,
@@ -99,10 +100,12 @@ class Schema:
         missing = self.encoding.keeps_missing
         if self._numbers_only(X):  # One conversion is far quicker than one for each column.
             X = array if not np.isnan(array := np.asarray(X)).any() else X
-        numbers = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
-        if not self.columns or (self._plain and numbers):
+        numeric = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
+        if not self.columns or (self._plain and numeric):
             X = as_matrix(X, missing)
             self._require_width(X.shape)
+            for place, column in self._percentages.items():
+                numbers(column, as_dense(X[:, [place]]).astype(float).ravel())
             return X
         table = self._table(X)
         if absent := [name for name in self._readings if name not in table.names]:
@@ -149,6 +152,13 @@ class Schema:
         return bool(self.columns) and all(column.kind in NUMERIC for column in self.columns)
 
     @lazy
+    def _percentages(self) -> dict[int, Column]:
+        columns = enumerate(self.columns)
+        return {
+            k: column for k, column in columns if column.amounts and column.amounts.symbol == "%"
+        }
+
+    @lazy
     def _readings(self) -> dict[str, tuple[str, str | None]]:
         """How each column in use is read, by name."""
         return {column.name: column.reading for column in self.columns if column.kind != "unused"}
@@ -174,7 +184,7 @@ class Schema:
         if len(columns) == self.width:
             self._require_width(X.shape)
         table = X if isinstance(X, Table) else from_frame(X, [column.reading for column in columns])
-        return replace(table, names=tuple(column.name for column in columns))
+        return table.renamed([column.name for column in columns])
 
     def _require_width(self, shape: tuple[int, ...]) -> None:
         if len(shape) != 2:

@@ -1,6 +1,6 @@
 """Named columns of numbers or text: what the readers make, and the encoder takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,6 +61,8 @@ class Table:
     dates: Mapping[str, str] = field(default_factory=dict, repr=False)
     #: The columns of free text.
     texts: frozenset[str] = field(default=frozenset(), repr=False)
+    #: The currency or per cent sign of each column that was written with one.
+    symbols: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0
@@ -72,6 +74,11 @@ class Table:
     def __getitem__(self, rows: Any) -> "Table":
         rows = [rows] if isinstance(rows, int | np.integer) else rows
         return replace(self, columns=tuple(column[rows] for column in self.columns))
+
+    def renamed(self, names: Sequence[str]) -> "Table":
+        pairs = zip(self.names, names, strict=True)
+        symbols = {new: self.symbols[old] for old, new in pairs if old in self.symbols}
+        return replace(self, names=tuple(names), symbols=symbols)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.column_stack(self.columns).astype(dtype or np.result_type(*self.columns))

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
 
+from fbeta.data.equality import RADIUS
 from fbeta.data.rows import Rows, as_dense
 from fbeta.data.units import Units
 from fbeta.runtime.arrays import Array
@@ -20,8 +21,8 @@ from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import matvec
 
 DUPLICATES = ("auto", "keep", "merge")
-#: Twins differ by less than this share of the rows' spread, in each of so many projections.
-_RADIUS, _PROJECTIONS = 1e-3, 6
+#: Twins differ by less than `RADIUS` times the rows' spread, in each of so many projections.
+_PROJECTIONS = 6
 #: How many different rows before it a row is compared with, which keeps the time linear.
 _WINDOW = 64
 #: Twins are no accident if there are so many times as many as chance would make.
@@ -63,9 +64,9 @@ def _sets(points: Array) -> Array:
             gap = 0.0
             for k in range(points.shape[1]):
                 gap = max(gap, abs(points[i, k] - points[leaders[other], k]))
-            if gap <= _RADIUS:
+            if gap <= RADIUS:
                 sets[i] = other
-            if gap <= _RADIUS or points[i, 0] - points[leaders[other], 0] > _RADIUS:
+            if gap <= RADIUS or points[i, 0] - points[leaders[other], 0] > RADIUS:
                 break
         if sets[i] == count:
             leaders[count], count = i, count + 1
@@ -81,7 +82,7 @@ def chance(rows: Rows) -> float:
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
         X = X[:, order[: (np.abs(R.diagonal()) > 1e-8 * abs(R[0, 0])).sum()]]
     X = sparse.coo_array(X)
-    values, codes = np.unique(np.round(X.data / _RADIUS), return_inverse=True)
+    values, codes = np.unique(np.round(X.data / RADIUS), return_inverse=True)
     cells, counts = np.unique(X.col.astype(int) * len(values) + codes, return_counts=True)
     stored = np.bincount(X.col, minlength=X.shape[1])
     pairs = np.bincount(cells // max(len(values), 1), counts**2.0, X.shape[1])

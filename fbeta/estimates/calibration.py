@@ -6,10 +6,8 @@ from scipy.special import expit
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.linalg import inner
 
-#: A curve bends at so many quantiles of the positives. Each change of slope costs this ridge.
-_KNOTS, _STIFFNESS = 6, 20.0
-#: It is fitted on so many bins, and goes on straight for this many logits past the rows.
-_BINS, _REACH = 256, 100.0
+#: A sigmoid is corrected by the rows within about so many logits, and this ridge steadies that.
+_NEAR, _RIDGE = 0.75, 10.0
 
 
 def logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[float, float]:
@@ -34,32 +32,12 @@ def platt_targets(positive: Array, weight: Array) -> Array:
     return np.where(positive, (plus + 1) / (plus + 2), 1 / (minus + 2))
 
 
-def bent(logits: Array, positive: Array, weight: Array) -> tuple[Array, Array]:
-    """Knots, and the heights of a rising broken line that corrects a sigmoid's logits.
+def local_error(logits: Array, positive: Array, weight: Array, at: float) -> float:
+    """By how much a sigmoid's logits are too low near one of them.
 
-    A squared hinge piles easy rows up at its margin, so one sigmoid is too flat or too steep where
-    the threshold lies. Few rows leave the line straight.
+    A squared hinge piles easy rows up at its margin, so one sigmoid cannot fit everywhere.
     """
-    ends = logits.min() - _REACH, logits.max() + _REACH
-    if not (positive.any() and np.ptp(logits)):
-        return np.array(ends), np.array(ends)
-    inner_knots = np.unique(np.quantile(logits[positive], (np.arange(_KNOTS) + 0.5) / _KNOTS))
-    bins = ((logits - logits.min()) / np.ptp(logits) * _BINS).astype(int)
     weight = weight / weight.mean()
-    target = platt_targets(positive, weight)
-    mass, hits, sums = (np.bincount(bins, weight * values) for values in (1, target, logits))
-    x = sums / np.maximum(mass, 1e-300)
-
-    def basis(x: Array) -> Array:
-        return np.c_[np.ones(len(x)), x, np.maximum(x[:, None] - inner_knots, 0)]
-
-    B = basis(x)
-    ridge = np.r_[1.0, _STIFFNESS, np.full(len(inner_knots), _STIFFNESS)]
-    change = np.zeros(len(ridge))
-    for _ in range(8):  # Newton's steps, from a start that is nearly right.
-        p = expit(x + B @ change)
-        hessian = (B.T * (mass * p * (1 - p))) @ B + np.diag(ridge)
-        step = np.linalg.solve(hessian, B.T @ (hits - mass * p) - ridge * change)
-        change += step / max(1, np.abs(step).max())
-    knots = np.r_[ends[0], inner_knots, ends[1]]
-    return knots, np.maximum.accumulate(knots + basis(knots) @ change)
+    near = weight * np.exp(-(((logits - at) / _NEAR) ** 2) / 2)
+    p = expit(logits)
+    return inner(near, platt_targets(positive, weight) - p) / (inner(near, p * (1 - p)) + _RIDGE)

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fbeta.data.units import Evidence, Periods
-from fbeta.estimates.calibration import bent, logistic, platt_targets
+from fbeta.estimates.calibration import local_error, logistic, platt_targets
 from fbeta.metrics import Scores, count, fbeta_of, ratio
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
@@ -16,6 +16,10 @@ from fbeta.svm.problem import BinaryProblem
 #: What a left-out row counts for in an interval or a promise. The same rows chose the kernel and
 #: the threshold, and at 1 both fail too often in ``scripts/benchmark.py decisions``.
 DISCOUNT = 0.6
+#: Whatever the sigmoid says, a threshold scores within this much of the best on the rows.
+_SLACK = 0.04
+#: A threshold is corrected so many times, each by the rows near the last.
+_CORRECTIONS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,8 @@ class LeftOut:
     owed: Array | None = None
     #: For rows of which many are equal, the one value that they all get as new rows; else NaN.
     crowded: Array | None = None
+    #: How many times each row counts in a share, if new rows will repeat as these did.
+    multiples: Array | None = None
 
     @classmethod
     def of(cls, problem: BinaryProblem, values: Array, part: Any = slice(None)) -> "LeftOut":
@@ -92,40 +98,53 @@ class LeftOut:
         a, b = self.sigmoid
         return expit(a * values + b)
 
-    def expected_fbeta(self, chances: Array | None = None) -> float:
-        """F*: the best F-beta that the chances expect, which is steadier than a counted one."""
+    def expected_fbeta(self) -> float:
+        """F*: the best F-beta that the sigmoid expects, which is steadier than a counted one."""
         order = np.argsort(-self.values)
-        chances = self.probability(self.values) if chances is None else chances
-        hits = np.cumsum((self.weight * chances)[order])
+        hits = np.cumsum((self.weight * self.probability(self.values))[order])
         accepted = np.cumsum(self.weight[order])
         return float(fbeta_of(hits, accepted - hits, hits[-1] - hits, self.beta).max())
-
-    @lazy
-    def _bent(self) -> tuple[Array, Array]:
-        """The sigmoid's logits at some knots, and the truer logits there."""
-        # Another prevalence only shifts the logits, so the shape is that of the rows as they came.
-        (a, b), shift = self.sigmoid, np.log(self.dilution)
-        weight = self.weight / np.where(self.positive, 1, self.dilution)
-        knots, truer = bent(a * self.values + b + shift, self.positive, weight)
-        return knots - shift, truer - shift
 
     def best_threshold(self) -> float:
         """Cut where the chance of a positive is F* / (1 + beta²).
 
         The best cut of the raw counts follows their noise, and scores less on new rows.
         """
-        a, b = self.sigmoid
+        curve, (a, _) = self.tradeoff(), self.sigmoid
         if a == 0:  # Without information, accepting everything scores best.
-            return float(self.values.min() - 2 * np.ptp(self.values) - 2)
-        knots, truer = self._bent
-        best = self.expected_fbeta(expit(np.interp(a * self.values + b, knots, truer)))
-        return self.threshold_at(best / (1 + self.beta**2))
+            everything = float(self.values.min() - 2 * np.ptp(self.values) - 2)
+            noise = max(self.positive.sum(), 1) ** -0.5
+            return self._held_to(curve.fbeta, everything, max(_SLACK, noise))
+        cut = self._value_at(self.expected_fbeta() / (1 + self.beta**2))
+        return self._held_to(curve.fbeta, cut, _SLACK)
 
     def threshold_at(self, chance: float) -> float:
-        """The value at which a row has this chance of being positive."""
-        (a, b), (knots, truer) = self.sigmoid, self._bent
-        cut = logit(np.clip(chance, 1e-12, 1 - 1e-12))
-        return float((np.interp(cut, truer, knots) - b) / a)
+        """The cheapest threshold, if a row is worth accepting from this chance on."""
+        _, tp, fp = self.counts()
+        saved = ((1 - chance) * tp - chance * fp) / ((1 - chance) * tp[-1])
+        return self._held_to(saved, self._value_at(chance), _SLACK)
+
+    def _value_at(self, chance: float) -> float:
+        """Where a row has this chance of being positive, by the sigmoid and the rows near there."""
+        # Another prevalence only shifts the logits, so the error is that of the rows as they came.
+        (a, b), shift = self.sigmoid, np.log(self.dilution)
+        weight = self.weight / np.where(self.positive, 1, self.dilution)
+        cut = wanted = float(logit(np.clip(chance, 1e-12, 1 - 1e-12))) + shift
+        for _ in range(_CORRECTIONS):
+            cut = wanted - local_error(a * self.values + b + shift, self.positive, weight, cut)
+        return float((cut - b - shift) / a)
+
+    def _held_to(self, merits: Array, cut: float, slack: float) -> float:
+        """The cut, or the nearest that is within ``slack`` of the best of the `counts`' merits."""
+        cuts = self.counts()[0]
+        # The counts are noisier if positives are few, or if each negative stands for many.
+        slack = max(slack, 2 / max(self.positive.sum(), 1))
+        least = max(merits.max(), 0) - slack * max(self.dilution, 1) ** 0.5
+        accepted = len(np.unique(self.values[self.values > cut]))
+        if (merits[accepted - 1] if accepted else 0) >= least or merits.max() < least:
+            return cut
+        good = cuts[merits >= least]
+        return float(good[np.abs(good - cut).argmin()])
 
     def counts(self) -> tuple[Array, Array, Array]:
         """Every threshold from the highest down, and the true and false positives at each."""

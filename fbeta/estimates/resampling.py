@@ -11,6 +11,8 @@ from fbeta.svm.fit import Fit
 
 FOLDS = 5
 HELD_OUT = 0.3
+#: So many folds are enough to show how values spread as rows are added.
+_STRETCHED = 2
 
 
 def split_values(fit: Fit, splits: Sequence[Split], key: Hashable = None) -> Array:
@@ -42,3 +44,23 @@ def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
     values = None if fit.problem.units.periods else fit.leave_out(exact)
     # On other folds than a search's, whose luck the selected point has used up.
     return by_folds(fit, folds, shuffle=1) if values is None else LeftOut.of(fit.problem, values)
+
+
+def at_full_size(fit: Fit, splits: Sequence[Split], values: Array) -> Array:
+    """Values from folds, stretched as far as the machine on all rows scores further out.
+
+    It knows more words than a fold's does. Training on still fewer rows shows what rows add.
+    """
+    fewer = [
+        Split(train & ~other.held, held)
+        for (train, held), other in zip(splits, [*splits[1:], splits[0]], strict=True)
+    ][:_STRETCHED]
+    lower = split_values(fit, fewer, "fewer")
+    known = ~np.isnan(lower)
+    sizes = [np.mean([split.train.mean() for split in trials]) for trials in (fewer, splits)]
+    if not (0 < sizes[0] < sizes[1] and lower[known].std() and values[known].std()):
+        return values
+    onward = min(np.log(sizes[1]) / np.log(sizes[0] / sizes[1]), 1)
+    stretch = (values[known].std() / lower[known].std()) ** onward
+    shift = (values[known].mean() - lower[known].mean()) * onward
+    return values.mean() + shift + stretch * (values - values.mean())

@@ -55,6 +55,8 @@ def for_share(left_out: LeftOut, share: float) -> float:
         values = left_out.values.copy()
         np.copyto(values[: len(crowded)], crowded, where=~np.isnan(crowded))
         left_out = replace(left_out, values=values)
+    if left_out.multiples is not None:
+        left_out = replace(left_out, weight=left_out.weight * left_out.multiples)
     cuts, tp, fp = left_out.counts()
     if not (fitting := tp + fp <= share * (tp + fp)[-1] * (1 + 1e-12)).any():
         least = (tp + fp)[0] / (tp + fp)[-1]

@@ -28,18 +28,29 @@ def _levels(graph: Graph, schema: Schema, column: Column) -> Tensor:
         for case in (str, str.lower, str.upper, str.title, str.capitalize)
     )
     texts = sorted({*column.spellings, *cased, "NaN"})
-    codes = graph.node(
-        "LabelEncoder",
-        [graph.input(column.name, object)],
-        np.int64,
-        domain="ai.onnx.ml",
-        keys_strings=texts,
-        values_int64s=list(range(len(texts))),
-        default_int64=len(texts),
-    )
-    places = np.r_[column.codes(np.array(texts, object), False), -1]
-    features = schema.encoding.levels(column, places).reshape(len(places), -1)
-    return graph.constant(features)[codes.by("Reshape", [-1])]
+    given = graph.input(column.name, object).by("Reshape", [-1])
+    bare = sorted({" ".join(text.split()) for text in texts})
+    by_text, by_words = graph.places(given, texts), _by_words(graph, given, bare)
+    # Declared levels may differ in their spaces alone, so a text is first looked up as it is.
+    found = by_text.replaced(by_text.test("Equal", len(texts)), by_words + len(texts))
+    spelled = np.array([*texts, *(f" {text} " for text in bare)], object)
+    places = np.r_[column.codes(spelled, False), -1]
+    return graph.constant(schema.encoding.levels(column, places).reshape(len(places), -1))[found]
+
+
+def _by_words(graph: Graph, given: Tensor, texts: list[str]) -> Tensor:
+    """The place of the text that has the same words, whatever the spaces around them."""
+    split = [text.split() for text in texts]
+    words = ["", *sorted({word for text in split for word in text})]
+    most = max(map(len, split))
+    # A text's key is a random sum, in which the padding "" counts for nothing.
+    draw = np.random.default_rng(0).integers
+    by_word, by_place = np.r_[0, draw(1, 2**31, len(words))], draw(1, 2**20, most + 1)
+    number = dict(zip(words, by_word.tolist(), strict=False))
+    keys = [int(by_place[: len(text)] @ np.array([number[k] for k in text], int)) for text in split]
+    numbers = graph.constant(by_word, np.int64)[graph.places(graph.words(given, most), words)]
+    width = graph.node("Shape", [numbers], np.int64, start=1)
+    return graph.places((numbers * numbers.like(by_place).by("Slice", [0], width)).sum(1), keys)
 
 
 def encoded(graph: Graph, schema: Schema) -> Tensor:

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError
+from fbeta.io.atomic import FileKind
 from fbeta.runtime.checks import import_extra
+
+#: Its first two fields are the version of the format and the producer.
+ONNX = FileKind("an exported model", lambda file: file.read(9)[2:] == b"\x12\x05fbeta")
 
 
 def refusal(what: str) -> InputError:
@@ -112,6 +116,19 @@ class Graph:
         self.nodes.append(self.onnx.helper.make_node(kind, given, [name], **attributes))
         return Tensor(self, name, dtype)
 
+    def words(self, texts: Tensor, most: int) -> Tensor:
+        """A row of words for each text. Past the ``most``, the rest of a text is one word."""
+        names = next(self.names), next(self.names)
+        split = self.onnx.helper.make_node("StringSplit", [texts.name], names, maxsplit=most)
+        self.nodes.append(split)
+        return Tensor(self, names[0], object)
+
+    def places(self, keys: Tensor, listed: Sequence[Any]) -> Tensor:
+        """Each key's place among those ``listed``, or their number if it is not there."""
+        given = {"keys_strings" if keys.dtype is object else "keys_int64s": listed}
+        found = {"values_int64s": list(range(len(listed))), "default_int64": len(listed)}
+        return self.node("LabelEncoder", [keys], np.int64, domain="ai.onnx.ml", **given, **found)
+
     def each_row(self, X: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         """A row at a time, since a whole batch's gaps to every vector would not fit in memory."""
         outer = self.nodes
@@ -121,7 +138,11 @@ class Graph:
         ends = [self._info(row, [None])], [self._info(result, [None])]
         body = self.onnx.helper.make_graph(self.nodes, "row", *ends)
         self.nodes = outer
-        return self.node("Scan", [X], result.dtype, body=body, num_scan_inputs=1)
+        # A scan needs a row, so an empty batch is lent one.
+        count = self.node("Shape", [X], np.int64, end=1)
+        padded = X.by("Pad", (1 - count).op("Max", 0) * [0, 0, 1, 0])
+        scanned = self.node("Scan", [padded], result.dtype, body=body, num_scan_inputs=1)
+        return scanned.by("Slice", [0], count, [0])
 
     def serialised(self, outputs: dict[str, tuple[Tensor, Sequence[Any]]], version: str) -> bytes:
         helper, ends = self.onnx.helper, []
@@ -130,8 +151,8 @@ class Graph:
             ends.append(self._info(Tensor(self, name, tensor.dtype), shape))
         model = helper.make_model(
             helper.make_graph(self.nodes, "fbeta", self.inputs, ends, self.constants),
-            opset_imports=[helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)],
-            ir_version=8,
+            opset_imports=[helper.make_opsetid("", 20), helper.make_opsetid("ai.onnx.ml", 3)],
+            ir_version=9,
             producer_name="fbeta",
             producer_version=version,
         )

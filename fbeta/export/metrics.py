@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.equality import tolerance
 from fbeta.export.graph import Tensor, joined, refusal
 from fbeta.kernels.base import Theta
 from fbeta.kernels.laplacian import Laplacian
@@ -67,10 +68,13 @@ def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) ->
     """As `Term.of`, for all terms of one part."""
     x, special = row[basis.column[which]], basis.special[which]
     if part == terms.COUNT:
-        its_level = level[basis.coded.searchsorted(basis.column[which])].to(np.int64)
+        its_level = level[basis.among_coded(basis.column[which])].to(np.int64)
         return row.like(np.log(basis.counts + 1.0))[its_level]
     if part == terms.SPECIAL:
-        return x.test("Equal", special).to(float) + x.test("IsNaN").to(float) * np.isnan(special)
+        near = (
+            (x - special).op("Abs").test("LessOrEqual", tolerance(special, basis.resolution[which]))
+        )
+        return near.to(float) + x.test("IsNaN").to(float) * np.isnan(special)
     if part == terms.HOUR:
         return _modulo(x, _DAY) / 3600
     if part in (terms.WEEKDAY, terms.MONTH):
@@ -93,7 +97,7 @@ def _warped(row: Tensor, metric: Warped) -> list[Tensor | None]:
         level = codes.replaced(codes.test("Less", 0), basis.levels).op("Min", basis.levels - 1)
         runs[2] = level = level + basis.first_level
     if len(basis.crossed):
-        first, second = basis.coded.searchsorted(basis.crossed.T)
+        first, second = basis.among_coded(basis.crossed.T)
         both = level[first] * len(basis.counts) + level[second]
         runs[2] = joined([level, _modulo(both, PRIME)])
     if len(basis.column):
@@ -105,7 +109,7 @@ def _warped(row: Tensor, metric: Warped) -> list[Tensor | None]:
         if len(basis.standard):
             low, high, centre, factor = basis.standard.T
             runs[1] = (x[np.arange(len(low))].clip(low, high) - centre) * (factor * metric.slope)
-    return [None if run is None else run.to(np.float32).column() for run in runs]
+    return [None if run is None else run.to(np.float32).to(metric.dtype).column() for run in runs]
 
 
 def measure(row: Tensor, metric: Any) -> Measure:

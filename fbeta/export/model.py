@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.equality import tolerance
 from fbeta.data.repeats import Repeats
 from fbeta.data.rows import as_dense
+from fbeta.errors import LimitError
 from fbeta.export import columns, metrics
 from fbeta.export.graph import Graph, Tensor, joined
 from fbeta.model.model import Model
@@ -16,6 +18,8 @@ from fbeta.runtime.version import VERSION
 from fbeta.svm.machines import CellMachine, LinearMachine
 from fbeta.svm.partition import Partition
 
+#: Half of what protobuf can hold, since writing takes several copies.
+_MOST_BYTES = 2**30
 Measures = Callable[[Any], metrics.Measure]
 
 
@@ -72,7 +76,8 @@ def _value(row: Tensor, machine: Any, measures: Measures) -> Tensor:
 def _recalled(row: Tensor, repeats: Repeats, value: Tensor) -> Tensor:
     known = np.nan_to_num(as_dense(repeats.rows), nan=1e300)
     x = row.replaced(row.test("IsNaN"), 1e300)
-    gaps = (x.column() - known.T).op("Abs").sum()
+    allowed = tolerance(known, repeats.resolution)
+    gaps = ((x.column() - known.T).op("Abs") - allowed.T).op("Max", 0).sum()
     nearest = (0 - gaps).argmax().by("Reshape", [1])
     return value.replaced(gaps[nearest].test("Equal", 0), value.like(repeats.values)[nearest])
 
@@ -91,7 +96,20 @@ def _chances(model: Model, values: Tensor) -> Tensor:
     return p / p.sum(1, keep=True) if model.labels.kind == "multiclass" else p
 
 
+def _require_small(model: Model) -> None:
+    """The graph holds every vector densely, once for each class."""
+    pieces = [piece for binary in model.binaries for piece in binary.machine.pieces]
+    rows = sum(len(piece.coef) for piece in pieces if not isinstance(piece, LinearMachine))
+    rows += sum(2 * len(binary.repeats.values) for binary in model.binaries if binary.repeats)
+    if (size := 8 * rows * len(model.schema.owners)) > _MOST_BYTES:
+        raise LimitError(
+            f"as ONNX this model would take {size / 2**30:.1f} GiB, and the limit is 1: train with "
+            'kernel="linear", or serve it with fbeta.load'
+        )
+
+
 def to_onnx(model: Model) -> bytes:
+    _require_small(model)
     graph, labels = Graph(), model.labels
     values = graph.each_row(columns.encoded(graph, model.schema), partial(_values, model))
     score = (values - [binary.threshold for binary in model.binaries]) * model.gains

@@ -1,89 +1,92 @@
-"""Writing a file all or nothing."""
+"""Writing files all or nothing, and never over a file of another kind."""
 
-import glob
 import os
 import secrets
 import shutil
-import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from fbeta.errors import InputError
 
+_together: ContextVar[ExitStack | None] = ContextVar("together", default=None)
 
-def require_writable(path: str | os.PathLike[str]) -> None:
-    """Refuse a place that cannot be written, before the work whose result would go there."""
-    target = Path(path)
+
+class FileKind(NamedTuple):
+    """What an output is called in a message, and how an earlier one is recognised."""
+
+    name: str
+    recognises: Callable[[BinaryIO], bool]
+
+    @classmethod
+    def starting(cls, name: str, *starts: bytes) -> "FileKind":
+        return cls(name, lambda file: file.read(max(map(len, starts))).startswith(starts))
+
+
+def is_stream(path: str | os.PathLike[str]) -> bool:
+    """Whether the path is a pipe or a device, which is written to and never replaced."""
+    special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    return special or os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+
+
+def require_writable(path: str | os.PathLike[str], kind: FileKind) -> None:
+    """Refuse a place that cannot be written, or that holds a file of another kind."""
+    target = Path(path).resolve()
+    if is_stream(path):
+        return
     if target.is_dir():
         raise InputError(f"{path} is a folder: name a file to write")
-    if not target.exists() and not os.access(target.resolve().parent, os.W_OK):
+    if not os.access(target.parent, os.W_OK):
         raise InputError(f"cannot write {path}: its folder is missing or read-only")
+    if target.exists() and target.stat().st_size:
+        with open(path, "rb") as file:
+            if not kind.recognises(file):
+                raise InputError(
+                    f"{path} exists, and is not {kind.name}: name another file, or delete it first"
+                )
 
 
 @contextmanager
-def locked(file: BinaryIO, wait: bool = False) -> Iterator[bool]:
-    """Hold a lock that ends with this process at the latest. ``OSError`` if another holds it.
-
-    It yields False on a file system that has no locks.
-    """
-    if sys.platform == "win32":
-        import msvcrt
-
-        # Nobody else can read a locked byte there, so it is one far past the end.
-        file.seek(2**31 - 2)
+def together() -> Iterator[None]:
+    """The files written in this block take their places at its end, unless it fails."""
+    with ExitStack() as renames:
+        token = _together.set(renames)
         try:
-            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+            yield
         finally:
-            file.seek(0)
-        yield True
-    else:
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            held = True
-        except BlockingIOError:
-            raise
-        except OSError:
-            held = False
-        try:
-            yield held
-        finally:
-            with suppress(OSError):  # Closing would not do, while a forked child has the file.
-                fcntl.flock(file, fcntl.LOCK_UN)
+            _together.reset(token)
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def _renamed_to(target: Path) -> Iterator[Path]:
+    # Not by tempfile, whose files only their owner can read.
+    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        if target.exists():
+            shutil.copymode(target, partial)
+        os.replace(partial, target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str], kind: FileKind) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only if the block ends without an error."""
-    require_writable(path)
-    stream = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
-    if stream or (Path(path).exists() and not Path(path).is_file()):  # These are never replaced.
+    require_writable(path, kind)
+    if is_stream(path):
         with open(path, "ab") as file:
             yield file
         return
-    target = Path(path).resolve()
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    for old in target.parent.glob(f".{glob.escape(target.name[:100])}.{'?' * 8}.partial"):
-        # A save that still runs holds its lock, or has not written anything yet.
-        with suppress(OSError), open(old, "rb") as left, locked(left) as held:
-            if held and (old.stat().st_size or time.time() - old.stat().st_mtime > 1):
-                old.unlink()
     try:
-        with open(partial, "xb") as file, locked(file, wait=True):
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, partial)
-            if sys.platform == "win32":  # It cannot rename an open file.
-                file.close()
-            os.replace(partial, target)
+        with ExitStack() as rename:
+            partial = (_together.get() or rename).enter_context(_renamed_to(Path(path).resolve()))
+            with open(partial, "xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
     except OSError as error:
         error.filename = os.fspath(path)
         raise
-    finally:
-        partial.unlink(missing_ok=True)

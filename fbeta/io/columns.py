@@ -55,6 +55,8 @@ class Roles:
     presumed: list[int]
     time: list[int]
     weight: list[int]
+    #: The first column, if the last is the label only for its place.
+    rival: list[int]
 
 
 def assign(
@@ -92,8 +94,11 @@ def assign(
     free = [
         k for k in free if k not in sheet.ignored or k in as_text + as_numbers + as_prose or like
     ]
+    rival = []
     if label == "auto":
         labels = _default_label(sheet, reading, [k for k in free if k not in as_prose])
+        if not (like or sheet.label or sheet.names[labels[0]].lower() in LABEL_NAMES):
+            rival = [k for k in free[:1] if k not in labels + as_text + as_numbers + as_prose]
     elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.label):
         labels = [sheet.names.index(name) for name in reading.before.label]
     features = [k for k in free if k not in labels]
@@ -117,7 +122,7 @@ def assign(
         names = reading.before.label or ("label",)
         presumed = [k for k, name in enumerate(sheet.names) if (name,) == names]
     first_group = next(iter(grouped), None)
-    return Roles(features, kinds, labels, first_group, carried, presumed, timed, weighted)
+    return Roles(features, kinds, labels, first_group, carried, presumed, timed, weighted, rival)
 
 
 def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]:

@@ -37,6 +37,7 @@ def read_data(
     time: str | int | None = None,
     weight: str | int | None = None,
     sheet: str | None = None,
+    unlabelled: str | None = None,
 ) -> Data:
     """Read delimited text, Parquet, Feather, Excel, LIBSVM or ARFF, compressed or not.
 
@@ -57,7 +58,7 @@ def read_data(
         Its dates or numbers become ``times``. It stays a feature, unless it is ignored.
     like : Layout, optional
         A model's ``layout_``, to read the file as its training file was read.
-    format, delimiter, decimal, header, encoding, index_base, sparse, date_format, sheet
+    format, delimiter, decimal, header, encoding, index_base, sparse, date_format, sheet, unlabelled
         Each overrides a guess: see docs/formats.md.
 
     Returns
@@ -72,7 +73,7 @@ def read_data(
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
     files = files_of(path)
     names = [name_of(path) for path in files]
-    reading = Reading(name_of(names), like, date_format, encoding)
+    reading = Reading(name_of(names), like, date_format, encoding, unlabelled)
 
     def opened(file: Any, name: str) -> Sheet | str:
         """A table, or LIBSVM's text."""

@@ -1,9 +1,9 @@
 """Users' text, written so that it stays text in a spreadsheet, a terminal or a picture."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -22,11 +22,12 @@ def unguarded(text: str) -> str:
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
     """The rows as lines. None is an empty cell."""
-    buffer = io.StringIO()
-    csv.writer(buffer, lineterminator="\n").writerows(
+    lines = list[str]()
+    # The writer quotes only those line breaks that its own terminator has.
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(
         [guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
-    return buffer.getvalue()
+    return "".join(f"{line[:-2]}\n" for line in lines)
 
 
 def printable(text: str) -> str:

@@ -47,10 +47,15 @@ class Reading:
     """``before`` is how the training file was read, if this one is read ``like`` it."""
 
     def __init__(
-        self, name: str, like: Layout | None, date_format: str | None, encoding: str | None = None
+        self,
+        name: str,
+        like: Layout | None,
+        date_format: str | None,
+        encoding: str | None = None,
+        unlabelled: str | None = None,
     ) -> None:
         self.name, self.like, self.date_format = name, like, date_format
-        self.encoding = encoding
+        self.encoding, self.unlabelled = encoding, unlabelled
         self.before = like.origin if like else Origin()
 
     def labelled(
@@ -58,8 +63,11 @@ class Reading:
     ) -> Array:
         """A mask of the rows that have every label."""
         keep = np.ones(len(lines), dtype=bool)
+        classes = None if declared else self.like.classes if self.like else ()
+        if len(columns) == 1 and not (declared or self.like):
+            targets.require_plainly_missing(columns[0], self.unlabelled, self.name)
         for column in columns:
-            keep &= targets.has_label(column, declared)
+            keep &= targets.has_label(column, classes, self.unlabelled)
         if not keep.any():
             problem = "no row with a label: check --label" if len(lines) else "no rows of data"
             raise InputError(f"{self.name} has {problem}")

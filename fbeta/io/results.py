@@ -1,18 +1,43 @@
 """Columns of answers, as CSV or Parquet."""
 
+import csv
 import os
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, BinaryIO
 
 from fbeta.errors import InputError
-from fbeta.io.atomic import replacing
+from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.output import csv_text, printable
 from fbeta.runtime.checks import import_extra, listing
 
 _ROWS_A_WRITE = 10_000
 _WRITERS = {".parquet": "write_table", ".feather": "write_feather"}
+#: How the names of the columns end, after those that were carried.
+_OURS = re.compile(
+    r"(^|\0)prediction\0score[^\0]*(\0(score|probability|reason_|similar_|doubt)[^\0]*)*$"
+)
+
+
+def _names(file: BinaryIO) -> list[str]:
+    start = file.read(2**20)
+    if start.startswith(b"PAR1"):
+        return list(import_extra("pyarrow.parquet", "files").read_schema(file).names)
+    if start.startswith(b"ARROW1"):
+        return list(import_extra("pyarrow.ipc", "files").open_file(file).schema.names)
+    return next(csv.reader(start.decode(errors="replace").splitlines(keepends=True)))
+
+
+def _holds_predictions(file: BinaryIO) -> bool:
+    try:
+        return bool(_OURS.search("\0".join(_names(file))))
+    except (ValueError, OSError, csv.Error):
+        return False
+
+
+PREDICTIONS = FileKind("a file of predictions", _holds_predictions)
 
 
 def write_columns(path: str | None, carried: Mapping[str, Any], answers: Mapping[str, Any]) -> None:
@@ -27,7 +52,7 @@ def write_columns(path: str | None, carried: Mapping[str, Any], answers: Mapping
         cells = {name: column[part] for name, column in carried.items()}
         return cells | {name: column[part].tolist() for name, column in answers.items()}
 
-    with replacing(path) if path else nullcontext(sys.stdout.buffer) as file:
+    with replacing(path, PREDICTIONS) if path else nullcontext(sys.stdout.buffer) as file:
         if ending in _WRITERS:
             table = import_extra("pyarrow", "files").table(columns(slice(None)))
             getattr(import_extra(f"pyarrow{ending}", "files"), _WRITERS[ending])(table, file)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fbeta.data import cells, kinds
 from fbeta.data.kinds import Typed
-from fbeta.data.table import Origin, Table
+from fbeta.data.table import Origin
 from fbeta.errors import InputError
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
@@ -31,6 +31,9 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     if "," in (decimal, inherited):
         maybe_numbers.clear()  # The fast parser knows only the point.
     columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)
+    for first, last in zip(roles.rival, roles.labels, strict=False) if columns else ():
+        ends = [sheet.names[first], sheet.names[last]]
+        targets.require_one_candidate(columns[first], columns[last], ends, reading.name)
     exact = all(roles.kinds.get(k) == "levels" for k in roles.labels)
     keep = reading.labelled([columns[k] for k in roles.labels if columns], lines, exact)
     if not keep.all():
@@ -60,11 +63,11 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         if (absent := groups == "").any():
             raise InputError(f"{reading.name}, line {lines[absent.argmax()]}: fill in its group")
     declared = [] if reading.like else [k for k in typed if roles.kinds.get(k, "words") != "words"]
-    X = Table(
-        tuple(sheet.names[k] for k in typed),
-        tuple(column.values for column in typed.values()),
-        sheet.named,
-        Origin(
+    X = kinds.table_of(
+        [sheet.names[k] for k in typed],
+        list(typed.values()),
+        named=sheet.named,
+        origin=Origin(
             tuple(spelled),
             tuple(sheet.names),
             tuple(names),
@@ -72,9 +75,8 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             decimal,
             encoding=reading.encoding,
         ),
-        frozenset(sheet.names[k] for k in declared),
-        {sheet.names[k]: column.date_format for k, column in typed.items() if column.date_format},
-        frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
+        declared=frozenset(sheet.names[k] for k in declared),
+        texts=frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
 

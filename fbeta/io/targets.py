@@ -1,28 +1,78 @@
 """Labels from their text."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.labels import MOST_CLASSES
+from fbeta.data.labels import MOST_CLASSES, conventional, is_near_balance
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
+#: In fewer rows any column may have just two values.
+_FEW_ROWS = 20
 LABEL_NAMES = ("label", "class", "target")
-_FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "positive": 1}
-_FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "negative": 0}
+_FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "t": 1, "positive": 1, "pos": 1}
+_FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "f": 0, "negative": 0, "neg": 0}
+#: Spellings of a missing value that could also be a class's name.
+_NAMELIKE = {"na", "n/a", "nan", "null", "nat"}
 
 
-def has_label(column: Sequence[str], declared: bool) -> Array:
-    missing = {""} if declared else cells.MISSING
+def has_label(
+    column: Sequence[str], classes: Collection[str] | None, unlabelled: str | None
+) -> Array:
+    """``classes`` are the keys of labels that are not missing, however they look; None is all."""
+    missing = {"", (unlabelled or "").strip().lower()}
+    missing |= set() if classes is None else cells.MISSING.difference(classes)
     absent = {cell for cell in set(column) if cell.strip().lower() in missing}
     return (
         np.array([cell not in absent for cell in column]) if absent else np.ones(len(column), bool)
     )
+
+
+def require_plainly_missing(column: Sequence[str], missing: str | None, name: str) -> None:
+    """Among classes that are words, ask what a label such as NA means if many rows have it."""
+    counts = Counter[str]()
+    for cell, count in Counter(column).items():
+        counts[cells.label_key(cell)] += count
+    classes = {key: count for key, count in counts.items() if key not in cells.MISSING}
+    if all(cells.number(key) is not None for key in classes):
+        return
+    for key in sorted(_NAMELIKE.intersection(counts) - {cells.label_key(missing)}):
+        if counts[key] >= max(3, min(*classes.values(), len(column) / 20)):
+            cell = next(cell.strip() for cell in column if cells.label_key(cell) == key)
+            raise InputError(
+                f"{name}: {counts[key]:,} rows have the label {cell!r}. If it is a class, name "
+                f"its column with --categorical; if they have no label, give --unlabelled {cell}"
+            )
+
+
+def require_one_candidate(
+    first: Sequence[Any], last: Sequence[Any], names: Sequence[str], file: str
+) -> None:
+    """Ask which end of a table is the label, if the first column has just two values too."""
+
+    def count(column: Sequence[Any]) -> int:
+        return len({*map(cells.label_key, set(column[:: 1 + len(column) // 5000]))} - cells.MISSING)
+
+    if len(last) >= _FEW_ROWS and count(first) == 2 <= count(last) <= max(5, len(last) / 4):
+        raise InputError(
+            f"{file}: the label could be the first column, {names[0]!r}, or the last, "
+            f"{names[1]!r}: name it with --label"
+        )
+
+
+def require_known_positive(found: Sequence[Any], counts: Array, name: str) -> None:
+    """Ask for the class to find, if neither the labels nor their counts tell."""
+    if is_near_balance(counts) and conventional(found) is None:
+        raise InputError(
+            f"{name}: {found[0]!r} and {found[1]!r} are about equally common, so either could be "
+            "the class to find: name it with --positive"
+        )
 
 
 def single(column: Sequence[str], decimal: str, declared: bool = False) -> tuple[Array, list[str]]:
@@ -88,8 +138,8 @@ def named_label(found: Sequence[Any], text: str, name: str) -> Any:
 
 def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     """The label that the text ``positive`` means, once y is seen to hold classes."""
-    found = np.unique(y).tolist()
-    if len(found) < 2:
+    classes, counts = np.unique(y, return_counts=True)
+    if len(found := classes.tolist()) < 2:
         raise InputError(
             f"{name}: every row has the label {found[0]!r}; training needs two classes"
         )
@@ -102,6 +152,8 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
         raise InputError("--positive is for one label column: drop it, or give one --label")
     if positive is not None:
         return named_label(found, positive, name)
+    if y.ndim == 1:
+        require_known_positive(found, counts, name)
     fractions = any((cells.number(str(label)) or 0) % 1 > 0 for label in found)
     if len(found) > 2 and (fractions or len(found) > max(5, len(y) / 4)):
         column = "".join(f" {title!r}" for title in X.origin.label)

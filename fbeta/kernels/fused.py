@@ -6,6 +6,7 @@ from fbeta.kernels import rational
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics.mixed import MixedTargets
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array
@@ -17,7 +18,7 @@ class Fused:
     def __init__(self, metric: Warped, alpha: float, X: Array, n: int) -> None:
         Z = metric.embed(X)
         self.metric, self.alpha, self.X, self.Z = metric, alpha, X[:n], Z[:n]
-        self.D = metric.targets(self.Z).against(Z, lower=n)
+        self.D = MixedTargets(metric.basis.measure, self.Z).against(Z, lower=n)
         self.K = rational.values(self.D, alpha, n)
 
     def derivatives(self, G: Array) -> dict[str, Any]:
@@ -29,6 +30,7 @@ class Fused:
 
 def fused(kernel: Kernel, metric: BaseMetric, theta: Theta, X: Array, n: int) -> Fused | None:
     """None for any other kernel, even a subclass, whose own methods must be called."""
-    if type(kernel) is Learned and kernel.profile is None and isinstance(metric, Warped):
+    built_in = type(kernel) is Learned and kernel.profile is None
+    if built_in and isinstance(metric, Warped) and not metric.made.precise:
         return Fused(metric, theta["alpha"], X, n)
     return None

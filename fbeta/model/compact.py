@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.repeats import occur_in
+from fbeta.data.equality import occur_in
 from fbeta.data.rows import Rows, as_float, blocks
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
@@ -17,7 +17,8 @@ from fbeta.model.fitting import crowded
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
 from fbeta.model.problems import Problems
-from fbeta.runtime.arrays import Array
+from fbeta.model.relevances import with_relevances
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.notices import notice
 from fbeta.selection import plans
 from fbeta.svm.machines import LinearMachine, Machine
@@ -106,6 +107,13 @@ def _compacted(model: Model, binary: BinaryModel, problem: BinaryProblem) -> Bin
     return BinaryModel(small, threshold, "compact", binary.selection, lambda: left_out)
 
 
+def require_trained_on(model: Model, X: Matrix) -> None:
+    """Refuse encoded rows that lack some of those that the model remembers."""
+    profile = None if model.binaries[0].plan == "compact" else model.profile
+    if profile and not occur_in(profile.typical, X).all():
+        raise InputError("these are not the rows that the model was trained on: pass what fit had")
+
+
 def _require_its_own(model: Model, problem: BinaryProblem) -> None:
     old = model.binaries[0].in_training()
     same = np.array_equal(cases.numbered(model)[0], np.sort(problem.rows.index))
@@ -133,6 +141,8 @@ def _typical(model: Model, problem: BinaryProblem) -> Any:
 def compact(model: Model, given: Given) -> Model:
     """``given`` is the model's training data."""
     cases.numbered(model)
+    if model.binaries[0].plan == "compact":
+        return model
     is_linear = all(isinstance(binary.machine, LinearMachine) for binary in model.binaries)
     profile = model.profile
     if not profile:
@@ -147,6 +157,7 @@ def compact(model: Model, given: Given) -> Model:
     first = problems.candidates(0)[0]
     if len(first) < AVERAGED:
         raise InputError(f"compact needs {AVERAGED} different rows or more")
+    require_trained_on(model, problems.data.X)
     if not is_linear:
         _require_its_own(model, first)
     for place, binary in enumerate(model.binaries):
@@ -164,5 +175,6 @@ def compact(model: Model, given: Given) -> Model:
         binaries=tuple(binaries),
         profile=replace(profile, typical=_typical(model, first)),
     )
-    refitted = problems.competing and not is_linear
-    return classes.leaning(classes.competing(small, problems.data)) if refitted else small
+    data, refitted = problems.data, problems.competing and not is_linear
+    small = classes.leaning(classes.competing(small, data)) if refitted else small
+    return with_relevances(small, data.X, data.used, data.classes, data.weight)

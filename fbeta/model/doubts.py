@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import neighbours
+from fbeta.data.equality import occur_in
 from fbeta.data.labels import Labels
-from fbeta.data.repeats import occur_in
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.errors import FBetaWarning

@@ -89,7 +89,7 @@ def _kernel_shares(model: Model, machine: Any, X: Matrix, used: Array) -> tuple[
         metric = Scaled(machine.metric.measure)
         machine = replace(machine, metric=metric)
     references, base = _references(model, machine, X)
-    work = X.shape[0] * len(used) * min(len(machine.coef), 4000) * 100
+    work = X.shape[0] * len(used) * machine.cost * 100
     parts = threads.split(
         lambda part: attribute(machine, X[part], references, used), X.shape[0], work
     )
@@ -138,7 +138,7 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
 def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
     """The names to report, and for each used feature the place of its own among them."""
     if not schema.has_text or schema.encoding.keeps_missing:
-        return list(schema.names), np.array(schema.owners)[used]
+        return list(schema.names), np.array(schema.owners, int)[used]
     outputs = schema.outputs
 
     def title(feature: int) -> str:
@@ -162,50 +162,57 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
     return as_dense(X)
 
 
+def used_features(model: Model, X: Matrix) -> Array:
+    """Those that can contribute anything in these encoded rows."""
+    stays_sparse = all(binary.machine.metric.keeps_sparse for binary in model.binaries)
+    return np.unique(X.indices) if stays_sparse and sparse.issparse(X) else np.arange(X.shape[1])
+
+
+def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:
+    """Of encoded rows to one machine's values, for the columns that can contribute."""
+    used = used_features(model, X)
+    names, places = _columns(model.schema, used)
+    present, places = np.unique(places, return_inverse=True)
+    parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(present))
+    return [names[k] for k in present], parts
+
+
+def _summing(places: Array, columns: int) -> Matrix:
+    """Adds up features by the ``places`` of their columns."""
+    features = np.arange(len(places))
+    return sparse.csr_array((np.ones(len(places)), (features, places)), (len(places), columns))
+
+
 def explain(model: Model, given: Any) -> Explanation:
     """The margins of the caller's rows, with a last axis for the machines."""
-    given = model.schema.ordered(model.schema.checked(given))
-    return explain_encoded(model, model.schema.matrix(given), given)
-
-
-def explain_encoded(model: Model, X: Matrix, table: Any = None) -> Explanation:
-    """Without the ``table`` that X came from, a text that became a score stays one column."""
     if not model.binaries[0].machine.metric.encoding.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
-    X = _stored_alike(model, X)
-    stays_sparse = sparse.issparse(X) and all(
-        binary.machine.metric.keeps_sparse for binary in model.binaries
-    )
-    used = np.unique(X.indices) if stays_sparse else np.arange(X.shape[1])
+    table = model.schema.ordered(model.schema.checked(given))
+    X = _stored_alike(model, model.schema.matrix(table))
+    used = used_features(model, X)
     names, places = _columns(model.schema, used)
     size = X.shape[0] * (len(used) + len(names) * len(model.binaries))
     memory.require(2 * size, f"explaining {X.shape[0]:,} rows", "pass fewer at a time")
-    summing = sparse.csr_array(
-        (np.ones(len(used)), (np.arange(len(used)), places)), (len(used), len(names))
-    )
+    summing = _summing(places, len(names))
     found, bases = zip(
         *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
     )
     thresholds = [binary.threshold for binary in model.binaries]
     by_feature = np.stack(found, axis=-1) * model.gains
-    words = [] if table is None else list(_by_word(model, table, X, by_feature))
+    words = list(_by_word(model, table, X, by_feature))
     by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
     names += [word for vocabulary, _ in words for word in vocabulary]
-    contributions = np.hstack([by_column, *(parts for _, parts in words)])
-    if not np.isfinite(contributions).all():
+    effects = np.hstack([by_column, *(parts for _, parts in words)])
+    if not np.isfinite(effects).all():
         raise InputError("the kernel overflows on these rows: check their values")
     base = np.subtract(bases, thresholds) * model.gains
-    return Explanation(names, contributions, base, model.labels.titles)
+    return Explanation(names, effects, base, model.labels.titles)
 
 
 def importances(model: Model, X: Any) -> dict[str, float]:
-    """`sizes_of` the contributions on some of the caller's rows."""
+    """The standard deviation of each column's contributions on some rows, the largest first."""
     X = model.schema.ordered(model.schema.checked(X))
-    return sizes_of(explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS]))
-
-
-def sizes_of(found: Explanation) -> dict[str, float]:
-    """The standard deviation of each column's contributions, the largest first."""
+    found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
     # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
     mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))

@@ -8,7 +8,6 @@ from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.kernels.base import Theta
-from fbeta.kernels.tuning import TUNING
 from fbeta.model.problems import with_copies_grouped
 from fbeta.model.resolved import Resolved
 from fbeta.runtime.arrays import Array
@@ -16,6 +15,7 @@ from fbeta.selection import plans
 from fbeta.selection.base import Choice, Criterion
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
 from fbeta.selection.learning import learn_locally
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm import sparse
 from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit, Workspace
@@ -56,7 +56,7 @@ def _on_landmarks(
 ) -> tuple[str, Fit]:
     problem, theta = choice.problem, choice.theta
     if resolved.recipe.learns and "C" not in resolved.method.fixed:
-        theta = {**theta, "C": theta["C"] * TUNING.most_growth}  # Few landmarks overfit less.
+        theta = {**theta, "C": theta["C"] * SEARCH.most_growth}  # Few landmarks overfit less.
     fit = PrimalFit(problem, theta, plans.landmarks(problem, plan.landmarks, guess), guess)
     if plan.name == "cells" and (cells := _cells(fit, choice, resolved)):
         return "cells", cells

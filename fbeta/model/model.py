@@ -1,10 +1,12 @@
 """A fitted model: from the caller's rows to each machine's decision values."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.data import drift
 from fbeta.data.labels import Labels, as_weights
@@ -104,10 +106,22 @@ class Model:
             raise InputError(f"the kernel overflows on row {row}: check its values")
         return Prediction(self, values)
 
-    def relevances(self, binary: BinaryModel) -> tuple[list[str], Array]:
-        """Names, and shares of the distance that sum to 1."""
-        names, sizes = binary.machine.metric.relevances(_embedded(binary.machine), self.schema)
-        return names, sizes / (sizes.sum() or 1.0)
+    def relevances(self, place: int) -> Array | None:
+        """For a machine, each column's share of the effect on its score, if that is known."""
+        if self.profile is None or sparse.issparse(self.profile.typical):
+            return None
+        sizes = self.profile.relevances()[place]
+        shares = np.abs([sizes.get(name, 0.0) for name in self.schema.names])
+        return shares / (shares.sum() or 1.0)
+
+    def leading(self) -> dict[str, float]:
+        """The columns or words that have an effect on the scores, with its size; largest first."""
+        squares = Counter[str]()
+        for sizes, gain in zip(
+            self.profile.relevances() if self.profile else (), self.gains, strict=False
+        ):
+            squares.update({name: (gain * size) ** 2 for name, size in sizes.items() if size})
+        return {name: (square / len(self.gains)) ** 0.5 for name, square in squares.most_common()}
 
     def pairs(self) -> dict[str, float]:
         """The terms of two columns, with their shares of the distance. The classes share them."""

@@ -10,6 +10,7 @@ from fbeta.data.encoding import Encoding
 from fbeta.data.labels import Labels, as_targets, as_weights, column_names
 from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
+from fbeta.data.sketch import Sketch
 from fbeta.data.suspects import Suspects
 from fbeta.data.table import Table
 from fbeta.data.twins import Twins
@@ -96,7 +97,8 @@ class Prepared:
         if units.codes is None and len(counted) > len(self.twins.sizes):
             units = Units(self.twins.sets[counted])
         clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
-        return profile_of(self.schema, self.table, rows, units, clocks)
+        sketch = Sketch.of(Rows(self.X, self.twins.rows))
+        return profile_of(self.schema, self.table, rows, units, clocks, sketch)
 
 
 def prepare(

@@ -57,7 +57,8 @@ class Problems:
         mass = np.bincount(data.classes, data.weight)
         share = data.weight / mass[data.classes] / np.count_nonzero(mass)
         training = Training(Rows(self.X, data.used), data.schema.kinds, share, data.clocks)
-        metric = recipe.start(training)
+        C = self.resolved.method.fixed.get("C", 0.0) * float(data.weight.mean())
+        metric = recipe.start(training).suited_to(C)
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
             # Dot products of large, close values lose their digits.
             origin = np.median(as_float(data.X[data.used[:100]]), axis=0)

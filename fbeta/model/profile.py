@@ -10,6 +10,7 @@ import numpy as np
 from fbeta.data.drift import Summary, summarise
 from fbeta.data.rows import Rows, as_float
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.data.table import Table
 from fbeta.data.units import Units
 from fbeta.runtime.arrays import Array, Matrix
@@ -26,6 +27,9 @@ class Profile:
     mean: Array
     #: By column. A function, since most models are never asked.
     summaries: Callable[[], dict[str, Summary]]
+    sketch: Sketch
+    #: For each machine, by column or word: the size of its effect, with the sign of its mean.
+    relevances: Callable[[], list[dict[str, float]]] = list
 
 
 def _spread(rows: Array, count: int) -> Array:
@@ -34,7 +38,7 @@ def _spread(rows: Array, count: int) -> Array:
 
 
 def profile_of(
-    schema: Schema, given: Any, rows: Rows, units: Units, clocks: Collection[str]
+    schema: Schema, given: Any, rows: Rows, units: Units, clocks: Collection[str], sketch: Sketch
 ) -> Profile:
     """``given`` is X before it was encoded as the source of ``rows``."""
     fitting = max(16, _MOST_VALUES // max(1, rows.width))
@@ -45,6 +49,5 @@ def profile_of(
     centred = rows.origin is None
     sums = (as_float(rows.source[rows.index[part]]).sum(axis=0) for part in rows.blocks())
     mean = np.empty(0) if centred else np.add.reduce(list(sums)) / len(rows)
-    return Profile(
-        typical, mean, cache(partial(summarise, schema, sample, units.take(places), clocks))
-    )
+    summaries = cache(partial(summarise, schema, sample, units.take(places), clocks))
+    return Profile(typical, mean, summaries, sketch)

@@ -8,14 +8,13 @@ import numpy as np
 
 from fbeta.data.declared import declared_units
 from fbeta.data.labels import as_weights
-from fbeta.data.repeats import occur_in
-from fbeta.errors import FBetaWarning, InputError
+from fbeta.data.rows import Rows
+from fbeta.errors import InputError
 from fbeta.estimates import thresholds
 from fbeta.estimates.left_out import LeftOut
 from fbeta.model.classes import TOO_FEW, is_estimated, leaning
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
-from fbeta.runtime import notices
 from fbeta.runtime.checks import fraction, is_number, positive
 
 RULES = ("threshold", "recall", "precision", "share")
@@ -68,19 +67,18 @@ def _break_even(costs: Any) -> float:
     return float(pair[1] / sum(pair))
 
 
-def _recalibrated(model: Model, fresh: Given) -> Model:
+def _recalibrated(model: Model, fresh: Given, assume_new: bool) -> Model:
     """With the values of fresh rows in place of the left-out ones."""
     X, labels = model.schema.matrix(fresh.X), model.labels
     values = model.predict_encoded(X).values
-    if model.profile and occur_in(model.profile.typical, X).mean() > 1 / 2:
-        notices.warn(
-            FBetaWarning(
-                "the estimate and any promise may be far too good, since these rows hold most of "
-                "those that the model was trained on: give only new ones"
-            )
-        )
     weight = as_weights(fresh.sample_weight, len(values))
     used, binaries = np.flatnonzero(weight), []
+    if model.profile and not assume_new and (seen := model.profile.sketch.overlap(Rows(X, used))):
+        raise InputError(
+            f"about {seen:.0%} of these rows are among those that the model was trained on, so its "
+            "estimate and any promise would be too good: give only new ones, or use "
+            "assume_new=True if they are new cases that happen to be equal"
+        )
     units = declared_units(fresh.X, len(values), fresh.groups, None).take(used)
     indicators = labels.indicators(labels.targets(fresh.y, len(values)))
     for binary, title, scores, actual in zip(
@@ -99,7 +97,13 @@ def _recalibrated(model: Model, fresh: Given) -> Model:
     return replace(model, binaries=tuple(binaries), gains=gains)
 
 
-def recut(model: Model, beta: float | None, fresh: Given | None = None, **given: Any) -> Model:
+def recut(
+    model: Model,
+    beta: float | None,
+    fresh: Given | None = None,
+    assume_new: bool = False,
+    **given: Any,
+) -> Model:
     """``given`` holds `RULES`, "costs", "confidence" and "prevalence", each None unless wanted."""
     given = {name: wish for name, wish in given.items() if wish is not None}
     if "costs" in given:
@@ -119,7 +123,7 @@ def recut(model: Model, beta: float | None, fresh: Given | None = None, **given:
         )
     beta = None if beta is None else positive("beta", beta)
     each = {name: _each(name, wish, len(model.binaries)) for name, wish in given.items()}
-    model = _recalibrated(model, fresh) if fresh else model
+    model = _recalibrated(model, fresh, assume_new) if fresh else model
     binaries = [
         _recut(binary, {name: wishes[place] for name, wishes in each.items()}, beta, competing)
         for place, binary in enumerate(model.binaries)

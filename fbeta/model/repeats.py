@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
+from fbeta.data.equality import resolution_of
 from fbeta.data.repeats import Repeats
 from fbeta.data.rows import as_float
 from fbeta.data.twins import Twins
@@ -27,6 +28,8 @@ _MOST_SETS = 10_000
 _LEAST_PRIOR = 0.1
 #: Log odds for each standard deviation of values that tell nothing.
 _FAINT = 0.01
+#: A larger share of repeats is more likely a table that was joined or stacked.
+_MOST_RECURRING = 0.2
 
 
 def _with_slope(binary: BinaryModel, tuned: bool) -> BinaryModel:
@@ -78,6 +81,16 @@ def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
     )
 
 
+def _recurring(left_out: LeftOut, twins: Twins, values: Array) -> LeftOut:
+    """So that a share counts every twin, at the value that the rest of its set would give it."""
+    if twins.extra > _MOST_RECURRING * len(twins.rows):
+        return left_out
+    sizes = twins.sizes[twins.sets[twins.merged[0]]]
+    crowded = np.where(sizes > 1, values, np.nan if left_out.crowded is None else left_out.crowded)
+    multiples = np.r_[sizes, np.zeros(len(left_out.values) - len(sizes))]
+    return replace(left_out, crowded=crowded, multiples=multiples)
+
+
 def with_repeats(model: Model, data: Prepared) -> Model:
     """The model with a memory of its twins, unless they are known to be copies; and a notice."""
     twins, kept = data.twins, data.twins.merged[0]
@@ -90,6 +103,7 @@ def with_repeats(model: Model, data: Prepared) -> Model:
         return model
     sets = np.argsort(-twins.sizes, kind="stable")[: min((twins.sizes > 1).sum(), _MOST_SETS)]
     rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
+    resolution = resolution_of(data.X[data.used[:: 1 + len(data.used) // _MOST_SETS]])
     surplus = twins.surplus()
     binaries, gains, scores = [], model.gains.copy(), []
     for place, binary in enumerate(model.binaries):
@@ -98,12 +112,13 @@ def with_repeats(model: Model, data: Prepared) -> Model:
         if min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW:
             binary = _with_slope(binary, model.config.fixed_threshold is None)
             values, each = _values(twins, positive, binary.left_out())
-            binary = replace(binary, repeats=Repeats(rows, values[sets]))
+            binary = replace(binary, repeats=Repeats(rows, resolution, values[sets]))
             alone = each[kept]
             scores.append(count(positive, each > binary.threshold, model.beta, twins.weight).fbeta)
             if model.labels.kind == "multiclass" and model.config.fixed_threshold is None:
                 gains[place] = binary.left_out().sigmoid[0]
-        binaries.append(binary.with_left_out(_with_counts(binary.left_out(), surplus, alone)))
+        left_out = _with_counts(binary.left_out(), surplus, alone)
+        binaries.append(binary.with_left_out(_recurring(left_out, twins, alone)))
     if scores:
         found += (
             ", and the estimate is for unseen rows. If new rows repeat as these do, expect an "

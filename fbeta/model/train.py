@@ -15,6 +15,7 @@ from fbeta.model.fitting import fit_all, leave_out_later, left_out_of
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.prepare import Given
 from fbeta.model.problems import Problems, detached
+from fbeta.model.relevances import with_relevances
 from fbeta.model.repeats import with_repeats
 from fbeta.model.resolved import Resolved
 from fbeta.runtime import notices, progress, threads
@@ -45,7 +46,8 @@ def train(config: Config, given: Given) -> Model:
         model = classes.competing(model, data)
     if data.twins.extra:
         model = with_repeats(model, data)
-    return classes.leaning(model) if problems.competing else model
+    model = classes.leaning(model) if problems.competing else model
+    return with_relevances(model, data.X, data.used, data.classes, data.weight)
 
 
 def retrain(model: Model, given: Given) -> Model:
@@ -62,6 +64,7 @@ def retrain(model: Model, given: Given) -> Model:
     binary = train_binary(problems.resolved, problems, 0, choice)
     data = problems.data
     rows = len(data.indicators)
+    model = replace(model, profile=data.profile(None))
     return replace(model, binaries=(binary,), training_rows=rows, copies=data.twins.copies())
 
 

@@ -55,6 +55,6 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
         ax.set(
             xlabel=name,
             ylabel="learned position",
-            title=f"{name}: {shares[place]:.0%} of the distance",
+            title=f"{name}: {shares[place]:.0%} of the effect",
         )
     return axes

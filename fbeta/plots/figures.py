@@ -1,14 +1,18 @@
 """What all plots share: axes, users' text, and files."""
 
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
 
-from fbeta.io.atomic import replacing
+from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.output import printable
 from fbeta.runtime.checks import import_extra, one_of
 
+PICTURE = FileKind(
+    "a picture", lambda file: bool(re.match(rb"(?s)\x89PNG|%PDF|\xff\xd8|<.*<svg", file.read(500)))
+)
 ACCENT = "#d62728"
 MARKERS = "osD^vP*X"
 
@@ -40,6 +44,6 @@ def require_format(path: str | os.PathLike[str]) -> str:
 
 def save(figure: Any, path: str | os.PathLike[str]) -> None:
     """Write a figure, all or nothing."""
-    with replacing(path) as file, warnings.catch_warnings():
+    with replacing(path, PICTURE) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
         figure.savefig(file, format=require_format(path), dpi=100)

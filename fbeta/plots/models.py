@@ -136,17 +136,13 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
 
 
 def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
-    """The ``most`` relevant columns, for the learned kernel or ``widths="per_feature"``."""
-    if not hasattr(model, "relevances_"):
-        raise InputError(
-            'relevances need a fitted model with kernel="learned" or widths="per_feature"'
-        )
-    names = fitted(model).relevances(fitted(model).binaries[0])[0]
-    ax = new_axes(ax)
-    shares = np.atleast_2d(model.relevances_).mean(axis=0)
-    top = np.argsort(shares)[-most:]
-    ax.barh(range(len(top)), shares[top], tick_label=[literal(names[k]) for k in top])
-    ax.set(xlabel="share of the distance", title="Feature relevance")
+    """The ``most`` leading columns or words, with their shares of the effect on the score."""
+    if not (sizes := fitted(model).leading()):
+        raise InputError("this model has no record of its columns' effects: use importances(X)")
+    ax, names = new_axes(ax), list(sizes)[:most][::-1]
+    shares = [sizes[name] / sum(sizes.values()) for name in names]
+    ax.barh(range(len(names)), shares, tick_label=list(map(literal, names)))
+    ax.set(xlabel="share of the effect on the score", title="Feature relevance")
     return ax
 
 
@@ -163,7 +159,7 @@ def overview(model: FBetaSVC, X: Any, y: Any, **given: Any) -> Any:
         (searched, lambda ax: loss_by_iteration(model, ax)),
         (True, lambda ax: precision_recall(model, ax)),
         (flat and not model.layout_.categories, lambda ax: decision_boundary(model, X, y, ax)),
-        (hasattr(model, "relevances_"), lambda ax: relevances(model, ax)),
+        (bool(fitted(model).leading()), lambda ax: relevances(model, ax)),
     ]
     drawers = [draw for suits, draw in choices if suits]
     curves = min(len(curves_of(model)), 9 - len(drawers)) if searched else 0

@@ -1,5 +1,6 @@
 """One page for people who have to decide whether to use a model."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,6 @@ from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model.explanation import Explanation, explain_encoded, sizes_of
 from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
 from fbeta.runtime.arrays import Array
@@ -169,13 +169,13 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     ax.set_title(f"If only {_short(name)} changed")
 
 
-def _leading(ax: Any, model: Model, why: Explanation, sizes: dict[str, float]) -> None:
+def _leading(ax: Any, model: Model, sizes: dict[str, float]) -> None:
     bars = ax.barh(range(len(sizes)), list(sizes.values()), tick_label=list(map(_short, sizes)))
     ax.invert_yaxis()
     ax.set(xlabel="typical effect on the score", title="What it goes by")
-    if len(model.binaries) > 1 or not sparse.issparse(model.profile and model.profile.typical):
+    if not model.profile or len(model.binaries) > 1 or not sparse.issparse(model.profile.typical):
         return
-    totals = dict(zip(why.columns, why.contributions.sum(axis=(0, 2)), strict=True))
+    (totals,) = model.profile.relevances()
     against = [bar for bar, name in zip(bars, sizes, strict=True) if totals[name] < 0]
     for bar in against:
         bar.set(color="0.6")
@@ -224,9 +224,7 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
     """
     inner = fitted(model)
     typical: Any = inner.profile and inner.profile.typical
-    why: Any = None if typical is None else explain_encoded(inner, typical)
-    sizes = sizes_of(why) if why else {}
-    leading = {name: sizes[name] for name in list(sizes)[:_LEADING] if sizes[name]}
+    leading = dict(islice(inner.leading().items(), _LEADING))
     single = len(inner.binaries) == 1
     timed = inner.binaries[0].left_out().periods is not None
     texts = {column.name for column in inner.schema.columns if column.kind == "text"}
@@ -242,7 +240,7 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
         _by_class(axes[0], inner)
     _calibration(axes[1], inner.binaries)
     if leading:
-        _leading(axes[2], inner, why, leading)
+        _leading(axes[2], inner, leading)
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
     _captions(axes[0].figure, inner, tested)

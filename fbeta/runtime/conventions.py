@@ -85,6 +85,13 @@ class Classifier:
         return request
 
     def _request(self, method: str, wishes: dict[str, Any]) -> Self:
+        from sklearn import get_config
+
+        if not get_config()["enable_metadata_routing"]:
+            raise RuntimeError(
+                "This method is only available when metadata routing is enabled, or the request "
+                "would be ignored: call sklearn.set_config(enable_metadata_routing=True) first"
+            )
         if unknown := set(wishes) - set(_METADATA[method]):
             raise TypeError(f"{method} takes {listing(_METADATA[method])}, not {listing(unknown)}")
         request = self.get_metadata_routing()

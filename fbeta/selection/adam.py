@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.selection.base import Objective, Stop
+from fbeta.selection.tuning import SEARCH
 
 _STEPS = 300
 
@@ -27,8 +27,8 @@ class Adam:
     """
 
     steps: int | None = None
-    learning_rate: float = TUNING.learning_rate
-    batch_rows: int = TUNING.batch_rows
+    learning_rate: float = SEARCH.learning_rate
+    batch_rows: int = SEARCH.batch_rows
     needs_gradient = True
 
     def __post_init__(self) -> None:
@@ -46,15 +46,15 @@ class Adam:
         second = np.zeros(len(start))
         sizes = np.bincount(blocks)[blocks]
         path = list[tuple[Array, Array]]()
-        stretch, fast, slow = TUNING.stretch, TUNING.momentum, TUNING.memory
+        stretch, fast, slow = SEARCH.stretch, SEARCH.momentum, SEARCH.memory
         for step in range(1, steps + 1):
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
             path = [*path[1 - 2 * stretch :], (u, slope)]
-            if step % stretch == 0 and step > stretch and _gain(path) < TUNING.least_gain:
-                return Stop(f"{stretch} steps gained under {100 * TUNING.least_gain:.2g}%", True)
+            if step % stretch == 0 and step > stretch and _gain(path) < SEARCH.least_gain:
+                return Stop(f"{stretch} steps gained under {100 * SEARCH.least_gain:.2g}%", True)
             shared = np.bincount(blocks, slope**2)[blocks] / sizes
-            square = slope**2 + TUNING.shared_moment * (shared - slope**2)
+            square = slope**2 + SEARCH.shared_moment * (shared - slope**2)
             first = fast * first + (1 - fast) * slope
             second = slow * second + (1 - slow) * square
             size = np.sqrt(second / (1 - slow**step)) + 1e-12

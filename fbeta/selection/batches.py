@@ -7,7 +7,6 @@ import numpy as np
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Method, Stop
@@ -15,12 +14,13 @@ from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws
 from fbeta.selection.search import checked
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 
 
 def batch_limit(method: Method) -> int:
-    return getattr(method.optimizer, "batch_rows", TUNING.batch_rows)
+    return getattr(method.optimizer, "batch_rows", SEARCH.batch_rows)
 
 
 class Batches:
@@ -53,12 +53,12 @@ class Batches:
 
         A stiff machine needs fewer, as does a class of few rows, unless the table is large.
         """
-        if most <= TUNING.first_rows:
+        if most <= SEARCH.first_rows:
             return int(most)
-        vectors = TUNING.vectors_a_rare_row * max(len(draws.rare) for draws in self.classes)
-        share = min(self.freedom / TUNING.shrinking, vectors / self.inside / TUNING.batch_rows)
-        large = len(self.classes[0].problem) / (TUNING.pool_rows / 2)
-        return int(most * min(1, max(share, large, TUNING.least_share)))
+        vectors = SEARCH.vectors_a_rare_row * max(len(draws.rare) for draws in self.classes)
+        share = min(self.freedom / SEARCH.shrinking, vectors / self.inside / SEARCH.batch_rows)
+        large = len(self.classes[0].problem) / (SEARCH.pool_rows / 2)
+        return int(most * min(1, max(share, large, SEARCH.least_share)))
 
     def descend(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
         """Run the optimiser, for about so many steps if it counts them."""
@@ -114,7 +114,7 @@ class Batches:
 
     def _result(self, stop: Stop) -> tuple[Array, Stop]:
         """The mean of the last steps, in which the batches' noise cancels."""
-        last = min(len(self.path), math.ceil(TUNING.averaged * len(self.losses)))
+        last = min(len(self.path), math.ceil(SEARCH.averaged * len(self.losses)))
         if np.isinf(self.losses[-last:]).mean() > 1 / 2:
             stop = Stop(f"batches failed: {self.failure}", False)
         elif not stop.converged:  # They are few on purpose, since more of them would learn noise.

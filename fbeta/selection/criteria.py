@@ -10,6 +10,9 @@ from fbeta.runtime.checks import fraction, whole
 from fbeta.selection.base import Loss
 from fbeta.svm.dual import DualFit
 
+#: Far less than one row can change a score.
+_TIE = 1e-13
+
 
 @dataclass(frozen=True)
 class Span:
@@ -69,7 +72,10 @@ class _Counting:
     def __call__(self, fit: DualFit) -> Loss:
         left_out, threshold = self.left_out(fit), fit.problem.threshold
         cut = left_out.best_threshold() if threshold is None else threshold
-        return Loss(1 - left_out.scores(cut).fbeta)
+        # Few rows give many points the same counts. The wider margin decides among those.
+        signs = np.where(left_out.positive, 1, -1)
+        slack = np.average(np.clip(1 - signs * left_out.values, 0, 2) ** 2, weights=left_out.weight)
+        return Loss(1 - left_out.scores(cut).fbeta + _TIE * float(slack))
 
 
 @dataclass(frozen=True)

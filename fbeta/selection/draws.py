@@ -7,14 +7,14 @@ from scipy.special import expit
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm import partition
 from fbeta.svm.problem import BinaryProblem
 
 
 def largest_batch(rows: int, limit: int) -> int:
-    return min(limit, math.ceil(TUNING.batch_share * rows))
+    return min(limit, math.ceil(SEARCH.batch_share * rows))
 
 
 class Draws:
@@ -30,13 +30,13 @@ class Draws:
         """A batch's rows, and their problem."""
         problem, rare, common = self.problem, self.rare, self.common
         size = largest_batch(len(self.rows), limit)
-        share = max(TUNING.rare_share, len(rare) / len(self.rows))
-        few = min(round(TUNING.batch_share * len(rare)), max(1, int(size * share)))
+        share = max(SEARCH.rare_share, len(rare) / len(self.rows))
+        few = min(round(SEARCH.batch_share * len(rare)), max(1, int(size * share)))
         if not few * (many := min(size - few, len(common))):
             raise SolverError("a batch needs rows of both classes")
         margin = np.maximum(problem.y[common] * self.values[common], 0)
         wait = self.rng.exponential(size=len(common))
-        wait /= expit(-TUNING.hardness * margin) + TUNING.chance_floor
+        wait /= expit(-SEARCH.hardness * margin) + SEARCH.chance_floor
         hard = common[np.sort(wait.argpartition(many - 1)[:many])]
         rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
         batch = problem.take(rows)
@@ -61,7 +61,7 @@ class Neighbourhoods(Draws):
     def draw(self, limit: int, theta: Theta) -> tuple[Array, BinaryProblem]:
         if not self.waiting:
             cells = partition.cut(self.problem.take(self.rows).at(theta), theta, limit)[1]
-            order = np.resize(self.rng.permutation(len(cells)), TUNING.local_steps // 2)
+            order = np.resize(self.rng.permutation(len(cells)), SEARCH.local_steps // 2)
             self.waiting = [self.rows[cells[k][: 2 * limit]] for k in order]
         rows = self.waiting.pop()
         return rows, self.problem.take(rows)

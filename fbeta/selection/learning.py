@@ -11,7 +11,6 @@ import numpy as np
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics.base import BaseMetric
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice, Method, Point, Selection, Stop
@@ -22,6 +21,7 @@ from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
 from fbeta.selection.methods import record
 from fbeta.selection.optimism import boundary_rows, optimism
 from fbeta.selection.pools import Pool, best_start, for_batches, residuals
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm.problem import BinaryProblem
 
 
@@ -30,7 +30,7 @@ def _objective(method: Method) -> type[Batches]:
 
 
 def _coordinates(problem: BinaryProblem, method: Method, unit: float, rare: float) -> Coordinates:
-    C = Parameter("C", unit, 0.0, 1 - TUNING.C_reach, 1 + TUNING.C_reach, TUNING.shared_pace)
+    C = Parameter("C", unit, 0.0, 1 - SEARCH.C_reach, 1 + SEARCH.C_reach, SEARCH.C_pace)
     every = [*problem.metric.parameters(), C, *problem.kernel.parameters(problem.spread())]
     return Coordinates(started(every, method.fixed, method.start), method.fixed, rare)
 
@@ -45,11 +45,11 @@ class _Search:
         batch = self.share * largest_batch(len(first), self.limit)
         self.unit = float(np.exp(np.mean([np.log(pool.unit_of_C(batch)) for pool in pools])))
         # Folds share the work, and their mean is as good as one longer run.
-        steps = TUNING.steps * len(first) ** TUNING.steps_power / len(folds) ** 0.5
-        steps *= len(pools) ** TUNING.classes_power
+        steps = SEARCH.steps * len(first) ** SEARCH.steps_power / len(folds) ** 0.5
+        steps *= len(pools) ** SEARCH.classes_power
         self.steps = getattr(method.optimizer, "steps", None) or round(steps)
         largest = self.share * self.limit
-        sizes = np.geomspace(min(TUNING.first_rows, largest), largest, self.steps)
+        sizes = np.geomspace(min(SEARCH.first_rows, largest), largest, self.steps)
         problems = self._measure_by(first.metric)
 
         def classes(seed: int, held: Array) -> list[Draws]:
@@ -118,7 +118,8 @@ class _Search:
             there = {
                 k: math.prod(value ** (1 / len(runs)) for value in v) for k, v in by_fold.items()
             }
-            loss = sum(run.losses[end] for run, end in ends) / len(runs)
+            # A batch's loss has few true digits, and the rest would only fill the model's file.
+            loss = float(f"{sum(run.losses[end] for run, end in ends) / len(runs):.6g}")
             points.append(Point(there | dict(self.method.fixed), loss, None, len(runs)))
         points.append(Point({k: theta[k] for k in there}, loss, None, 0))
         taken = sum(len(run.losses) for run in runs)
@@ -133,10 +134,10 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
     """
     whole = pools[0].whole
     rare = sum(pool.problem.rare_cases for pool in pools)
-    if not 1 < rare < max(TUNING.plenty, TUNING.plenty_a_column * whole.rows.features):
+    if not 1 < rare < max(SEARCH.plenty, SEARCH.plenty_a_column * whole.rows.features):
         return [np.zeros(len(whole), dtype=bool)]
     rarity = np.max([pool.whole.rare / pool.whole.rare.sum() for pool in pools], axis=0)
-    return whole.units.folds(rarity, whole.seed, TUNING.folds)
+    return whole.units.folds(rarity, whole.seed, SEARCH.folds)
 
 
 def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
@@ -144,7 +145,7 @@ def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     pools = [Pool.of(problem) for problem in problems]
     search = _Search(pools, folds := _folds(pools), method)
     progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(folds))
-    scouting = int(TUNING.scouting * search.steps) if search.metric.grows else 0
+    scouting = int(SEARCH.scouting * search.steps) if search.metric.grows else 0
     if scouting:
         search.descend(scouting)
         with suppress(SolverError):  # Then the batches fail too, and that is reported.
@@ -156,7 +157,7 @@ def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     freedom = float(np.mean([run.freedom for run in search.runs]))
 
     def probed(place: int) -> Array:
-        count = search.runs[0].worth(TUNING.probe_rows)
+        count = search.runs[0].worth(SEARCH.probe_rows)
         return boundary_rows(pools[place].problem, search.values(place), count)
 
     def choice(place: int, pool: Pool) -> Choice:
@@ -188,12 +189,12 @@ def learn_locally(
     unit /= (problem.positive_cost or 1) ** 0.5
     coordinates = _coordinates(pool, replace(method, start={}), unit, pool.rare_cases)
     start = coordinates.scaled(
-        coordinates.start, problem.metric.distance_factors(TUNING.local_stretch)
+        coordinates.start, problem.metric.distance_factors(SEARCH.local_stretch)
     )
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
-    run = _objective(method)([draws], method, np.array([TUNING.local_rows]), True)
-    progress.stage("learning a second metric", TUNING.local_steps)
-    found = coordinates.theta(run.descend(coordinates, start, TUNING.local_steps)[0])
+    run = _objective(method)([draws], method, np.array([SEARCH.local_rows]), True)
+    progress.stage("learning a second metric", SEARCH.local_steps)
+    found = coordinates.theta(run.descend(coordinates, start, SEARCH.local_steps)[0])
     if "C" not in method.fixed:
-        found["C"] *= TUNING.most_growth  # The cells are larger than these batches.
+        found["C"] *= SEARCH.most_growth  # The cells are larger than these batches.
     return problem.at(found), {name: found[name] for name in theta}

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 
@@ -33,7 +33,7 @@ def left_out_by(
     both = np.r_[probed, np.setdiff1d(rows, probed)]
     values = np.empty(len(problem))
     # The caller's own C may be so large that the matrix is singular in float32.
-    theta = {**theta, "C": min(theta["C"], np.exp(1 + TUNING.C_reach) / probe.weight.mean())}
+    theta = {**theta, "C": min(theta["C"], np.exp(1 + SEARCH.C_reach) / probe.weight.mean())}
     values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))
     return values[rows]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta.data.units import Split
 from fbeta.estimates.left_out import LeftOut
-from fbeta.estimates.resampling import FOLDS, split_values
+from fbeta.estimates.resampling import FOLDS, at_full_size, split_values
 from fbeta.kernels.base import Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
@@ -58,6 +58,7 @@ def search_path(problem: BinaryProblem, start: Theta) -> Choice:
     values = tried[best]
     if judges < len(splits):
         _finish(fit, dict(list(enumerate(splits))[judges:]), values)
+    values = at_full_size(SparseFit(problem, fit.theta, dict(starts)), splits, values)
     ended = len(points) <= _MOST_STEPS or best is not points[-1]
     stop = f"a further step gained under {_PROGRESS:.1%}" if ended else "C was still moving", ended
     counts = len(problem), len(points), sum(point.iterations for point in points)

@@ -11,7 +11,6 @@ from fbeta.data.units import Units
 from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.base import BaseMetric, Residuals
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans
@@ -19,6 +18,7 @@ from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.draws import Draws
 from fbeta.selection.optimism import left_out_by
 from fbeta.selection.search import FLAT
+from fbeta.selection.tuning import SEARCH
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 
@@ -36,13 +36,13 @@ class Pool:
     def of(cls, whole: BinaryProblem) -> "Pool":
         thinned, weight = plans.thinned(whole)
         pool = replace(whole.take(thinned), weight=weight)
-        drawn = plans.subsample(pool, TUNING.pool_rows)[1]
+        drawn = plans.subsample(pool, SEARCH.pool_rows)[1]
         return cls(whole, pool.take(drawn), thinned[drawn], len(thinned))
 
     def unit_of_C(self, batch: float) -> float:
         """The C of a machine on all rows, for a C of 1 on a batch of this size."""
         # More rows bear a larger C, but a search on few rows overstates it.
-        growth = min(TUNING.most_growth, (self.stands_for / batch) ** TUNING.growth_power)
+        growth = min(SEARCH.most_growth, (self.stands_for / batch) ** SEARCH.growth_power)
         return growth / (self.problem.positive_cost or 1) ** 0.5 / float(self.problem.weight.mean())
 
 
@@ -75,7 +75,7 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
         theta = coordinates.theta(u)
         return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
 
-    metric, widening = batch.metric, TUNING.widening
+    metric, widening = batch.metric, SEARCH.widening
     if not metric.distance_factors(1.0):  # It has no width to change.
         return usual
     wide = coordinates.scaled(
@@ -86,7 +86,7 @@ def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool)
     first, second = threads.each(loss, [usual, wide])
     narrow = []
     if first >= FLAT * batch.blind_loss:
-        factors = TUNING.narrowing ** np.arange(1, 1 + TUNING.narrowings)
+        factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
         narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
     losses = [first * batch.luck**2, second, *threads.each(loss, narrow)]
     return [usual, wide, *narrow][int(np.argmin(losses))]
@@ -98,7 +98,7 @@ def residuals(
     """Under the machine of one more batch of each class."""
     whole = pools[0].whole
     rows = np.unique(np.concatenate([pool.rows for pool in pools]))
-    rows = rows[:: math.ceil(len(rows) / TUNING.paired_rows)]
+    rows = rows[:: math.ceil(len(rows) / SEARCH.paired_rows)]
 
     def of_class(place: int) -> Array:
         pool, draws = pools[place], classes[place]

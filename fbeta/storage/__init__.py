@@ -4,25 +4,23 @@ import os
 
 from fbeta.errors import InputError
 from fbeta.model.model import Model
-from fbeta.storage import container, format1, format2, format3, record
-
-#: By format version.
-READERS = {1: format1.read, 2: format2.read, 3: format3.read}
+from fbeta.storage import container, reading, record
+from fbeta.storage.upgrades import NEWEST, upgraded
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
-    container.write(path, record.VERSION, record.of(model))
+    container.write(path, NEWEST, record.of(model))
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     try:
-        version, stored = container.read(path, record.VERSION)
+        version, stored = container.read(path, NEWEST)
     except InputError:
         raise
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}): copy or train the model again") from None
     try:
-        return READERS[version](stored)
+        return reading.read(upgraded(version, stored))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         cause = error if type(error) is LookupError else f"it is damaged ({error!r:.200})"
         raise InputError(f"cannot load {path}: {cause}") from None

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError, LimitError
-from fbeta.io.atomic import replacing
+from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.text import MODEL_MAGIC
 
+MODEL = FileKind.starting("a model", MODEL_MAGIC)
 MOST_BYTES = 2**31
 MOST_HEADER_BYTES = 2**28
 _LEAD = struct.Struct("<8sII")
 #: An array is stored as the first type that loses nothing, and read as the last.
-_DTYPES = {"f": ("<f2", "<f4", "<f8"), "i": ("<i2", "<i8"), "b": ("|b1",)}
+_DTYPES = {"f": ("<f2", "<f4", "<f8"), "i": ("<i2", "<i4", "<i8"), "b": ("|b1",)}
 _READ_AS = {dtype: dtypes[-1] for dtypes in _DTYPES.values() for dtype in dtypes}
 _DIGEST = 32
 #: From this size on, compressing well would take seconds.
@@ -51,7 +52,7 @@ def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
     digest = hashlib.sha256()
     packer = zlib.compressobj(6 if size < _LARGE else 1)
     packed = [*map(packer.compress, (header, *arrays)), packer.flush()]
-    with replacing(path) as file:
+    with replacing(path, MODEL) as file:
         for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), *packed):
             digest.update(part)
             file.write(part)

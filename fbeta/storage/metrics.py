@@ -13,7 +13,7 @@ from fbeta.kernels.metrics.base import BaseMetric, Outside
 from fbeta.kernels.metrics.basis import PIECES, Basis
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
 from fbeta.kernels.metrics.terms import PARTS
-from fbeta.kernels.metrics.warped import Warped
+from fbeta.kernels.metrics.warped import Warped, Warping
 from fbeta.kernels.recipes import unscaled
 from fbeta.runtime.checks import one_of
 from fbeta.runtime.registry import same
@@ -21,7 +21,7 @@ from fbeta.storage import objects
 from fbeta.storage.checks import array, expect
 
 _BASIS = (
-    *("column", "partner", "part", "special", "fill", "knots", "rise", "standard"),
+    *("column", "partner", "part", "special", "resolution", "fill", "knots", "rise", "standard"),
     *("coded", "levels", "counts", "crossed"),
 )
 
@@ -30,7 +30,7 @@ def record_of(metric: Any, kernel: Any, pickled: bool) -> dict[str, Any]:
     if isinstance(metric, Warped):
         basis = {name: getattr(metric.basis, name) for name in _BASIS}
         learned = {name: getattr(metric, name) for name in ("rise", "slope", "weight")}
-        return {"kind": "learned", **learned, "basis": basis}
+        return {"kind": "learned", **learned, "basis": basis, "precise": metric.made.precise}
     if isinstance(metric, Outside):
         settings = objects.settings_of(metric.inner)
         if not (pickled or same(objects.with_settings(kernel.metric, settings), metric.inner)):
@@ -78,6 +78,7 @@ def _warped(record: Mapping[str, Any], features: int) -> Warped:
         array(stored["partner"], "i", terms),
         array(stored["part"], "i", terms),
         stored["special"].reshape(terms),
+        array(stored["resolution"], "f", terms),
         array(stored["fill"], "f", terms),
         array(stored["knots"], "f", terms, PIECES + 1),
         array(stored["rise"], "f", terms, PIECES),
@@ -95,4 +96,5 @@ def _warped(record: Mapping[str, Any], features: int) -> Warped:
     expect(np.isin(basis.crossed, basis.coded).all(), "terms")
     rise = array(record["rise"], "f", terms, PIECES)
     slope = array(record["slope"], "f", smooth)
-    return Warped(basis, rise, slope, array(record["weight"], "f", basis.measure.codes))
+    weight = array(record["weight"], "f", basis.measure.codes)
+    return Warped(basis, rise, slope, weight, Warping(precise=bool(record["precise"])))

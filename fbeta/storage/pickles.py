@@ -28,7 +28,8 @@ from fbeta.model.fitting import leave_out_later
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime import version
 from fbeta.selection import criteria
-from fbeta.storage import READERS, format3, objects, record
+from fbeta.storage import objects, reading, record
+from fbeta.storage.upgrades import NEWEST, upgraded, upgraded_kernel
 from fbeta.svm.dual import Workspace
 from fbeta.svm.machines import KernelMachine, LinearMachine, Machine, PrecomputedMachine
 from fbeta.svm.problem import BinaryProblem
@@ -40,13 +41,13 @@ _LATER = {"duplicates": "auto", "text": None}
 def packed_model(model: Model | None) -> dict[str, Any]:
     """What another process needs to make the model again, and to tell if it cannot."""
     stored = model and record.of(model, pickled=True)
-    return {"fbeta": version.VERSION, "format": record.VERSION, "record": stored}
+    return {"fbeta": version.VERSION, "format": NEWEST, "record": stored}
 
 
 def _reader(state: Mapping[str, Any]) -> Callable[[Any], Model]:
-    if state["format"] not in READERS:
+    if state["format"] > NEWEST:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
-    return READERS[state["format"]]
+    return lambda stored: reading.read(upgraded(state["format"], stored))
 
 
 def unpacked_model(state: Mapping[str, Any]) -> Model:
@@ -78,14 +79,12 @@ def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
 
 def fitted_kernel(format: int, stored: Mapping[str, Any]) -> Fitted:
     """Pickles of a ``fitted_kernel_`` name this function, so it must stay."""
-    if format not in READERS:
+    if format > NEWEST:
         raise InputError("this kernel was pickled by a newer fbeta: upgrade")
-    return format3.fitted_kernel(stored)
+    return reading.fitted_kernel(upgraded_kernel(format, stored))
 
 
-copyreg.pickle(
-    Fitted, lambda kernel: (fitted_kernel, (record.VERSION, record.fitted_kernel(kernel, True)))
-)
+copyreg.pickle(Fitted, lambda kernel: (fitted_kernel, (NEWEST, record.fitted_kernel(kernel, True))))
 
 
 class _Old:
@@ -121,7 +120,7 @@ def _model(old: Any, params: Mapping[str, Any]) -> Model:
     changed = {} if params["beta"] == old.beta else {"beta": old.beta}  # By set_params.
     return Model(
         Config.of(SimpleNamespace(**{**params, **changed})),
-        Schema(old.schema.width, columns, old.schema.named, format3.origin_of(old.schema.origin)),
+        Schema(old.schema.width, columns, old.schema.named, reading.origin_of(old.schema.origin)),
         Labels(**vars(old.labels)),
         tuple(_binary(head, scalers.get(head.scale)) for head in old.heads),
         old.gains,

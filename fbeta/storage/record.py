@@ -22,7 +22,6 @@ from fbeta.selection.base import Selection
 from fbeta.storage import metrics, objects
 from fbeta.svm.machines import CellMachine, LinearMachine, Machine, PrecomputedMachine
 
-VERSION = 3
 PARAMS = (
     *("beta", "C", "sigma", "kernel", "criterion", "optimizer", "solver", "threshold", "scale"),
     *("loss", "widths", "pos_label", "probability", "start", "reuse_solutions", "plan"),
@@ -93,7 +92,10 @@ def _schema(schema: Schema) -> dict[str, Any]:
             type(schema.encoding)
         ],
         "origin": {k: v for k, v in _fields(schema.origin, ORIGIN).items() if v is not None},
-        "columns": [_fields(column, COLUMN) for column in schema.columns],
+        "columns": [
+            _fields(column, COLUMN) | {"amounts": column.amounts and [*column.amounts]}
+            for column in schema.columns
+        ],
     }
 
 
@@ -121,7 +123,8 @@ def _binary(binary: BinaryModel, known: list[Any], pickled: bool) -> dict[str, A
         "plan": binary.plan,
         "left_out": _left_out(binary.left_out()),
         "repeats": binary.repeats
-        and {"rows": _rows(binary.repeats.rows), "values": binary.repeats.values},
+        and _fields(binary.repeats, ("resolution", "values"))
+        | {"rows": _rows(binary.repeats.rows)},
         "sigmoid": binary.left_out().sigmoid,
         "original": binary.original and _left_out(binary.original),
         "selection": binary.selection and _selection(binary.selection),
@@ -132,6 +135,7 @@ def _left_out(left_out: LeftOut) -> dict[str, Any]:
     return _fields(
         left_out, ("values", "positive", "weight", "dilution", "rows", "unit", "owed", "crowded")
     ) | {
+        "multiples": left_out.multiples,
         "evidence": [*left_out.evidence],
         "periods": left_out.periods and left_out.periods._asdict(),
     }
@@ -165,6 +169,8 @@ def _profile(profile: Profile) -> dict[str, Any]:
         "rows": profile.typical.shape[0],
         "typical": _rows(profile.typical),
         "summaries": [[name, *summary] for name, summary in profile.summaries().items()],
+        "sketch": _fields(profile.sketch, ("step", "hashes", "stands_for", "chance")),
+        "relevances": [[*map(list, sizes.items())] for sizes in profile.relevances()],
     }
 
 

@@ -20,13 +20,16 @@ def _dense(X: Matrix, columns: Any) -> Array:
     return X[:, columns].toarray() if sparse.issparse(X) else X
 
 
-def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
+def _shares(machine: Any, encoded: Matrix, X: Matrix, typical: Matrix, used: Any) -> Array:
+    """By feature. X is the ``encoded`` rows as the machine embeds them."""
+
     def kernel(D: Array) -> Array:
         return machine.kernel.values(D, machine.theta)
 
     measured = machine.metric.targets(machine.vectors)
     Z = _dense(machine.vectors, used)
-    parts = machine.metric.parts
+    metric, parts = machine.metric, machine.metric.parts
+    references = metric.embed(typical)
     # Slopes need more digits than float32 has.
     starts = measured.against(references).astype(float)
     least = 1e-7 * (np.abs(starts).mean() or 1.0)
@@ -34,7 +37,7 @@ def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
     tangents = (kernel(starts + least) - heights) / least
     for run in blocks(X.shape[0], 4 * len(Z)):
         D = measured.against(X[run]).astype(float)
-        K, weights, total = kernel(D), np.zeros(D.shape), 0.0
+        K, weights, total, leaning = kernel(D), np.zeros(D.shape), 0.0, 0.0
         for r, row in enumerate(_dense(references, used)):
             progress.pulse()
             change = D - starts[r]
@@ -43,11 +46,13 @@ def _shares(machine: Any, X: Matrix, references: Matrix, used: Any) -> Array:
             slopes *= machine.coef
             weights = weights + slopes
             total = total - slopes @ parts(row, Z)
+            leaning = leaning + metric.leaning(encoded[run], typical[r : r + 1], Z, slopes)
         of_rows = [
             weight @ parts(row, Z)
             for weight, row in zip(weights, _dense(X[run], used), strict=True)
         ]
-        found.append((total + np.array(of_rows)) / len(starts))
+        shares = metric.by_feature(total + np.array(of_rows), len(used))
+        found.append((shares + leaning) / len(starts))
     return np.vstack(found)
 
 
@@ -59,6 +64,5 @@ def attribute(machine: Machine, X: Matrix, references: Matrix, used: Any) -> Arr
     found = np.zeros((X.shape[0], len(used)))
     for piece, rows, Z in machine.summands(X):
         if len(piece.coef):
-            shares = _shares(piece, Z, piece.metric.embed(references), used)
-            found[rows] += piece.metric.by_feature(shares, len(used))
+            found[rows] += _shares(piece, X[rows], Z, references, used)
     return found

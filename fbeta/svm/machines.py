@@ -43,6 +43,11 @@ class Machine:
         """Every machine that `summands` can give, in the order of ``support``."""
         return [self]
 
+    @property
+    def cost(self) -> int:
+        """About how many vectors a row is measured against."""
+        return min(len(self.coef), 4000)
+
     def values(self, X: Matrix, new: bool = True) -> Array:
         """Decision values of encoded rows, which are ``new`` or were trained on."""
         values = np.zeros(X.shape[0])
@@ -131,6 +136,7 @@ class CellMachine(Machine):
 @dataclass(frozen=True, eq=False)
 class LinearMachine(Machine):
     weights: Array
+    cost = 1
 
     def decide(self, Z: Matrix) -> Array:
         sums = Z @ self.weights if sparse.issparse(Z) else matvec(Z, self.weights)

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.io.atomic import locked, replacing, require_writable
+from fbeta.io.atomic import FileKind, replacing, require_writable
 from fbeta.io.output import csv_text, unguarded
 
 Row: TypeAlias = dict[str, Any]
@@ -55,6 +55,8 @@ _HEADER = csv_text([COLUMNS]).encode()
 #: By header: its columns, and what its rows imply. Version 1 ended at "error".
 _OLD = list(COLUMNS)[: list(COLUMNS).index("error") + 1]
 _VERSIONS = {_HEADER: (list(COLUMNS), {}), csv_text([_OLD]).encode(): (_OLD, {"release": "1.0.0"})}
+#: A header that is cut short is a sweep's too.
+RESULTS = FileKind("the results of a sweep", lambda file: _HEADER.startswith(file.read(11)))
 
 
 def as_row(values: Row) -> Row:
@@ -132,18 +134,44 @@ class Results:
 
 
 @contextmanager
+def _locked(file: BinaryIO) -> Iterator[None]:
+    """Hold a lock that ends with this process at the latest. ``OSError`` if another holds it."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        # Nobody else can read a locked byte there, so it is one far past the end.
+        file.seek(2**31 - 2)
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        yield
+    else:
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise
+        except OSError:  # Some file systems have no locks.
+            pass
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Closing would not do, while a forked child has the file.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
 def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
     """The results at ``path``, which no other sweep may write meanwhile."""
     if path is None:
         yield Results({}, None)
         return
-    require_writable(path)
+    require_writable(path, RESULTS)
     with ExitStack() as stack:
 
         def take() -> BinaryIO:
             file = stack.enter_context(open(path, "a+b"))
             try:
-                stack.enter_context(locked(file))
+                stack.enter_context(_locked(file))
             except (BlockingIOError, PermissionError):
                 raise InputError(
                     f"another sweep is writing {path}: wait, or use another file"
@@ -164,7 +192,7 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
                 return file
             if sys.platform == "win32":  # It cannot replace an open file.
                 stack.close()
-            with replacing(path) as newer:
+            with replacing(path, RESULTS) as newer:
                 newer.write(_HEADER + _lines(rows.values()))
             return take()
 

@@ -13,7 +13,6 @@ import pytest
 
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
-from fbeta.io.atomic import replacing
 from support import DIABETES, blobs
 
 X, Y = blobs(60, 2, gap=5)
@@ -100,7 +99,7 @@ def test_compressed_files(read, module):
 @pytest.mark.parametrize("last", [np.arange(120) % 18, np.arange(120) < 5])
 def test_a_doubtful_guess_of_the_label_names_the_flag(cli, last):
     A, y = blobs(120, 2)
-    np.savetxt("a", np.c_[y, A, last], "%g", ",", header="ill,a,b,visits", comments="")
+    np.savetxt("a", np.c_[A, y, last], "%g", ",", header="a,b,ill,visits", comments="")
     assert "guessed that the label is column 'visits'" in (err := cli("train", "a")[1])
     assert "--label" in err and "guessed" not in cli("train", "a", "--label", "ill")[1]
 
@@ -148,16 +147,6 @@ def test_a_failed_write_names_its_file(tmp_path):
 def test_a_control_character_in_a_label_leaves_a_valid_picture(cli):
     cli("train", csv("a", "x\x02y", "z"), "--plot", "p.svg")
     assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
-
-
-def test_a_save_clears_what_killed_saves_left_but_not_a_running_one(tmp_path):
-    (tmp_path / ".m[1].0123abcd.partial").write_text("half")
-    with replacing(tmp_path / "m[1]") as slow:
-        slow.write(b"slow")
-        slow.flush()
-        with replacing(tmp_path / "m[1]") as quick:
-            quick.write(b"quick")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["slow"]
 
 
 def test_commas_win_over_spaces_within_cells(read):

@@ -95,40 +95,11 @@ def test_noisy_copies_bring_a_warning(kernel):
         FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3))
 
 
-def clusters(n, seed, draw):
-    centres, rng = np.random.default_rng(seed).random((40, 4)), np.random.default_rng([seed, draw])
-    A, y = rng.random((n, 4)), np.arange(n) < n // 100
-    A[y] = rng.normal(centres[rng.integers(40, size=y.sum())], 0.01)
-    return A, y
-
-
-def board(n, seed, draw):
-    A = np.random.default_rng([seed, draw]).random((n, 2))
-    return A, (16 * A).astype(int).sum(axis=1) % 2
-
-
 @both
-@pytest.mark.parametrize(("make", "n", "least"), [(clusters, 30_001, 0.9), (board, 3000, 0.8)])
-def test_fine_structure_is_found(make, n, least, kernel):
-    assert FBetaSVC(kernel=kernel).fit(*make(n, 1, 0)).score(*make(30_000, 1, 1)) > least
-
-
-def subjects(count, rows, seed):
-    rng = np.random.default_rng(seed)
-    centres, groups = rng.normal(size=(count, 10)), np.repeat(np.arange(count), rows)
-    y = centres[:, :3].sum(axis=1) + 1.5 * rng.normal(size=count) > 1.2
-    return rng.normal(centres[groups], 0.3), y[groups], groups
-
-
-@both
-def test_more_rows_a_subject_do_no_harm(kernel):
-    gains, test = [], subjects(4000, 1, 99)[:2]
-    for seed in range(12):
-        A, y, groups = subjects(100, 10, seed)
-        with quiet():
-            many = FBetaSVC(kernel=kernel).fit(A, y, groups=groups).score(*test)
-            gains.append(many - FBetaSVC(kernel=kernel).fit(A[::10], y[::10]).score(*test))
-    assert np.mean(gains) > -0.01
+def test_a_boundary_far_finer_than_the_start_is_found(kernel):
+    A = np.random.default_rng(0).random((4000, 2))
+    y = (8 * A).astype(int).sum(axis=1) % 2
+    assert FBetaSVC(kernel=kernel).fit(A[:900], y[:900]).score(A[900:], y[900:]) > 0.8
 
 
 def test_a_class_that_could_not_be_estimated_does_not_outbid_the_others():

@@ -10,7 +10,6 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
 from fbeta import FBetaSVC, load, plots
-from fbeta.errors import ConvergenceWarning
 from fbeta.kernels import Parameter, register_kernel
 from fbeta.kernels.rbf import RBF
 from fbeta.solvers import SMO
@@ -26,11 +25,15 @@ def discrete_rows():
     return X, X[:, 0] + 0.3 * rng.normal(size=600) > 1.3
 
 
-def test_a_c_that_float32_cannot_bear_is_reported():
-    with pytest.warns(ConvergenceWarning, match="C = 100000 is too large .* float32.*lower C"):
-        model = FBetaSVC(kernel="learned", C=1e5).fit(*discrete_rows())
-    assert np.isfinite([point.value for point in model.selection_.points]).all()
-    assert model.selection_.converged
+def test_a_c_that_float32_cannot_bear_gives_the_right_values(tmp_path):
+    X, y = discrete_rows()
+    FBetaSVC(kernel="learned", C=1e5, threshold=0, duplicates="keep").fit(X, y).save(tmp_path / "m")
+    model, sign = load(tmp_path / "m"), 2.0 * y - 1
+    # At the optimum the slacks of the two classes balance, and are the coefficients over C.
+    slack = sign * np.maximum(1 - sign * model.decision_function(X), 0)
+    assert abs(slack.sum()) < 1e-4 * np.abs(slack).sum()
+    again = model.kernel_matrix(X) @ (1e5 * slack) + model.intercept_
+    assert again == pytest.approx(model.decision_function(X), abs=0.01)
 
 
 def test_a_huge_c_on_discrete_rows_still_learns():

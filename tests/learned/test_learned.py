@@ -132,7 +132,7 @@ def test_weights_decide_between_two_rules_whatever_their_unit():
 def test_classes_and_labels_share_one_metric(tmp_path):
     X = np.random.default_rng(0).normal(size=(300, 3))
     labels = learned().fit(X, X[:, :2] > 0.5)
-    assert labels.relevances_[0][2] < labels.relevances_[0][:2].min() / 5
+    assert [own.argmax() for own in labels.relevances_ if own[2] < own.max() / 5] == [0, 1]
     assert len({one.machine.metric for one in fitted(labels).binaries}) == 1
     labels.save(tmp_path / "m")
     assert np.array_equal(load(tmp_path / "m").decision_function(X), labels.decision_function(X))

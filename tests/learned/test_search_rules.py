@@ -54,7 +54,8 @@ def test_small_batches_find_the_few_negatives_that_look_like_positives():
         return X, (X[:, 0] > 1.2) & (X[:, 1] * X[:, 2] > 0)
 
     model = learned(*data(2000, 0), optimizer=Adam(steps=60, batch_rows=100))
-    assert model.relevances_[1:3].sum() > 0.45 and model.score(*data(3000, 99)) > 0.9
+    assert model.relevances_[1:3].min() > 5 * model.relevances_[3:].max()
+    assert model.score(*data(3000, 99)) > 0.9
 
 
 def test_the_result_is_the_mean_of_the_last_steps():

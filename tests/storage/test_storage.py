@@ -22,6 +22,7 @@ from fbeta.kernels.rbf import RBF
 from fbeta.selection import BFGS, Plan
 from fbeta.solvers import SMO
 from fbeta.storage import container
+from fbeta.storage.upgrades import NEWEST
 from support import DATA, blobs, python, quiet
 
 X, Y = blobs(60, 3)
@@ -84,7 +85,7 @@ def test_damaged_foreign_and_newer_files(tmp_path):
         (good[:900] + b"!" + good[901:], "damaged"),
         (b"", "not an fbeta model"),
         (b"cos\nsystem\n(S'true'\ntR.", "not an fbeta model"),
-        (good[:8] + struct.pack("<I", 4) + good[12:], "newer.*upgrade"),
+        (good[:8] + struct.pack("<I", NEWEST + 1) + good[12:], "newer.*upgrade"),
     ]:
         (tmp_path / "m").write_bytes(content)
         with pytest.raises(InputError, match=cause):
@@ -95,11 +96,11 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path, monk
     def interrupt(_):
         raise KeyboardInterrupt
 
-    (tmp_path / "m").write_text("old")
+    (tmp_path / "m").write_bytes(old := (DATA / "table-v1.fbeta").read_bytes())
     monkeypatch.setattr(os, "fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         FBetaSVC().fit(X, Y).save(tmp_path / "m")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [old]
 
 
 def test_a_model_too_large_to_load_is_not_saved(tmp_path, monkeypatch):
@@ -264,7 +265,7 @@ def test_a_crafted_record_of_version_2_gives_our_error_or_a_model_that_works(tmp
 )
 def test_a_record_that_contradicts_itself_is_refused(keys, value, tmp_path):
     FBetaSVC().fit(FRAME, Y).save(path := tmp_path / "m")
-    version, record = container.read(path, 3)
+    version, record = container.read(path, NEWEST)
     node = record
     for key in keys[:-1]:
         node = node[key]

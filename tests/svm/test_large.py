@@ -44,8 +44,8 @@ def test_one_cell_is_the_exact_machine():
     )
 
 
-@pytest.mark.parametrize("C", [1e2, 1e4, 1e6])
-def test_float32_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
+@pytest.mark.parametrize("C", [1e2, 1e3, 1e6])
+def test_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
     X, y = ring(2000)
     learned = FBetaSVC(kernel="learned").fit(X[:300], y[:300]).fitted_kernel_
     with quiet(), mock.patch.object(fitting, "PrimalFit", wraps=PrimalFit) as made:
@@ -58,7 +58,7 @@ def test_float32_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C)
     w = np.linalg.lstsq(
         np.r_[root[:, None] * phi, np.eye(m, m + 1)], np.r_[root * problem.y, np.zeros(m)]
     )[0]
-    assert fit.dtype == np.float32 and fit.residual == 0
+    assert fit.dtype == (np.float32 if C <= 1e3 else np.float64) and fit.residual == 0
     assert fit.values[root > 0] == pytest.approx((phi @ w)[root > 0], abs=1e-3)
 
 

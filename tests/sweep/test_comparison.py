@@ -125,8 +125,8 @@ def test_the_new_columns_and_a_fixed_test_set():
         model.selection_.reason,
     )
     weights = np.array(json.loads(row["selected_other"])["features"])
-    assert 0 < row["residual"] < 1e-6 and weights / weights.sum() == pytest.approx(
-        model.relevances_
+    assert 0 < row["residual"] < 1e-6 and weights == pytest.approx(
+        model.selection_.best.parameters["features"]
     )
 
 

@@ -8,14 +8,16 @@ import numpy as np
 
 from fbeta.data.encoding import INDICATORS, Encoding
 from fbeta.data.rows import Rows, as_dense, as_float, blocks
+from fbeta.data.scaling import Comparable
 from fbeta.data.schema import Schema
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 
-#: Relevances come from so many rows, each against so many others.
+#: Typical parts come from so many rows, each against so many others.
 _SAMPLED, _PARTNERS = 2000, 8
+_ORDERED = 40_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +34,13 @@ class Training:
     @lazy
     def X(self) -> Array:
         return self.rows.source[self.rows.index]
+
+    @lazy
+    def order(self) -> list[int]:
+        """The columns, ordered by their content, so that their places decide nothing."""
+        return Comparable.of(
+            self.rows.take(np.s_[:: 1 + len(self.rows) // _ORDERED]), self.kinds
+        ).order.tolist()
 
 
 class Residuals(NamedTuple):
@@ -181,16 +190,28 @@ class BaseMetric(Metric):
         """Sums of `parts`, each moved to the encoded feature that it comes from."""
         return parts
 
+    def leaning(self, X: Matrix, reference: Matrix, Z: Array, slopes: Array) -> Array | float:
+        """What to add `by_feature` to the reasons of encoded rows, for parts of two columns.
+
+        Such a part's change from the ``reference`` to each vector of Z counts by its ``slopes``.
+        """
+        return 0.0
+
+    def suited_to(self, C: float) -> "BaseMetric":
+        """With digits enough for a machine whose slack costs this much."""
+        return self
+
     def typical_parts(self, Z: Array) -> Array:
         """The sum of the `parts` over some random pairs of embedded rows."""
         Z = Z[:: 1 + len(Z) // _SAMPLED]
         others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
         return np.sum([self.parts(Z, other).sum(axis=0, dtype=float) for other in others], axis=0)
 
-    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
-        """Names, and how much of the distances among embedded rows each makes up."""
-        parts = self.by_feature(self.typical_parts(Z), len(schema.owners))
-        return schema.names, np.bincount(schema.owners, parts, schema.width)
+    def relevances(self, shares: Array | None, schema: Schema) -> Array:
+        """``relevances_``, given each column's share."""
+        if shares is None:
+            raise AttributeError("this model has no relevances_: use importances(X)")
+        return shares
 
 
 def half_typical(D: Array) -> float:

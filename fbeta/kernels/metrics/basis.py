@@ -5,6 +5,7 @@ The search learns how much each piece counts.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Basis:
     partner: Array
     part: Array
     special: Array
+    resolution: Array
     fill: Array
     #: The ends of its pieces, of which the last may repeat, and each piece's rise at the start.
     knots: Array
@@ -55,7 +57,12 @@ class Basis:
         return np.cumsum(self.levels) - self.levels
 
     def term(self, k: int) -> Term:
-        return Term(int(self.column[k]), int(self.partner[k]), self.part[k], self.special[k])
+        columns = int(self.column[k]), int(self.partner[k])
+        return Term(*columns, self.part[k], self.special[k], self.resolution[k])
+
+    def among_coded(self, columns: Any) -> Array:
+        """The places of some columns in ``coded``."""
+        return (np.asarray(columns)[..., None] == self.coded).argmax(axis=-1)
 
     @lazy
     def _derived(self) -> dict[int, Term]:
@@ -80,7 +87,7 @@ class Basis:
         values = np.array(X[:, self.column], dtype=float, order="C")
         for k, term in self._derived.items():
             if term.part == COUNT:
-                its_level = level[:, self.coded.searchsorted(term.column)]
+                its_level = level[:, self.among_coded(term.column)]
                 values[:, k] = np.log(np.maximum(self.counts[its_level] + new, 1))
             else:
                 values[:, k] = term.of(X)
@@ -95,7 +102,7 @@ class Basis:
         level = self.level(X)
         placed = [*_place(self.values(X, level, new), self.fill, self.knots, self.standard), level]
         if len(self.crossed):
-            first, second = self.coded.searchsorted(self.crossed.T)
+            first, second = self.among_coded(self.crossed.T)
             placed.append((level[:, first] * len(self.counts) + level[:, second]) % PRIME)
         return np.hstack(placed, dtype=np.float32)
 
@@ -106,8 +113,8 @@ class Basis:
 
         Without ``curves``, each rises in a straight line.
         """
-        fields = np.reshape(terms, (-1, 4)).T
-        bare = dict(zip(Term._fields, [*fields[:3].astype(int), fields[3]], strict=True))
+        fields = np.reshape(terms, (-1, len(Term._fields))).T
+        bare = dict(zip(Term._fields, [*fields[:3].astype(int), *fields[3:]], strict=True))
         values = replace(self, **bare).values(X, self.level(X)).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
         shapes = _shapes(values[varies], share / share.sum(), curves)
@@ -185,7 +192,9 @@ def _shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Ar
     position = _place(np.ascontiguousarray(values.T), fill, knots, np.empty((0, 4)))[0]
     u = embedded(position, rise, np.empty(0), np.empty(0))
     spread = np.maximum(np.sqrt(share @ (u - share @ u) ** 2), rise.sum(axis=1) / TUNING.widest)
-    return fill, knots, rise / spread[:, None], _standard(x.T)
+    # More digits than the kernel has would only make the model's file larger.
+    rise = (rise / spread[:, None]).astype(np.float32).astype(float)
+    return fill, knots, rise, _standard(x.T)
 
 
 def _standard(x: Array) -> Array:
@@ -221,10 +230,10 @@ def embedded(placed: Array, rise: Array, slope: Array, weight: Array) -> Array:
 
 def fit_basis(training: Training, curves: bool = True, smooth: bool = True) -> Basis:
     """The categories, and the terms of single columns."""
-    X, step = training.X, 1 + (len(training.X) - 1) // TUNING.pool_rows
-    coded = np.flatnonzero([kind == "category" for kind in training.kinds])
+    X, step = training.X, 1 + (len(training.X) - 1) // TUNING.quantile_rows
+    coded = np.array([k for k in training.order if training.kinds[k] == "category"], int)
     levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
-    columns, numbers = np.empty((3, 0), int), np.empty((2, 0))
+    columns, numbers = np.empty((3, 0), int), np.empty((3, 0))
     shapes = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
     basis = Basis(*columns, *numbers, *shapes, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
     basis = replace(basis, counts=np.bincount(basis.level(X).ravel(), minlength=levels.sum()))

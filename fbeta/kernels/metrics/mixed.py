@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.jit import jit
+from fbeta.runtime.jit import jit, jit_sum
 from fbeta.runtime.lanes import WIDTH, full, load, magnitude, store, where_greater, where_unequal
 
 #: Rows measured at a time. Each panel that is loaded serves them all.
@@ -97,6 +97,66 @@ class MixedTargets:
             tuple(self.measure), np.ascontiguousarray(A, np.float32), self.panels, out, lower
         )
         return out[:, : self.size]
+
+
+@jit
+def _precise_distances(sizes: tuple[int, ...], A: Array, columns: Array) -> Array:
+    absolute, squared, codes = sizes
+    out = np.zeros((len(A), columns.shape[1]))
+    for i in range(len(A)):
+        row = out[i]
+        for k in range(absolute + squared + codes):
+            a, others = A[i, k], columns[k]
+            if k < absolute:
+                for j in range(len(row)):
+                    row[j] += abs(a - others[j])
+            elif k < absolute + squared:
+                for j in range(len(row)):
+                    row[j] += (a - others[j]) ** 2
+            else:
+                for j in range(len(row)):
+                    row[j] += 2 * A[i, k + codes] * (a != others[j])
+    return out
+
+
+class PreciseTargets:
+    """As `MixedTargets`, in float64."""
+
+    def __init__(self, measure: Mixed, B: Array) -> None:
+        self.measure, self.columns = measure, np.ascontiguousarray(B.T, float)
+
+    def against(self, A: Array) -> Array:
+        if A.shape[1] != len(self.columns):
+            raise ValueError(f"rows of {A.shape[1]} entries against targets of {len(self.columns)}")
+        return _precise_distances(tuple(self.measure), np.ascontiguousarray(A, float), self.columns)
+
+
+@jit_sum
+def _lead(power: int, first: Array, second: Array, others: Array, slopes: Array) -> Array:
+    out = np.empty(len(first))
+    for i in range(len(out)):
+        a, b, row, total = first[i], second[i], slopes[i], 0.0
+        if power == 0:
+            for j in range(len(others)):
+                total += row[j] * (1.0 * (a != others[j]) - (b != others[j]))
+        elif power == 1:
+            for j in range(len(others)):
+                total += row[j] * (abs(a - others[j]) - abs(b - others[j]))
+        else:
+            for j in range(len(others)):
+                total += row[j] * ((a - others[j]) ** 2 - (b - others[j]) ** 2)
+        out[i] = total
+    return out
+
+
+def lead(measure: Mixed, entry: int, first: Array, second: Array, Z: Array, slopes: Array) -> Array:
+    """For each row, sum(slopes * d): d is how much further from Z an entry is at ``first``."""
+    power = (
+        1 if entry < measure.absolute else 2 if entry < measure.absolute + measure.squared else 0
+    )
+    factor = 1.0 if power else 2.0 * Z[0, entry + measure.codes]
+    a, b, others = (np.ascontiguousarray(values, float) for values in (first, second, Z[:, entry]))
+    return factor * _lead(power, a, b, others, slopes)
 
 
 @jit

@@ -18,15 +18,20 @@ _SAMPLED = 512
 
 def _least_gain(missed: Residuals) -> float:
     """A false term costs the more, the fewer rows there are to unlearn it."""
-    return TUNING.pair_gain * (1 + TUNING.plenty / len(missed.X))
+    return TUNING.pair_gain * (1 + TUNING.few_rows / len(missed.X))
 
 
 def _candidates(X: Array, numbers: Sequence[int], dates: Sequence[int]) -> Iterator[Term]:
-    yield from (Term(b, a, SUM, -1.0) for a, b in combinations(dates, 2))
-    known = {k: X[~np.isnan(X[:, k]), k] for k in numbers}
-    spread = {k: np.abs(x - x.mean()).mean() for k, x in known.items() if len(x) and np.ptp(x)}
+    """In the order of the columns' means, so that their places decide nothing."""
+    known = {k: X[~np.isnan(X[:, k]), k] for k in (*numbers, *dates)}
+    rising = sorted((k for k, x in known.items() if len(x)), key=lambda k: known[k].mean())
+    yield from (
+        Term(b, a, SUM, -1.0) for a, b in combinations([k for k in rising if k in dates], 2)
+    )
+    varied = {k: known[k] for k in rising if k in numbers and np.ptp(known[k])}
+    spread = {k: np.abs(x - x.mean()).mean() for k, x in varied.items()}
     size = {k: known[k].mean() for k in spread if known[k].min() >= 0}
-    for a, b in combinations(sorted(spread), 2):
+    for a, b in combinations(spread, 2):
         ratio = spread[a] / spread[b]
         # Columns of like spread may have one unit, and then their plain difference has a meaning.
         factor = 1.0 if 1 / TUNING.like_spread < ratio < TUNING.like_spread else ratio
@@ -124,7 +129,7 @@ def _agreement(keys: Array, slope: Array) -> Array:
 
 def crossed_categories(missed: Residuals, columns: Sequence[int]) -> list[tuple[int, int]]:
     """The pairs of categories on which residuals agree more than on either alone."""
-    codes = {k: missed.X[:, k].astype(np.int64) for k in sorted(columns)}
+    codes = {k: missed.X[:, k].astype(np.int64) for k in columns}
     alone = {k: _agreement(keys, missed.slope) for k, keys in codes.items()}
     gains = {}
     for a, b in combinations(codes, 2):

@@ -71,11 +71,6 @@ class Scaled(BaseMetric):
         D = 2 * lengths if kernel.parameters(1.0) else Scaled("sqeuclidean").among(rows)
         return half_typical(D) or float(lengths.max()) or 1.0
 
-    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
-        raise AttributeError(
-            'relevances_ exists only with kernel="learned" or widths="per_feature"'
-        )
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Weighted(Scaled):
@@ -96,5 +91,9 @@ class Weighted(Scaled):
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         return {"features": by_feature(self.measure, super().embed(X), W)}
 
-    def relevances(self, Z: Array, schema: Schema) -> tuple[list[str], Array]:
-        return schema.outputs, self.weights
+    def relevances(self, shares: Array | None, schema: Schema) -> Array:
+        """A column's indicators divide its share by their weights."""
+        if shares is None:
+            return self.weights / self.weights.sum()
+        owners = schema.owners
+        return shares[owners] * self.weights / np.bincount(owners, self.weights)[owners]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fbeta.data.equality import resolution_near, same
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
@@ -27,6 +28,8 @@ class Term(NamedTuple):
     part: int
     #: The value that a `SPECIAL` term flags (NaN for a missing one), or the partner's factor.
     special: float = 0.0
+    #: Of the column, by which another value may be the `same` as the flagged one.
+    resolution: float = 0.0
 
     def of(self, X: Array) -> Array:
         """Its values in encoded rows. A `COUNT` is not here, since it needs the training rows."""
@@ -35,7 +38,7 @@ class Term(NamedTuple):
         if self.part == VALUE:
             return x
         if self.part == SPECIAL:
-            return (np.isnan(x) if np.isnan(self.special) else x == self.special).astype(float)
+            return same(x, self.special, self.resolution).astype(float)
         if self.part in _CYCLES:
             return _cycle(x, self.part)
         with np.errstate(all="ignore"):
@@ -45,11 +48,11 @@ class Term(NamedTuple):
             return x * z if self.part == PRODUCT else x / (np.abs(x) + self.special * np.abs(z))
 
     def title(self, names: Sequence[str]) -> str:
-        """Of a term of two columns."""
+        """Of a term of two columns, which may be named in either order."""
         sign = {RATIO: "/", PRODUCT: "*", SUM: "+" if self.special > 0 else "-"}[self.part]
-        scaled = self.part == SUM and abs(self.special) != 1
-        factor = f"{abs(self.special):.3g} " if scaled else ""
-        return f"{names[self.column]} {sign} {factor}{names[self.partner]}"
+        first, second = sorted(self[:2], reverse=sign == "-")
+        size = abs(self.special) ** (1 if first == self.column else -1) if self.part == SUM else 1
+        return f"{names[first]} {sign} {f'{size:.3g} ' if size != 1 else ''}{names[second]}"
 
 
 def _cycle(seconds: Array, part: int) -> Array:
@@ -77,13 +80,13 @@ def single_terms(training: Training, X: Array, share: Array) -> Iterator[Term]:
     """Those that every column gives before the search, judged on some of the training rows."""
     kinds, clocks = training.kinds, training.clocks
     patterns = set()
-    now = next((k for k in clocks if kinds[k] == "date"), None)
+    now = next((k for k in training.order if k in clocks and kinds[k] == "date"), None)
     gaps = np.diff(np.sort(X, axis=0), axis=0)
     incomplete = np.isnan(X).sum(axis=0)
     levels = 1 + (gaps > 0).sum(axis=0)
     tied = (gaps == 0).any(axis=0) & (levels > TUNING.pieces + 1)
-    for column, kind in enumerate(kinds):
-        if kind == "category":
+    for column in training.order:
+        if (kind := kinds[column]) == "category":
             if levels[column] > TUNING.many_levels:
                 yield Term(column, column, COUNT)
             continue
@@ -98,7 +101,7 @@ def single_terms(training: Training, X: Array, share: Array) -> Iterator[Term]:
                 yield Term(column, column, part)
         stand_in = _stand_in(values, share) if tied[column] else []
         for special in [np.nan, *stand_in] if incomplete[column] else stand_in:
-            flag = Term(column, column, SPECIAL, special)
+            flag = Term(column, column, SPECIAL, special, resolution_near(special, values))
             if (pattern := (flag.of(X) > 0).tobytes()) not in patterns:
                 patterns.add(pattern)
                 yield flag

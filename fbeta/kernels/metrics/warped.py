@@ -12,9 +12,9 @@ from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
-from fbeta.kernels.metrics.base import BaseMetric, Residuals, Training
+from fbeta.kernels.metrics.base import BaseMetric, Residuals, Targets, Training
 from fbeta.kernels.metrics.basis import PIECES, Basis, embedded, fit_basis
-from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
+from fbeta.kernels.metrics.mixed import Mixed, MixedTargets, PreciseTargets
 from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
 from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.tuning import TUNING
@@ -22,6 +22,9 @@ from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
+
+#: A larger C multiplies float32's rounding until it shows in the decision values.
+_MOST_C = 1000
 
 
 @jit
@@ -49,6 +52,8 @@ class Warping(BaseMetric):
     curves: bool = True
     smooth: bool = True
     paired: bool = True
+    #: Whether distances and kernel values are float64.
+    precise: bool = False
     #: Once it has seen them: how many, and the columns of dates that may be paired.
     rows: int = 1
     dates: tuple[int, ...] = ()
@@ -58,7 +63,7 @@ class Warping(BaseMetric):
         """All terms count alike, and a typical distance is about 1."""
         basis = fit_basis(training, self.curves, self.smooth)
         kinds = training.kinds
-        dates = tuple(k for k, kind in enumerate(kinds) if kind == "date")
+        dates = tuple(k for k in training.order if kinds[k] == "date")
         return replace(self, rows=len(training.rows), dates=dates).even(basis, basis.measure)
 
     def even(self, basis: Basis, like: Mixed) -> "Warped":
@@ -116,6 +121,14 @@ class Warped(BaseMetric):
         slope = self.slope * np.sqrt(all_smooth * smooth)
         return type(self)(self.basis, rise, slope, weight, self.made, theta)
 
+    @property
+    def dtype(self) -> type:
+        return np.float64 if self.made.precise else np.float32
+
+    def suited_to(self, C: float) -> "Warped":
+        precise = C > _MOST_C
+        return replace(self, made=replace(self.made, precise=True)) if precise else self
+
     def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
         return {"all terms": factor * rough, "all smooth": factor}
 
@@ -132,8 +145,9 @@ class Warped(BaseMetric):
         def leading(columns: Any) -> list[int]:
             return sorted(columns, key=lambda k: -relevance[k])[: TUNING.paired_columns]
 
-        numbers = set(old.column[(old.part == VALUE) & (old.rise[:, 1] > 0)]) - set(made.dates)
-        terms = paired_terms(missed, leading(numbers), sorted(leading(made.dates)))
+        curved = old.column[(old.part == VALUE) & (old.rise[:, 1] > 0)].tolist()
+        numbers = [k for k in curved if k not in made.dates]
+        terms = paired_terms(missed, leading(numbers), leading(made.dates))
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
@@ -167,18 +181,20 @@ class Warped(BaseMetric):
     def _placed(self, X: Array) -> Array:
         return self.basis.place(X)
 
+    def _embedded(self, placed: Array) -> Array:
+        return embedded(placed, self.rise, self.slope, self.weight).astype(self.dtype, copy=False)
+
     def embed(self, X: Matrix) -> Array:
-        return embedded(self._placed(X), self.rise, self.slope, self.weight)
+        return self._embedded(self._placed(X))
 
     def embed_new(self, X: Matrix) -> Array:
-        placed = self.basis.place(as_dense(X), new=True)
-        return embedded(placed, self.rise, self.slope, self.weight)
+        return self._embedded(self.basis.place(as_dense(X), new=True))
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)
 
-    def targets(self, Z: Matrix) -> MixedTargets:
-        return MixedTargets(self.basis.measure, Z)
+    def targets(self, Z: Matrix) -> Targets:
+        return (PreciseTargets if self.made.precise else MixedTargets)(self.basis.measure, Z)
 
     def parts(self, A: Array, B: Array) -> Array:
         """By term, for `by_feature` to gather."""
@@ -190,10 +206,27 @@ class Warped(BaseMetric):
         return gaps
 
     def by_feature(self, parts: Array, features: int) -> Array:
-        """A part of two columns goes half to each."""
+        """A part of two columns goes half to each, until `leaning` says otherwise."""
         owners = self.basis.owners
         halves = np.full(owners.size, 0.5), (np.arange(owners.size) // 2, owners.ravel())
         return parts @ sparse.csr_array(halves, (len(owners), features))
+
+    def leaning(self, X: Matrix, reference: Matrix, Z: Array, slopes: Array) -> Array | float:
+        """By Shapley's rule, a column leads by what it does alone less what the other does."""
+        owners = self.basis.owners
+        if not len(entries := np.flatnonzero(owners[:, 0] != owners[:, 1])):
+            return 0.0
+        columns, places = np.unique(owners[entries], return_inverse=True)
+        alone = np.tile(reference, (len(columns), len(X), 1))
+        alone[np.arange(len(columns)), :, columns] = X[:, columns].T
+        moved = self.embed(alone.reshape(-1, X.shape[1])).reshape(len(columns), len(X), -1)
+        found = np.zeros(X.shape)
+        for entry, (first, second) in zip(entries.tolist(), places.reshape(-1, 2), strict=True):
+            ends = moved[first, :, entry], moved[second, :, entry]
+            lead = mixed.lead(self.basis.measure, entry, *ends, Z, slopes)
+            found[:, columns[first]] += lead / 2
+            found[:, columns[second]] -= lead / 2
+        return found
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         # In float32, so at a size that cannot overflow.

@@ -1,12 +1,9 @@
-"""Version 2 of the record of a model, which is read as the version 3 that means the same."""
+"""From format 2 to format 3."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-
-from fbeta.model.model import Model
-from fbeta.storage import format3
 
 
 def _metric(head: Mapping[str, Any], scalers: Sequence[Any]) -> dict[str, Any]:
@@ -37,7 +34,7 @@ def _head(head: Mapping[str, Any], place: int) -> dict[str, Any]:
     }
 
 
-def read(record: Mapping[str, Any]) -> Model:
+def upgrade(record: Mapping[str, Any]) -> dict[str, Any]:
     if profile := record["profile"]:
         worth = [profile["evidence"]] * 2
         profile = profile | {"summaries": [[*summary, *worth] for summary in profile["summaries"]]}
@@ -60,4 +57,4 @@ def read(record: Mapping[str, Any]) -> Model:
         "metrics": [_metric(head, record["scalers"]) for head in record["heads"]],
         "profile": profile,
     }
-    return format3.read({**record, **changed})
+    return {**record, **changed}

@@ -1,4 +1,4 @@
-"""Version 3 of the record of a model. docs/formats.md describes it."""
+"""A model from its record in the newest format. docs/formats.md describes it."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import drift, words
+from fbeta.data.amounts import Amounts
 from fbeta.data.drift import Summary
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column
 from fbeta.data.labels import Labels
 from fbeta.data.matrices import MOST_FEATURES
 from fbeta.data.repeats import Repeats
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.data.table import Origin
 from fbeta.data.units import Evidence, Periods
 from fbeta.estimates.left_out import LeftOut
@@ -25,6 +27,7 @@ from fbeta.kernels.recipes import Fitted
 from fbeta.model.config import Config
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
+from fbeta.model.relevances import with_relevances
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole
@@ -76,7 +79,12 @@ def read(record: Mapping[str, Any]) -> Model:
         type(rows) is int and len({len(binary.in_training().values) for binary in binaries}) == 1,
         "rows",
     )
-    return Model(config, schema, labels, binaries, gains, profile, later_beta, rows, copies)
+    model = Model(config, schema, labels, binaries, gains, profile, later_beta, rows, copies)
+    if profile and record["profile"]["relevances"] is None:
+        typical = np.arange(profile.typical.shape[0])
+        return with_relevances(model, profile.typical, typical, 0 * typical, np.ones(len(typical)))
+    expect(not profile or len(profile.relevances()) == len(binaries), "relevances")
+    return model
 
 
 def _features(schema: Schema) -> int:
@@ -100,7 +108,22 @@ def _profile(record: Mapping[str, Any], schema: Schema) -> Profile:
     }
     expect(drift.suit(schema, summaries), "summaries")
     mean = array(record["mean"], "f", len(record["mean"]) and features)
-    return Profile(typical, mean, lambda: summaries)
+    sizes = [{str(k): finite(size) for k, size in own} for own in record["relevances"] or ()]
+    return Profile(
+        typical, mean, lambda: summaries, _sketch(record["sketch"], features), lambda: sizes
+    )
+
+
+def _by_feature(values: Array, features: int) -> Array:
+    """One number for each feature, or one for all."""
+    return array(values, "f", 1 if len(values) == 1 else features)
+
+
+def _sketch(record: Mapping[str, Any], features: int) -> Sketch:
+    step = _by_feature(record["step"], features)
+    expect(step.min() > 0, "sketch")
+    hashes = array(record["hashes"], "i", len(record["hashes"]))
+    return Sketch(step, hashes, finite(record["stands_for"]), finite(record["chance"]))
 
 
 def origin_of(record: Mapping[str, Any]) -> Origin:
@@ -128,6 +151,7 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             _word_weights(entry, record["encoding"]),
             tuple(map(str, entry["spellings"])),
             whole("word_rules", entry["word_rules"]),
+            entry["amounts"] and Amounts(str(entry["amounts"][0]), finite(entry["amounts"][1])),
         )
         for entry in record["columns"]
     )
@@ -269,6 +293,7 @@ def _left_out(record: Mapping[str, Any], beta: float, sigmoid: Sequence[Any]) ->
         str(record["unit"]),
         None if owed is None else array(owed, "f", len(owed)),
         None if crowded is None else crowded.reshape(len(crowded)).astype(float),
+        None if record["multiples"] is None else array(record["multiples"], "f", rows),
     )
 
 
@@ -281,7 +306,8 @@ def _periods(record: Mapping[str, Any], rows: int) -> Periods:
 
 def _repeats(record: Mapping[str, Any], features: int) -> Repeats:
     values = array(record["values"], "f", whole("rows", len(record["values"])))
-    return Repeats(encoded(record["rows"], len(values), features), values)
+    rows = encoded(record["rows"], len(values), features)
+    return Repeats(rows, _by_feature(record["resolution"], features), values)
 
 
 def _binary(

@@ -1,23 +1,21 @@
-"""Version 1 of the record of a model, which is read as the version 2 that means the same."""
+"""From format 1 to format 2."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from fbeta.model.model import Model
-from fbeta.storage import format2
-from fbeta.storage.record import COLUMN
+_COLUMN = ("name", "kind", "fill", "categories")
 
 
-def read(record: Mapping[str, Any]) -> Model:
+def upgrade(record: Mapping[str, Any]) -> dict[str, Any]:
     names = list(record["scalers"])
     heads = [
         head
         | {"cells": None, "scale": None if head["scale"] is None else names.index(head["scale"])}
         for head in record["heads"]
     ]
+    later = {"others": (), "exact": False, "date_format": None, "factors": (), "weights": None}
     columns = [
-        dict(zip(COLUMN, (*column, (), False, None, (), None, (), 1), strict=True))
-        for column in record["schema"]["columns"]
+        dict(zip(_COLUMN, column, strict=True)) | later for column in record["schema"]["columns"]
     ]
     changed = {
         "schema": record["schema"] | {"coded": False, "columns": columns},
@@ -28,4 +26,4 @@ def read(record: Mapping[str, Any]) -> Model:
     }
     if record["params"]["beta"] != record["beta"]:  # As set_params had left it.
         changed["params"] = record["params"] | {"beta": record["beta"]}
-    return format2.read({**record, **changed})
+    return {**record, **changed}

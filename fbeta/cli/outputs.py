@@ -1,0 +1,41 @@
+"""What a command may write."""
+
+import argparse
+import os
+from pathlib import Path
+
+import numpy as np
+
+from fbeta import plots
+from fbeta.errors import InputError
+from fbeta.io.atomic import FileKind, is_stream, require_writable
+from fbeta.plots.figures import PICTURE
+
+#: The arguments that name what a command reads.
+_INPUTS = ("data", "test", "model", "results")
+
+
+def _is_read(path: str, source: str) -> bool:
+    """Whether the output is the ``source``, or a file that is already in that folder."""
+    source = "/dev/stdin" if source == "-" else source
+    if is_stream(path) or not (os.path.exists(path) and os.path.exists(source)):
+        return False
+    files = Path(source).rglob("[!._]*") if os.path.isdir(source) else [Path(source)]
+    return any(file.exists() and file.samefile(path) for file in files)
+
+
+def require_outputs(args: argparse.Namespace, **kinds: FileKind) -> None:
+    """Before any work, check the file that each of these arguments names."""
+    sources = [str(path) for name in _INPUTS for path in np.ravel(vars(args).get(name) or [])]
+    taken = set()
+    for name, kind in kinds.items():
+        if (path := getattr(args, name)) is None:
+            continue
+        if path == "-":
+            raise InputError("only predictions can go to standard output: name a file")
+        if os.path.realpath(path) in taken or any(_is_read(path, source) for source in sources):
+            raise InputError(f"{path} is already used in this command: write to another file")
+        taken.add(os.path.realpath(path))
+        require_writable(path, kind)
+        if kind is PICTURE:
+            plots.require_format(path)

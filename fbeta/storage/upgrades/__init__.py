@@ -1,0 +1,23 @@
+"""Each old format's record, as the record of the next format that means the same."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fbeta.storage.upgrades import format1, format2, format3
+
+_STEPS = [format1.upgrade, format2.upgrade, format3.upgrade]
+NEWEST = len(_STEPS) + 1
+
+
+def upgraded(version: int, record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A model's record in the newest format."""
+    if version not in range(1, NEWEST + 1):
+        raise ValueError("bad version")
+    for step in _STEPS[version - 1 :]:
+        record = step(record)
+    return record
+
+
+def upgraded_kernel(version: int, record: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A fitted kernel's, which format 3 was the first to store."""
+    return format3.fitted_kernel(record) if version == 3 else record
