@@ -1,19 +1,21 @@
 """Data and independent reference computations for the tests."""
 
+import io
 import re
+import runpy
 import shlex
 import subprocess
 import sys
 import tracemalloc
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 import clarabel
 import numpy as np
 from scipy import sparse
 
-from fbeta.errors import FBetaWarning
+from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.solvers import available_solvers
 
 ROOT = Path(__file__).parents[1]
@@ -97,3 +99,18 @@ def peak_memory(function):
 def arguments(line):
     """Of a command in the manual. Two repeats of a sweep show as much as ten that it works."""
     return shlex.split(re.sub(r"--repeats \d+", "--repeats 2", line), comments=True)[1:]
+
+
+def program(code):
+    """Run a program of the manual in the current folder, and return what it printed."""
+    Path("page.py").write_text(code, encoding="utf-8")
+    if "__main__" in code:  # Its workers import it again, so it needs a process of its own.
+        done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
+        assert done.returncode == 0 and "ConvergenceWarning" not in done.stderr, done.stderr
+        return done.stdout
+    with redirect_stdout(io.StringIO()) as out, warnings.catch_warnings(action="ignore"):
+        warnings.simplefilter("error", ConvergenceWarning)
+        runpy.run_path("page.py", run_name="__main__")
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
+    return out.getvalue()

@@ -4,8 +4,6 @@ import importlib
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from difflib import SequenceMatcher
 from itertools import pairwise
 from pathlib import Path
@@ -14,7 +12,7 @@ import pytest
 
 from fbeta import FBetaSVC
 from fbeta.sweep.results import COLUMNS
-from support import DIABETES, ROOT, arguments, python
+from support import DIABETES, ROOT, arguments, program
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
@@ -42,10 +40,9 @@ def data(tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python") and page not in SHOWN]
 )
-def test_python_examples(page, tmp_path):
-    (tmp_path / "page.py").write_text(blocks(page, "python"), encoding="utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "ConvergenceWarning" not in done.stderr, done.stderr
+def test_python_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    program(blocks(page, "python"))
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in SHOWN])
@@ -66,7 +63,7 @@ def test_the_output_shown_is_real(page, cli):
     number, score = r" *-?\d[\d,.]*(?:e-\d+)?", r"(?<![\d-])0\.\d+"
     for language, code in re.findall(r"```(\w+)\n(.*?)```", TEXT[page], re.DOTALL):
         if language == "python":
-            out = python(code)
+            out = program(code)
         elif language == "sh" and code.startswith("fbeta "):
             out = "".join(cli(*shlex.split(line)[1:])[0] for line in code.splitlines())
         elif language == "output":

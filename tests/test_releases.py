@@ -1,10 +1,9 @@
 """What was written against a release, or stored with it, keeps working."""
 
 import json
+import math
 import pickle
 import shutil
-import subprocess
-import sys
 from itertools import groupby
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 import release
 from fbeta import load
 from fbeta.sweep import read_results
-from support import DATA, DIABETES, ROOT, arguments, blobs, quiet
+from support import DATA, DIABETES, ROOT, arguments, blobs, program, quiet
 
 FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
 SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
@@ -34,7 +33,7 @@ def assert_same(found, expected, tol, where=""):
         for own, theirs in zip(found, expected, strict=True):
             assert_same(own, theirs, tol, where)
     elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=tol, abs=tol), where
+        assert math.isclose(found, expected, rel_tol=tol, abs_tol=tol), where
     else:
         assert (found, type(found)) == (expected, type(expected)), where
 
@@ -126,9 +125,7 @@ def test_the_programs_of_a_releases_manual_still_run(steps, cli):
     for kind, run in groupby(steps, key=lambda step: step[0]):
         code = "".join(code for _, code in run)
         if kind == "python":
-            Path("page.py").write_text(code, encoding="utf-8")
-            done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr
+            program(code)
         else:
             for line in code.splitlines():
                 cli(*arguments(line))

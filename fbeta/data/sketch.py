@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.equality import resolution_of
-from fbeta.data.rows import Rows, as_dense
+from fbeta.data.rows import Rows, as_dense, blocks
 from fbeta.runtime.arrays import Array, Matrix
 
 #: A sixth of the rows are kept, within these limits.
@@ -37,7 +37,8 @@ def _hashes(X: Matrix, step: Array) -> Array:
 
 
 def _all_hashes(rows: Rows, step: Array) -> Array:
-    return np.concatenate([_hashes(rows.source[rows.index[part]], step) for part in rows.blocks()])
+    parts = blocks(len(rows), 8 * rows.width)  # Hashing takes several copies of a block.
+    return np.concatenate([_hashes(rows.source[rows.index[part]], step) for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
