@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 from fbeta.attributes import Attributes, fitted
 from fbeta.cluster.answers import lazily, scored
 from fbeta.cluster.tasks import is_distributed
+from fbeta.data.given import Given
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model import cases, explanation
-from fbeta.model.cases import Similar
-from fbeta.model.explanation import Explanation
-from fbeta.model.prepare import Given
+from fbeta.predict import cases, explain
+from fbeta.predict.cases import Similar
+from fbeta.predict.explain import Explanation
 from fbeta.runtime import notices, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import interruptible
@@ -95,7 +95,7 @@ class Answers(Attributes):
             With ``columns``, ``contributions``, ``base`` and ``towards``.
         """
         with self._working():
-            found = explanation.explain(fitted(self), X)
+            found = explain.explain(fitted(self), X)
         if (positive := self._model.labels.positive) is None:
             return found
         sign = 1 if positive else -1
@@ -111,7 +111,7 @@ class Answers(Attributes):
     def importances(self, X: Any) -> dict[str, float]:
         """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
         with self._working():
-            return explanation.importances(fitted(self), X)
+            return explain.importances(fitted(self), X)
 
     def kernel_matrix(self, A: Any, B: Any = None) -> Array:
         """The kernel between the rows of A and the training rows B, or among the rows of A.

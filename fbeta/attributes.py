@@ -7,14 +7,15 @@ import numpy as np
 
 from fbeta.data.table import Layout
 from fbeta.errors import InputError
+from fbeta.findings import Finding
 from fbeta.kernels import KERNELS
 from fbeta.metrics import MacroScores, Scores, scores_table
-from fbeta.model import cases
-from fbeta.model.model import BinaryModel, Model
+from fbeta.predict import cases
+from fbeta.predict.machines import Linear
+from fbeta.predict.model import BinaryModel, Model
 from fbeta.runtime import conventions
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.markup import html_table
-from fbeta.svm.machines import LinearMachine
 
 
 def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
@@ -30,41 +31,52 @@ def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
 
 
 def _sigma(binary: BinaryModel) -> float | None:
-    theta = binary.machine.theta
+    theta = binary.machine.main.theta
     return theta["sigma2"] ** 0.5 if "sigma2" in theta else None
 
 
+def _support(binary: BinaryModel) -> Array:
+    """A centre that is no training row shows as -1."""
+    parts = [(svm.basis.rows, len(svm.dual_coef)) for svm in binary.machine.svms]
+    return np.concatenate([np.full(count, -1) if rows is None else rows for rows, count in parts])
+
+
 def _coef(binary: BinaryModel) -> Array:
-    if not isinstance(binary.machine, LinearMachine):
+    if not isinstance(main := binary.machine.main, Linear):
         raise AttributeError('coef_ exists only with kernel="linear"')
-    return binary.machine.weights
+    return main.weights
 
 
 class Attributes(conventions.Classifier):
     _model: Model
     classes_: Array
 
-    C_ = _per_class(lambda binary: binary.machine.theta["C"])
+    C_ = _per_class(lambda binary: binary.machine.main.theta["C"])
     sigma_ = _per_class(_sigma)
     threshold_ = _per_class(lambda binary: binary.threshold)
-    support_ = _per_class(lambda binary: binary.machine.support)
+    support_ = _per_class(_support)
     dual_coef_ = _per_class(lambda binary: binary.machine.coef)
-    intercept_ = _per_class(lambda binary: binary.machine.intercept)
+    intercept_ = _per_class(lambda binary: binary.machine.main.intercept)
     coef_ = _per_class(_coef)
-    kernel_ = _per_class(lambda binary: KERNELS.name_of(binary.machine.kernel))
-    scale_ = _per_class(lambda binary: binary.machine.metric.scale)
+    kernel_ = _per_class(lambda binary: KERNELS.name_of(binary.machine.main.kernel))
+    scale_ = _per_class(lambda binary: binary.machine.main.metric.scale)
     plan_ = _per_class(lambda binary: binary.plan)
     selection_ = _per_class(lambda binary: binary.selection)
-    tradeoff_ = _per_class(lambda binary: binary.left_out().tradeoff())
+    rule_ = _per_class(lambda binary: binary.decision.rule)
+    tradeoff_ = _per_class(lambda binary: binary.outlook.tradeoff())
 
     @property
     def relevances_(self) -> Any:
         model = fitted(self)
         found = [
-            binary.machine.metric.relevances(model.relevances(place), model.schema)
+            binary.machine.main.metric.relevances(model.relevances(place), model.schema)
             for place, binary in enumerate(model.binaries)
         ]
         return found[0] if len(found) == 1 else found
+
+    @property
+    def findings_(self) -> list[Finding]:
+        return list(fitted(self).findings)
 
     @property
     def pairs_(self) -> dict[str, float]:
@@ -72,7 +84,7 @@ class Attributes(conventions.Classifier):
 
     @property
     def fitted_kernel_(self) -> Any:
-        if not fitted(self).binaries[0].machine.metric.encoding.has_columns:
+        if not fitted(self).binaries[0].machine.main.metric.encoding.has_columns:
             raise AttributeError("a precomputed kernel has no fitted_kernel_")
         return self._each(self._model.fitted_kernel)
 
@@ -111,7 +123,7 @@ class Attributes(conventions.Classifier):
         titles, rows = self._model.labels.titles, []
         for title, binary in zip(titles, self._model.binaries, strict=True):
             machine = binary.machine
-            kernel, C = KERNELS.name_of(machine.kernel), machine.theta["C"]
+            kernel, C = KERNELS.name_of(machine.main.kernel), machine.main.theta["C"]
             rows.append([title, kernel, binary.plan, len(machine.coef), C, binary.threshold])
         estimate = scores_table(self.estimate_, titles, "Estimate")
         return html_table(header, rows, repr(self)) + estimate

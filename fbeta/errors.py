@@ -1,5 +1,7 @@
 """The errors and warnings of fbeta."""
 
+from typing import Any
+
 __all__ = [
     "ConvergenceWarning",
     "DataNotice",
@@ -39,6 +41,12 @@ class MissingExtraError(FBetaError, ImportError):
 
 class FBetaWarning(UserWarning):
     """The model or its estimate may not be what was wanted. Base of fbeta's warnings."""
+
+    #: Many warnings of one kind are given as one, which names the subject of each.
+    kind: str | None = None
+    subject = ""
+    #: The `fbeta.findings.Finding` that it tells of, if any.
+    finding: Any = None
 
 
 class ConvergenceWarning(FBetaWarning):

@@ -16,27 +16,26 @@ from fbeta.attributes import fitted as fitted
 from fbeta.cluster.answers import in_memory
 from fbeta.cluster.tasks import is_distributed
 from fbeta.cluster.training import train_distributed
+from fbeta.data.given import Given
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import Estimate, compare, unavailable
 from fbeta.export.graph import ONNX
-from fbeta.export.model import to_onnx
 from fbeta.io.atomic import replacing
 from fbeta.kernels import Kernel
-from fbeta.kernels.recipes import DEFAULT_KERNEL
-from fbeta.model.compact import compact, require_trained_on
-from fbeta.model.config import Config
-from fbeta.model.model import Model
-from fbeta.model.prepare import Given
-from fbeta.model.problems import Problems
-from fbeta.model.recut import recut
-from fbeta.model.resolved import resolve
-from fbeta.model.train import train
+from fbeta.predict.config import Config, is_auto
+from fbeta.predict.export import to_onnx
+from fbeta.predict.model import Model
+from fbeta.predict.recut import recut
 from fbeta.runtime import conventions, notices
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.solvers import Solver
 from fbeta.storage import pickles
-from fbeta.svm.dual import CACHE_MB, DualFit
+from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.primal import is_exact
+from fbeta.training.compact import compact
+from fbeta.training.refit import exact_fit
+from fbeta.training.settle import settle
+from fbeta.training.train import train
 
 
 class FBetaSVC(Answers):
@@ -49,9 +48,10 @@ class FBetaSVC(Answers):
     C, sigma : float or "auto"
         A number is held fixed while the rest is selected.
     kernel : str or Kernel
-        "learned" (the most accurate on tables), "rbf", "laplacian", "best" (the better of those
-        two), "linear", "polynomial", "sigmoid" or "precomputed"; a `Learned`; or another model's
-        ``fitted_kernel_``. Unless one is named, text gets "linear".
+        "learned", "rbf", "laplacian", "best" (the better of those two), "linear", "polynomial",
+        "sigmoid" or "precomputed"; a `Learned`; or another model's ``fitted_kernel_``. "auto" is
+        "learned", but "linear" for text and sparse rows, and "rbf" if any of C, sigma, start,
+        criterion, optimizer, solver, loss, widths, scale, plan or reuse_solutions is given.
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
         "span", or "cv" for the hinge loss or an indefinite kernel.
@@ -64,8 +64,10 @@ class FBetaSVC(Answers):
         0 is the paper's rule.
     scale : str or None
         "standard", "rank", "asinh", "best" or None. "auto" is "standard", or None for sparse X.
-    loss : {"squared_hinge", "hinge"}
-    widths : {"shared", "per_feature"}
+    loss : {"auto", "squared_hinge", "hinge"}
+        "auto" is the squared hinge.
+    widths : {"auto", "shared", "per_feature"}
+        "auto" is shared.
     pos_label : label, optional
         By default 1 or the like of "yes", else the clearly rarer class. Among more than two
         classes, it sets that one against the rest.
@@ -73,8 +75,8 @@ class FBetaSVC(Answers):
         Whether ``predict_proba`` exists.
     start : dict, optional
         The "C" and "sigma" from which to descend.
-    reuse_solutions : bool
-        Whether each solve of a search starts from the one before.
+    reuse_solutions : bool or "auto"
+        Whether each solve of a search starts from the one before, as it does by default.
     plan : str or Plan
         "exact", "subsample", "low_rank" or "cells". "auto" chooses by the expected cost.
     cache_mb : float
@@ -87,14 +89,17 @@ class FBetaSVC(Answers):
         Whether to show progress on standard error.
     duplicates : {"auto", "keep", "merge"}
         Whether equal rows are separate cases, or copies that count as one. "auto" suits both.
-    text : list of str, optional
-        The columns of a DataFrame that hold free text.
+    text : list of str, "auto" or None
+        The columns of a DataFrame that hold free text. "auto" takes those whose words tell the
+        classes apart on left-out rows.
 
     Attributes
     ----------
     C_, sigma_, threshold_ : float
     estimate_ : Scores
         Leave-one-out precision, recall, specificity and F-beta.
+    rule_, findings_
+        What the threshold was chosen for, and a list of what the fit noticed.
     selection_ : Selection or None
         Every point tried, and why the search stopped.
 
@@ -107,25 +112,25 @@ class FBetaSVC(Answers):
         *,
         C: float | str = "auto",
         sigma: float | str = "auto",
-        kernel: str | Kernel = DEFAULT_KERNEL,
+        kernel: str | Kernel = "auto",
         criterion: str | Criterion = "auto",
         optimizer: str | Optimizer = "auto",
         solver: str | Solver = "auto",
         threshold: float | str = "auto",
         scale: str | None = "auto",
-        loss: str = "squared_hinge",
-        widths: str = "shared",
+        loss: str = "auto",
+        widths: str = "auto",
         pos_label: Any = None,
         probability: bool = False,
         start: Mapping[str, float] | None = None,
-        reuse_solutions: bool = True,
+        reuse_solutions: bool | str = "auto",
         plan: str | Plan = "auto",
         cache_mb: float = CACHE_MB,
         n_jobs: int | None = -1,
         random_state: int | None = 0,
         verbose: bool = False,
         duplicates: str = "auto",
-        text: Sequence[str] | None = None,
+        text: Sequence[str] | str | None = "auto",
     ) -> None:
         self.beta = beta
         self.C = C
@@ -153,7 +158,9 @@ class FBetaSVC(Answers):
     def _inputs(self) -> dict[str, bool]:
         """What scikit-learn is told of the X that ``fit`` takes."""
         with suppress(InputError):  # That is for fit to raise.
-            return resolve(Config.of(self)).recipe.inputs
+            config = Config.of(self)
+            inputs = settle(config).recipe.inputs
+            return inputs | {"sparse": inputs["sparse"] or is_auto(config.kernel)}
         return {"sparse": True}
 
     def _adopt(self, model: Model) -> Self:
@@ -223,12 +230,13 @@ class FBetaSVC(Answers):
         y: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
         assume_new: bool = False,
     ) -> Self:
         """A copy with another threshold, without retraining. Its estimate and probabilities follow.
 
         Give one of ``threshold``, ``recall``, ``precision``, ``share`` and ``costs``. Without
-        one, the threshold is the best for F-beta.
+        one, the threshold is the best for F-beta; but fresh rows alone keep the model's ``rule_``.
 
         Parameters
         ----------
@@ -244,26 +252,20 @@ class FBetaSVC(Answers):
             The share of positives among the rows to come, if it is not that of training.
         costs : (float, float)
             Of a miss and of a false alarm. The threshold is then the cheapest.
-        X, y, sample_weight, groups
+        X, y, sample_weight, groups, times
             Fresh labelled rows, which take the place of the left-out ones.
         assume_new : bool
             Whether to take them as new even if many equal training rows.
         """
-        rules = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
-        if (X is None) != (y is None) or (X is None and not (sample_weight is groups is None)):
+        wishes = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
+        wishes |= {"confidence": confidence, "beta": beta, "prevalence": prevalence}
+        if (X is None) != (y is None) or (
+            X is None and not (sample_weight is groups is times is None)
+        ):
             raise InputError("fresh rows need both X and y: give the other too")
-        fresh = None if X is None else in_memory(Given(X, y, sample_weight, groups))
+        fresh = None if X is None else in_memory(Given(X, y, sample_weight, groups, times))
         with self._working():
-            moved = recut(
-                fitted(self),
-                beta,
-                fresh,
-                assume_new,
-                **rules,
-                costs=costs,
-                confidence=confidence,
-                prevalence=prevalence,
-            )
+            moved = recut(fitted(self), fresh, assume_new, costs=costs, **wishes)
         return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
 
     def compare_estimates(
@@ -288,9 +290,9 @@ class FBetaSVC(Answers):
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
             binary = fitted(self).only()
-            fit = refitted(self, in_memory(Given(X, y, sample_weight, groups, times)))
+            fit = exact_fit(self._model, in_memory(Given(X, y, sample_weight, groups, times)))
             if binary.plan not in ("exact", "subsample") and not is_exact(
-                fit.problem, resolve(self._model.config).plan.landmarks
+                fit.problem, settle(self._model.settled_config).plan.landmarks
             ):
                 return unavailable(
                     methods, 'needs an exact SVM: see estimate_, or use plan="subsample"'
@@ -307,7 +309,7 @@ class FBetaSVC(Answers):
     ) -> Self:
         """A smaller copy that holds no training row, given what ``fit`` was given.
 
-        It has its own threshold and estimate. This is not differential privacy.
+        It has its own estimate, and its rule is applied again. This is not differential privacy.
         """
         with self._working(self.verbose):
             small = compact(fitted(self), in_memory(Given(X, y, sample_weight, groups, times)))
@@ -332,18 +334,9 @@ class FBetaSVC(Answers):
 def load(path: str | os.PathLike[str]) -> FBetaSVC:
     """Read a model that `FBetaSVC.save` or ``fbeta train`` wrote. No code in the file is run."""
     model = storage.load(path)
-    params = vars(replace(model.config, beta=model.later_beta or model.config.beta))
+    params = vars(
+        replace(
+            model.config, beta=model.config.beta if model.beta == model.config.beta else model.beta
+        )
+    )
     return FBetaSVC(**params)._adopt(model)
-
-
-def refitted(estimator: FBetaSVC, given: Given) -> DualFit:
-    """The exact machine at a two-class model's hyperparameters, given its data again."""
-    model = fitted(estimator)
-    theta = model.only().machine.theta
-    problems = Problems(model.config, given, like=model)
-    require_trained_on(model, problems.data.X)
-    (problem, *_) = problems.candidates(0)
-    cost = float(model.config.beta) ** 2
-    if model.later_beta:  # It scores the machine, whose costs stay those that it was trained with.
-        problem = replace(problem, beta=model.beta, positive_cost=problem.positive_cost or cost)
-    return DualFit(problem, theta, problems.resolved.workspace())

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.data import labels
-from fbeta.data.units import Evidence, Units
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
 from fbeta.runtime.markup import html_table
+from fbeta.units.units import Evidence, Units
 
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 
@@ -35,7 +35,7 @@ def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
 
 def _drawn(found: "Scores", rng: np.random.Generator) -> "Scores":
     """Arrays of counts from Jeffreys' posterior, with each class shrunk to what it is worth."""
-    scale = np.array([[1], [found.dilution]])
+    scale = np.array([[1], [found.negative_weight]])
     counts = np.reshape([found.tp, found.fp, found.fn, found.tn], (2, 2, 1)) / scale
     worth = np.array([[found.evidence], [found.negative_evidence or found.evidence]])
     draws = rng.gamma(counts * worth * found.discount + 0.5, size=(2, 2, _DRAWS))
@@ -80,7 +80,7 @@ class Scores:
     #: Independent observations for each positive counted: below 1 if rows depend on each other.
     evidence: float = 1.0
     #: What the negatives' counts were multiplied by, to suit another prevalence.
-    dilution: float = 1.0
+    negative_weight: float = 1.0
     #: What an observation counts for in an interval: below 1 if it also helped to choose the model.
     discount: float = 1.0
     #: As ``evidence``, for each negative and for the share of positives, if they were measured.

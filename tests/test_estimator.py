@@ -12,18 +12,19 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
-from fbeta import FBetaSVC
+from fbeta import FBetaSVC, load
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.estimates.calibration import local_error
 from fbeta.estimator import fitted
+from fbeta.predict.calibration import local_error
 from fbeta.selection import BFGS, Plan
-from support import ROOT, blobs, python, quiet, ring
+from support import ROOT, blobs, diabetes, python, quiet, ring
 
 X, Y = ring()
 NEW, NEW_Y = ring(4000, seed=1)
@@ -253,3 +254,54 @@ def test_a_request_while_routing_is_off_is_an_error():
     for request in (FBetaSVC().set_fit_request, FBetaSVC().set_score_request):
         with pytest.raises(RuntimeError, match="enable_metadata_routing"):
             request(sample_weight=True)
+
+
+ALL, LABELS = diabetes(standardise=False)
+
+
+X2, Y2, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+
+
+def test_a_fitted_model_keeps_its_settings(tmp_path):
+    model = FBetaSVC(2).fit(X2, Y2)
+    before = model.compare_estimates(X2, Y2, "span")["span"].fbeta
+    model.set_params(beta=0.5, kernel="linear").save(tmp_path / "m")
+    assert model.compare_estimates(X2, Y2, "span")["span"].fbeta == before
+    assert (load(tmp_path / "m").beta, load(tmp_path / "m").kernel) == (2, "rbf")
+
+
+def test_feature_elimination_with_three_classes():
+    A = np.random.default_rng(0).normal(size=(150, 5))
+    found = RFE(FBetaSVC(kernel="linear"), n_features_to_select=3).fit(A, A[:, 2:].argmax(axis=1))
+    assert found.support_.tolist() == [False, False, True, True, True]
+
+
+def rows(n, seed=0, shift=0.0):
+    rng = np.random.default_rng(seed)
+    X2 = rng.normal(size=(n, 3))
+    return X2, np.where(
+        X2[:, 0] + X2[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
+    )
+
+
+(X2, Y2), (NEW2, NEW_Y2) = rows(600), rows(5000, 1)
+
+
+@pytest.fixture(scope="module", params=["rbf", "learned"])
+def model(request):
+    return FBetaSVC(kernel=request.param, probability=True).fit(X2, Y2)
+
+
+def test_notebooks_show_tables_and_no_markup():
+    table = pd.DataFrame(X2[:200], columns=["<b>a", "b", "c"])
+    y = np.where(Y2[:200] == "bad", "<script>", "<i>")
+    model, several = (
+        FBetaSVC().fit(table, y),
+        FBetaSVC().fit(table, np.where(X2[:200, 2] > 1, "x", y)),
+    )
+    shown = [model, several, model.explain(table), several.explain(table[:2]), several.estimate_]
+    shown += [model.estimate_, model.compare_estimates(table, y, "span")]
+    pages = [one._repr_html_() for one in shown]
+    assert all("<td>" in page and "<script>" not in page and "<b>" not in page for page in pages)
+    assert "&lt;script&gt;" in pages[0] and "&lt;b&gt;a" in pages[2]
+    assert f"{model.estimate_.fbeta:.3f}" in pages[5] and FBetaSVC()._repr_html_() is None

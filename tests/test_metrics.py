@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_fscore_support
 
 from fbeta.errors import InputError
-from fbeta.metrics import Scores, fbeta_score, scores
+from fbeta.metrics import MacroScores, Scores, fbeta_score, scores
 
 
 @given(
@@ -51,3 +51,9 @@ def test_the_interval_covers_the_truth_about_as_often_as_it_says():
     truth = Scores(*shares, beta=2).fbeta
     intervals = [Scores(*rng.multinomial(200, shares), beta=2).interval() for _ in range(400)]
     assert 0.86 < np.mean([low <= truth <= high for low, high in intervals]) < 0.94
+
+
+def test_a_macro_interval_lies_around_its_score():
+    scores = MacroScores((Scores(3, 0, 0, 300, 1),) * 30 + (Scores(2, 1, 1, 300, 1),) * 10)
+    low, high = scores.interval()
+    assert low + 0.01 < scores.fbeta < high - 0.01

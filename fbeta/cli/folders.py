@@ -59,7 +59,7 @@ def train(args: argparse.Namespace) -> None:
         X = table.drop(columns=[label, *named["ignore"], *named["weight"]])
         X = X.astype(dict.fromkeys(named["categorical"], "category"))
         model = FBetaSVC(
-            **options.model_params(args), text=named["text"] or None, verbose=sys.stderr.isatty()
+            **options.model_params(args), text=named["text"] or "auto", verbose=sys.stderr.isatty()
         )
         counts = table[label].value_counts().compute().sort_index()
         found = counts.index[counts > 0].tolist()

@@ -13,11 +13,13 @@ from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io.data import FORMATS
 from fbeta.kernels import KERNELS
-from fbeta.model.config import Config
-from fbeta.model.recut import RULES
-from fbeta.model.resolved import resolve
+from fbeta.predict.config import Config
+from fbeta.predict.decision import GOALS
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS
+from fbeta.storage.objects import settings_of
+from fbeta.training.auto import PAPERS
+from fbeta.training.settle import settle
 
 
 def command(
@@ -68,7 +70,7 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "C": (number_or_auto, "a number holds C fixed (default: auto)"),
     "sigma": (number_or_auto, "a number holds the kernel width fixed (default: auto)"),
     "threshold": (number_or_auto, "a number, 0 being the paper's rule (default: auto)"),
-    "kernel": (str, f"{', '.join(KERNELS.entries)} or best"),
+    "kernel": (str, f"auto, {', '.join(KERNELS.entries)} or best"),
     "criterion": (str, f"auto, {', '.join(CRITERIA.entries)}"),
     "optimizer": (str, f"auto, {', '.join(OPTIMIZERS.entries)}"),
     "solver": (str, ", ".join(SOLVERS.entries)),
@@ -125,13 +127,13 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     params = {name: given[name] for name in (*MODEL, "probability", "n_jobs") if name in given}
     if "start" in given:
         params["start"] = dict(zip(("C", "sigma"), args.start, strict=True))
+    if "kernel" not in params and set(given) & {*PAPERS, *_FIELDS}:
+        params["reuse_solutions"] = True  # So that even --solver auto names the paper's machine.
     for name, (owner, _, _) in _FIELDS.items():
         if name in given:
-            resolved = resolve(Config.of(FBetaSVC(**params)))
-            settings: Any = (
-                resolved.recipe.kernel if owner == "kernel" else resolved.method.optimizer
-            )
-            if not hasattr(settings, name):
+            method = settle(Config.of(FBetaSVC(**params)))
+            settings: Any = method.recipe.kernel if owner == "kernel" else method.strategy.optimizer
+            if name not in settings_of(settings):
                 raise InputError(f"this --{owner} has no --{name.replace('_', '-')}: see --help")
             params[owner] = replace(settings, **{name: given[name]})
     return params | {"random_state": args.seed}
@@ -151,7 +153,7 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
         "ignore": "leave out this column; repeat it, or separate columns with commas",
         "categorical": "take these columns as categories, even if they hold numbers",
         "numeric": "take these columns as numbers, even if they look like ids",
-        "text": "take these columns as free text, by default with the linear kernel",
+        "text": "take these columns as free text (default: the prose that tells the classes apart)",
         "group": "rows with one value here, such as a patient's, are left out together",
         "time": "dates or numbers: the model is for later rows, and --holdout takes the latest",
         "carry": "copy these columns, such as an id, to the output",
@@ -185,7 +187,7 @@ def in_flags(message: str) -> str:
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
     flags |= {"times": "time", "assume_new": "assume-new"}
     flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
-    same = ("repeats", "holdout", "seed", "jobs", *RULES, "confidence", "prevalence", "costs")
+    same = ("repeats", "holdout", "seed", "jobs", *GOALS, "confidence", "prevalence")
     flags |= {name: name for name in same}
 
     def flag(found: re.Match[str]) -> str:

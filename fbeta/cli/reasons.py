@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.table import Table
-from fbeta.model.explanation import explain
-from fbeta.model.model import Model
+from fbeta.predict.explain import explain
+from fbeta.predict.model import Model
 from fbeta.runtime import notices
 
 _ROWS_AT_A_TIME = 500

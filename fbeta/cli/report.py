@@ -4,6 +4,7 @@ import itertools
 import json
 import sys
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -119,11 +120,13 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
             k: np.asarray(getattr(model, f"{k}_")).tolist()
             for k in ("C", "sigma", "threshold", "kernel", "scale", "plan")
         },
-        "support_vectors": each([len(binary.machine.support) for binary in binaries]),
+        "support_vectors": each([len(binary.machine.coef) for binary in binaries]),
         "evaluations": each(
             [binary.selection.evaluations if binary.selection else 0 for binary in binaries]
         ),
         "estimate": scores_record(model.estimate_, model),
+        "rule": each([rule.given for rule in fitted(model).rules]),
+        "findings": [asdict(one) | {"text": str(one)} for one in model.findings_],
     }
     if periods := fitted(model).by_period():
         record["periods"] = [
@@ -173,11 +176,7 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
             f"  {facts['kernel']} kernel, {scaling}{facts['support_vectors']:,} support vectors, "
             f"{facts['plan']} plan",
         ]
-        if (left_out := binary.left_out()).dilution != 1:
-            share = np.average(left_out.positive, weights=left_out.weight)
-            lines.append(
-                f"  set for a prevalence of {share:.2%}, to which negatives' counts are scaled"
-            )
+        lines.append(f"  threshold set for {binary.decision.rule}")
         if search := binary.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "

@@ -9,8 +9,8 @@ from fbeta.cli import report
 from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
-from fbeta.model import cases
-from fbeta.model.model import Prediction
+from fbeta.predict import cases
+from fbeta.predict.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 

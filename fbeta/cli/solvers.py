@@ -6,21 +6,26 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fbeta.cli import options, report
+from fbeta.data.given import Given
 from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data
 from fbeta.io.targets import require_classes
 from fbeta.io.text import name_of
-from fbeta.model.config import Config
-from fbeta.model.prepare import Given
-from fbeta.model.problems import Problems
+from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole
-from fbeta.selection import plans
+from fbeta.selection import samples
 from fbeta.selection.coordinates import parameters
 from fbeta.solvers import QP, SOLVERS, solve
+from fbeta.solvers.auto import Auto
 from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.problem import BinaryProblem
+from fbeta.training.dependence import find_units
+from fbeta.training.encode import encode
+from fbeta.training.problems import Problems
+from fbeta.training.settle import settle
+from fbeta.training.table import read_table
 
 _COLUMNS = ("problem", "backend", "start", "seconds", "iterations", "objective", "residual", "note")
 #: A warm start is the solution at hyperparameters smaller by this factor, as late in a search.
@@ -55,16 +60,19 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
     data = read_data(args.data, **options.reading(args))
     label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     params = {name: value for name, value in vars(args).items() if name in options.MODEL}
+    config = Config.of(FBetaSVC(**params, pos_label=label, solver=Auto()))
     with notices.warned(stacklevel=1):
-        problems = Problems(Config.of(FBetaSVC(**params, pos_label=label)), Given(data.X, data.y))
-    if problems.resolved.recipe.learns:
+        method = settle(config, table := read_table(Given(data.X, data.y), config))
+        rows = find_units(encode(table, method), method)
+        problems = Problems(rows, rows.X, method, method.recipes)
+    if method.recipe.learns:
         raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
-    if len(problems.data.labels.named) > 1:
+    if len(problems) > 1:
         raise InputError("there are several classes: name one with --positive")
     problem = problems.candidates(0)[0]
-    fixed = dict(problems.resolved.method.fixed)
+    fixed = dict(method.strategy.fixed)
     if args.rows is not None:
-        problem = problem.take(plans.subsample(problem, whole("--rows", args.rows, 10))[1])
+        problem = problem.take(samples.subsample(problem, whole("--rows", args.rows, 10))[1])
     return problem, {
         parameter.name: parameter.first for parameter in parameters(problem, fixed, {})
     } | fixed
@@ -105,7 +113,7 @@ def _solvers(args: argparse.Namespace) -> None:
 
         return build
 
-    small = problem.take(plans.subsample(problem, 10)[1])
+    small = problem.take(samples.subsample(problem, 10)[1])
     with threads.limit(1):
         for name in ("OP3", "OP4"):
             for backend in args.backends or SOLVERS.entries:

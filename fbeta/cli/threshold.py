@@ -12,8 +12,8 @@ from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.io.atomic import together
-from fbeta.model.recut import RULES
 from fbeta.plots.figures import PICTURE
+from fbeta.predict.decision import GOALS
 from fbeta.storage.container import MODEL
 
 _FLAGS = {
@@ -38,10 +38,10 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("model", metavar="MODEL", help="a file from train -o")
     options.add_data(parser, "*")
-    options.add_reading(parser, "label", "group", "weight")
+    options.add_reading(parser, "label", "group", "time", "weight")
     rules = parser.add_mutually_exclusive_group()
     for name, text in _FLAGS.items():
-        (rules if name in RULES else parser).add_argument(
+        (rules if name in GOALS else parser).add_argument(
             f"--{name}", type=float, metavar="X", help=text
         )
     rules.add_argument(
@@ -58,12 +58,12 @@ def add_commands(commands: Any) -> None:
 def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
     rows = []
     for name, binary in zip(report.accepted_names(model), fitted(model).binaries, strict=True):
-        curve = binary.left_out().tradeoff()
+        curve = binary.outlook.tradeoff()
         cuts = curve.threshold[
             np.minimum(curve.recall.searchsorted(_RECALLS), len(curve.recall) - 1)
         ]
         for cut in sorted({binary.threshold, *cuts.tolist()}, reverse=True):
-            scores = binary.left_out().scores(cut)
+            scores = binary.outlook.scores(cut)
             row = {
                 "class": name,
                 "threshold": cut,
@@ -81,7 +81,7 @@ def _threshold(args: argparse.Namespace) -> None:
     if args.data:
         data = read_labelled(args.data, model, options.reading(args))
         wishes |= {"X": data.X, "y": data.y, "sample_weight": data.weights, "groups": data.groups}
-        wishes["assume_new"] = args.assume_new
+        wishes |= {"times": data.times, "assume_new": args.assume_new}
     elif flags := options.reading(args):
         raise InputError(f"--{min(flags).replace('_', '-')} is about fresh rows: name their file")
     if args.output and not wishes:
@@ -89,8 +89,11 @@ def _threshold(args: argparse.Namespace) -> None:
     model = model.with_threshold(**wishes) if wishes else model
     record = report.model_record(model)
     # Classes that compete have no trade-off of their own.
-    if set(wishes) & {*RULES, "costs"} or fitted(model).labels.kind == "multiclass":
-        lines = [f"Threshold: {np.round(model.threshold_, 4)}", ""]
+    if set(wishes) & {*GOALS} or fitted(model).labels.kind == "multiclass":
+        lines = [
+            f"Threshold: {np.round(model.threshold_, 4)}, set for {fitted(model).rules[0]}",
+            "",
+        ]
     else:
         record["tradeoff"] = _tradeoff(model)
         rows = [

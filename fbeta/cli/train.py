@@ -11,8 +11,6 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import folders, options, report, review
 from fbeta.cli.outputs import require_outputs
-from fbeta.data.declared import declared_units
-from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted
@@ -21,13 +19,14 @@ from fbeta.io.atomic import together
 from fbeta.io.results import PREDICTIONS, write_columns
 from fbeta.io.targets import doubt_guess, matching, require_classes
 from fbeta.io.text import Paths, name_of
-from fbeta.model.config import Config
-from fbeta.model.resolved import resolve
 from fbeta.plots.figures import PICTURE
+from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, plural
 from fbeta.storage.container import MODEL
+from fbeta.training.settle import settle
+from fbeta.units.declared import declared_units
 
 
 def add_commands(commands: Any) -> None:
@@ -36,7 +35,7 @@ def add_commands(commands: Any) -> None:
         "train",
         _train,
         "fit a model",
-        "data.csv --kernel learned --beta 2 -o model.fbeta",
+        "data.csv --beta 2 -o model.fbeta",
     )
     estimate = options.command(
         commands,
@@ -84,7 +83,7 @@ def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data
 
 def _prepare(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:
     model = FBetaSVC(**options.model_params(args), verbose=sys.stderr.isatty())
-    resolve(Config.of(model))
+    settle(Config.of(model))
     # LIBSVM's precomputed format numbers the rows under index 0.
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, carry=carry, **implied | options.reading(args))
@@ -189,8 +188,6 @@ def _train(args: argparse.Namespace) -> None:
             plots.save(plots.report(model, *tested.values()), args.report)
     written = report.written_lines(args.output, args.plot, args.report, args.left_out)
     report.show(lines + written, record, args.json)
-    if "kernel" not in vars(args) and isinstance(data.X, Table) and not data.X.texts:
-        report.say("hint: on most tables, --kernel learned is more accurate than this default")
 
 
 def _estimate(args: argparse.Namespace) -> None:

@@ -101,4 +101,6 @@ def _inspect(args: argparse.Namespace) -> None:
             lines.append(f"  {title}: {listing(names, 20)}")
     lines += [*report.model_lines(model, record), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
+    if found := [f"  {options.in_flags(str(finding))}" for finding in model.findings_]:
+        lines += ["", "Found in training:", *found]
     report.show(lines, record | {"features": schema.width}, args.json)

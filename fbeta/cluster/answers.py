@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fbeta.cluster import samples, tasks
+from fbeta.data.given import Given
 from fbeta.errors import InputError
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model.model import Model, Prediction
-from fbeta.model.prepare import Given
+from fbeta.predict.model import Model, Prediction
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra
 from fbeta.storage import pickles

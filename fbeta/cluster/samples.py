@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.given import Given
 from fbeta.data.labels import as_targets, as_weights, distinct
 from fbeta.errors import InputError
-from fbeta.model.prepare import Given
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra, listing

@@ -16,22 +16,25 @@ import numpy as np
 
 from fbeta.cluster import samples, tasks
 from fbeta.cluster.samples import Sample
-from fbeta.data.declared import declared_units
+from fbeta.data.given import Given
 from fbeta.data.labels import Labels, as_weights, distinct, positive_index
 from fbeta.data.rows import Rows
 from fbeta.data.sketch import Sketch
 from fbeta.errors import InputError
-from fbeta.model.config import Config
-from fbeta.model.model import Model
-from fbeta.model.prepare import Given
-from fbeta.model.profile import SUMMARISED, Profile, profile_of
-from fbeta.model.recut import recut
-from fbeta.model.relevances import with_relevances
-from fbeta.model.resolved import resolve
-from fbeta.model.train import retrain, train
+from fbeta.predict.config import Config
+from fbeta.predict.machines.base import SVM
+from fbeta.predict.model import Model
+from fbeta.predict.profile import SUMMARISED, Profile, profile_of
+from fbeta.predict.recut import with_rules
+from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.storage import pickles
+from fbeta.training.refit import problems_like, refit
+from fbeta.training.settle import settle
+from fbeta.training.table import named_texts
+from fbeta.training.train import train
+from fbeta.units.declared import declared_units
 
 #: The most rows that one worker trains on, which 2 GB hold. A smaller table is taken whole.
 MOST_ROWS = 400_000
@@ -46,7 +49,7 @@ _PLENTY = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Census:
     """What every stage knows of the fit."""
 
     config: Config
@@ -71,15 +74,15 @@ class Job:
     def by_class(self, size: float) -> Callable[[Given], Array]:
         return lambda given: self.rates(size)[self.is_positive(given).astype(int)]
 
-    def by_doubt(self, pilot: "Trained") -> Callable[[Given], Array]:
+    def sampling_rates(self, pilot: "Trained") -> Callable[[Given], Array]:
         """A common row's chance goes by the root of the probability that it is rare."""
         model = pilot.model
         rates = self.rates(self.most)
         rare = int(self.rows.argmin())
-        left_out = model.only().left_out()
+        left_out, outlook = model.only().left_out(), model.only().outlook
 
         def doubt(values: Array) -> Array:
-            p = left_out.probability(values)
+            p = outlook.probability(values)
             return np.sqrt(p if rare else 1 - p) + 1e-9
 
         seen = doubt(left_out.values[left_out.positive != rare])
@@ -128,32 +131,36 @@ class Trained:
         )
 
 
-def _whole(job: Job, parts: Sequence[Sample]) -> Any:
-    with job.working(sample := Sample.joined(parts)) as found:
-        return pickles.packed_model(train(job.config, sample.given)), found
+def _whole(census: Census, parts: Sequence[Sample]) -> Any:
+    with census.working(sample := Sample.joined(parts)) as found:
+        return pickles.packed_model(train(census.config, sample.given)), found
 
 
-def _pilot(job: Job, parts: Sequence[Sample]) -> Trained:
+def _pilot(census: Census, parts: Sequence[Sample]) -> Trained:
     """Trained on the classes as they were drawn, and set for them as they are."""
-    with job.working(sample := Sample.joined(parts)) as found:
-        config = replace(job.config, pos_label=job.positive, random_state=job.seed)
-        model = recut(train(config, sample.given), None, prevalence=job.mass[1] / job.mass.sum())
+    with census.working(sample := Sample.joined(parts)) as found:
+        config = replace(census.config, pos_label=census.positive, random_state=census.seed)
+        model = train(replace(config, text=None), sample.given)
+        prevalence = float(census.mass[1] / census.mass.sum())
+        model = with_rules(model, [replace(model.rules[0], prevalence=prevalence)])
     return Trained.of(model, sample, found)
 
 
-def _final(job: Job, pilot: Trained, parts: Sequence[Sample]) -> Trained:
-    with job.working(sample := Sample.joined(parts)) as found:
+def _final(census: Census, pilot: Trained, parts: Sequence[Sample]) -> Trained:
+    with census.working(sample := Sample.joined(parts)) as found:
         weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
-        model = retrain(pilot.model, sample.given._replace(sample_weight=weight))
+        # The weights restore the table's prevalence.
+        model = with_rules(pilot.model, [replace(pilot.model.rules[0], prevalence=None)])
+        model = refit(model, problems_like(model, sample.given._replace(sample_weight=weight)))
     return Trained.of(model, sample, [*pilot.warnings, *found])
 
 
-def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
+def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
     """With the table's own row numbers, and a profile of rows that were drawn evenly."""
     model = trained.model
     binary = trained.model.only()
     schema = trained.model.schema
-    with job.working(even := Sample.joined(parts)):
+    with census.working(even := Sample.joined(parts)):
         given = even.given
         table = schema.ordered(schema.checked(even.given.X))
         X = schema.matrix(table)
@@ -162,16 +169,22 @@ def _finished(job: Job, trained: Trained, parts: Sequence[Sample]) -> Any:
         rows = Rows(X, np.arange(X.shape[0]))
         profile = profile_of(schema, table, rows, units, clocks, trained.sketch)
     left_out = replace(binary.left_out(), rows=trained.numbers[binary.left_out().rows])
-    machine = replace(binary.machine, support=trained.numbers[binary.machine.support])
+
+    def renumbered(svm: SVM) -> SVM:
+        return replace(svm, basis=svm.basis._replace(rows=trained.numbers[svm.basis.rows]))
+
+    machine = binary.machine.with_svms(renumbered)
     binaries = (replace(binary.with_left_out(left_out), machine=machine),)
-    model = replace(model, config=job.config, binaries=binaries, profile=profile)
-    model = replace(model, training_rows=int(job.firsts[-1]), copies=trained.numbers[model.copies])
-    positive, weight = job.is_positive(given), as_weights(given.sample_weight, len(rows))
+    model = replace(model, config=census.config, binaries=binaries, profile=profile)
+    model = replace(
+        model, training_rows=int(census.firsts[-1]), copies=trained.numbers[model.copies]
+    )
+    positive, weight = census.is_positive(given), as_weights(given.sample_weight, len(rows))
     model = with_relevances(model, X, rows.index, positive, weight)
     return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
 
 
-def _job(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Job:
+def _census(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Census:
     totals: dict[Any, Any] = defaultdict(float)
     for label, sums in (pair for _, census in counted for pair in census.items()):
         totals[label] += sums
@@ -189,40 +202,42 @@ def _job(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Job
     place = positive_index(classes, sums[:, 0], config.pos_label)
     rows, mass = np.c_[sums.sum(axis=0) - sums[place], sums[place]]
     seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
-    return Job(config, seed, firsts, classes[place], rows, mass, MOST_ROWS)
+    return Census(config, seed, firsts, classes[place], rows, mass, MOST_ROWS)
 
 
 def train_distributed(config: Config, given: Given) -> Model:
     """As `train`, for a Dask DataFrame. Every stage runs on a worker."""
-    resolve(config)
+    settle(config)
     runner, parts = tasks.Runner(), samples.partitions(given)
     counts = [
         tasks.task(samples.census, k, part.y, part.sample_weight) for k, part in enumerate(parts)
     ]
-    job = _job(config, runner.results("counting the labels", counts))
-    sent, total = tasks.opaque(job), job.firsts[-1]
+    census = _census(config, runner.results("counting the labels", counts))
+    sent, total = tasks.opaque(census), census.firsts[-1]
 
     def drawn(stage: int, chances: Any) -> list[Any]:
         return [
-            tasks.task(samples.draw, k, job.firsts[k], (job.seed, stage), chances, *part)
+            tasks.task(samples.draw, k, census.firsts[k], (census.seed, stage), chances, *part)
             for k, part in enumerate(parts)
         ]
 
     def stage(name: str, function: Any, *arguments: Any) -> Any:
         return runner.keep(name, [tasks.task(function, sent, *arguments)])[0]
 
-    if total <= job.most:
+    if total <= census.most:
         last = tasks.task(_whole, sent, runner.keep("reading", drawn(0, lambda given: 1.0)))
     else:
-        if config.texts:
-            raise InputError(f"past {job.most:,} rows, a Dask DataFrame cannot have text: drop it")
-        once = job.rows.min() < _PLENTY and config.fixed_threshold is None
-        first = drawn(0, job.by_class(job.most * (1 if once else _PILOT)))
+        if named_texts(config):
+            raise InputError(
+                f"past {census.most:,} rows, a Dask DataFrame cannot have text: drop it"
+            )
+        once = census.rows.min() < _PLENTY and config.fixed_threshold is None
+        first = drawn(0, census.by_class(census.most * (1 if once else _PILOT)))
         # Together, so that each partition is read once for both.
         both = runner.keep("sampling", first + drawn(1, lambda given: SUMMARISED / total))
         trained = stage("learning the kernel", _pilot, both[: len(parts)])
         if not once:
-            chances = stage("learning the kernel", Job.by_doubt, trained)
+            chances = stage("learning the kernel", Census.sampling_rates, trained)
             second = runner.keep(f"scoring {total:,} rows", drawn(2, chances))
             trained = stage("training", _final, trained, second)
         last = tasks.task(_finished, sent, trained, both[len(parts) :])

@@ -15,6 +15,7 @@ from fbeta.data.rows import Rows, as_float
 from fbeta.data.scaling import Comparable, comparable
 from fbeta.data.table import Table
 from fbeta.errors import InputError
+from fbeta.findings import note
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
@@ -131,10 +132,7 @@ class Encoding:
         ranked = sorted(filter(None, counts), key=lambda k: (-counts[k], k))
         if (told := len(ranked)) > MOST_CATEGORIES:
             told = min(MOST_CATEGORIES, sum(counts[level] > 1 for level in ranked) or told)
-            notice(
-                f"column {name!r} has {len(ranked):,} categories: only the {told} commonest are "
-                "told apart"
-            )
+            note("many categories", name, levels=len(ranked), kept=told)
         return ranked, told
 
     def levels(self, column: Column, codes: Array) -> Array:
@@ -248,16 +246,10 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
     only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
     certain = name in table.declared or format or only
     if not certain and kinds.is_numbered(name, present):
-        notice(
-            f"column {name!r} looks like ids, so it is left out: to keep it, use --numeric, or in "
-            "a DataFrame make it floats under a name that is not like id"
-        )
+        note("ids", name)
         return Column(name, "unused")
     if not certain and kinds.is_mostly_ids(name, present):
-        notice(
-            f"column {name!r} looks like ids that sometimes recur, and is used as a number: drop "
-            "it (--ignore), or pass it as groups="
-        )
+        note("recurring ids", name)
     middle = float(np.median(present))
     if format:
         return Column(name, "date", middle, date_format=format)
@@ -265,18 +257,25 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
     return Column(name, "number", middle, amounts=amounts)
 
 
+def _is_prose(levels: Collection[str], exact: bool) -> bool:
+    return not exact and words.is_prose(sorted(levels))
+
+
+def prose_columns(table: Table) -> list[str]:
+    """Those that would be left out as free text."""
+    return [
+        name
+        for name, values in zip(table.names, table.columns, strict=True)
+        if values.dtype.kind == "O" and _is_prose(set(values.tolist()), name in table.declared)
+    ]
+
+
 def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Encoding) -> Column:
-    if not exact and words.is_prose(list(counts)):
-        notice(
-            f"column {name!r} looks like free text, so it is left out: to use its words, name it "
-            "with --text, FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
-        )
+    if _is_prose(counts, exact):
+        note("prose", name)
         return Column(name, "unused")
     if not (exact or kinds.recurs([count for level, count in counts.items() if level])):
-        notice(
-            f"column {name!r} looks like ids or names, so it is left out: to keep it, "
-            "use --categorical, or in a DataFrame make it categorical"
-        )
+        note("names", name)
         return Column(name, "unused")
     ranked, told = encoding.told_apart(name, counts)
     return Column(name, "category", 0.0, tuple(ranked[:told]), tuple(ranked[told:]), exact)
@@ -300,7 +299,7 @@ def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> C
             column = _fit_categories(name, counts, exact, encoding)
             listed = column.kind == "category" and not exact
             return replace(column, spellings=tuple(sorted(spelled))) if listed else column
-    notice(f"column {name!r} is empty, so it is left out: to keep it, fill in some values")
+    note("empty", name)
     return Column(name, "unused")
 
 
@@ -347,7 +346,9 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
             if not training and (unseen := sorted(set(map(str, values[strange])))):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
-                    f"of those from training: {listing(unseen, 5)}"
+                    f"of those from training: {listing(unseen, 5)}",
+                    "unseen",
+                    column.name,
                 )
         if not encoding.keeps_missing and missing.any():
             absent[column.name] = int(missing.sum())

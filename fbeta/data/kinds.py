@@ -87,7 +87,9 @@ def typed(
     if format and "%y" in format and (found > time.time() + _FAR_AHEAD).any():
         notice(
             f"column {name!r} has years of two digits, and {column[int(np.nanargmax(found))]!r} "
-            "is taken to lie in the future: if it is a birth or the like, write the years in full"
+            "is taken to lie in the future: if it is a birth or the like, write the years in full",
+            "short years",
+            name,
         )
     return Typed(found, format, "" if format else amounts.symbol_of(present, name))
 
@@ -101,7 +103,9 @@ def _date_format(present: list[str], name: str, kind: str | None, given: str | N
         notice(
             f"column {name!r} holds dates such as {present[0].strip()!r}, in which day and month "
             f"cannot be told apart, so it is read as categories: give --date-format {found[0]} or "
-            f"{found[1]}, or in a DataFrame convert it to dates"
+            f"{found[1]}, or in a DataFrame convert it to dates",
+            "unclear dates",
+            name,
         )
     return found[0] if len(found) == 1 else (given or dates.ISO) if kind else None
 
@@ -134,7 +138,10 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
         codes = list(filter(_PADDED.fullmatch, bare))
     if codes:
         notice(
-            f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as categories"
+            f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as "
+            "categories",
+            "codes",
+            name,
         )
     return bool(codes)
 

@@ -50,6 +50,11 @@ class Schema:
         return places or list(range(self.width))
 
     @property
+    def features(self) -> int:
+        """The width of an encoded row."""
+        return len(self.owners) if self.columns else self.width
+
+    @property
     def kinds(self) -> list[str]:
         """For each encoded feature, its column's kind."""
         return [self.columns[k].kind if self.columns else "number" for k in self.owners]

@@ -73,7 +73,7 @@ def is_prose(texts: Sequence[str]) -> bool:
     def length(text: str) -> float:
         return len(words_of(_RUN.sub(" ", text))) + len("".join(_RUN.findall(text))) / _WORD_LENGTH
 
-    return len(texts) > 20 and fmean(map(length, texts[:200])) >= 6
+    return len(texts) > 20 and fmean(map(length, texts[:: 1 + len(texts) // 200])) >= 6
 
 
 def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]]:

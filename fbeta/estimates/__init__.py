@@ -1,1 +1,1 @@
-"""How well a machine will do on new rows: left-out values, bounds, and the threshold."""
+"""Estimates of generalisation that need a fit: resampling, bounds, and their comparison."""

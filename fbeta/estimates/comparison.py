@@ -9,10 +9,11 @@ import numpy as np
 
 from fbeta.errors import FBetaError, InputError
 from fbeta.estimates import bounds
-from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import by_folds, by_holdout
 from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores, count
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of
@@ -49,7 +50,7 @@ class Estimate:
 
 
 #: A method takes the machine and its threshold.
-Method = Callable[[DualFit, float], Estimate]
+Estimator = Callable[[DualFit, float], Estimate]
 
 
 def _of(scores: Scores, note: str) -> Estimate:
@@ -72,16 +73,18 @@ def _training(fit: DualFit, threshold: float) -> Estimate:
     )
 
 
-def _resampled(method: Callable[[DualFit], LeftOut], note: str) -> Method:
-    return lambda fit, threshold: _of(method(fit).scores(threshold), note)
+def _resampled(method: Callable[[DualFit], LeftOut], note: str) -> Estimator:
+    return lambda fit, threshold: _of(
+        Outlook(method(fit), fit.problem.beta).scores(threshold), note
+    )
 
 
 def _by_span(fit: DualFit) -> LeftOut:
     _require(fit, by_span=True)
-    return LeftOut.of(fit.problem, fit.left_out)
+    return fit.problem.left_out(fit.left_out)
 
 
-def _bound(rule: Callable[[DualFit], Array], *, by_span: bool) -> Method:
+def _bound(rule: Callable[[DualFit], Array], *, by_span: bool) -> Estimator:
     def method(fit: DualFit, _: float) -> Estimate:
         _require(fit, by_span=by_span, single_rows=True)
         return _bounded(fit, rule(fit), "bounds leave-one-out at threshold 0")
@@ -111,11 +114,11 @@ def _vc(fit: DualFit, threshold: float) -> Estimate:
     return Estimate(error=error, note=f"dimension {h}, confidence {VC_CONFIDENCE:.0%}")
 
 
-METHODS: dict[str, Method] = {
+METHODS: dict[str, Estimator] = {
     "training": _training,
     "holdout": _resampled(by_holdout, "30% of the rows"),
     "cv": _resampled(by_folds, "5 folds, pooled"),
-    "loo": _resampled(lambda fit: LeftOut.of(fit.problem, fit.refit_each()), "exact"),
+    "loo": _resampled(lambda fit: fit.problem.left_out(fit.refit_each()), "exact"),
     "span": _resampled(_by_span, "the support set is taken to stay"),
     "span_bound": _bound(bounds.span_bound, by_span=True),
     "xi_alpha": _bound(bounds.xi_alpha, by_span=False),

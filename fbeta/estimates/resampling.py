@@ -4,10 +4,10 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from fbeta.data.units import Split
-from fbeta.estimates.left_out import LeftOut
+from fbeta.predict.left_out import LeftOut
 from fbeta.runtime.arrays import Array
 from fbeta.svm.fit import Fit
+from fbeta.units.units import Split
 
 FOLDS = 5
 HELD_OUT = 0.3
@@ -29,13 +29,13 @@ def split_values(fit: Fit, splits: Sequence[Split], key: Hashable = None) -> Arr
 def by_folds(fit: Fit, count: int = FOLDS, shuffle: int = 0) -> LeftOut:
     problem = fit.problem
     splits = problem.units.splits(problem.y, problem.seed + shuffle, count)
-    return LeftOut.of(problem, split_values(fit, splits, ("fold", count, shuffle)))
+    return problem.left_out(split_values(fit, splits, ("fold", count, shuffle)))
 
 
 def by_holdout(fit: Fit, share: float = HELD_OUT) -> LeftOut:
     problem = fit.problem
     train, held = problem.units.held_out(problem.y, problem.seed, share)
-    return LeftOut.of(problem, fit.refit(train, "holdout"), held)
+    return problem.left_out(fit.refit(train, "holdout"), held)
 
 
 def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
@@ -43,7 +43,7 @@ def leave_out(fit: Fit, exact: bool = False, folds: int = FOLDS) -> LeftOut:
     # A block of time that is left out lies between its neighbours, and later rows will not.
     values = None if fit.problem.units.periods else fit.leave_out(exact)
     # On other folds than a search's, whose luck the selected point has used up.
-    return by_folds(fit, folds, shuffle=1) if values is None else LeftOut.of(fit.problem, values)
+    return by_folds(fit, folds, shuffle=1) if values is None else fit.problem.left_out(values)
 
 
 def at_full_size(fit: Fit, splits: Sequence[Split], values: Array) -> Array:

@@ -1,1 +1,1 @@
-"""A model as an ONNX graph, from the caller's columns to the decision."""
+"""Writing ONNX: a graph, its inputs, and the built-in metrics and kernels."""

@@ -16,8 +16,8 @@ def _levels(graph: Graph, schema: Schema, column: Column) -> Tensor:
     """ONNX cannot fold case on every system, so each spelling that is likely to come is listed."""
     if not (column.exact or column.spellings):
         raise InputError(
-            f"this model is from before release 2.1, and does not know how column {column.name!r} "
-            "was spelled: train it again to export it"
+            f"this model does not know how column {column.name!r} was spelled: train it again to "
+            "export it"
         )
     known = {
         spelling for level in column.categories + column.others for spelling in alike(level)

@@ -11,7 +11,7 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.laplacian import Laplacian
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics import terms
-from fbeta.kernels.metrics.basis import PRIME, Basis
+from fbeta.kernels.metrics.pieces import PRIME, Pieces
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.kernels.polynomial import Polynomial
@@ -64,15 +64,17 @@ def _month(days: Tensor) -> Tensor:
     return _modulo(_over(5 * in_year + 2, 153) + 2, 12)
 
 
-def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) -> Tensor:
+def _terms(row: Tensor, pieces: Pieces, level: Tensor, part: int, which: Array) -> Tensor:
     """As `Term.of`, for all terms of one part."""
-    x, special = row[basis.column[which]], basis.special[which]
+    x, special = row[pieces.column[which]], pieces.special[which]
     if part == terms.COUNT:
-        its_level = level[basis.among_coded(basis.column[which])].to(np.int64)
-        return row.like(np.log(basis.counts + 1.0))[its_level]
+        its_level = level[pieces.among_coded(pieces.column[which])].to(np.int64)
+        return row.like(np.log(pieces.counts + 1.0))[its_level]
     if part == terms.SPECIAL:
         near = (
-            (x - special).op("Abs").test("LessOrEqual", tolerance(special, basis.resolution[which]))
+            (x - special)
+            .op("Abs")
+            .test("LessOrEqual", tolerance(special, pieces.resolution[which]))
         )
         return near.to(float) + x.test("IsNaN").to(float) * np.isnan(special)
     if part == terms.HOUR:
@@ -81,7 +83,7 @@ def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) ->
         return _month(_over(x, _DAY)) if part == terms.MONTH else _modulo(_over(x, _DAY) + 3, 7)
     if part == terms.VALUE:
         return x
-    z = row[basis.partner[which]]
+    z = row[pieces.partner[which]]
     if part == terms.RATIO:
         return x / (x.op("Abs") + special * z.op("Abs"))
     return x * z if part == terms.PRODUCT else x + special * z
@@ -89,25 +91,25 @@ def _terms(row: Tensor, basis: Basis, level: Tensor, part: int, which: Array) ->
 
 def _warped(row: Tensor, metric: Warped) -> list[Tensor | None]:
     """The three runs of entries of `Warped.embed_new`."""
-    basis = metric.basis
+    pieces = metric.pieces
     runs = list[Tensor | None]([None] * 3)
     level = row
-    if len(basis.coded):
-        codes = row[basis.coded]
-        level = codes.replaced(codes.test("Less", 0), basis.levels).op("Min", basis.levels - 1)
-        runs[2] = level = level + basis.first_level
-    if len(basis.crossed):
-        first, second = basis.among_coded(basis.crossed.T)
-        both = level[first] * len(basis.counts) + level[second]
+    if len(pieces.coded):
+        codes = row[pieces.coded]
+        level = codes.replaced(codes.test("Less", 0), pieces.levels).op("Min", pieces.levels - 1)
+        runs[2] = level = level + pieces.first_level
+    if len(pieces.crossed):
+        first, second = pieces.among_coded(pieces.crossed.T)
+        both = level[first] * len(pieces.counts) + level[second]
         runs[2] = joined([level, _modulo(both, PRIME)])
-    if len(basis.column):
-        groups = {part: np.flatnonzero(basis.part == part) for part in np.unique(basis.part)}
-        x = joined([_terms(row, basis, level, *group) for group in groups.items()])
+    if len(pieces.column):
+        groups = {part: np.flatnonzero(pieces.part == part) for part in np.unique(pieces.part)}
+        x = joined([_terms(row, pieces, level, *group) for group in groups.items()])
         x = x[np.concatenate([*groups.values()]).argsort()]
-        x = x.replaced(x.test("IsNaN"), basis.fill)
-        runs[0] = _curve(x, basis.knots, metric.rise)
-        if len(basis.standard):
-            low, high, centre, factor = basis.standard.T
+        x = x.replaced(x.test("IsNaN"), pieces.fill)
+        runs[0] = _curve(x, pieces.knots, metric.rise)
+        if len(pieces.standard):
+            low, high, centre, factor = pieces.standard.T
             runs[1] = (x[np.arange(len(low))].clip(low, high) - centre) * (factor * metric.slope)
     return [None if run is None else run.to(np.float32).to(metric.dtype).column() for run in runs]
 
@@ -129,7 +131,7 @@ def measure(row: Tensor, metric: Any) -> Measure:
     u, v, codes = _warped(row, metric)
 
     def mixed(vectors: Array, pick: Callable[[Tensor], Tensor]) -> Tensor:
-        U, V, C, _ = np.split(vectors.T, np.cumsum(metric.basis.measure))
+        U, V, C, _ = np.split(vectors.T, np.cumsum(metric.pieces.measure))
         parts = [] if u is None else [(pick(u.like(U)) - u).op("Abs").sum()]
         if v is not None:
             gaps = pick(v.like(V)) - v

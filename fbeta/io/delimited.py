@@ -51,7 +51,11 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
         shown = listing(skipped, 5)
-        notice(f"{name}: passed over line(s) {shown} above the data, as a title or units")
+        notice(
+            f"{name}: passed over line(s) {shown} above the data, as a title or units",
+            "titles",
+            name,
+        )
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
@@ -62,7 +66,11 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
             # R writes row names, quoted or numbered, without a name for their column.
             if len(names) + 1 < width or not (lines[line - 1].startswith('"') or wide[0] == "1"):
                 raise ragged(name, line, wide, len(names))
-            notice(f"{name}: the header is one name short, so column 1 is taken as row names")
+            notice(
+                f"{name}: the header is one name short, so column 1 is taken as row names",
+                "row names",
+                name,
+            )
             names.insert(0, "Unnamed: 0")
         width = len(names)
     start = sample[first][0]
@@ -133,10 +141,13 @@ class _Body:
         room = max(self.width, len(self.header or ()))
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
             if row == self.header:
-                notice(f"{self.name}, line {line}: passed over a repeat of the header")
+                notice(f"{self.name}, line {line}: passed over a repeat of the header", "headers")
             elif len(row) >= self.width and not "".join(row[room:]).strip():
                 if "".join(row[self.width :]).strip():
-                    notice(f"{self.name}, line {line}: passed over cells in columns without a name")
+                    notice(
+                        f"{self.name}, line {line}: passed over cells in columns without a name",
+                        "unnamed cells",
+                    )
                 numbered.append(line)
                 for column, cell in zip(columns, row, strict=False):
                     column.append(cell)
@@ -147,7 +158,11 @@ class _Body:
         if reading.like and numbered:  # Predictions are often pasted beside the input.
             between = enumerate(self.lines[: numbered[-1] - self.start], self.start)
             if blank := [k for k, line in between if not line.strip(self.mark + " ")]:
-                notice(f"{self.name}: passed over the empty line(s) {listing(blank, 5)}")
+                notice(
+                    f"{self.name}: passed over the empty line(s) {listing(blank, 5)}",
+                    "empty lines",
+                    self.name,
+                )
         return columns, numbered
 
 

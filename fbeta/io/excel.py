@@ -27,7 +27,11 @@ def _rows(raw: bytes, name: str, title: str | None) -> tuple[str, list[tuple[Any
     if title is not None and title not in book.sheetnames:
         raise InputError(f"{name} has no sheet {title!r}: use one of {listing(titles)}")
     if title is None and len(titles) > 1:
-        notice(f"{name}: read the first of the sheets {listing(titles)}; --sheet names another")
+        notice(
+            f"{name}: read the first of the sheets {listing(titles)}; --sheet names another",
+            "sheets",
+            name,
+        )
     sheet, rows, size = book[title or titles[0]], [], 0
     sheet.reset_dimensions()  # Some programs write them wrongly.
     for row in sheet.iter_rows(values_only=True):

@@ -58,7 +58,11 @@ def with_own_names(sheet: Sheet, file: str, like: Layout | None) -> Sheet:
         if sheet.names[place] != name:
             renamed.append(sheet.names[place])
     if renamed:
-        notice(f"{file} repeats a column's name, so the later ones are called {listing(renamed)}")
+        notice(
+            f"{file} repeats a column's name, so the later ones are called {listing(renamed)}",
+            "repeated names",
+            file,
+        )
     return sheet
 
 

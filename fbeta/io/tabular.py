@@ -48,7 +48,10 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     for k in [] if reading.like else list(typed):
         if len(typed) > 1 and k not in roles.kinds and _counts_rows(typed[k].values):
             notice(
-                f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric keeps it"
+                f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric "
+                "keeps it",
+                "row numbers",
+                sheet.names[k],
             )
             del typed[k]
     y, groups = None, None

@@ -120,7 +120,11 @@ def decoded(raw: bytes, name: str, encoding: str | None, usual: str | None = Non
     else:
         raise InputError(f"{name} is not valid {attempt} text: name its encoding with --encoding")
     if not (encoding or usual) and attempt in ("cp1252", "latin-1"):
-        notice(f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides")
+        notice(
+            f"{name} is not UTF-8, so it was read as {attempt}; --encoding overrides",
+            "encoding",
+            name,
+        )
     if sum(c < "\t" or "\r" < c < "\x1a" for c in text[:2000]) > max(4, len(text[:2000]) / 20):
         raise InputError(f"{name} is not a text file: save it as CSV, LIBSVM or ARFF")
     if "\r" in text:

@@ -18,7 +18,7 @@ class Fused:
     def __init__(self, metric: Warped, alpha: float, X: Array, n: int) -> None:
         Z = metric.embed(X)
         self.metric, self.alpha, self.X, self.Z = metric, alpha, X[:n], Z[:n]
-        self.D = MixedTargets(metric.basis.measure, self.Z).against(Z, lower=n)
+        self.D = MixedTargets(metric.pieces.measure, self.Z).against(Z, lower=n)
         self.K = rational.values(self.D, alpha, n)
 
     def derivatives(self, G: Array) -> dict[str, Any]:

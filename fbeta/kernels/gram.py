@@ -61,18 +61,18 @@ def combine(K: Array, rows: Array, coef: Array) -> Array:
     return np.add.reduce(threads.split(partial, len(rows), 8 * len(rows) * K.shape[1]))
 
 
-class Expansion:
+class KernelColumns:
     """The kernel between any embedded rows and a fixed set of vectors, in bounded memory."""
 
     def __init__(self, kernel: Kernel, metric: BaseMetric, theta: Theta, vectors: Matrix) -> None:
         self.kernel, self.metric, self.theta = kernel, metric, theta
         self.targets, self.size = metric.targets(vectors), vectors.shape[0]
         #: The multiply-adds of one distance.
-        self.depth = getattr(self.targets, "depth", vectors.shape[1])
+        self.depth = metric.depth(self.targets, vectors)
         self.row_work = self.size * (self.depth + _VALUE_WORK)
 
-    def on(self, vectors: Matrix) -> "Expansion":
-        return Expansion(self.kernel, self.metric, self.theta, vectors)
+    def on(self, vectors: Matrix) -> "KernelColumns":
+        return KernelColumns(self.kernel, self.metric, self.theta, vectors)
 
     def tiles(self, A: Matrix, part: slice) -> Iterator[tuple[slice, Array]]:
         """The kernel values of a part of A, a few rows at a time."""
@@ -124,7 +124,7 @@ class DenseGram:
 class LazyGram:
     """A kernel matrix whose rows are computed on demand, and cached within a budget."""
 
-    def __init__(self, expansion: Expansion, X: Matrix, cache_mb: float) -> None:
+    def __init__(self, expansion: KernelColumns, X: Matrix, cache_mb: float) -> None:
         self.expansion, self.X, n = expansion, X, X.shape[0]
         self.diagonal = expansion.kernel.values(
             expansion.metric.diagonal(X)[None], expansion.theta

@@ -1,6 +1,6 @@
 """The learned kernel: a profile on a metric that the search shapes."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fbeta.runtime.lazy import lazy
 _METHODS = [name for name in vars(Metric) if name[0] != "_"]
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@dataclass(frozen=True, kw_only=True)
 class Learned:
     """``kernel="learned"``, with parts switched off or replaced.
 
@@ -58,13 +58,6 @@ class Learned:
                 f"metric must be an instance of a subclass of fbeta.kernels.Metric, not "
                 f"{self.metric!r}"
             )
-
-    def __repr__(self) -> str:
-        # A sweep knows its jobs by this, so a switch that is added later must not show.
-        given = [
-            field.name for field in fields(self) if getattr(self, field.name) is not field.default
-        ]
-        return f"{type(self).__name__}({', '.join(f'{k}={getattr(self, k)!r}' for k in given)})"
 
     @lazy
     def _profile(self) -> Kernel:

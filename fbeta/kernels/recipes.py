@@ -6,31 +6,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fbeta.data.scaling import SCALES
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.gram import Expansion
+from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.learned import Learned, unlearned
 from fbeta.kernels.metrics.base import BaseMetric, Training
-from fbeta.kernels.metrics.given import Given
+from fbeta.kernels.metrics.given import KernelValues
 from fbeta.kernels.metrics.scaled import DISTANCES, MEASURES, Scaled, Scaling
 from fbeta.kernels.registry import KERNELS
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Matrix
 from fbeta.runtime.checks import listing
-
-
-class DefaultKernel(str):
-    """The default of ``kernel``. It equals "rbf", but unlike that name it gives way to text."""
-
-    def __call__(self, has_text: bool) -> str:
-        return "linear" if has_text else self
-
-
-DEFAULT_KERNEL = DefaultKernel("rbf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +42,7 @@ class Recipe:
     @property
     def learns_locally(self) -> bool:
         """Whether cells get a second metric."""
-        return self.learns and getattr(self.kernel, "local", False)
+        return self.learns and isinstance(self.kernel, Learned) and self.kernel.local
 
     @property
     def large_plan(self) -> str:
@@ -96,7 +85,7 @@ class Fitted(Recipe):
         mark = zlib.crc32(repr(dict(self.theta)).encode())
         if self.seen is not None:
             Z = self.metric.embed(self.seen)
-            K = Expansion(self.kernel, self.metric, self.theta, Z).matrix(Z)
+            K = KernelColumns(self.kernel, self.metric, self.theta, Z).matrix(Z)
             mark = zlib.crc32(K.astype(np.float32).tobytes(), mark)
         return f"<fitted {KERNELS.name_of(self.kernel)} kernel #{mark:08x}>"
 
@@ -106,7 +95,7 @@ def unscaled(kernel: Kernel) -> Scaled:
     if isinstance(kernel, Learned):
         raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
     if kernel.measure == "given":
-        return Given()
+        return KernelValues()
     if kernel.measure not in MEASURES:
         raise InputError(
             f"the kernel's measure {kernel.measure!r} is unknown: use one of {listing(MEASURES)}, "
@@ -115,11 +104,10 @@ def unscaled(kernel: Kernel) -> Scaled:
     return Scaled(kernel.measure)
 
 
-def recipes(params: Mapping[str, Any], X: Matrix | None = None) -> list[Recipe]:
-    """The candidates that the estimator's parameters name, for the encoded X if it is known."""
+def recipes(params: Mapping[str, Any], is_sparse: bool, has_text: bool) -> list[Recipe]:
+    """The candidates that the estimator's parameters name."""
     choice = params["kernel"]
     scale = params["scale"]
-    is_sparse = sparse.issparse(X)
     if isinstance(choice, Fitted):
         return [_whole(choice, params, is_sparse, {})]
     kernels = [
@@ -128,9 +116,10 @@ def recipes(params: Mapping[str, Any], X: Matrix | None = None) -> list[Recipe]:
     if isinstance(first := kernels[0], Learned):
         return [_whole(Recipe(first, unlearned(first)), params, is_sparse, {"standard", None})]
     if not unscaled(first).encoding.has_columns:
-        if X is not None and scale not in ("auto", None):
+        if scale not in ("auto", None):
             raise InputError("a precomputed kernel cannot be scaled: use scale=None")
-        return [Recipe(first, Given())]
+        return [Recipe(first, KernelValues())]
+    is_sparse |= has_text  # Each word is a column.
     if is_sparse and params["widths"] != "shared":
         raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
     scales = {

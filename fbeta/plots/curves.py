@@ -15,14 +15,14 @@ from fbeta.runtime.checks import import_extra
 
 def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
     """By the place of each column that has a curve: its knots, and the learned u at each."""
-    metric = fitted(model).only().machine.metric
+    metric = fitted(model).only().machine.main.metric
     owners = fitted(model).schema.owners
     if not isinstance(metric, Warped):
         return {}
-    basis = metric.basis
+    pieces = metric.pieces
     return {
-        owners[basis.column[term]]: (basis.knots[term], np.r_[0, np.cumsum(metric.rise[term])])
-        for term in np.flatnonzero(basis.part == VALUE)
+        owners[pieces.column[term]]: (pieces.knots[term], np.r_[0, np.cumsum(metric.rise[term])])
+        for term in np.flatnonzero(pieces.part == VALUE)
     }
 
 

@@ -4,18 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.given import Given
 from fbeta.data.rows import as_dense, as_float
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted, refitted
-from fbeta.model.prepare import Given
-from fbeta.model.resolved import resolve
+from fbeta.estimator import FBetaSVC, fitted
 from fbeta.plots.curves import curves_of, learned_curves
 from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
 from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
-from fbeta.selection.plans import subsample
-from fbeta.selection.search import Trials
+from fbeta.selection.objectives import OnAllRows
+from fbeta.selection.samples import subsample
+from fbeta.training.refit import exact_fit
+from fbeta.training.settle import settle
 
 
 def _searched(model: FBetaSVC) -> Selection:
@@ -49,14 +50,14 @@ def criterion_surface(
     high = path.max(axis=0) * (8, 2.5)
     Cs, sigmas = np.geomspace(low, high, size).T
     with notices.collected():  # The fit has given them.
-        problem = refitted(model, Given(X, y, sample_weight, groups, times)).problem
-    method = resolve(fitted(model).config).method
+        problem = exact_fit(fitted(model), Given(X, y, sample_weight, groups, times)).problem
+    strategy = settle(fitted(model).settled_config).strategy
     if search.rows < len(problem):
         problem = subsample(problem, search.rows)[0]
-    again = Trials(problem, method.criterion, method.workspace())
+    again = OnAllRows(problem, strategy.criterion, strategy.workspace())
     best = search.best.parameters
     values = np.array(
-        [[again.at(best | {"C": C, "sigma2": s**2}).value for C in Cs] for s in sigmas]
+        [[again.at(best | {"C": C, "sigma2": s**2}).loss for C in Cs] for s in sigmas]
     )
     # Levels at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
@@ -94,8 +95,8 @@ def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
     ax, inner = new_axes(ax), fitted(model)
     for label, binary in zip(inner.labels.titles, inner.binaries, strict=True):
-        curve = binary.left_out().tradeoff()
-        chosen = binary.left_out().scores(binary.threshold)
+        curve = binary.outlook.tradeoff()
+        chosen = binary.outlook.scores(binary.threshold)
         title = f"{literal(label)}: F{chosen.beta:g} = {chosen.fbeta:.3f}"
         (line,) = ax.plot(curve.recall, curve.precision, label=title)
         colour = ACCENT if len(inner.binaries) == 1 else line.get_color()
@@ -153,7 +154,7 @@ def overview(model: FBetaSVC, X: Any, y: Any, **given: Any) -> Any:
     flat = model.n_features_in_ == len(model.encoded_names_) == 2 and np.ndim(y) == 1
     choices = [
         (
-            searched and "sigma2" in binaries[0].machine.theta,
+            searched and "sigma2" in binaries[0].machine.main.theta,
             lambda ax: criterion_surface(model, X, y, ax, **given),
         ),
         (searched, lambda ax: loss_by_iteration(model, ax)),

@@ -1,20 +1,21 @@
 """One page for people who have to decide whether to use a model."""
 
+import textwrap
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.drift import Summary
 from fbeta.data.encoding import Column
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.metrics import MacroScores, Scores
-from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
+from fbeta.predict.drift import Summary
+from fbeta.predict.model import BinaryModel, Model
 from fbeta.runtime.arrays import Array
 
-_LEADING, _CURVES, _LEVELS = 10, 3, 8
+_LEADING, _CURVES, _LEVELS, _FINDINGS = 10, 3, 8, 4
 
 
 def _short(text: Any) -> str:
@@ -22,8 +23,8 @@ def _short(text: Any) -> str:
 
 
 def _tradeoff(ax: Any, binary: BinaryModel, tested: Scores | MacroScores | None) -> None:
-    curve = binary.left_out().tradeoff()
-    chosen = binary.left_out().scores(binary.threshold)
+    curve = binary.outlook.tradeoff()
+    chosen = binary.outlook.scores(binary.threshold)
     ax.plot(curve.recall, curve.precision, label="other thresholds")
     ax.axhline(
         chosen.accept_everything().precision, color="0.5", linestyle=":", label="flagging at random"
@@ -75,11 +76,9 @@ def _by_class(ax: Any, model: Model) -> None:
 
 
 def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
-    parts = [binary.left_out() for binary in binaries]
-    p = np.concatenate([part.probability(part.values) for part in parts])
-    actual, weight = (
-        np.concatenate([getattr(part, k) for part in parts]) for k in ("positive", "weight")
-    )
+    p = np.concatenate([b.outlook.probability(b.left_out().values) for b in binaries])
+    actual = np.concatenate([binary.left_out().positive for binary in binaries])
+    weight = np.concatenate([binary.outlook.weight for binary in binaries])
     # Each point expects as many positives, so that rare ones still give several points.
     order, count = p.argsort(), int(np.clip(actual.sum() // 15, 3, 10))
     mass = np.cumsum((weight * p)[order])
@@ -146,7 +145,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     def chance(value: Any) -> float:
         rows = profile.typical.copy()
         rows[:, features] = value
-        return float(binary.left_out().probability(binary.machine.values(rows)).mean())
+        return float(binary.outlook.probability(binary.machine.values(rows)).mean())
 
     chances = list(map(chance, values))
     if levels:
@@ -206,14 +205,19 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
     note = "Estimated on training rows that it was not allowed to see"
     if left_out.periods:
         note += ", each period from its past (the first from the others)"
-    if left_out.dilution != 1:
-        note += (
-            f", scaled to {np.average(left_out.positive, weights=left_out.weight):.2%} of positives"
-        )
     note += ". Ranges are 90% intervals."
     if model.profile is None:
         note += " This model holds no rows by which to show its columns."
-    figure.supxlabel(note, fontsize="small")
+    rules = "; ".join(dict.fromkeys(map(str, model.rules)))
+    lines = [f"{note} The threshold is set for {rules}."]
+    noted = sorted(model.findings, key=lambda finding: not finding.is_warning)
+    lines += [f"{'Warning' if one.is_warning else 'Note'}: {one}" for one in noted[:_FINDINGS]]
+    if len(noted) > _FINDINGS:
+        lines.append(f"fbeta inspect lists {len(noted) - _FINDINGS} more.")
+    width = int(15 * figure.get_figwidth())
+    wrapped = [literal(part) for line in lines for part in textwrap.wrap(line, width)]
+    figure.set_figheight(figure.get_figheight() + 0.15 * len(wrapped))
+    figure.supxlabel("\n".join(wrapped), fontsize="small", x=0.01, ha="left", ma="left")
 
 
 def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:

@@ -3,16 +3,15 @@
 Python's own warnings cannot be caught safely while other threads run.
 """
 
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
-from fbeta.errors import DataNotice
+from fbeta.errors import DataNotice, FBetaWarning
 
 _MANY = 3
-_DETAIL = re.compile(r"(?:'[^']*'(?:, )?)+(?: and [\d,]+ more)?|[\d.,]+(?:e[+-]\d+)?|s\b")
 _open: ContextVar[list[Warning] | None] = ContextVar("notices", default=None)
 
 
@@ -25,9 +24,11 @@ def warn(*found: Warning, stacklevel: int = 1) -> None:
             waiting.append(warning)
 
 
-def notice(text: str) -> None:
-    """Tell the caller what was done to the data."""
-    warn(DataNotice(text))
+def notice(text: str, kind: str | None = None, subject: str = "") -> None:
+    """Tell the caller what was done to the data. One that may come often has a ``kind``."""
+    warning = DataNotice(text)
+    warning.kind, warning.subject = kind, subject and repr(subject)
+    warn(warning)
 
 
 @contextmanager
@@ -50,18 +51,18 @@ def warned(stacklevel: int) -> Iterator[None]:
 
 
 def _merged(found: list[Warning]) -> Iterator[Warning]:
-    """One warning for each kind of which there are many. Names and numbers make no new kind."""
-    kinds: dict[str, list[Warning]] = {}
+    """One warning for each kind of which there are many."""
+    kinds: dict[str, list[Any]] = {}
     for warning in found:
-        kinds.setdefault(_DETAIL.sub("", str(warning)), []).append(warning)
+        kind = warning.kind if isinstance(warning, FBetaWarning) else None
+        kinds.setdefault(kind or str(warning), []).append(warning)
     for first, *rest in kinds.values():
+        rest = [warning for warning in rest if str(warning) != str(first)]
         if len(rest) < _MANY:
             yield from (first, *rest)
-        else:
-            names = [name for notice in rest for name in re.findall(r"'[^']*'", str(notice))[:1]]
-            which = ""
-            if len(set(names)) > 1:
-                which = f", for {', '.join(names[:5])}{', ...' if len(names) > 5 else ''}"
-            yield type(first)(
-                f"{first} (and {len(rest):,} more like this{which}: {len(rest) + 1:,} in all)"
-            )
+            continue
+        names = list(dict.fromkeys(filter(None, (warning.subject for warning in rest))))
+        which = f", for {', '.join(names[:5])}{', ...' * (len(names) > 5)}" * (len(names) > 1)
+        yield type(first)(
+            f"{first} (and {len(rest):,} more like this{which}: {len(rest) + 1:,} in all)"
+        )

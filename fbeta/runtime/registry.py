@@ -23,12 +23,19 @@ def same(first: Any, second: Any) -> bool:
 
 
 class Registry(Generic[T]):
-    """The named objects of one kind, each of which must have the attributes in ``needs``."""
+    """The named objects of one kind.
 
-    def __init__(self, kind: str, needs: tuple[str, ...], entries: dict[str, T]) -> None:
-        self.kind = kind
-        self.needs = needs
-        self.entries = entries
+    Each must have the attributes in ``needs``. It may declare those in ``options``, which holds
+    what applies if it does not.
+    """
+
+    def __init__(
+        self, kind: str, needs: tuple[str, ...], entries: dict[str, T], **options: Any
+    ) -> None:
+        self.kind, self.needs, self.entries, self.options = kind, needs, entries, options
+
+    def declared(self, entry: T, option: str) -> Any:
+        return getattr(entry, option, self.options[option])
 
     def register(self, name: str, entry: T) -> None:
         """Add an entry. Names are never taken over, because stored models refer to them."""

@@ -1,14 +1,15 @@
 """The optimiser for a loss that is measured on another batch of rows at every step."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.selection.base import Objective, Stop
-from fbeta.selection.tuning import SEARCH
+from fbeta.selection.base import LossFunction, Stop
+from fbeta.selection.constants import SEARCH
+from fbeta.selection.objectives import Objective
 
 _STEPS = 300
 
@@ -37,10 +38,17 @@ class Adam:
         positive("learning_rate", self.learning_rate)
         whole("batch_rows", self.batch_rows, 10)
 
-    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
-        # An objective on batches knows its kinds of coordinates, and its length.
-        blocks = getattr(objective, "blocks", np.arange(len(start)))
-        steps = getattr(objective, "steps", self.steps or _STEPS)
+    def limited_to(self, steps: int) -> "Adam":
+        """For a search that is cut into stages."""
+        return replace(self, steps=steps)
+
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
+        steps = self.steps or _STEPS
+        blocks = (
+            objective.coordinates.blocks
+            if isinstance(objective, Objective)
+            else np.arange(len(start))
+        )
         u = start
         first = np.zeros(len(start))
         second = np.zeros(len(start))

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
-from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.base import Theta
+from fbeta.predict.history import Point as Point  # Pickles of release 1.0.0 name these here.
+from fbeta.predict.history import Selection as Selection
+from fbeta.predict.left_out import LeftOut
 from fbeta.runtime.arrays import Array
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
@@ -48,7 +50,7 @@ class Stop:
 
 
 #: From coordinates to a loss (infinite if the point failed) and its gradient there.
-Objective: TypeAlias = Callable[[Array], tuple[float, Array]]
+LossFunction: TypeAlias = Callable[[Array], tuple[float, Array]]
 
 
 class Optimizer(Protocol):
@@ -58,79 +60,12 @@ class Optimizer(Protocol):
     def needs_gradient(self) -> bool:
         """Whether it takes only criteria that have one."""
 
-    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         """Try points within the box. The caller keeps the best."""
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
-    """A criterion at one choice of hyperparameters.
-
-    Attributes
-    ----------
-    parameters : dict
-        "C", and where they apply "sigma2", "offset" and "features" (the per-feature weights).
-    value : float
-        Infinite if no machine could be trained here.
-    gradient : dict or None
-        By the same names.
-    iterations : int
-        Spent by the solver.
-    C, sigma : float
-    """
-
-    parameters: dict[str, Any]
-    value: float
-    gradient: dict[str, Any] | None
-    iterations: int
-
-    @property
-    def C(self) -> float:
-        return self.parameters["C"]
-
-    @property
-    def sigma(self) -> float | None:
-        return self.parameters["sigma2"] ** 0.5 if "sigma2" in self.parameters else None
-
-
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """The record of a search.
-
-    Attributes
-    ----------
-    points : tuple of Point
-        In the order tried, for the scaling and kernel that won.
-    best : Point
-    criterion, optimizer : str
-    reason : str
-        Why the search stopped.
-    converged : bool
-    rows : int
-        How many the search used.
-    evaluations, iterations : int
-        Of the criterion and of the solver, for every scaling and kernel tried.
-    """
-
-    points: tuple[Point, ...]
-    best: Point
-    criterion: str
-    optimizer: str
-    reason: str
-    converged: bool
-    rows: int
-    evaluations: int
-    iterations: int
-
-    def __repr__(self) -> str:
-        return (
-            f"<Selection of {self.criterion} by {self.optimizer} on {self.rows} rows, "
-            f"{self.evaluations} evaluations: {self.reason}>"
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Method:
+class Strategy:
     """How to search."""
 
     criterion: Criterion
@@ -152,9 +87,9 @@ class Choice:
     fit: Fit | None = None
     left_out: LeftOut | None = None
     #: For each row, what its left-out value owes to the search's having seen it.
-    optimism: Callable[[], Array] | None = None
+    selection_bias: Callable[[], Array] | None = None
     #: As in `Fit`, over all points.
     residual: float = 0.0
     worst: float = 0.0
     #: The machine's degrees of freedom for each support vector, if the search has shown them.
-    freedom: float = 1.0
+    dof_per_vector: float = 1.0

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbeta.estimates import bounds, resampling
-from fbeta.estimates.left_out import LeftOut
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import fraction, whole
 from fbeta.selection.base import Loss
 from fbeta.svm.dual import DualFit
@@ -71,11 +72,12 @@ class _Counting:
 
     def __call__(self, fit: DualFit) -> Loss:
         left_out, threshold = self.left_out(fit), fit.problem.threshold
-        cut = left_out.best_threshold() if threshold is None else threshold
+        outlook = Outlook(left_out, fit.problem.beta)
+        cut = outlook.best_threshold() if threshold is None else threshold
         # Few rows give many points the same counts. The wider margin decides among those.
         signs = np.where(left_out.positive, 1, -1)
         slack = np.average(np.clip(1 - signs * left_out.values, 0, 2) ** 2, weights=left_out.weight)
-        return Loss(1 - left_out.scores(cut).fbeta + _TIE * float(slack))
+        return Loss(1 - outlook.scores(cut).fbeta + _TIE * float(slack))
 
 
 @dataclass(frozen=True)
@@ -120,4 +122,4 @@ class LeaveOneOut(_Counting):
     """Exact leave-one-out."""
 
     def left_out(self, fit: DualFit) -> LeftOut:
-        return LeftOut.of(fit.problem, fit.refit_each())
+        return fit.problem.left_out(fit.refit_each())

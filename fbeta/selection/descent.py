@@ -7,7 +7,7 @@ import numpy as np
 
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.selection.base import Objective, Stop
+from fbeta.selection.base import LossFunction, Stop
 
 #: An evaluation is idle unless it lowers the best log loss by this much.
 _PROGRESS = 1e-3
@@ -24,7 +24,7 @@ class _Stopped(Exception):
 class _Descent:
     """The log loss, under the stopping rules."""
 
-    def __init__(self, objective: Objective, epsilon: float | None, most: int) -> None:
+    def __init__(self, objective: LossFunction, epsilon: float | None, most: int) -> None:
         self.objective, self.epsilon, self.most = objective, epsilon, most
         self.seen: dict[bytes, tuple[float, Array]] = {}
         self.best, self.idle, self.previous = math.inf, 0, math.inf
@@ -80,7 +80,7 @@ class BFGS(_Settings):
     max_evaluations : int
     """
 
-    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         from scipy.optimize import Bounds, minimize
 
         descent = _Descent(objective, self.epsilon, self.max_evaluations)
@@ -119,7 +119,7 @@ class GradientSteps(_Settings):
         super().__post_init__()
         positive("learning_rate", self.learning_rate)
 
-    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         descent = _Descent(objective, self.epsilon, self.max_evaluations)
         u = start
         try:

@@ -8,7 +8,7 @@ from scipy.special import expit
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
-from fbeta.selection.tuning import SEARCH
+from fbeta.selection.constants import SEARCH
 from fbeta.svm import partition
 from fbeta.svm.problem import BinaryProblem
 
@@ -60,7 +60,9 @@ class Neighbourhoods(Draws):
 
     def draw(self, limit: int, theta: Theta) -> tuple[Array, BinaryProblem]:
         if not self.waiting:
-            cells = partition.cut(self.problem.take(self.rows).at(theta), theta, limit)[1]
+            problem = self.problem.take(self.rows).at(theta)
+            pivots = problem.rows.read(partition.pivots(len(problem)))
+            cells = partition.cut(problem, theta, limit, pivots)[1]
             order = np.resize(self.rng.permutation(len(cells)), SEARCH.local_steps // 2)
             self.waiting = [self.rows[cells[k][: 2 * limit]] for k in order]
         rows = self.waiting.pop()

@@ -9,7 +9,7 @@ import numpy as np
 from fbeta.errors import LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.selection.base import Objective, Stop
+from fbeta.selection.base import LossFunction, Stop
 
 MOST_POINTS = 10_000
 
@@ -34,7 +34,7 @@ class Grid:
         positive("step", self.step)
         whole("refinements", self.refinements, 0)
 
-    def minimize(self, objective: Objective, start: Array, low: Array, high: Array) -> Stop:
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         counts = [int(width / self.step + 1e-9) + 1 for width in high - low]
         if math.prod(counts) > MOST_POINTS:
             raise LimitError(f"this grid has over {MOST_POINTS:,} points: raise its step")

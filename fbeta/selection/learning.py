@@ -13,41 +13,44 @@ from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Choice, Method, Point, Selection, Stop
-from fbeta.selection.batches import Batches, OneBatch, batch_limit
+from fbeta.selection.base import Choice, Point, Selection, Stop, Strategy
+from fbeta.selection.batches import OnBatches, OnOneBatch, batch_limit
+from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates, started
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
-from fbeta.selection.methods import record
-from fbeta.selection.optimism import boundary_rows, optimism
+from fbeta.selection.methods import OPTIMIZERS, record
 from fbeta.selection.pools import Pool, best_start, for_batches, residuals
-from fbeta.selection.tuning import SEARCH
+from fbeta.selection.samples import boundary_rows
+from fbeta.selection.selection_bias import selection_bias
 from fbeta.svm.problem import BinaryProblem
 
 
-def _objective(method: Method) -> type[Batches]:
-    return Batches if hasattr(method.optimizer, "batch_rows") else OneBatch
+def _objective(strategy: Strategy) -> type[OnBatches]:
+    return OnBatches if OPTIMIZERS.declared(strategy.optimizer, "batch_rows") else OnOneBatch
 
 
-def _coordinates(problem: BinaryProblem, method: Method, unit: float, rare: float) -> Coordinates:
+def _coordinates(
+    problem: BinaryProblem, strategy: Strategy, unit: float, rare: float
+) -> Coordinates:
     C = Parameter("C", unit, 0.0, 1 - SEARCH.C_reach, 1 + SEARCH.C_reach, SEARCH.C_pace)
     every = [*problem.metric.parameters(), C, *problem.kernel.parameters(problem.spread())]
-    return Coordinates(started(every, method.fixed, method.start), method.fixed, rare)
+    return Coordinates(started(every, strategy.fixed, strategy.start), strategy.fixed, rare)
 
 
 class _Search:
     """One run of the optimiser without each of the ``folds``, which are masks of all rows."""
 
-    def __init__(self, pools: Sequence[Pool], folds: Sequence[Array], method: Method) -> None:
-        self.pools, self.method, first = pools, method, pools[0].problem
+    def __init__(self, pools: Sequence[Pool], folds: Sequence[Array], strategy: Strategy) -> None:
+        self.pools, self.strategy, first = pools, strategy, pools[0].problem
         self.share = 1 - folds[0].mean()
-        self.limit = batch_limit(method)
+        self.limit = batch_limit(strategy)
         batch = self.share * largest_batch(len(first), self.limit)
         self.unit = float(np.exp(np.mean([np.log(pool.unit_of_C(batch)) for pool in pools])))
         # Folds share the work, and their mean is as good as one longer run.
         steps = SEARCH.steps * len(first) ** SEARCH.steps_power / len(folds) ** 0.5
         steps *= len(pools) ** SEARCH.classes_power
-        self.steps = getattr(method.optimizer, "steps", None) or round(steps)
+        self.steps = OPTIMIZERS.declared(strategy.optimizer, "steps") or round(steps)
         largest = self.share * self.limit
         sizes = np.geomspace(min(SEARCH.first_rows, largest), largest, self.steps)
         problems = self._measure_by(first.metric)
@@ -58,7 +61,7 @@ class _Search:
             return [Draws(problem, np.flatnonzero(kept[pool.rows]), rng) for problem, pool in pairs]
 
         self.runs = [
-            _objective(method)(classes(*fold), method, sizes, len(folds) == 1)
+            _objective(strategy)(classes(*fold), strategy, sizes, len(folds) == 1)
             for fold in enumerate(folds)
         ]
         self.everything = classes(len(folds), np.zeros(len(folds[0]), bool))
@@ -73,8 +76,8 @@ class _Search:
         problems = for_batches([pool.problem for pool in self.pools], metric, self.unit)
         rare = self.share * min(sum(problem.rare_cases for problem in problems), len(problems[0]))
         self.metric = metric
-        self.coordinates = _coordinates(problems[0], self.method, self.unit, rare)
-        if isinstance(self.method.criterion, Span) and problems[0].threshold is None:
+        self.coordinates = _coordinates(problems[0], self.strategy, self.unit, rare)
+        if isinstance(self.strategy.criterion, Span) and problems[0].threshold is None:
             return [
                 replace(problem, positive_cost=1.0) for problem in problems
             ]  # A batch is balanced.
@@ -87,10 +90,10 @@ class _Search:
     def descend(self, steps: int) -> Stop:
         """Go on in each fold, and tell the worst reason for stopping."""
         jobs = list(zip(self.runs, self.ends, strict=True))
-        found = threads.each(lambda job: job[0].descend(self.coordinates, job[1], steps), jobs)
+        found = threads.each(lambda job: job[0].run(self.coordinates, job[1], steps), jobs)
         self.ends = [end for end, _ in found]
         stops = [stop for _, stop in found]
-        longest_first = np.argsort([-len(run.losses) for run in self.runs], kind="stable")
+        longest_first = np.argsort([-len(run.points) for run in self.runs], kind="stable")
         return min((stops[k] for k in longest_first), key=lambda stop: stop.converged)
 
     def values(self, place: int) -> Array:
@@ -101,7 +104,9 @@ class _Search:
         """Give the metric parts for what it has missed so far."""
         for place, draws in enumerate(self.everything):
             draws.values = self.values(place)
-        missed = residuals(self.pools, self.everything, self.runs[0].worth(self.limit), self.theta)
+        missed = residuals(
+            self.pools, self.everything, self.runs[0].useful_batch_size(self.limit), self.theta
+        )
         metric, carried = self.metric.grown(self.theta, missed)
         thetas = [carried(self.coordinates.theta(end)) for end in self.ends]
         for place, problem in enumerate(self._measure_by(metric)):
@@ -112,19 +117,22 @@ class _Search:
     def selection(self, stop: Stop) -> Selection:
         """With a point for each step, as the mean over the folds, and one for the result."""
         runs, points, theta = self.runs, [], self.theta
-        for step in range(max(len(run.losses) for run in runs)):
-            ends = [(run, min(step, len(run.losses) - 1)) for run in runs]
-            by_fold = {k: [run.points[end][k] for run, end in ends] for k in runs[0].points[0]}
+        for step in range(max(len(run.points) for run in runs)):
+            ends = [(run, min(step, len(run.points) - 1)) for run in runs]
+            by_fold = {
+                k: [run.points[end].parameters[k] for run, end in ends]
+                for k in runs[0].points[0].parameters
+            }
             there = {
                 k: math.prod(value ** (1 / len(runs)) for value in v) for k, v in by_fold.items()
             }
             # A batch's loss has few true digits, and the rest would only fill the model's file.
-            loss = float(f"{sum(run.losses[end] for run, end in ends) / len(runs):.6g}")
-            points.append(Point(there | dict(self.method.fixed), loss, None, len(runs)))
+            loss = float(f"{sum(run.points[end].value for run, end in ends) / len(runs):.6g}")
+            points.append(Point(there | dict(self.strategy.fixed), loss, None, len(runs)))
         points.append(Point({k: theta[k] for k in there}, loss, None, 0))
-        taken = sum(len(run.losses) for run in runs)
+        taken = sum(len(run.points) for run in runs)
         rows = len(self.pools[0].rows)
-        return record(self.method, tuple(points), points[-1], stop, rows, taken, taken)
+        return record(self.strategy, tuple(points), points[-1], stop, rows, taken, taken)
 
 
 def _folds(pools: Sequence[Pool]) -> list[Array]:
@@ -140,10 +148,10 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
     return whole.units.folds(rarity, whole.seed, SEARCH.folds)
 
 
-def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
+def learn(problems: Sequence[BinaryProblem], strategy: Strategy) -> list[Choice]:
     """Search the parameters of the metric, the kernel and the SVM, for all classes together."""
     pools = [Pool.of(problem) for problem in problems]
-    search = _Search(pools, folds := _folds(pools), method)
+    search = _Search(pools, folds := _folds(pools), strategy)
     progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(folds))
     scouting = int(SEARCH.scouting * search.steps) if search.metric.grows else 0
     if scouting:
@@ -154,29 +162,29 @@ def learn(problems: Sequence[BinaryProblem], method: Method) -> list[Choice]:
     thetas = [search.theta, *map(search.coordinates.theta, search.ends)]
     rows = problems[0].under(search.metric).at(search.theta)
 
-    freedom = float(np.mean([run.freedom for run in search.runs]))
+    dof_per_vector = float(np.mean([run.dof_per_vector for run in search.runs]))
 
     def probed(place: int) -> Array:
-        count = search.runs[0].worth(SEARCH.probe_rows)
+        count = search.runs[0].useful_batch_size(SEARCH.probe_rows)
         return boundary_rows(pools[place].problem, search.values(place), count)
 
     def choice(place: int, pool: Pool) -> Choice:
         whole, pooled = (part.under(search.metric) for part in (pool.whole, pool.problem))
-        owed = partial(optimism, whole, pooled, pool.rows, probed(place), thetas, folds)
+        bias = partial(selection_bias, whole, pooled, pool.rows, probed(place), thetas, folds)
         problem = replace(whole, rows=rows.rows, metric=rows.metric)
         found = Choice(
             problem,
             selection.best.parameters,
             selection,
-            freedom=freedom if len(pools) == 1 else 1.0,
+            dof_per_vector=dof_per_vector if len(pools) == 1 else 1.0,
         )
-        return replace(found, optimism=owed) if len(folds) > 1 else found
+        return replace(found, selection_bias=bias) if len(folds) > 1 else found
 
     return [choice(*pair) for pair in enumerate(pools)]
 
 
 def learn_locally(
-    problem: BinaryProblem, theta: Theta, method: Method
+    problem: BinaryProblem, theta: Theta, strategy: Strategy
 ) -> tuple[BinaryProblem, Theta]:
     """A second metric and C, for what neighbours can add to the problem's ``offset``.
 
@@ -187,14 +195,14 @@ def learn_locally(
     unit = 1 / float(inside.weight.mean())
     (pool,) = for_batches([inside], problem.metric, unit)
     unit /= (problem.positive_cost or 1) ** 0.5
-    coordinates = _coordinates(pool, replace(method, start={}), unit, pool.rare_cases)
+    coordinates = _coordinates(pool, replace(strategy, start={}), unit, pool.rare_cases)
     start = coordinates.scaled(
         coordinates.start, problem.metric.distance_factors(SEARCH.local_stretch)
     )
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
-    run = _objective(method)([draws], method, np.array([SEARCH.local_rows]), True)
+    objective = _objective(strategy)([draws], strategy, np.array([SEARCH.local_rows]), True)
     progress.stage("learning a second metric", SEARCH.local_steps)
-    found = coordinates.theta(run.descend(coordinates, start, SEARCH.local_steps)[0])
-    if "C" not in method.fixed:
+    found = coordinates.theta(objective.run(coordinates, start, SEARCH.local_steps)[0])
+    if "C" not in strategy.fixed:
         found["C"] *= SEARCH.most_growth  # The cells are larger than these batches.
     return problem.at(found), {name: found[name] for name in theta}

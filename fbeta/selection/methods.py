@@ -4,7 +4,7 @@ from fbeta.errors import InputError
 from fbeta.runtime.checks import listing
 from fbeta.runtime.registry import Registry
 from fbeta.selection.adam import Adam
-from fbeta.selection.base import Criterion, Method, Optimizer, Point, Selection, Stop
+from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop, Strategy
 from fbeta.selection.criteria import (
     CrossValidation,
     FBetaBound,
@@ -29,11 +29,15 @@ CRITERIA: Registry[Criterion] = Registry(
         "loo": LeaveOneOut(),
         "xi_alpha": XiAlpha(),
     },
+    standard_machine=False,
 )
 OPTIMIZERS: Registry[Optimizer] = Registry(
     "optimizer",
     ("needs_gradient", "minimize"),
     {"bfgs": BFGS(), "gradient": GradientSteps(), "grid": Grid(), "adam": Adam()},
+    batch_rows=None,
+    steps=None,
+    limited_to=None,
 )
 
 
@@ -79,12 +83,12 @@ def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer
 
 def positive_cost(criterion: Criterion) -> float | None:
     """1 for a baseline that ignores beta in training."""
-    return 1.0 if getattr(criterion, "standard_machine", False) else None
+    return 1.0 if CRITERIA.declared(criterion, "standard_machine") else None
 
 
 def record(
-    method: Method, points: tuple[Point, ...], best: Point, stop: Stop, *counts: int
+    strategy: Strategy, points: tuple[Point, ...], best: Point, stop: Stop, *counts: int
 ) -> Selection:
     """``counts`` are those of rows, evaluations and iterations."""
-    names = CRITERIA.name_of(method.criterion), OPTIMIZERS.name_of(method.optimizer)
+    names = CRITERIA.name_of(strategy.criterion), OPTIMIZERS.name_of(strategy.optimizer)
     return Selection(points, best, *names, stop.reason, stop.converged, *counts)

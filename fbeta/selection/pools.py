@@ -7,20 +7,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fbeta.data.rows import Rows
-from fbeta.data.units import Units
-from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.base import BaseMetric, Residuals
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
-from fbeta.selection import plans
+from fbeta.selection import samples
+from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.draws import Draws
-from fbeta.selection.optimism import left_out_by
 from fbeta.selection.search import FLAT
-from fbeta.selection.tuning import SEARCH
+from fbeta.selection.selection_bias import left_out_by
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
+from fbeta.units.units import Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +35,9 @@ class Pool:
 
     @classmethod
     def of(cls, whole: BinaryProblem) -> "Pool":
-        thinned, weight = plans.thinned(whole)
+        thinned, weight = samples.thinned(whole)
         pool = replace(whole.take(thinned), weight=weight)
-        drawn = plans.subsample(pool, SEARCH.pool_rows)[1]
+        drawn = samples.subsample(pool, SEARCH.pool_rows)[1]
         return cls(whole, pool.take(drawn), thinned[drawn], len(thinned))
 
     def unit_of_C(self, batch: float) -> float:
@@ -108,7 +109,7 @@ def residuals(
         positive = draws.problem.y[places] > 0
         weight = draws.problem.weight[places]
         weight = np.minimum(weight / weight.mean(), 1)
-        p = LeftOut(values, positive, weight, 1.0).probability(values)
+        p = Outlook(LeftOut(values, positive, weight), 1.0).probability(values)
         share = weight / np.bincount(positive, weight, 2)[positive.astype(int)]
         found = np.zeros((3, len(rows)))
         found[:, rows.searchsorted(pool.rows[places])] = (

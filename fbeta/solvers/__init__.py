@@ -32,6 +32,8 @@ SOLVERS: Registry[Solver] = Registry(
     "solver",
     ("minimize",),
     {"auto": Auto(), "smo": SMO(), "newton": Newton(), "osqp": OSQP(), "slsqp": SLSQP()},
+    admit=lambda rows: None,
+    minimize_with_factor=None,
 )
 
 

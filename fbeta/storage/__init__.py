@@ -3,7 +3,7 @@
 import os
 
 from fbeta.errors import InputError
-from fbeta.model.model import Model
+from fbeta.predict.model import Model
 from fbeta.storage import container, reading, record
 from fbeta.storage.upgrades import NEWEST, upgraded
 

@@ -10,17 +10,17 @@ from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics.base import BaseMetric, Outside
-from fbeta.kernels.metrics.basis import PIECES, Basis
+from fbeta.kernels.metrics.pieces import PIECES, Pieces
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
 from fbeta.kernels.metrics.terms import PARTS
 from fbeta.kernels.metrics.warped import Warped, Warping
 from fbeta.kernels.recipes import unscaled
 from fbeta.runtime.checks import one_of
+from fbeta.runtime.records import array, expect
 from fbeta.runtime.registry import same
 from fbeta.storage import objects
-from fbeta.storage.checks import array, expect
 
-_BASIS = (
+_PIECES = (
     *("column", "partner", "part", "special", "resolution", "fill", "knots", "rise", "standard"),
     *("coded", "levels", "counts", "crossed"),
 )
@@ -28,9 +28,9 @@ _BASIS = (
 
 def record_of(metric: Any, kernel: Any, pickled: bool) -> dict[str, Any]:
     if isinstance(metric, Warped):
-        basis = {name: getattr(metric.basis, name) for name in _BASIS}
+        pieces = {name: getattr(metric.pieces, name) for name in _PIECES}
         learned = {name: getattr(metric, name) for name in ("rise", "slope", "weight")}
-        return {"kind": "learned", **learned, "basis": basis, "precise": metric.made.precise}
+        return {"kind": "learned", **learned, "basis": pieces, "precise": metric.made.precise}
     if isinstance(metric, Outside):
         settings = objects.settings_of(metric.inner)
         if not (pickled or same(objects.with_settings(kernel.metric, settings), metric.inner)):
@@ -73,7 +73,7 @@ def _scaler(record: Mapping[str, Any], features: int) -> Scaler:
 def _warped(record: Mapping[str, Any], features: int) -> Warped:
     stored = record["basis"]
     terms, smooth, codes = (len(stored[name]) for name in ("column", "standard", "coded"))
-    basis = Basis(
+    pieces = Pieces(
         array(stored["column"], "i", terms),
         array(stored["partner"], "i", terms),
         array(stored["part"], "i", terms),
@@ -89,12 +89,14 @@ def _warped(record: Mapping[str, Any], features: int) -> Warped:
         array(stored["crossed"], "i", len(stored["crossed"]), 2),
     )
     expect(
-        smooth <= terms and (basis.levels > 0).all() and np.isin(basis.part, PARTS).all(), "terms"
+        smooth <= terms and (pieces.levels > 0).all() and np.isin(pieces.part, PARTS).all(), "terms"
     )
-    expect((np.diff(basis.knots) >= 0).all() and (np.diff(basis.knots[:, :2]) > 0).all(), "knots")
-    expect(np.isin(np.r_[basis.column, basis.partner, basis.coded], range(features)).all(), "terms")
-    expect(np.isin(basis.crossed, basis.coded).all(), "terms")
+    expect((np.diff(pieces.knots) >= 0).all() and (np.diff(pieces.knots[:, :2]) > 0).all(), "knots")
+    expect(
+        np.isin(np.r_[pieces.column, pieces.partner, pieces.coded], range(features)).all(), "terms"
+    )
+    expect(np.isin(pieces.crossed, pieces.coded).all(), "terms")
     rise = array(record["rise"], "f", terms, PIECES)
     slope = array(record["slope"], "f", smooth)
-    weight = array(record["weight"], "f", basis.measure.codes)
-    return Warped(basis, rise, slope, weight, Warping(precise=bool(record["precise"])))
+    weight = array(record["weight"], "f", pieces.measure.codes)
+    return Warped(pieces, rise, slope, weight, Warping(precise=bool(record["precise"])))

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError
-from fbeta.model.config import REGISTRIES
 from fbeta.runtime.checks import is_number
 from fbeta.runtime.registry import Registry, same
 from fbeta.selection.plans import Plan
+from fbeta.training.settle import REGISTRIES
 
 _REGISTRIES: dict[str, Registry[Any]] = {
     **REGISTRIES,
     "plan": Registry("plan", (), {"plan": Plan()}),
 }
-_OWN = {
+OWN = {
     type(entry): name
     for registry in _REGISTRIES.values()
     for name, entry in registry.entries.items()
@@ -60,7 +60,7 @@ def with_settings(known: Any, settings: Mapping[str, Any]) -> Any:
 
 
 def _is_own(choice: Any) -> bool:
-    return type(choice) in _OWN and all(map(_is_plain, _fields(choice).values()))
+    return type(choice) in OWN and all(map(_is_plain, _fields(choice).values()))
 
 
 def describe(kind: str, choice: Any, pickled: bool) -> Any:
@@ -72,7 +72,7 @@ def describe(kind: str, choice: Any, pickled: bool) -> Any:
         return choice
     entry = {"name": registry.name_of(choice), "settings": settings_of(choice)}
     if _is_own(choice):  # A name that the caller gave it may not be known when it is read.
-        return entry | {"name": _OWN[type(choice)]}
+        return entry | {"name": OWN[type(choice)]}
     if kind != "kernel":
         return entry
     for name in (entry["name"], *registry.entries):

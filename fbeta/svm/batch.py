@@ -86,7 +86,7 @@ class BatchFit(DualFit):
         super().__init__(problem, theta)
         self.guess = guess
         #: The machine's degrees of freedom for each support vector, once the span has shown them.
-        self.freedom = 1.0
+        self.dof_per_vector = 1.0
 
     @lazy
     def slack(self) -> Array:
@@ -96,7 +96,8 @@ class BatchFit(DualFit):
     def span_loss(self, slopes: bool = True) -> tuple[float, dict[str, Any]]:
         if self.guess is not None:
             problem, inside = self.problem, self.y * self.guess < 1
-            inside |= abs(self.y @ inside) == inside.sum()  # One class, or none, is no support set.
+            if len(np.unique(self.y[inside])) < 2:  # A support set needs both classes.
+                inside[:] = True
             order = np.argsort(~inside, kind="stable")
             n = int(inside.sum())
             X = problem.rows.source[problem.rows.index[order]]
@@ -124,7 +125,7 @@ class BatchFit(DualFit):
         c = free - b * v
         _subtract_outer(P, v, v / v.sum(), False)
         h = np.maximum(P.diagonal()[:n], 1e-12)
-        self.freedom = float((1 - ridge * h).mean())
+        self.dof_per_vector = float((1 - ridge * h).mean())
         e = np.where(y * c > 0, c / h if groups is None else by_group(P, groups, c), 0.0)
         loss, G = float((cost * e * e).sum()), symmetric.padded(n)
         if not 0 < loss < np.finfo(np.float32).max:

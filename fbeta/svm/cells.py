@@ -2,11 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
 from fbeta.kernels.base import Theta
+from fbeta.predict.machines.expansion import Expansion
+from fbeta.predict.machines.routed import Routed
+from fbeta.predict.machines.sums import Sum
 from fbeta.runtime import linalg, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit_sum
@@ -14,7 +17,7 @@ from fbeta.runtime.lazy import lazy
 from fbeta.svm import partition
 from fbeta.svm.batch import projection
 from fbeta.svm.dual import DualFit
-from fbeta.svm.machines import CellMachine, machine_of
+from fbeta.svm.machines import as_rows, constant_machine, machine_of
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
@@ -65,9 +68,10 @@ class CellFit:
         assert local.offset is not None
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size
         self.local, self.local_theta, self.offset = local, theta, local.offset
-        tree, self.members = partition.cut(local, theta, size, base.landmarks)
-        places = local.rows.index[base.landmarks].argsort().argsort()  # As its machine orders them.
-        self.partition = replace(tree, pivots=partition.pivots(places))
+        pivots = base.basis.take(partition.pivots(len(base.L)))._replace(rows=None)
+        unweighted = machine_of(local, theta, pivots, np.zeros(len(as_rows(local, pivots))), 0.0)
+        self.pivots = cast(Expansion, unweighted)
+        self.partition, self.members = partition.cut(local, theta, size, self.pivots.vectors)
         self.values, self._left_out = base.values.copy(), self.offset.copy()
         self.cells: dict[int, _Cell] = {}
         self.iterations, self.residual, self.worst = base.iterations, base.residual, base.worst
@@ -115,7 +119,7 @@ class CellFit:
         with threads.limit(1):  # So that the result is the same on any number of threads.
             fit = self._solved(rows, self.offset)
             if fit is None or not len(fit.solution.support):
-                return _Cell(machine_of(self.local, self.local_theta, rows[:0], np.empty(0), 0.0))
+                return _Cell(constant_machine(self.local, self.local_theta))
             self.values[rows] += fit.values - self.offset[rows]
             if self.problem.units.codes is None:
                 slack = (y - self.offset[rows]) * self.problem.cost[rows] * base.counted[rows]
@@ -136,8 +140,6 @@ class CellFit:
                 values[rows] += fit.machine().values_on(self.problem.rows.take(rows))
         return values
 
-    def machine(self) -> CellMachine:
-        base: Any = self.base.machine()
-        return CellMachine.of(
-            base, self.partition, [self.cells[k].machine for k in sorted(self.cells)]
-        )
+    def machine(self) -> Sum:
+        cells = tuple(self.cells[k].machine for k in sorted(self.cells))
+        return Sum((self.base.machine(), Routed(self.pivots, self.partition, cells)))

@@ -7,19 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.units import Units
 from fbeta.kernels.base import Theta
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
 from fbeta.kernels.ridge import ridge_derivative
+from fbeta.predict.machines.base import SVM
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
 from fbeta.solvers import QP, SOLVERS, Solution, Solver
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.solution import check, not_convex
-from fbeta.svm.machines import Machine, machine_of
+from fbeta.svm.machines import machine_of, support_of
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.span import Spans
+from fbeta.units.units import Units
 
 CACHE_MB = 1024.0
 #: The span costs O(|S|³); past this many support vectors, five refits are cheaper.
@@ -102,7 +103,7 @@ class DualFit:
             if np.isfinite(qp.u).all():  # What was on the box stays on it.
                 start = start * (self.C / old_C)
                 start = np.where(start > qp.u * (1 - 1e-12), qp.u, start)
-        minimize = getattr(solver, "minimize_with_factor", None) if factorise else None
+        minimize = SOLVERS.declared(solver, "minimize_with_factor") if factorise else None
         minimize = minimize or solver.minimize
         solution = check(qp, minimize(qp, None if start is None else qp.feasible(start)))
         if self.work.reuse and key is not None:
@@ -236,6 +237,7 @@ class DualFit:
             found |= problem.metric.pull_back(problem.rows.source[problem.rows.index[rows]], W)
         return found
 
-    def machine(self) -> Machine:
+    def machine(self) -> SVM:
         support, intercept = self.solution.support, self.solution.multiplier
-        return machine_of(self.problem, self.theta, support, self.coef[support], intercept)
+        basis = support_of(self.problem, support)
+        return machine_of(self.problem, self.theta, basis, self.coef[support], intercept)

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from typing import Protocol
 
 from fbeta.kernels.base import Theta
+from fbeta.predict.machines import Machine
 from fbeta.runtime.arrays import Array
-from fbeta.svm.machines import Machine
 from fbeta.svm.problem import BinaryProblem
 
 

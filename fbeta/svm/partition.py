@@ -1,15 +1,13 @@
 """Cutting the kernel's feature space into cells, at quantiles of principal components."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from fbeta.data.rows import blocks
 from fbeta.kernels.base import Theta
-from fbeta.kernels.gram import Expansion
+from fbeta.predict.machines.routed import Partition, widened
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array, Matrix
-from fbeta.runtime.jit import jit_sum
 from fbeta.svm.problem import BinaryProblem
 
 #: Rows are placed by their kernel values with so many pivots, in so many components.
@@ -21,50 +19,9 @@ _LEAST_TYPICAL = 0.3
 _CLEARANCE = 1e-6
 
 
-@jit_sum
-def _descend(points: Array, normals: Array, cuts: Array, children: Array) -> Array:
-    cells = np.zeros(len(points), np.int64)
-    for i in range(len(points) if len(cuts) else 0):
-        node = 0
-        while node >= 0:
-            height = 0.0
-            for k in range(points.shape[1]):
-                height += points[i, k] * normals[node, k]
-            node = children[node, int(height > cuts[node])]
-        cells[i] = ~node
-    return cells
-
-
-@dataclass(frozen=True, eq=False)
-class Partition:
-    """A tree of hyperplanes. A child is a later node, or ~c for the cell c."""
-
-    #: From kernel values with the pivots to principal components.
-    components: Array
-    normals: Array
-    cuts: Array
-    children: Array
-    #: A factor on the distances to the pivots.
-    shrink: float = 1.0
-    #: The pivots' places among the landmarks.
-    pivots: Array | None = None
-
-    def cells(self, points: Array) -> Array:
-        return _descend(points, self.normals, self.cuts, self.children)
-
-    def place(self, to_pivots: Expansion, Z: Matrix) -> Array:
-        """The cell of each embedded row."""
-        parts = blocks(Z.shape[0], PIVOTS)
-        points = [_kernel(to_pivots, Z[part], self.shrink) @ self.components for part in parts]
-        return self.cells(np.vstack(points))
-
-
-def pivots(landmarks: Array) -> Array:
-    return landmarks[:: 1 + (len(landmarks) - 1) // PIVOTS]
-
-
-def _kernel(to_pivots: Expansion, Z: Matrix, shrink: float) -> Array:
-    return to_pivots.kernel.values(to_pivots.targets.against(Z) * shrink, to_pivots.theta)
+def pivots(count: int) -> slice:
+    """Those of so many rows by which others are placed."""
+    return slice(None, None, 1 + (count - 1) // PIVOTS)
 
 
 def components(K: Array) -> Array:
@@ -112,19 +69,18 @@ def partition(basis: Array, points: Array, size: int) -> Partition:
 
 
 def cut(
-    problem: BinaryProblem, theta: Theta, size: int, landmarks: Array | None = None
+    problem: BinaryProblem, theta: Theta, size: int, Z: Matrix
 ) -> tuple[Partition, list[Array]]:
-    """The problem's rows in cells of about this size, by `pivots` among the landmarks or all."""
+    """The problem's rows in cells of about this size, by their likeness to the pivots Z."""
     every, read = np.arange(len(problem)), problem.rows.read
-    Z = read(pivots(every if landmarks is None else landmarks))
     to_pivots, shrink = problem.expansion(theta, Z), 1.0
     # Under a narrow kernel most rows would be equally far from all pivots, and share one cell.
-    while np.median(K := _kernel(to_pivots, Z, shrink)) < _LEAST_TYPICAL and shrink > 1e-6:
+    while np.median(K := widened(to_pivots, Z, shrink)) < _LEAST_TYPICAL and shrink > 1e-6:
         shrink /= 2
     basis = components(K.astype(float))
     parts = np.array_split(every, 1 + len(every) // 4096)
     points = np.vstack(
-        threads.each(lambda part: _kernel(to_pivots, read(part), shrink) @ basis, parts)
+        threads.each(lambda part: widened(to_pivots, read(part), shrink) @ basis, parts)
     )
     tree = replace(partition(basis, points, size), shrink=shrink)
     cells = tree.cells(points)

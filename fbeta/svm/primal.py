@@ -6,22 +6,22 @@ keeps the sums of phi phi' over those rows, and corrects them for the rows that 
 """
 
 from collections.abc import Hashable, Iterator
-from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack, solve_triangular
 
-from fbeta.data.rows import Rows, blocks
+from fbeta.data.rows import blocks
 from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
+from fbeta.predict.machines.base import SVM, Basis
 from fbeta.runtime import linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
-from fbeta.svm.machines import Machine, machine_of
+from fbeta.svm.machines import as_rows, machine_of, support_of
 from fbeta.svm.problem import BinaryProblem
 
 _MOST_STEPS = 100
@@ -48,31 +48,21 @@ def _flushed(A: Array) -> Array:
 
 
 class PrimalFit:
-    """Trained when it is made. ``guess`` holds rough decision values, which save steps.
+    """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
 
-    The ``landmarks`` are ``among`` other rows, if those are given.
-    """
-
-    def __init__(
-        self,
-        problem: BinaryProblem,
-        theta: Theta,
-        landmarks: Array,
-        guess: Array,
-        among: Rows | None = None,
-    ) -> None:
-        memory.require(6 * len(landmarks) ** 2, f"{len(landmarks):,} landmarks", "use fewer")
+    def __init__(self, problem: BinaryProblem, theta: Theta, basis: Basis, guess: Array) -> None:
+        centres = as_rows(problem, basis)
+        memory.require(6 * len(centres) ** 2, f"{len(centres):,} landmarks", "use fewer")
         self.problem, self.theta, self.residual, self.worst = problem, theta, 0.0, 0.0
-        self.among = problem.rows if among is None else among
-        self.exact, self.iterations = is_exact(problem, len(landmarks)), 0
-        Z = np.eye(problem.rows.features) if self.exact else self.among.read(landmarks)
+        self.exact, self.iterations = is_exact(problem, len(centres)), 0
+        Z = np.eye(problem.rows.features) if self.exact else centres.read(slice(None))
         K, self.dtype = problem.expansion(theta, Z).matrix(Z), Z.dtype
         # Pivoting drops the landmarks that the others already span.
         L, order, rank, _ = lapack.dpstrf(
             K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
         )
         kept = order[: max(1, rank)] - 1
-        self.landmarks = landmarks[kept]
+        self.basis = basis.take(kept)
         self.L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.expansion = problem.expansion(theta, Z[kept])
         self.whitening = _flushed(linalg.invert(self.L.copy()))
@@ -201,12 +191,11 @@ class PrimalFit:
         threads.each(leave_out, np.array_split(active, 1 + len(active) // 2000))
         return values
 
-    def machine(self) -> Machine:
+    def machine(self) -> SVM:
         problem, coef, intercept = self.problem, self.coef, self.intercept
         if not self.exact:
-            holder = replace(problem, rows=self.among)
-            return machine_of(holder, self.theta, self.landmarks, coef, intercept)
+            return machine_of(problem, self.theta, self.basis, coef, intercept)
         rows = np.flatnonzero(problem.y * self.values < 1)
         dual = (self.theta["C"] * problem.cost * (problem.y - self.values))[rows]
         weights = self.expansion.times(np.eye(problem.rows.features), coef)
-        return machine_of(problem, self.theta, rows, dual, intercept, weights)
+        return machine_of(problem, self.theta, support_of(problem, rows), dual, intercept, weights)

@@ -1,21 +1,23 @@
 """A two-class problem, and the paper's OP3 and OP4 on it."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fbeta.data.rows import Rows
-from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.gram import DenseGram, Expansion, LazyGram
+from fbeta.kernels.gram import DenseGram, KernelColumns, LazyGram
 from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.kernels.ridge import ridge
+from fbeta.predict.left_out import LeftOut
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import QP
 from fbeta.solvers.problem import Gram
+from fbeta.units.units import Units
 
 LOSSES = ("squared_hinge", "hinge")
 #: Above this many rows no n x n matrix is held.
@@ -116,8 +118,13 @@ class BinaryProblem:
             offset=None if self.offset is None else self.offset[rows],
         )
 
-    def expansion(self, theta: Theta, vectors: Matrix) -> Expansion:
-        return Expansion(self.kernel, self.metric, theta, vectors)
+    def left_out(self, values: Array, part: Any = slice(None)) -> LeftOut:
+        """These ``values`` as the left-out ones of its rows, or of a ``part`` of them."""
+        found = values[part], self.y[part] > 0, self.weight[part], self.rows.index[part]
+        return LeftOut.among(self.units.take(part), *found)
+
+    def expansion(self, theta: Theta, vectors: Matrix) -> KernelColumns:
+        return KernelColumns(self.kernel, self.metric, theta, vectors)
 
     def gram(self, theta: Theta, cache_mb: float) -> DenseGram | LazyGram:
         memory.keep_freed_pages()

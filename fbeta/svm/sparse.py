@@ -7,12 +7,13 @@ from scipy import sparse
 
 from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
+from fbeta.predict.machines.base import SVM
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import linear
 from fbeta.solvers.auto import LOOSE
 from fbeta.solvers.solution import Attempt, Solution, check
-from fbeta.svm.machines import Machine, machine_of
+from fbeta.svm.machines import machine_of, support_of
 from fbeta.svm.problem import BinaryProblem
 
 #: Below this, the span on a dense matrix is quick, and steadier than folds.
@@ -81,13 +82,13 @@ class SparseFit:
         """
         return self._solve(np.where(keep, self.Cw / (keep.mean() or 1), 0), key, _ROUGH).values
 
-    def machine(self) -> Machine:
+    def machine(self) -> SVM:
         solution, rows = self.solution, self.problem.rows
         coef = self.problem.y * solution.x
         return machine_of(
             self.problem,
             self.theta,
-            solution.support,
+            support_of(self.problem, solution.support),
             coef[solution.support],
             solution.multiplier,
             rows.X.T @ coef,

@@ -1,16 +1,21 @@
 """Descriptions of a job's settings that are the same in every run, and differ if they do."""
 
+import ast
 import hashlib
 import inspect
 from collections.abc import Mapping, Set
 from contextlib import suppress
+from dataclasses import fields
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
+from fbeta.storage.objects import OWN
+
 _source = cache(inspect.getsource)
 _DEEPEST = 6
+_OURS = {kind.__name__: kind for kind in OWN}
 
 
 def _hash(value: Any) -> str:
@@ -81,3 +86,19 @@ def describe(value: Any) -> str:
         return str(value)
     name, state = type(value).__qualname__, _state(value)
     return name if state == [name] else f"{name}#{_hash(state)}"
+
+
+def canonical(text: str) -> str:
+    """A `describe`d part of ours without the settings that are at their defaults.
+
+    So a setting that a later release adds does not make new jobs of finished ones.
+    """
+    try:
+        call = ast.parse(text, mode="eval").body
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return text
+    if not (isinstance(call, ast.Call) and (kind := _OURS.get(ast.unparse(call.func)))):
+        return text
+    usual = {field.name: repr(field.default) for field in fields(kind)}
+    call.keywords = [k for k in call.keywords if ast.unparse(k.value) != usual.get(k.arg or "")]
+    return ast.unparse(call)

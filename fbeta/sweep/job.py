@@ -13,25 +13,27 @@ import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
-from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
+from fbeta.data.given import Given
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
-from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import FBetaSVC, fitted
-from fbeta.kernels.recipes import DEFAULT_KERNEL, DefaultKernel
-from fbeta.model.config import REGISTRIES, Config
-from fbeta.model.prepare import Given
-from fbeta.model.resolved import resolve
+from fbeta.predict.config import Config
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime import notices, threads, version
 from fbeta.sweep import peers
 from fbeta.sweep.identity import describe
-from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row
+from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row, key_of
+from fbeta.training.settle import REGISTRIES, settle
+from fbeta.units.declared import declared_units
 
 #: From X, y and a seed to the training X and y, and the test X and y.
-Split: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
+Splitter: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
+#: With "auto", a grid of solvers would compare kernels.
+_DEFAULTS = {"kernel": "rbf", "loss": "squared_hinge", "widths": "shared"}
 #: More per-feature weights would not fit in a cell.
 _MOST_LISTED = 300
 #: The data sets that this worker has been given, by hash.
@@ -106,7 +108,7 @@ class Job:
         make: Callable[..., Any] | None,
         params: Mapping[str, Any],
         seed: int,
-        split: float | Split,
+        split: float | Splitter,
         split_name: str,
         origin: tuple[int, int] = (0, 1),
         has_text: bool = False,
@@ -120,22 +122,17 @@ class Job:
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
         given = dict(params)
-        defaults = FBetaSVC().get_params() if make is None else {"beta": 1}
+        defaults = _DEFAULTS | ({"kernel": "linear"} if has_text or params.get("text") else {})
+        #: What a sweep means by the settings that are not given.
+        self.defaults = {"kernel": defaults["kernel"], "text": None}
+        shown = {"beta": 1} if make else FBetaSVC().get_params() | defaults
         row = {"data": data, "data_hash": data_hash, "method": method}
-        row |= {name: describe(given.pop(name, defaults.get(name, ""))) for name in SETTINGS}
+        row |= {name: describe(given.pop(name, shown.get(name, ""))) for name in SETTINGS}
         other = {name: describe(value) for name, value in given.items()}
         other |= {"make": describe(make)} if make else {}
-        kernel = params.get("kernel", DEFAULT_KERNEL)
-        has_text = has_text or bool(params.get("text"))
-        by_default = make is None and isinstance(kernel, DefaultKernel)
-        if has_text and make is None and not by_default and row["kernel"] == DEFAULT_KERNEL:
-            other["kernel"] = "named"  # The default has this name too, and means another kernel.
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
         row |= {"split": split_name, "seed": str(seed)}
-        self.id = hashlib.sha256(json.dumps(list(row.values())).encode()).hexdigest()[:16]
-        if by_default:
-            self.objects.pop("kernel", None)
-            row["kernel"] = str(kernel(has_text))
+        self.id = key_of(as_row(row))
         #: The columns that say what was asked for.
         self.settings: Row = {"format": VERSION, "job": self.id, "release": version.VERSION, **row}
 
@@ -143,7 +140,15 @@ class Job:
         if self.make is not None:
             return self.make(**self.params, random_state=self.seed)
         # One thread, since the workers already fill the cores.
-        return FBetaSVC(**{"n_jobs": 1, "random_state": self.seed, **self.params, **self.objects})
+        return FBetaSVC(
+            **{
+                "n_jobs": 1,
+                "random_state": self.seed,
+                **self.defaults,
+                **self.params,
+                **self.objects,
+            }
+        )
 
     def failure(self, problem: str) -> Row:
         return as_row(self.settings | {"error": problem})
@@ -154,7 +159,7 @@ def warm_up() -> None:
     """Load the compiled code, so that the first job is not charged for it."""
     X = np.sin(np.arange(90.0) ** 2).reshape(30, 3)
     with notices.collected():
-        FBetaSVC(n_jobs=1).fit(X, X[:, 0] > 0)
+        FBetaSVC(kernel="rbf", n_jobs=1).fit(X, X[:, 0] > 0)
 
 
 def run(job: Job, data: Dataset | None = None) -> Row:
@@ -233,7 +238,7 @@ def _measure(job: Job, data: Dataset) -> Row:
 
 
 def _average_precision(ranking: Any, actual: Any) -> float:
-    curve = LeftOut(ranking, actual, np.ones(len(actual)), 1.0).tradeoff()
+    curve = Outlook(LeftOut.plain(ranking, actual), 1.0).tradeoff()
     return float((np.diff(curve.recall, prepend=0) * curve.precision).sum())
 
 
@@ -243,7 +248,7 @@ def _selected(model: FBetaSVC) -> Row:
         f"estimated_{name}": getattr(estimate, name) for name in ("precision", "recall", "fbeta")
     }
     row["estimated_low"], row["estimated_high"] = estimate.interval()
-    row["support_vectors"] = sum(len(binary.machine.support) for binary in binaries)
+    row["support_vectors"] = sum(len(binary.machine.coef) for binary in binaries)
     row["evaluations"] = sum(
         binary.selection.evaluations for binary in binaries if binary.selection
     )
@@ -253,7 +258,7 @@ def _selected(model: FBetaSVC) -> Row:
         dict.fromkeys(binary.selection.reason for binary in binaries if binary.selection)
     )
     if len(binaries) == 1:
-        selection, machine = binaries[0].selection, binaries[0].machine
+        selection, machine = binaries[0].selection, binaries[0].machine.main
         other = {
             k: np.asarray(v).tolist()
             for k, v in (selection.best.parameters if selection else machine.theta).items()
@@ -268,4 +273,4 @@ def _selected(model: FBetaSVC) -> Row:
 def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
-        resolve(Config.of(FBetaSVC().set_params(**job.params)))
+        settle(Config.of(FBetaSVC().set_params(**job.defaults | dict(job.params))))

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
+from fbeta.data.given import Given
 from fbeta.errors import InputError
-from fbeta.estimates.left_out import LeftOut
 from fbeta.estimates.resampling import FOLDS
-from fbeta.model.prepare import Given
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime.arrays import Array
 from fbeta.sweep.identity import describe
+from fbeta.units.declared import declared_units
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,4 +66,4 @@ def threshold(
                 "a threshold needs a classifier with decision_function or predict_proba"
             )
         values[held] = found
-    return LeftOut(values, y == positive, np.ones(len(y)), beta).best_threshold()
+    return Outlook(LeftOut.plain(values, y == positive), beta).best_threshold()

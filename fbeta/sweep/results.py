@@ -1,6 +1,8 @@
 """The results file: one line a job, appended as each ends. docs/formats.md lists the columns."""
 
 import csv
+import hashlib
+import json
 import math
 import os
 import statistics
@@ -14,6 +16,7 @@ from typing import Any, BinaryIO, TypeAlias
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.io.atomic import FileKind, replacing, require_writable
 from fbeta.io.output import csv_text, unguarded
+from fbeta.sweep.identity import canonical, describe
 
 Row: TypeAlias = dict[str, Any]
 VERSION = 2
@@ -71,6 +74,14 @@ def as_row(values: Row) -> Row:
     return row
 
 
+def key_of(row: Row) -> str:
+    """The job that a row is of. Rows of any release have the same key for the same settings."""
+    other = {k: canonical(v) for k, v in json.loads(row["other"] or "{}").items() if k != "kernel"}
+    settings = [canonical(describe(row[name])) for name in SETTINGS]
+    named = [row[name] for name in ("data", "data_hash", "method", "split", "seed")]
+    return hashlib.sha256(json.dumps([named, settings, other]).encode()).hexdigest()[:16]
+
+
 def _is_measured(row: Row) -> bool:
     """Whether a finished job's row has what a comparison needs."""
     sizes = row["train_rows"], row["test_rows"]
@@ -100,7 +111,7 @@ def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
                 row = as_row(dict(zip(columns, map(unguarded, cells), strict=True)) | implied)
                 if not (row["error"] or _is_measured(row)):
                     raise ValueError
-                rows[row["job"]] = row
+                rows[key_of(row)] = row
         except (ValueError, csv.Error):
             raise InputError(
                 f"{path}, line {number}: this is not a row of results: delete the line, "
@@ -130,7 +141,7 @@ class Results:
             (file := self.output()).write(_lines([row]))
             file.flush()
             os.fsync(file.fileno())
-        self.rows[row["job"]] = row
+        self.rows[key_of(row)] = row
 
 
 @contextmanager

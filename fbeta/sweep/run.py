@@ -18,7 +18,7 @@ from fbeta.runtime import threads
 from fbeta.runtime.checks import fraction, whole
 from fbeta.sweep import results
 from fbeta.sweep.identity import describe
-from fbeta.sweep.job import Dataset, Job, Split, checked, content_hash, require_valid
+from fbeta.sweep.job import Dataset, Job, Splitter, checked, content_hash, require_valid
 from fbeta.sweep.results import Row
 from fbeta.sweep.workers import NotRun, Submit, workers
 
@@ -39,7 +39,7 @@ def sweep(
     methods: Mapping[str, Mapping[str, Any] | Callable[..., Any]] | None = None,
     repeats: int = 1,
     holdout: float = 0.3,
-    split: Split | None = None,
+    split: Splitter | None = None,
     seed: int = 0,
     jobs: int = 1,
     executor: Executor | str | None = None,

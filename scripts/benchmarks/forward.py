@@ -18,8 +18,8 @@ from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
 from fbeta.metrics import count
-from fbeta.model import dependence, doubts
 from fbeta.runtime.checks import import_extra
+from fbeta.training import train
 
 #: Each table's column of time.
 TIMES = {
@@ -142,8 +142,8 @@ def _alarm(path: Path, seed: int, kernel: str) -> list[list[Any]]:
 
     model = FBetaSVC(kernel=kernel, n_jobs=1, random_state=seed)
     with (
-        patch.object(dependence, "doubts", timed(dependence.doubts)),
-        patch.object(doubts, "about_rows", timed(doubts.about_rows)),
+        patch.object(train, "note_dependence", timed(train.note_dependence)),
+        patch.object(train, "note_mistakes", timed(train.note_mistakes)),
     ):
         seconds, found = protocol.timed(lambda: _doubted(model, X, y), 1)
     real = _unseen(X, y, found[0], kernel) if found else None

@@ -108,8 +108,8 @@ def _doubtful(X: Any, y: Any) -> dict[str, float]:
     ours = FBetaSVC(kernel="learned", n_jobs=1).fit(X, noisy)
     theirs = trees.LightGBM(1, 0).fit(X, noisy).left_out_at(1.0)
     chances = {
-        "flips found": fitted(ours).only().left_out().probability(ours.left_out_ + ours.threshold_),
-        "by LightGBM": theirs.probability(theirs.values),
+        "flips found": fitted(ours).only().outlook.probability(ours.left_out_ + ours.threshold_),
+        "by LightGBM": theirs.probability(theirs.left_out.values),
     }
     doubts = {name: np.where(noisy == 1, 1 - p, p) for name, p in chances.items()}
     return {k: flipped[np.argsort(-doubt)[: flipped.sum()]].mean() for k, doubt in doubts.items()}

@@ -21,9 +21,9 @@ from benchmarks import protocol, trees
 from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
-from fbeta.estimates.left_out import LeftOut
 from fbeta.estimator import fitted
 from fbeta.metrics import fbeta_score
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import import_extra
 from fbeta.sweep import compare
 
@@ -199,10 +199,10 @@ def mean_score(model: Any, values: Any, y: Any) -> float:
     )
 
 
-def _left_out(model: Any, beta: float) -> LeftOut:
+def _left_out(model: Any, beta: float) -> Outlook:
     """One fit serves every beta, on both sides."""
     if isinstance(model, FBetaSVC):
-        return replace(fitted(model).only().left_out(), beta=beta)
+        return replace(fitted(model).only().outlook, beta=beta)
     return model.left_out_at(beta)
 
 

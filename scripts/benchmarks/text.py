@@ -15,8 +15,9 @@ from sklearn.svm import LinearSVC
 
 from benchmarks.protocol import BETAS, stratified, table, timed
 from fbeta import FBetaSVC
-from fbeta.estimates.left_out import LeftOut
 from fbeta.metrics import MacroScores, count
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import import_extra
 
 PIECE = 50
@@ -36,7 +37,7 @@ class Tuned:
             values = np.empty(len(y))
             for train, held in folds:
                 values[held] = LinearSVC(C=C).fit(X[train], y[train]).decision_function(X[held])
-            left_out = LeftOut(values, y, np.ones(len(y)), self.beta)
+            left_out = Outlook(LeftOut.plain(values, y), self.beta)
             cut = left_out.best_threshold()
             found.append((left_out.scores(cut).fbeta, C, cut))
         _, C, self.threshold = max(found)

@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
-from fbeta.estimates.left_out import LeftOut
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import import_extra
 
 TREES, PATIENCE, FOLDS = 1000, 50, 5
@@ -72,8 +73,8 @@ class Boosted:
         X = self.prepared(without_dates(X).assign(**scores))
         return np.mean([self.raw(model, X) for model in self.models], axis=0)
 
-    def left_out_at(self, beta: float) -> LeftOut:
-        return LeftOut(self.left_out, self.positive, np.ones(len(self.positive)), beta)
+    def left_out_at(self, beta: float) -> Outlook:
+        return Outlook(LeftOut.plain(self.left_out, self.positive), beta)
 
     def threshold(self, beta: float) -> float:
         """By fbeta's rule, on the out-of-fold scores."""

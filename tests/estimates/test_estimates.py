@@ -8,13 +8,14 @@ from scipy.optimize import minimize
 from sklearn.svm import SVC
 
 from fbeta import FBetaSVC
-from fbeta.data.units import Units
+from fbeta.errors import InputError
 from fbeta.estimates import bounds
-from fbeta.estimates.left_out import LeftOut
+from fbeta.predict.left_out import LeftOut
 from fbeta.selection import CrossValidation
 from fbeta.selection.criteria import LeaveOneOut
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit
+from fbeta.units.units import Units
 from support import blobs, diabetes, quiet
 
 PLAIN = {"threshold": 0, "scale": None, "pos_label": 1}
@@ -129,3 +130,19 @@ def test_the_sigmoid_is_the_optimum_however_well_the_classes_separate(n, share, 
     )
     slope = miss @ (values - values.mean()) / values.std()
     assert abs(miss.sum()) < 1e-4 and (abs(slope) < 1e-4 if left_out.sigmoid[0] else slope > -1e-4)
+
+
+ALL, LABELS = diabetes(standardise=False)
+
+
+X, Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+
+
+def test_a_low_rank_model_is_not_described_as_an_exact_one():
+    found = FBetaSVC(plan="low_rank").fit(X, Y).compare_estimates(X, Y)
+    assert all(one.fbeta is None and "exact SVM" in one.note for one in found.values())
+
+
+def test_xi_alpha_refuses_groups():
+    with pytest.raises(InputError, match="groups"):
+        FBetaSVC(criterion="xi_alpha").fit(X, Y, groups=np.arange(384) // 2)

@@ -1,3 +1,5 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,15 +8,18 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
 
-from fbeta.kernels import KERNELS, Polynomial, Sigmoid
+from fbeta import FBetaSVC, load
+from fbeta.kernels import KERNELS, Parameter, Polynomial, Sigmoid, register_kernel
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.exponential import decay
-from fbeta.kernels.gram import Expansion, LazyGram
+from fbeta.kernels.gram import KernelColumns, LazyGram
+from fbeta.kernels.rbf import RBF
 from fbeta.kernels.recipes import unscaled
 from fbeta.kernels.ridge import ridge, ridge_derivative
 from fbeta.runtime import threads
+from fbeta.storage import objects
 from fbeta.testing import check_kernel
-from support import slope
+from support import ring, slope
 
 X = np.random.default_rng(0).normal(size=(37, 5))
 THETA = {"sigma2": 2.5}
@@ -60,7 +65,7 @@ def test_exp_is_accurate_to_rounding():
 )
 def test_values_match_scikit_learn(name, expected):
     np.testing.assert_allclose(
-        Expansion(kernel := KERNELS.get(name), unscaled(kernel), THETA, X).matrix(X),
+        KernelColumns(kernel := KERNELS.get(name), unscaled(kernel), THETA, X).matrix(X),
         expected,
         atol=1e-11,
     )
@@ -85,7 +90,7 @@ def test_cached_and_threaded_rows_agree_with_the_whole_matrix(cache_mb, count, m
     Z = rng.normal(size=(150, 60))
     gram, K = (
         LazyGram(
-            Expansion(rbf := KERNELS.get("rbf"), unscaled(rbf), {"sigma2": 50}, Z), Z, cache_mb
+            KernelColumns(rbf := KERNELS.get("rbf"), unscaled(rbf), {"sigma2": 50}, Z), Z, cache_mb
         ),
         pairwise.rbf_kernel(Z, gamma=0.01),
     )
@@ -95,3 +100,46 @@ def test_cached_and_threaded_rows_agree_with_the_whole_matrix(cache_mb, count, m
             rows, coef = (rng.permutation(50)[:20] + 2 * step) % 150, rng.normal(size=20)
             np.testing.assert_allclose(gram.block(rows, rows[:9]), K[np.ix_(rows, rows[:9])])
             np.testing.assert_allclose(gram.dot(rows, coef), K[:, rows] @ coef, atol=1e-12)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """A mean of Gaussians, each with its own width."""
+
+    units: np.ndarray
+    measure, definite = "sqeuclidean", True
+
+    def parameters(self, spread):
+        return (Parameter("widths", self.units * spread, 0, -3, 3),)
+
+    def values(self, D, theta):
+        return np.exp(-D / theta["widths"][:, None, None]).mean(axis=0)
+
+    def derivative(self, D, theta, name):
+        widths = theta["widths"][:, None, None]
+        return np.exp(-D / widths) * D / widths**2 / len(widths)
+
+
+def test_a_kernel_with_vectors_is_searched_and_stored(tmp_path):
+    register_kernel("mixture", Mixture(np.ones(2)))
+    X, y = ring(100)
+    model = FBetaSVC(kernel=Mixture(np.array([0.1, 1, 10]))).fit(X, y)
+    assert model.selection_.best.value < model.selection_.points[0].value
+    model.save(tmp_path / "m")
+    copy = load(tmp_path / "m")
+    assert np.array_equal(copy.decision_function(X), model.decision_function(X))
+    assert copy.kernel.units.tolist() == [0.1, 1, 10]
+
+
+def test_a_new_built_in_kernel_keeps_its_settings(tmp_path, monkeypatch):
+    @dataclass(frozen=True)
+    class Raised(RBF):
+        power: float = 1.0
+
+        def values(self, D, theta):
+            return super().values(D, theta) ** self.power
+
+    register_kernel("raised", Raised())
+    monkeypatch.setitem(objects._OWN, Raised, "raised")
+    FBetaSVC(kernel=Raised(3.0), C=1, sigma=1).fit(*ring(60)).save(tmp_path / "m")
+    assert load(tmp_path / "m").kernel == Raised(3.0)

@@ -5,17 +5,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fbeta.data.units import Units
 from fbeta.errors import InputError, SolverError
 from fbeta.kernels import Polynomial
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import evaluate
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.methods import CRITERIA
-from fbeta.selection.search import Trials
+from fbeta.selection.objectives import OnAllRows
 from fbeta.solvers import SMO
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
+from fbeta.units.units import Units
 from support import BACKENDS, blobs, diabetes, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
@@ -63,7 +63,7 @@ def test_per_feature_gradients_match_finite_differences(criterion, kernel):
     problem, theta = plain_problem(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
     weights = np.array([0.5, 1, 2])
     metric = Weighted(problem.metric.measure, weights=weights)
-    trials = Trials(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
+    trials = OnAllRows(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
     pulls = Coordinates(metric.parameters(), theta, 10)
     gradient = trials.at(theta | {"features": weights}, pulls).gradient["features"]
     for k in range(3):

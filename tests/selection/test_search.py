@@ -2,16 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from fbeta import FBetaSVC
-from fbeta.data.units import Units
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
-from fbeta.estimates.left_out import LeftOut
 from fbeta.kernels.metrics.scaled import Scaled
+from fbeta.predict.left_out import LeftOut
 from fbeta.selection import BFGS, CrossValidation, GradientSteps, Grid, evaluate
 from fbeta.svm.problem import BinaryProblem
+from fbeta.units.units import Units
 from support import BACKENDS, blobs, diabetes, quiet, ring
 
 PUBLISHED = {"criterion": "fbeta_bound", "start": {"C": 1, "sigma": 1}, "threshold": 0}
@@ -171,3 +172,25 @@ def test_splits_keep_groups_together(seed):
     y, groups = rng.choice([-1, 1], 90, p=[0.8, 0.2]), rng.integers(30, size=90)
     for held in [*Units(groups).folds(y, seed, 5), Units(groups).held_out(y, seed, 0.3).held]:
         assert held.any() and not set(groups[held]) & set(groups[~held])
+
+
+both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
+
+
+@both
+def test_a_boundary_far_finer_than_the_start_is_found(kernel):
+    A = np.random.default_rng(0).random((4000, 2))
+    y = (8 * A).astype(int).sum(axis=1) % 2
+    assert FBetaSVC(kernel=kernel).fit(A[:900], y[:900]).score(A[900:], y[900:]) > 0.8
+
+
+def test_a_large_column_does_not_hide_the_indicators_from_the_path():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(20, size=(2000, 4))
+    X = sparse.csr_array(np.c_[np.hstack(np.eye(20)[levels.T]), rng.normal(2e5, 1e5, 2000)])
+    y = rng.normal(size=20)[levels].sum(axis=1) + rng.normal(size=2000) > 1.5
+    with quiet():
+        found, good = (
+            FBetaSVC(kernel="linear", C=C).fit(X[:1000], y[:1000]) for C in ("auto", 0.3)
+        )
+    assert found.score(X[1000:], y[1000:]) > good.score(X[1000:], y[1000:]) - 0.03 > 0.6

@@ -23,7 +23,7 @@ from fbeta.selection import BFGS, Plan
 from fbeta.solvers import SMO
 from fbeta.storage import container
 from fbeta.storage.upgrades import NEWEST
-from support import DATA, blobs, python, quiet
+from support import DATA, DIABETES, blobs, python, quiet
 
 X, Y = blobs(60, 3)
 FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "c": np.where(X[:, 2] > 0, "up", "down")})
@@ -273,3 +273,8 @@ def test_a_record_that_contradicts_itself_is_refused(keys, value, tmp_path):
     container.write(path, version, record)
     with pytest.raises(InputError, match="damaged"):
         load(path)
+
+
+def test_a_learned_models_file_is_smaller_than_its_data(cli, tmp_path):
+    cli("train", DIABETES, "--kernel", "learned", "-o", "m")
+    assert (tmp_path / "m").stat().st_size < DIABETES.stat().st_size

@@ -10,11 +10,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fbeta import FBetaSVC, load
-from fbeta.data.units import Units
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
 from fbeta.kernels.metrics.scaled import Weighted
-from fbeta.model import fitting
 from fbeta.selection import Plan, path, plans
 from fbeta.solvers import linear
 from fbeta.svm import partition
@@ -23,6 +21,8 @@ from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.sparse import SparseFit
+from fbeta.training import plan
+from fbeta.units.units import Units
 from support import blobs, quiet, ring
 
 SMALL_CELLS = Plan("cells", landmarks=20, cell_rows=300)
@@ -48,7 +48,7 @@ def test_one_cell_is_the_exact_machine():
 def test_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
     X, y = ring(2000)
     learned = FBetaSVC(kernel="learned").fit(X[:300], y[:300]).fitted_kernel_
-    with quiet(), mock.patch.object(fitting, "PrimalFit", wraps=PrimalFit) as made:
+    with quiet(), mock.patch.object(plan, "PrimalFit", wraps=PrimalFit) as made:
         FBetaSVC(kernel=learned, C=C, plan=Plan("low_rank", landmarks=300)).fit(X, y)
     fit = PrimalFit(*made.call_args.args)
     problem, m = fit.problem, len(fit.L)

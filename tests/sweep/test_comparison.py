@@ -13,9 +13,10 @@ from sklearn.metrics import average_precision_score
 
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning, InputError
+from fbeta.solvers import SMO
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
 from fbeta.sweep.results import as_row
-from support import DATA, DIABETES, blobs
+from support import DATA, DIABETES, blobs, ring
 
 
 def rows_of(scores, names="abc", measure="test_fbeta"):
@@ -157,3 +158,48 @@ def test_the_commands(cli):
     assert np.ptp([row["objective"] for row in found[:10]]) < 1e-6
     np.savetxt("c", np.column_stack(blobs(1100)), delimiter=",")
     assert cli("solvers", "c", "--solver", "slsqp")[0].count("takes at most 1,000 rows") == 2
+
+
+def rows_of_2(scores, measure="test_fbeta"):
+    shared = {"train_rows": 80, "test_rows": 20, "beta": 1}
+    return [
+        as_row(shared | {"data": f"d{data}", "seed": seed, "method": f"m{k}", measure: value})
+        for (data, seed, k), value in np.ndenumerate(scores)
+    ]
+
+
+def test_a_solver_that_gives_up_does_not_win():
+    methods = {"hasty": {"solver": SMO(max_iter=5)}, "smo": {"solver": "smo"}}
+    grid = {"C": [10], "sigma": [1], "threshold": [0]}
+    rows = sweep({"ring": ring(200)}, methods=methods, grid=grid, repeats=2)
+    assert all(row["iterations"] > 0 for row in rows)
+    axes = plots.performance_profile(rows, plots.panels(1)[0], by="method", measure="iterations")
+    assert [line.get_ydata().max() for line in axes.lines] == [0, 1]
+    rows[0]["warnings"] = ""
+    assert "1 job(s) unsolved for 'hasty'" in compare(rows, measure="seconds").notes[0]
+
+
+def test_ties_do_not_make_few_wins_significant_and_a_small_p_shows():
+    scores = np.full((14, 1, 2), 0.5)
+    scores[:5, 0, 1] += [0.01, 0.02, 0.03, 0.04, 0.05]
+    assert compare(rows_of_2(scores)).wilcoxon == {"m1": pytest.approx(2 / 2**5)}
+    scores[:, 0, 1] = np.linspace(0.6, 0.7, 14)
+    assert f"{2 / 2**14:.3g}" in compare(rows_of_2(scores)).table()
+    assert "under 7 data sets" in compare(rows_of_2(np.arange(18).reshape(6, 1, 3) / 20)).table()
+
+
+def test_times_are_compared_by_their_ratios_and_latex_is_a_float():
+    found = compare(rows_of_2([[[1, 2]] * 2, [[1000, 8000]] * 2], "seconds"), measure="seconds")
+    assert found.ratios["m1"]["d1"].mean == pytest.approx(8)
+    assert found.overall_ratios["m1"].mean == pytest.approx(4) and "m1 over m0" in found.table()
+    lines = found.table("latex").splitlines()
+    assert (lines[0], lines[-1]) == (r"\begin{table}", r"\end{table}")
+    assert r"d1 & \textbf{1000} & 8000 \\" in lines
+
+
+def test_many_sets_and_methods_give_a_line_for_each_method():
+    scores = np.random.default_rng(0).normal(np.arange(7)[:, None, None] / 10, 0.01, (7, 3, 5))
+    rows = [row | {"beta": beta} for row in rows_of_2(scores) for beta in (1, 2)]
+    ax = plots.measure_by_setting(rows, plots.panels(1)[0], setting="beta")
+    assert len(ax.containers) == 5 and "7 data sets" in ax.get_ylabel()
+    assert np.ptp(ax.get_ylim()) < 0.05

@@ -15,10 +15,10 @@ import pytest
 
 import sweep_methods
 from fbeta import FBetaSVC
-from fbeta.data.units import Units
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.solvers import SMO, register_solver
 from fbeta.sweep import read_results, results, summarise, sweep
+from fbeta.units.units import Units
 from support import DATA, DIABETES, ROOT, blobs
 
 SETS = {"one": blobs(100), "=two": blobs(100, seed=1)}

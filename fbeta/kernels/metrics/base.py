@@ -178,6 +178,10 @@ class BaseMetric(Metric):
     def _among(self, rows: Rows) -> Array:
         return self.targets(rows.X).against(rows.X)
 
+    def depth(self, targets: Any, Z: Matrix) -> int:
+        """The multiply-adds of one distance to the `targets` of Z."""
+        return Z.shape[1]
+
     def diagonal(self, Z: Matrix) -> Array:
         """Each row against itself."""
         return np.zeros(Z.shape[0], Z.dtype)

@@ -19,7 +19,7 @@ _CHECKED_ROWS = 1500
 
 
 @dataclass(frozen=True, eq=False)
-class Given(Scaled):
+class KernelValues(Scaled):
     measure: str = "given"
     encoding = KERNEL_VALUES
 
@@ -44,7 +44,7 @@ def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
         return kernel
     require_gram(rows.source)
     sample = np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))
-    K = Given().among(rows.take(sample))
+    K = KernelValues().among(rows.take(sample))
     try:  # The allowance is for a matrix that was once float32.
         linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
     except np.linalg.LinAlgError:

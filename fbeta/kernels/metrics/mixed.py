@@ -85,7 +85,6 @@ class MixedTargets:
 
     def __init__(self, measure: Mixed, B: Array) -> None:
         self.measure, (self.size, self.features) = measure, B.shape
-        self.depth = self.features // 2
         self.panels = _panels(np.ascontiguousarray(B, np.float32))
 
     def against(self, A: Array, lower: int = 0) -> Array:

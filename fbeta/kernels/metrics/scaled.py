@@ -60,6 +60,9 @@ class Scaled(BaseMetric):
     def targets(self, Z: Matrix) -> Targets:
         return Targets(self.measure, Z)
 
+    def depth(self, targets: Targets, Z: Matrix) -> int:
+        return targets.depth
+
     def diagonal(self, Z: Matrix) -> Array:
         return from_origin("dot", Z) if self.measure == "dot" else super().diagonal(Z)
 

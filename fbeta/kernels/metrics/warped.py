@@ -13,9 +13,9 @@ from fbeta.data.schema import Schema
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
 from fbeta.kernels.metrics.base import BaseMetric, Residuals, Targets, Training
-from fbeta.kernels.metrics.basis import PIECES, Basis, embedded, fit_basis
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets, PreciseTargets
 from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
+from fbeta.kernels.metrics.pieces import PIECES, Pieces, embedded, fit_pieces
 from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import symmetric
@@ -61,18 +61,18 @@ class Warping(BaseMetric):
 
     def start(self, training: Training) -> "Warped":
         """All terms count alike, and a typical distance is about 1."""
-        basis = fit_basis(training, self.curves, self.smooth)
+        pieces = fit_pieces(training, self.curves, self.smooth)
         kinds = training.kinds
         dates = tuple(k for k in training.order if kinds[k] == "date")
-        return replace(self, rows=len(training.rows), dates=dates).even(basis, basis.measure)
+        return replace(self, rows=len(training.rows), dates=dates).even(pieces, pieces.measure)
 
-    def even(self, basis: Basis, like: Mixed) -> "Warped":
+    def even(self, pieces: Pieces, like: Mixed) -> "Warped":
         """The metric in which all entries count alike: each as much as one of ``like`` would."""
         share = TUNING.smooth_share if self.smooth else 0.0
-        (_, smooth, codes) = basis.measure
+        (_, smooth, codes) = pieces.measure
         size, slope = np.array([1 - share, share / 2]) / max(1, like.absolute + like.codes)
-        even = basis.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
-        return Warped(basis, *even, self)
+        even = pieces.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
+        return Warped(pieces, *even, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Warped(BaseMetric):
     and each smooth term, one on all terms, and one on all smooth terms.
     """
 
-    basis: Basis
+    pieces: Pieces
     #: Of each piece of u; of each smooth term's v; half of what a category adds where it differs.
     rise: Array
     slope: Array
@@ -99,7 +99,7 @@ class Warped(BaseMetric):
 
     @lazy
     def _parameters(self) -> tuple[Parameter, ...]:
-        (terms, smooth, codes), box = self.basis.measure, (0.0, -TUNING.reach, TUNING.reach)
+        (terms, smooth, codes), box = self.pieces.measure, (0.0, -TUNING.reach, TUNING.reach)
         pull = TUNING.pull / self.made.rows**TUNING.pull_power
         found = (
             Parameter("term", np.ones(terms + codes), *box, pull=pull),
@@ -119,7 +119,7 @@ class Warped(BaseMetric):
         rise = self.rise * piece * term[:terms, None]
         weight = self.weight * term[terms:]
         slope = self.slope * np.sqrt(all_smooth * smooth)
-        return type(self)(self.basis, rise, slope, weight, self.made, theta)
+        return type(self)(self.pieces, rise, slope, weight, self.made, theta)
 
     @property
     def dtype(self) -> type:
@@ -134,10 +134,10 @@ class Warped(BaseMetric):
 
     @property
     def grows(self) -> bool:
-        return self.made.paired and len(np.unique(self.basis.owners)) > 1
+        return self.made.paired and len(np.unique(self.pieces.owners)) > 1
 
     def grown(self, theta: Theta, missed: Residuals) -> tuple["Warped", Callable[[Theta], Theta]]:
-        old, made, now, X = self.basis, self.made, self.at(theta), missed.X
+        old, made, now, X = self.pieces, self.made, self.at(theta), missed.X
         relevance = self.by_feature(
             now.typical_parts(now.embed(X[:: 1 + len(X) // 256])), X.shape[1]
         )
@@ -151,10 +151,10 @@ class Warped(BaseMetric):
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
-        basis, places = old.with_terms(terms, X, missed.share, made.curves, made.smooth)
-        metric = made.even(replace(basis, crossed=crossed), old.measure)
+        pieces, places = old.with_terms(terms, X, missed.share, made.curves, made.smooth)
+        metric = made.even(replace(pieces, crossed=crossed), old.measure)
         smooth = places[: old.measure.squared]
-        codes = len(basis.column) + np.arange(len(old.coded))
+        codes = len(pieces.column) + np.arange(len(old.coded))
         moved = {"piece": places, "smooth": smooth, "term": np.r_[places, codes]}
 
         def carried(theta: Theta) -> Theta:
@@ -167,19 +167,19 @@ class Warped(BaseMetric):
         return metric, carried
 
     def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
-        basis, names = self.basis, [schema.names[k] for k in schema.owners]
-        (terms, smooth, _), parts = basis.measure, self.typical_parts(Z)
+        pieces, names = self.pieces, [schema.names[k] for k in schema.owners]
+        (terms, smooth, _), parts = pieces.measure, self.typical_parts(Z)
         found: dict[str, float] = {}
-        for k in np.flatnonzero(basis.owners[:, 0] != basis.owners[:, 1]).tolist():
+        for k in np.flatnonzero(pieces.owners[:, 0] != pieces.owners[:, 1]).tolist():
             if k < terms + smooth:
-                title = basis.term(k if k < terms else k - terms).title(names)
+                title = pieces.term(k if k < terms else k - terms).title(names)
             else:
-                title = " & ".join(names[column] for column in basis.owners[k])
+                title = " & ".join(names[column] for column in pieces.owners[k])
             found[title] = found.get(title, 0.0) + float(parts[k] / (parts.sum() or 1.0))
         return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
     def _placed(self, X: Array) -> Array:
-        return self.basis.place(X)
+        return self.pieces.place(X)
 
     def _embedded(self, placed: Array) -> Array:
         return embedded(placed, self.rise, self.slope, self.weight).astype(self.dtype, copy=False)
@@ -188,17 +188,20 @@ class Warped(BaseMetric):
         return self._embedded(self._placed(X))
 
     def embed_new(self, X: Matrix) -> Array:
-        return self._embedded(self.basis.place(as_dense(X), new=True))
+        return self._embedded(self.pieces.place(as_dense(X), new=True))
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)
 
     def targets(self, Z: Matrix) -> Targets:
-        return (PreciseTargets if self.made.precise else MixedTargets)(self.basis.measure, Z)
+        return (PreciseTargets if self.made.precise else MixedTargets)(self.pieces.measure, Z)
+
+    def depth(self, targets: Targets, Z: Matrix) -> int:
+        return Z.shape[1] * np.dtype(self.dtype).itemsize // 8
 
     def parts(self, A: Array, B: Array) -> Array:
         """By term, for `by_feature` to gather."""
-        terms, smooth, codes = self.basis.measure
+        terms, smooth, codes = self.pieces.measure
         gaps = (A - B)[..., : terms + smooth + codes]
         gaps[..., :terms] = np.abs(gaps[..., :terms])
         gaps[..., terms : terms + smooth] **= 2
@@ -207,13 +210,13 @@ class Warped(BaseMetric):
 
     def by_feature(self, parts: Array, features: int) -> Array:
         """A part of two columns goes half to each, until `leaning` says otherwise."""
-        owners = self.basis.owners
+        owners = self.pieces.owners
         halves = np.full(owners.size, 0.5), (np.arange(owners.size) // 2, owners.ravel())
         return parts @ sparse.csr_array(halves, (len(owners), features))
 
     def leaning(self, X: Matrix, reference: Matrix, Z: Array, slopes: Array) -> Array | float:
         """By Shapley's rule, a column leads by what it does alone less what the other does."""
-        owners = self.basis.owners
+        owners = self.pieces.owners
         if not len(entries := np.flatnonzero(owners[:, 0] != owners[:, 1])):
             return 0.0
         columns, places = np.unique(owners[entries], return_inverse=True)
@@ -223,7 +226,7 @@ class Warped(BaseMetric):
         found = np.zeros(X.shape)
         for entry, (first, second) in zip(entries.tolist(), places.reshape(-1, 2), strict=True):
             ends = moved[first, :, entry], moved[second, :, entry]
-            lead = mixed.lead(self.basis.measure, entry, *ends, Z, slopes)
+            lead = mixed.lead(self.pieces.measure, entry, *ends, Z, slopes)
             found[:, columns[first]] += lead / 2
             found[:, columns[second]] -= lead / 2
         return found
@@ -236,8 +239,8 @@ class Warped(BaseMetric):
 
     def pull_back_halved(self, X: Array, Z: Array, W: Array) -> dict[str, Any]:
         """Half of `pull_back`, for a symmetric, padded W, given the rows embedded too."""
-        (terms, smooth, codes) = self.basis.measure
-        by_entry = mixed.gradient(self.basis.measure, Z, W)
+        (terms, smooth, codes) = self.pieces.measure
+        by_entry = mixed.gradient(self.pieces.measure, Z, W)
         by_piece = _by_rise(self._placed(X), by_entry, terms) * self.rise
         by_rest = np.einsum("ij,ij->j", by_entry[:, terms:], Z[:, terms:], dtype=float)
         by_term = np.concatenate([by_piece.sum(axis=1), by_rest[smooth + codes :]])

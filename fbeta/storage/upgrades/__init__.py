@@ -21,3 +21,13 @@ def upgraded(version: int, record: Mapping[str, Any]) -> Mapping[str, Any]:
 def upgraded_kernel(version: int, record: Mapping[str, Any]) -> Mapping[str, Any]:
     """A fitted kernel's, which format 3 was the first to store."""
     return format3.fitted_kernel(record) if version == 3 else record
+
+
+def upgraded_attributes(state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Those of a pickled estimator. One that was fitted keeps its kernel, if it is fitted again."""
+    if state["format"] > 3:
+        return state["attributes"]
+    attributes = {"duplicates": "auto", "text": None} | format3.params(state["attributes"])
+    if not state.get("kernel_named", True):
+        attributes["kernel"] = state["record"]["params"]["kernel"] if state["record"] else "auto"
+    return attributes

@@ -1,0 +1,219 @@
+"""What a fit noticed, and what it did about that. All of it is worded here."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from fbeta.errors import ConvergenceWarning, DataNotice, FBetaWarning
+from fbeta.runtime import notices
+from fbeta.runtime.checks import listing
+
+
+class _Kind(NamedTuple):
+    category: type[FBetaWarning]
+    action: str
+    text: str
+
+
+def _left_out(text: str) -> _Kind:
+    return _Kind(DataNotice, "left out", "column {columns} " + text)
+
+
+def _noted(text: str, action: str = "none") -> _Kind:
+    return _Kind(DataNotice, action, text)
+
+
+def _warned(text: str, category: type[FBetaWarning] = FBetaWarning) -> _Kind:
+    return _Kind(category, "none", text)
+
+
+_TOO_GOOD = "the estimate may be far too good, since "
+_FALL = "on a sample, F-beta falls from {before:.2f} to {after:.2f} when each is left out whole. "
+_IN_TIME = "If the rows are in time, pass times="
+_DUPLICATES = (
+    "{copies:,} of {rows:,} rows are duplicates (exact or near copies of other rows): each set of "
+    "them counts as one row"
+)
+_LEAK = "column {columns} gives the label away, "
+_DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
+_DEGENERATE = "the model is degenerate: "
+_REMEDIES = {
+    "features": "check that the features tell the classes apart",
+    "search": 'leave C, sigma and threshold at "auto", and check that the features tell the '
+    "classes apart",
+    "criterion": 'try criterion="span" and threshold="auto", or another start',
+}
+
+_KINDS = {
+    # Columns.
+    "empty": _left_out("is empty, so it is left out: to keep it, fill in some values"),
+    "ids": _left_out(
+        "looks like ids, so it is left out: to keep it, use --numeric, or in a DataFrame make it "
+        "floats under a name that is not like id"
+    ),
+    "names": _left_out(
+        "looks like ids or names, so it is left out: to keep it, use --categorical, or in a "
+        "DataFrame make it categorical"
+    ),
+    "prose": _left_out(
+        "looks like free text, so it is left out: to use its words, name it with --text, "
+        "FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
+    ),
+    "useful prose": _noted(
+        "column {columns} is free text whose words tell the classes apart, so they are used: to "
+        "leave it out, use --ignore or FBetaSVC(text=None)",
+        "used as text",
+    ),
+    "recurring ids": _noted(
+        "column {columns} looks like ids that sometimes recur, and is used as a number: drop it "
+        "(--ignore), or pass it as groups="
+    ),
+    "many categories": _noted(
+        "column {columns} has {levels:,} categories: only the {kept} commonest are told apart",
+        "pooled",
+    ),
+    # Labels.
+    "common positive": _noted(
+        "the positive class is taken to be {label}, although {share:.0%} of the rows have it: name "
+        "the class to find with pos_label. Some of scikit-learn's wrappers renumber the labels, so "
+        "give those a y in which 1 is that class"
+    ),
+    "constant labels": _noted("the label(s) {labels} {how} occur, so they are {how} predicted"),
+    "copy of the label": _noted(_LEAK + "as a copy of it would" + _DROP_IT),
+    "telling gaps": _noted(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
+    # Rows that depend on each other.
+    "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
+    "duplicates": _noted(
+        _DUPLICATES + ", and the estimate is for unseen rows. If new rows repeat as these do, "
+        'expect an F-beta of {repeating:.2f}. Use duplicates="merge" for copies, or '
+        'duplicates="keep" for separate cases',
+        "merged",
+    ),
+    "disputed duplicates": _noted(
+        "equal rows differ in label, so each counts, and the model memorises duplicates: "
+        + _FALL
+        + 'If they are copies, which new rows will not repeat, use duplicates="merge"'
+    ),
+    "interpolated": _warned(
+        _TOO_GOOD + "about {share:.0%} of the rows of class {label} lie exactly between two "
+        "others, as SMOTE's do: train on the real rows alone, since beta and the threshold do the "
+        "job of oversampling"
+    ),
+    "dates": _warned(
+        _TOO_GOOD
+        + "the model memorises blocks of the dates in column {columns}: "
+        + _FALL
+        + _IN_TIME
+    ),
+    "row order": _warned(
+        _TOO_GOOD + "the model memorises runs of consecutive rows: " + _FALL + _IN_TIME
+    ),
+    "changing share": _warned(
+        _TOO_GOOD + "the share of positives changes with column {columns}: later rows may score as "
+        "little as {after:.2f}, where the interval ends at {before:.2f}. " + _IN_TIME
+    ),
+    "subjects": _warned(
+        _TOO_GOOD + "the model memorises the levels of column {columns}: " + _FALL + "If new rows "
+        "will have other values there, as new customers do, pass groups="
+    ),
+    "clusters": _warned(
+        _TOO_GOOD + "the model memorises tight clusters of rows: " + _FALL + "If they are noisy "
+        "copies, drop them; if each is one subject, pass groups="
+    ),
+    "seen by the kernel": _warned(
+        "the estimate may be too good, since the fitted kernel was learned on some of these rows: "
+        "score the model on others"
+    ),
+    # The fit.
+    "solver": _warned(
+        "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
+        "scale the features, lower C, or try another solver",
+        ConvergenceWarning,
+    ),
+    "search": _warned(
+        "the search did not converge ({reason}); the best point seen was kept: try another start, "
+        "optimizer or criterion, or more evaluations",
+        ConvergenceWarning,
+    ),
+    "rounding": _warned(
+        "C = {C:g} is too large for a kernel in {digits}, whose rounding moves the decision values "
+        "by {error:.2g} or more: lower C",
+        ConvergenceWarning,
+    ),
+    "one answer": _warned(
+        _DEGENERATE + "it gives one answer, {answer}, for every unseen row; {remedy}"
+    ),
+    "narrow kernel": _warned(
+        _DEGENERATE + "its kernel is so narrow that it memorises the training rows, and gives "
+        "nearly every new row one answer; {remedy}"
+    ),
+    "no skill": _warned(
+        _DEGENERATE + "it hardly tells the classes apart (estimated recall {recall:.2f}, "
+        "specificity {specificity:.2f}); {remedy}"
+    ),
+    "few cases": _warned(
+        "with only {cases} the estimate is unreliable (often off by 0.2 or more), and so is the "
+        "threshold: collect more"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a fit noticed. ``str`` puts it in a sentence.
+
+    Attributes
+    ----------
+    kind : str
+    columns : tuple of str
+        Those that it is about.
+    figures : dict
+        What was measured. With several classes, "class" may name the one concerned.
+    action : str
+        What the fit did about it, or "none".
+    """
+
+    kind: str
+    columns: tuple[str, ...] = ()
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    action: str = "none"
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether it casts doubt on the model, and is more than a notice."""
+        return _KINDS[self.kind].category is not DataNotice
+
+    def __str__(self) -> str:
+        words = {**self.figures, "columns": listing(self.columns)}
+        words["remedy"] = _REMEDIES.get(self.figures.get("remedy", ""))
+        which = f"class {self.figures['class']}: " if "class" in self.figures else ""
+        return which + _KINDS[self.kind].text.format_map(words)
+
+    def warning(self) -> FBetaWarning:
+        warning = _KINDS[self.kind].category(str(self))
+        warning.finding, warning.kind = self, self.kind
+        warning.subject = self.figures.get("class") or listing(self.columns[:1])
+        return warning
+
+
+def note(kind: str, *columns: str, **figures: Any) -> None:
+    """Tell the caller of a finding. A fit keeps those that are made while it runs."""
+    notices.warn(Finding(kind, columns, figures, _KINDS[kind].action).warning())
+
+
+def of_class(warning: Warning, label: Any) -> Warning:
+    """The same warning, about one of several classes."""
+    if not (isinstance(warning, FBetaWarning) and (finding := warning.finding)):
+        return warning
+    return replace(finding, figures={**finding.figures, "class": repr(label)}).warning()
+
+
+@contextmanager
+def kept() -> Iterator[list[Finding]]:
+    """The block's findings, once it has succeeded. They still reach the caller as warnings."""
+    found = list[Finding]()
+    with notices.collected() as warnings:
+        yield found
+    found += [w.finding for w in warnings if isinstance(w, FBetaWarning) and w.finding]
+    notices.warn(*warnings)

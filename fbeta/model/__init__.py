@@ -1,1 +1,0 @@
-"""A whole model, of any number of classes: its settings, its training and its use."""

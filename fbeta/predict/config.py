@@ -1,0 +1,45 @@
+"""The estimator's parameters, as they stood at ``fit``."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+@dataclass(frozen=True)
+class Config:
+    """Names are looked up only in training, since a loaded model predicts without them."""
+
+    beta: float
+    C: Any
+    sigma: Any
+    kernel: Any
+    criterion: Any
+    optimizer: Any
+    solver: Any
+    threshold: Any
+    scale: str | None
+    loss: str
+    widths: str
+    pos_label: Any
+    probability: bool
+    start: Mapping[str, float] | None
+    reuse_solutions: bool | str
+    plan: Any
+    cache_mb: float
+    n_jobs: int | None
+    random_state: int | None
+    verbose: bool
+    duplicates: str
+    text: Any
+
+    @classmethod
+    def of(cls, estimator: Any) -> Self:
+        return cls(*(getattr(estimator, field.name) for field in fields(cls)))
+
+    @property
+    def fixed_threshold(self) -> float | None:
+        return None if is_auto(self.threshold) else float(self.threshold)

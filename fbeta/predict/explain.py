@@ -1,0 +1,197 @@
+"""Why a model gives a row its score, in the caller's own columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import as_dense
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.predict.machines import Baseline, Expansion, Machine
+from fbeta.predict.machines.expansion import references
+from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.profile import Profile
+from fbeta.runtime import memory
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.markup import html_table
+
+#: Importances come from at most so many rows.
+_MOST_ROWS, _FEW_ROWS = 1000, 30
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """``base + contributions.sum(axis=1)`` is the decision function.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns of X. A text column gives the words that occur in these rows.
+    contributions : ndarray
+        Rows by columns, and by classes if there is a score for each.
+    base : float or ndarray
+        The score of a typical training row; for sparse rows or text, of an empty one.
+    towards : label or list
+        The class that a positive contribution speaks for; for each score, if there are several.
+    """
+
+    columns: list[str]
+    contributions: Array
+    base: Any
+    towards: Any = None
+
+    def _repr_html_(self) -> str:
+        parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
+        labels = self.towards if self.contributions.ndim == 3 else [self.towards]
+        rows = []
+        for row, effects in enumerate(parts[:_SHOWN_ROWS]):
+            place = int((effects.sum(axis=0) + self.base).argmax())
+            top = np.argsort(-np.abs(effects[:, place]), kind="stable")[:_SHOWN_COLUMNS]
+            reasons = [f"{self.columns[k]} {effects[k, place]:+.3f}" for k in top]
+            rows.append([row, labels[place], (effects.sum(axis=0) + self.base)[place], *reasons])
+        header = ["row", "towards", "score", *(f"reason {k + 1}" for k in range(len(top)))]
+        return html_table(header, rows, f"{len(rows):,} of {len(parts):,} rows")
+
+
+def baseline_of(model: Model, machine: Machine, X: Matrix) -> Baseline:
+    """Typical rows; or for sparse rows, an empty one."""
+    mean = model.profile.mean if model.profile else np.empty(0)
+    if sparse.issparse(X) and machine.main.metric.keeps_sparse:
+        return Baseline(sparse.csr_array((1, X.shape[1])), mean)
+    if model.profile is None:
+        return Baseline(None, mean)
+    typical = model.profile.typical
+    return Baseline(references(typical, machine.values(typical, new=False)), mean)
+
+
+def _by_feature(model: Model, binary: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
+    """The parts of the machine's values, and its value at the baseline."""
+    machine = binary.machine
+    found, base = machine.explained(X, baseline_of(model, machine, X), used)
+    # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
+    # where the rest went.
+    sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
+    rest = machine.values(X) - base - found.sum(axis=1)
+    return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
+
+
+def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple[list[str], Array]]:
+    """Move what each text's scores contribute from ``found`` to its words, and give those.
+
+    A word gets its part of the score times what a unit of the score was worth in that row. The
+    text's own column keeps what it would contribute without any word.
+    """
+    schema, profile = model.schema, cast(Profile, model.profile)
+    for place, column in enumerate(schema.columns):
+        if column.weights is None:
+            continue
+        words = column.tf_idf(table.columns[place])
+        features = np.flatnonzero(np.equal(schema.owners, place))
+        present = np.unique(words.indices)
+        usual = profile.typical[:, features]
+        memory.require(
+            3 * len(X) * len(present) * found.shape[2],
+            "explaining these texts",
+            "pass fewer at a time",
+        )
+        gap = X[:, features] - usual.mean(axis=0)
+        worth = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ worth)
+        found[:, features[0]] -= parts.sum(axis=1)
+        prefix = f"{column.name}=" if schema.width > 1 else ""
+        yield [prefix + column.categories[k] for k in present], parts
+
+
+def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
+    """The names to report, and for each used feature the place of its own among them."""
+    if not schema.has_text or schema.encoding.keeps_missing:
+        return list(schema.names), np.array(schema.owners, int)[used]
+    outputs = schema.outputs
+
+    def title(feature: int) -> str:
+        column = schema.columns[schema.owners[feature]]
+        if column.kind != "text":
+            return column.name
+        word = outputs[feature]
+        return word.removeprefix(f"{column.name}=") if schema.width == 1 else word
+
+    names = {column.name: None for column in schema.columns if column.kind != "text"}
+    titles = list(map(title, used))
+    places = {name: k for k, name in enumerate(names | dict.fromkeys(titles))}
+    return list(places), np.array([places[name] for name in titles], int)
+
+
+def _stored_alike(model: Model, X: Matrix) -> Matrix:
+    """X, sparse or dense as the rows of training were."""
+    main = model.binaries[0].machine.main
+    held = (
+        model.profile.typical
+        if model.profile
+        else main.vectors
+        if isinstance(main, Expansion)
+        else X
+    )
+    if sparse.issparse(held):
+        return sparse.csr_array(X)
+    return as_dense(X)
+
+
+def used_features(model: Model, X: Matrix) -> Array:
+    """Those that can contribute anything in these encoded rows."""
+    stays_sparse = all(binary.machine.main.metric.keeps_sparse for binary in model.binaries)
+    return np.unique(X.indices) if stays_sparse and sparse.issparse(X) else np.arange(X.shape[1])
+
+
+def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:
+    """Of encoded rows to one machine's values, for the columns that can contribute."""
+    used = used_features(model, X)
+    names, places = _columns(model.schema, used)
+    present, places = np.unique(places, return_inverse=True)
+    parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(present))
+    return [names[k] for k in present], parts
+
+
+def _summing(places: Array, columns: int) -> Matrix:
+    """Adds up features by the ``places`` of their columns."""
+    features = np.arange(len(places))
+    return sparse.csr_array((np.ones(len(places)), (features, places)), (len(places), columns))
+
+
+def explain(model: Model, given: Any) -> Explanation:
+    """The margins of the caller's rows, with a last axis for the machines."""
+    if not model.schema.encoding.has_columns:
+        raise InputError("a precomputed kernel has no columns to explain: use another kernel")
+    table = model.schema.ordered(model.schema.checked(given))
+    X = _stored_alike(model, model.schema.matrix(table))
+    used = used_features(model, X)
+    names, places = _columns(model.schema, used)
+    size = X.shape[0] * (len(used) + len(names) * len(model.binaries))
+    memory.require(2 * size, f"explaining {X.shape[0]:,} rows", "pass fewer at a time")
+    summing = _summing(places, len(names))
+    found, bases = zip(
+        *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
+    )
+    thresholds = [binary.threshold for binary in model.binaries]
+    by_feature = np.stack(found, axis=-1) * model.gains
+    words = list(_by_word(model, table, X, by_feature))
+    by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
+    names += [word for vocabulary, _ in words for word in vocabulary]
+    effects = np.hstack([by_column, *(parts for _, parts in words)])
+    if not np.isfinite(effects).all():
+        raise InputError("the kernel overflows on these rows: check their values")
+    base = np.subtract(bases, thresholds) * model.gains
+    return Explanation(names, effects, base, model.labels.titles)
+
+
+def importances(model: Model, X: Any) -> dict[str, float]:
+    """The standard deviation of each column's contributions on some rows, the largest first."""
+    X = model.schema.ordered(model.schema.checked(X))
+    found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
+    # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
+    mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
+    sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
+    return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

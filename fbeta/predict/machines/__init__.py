@@ -1,0 +1,12 @@
+"""Arrays that predict. Each kind is one file, which also explains, exports and stores it."""
+
+from fbeta.predict.machines.base import SVM as SVM
+from fbeta.predict.machines.base import Baseline as Baseline
+from fbeta.predict.machines.base import Basis as Basis
+from fbeta.predict.machines.base import Machine as Machine
+from fbeta.predict.machines.expansion import Expansion as Expansion
+from fbeta.predict.machines.linear import Linear as Linear
+from fbeta.predict.machines.precomputed import Precomputed as Precomputed
+from fbeta.predict.machines.remembered import Remembered as Remembered
+from fbeta.predict.machines.routed import Routed as Routed
+from fbeta.predict.machines.sums import Sum as Sum

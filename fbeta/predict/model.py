@@ -1,0 +1,250 @@
+"""A fitted model: from the caller's rows to each machine's decision values."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.labels import Labels, as_weights
+from fbeta.data.rows import blocks, stacked, stored_width
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.findings import Finding
+from fbeta.kernels.gram import KernelColumns
+from fbeta.kernels.recipes import Fitted
+from fbeta.metrics import MacroScores, Scores, count
+from fbeta.predict import drift
+from fbeta.predict.config import Config, is_auto
+from fbeta.predict.decision import Decision, Rule
+from fbeta.predict.history import Selection
+from fbeta.predict.left_out import LeftOut
+from fbeta.predict.machines import Expansion, Machine
+from fbeta.predict.outlook import Outlook
+from fbeta.predict.profile import Profile
+from fbeta.runtime import memory
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
+from fbeta.units.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryModel:
+    """A machine for one class against the rest, its threshold, and how it was found."""
+
+    machine: Machine
+    decision: Decision
+    #: A function, since a plain fit leaves rows out only when this is first called.
+    left_out: Callable[[], LeftOut]
+    plan: str
+    selection: Selection | None
+    #: For sweeps, and not stored: the largest residual of any solve, and the last fit's cost.
+    worst: float = 0.0
+    iterations: int = 0
+    #: The training rows' left-out values, once fresh rows have taken their place.
+    original: LeftOut | None = None
+
+    @property
+    def threshold(self) -> float:
+        return self.decision.threshold
+
+    @lazy
+    def outlook(self) -> Outlook:
+        return self.decision.outlook(self.left_out())
+
+    def in_training(self) -> LeftOut:
+        return self.original or self.left_out()
+
+    def with_left_out(self, left_out: LeftOut) -> "BinaryModel":
+        return replace(self, left_out=lambda: left_out)
+
+    def cut_at(self, threshold: float) -> "BinaryModel":
+        """Under the same rule."""
+        return replace(self, decision=replace(self.decision, threshold=float(threshold)))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """``binaries`` has one model for each of ``labels.named``."""
+
+    config: Config
+    schema: Schema
+    labels: Labels
+    binaries: tuple[BinaryModel, ...]
+    #: What makes one machine's margin comparable with another's: its sigmoid's slope.
+    gains: Array
+    profile: Profile | None = None
+    #: How many rows ``fit`` was given, if that is known; and `Twins.copies` among them.
+    training_rows: int = 0
+    copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [binary.decision.rule for binary in self.binaries]
+
+    @property
+    def beta(self) -> float:
+        """That of the fit, unless the threshold was moved to serve another."""
+        return self.rules[0].beta
+
+    @property
+    def competing(self) -> bool:
+        """Whether each row gets one of several classes, by thresholds that fbeta chose."""
+        return self.labels.kind == "multiclass" and self.rules[0].threshold is None
+
+    @property
+    def is_compact(self) -> bool:
+        return self.binaries[0].plan == "compact"
+
+    @property
+    def settled_config(self) -> Config:
+        """With the kernel that "auto" turned out to be."""
+        kernel = self.binaries[0].machine.main.kernel if is_auto(self.config.kernel) else None
+        return replace(self.config, kernel=kernel or self.config.kernel, text=None)
+
+    @property
+    def largest(self) -> Machine:
+        """The machine with the most vectors."""
+        return max((binary.machine for binary in self.binaries), key=lambda m: len(m.coef))
+
+    def only(self) -> BinaryModel:
+        """The one binary model, for what has no meaning with more."""
+        if len(self.binaries) > 1:
+            raise InputError("this is for one class against the rest: name the class as pos_label")
+        return self.binaries[0]
+
+    def predict(self, X: Any) -> "Prediction":
+        memory.keep_freed_pages()
+        return self.predict_encoded(self.schema.matrix(X))
+
+    def predict_encoded(self, X: Matrix) -> "Prediction":
+        """f(x) under each machine, computed in blocks."""
+        values = np.empty((X.shape[0], len(self.binaries)))
+        stays_sparse = all(binary.machine.main.metric.keeps_sparse for binary in self.binaries)
+        for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
+            rows = X[part]
+            for place, binary in enumerate(self.binaries):
+                values[part, place] = binary.machine.values(rows)
+        if not np.isfinite(values).all():
+            row = int((~np.isfinite(values)).any(axis=1).argmax())
+            raise InputError(f"the kernel overflows on row {row}: check its values")
+        return Prediction(self, values)
+
+    def relevances(self, place: int) -> Array | None:
+        """For a machine, each column's share of the effect on its score, if that is known."""
+        if self.profile is None or sparse.issparse(self.profile.typical):
+            return None
+        sizes = self.profile.relevances()[place]
+        shares = np.abs([sizes.get(name, 0.0) for name in self.schema.names])
+        return shares / (shares.sum() or 1.0)
+
+    def leading(self) -> dict[str, float]:
+        """The columns or words that have an effect on the scores, with its size; largest first."""
+        squares = Counter[str]()
+        for sizes, gain in zip(
+            self.profile.relevances() if self.profile else (), self.gains, strict=False
+        ):
+            squares.update({name: (gain * size) ** 2 for name, size in sizes.items() if size})
+        return {name: (square / len(self.gains)) ** 0.5 for name, square in squares.most_common()}
+
+    def pairs(self) -> dict[str, float]:
+        """The terms of two columns, with their shares of the distance. The classes share them."""
+        metric, svms = self.largest.main.metric, self.largest.svms
+        held = [svm.vectors for svm in svms if isinstance(svm, Expansion) and svm.metric is metric]
+        return metric.pairs(stacked(held), self.schema) if held else {}
+
+    def fitted_kernel(self, binary: BinaryModel) -> Fitted:
+        theta = {name: value for name, value in binary.machine.main.theta.items() if name != "C"}
+        seen = self.profile and self.profile.typical
+        return Fitted(
+            binary.machine.main.kernel, binary.machine.main.metric, theta, self.schema, seen
+        )
+
+    def kernel_matrix(self, binary: BinaryModel, A: Any, B: Any) -> Array:
+        """A is taken as new rows and B as training rows, as the machine takes them."""
+        machine, A = binary.machine.main, self.schema.matrix(A)
+        if not machine.metric.encoding.has_columns:
+            raise InputError("a precomputed kernel is its own matrix: use X")
+        Z = machine.metric.embed(A if B is None else self.schema.matrix(B))
+        memory.require(A.shape[0] * Z.shape[0], "this kernel matrix", "pass fewer rows at a time")
+        expansion = KernelColumns(machine.kernel, machine.metric, machine.theta, Z)
+        return expansion.matrix(Z if B is None else machine.metric.embed_new(A))
+
+    def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
+        """The scores of the left-out values."""
+        pairs = zip(self.binaries, self.left_out().accepted().T, strict=True)
+        return self.together([binary.outlook.count(answers, among) for binary, answers in pairs])
+
+    def left_out(self) -> "Prediction":
+        return Prediction(self, np.column_stack([b.left_out().values for b in self.binaries]))
+
+    def by_period(self) -> list[tuple[str, str, Scores | MacroScores]]:
+        """Each period's first and last time and its `estimate`, if the rows had times."""
+        if (periods := self.binaries[0].left_out().periods) is None:
+            return []
+        ends = enumerate(periods.titles())
+        return [(first, last, self.estimate(periods.numbers == k)) for k, (first, last) in ends]
+
+    def together(self, parts: Sequence[Scores]) -> Scores | MacroScores:
+        return parts[0] if self.labels.positive is not None else MacroScores(tuple(parts))
+
+    def drift(self, X: Any) -> dict[str, str]:
+        if self.profile is None:
+            raise InputError(
+                "this model has no record of its training columns, as with a precomputed kernel: "
+                "train it again to check for drift"
+            )
+        return drift.moved(self.schema, self.profile.summaries(), X)
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """A model's decision ``values`` on some rows, a column a machine, and all that follows."""
+
+    model: Model
+    values: Array
+
+    def margins(self) -> Array:
+        """How far each value is past its machine's threshold."""
+        return (
+            self.values - [binary.threshold for binary in self.model.binaries]
+        ) * self.model.gains
+
+    def signed(self) -> Array:
+        """The margins as ``decision_function`` gives them."""
+        margins, positive = self.margins(), self.model.labels.positive
+        return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
+
+    def accepted(self) -> Array:
+        """True where a row is given the machine's class."""
+        return self.model.labels.accepted(self.margins())
+
+    def chances(self) -> Array:
+        """The probability of each machine's class."""
+        pairs = zip(self.model.binaries, self.values.T, strict=True)
+        p = np.column_stack([binary.outlook.probability(values) for binary, values in pairs])
+        if self.model.labels.kind != "multiclass":
+            return p
+        p = np.maximum(p, 1e-300)
+        return p / p.sum(axis=1, keepdims=True)
+
+    def scores(
+        self,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        among: Any = slice(None),
+        units: Units | None = None,
+    ) -> Scores | MacroScores:
+        """With ``units``, the intervals allow for rows that are not independent."""
+        labels, parts = self.model.labels, []
+        y = labels.targets(y, len(self.values))
+        weight = as_weights(sample_weight, len(y))[among]
+        columns = (k[among].T for k in (labels.indicators(y), self.accepted(), self.values))
+        for actual, accepted, values in zip(*columns, strict=True):
+            evidence = units.take(among).evidence(actual, values, weight) if units else None
+            parts.append(count(actual, accepted, self.model.beta, weight, evidence))
+        return self.model.together(parts)

@@ -1,0 +1,110 @@
+"""Samples of a problem's rows. Each takes from both classes the rows of the lowest priority."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import Rows
+from fbeta.runtime.arrays import Array
+from fbeta.svm.problem import BinaryProblem
+from fbeta.units.units import Units
+
+#: A class is rare if a plain subsample would hold less than this share of it.
+_RARE_SHARE = 0.1
+#: A search sees so many rows of a unit if they are nearly equal.
+_ROWS_A_UNIT = 2
+
+
+def has_rare_class(problem: BinaryProblem) -> bool:
+    return bool(problem.rare.mean() < _RARE_SHARE)
+
+
+def _places(problem: BinaryProblem) -> Array:
+    """A random place for each row, whatever its unit."""
+    return Units().positions(problem.y, problem.seed)
+
+
+def _lowest(places: Array, among: Array, count: int) -> Array:
+    """A mask of about ``count`` rows with the lowest places. Ties stay together."""
+    if count >= among.sum() or count <= 0:
+        return among & (count > 0)
+    return among & (places <= np.partition(places[among], count - 1)[count - 1])
+
+
+def draw(rare: Array, priority: Array, few: int, size: int) -> Array:
+    """About ``size`` rows in their order, of which up to ``few`` are ``rare``."""
+    chosen = _lowest(priority, rare, few)
+    return np.flatnonzero(chosen | _lowest(priority, ~rare, size - chosen.sum()))
+
+
+def subsample(
+    problem: BinaryProblem, size: int, pilot: Array | None = None
+) -> tuple[BinaryProblem, Array]:
+    """About ``size`` rows, weighted so that the classes keep their proportions, and their numbers.
+
+    A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
+    share goes to its rows that look most like the rare one: they place the boundary, and a
+    random draw would miss them. Rows are drawn one by one, so as to see as many units as can be.
+    """
+    rare, places = problem.rare, _places(problem)
+    wanted = size // 2 if has_rare_class(problem) else round(size * rare.mean())
+    hard = np.zeros(len(problem), dtype=bool)
+    if pilot is not None:
+        hard = _lowest(
+            pilot * problem.y + 1e-9 * places, ~rare, (size - min(wanted, rare.sum())) // 2
+        )
+    rows = draw(rare, np.where(hard, -1, places), wanted, size)
+    few, common = (chosen := np.isin(np.arange(len(problem)), rows)) & rare, ~rare & ~hard
+    drawn = chosen & common
+    weight = problem.weight.copy()
+    for chosen, stratum in ((few, rare), (drawn, common)):
+        if chosen.any():
+            weight[chosen] *= problem.weight[stratum].sum() / problem.weight[chosen].sum()
+    weight *= problem.weight[few].sum() / problem.weight[rare].sum()
+    return replace(problem.take(rows), weight=weight[rows]), rows
+
+
+def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
+    """Rows within the margin of the ``guess``, half of each class if there are enough."""
+    places = _places(problem) + (problem.y * guess >= 1)
+    return draw(problem.rare, places, max(count // 2, count - int((~problem.rare).sum())), count)
+
+
+def boundary_rows(problem: BinaryProblem, values: Array, count: int) -> Array:
+    """The rows that place the boundary: the rare class, and the hardest of the other."""
+    rare = np.flatnonzero(problem.rare)
+    common = np.flatnonzero(~problem.rare)
+    rare = rare[:: 1 + len(rare) // (count // 2)]
+    hardest = common[(values * problem.y)[common].argsort(kind="stable")]
+    return np.sort(np.r_[rare, hardest[: count - len(rare)]])
+
+
+def _likeness(rows: Rows, first: Array, second: Array) -> float:
+    """The correlation between paired rows, as a mean over the columns that vary."""
+    step = 1 + len(first) // next(rows.blocks()).stop
+    A, B = rows.read(first[::step]), rows.read(second[::step])
+    C = B[np.random.default_rng(0).permutation(B.shape[0])]
+    within, between = (((A - other) * (A - other)).sum(axis=0) for other in (B, C))
+    if sparse.issparse(A):
+        within = within.sum(keepdims=True)
+        between = between.sum(keepdims=True)
+    return float(1 - np.mean(within[between > 0] / between[between > 0])) if between.any() else 0.0
+
+
+def thinned(problem: BinaryProblem) -> tuple[Array, Array]:
+    """Rows of each class in every unit, the fewer the more alike they are, and their weights.
+
+    The span is a poor guide when many near rows leave at once.
+    """
+    if problem.units.codes is None:
+        return np.arange(len(problem)), problem.weight
+    unit_and_class = 2 * problem.units.codes + (problem.y > 0)
+    _, part, sizes = np.unique(unit_and_class, return_inverse=True, return_counts=True)
+    order = np.lexsort((_places(problem), part))
+    rank = np.arange(len(order)) - (np.cumsum(sizes) - sizes)[part[order]]
+    later = np.flatnonzero(rank)
+    alike = _likeness(problem.rows, order[later - 1], order[later]) if len(later) else 0.0
+    rows = np.sort(order[rank < round(_ROWS_A_UNIT / max(alike, 1e-3) ** 2)])
+    scale = np.bincount(part, problem.weight) / np.bincount(part[rows], problem.weight[rows])
+    return rows, problem.weight[rows] * scale[part[rows]]

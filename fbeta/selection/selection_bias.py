@@ -1,0 +1,52 @@
+"""What left-out values owe to the kernel's having been learned on their rows.
+
+Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
+machine does not take it out of the kernel. So the kernel is then learned once without each fold.
+The mean of these is the kernel, and each of them corrects the values of the rows it never saw.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fbeta.kernels.base import Theta
+from fbeta.runtime import threads
+from fbeta.runtime.arrays import Array
+from fbeta.selection.constants import SEARCH
+from fbeta.svm.dual import DualFit
+from fbeta.svm.problem import BinaryProblem
+
+
+def left_out_by(
+    probe: BinaryProblem, probed: Array, problem: BinaryProblem, rows: Array, theta: Theta
+) -> Array:
+    """The values of a problem's ``rows``, each without its unit, by a machine on the ``probed``."""
+    both = np.r_[probed, np.setdiff1d(rows, probed)]
+    values = np.empty(len(problem))
+    # The caller's own C may be so large that the matrix is singular in float32.
+    theta = {**theta, "C": min(theta["C"], np.exp(1 + SEARCH.C_reach) / probe.weight.mean())}
+    values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))
+    return values[rows]
+
+
+def selection_bias(
+    problem: BinaryProblem,
+    pool: BinaryProblem,
+    pooled: Array,
+    chosen: Array,
+    thetas: Sequence[Theta],
+    folds: Sequence[Array],
+) -> Array:
+    """Each fold's values under the first kernel, less those under the one that never saw it.
+
+    The kernels were learned on the ``pool`` of the problem's ``pooled`` rows. They are compared
+    by machines on the ``chosen`` rows of the pool.
+    """
+    held = [*map(np.flatnonzero, folds)]
+    probe, out = pool.take(chosen), np.zeros(len(problem))
+    jobs = list(zip([np.concatenate(held), *held], thetas, strict=True))
+    seen, *unseen = threads.each(
+        lambda job: left_out_by(probe, pooled[chosen], problem, *job), jobs
+    )
+    out[np.concatenate(held)] = seen - np.concatenate(unseen)
+    return out

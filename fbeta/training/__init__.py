@@ -1,0 +1,1 @@
+"""From the caller's data to a model. `train` is the place to start reading."""

@@ -1,0 +1,110 @@
+"""From the caller's rows to the matrix that is trained on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fbeta.data.matrices import as_matrix
+from fbeta.data.rows import Rows
+from fbeta.data.schema import Schema, fit_schema
+from fbeta.data.sketch import Sketch
+from fbeta.data.table import Table
+from fbeta.predict.profile import Profile, profile_of
+from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
+from fbeta.training.settle import Method
+from fbeta.training.table import Labelled
+from fbeta.units.duplicates import Twins
+from fbeta.units.suspects import Suspects
+from fbeta.units.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """X has all of the ``table``'s rows. ``used`` numbers those that are trained on.
+
+    ``weight`` and ``units`` are theirs.
+    """
+
+    table: Labelled
+    schema: Schema
+    X: Matrix
+    used: Array
+    weight: Array
+    units: Units
+    twins: Twins
+    #: For each row in use, a number that it shares with its equals, if those were sought.
+    equals: Array | None = None
+
+    @lazy
+    def clocks(self) -> list[int]:
+        return self.table.units.clocks(self.X)
+
+    @lazy
+    def comparable(self) -> Rows:
+        rows = Rows(self.X, self.table.used)
+        return self.schema.encoding.comparable(rows, self.schema.kinds)
+
+    @property
+    def classes(self) -> Array:
+        """For each row in use, the number of its class or set of labels."""
+        return self.twins.classes[self.twins.merged[0]]
+
+    @property
+    def indicators(self) -> Array:
+        """Of the rows in use."""
+        return self.table.indicators[self.used]
+
+    def merge_duplicates(self, duplicates: str) -> "Encoded":
+        """With each set of twins as one row, and the rows in the order of their content."""
+        twins = equal = Twins.of(self.comparable, self.classes, self.weight, self.units.ties())
+        if duplicates == "auto":
+            two_classes = self.table.labels.positive is not None
+            twins = twins.doubtful(self.comparable, 0 if two_classes else None)
+        elif duplicates == "keep":
+            twins = twins.apart()
+        kept, weight = twins.merged
+        units, used = twins.whole(self.table.units, kept), twins.rows[kept]
+        merged = Encoded(
+            self.table, self.schema, self.X, used, weight, units, twins, equal.sets[kept]
+        )
+        vars(merged)["comparable"] = self.comparable
+        return merged
+
+    @lazy
+    def suspects(self) -> Suspects:
+        rows, twins = Rows(self.X, self.used, self.comparable.embed), self.twins
+        real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
+        return Suspects(self.schema, self.table.X, rows, real, twins.disputed)
+
+    def profile(self, origin: Array | None) -> Profile | None:
+        if not self.schema.encoding.has_columns:
+            return None
+        counted = self.twins.counted()
+        rows = Rows(self.X, self.twins.rows[counted], origin=origin)
+        units = self.table.units.take(rows.index)
+        if units.codes is None and len(counted) > len(self.twins.sizes):
+            units = Units(self.twins.sets[counted])
+        clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
+        sketch = Sketch.of(Rows(self.X, self.twins.rows))
+        return profile_of(self.schema, self.table.X, rows, units, clocks, sketch)
+
+
+def encode(table: Labelled, method: Method) -> Encoded:
+    """By the schema of a fitted kernel, or else by one that is fitted here."""
+    schema, encoding = method.recipe.schema, method.recipe.metric.encoding
+    used, source = table.used, table.X
+    if schema:
+        X, source = schema.matrix(source, training=True), schema.ordered(source)
+    else:
+        if isinstance(source, Table):
+            source = replace(source, texts=method.texts)
+        elif not encoding.keeps_missing:
+            source = as_matrix(source)
+        schema, X = fit_schema(source, used, table.origin, encoding, table.unread)
+    classes = table.indicators[used]
+    if classes.shape[1] > 1:
+        classes = np.unique(classes, axis=0, return_inverse=True)[1]
+    weight, units = table.weight[used], table.units.take(used)
+    alone = Twins(used, np.arange(len(used)), classes.ravel().astype(int), weight)
+    return Encoded(replace(table, X=source), schema, X, used, weight, units, alone)

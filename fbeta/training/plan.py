@@ -1,0 +1,97 @@
+"""Training the SVM on all rows, in the way that suits its size."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fbeta.estimates.resampling import FOLDS, split_values
+from fbeta.runtime import progress
+from fbeta.runtime.arrays import Array
+from fbeta.selection import plans, samples
+from fbeta.selection.base import Choice
+from fbeta.selection.constants import SEARCH
+from fbeta.selection.learning import learn_locally
+from fbeta.svm import sparse
+from fbeta.svm.cells import CellFit
+from fbeta.svm.dual import DualFit
+from fbeta.svm.fit import Fit
+from fbeta.svm.machines import support_of
+from fbeta.svm.primal import PrimalFit
+from fbeta.svm.sparse import SparseFit
+from fbeta.training.settle import Method
+from fbeta.units.units import Split
+
+#: Cells that remove less of the left-out loss add as much noise.
+_LEAST_GAIN = 0.004
+
+
+class Planned(NamedTuple):
+    """A choice, and the plan by which it was trained. A label that never varies has no fit."""
+
+    choice: Choice
+    name: str
+    fit: Fit | None
+
+    @property
+    def is_approximate(self) -> bool:
+        return self.name in (*plans.APPROXIMATE, "compact")
+
+
+def plan_for(choice: Choice, method: Method) -> Planned:
+    """By the plan that the expected cost calls for."""
+    if not np.ptp(choice.problem.y):
+        return Planned(choice, "exact", None)
+    progress.stage(f"training on {len(choice.problem):,} rows")
+    return Planned(choice, *_fit(choice, method))
+
+
+def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
+    problem = choice.problem
+    theta = choice.theta
+    plan = method.plan_for(choice.problem)
+    whole = choice.fit if choice.fit and choice.fit.problem is problem else None
+    if method.by_path and sparse.suits(problem):
+        return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
+    if few_landmarks := plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
+        return _on_landmarks(choice, method, few_landmarks, np.zeros(len(problem)))
+    if plan.name not in plans.APPROXIMATE and (
+        whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
+    ):
+        return plan.name, whole or DualFit(problem, theta, method.workspace())
+
+    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], theta)
+    guess = pilot.machine().values_on(problem.rows)
+    plan = method.plan_for(problem, int((problem.y * guess < 1).sum()))
+    if plan.name not in plans.APPROXIMATE:
+        return plan.name, DualFit(problem, theta, method.workspace())
+    return _on_landmarks(choice, method, plan, guess)
+
+
+def _on_landmarks(
+    choice: Choice, method: Method, plan: plans.Plan, guess: Array
+) -> tuple[str, Fit]:
+    problem, theta = choice.problem, choice.theta
+    if method.recipe.learns and "C" not in method.strategy.fixed:
+        theta = {**theta, "C": theta["C"] * SEARCH.most_growth}  # Few landmarks overfit less.
+    basis = support_of(problem, samples.landmarks(problem, plan.landmarks, guess))
+    fit = PrimalFit(problem, theta, basis, guess)
+    if plan.name == "cells" and (cells := _cells(fit, choice, method)):
+        return "cells", cells
+    return "low_rank", fit
+
+
+def _cells(base: PrimalFit, choice: Choice, method: Method) -> CellFit | None:
+    """Under the metric that gains more. "auto" does without them if neither gains."""
+    problem, offset = base.problem, base.leave_out()
+    if offset is None:
+        folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
+        offset = split_values(base, [Split(~held, held) for held in folds])
+    kernels = [(replace(problem, offset=offset), choice.theta)]
+    if method.recipe.learns_locally:
+        kernels.append(learn_locally(*kernels[0], method.strategy))
+    if plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
+        kernels = kernels[-1:]  # The landmarks have taken all that the first metric can give.
+    fits = [CellFit(base, *kernel, method.plan.cell_rows) for kernel in kernels]
+    best = max(fits, key=lambda fit: fit.gain)
+    return best.trained() if method.plan.name == "cells" or best.gain > _LEAST_GAIN else None

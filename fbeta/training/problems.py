@@ -1,0 +1,59 @@
+"""From encoded rows to a two-class problem for each class."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.rows import Rows, as_float
+from fbeta.kernels.linear import Linear
+from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.recipes import Recipe
+from fbeta.runtime.arrays import Matrix
+from fbeta.svm.problem import BinaryProblem
+from fbeta.training.encode import Encoded
+from fbeta.training.settle import Method
+
+
+class Problems:
+    """Under each of the method's recipes. X is the data's, with left-out scores for any texts."""
+
+    def __init__(self, data: Encoded, X: Matrix, method: Method, recipes: list[Recipe]) -> None:
+        self.data, self.X, self.method = data, X, method
+        #: The classes share these, and with them the distances.
+        self.views = list(map(self._view, recipes))
+
+    def __len__(self) -> int:
+        return self.data.table.indicators.shape[1]
+
+    def _view(self, recipe: Recipe) -> BinaryProblem:
+        """The problem without its classes."""
+        data, method, origin = self.data, self.method, None
+        mass = np.bincount(data.classes, data.weight)
+        share = data.weight / mass[data.classes] / np.count_nonzero(mass)
+        training = Training(Rows(self.X, data.used), data.schema.kinds, share, data.clocks)
+        C = method.strategy.fixed.get("C", 0.0) * float(data.weight.mean())
+        metric = recipe.start(training).suited_to(C)
+        if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
+            # Dot products of large, close values lose their digits.
+            origin = np.median(as_float(data.X[data.used[:100]]), axis=0)
+        return BinaryProblem(
+            Rows(self.X, data.used, metric.embed, origin),
+            y=np.zeros(len(data.used)),
+            weight=data.weight,
+            kernel=recipe.kernel,
+            metric=metric,
+            beta=method.rule.beta,
+            loss=method.config.loss,
+            units=data.units,
+            threshold=method.rule.threshold,
+            seed=method.seed,
+        )
+
+    def candidates(self, place: int) -> list[BinaryProblem]:
+        """One class against the rest, under each recipe."""
+        positive = self.data.table.indicators[self.data.used, place]
+        minus, plus = np.bincount(positive, self.data.weight, 2)
+        cost = self.method.positive_cost(float(minus / plus) if plus else 1.0)
+        y = np.where(positive, 1.0, -1.0)
+        return [replace(view, y=y, positive_cost=cost) for view in self.views]

@@ -1,0 +1,73 @@
+"""A model's kernel on rows that are given anew."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fbeta.data.equality import occur_in
+from fbeta.data.given import Given
+from fbeta.errors import InputError
+from fbeta.predict.model import BinaryModel, Model
+from fbeta.selection.base import Choice
+from fbeta.svm.dual import DualFit
+from fbeta.svm.problem import BinaryProblem
+from fbeta.training.dependence import find_units
+from fbeta.training.encode import encode
+from fbeta.training.plan import Planned, plan_for
+from fbeta.training.problems import Problems
+from fbeta.training.settle import settle
+from fbeta.training.table import read_table
+from fbeta.training.train import each_class, finished, fit_class, joined
+
+#: Trains a class's machine again, given the old one.
+Trainer = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
+
+
+def problems_like(model: Model, given: Given) -> Problems:
+    """With the model's columns, classes and kernel."""
+    kernel = model.fitted_kernel(model.binaries[0])
+    table = read_table(given, replace(model.config, kernel=kernel), model.labels)
+    method = settle(model.settled_config, table)
+    data = find_units(encode(table, replace(method, recipes=[kernel])), method)
+    return Problems(data, data.X, method, [kernel])
+
+
+def require_trained_on(model: Model, problems: Problems) -> None:
+    """Refuse rows that lack some of those that the model remembers."""
+    profile = None if model.is_compact else model.profile
+    if profile and not occur_in(profile.typical, problems.data.X).all():
+        raise InputError("these are not the rows that the model was trained on: pass what fit had")
+
+
+def _by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+    method, seen = problems.method, old.in_training()
+    theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
+    minus, plus = np.bincount(seen.positive, seen.weight, 2)
+    cost = method.positive_cost(minus / plus if plus else 1.0)
+    if cost and problem.positive_cost and "C" not in method.strategy.fixed:
+        theta["C"] *= (cost / problem.positive_cost) ** 0.5  # As the search would have set it.
+    return plan_for(Choice(problem, theta, old.selection), method)
+
+
+def refit(model: Model, problems: Problems, trainer: Trainer = _by_plan) -> Model:
+    """The machines trained on the `problems_like` the model's, and its rules applied again."""
+
+    def refit_class(place: int) -> BinaryModel:
+        old, (problem,) = model.binaries[place], problems.candidates(place)
+        problem = replace(problem.under(old.machine.main.metric), kernel=old.machine.main.kernel)
+        return fit_class(trainer(old, problem, problems), problems, old.decision.rule)
+
+    again = finished(joined(model.config, problems, each_class(refit_class, problems)), problems)
+    return replace(again, findings=model.findings)
+
+
+def exact_fit(model: Model, given: Given) -> DualFit:
+    """The exact machine at a two-class model's hyperparameters, given its data again."""
+    theta, problems = model.only().machine.main.theta, problems_like(model, given)
+    require_trained_on(model, problems)
+    (problem,) = problems.candidates(0)
+    # A later beta scores the machine, whose costs stay those that it was trained with.
+    cost = problem.positive_cost or problem.beta**2
+    problem = replace(problem, beta=model.beta, positive_cost=cost)
+    return DualFit(problem, theta, problems.method.workspace())

@@ -1,0 +1,112 @@
+"""Choosing hyperparameters: one search for each scaling and kernel, on the rows of the plan."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.kernels.metrics.scaled import Weighted
+from fbeta.runtime import memory, progress
+from fbeta.runtime.arrays import Array
+from fbeta.selection import samples
+from fbeta.selection.base import Choice, Strategy
+from fbeta.selection.coordinates import parameters
+from fbeta.selection.criteria import Span, XiAlpha
+from fbeta.selection.learning import learn
+from fbeta.selection.path import search_path
+from fbeta.selection.search import search
+from fbeta.svm import sparse
+from fbeta.svm.dual import DualFit
+from fbeta.svm.problem import BinaryProblem
+from fbeta.training.problems import Problems
+from fbeta.training.settle import Method
+
+
+def select(problems: Problems) -> Callable[[int], Choice]:
+    """What gives each class's choice. One search for a metric serves them all, and is run now."""
+    method = problems.method
+    shared: dict[int, Choice] = {}
+    if method.recipe.learns:
+        firsts = {place: problems.candidates(place)[0] for place in range(len(problems))}
+        varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
+        for problem in varied.values():
+            method.admit(problem)
+        shared |= zip(varied, learn(list(varied.values()), method.strategy), strict=True)
+    return lambda place: shared.get(place) or _choose(problems.candidates(place), method)
+
+
+def _choose(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
+    """By the search that suits them. There is none if nothing is free."""
+    first, strategy = candidates[0], method.strategy
+    if not np.ptp(first.y):
+        return Choice(first, {})
+    method.admit(first)
+    if first.units.codes is not None and isinstance(strategy.criterion, XiAlpha):
+        raise InputError(
+            f'criterion "xi_alpha" cannot leave out whole {first.units.noun}s: use "span" or "cv"'
+        )
+    if not method.searches:
+        return Choice(first, strategy.fixed)
+    if len(candidates) == 1 and method.by_path and sparse.suits(first):
+        return search_path(first, strategy.start)
+    return _best(candidates, method)
+
+
+def _best(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
+    """Search each candidate on the same rows."""
+    first = candidates[0]
+    strategy = method.strategy
+    plan = method.plan_for(candidates[0])
+    rows, weight = np.arange(len(first)), first.weight
+    if isinstance(strategy.criterion, Span):
+        rows, weight = samples.thinned(first)
+    if plan.name != "exact" and len(rows) > plan.search_rows:
+        part, weight = _sample(replace(first.take(rows), weight=weight), strategy, plan.search_rows)
+        rows = rows[part]
+    if strategy.criterion.has_gradient:
+        memory.require(4 * len(rows) ** 2, f"a search on {len(rows):,} rows", 'use plan="auto"')
+    # The first candidate is the usual one. The others must beat it by more than luck.
+    margin, to_beat = first.take(rows).luck, math.inf
+    selections: list[Any] = []
+    for problem in candidates:
+        progress.stage(f"searching on {len(rows):,} rows")
+        sample = problem if len(rows) == len(first) else replace(problem.take(rows), weight=weight)
+        selections.append((choice := search(sample, strategy)).selection)
+        if selections[-1].best.value < to_beat:
+            to_beat = selections[-1].best.value * (margin if problem is first else 1)
+            winner, best, selection = problem, choice, selections[-1]
+    if method.per_feature:
+        best = _per_feature(best, strategy)
+        selections.append(best.selection)
+        selection = replace(selections[-1], points=selection.points + selections[-1].points)
+    spent = {k: sum(getattr(run, k) for run in selections) for k in ("evaluations", "iterations")}
+    problem = best.problem if len(rows) == len(first) else winner.under(best.problem.metric)
+    return replace(best, problem=problem, selection=replace(selection, **spent))
+
+
+def _sample(problem: BinaryProblem, strategy: Strategy, size: int) -> tuple[Array, Array]:
+    """The rows to search on, and their weights."""
+    sample, rows = samples.subsample(problem, size)
+    if samples.has_rare_class(problem):
+        progress.stage("finding the hard rows")
+        free = parameters(sample, strategy.fixed, strategy.start)
+        theta = {param.name: param.first for param in free} | dict(strategy.fixed)
+        # The pilot weighs the classes as they are in its sample, so that it sees the rare one.
+        pilot = DualFit(replace(problem.take(rows), loss="hinge"), theta, strategy.workspace())
+        sample, rows = samples.subsample(problem, size, pilot.machine().values_on(problem.rows))
+    return rows, sample.weight
+
+
+def _per_feature(shared: Choice, strategy: Strategy) -> Choice:
+    """Go on from the shared width, with a weight on each feature's part of the distance."""
+    progress.stage("searching a width for each feature")
+    metric = Weighted(**vars(shared.problem.metric), weights=np.ones(shared.problem.rows.features))
+    problem = shared.problem.under(metric)
+    strategy = replace(strategy, start=shared.theta)
+    choice = search(problem, strategy, metric.parameters())
+    residual = max(choice.residual, shared.residual)
+    worst = max(choice.worst, shared.worst)
+    return replace(choice, residual=residual, worst=worst)

@@ -1,0 +1,193 @@
+"""The estimator's parameters as the objects that they name, with every "auto" settled."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from scipy import sparse
+
+from fbeta.data.rows import Rows
+from fbeta.data.scaling import SCALES
+from fbeta.errors import InputError
+from fbeta.kernels.learned import Learned
+from fbeta.kernels.metrics.given import checked_kernel
+from fbeta.kernels.recipes import Recipe, recipes
+from fbeta.kernels.registry import KERNELS
+from fbeta.predict.config import Config, is_auto
+from fbeta.predict.decision import Rule
+from fbeta.runtime import threads
+from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
+from fbeta.runtime.registry import Registry
+from fbeta.selection.base import Criterion, Optimizer, Strategy
+from fbeta.selection.criteria import Span
+from fbeta.selection.methods import (
+    CRITERIA,
+    OPTIMIZERS,
+    choose_criterion,
+    choose_optimizer,
+    positive_cost,
+)
+from fbeta.selection.plans import Plan
+from fbeta.solvers import SOLVERS, Solver
+from fbeta.solvers.auto import Auto
+from fbeta.svm.dual import Workspace
+from fbeta.svm.problem import LOSSES, BinaryProblem
+from fbeta.training import auto
+from fbeta.training.table import Labelled
+from fbeta.units.duplicates import DUPLICATES
+
+#: By the parameter that takes their names.
+REGISTRIES: dict[str, Registry[Any]] = {
+    "kernel": KERNELS,
+    "criterion": CRITERIA,
+    "optimizer": OPTIMIZERS,
+    "solver": SOLVERS,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """The ``recipes`` are the candidates, of which the first is the usual one."""
+
+    config: Config
+    recipes: list[Recipe]
+    strategy: Strategy
+    solver: Solver
+    plan: Plan
+    rule: Rule
+    #: The columns of free text.
+    texts: frozenset[str]
+    seed: int
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.recipes[0]
+
+    @property
+    def per_feature(self) -> bool:
+        return self.config.widths == "per_feature"
+
+    @property
+    def searches(self) -> bool:
+        free = len(self.strategy.fixed) <= len(self.recipe.kernel.parameters(1.0))
+        return free or self.per_feature or self.recipe.learns or len(self.recipes) > 1
+
+    @property
+    def plain(self) -> bool:
+        """Whether nothing is selected, so that rows are left out only if the caller asks."""
+        return not (self.searches or self.config.fixed_threshold is None or self.config.probability)
+
+    @property
+    def by_path(self) -> bool:
+        """Whether no method is named, so that the sparse linear machine may take its own."""
+        named = self.config.criterion, self.config.optimizer, self.plan.name
+        return all(map(is_auto, named)) and isinstance(self.solver, Auto)
+
+    def workspace(self) -> Workspace:
+        return Workspace(self.solver, float(self.config.cache_mb), reuse=False)
+
+    def plan_for(self, problem: BinaryProblem, support: int = 0) -> Plan:
+        return self.plan.settled(problem, self.solver, self.recipe.large_plan, support)
+
+    def admit(self, problem: BinaryProblem) -> None:
+        """Refuse a plan or a solver that cannot work, before any search."""
+        self.plan_for(problem)
+        SOLVERS.declared(self.solver, "admit")(len(problem))
+
+    def positive_cost(self, odds: float) -> float | None:
+        """What a positive row's slack costs if not beta², given the odds against a positive."""
+        power, criterion = self.recipe.cost_power, self.strategy.criterion
+        if power and self.config.fixed_threshold is None and isinstance(criterion, Span):
+            # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
+            return odds**power
+        return positive_cost(criterion)
+
+
+def _hyperparameters(given: Mapping[str, Any], hint: str) -> dict[str, float]:
+    """C and sigma under the names that the search uses."""
+    checked = {name: positive(name, value, hint) for name, value in given.items()}
+    if "sigma" in checked:
+        checked["sigma2"] = checked.pop("sigma") ** 2
+    return checked
+
+
+def _methods(config: Config, recipe: Recipe) -> tuple[Criterion, Optimizer]:
+    criterion = choose_criterion(
+        config.criterion, config.loss != "hinge" and recipe.kernel.definite
+    )
+    by_batches = recipe.learns and criterion.has_gradient and is_auto(config.optimizer)
+    optimizer = choose_optimizer("adam" if by_batches else config.optimizer, criterion)
+    per_feature = config.widths == "per_feature"
+    if per_feature and not (recipe.takes_widths and optimizer.needs_gradient):
+        raise InputError(
+            'widths="per_feature" needs the "rbf" or "laplacian" kernel, the squared hinge '
+            f"loss, and a criterion that is descended by {listing(['bfgs', 'gradient'])}"
+        )
+    if recipe.learns and not optimizer.needs_gradient:
+        name = "optimizer" if criterion.has_gradient else "criterion"
+        name, usual = ("loss", "squared_hinge") if config.loss == "hinge" else (name, "auto")
+        raise InputError(
+            f"a metric is learned by its gradient, which {OPTIMIZERS.name_of(optimizer)!r} does "
+            f'not follow: leave {name} at "{usual}", or use kernel=model.fitted_kernel_ of a model '
+            "that was fitted so"
+        )
+    return criterion, optimizer
+
+
+def _checked(config: Config) -> None:
+    """Raise for any parameter that is wrong by itself."""
+    positive("beta", config.beta, " (at 0 or infinity one class's errors would cost nothing)")
+    one_of("loss", config.loss, ("auto", *LOSSES))
+    one_of("scale", config.scale, ("auto", *SCALES, "best", None))
+    one_of("widths", config.widths, ("auto", "shared", "per_feature"))
+    one_of("duplicates", config.duplicates, DUPLICATES)
+    if config.random_state is not None:
+        whole("random_state", config.random_state, 0)
+    positive("cache_mb", config.cache_mb)
+    threads.count(config.n_jobs)
+    if not is_auto(config.threshold) and not is_number(config.threshold):
+        raise InputError(f'threshold must be a finite number or "auto", not {config.threshold!r}')
+    if (start := config.start) is not None and not (
+        isinstance(start, Mapping) and set(start) <= {"C", "sigma"}
+    ):
+        raise InputError(f'start must be a dict of "C", "sigma" or both, not {start!r}')
+
+
+def _without_autos(
+    config: Config, table: Labelled | None, seed: int
+) -> tuple[Config, frozenset[str]]:
+    """With the kernel, the loss and the like named; and the columns of text."""
+    kernel = config.kernel
+    free = is_auto(kernel) and not auto.names_the_papers_machine(config)
+    takes_prose = free or kernel == "learned" or isinstance(kernel, Learned)
+    texts = auto.texts_of(config if takes_prose else replace(config, text=None), table, seed)
+    usual = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
+    named: dict[str, Any] = {k: value for k, value in usual.items() if is_auto(vars(config)[k])}
+    named |= auto.kernel_of(config, table, texts) if is_auto(kernel) else {}
+    return replace(config, **named), texts
+
+
+def settle(config: Config, table: Labelled | None = None) -> Method:
+    """Without a table, it raises for all that is wrong whatever the data are."""
+    _checked(config)
+    seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
+    config, texts = _without_autos(config, table, seed)
+    found = recipes(vars(config), bool(table and sparse.issparse(table.X)), bool(texts))
+    if table:
+        rows = Rows(table.X, table.used)
+        found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
+    given = {k: v for k, v in (("C", config.C), ("sigma", config.sigma)) if not is_auto(v)}
+    names = ["C", *(param.name for param in found[0].kernel.parameters(1.0))]
+    fixed = {k: v for k, v in _hyperparameters(given, ' or "auto"').items() if k in names}
+    start = _hyperparameters(config.start or {}, " in start")
+    solver = SOLVERS.get(config.solver)
+    # The classes that train side by side share the cache.
+    abreast = min(threads.budget(), table.indicators.shape[1]) if table else 1
+    config = replace(config, cache_mb=float(config.cache_mb) / abreast)
+    workspace = partial(Workspace, solver, config.cache_mb, bool(config.reuse_solutions))
+    strategy = Strategy(*_methods(config, found[0]), {**fixed, **found[0].theta}, start, workspace)
+    plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)
+    rule = Rule(float(config.beta), config.fixed_threshold)
+    return Method(config, found, strategy, solver, plan, rule, texts, seed)

@@ -1,0 +1,105 @@
+"""One fit, from the caller's data to a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fbeta import findings
+from fbeta.data.given import Given
+from fbeta.predict.classes import leaning
+from fbeta.predict.config import Config
+from fbeta.predict.decision import Decision, Rule, decide
+from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.relevances import with_relevances
+from fbeta.runtime import notices, progress, threads
+from fbeta.training import classes
+from fbeta.training.dependence import find_units, note_dependence
+from fbeta.training.diagnose import diagnose
+from fbeta.training.encode import encode
+from fbeta.training.leaks import note_mistakes
+from fbeta.training.leaving import leave_out, leave_out_later
+from fbeta.training.plan import Planned, plan_for
+from fbeta.training.problems import Problems
+from fbeta.training.repeats import with_repeats
+from fbeta.training.select import select
+from fbeta.training.settle import settle
+from fbeta.training.table import read_table
+from fbeta.training.texts import score_texts
+
+
+def train(config: Config, given: Given) -> Model:
+    """A machine for each class against the rest, and what was noticed on the way."""
+    with findings.kept() as found:
+        table = read_table(given, config)
+        method = settle(config, table)
+        data = find_units(encode(table, method), method)
+        note_mistakes(data, method)
+        problems = Problems(*score_texts(data, method), method, method.recipes)
+        choice_for = select(problems)
+
+        def train_class(place: int) -> BinaryModel:
+            planned = plan_for(choice_for(place), method)
+            binary = fit_class(planned, problems, method.rule)
+            note_dependence(planned, binary, problems)
+            return binary
+
+        model = joined(config, problems, each_class(train_class, problems))
+        model = finished(with_repeats(model, problems.data), problems)
+    return replace(model, findings=tuple(found))
+
+
+def fit_class(planned: Planned, problems: Problems, rule: Rule) -> BinaryModel:
+    """Train one class's machine, leave its rows out, and apply the rule to their values."""
+    choice, fit, method = planned.choice, planned.fit, problems.method
+    if fit is None:
+        return classes.constant(choice.problem, rule)
+    if method.plain and rule.threshold is not None and not planned.is_approximate:
+        left_out, decision = leave_out_later(choice, method), Decision(rule, None, rule.threshold)
+        values = fit.values
+    else:
+        progress.stage("estimating")
+        known = leave_out(choice, fit, problems)
+        left_out, decision = lambda: known, decide(known, rule)
+        values = known.values if decision.calibration and decision.calibration.slope else fit.values
+        decision = classes.of_single_example(fit, decision)
+    worst = max(fit.worst, choice.worst)
+    binary = BinaryModel(
+        fit.machine(), decision, left_out, planned.name, choice.selection, worst, fit.iterations
+    )
+    diagnose(choice, fit, binary, values, problems)
+    return binary
+
+
+def each_class(work: Callable[[int], BinaryModel], problems: Problems) -> list[BinaryModel]:
+    """Side by side. With several classes, a finding names its own."""
+
+    def noted(place: int) -> tuple[BinaryModel, list[Warning]]:
+        with threads.limit(threads.budget()), notices.collected() as found:
+            return work(place), found
+
+    done = threads.each(noted, range(len(problems)))
+    for title, (_, warnings) in zip(problems.data.table.labels.titles, done, strict=True):
+        notices.warn(*(findings.of_class(w, title) if len(done) > 1 else w for w in warnings))
+    return [binary for binary, _ in done]
+
+
+def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) -> Model:
+    data = problems.data
+    model = Model(
+        config,
+        data.schema,
+        data.table.labels,
+        tuple(binaries),
+        gains=np.ones(len(binaries)),
+        profile=data.profile(problems.views[0].rows.origin),
+        training_rows=len(data.table.weight),
+        copies=data.twins.copies(),
+    )
+    return classes.comparable(model, data) if model.competing else model
+
+
+def finished(model: Model, problems: Problems) -> Model:
+    data = problems.data
+    model = leaning(model) if model.competing else model
+    return with_relevances(model, data.X, data.used, data.classes, data.weight)

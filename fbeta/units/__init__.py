@@ -1,0 +1,1 @@
+"""What is left out together, and what the rows show of that."""

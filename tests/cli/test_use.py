@@ -1,0 +1,64 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fbeta import load
+from fbeta.sweep import read_results
+
+
+def table(n, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
+    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
+    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
+    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
+    return X, np.where(field > 2.5, "fraud", "ok")
+
+
+(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
+
+
+def test_the_commands(cli):
+    X.assign(label=Y).to_csv("a", index=False)
+    NEW[:60].assign(minutes=NEW.minutes * 60, label=NEW_Y[:60]).to_csv("b", index=False)
+    assert "Leading columns: minutes, town" in cli("train", "a", "-o", "m", "--report", "r.png")[0]
+    out, err = cli("predict", "m", "a", "--reasons", 4)
+    for row, minutes in zip(csv.DictReader(io.StringIO(out)), X.minutes, strict=True):
+        reasons = {row[f"reason_{k}"]: row[f"reason_{k}_value"] for k in (1, 2, 3, 4)}
+        assert float(reasons["minutes"]) == pytest.approx(minutes) and not err
+        assert minutes < 60 or (
+            row["reason_1"] == "minutes" and float(row["reason_1_contribution"]) > 0
+        )
+    for command in ("predict", "evaluate"):
+        assert "'minutes' has drifted" in cli(command, "m", "b")[1]
+    assert cli("threshold", "m")[0].count("chosen") == 1
+    record = json.loads(
+        cli("threshold", "m", "--recall", 0.9, "--confidence", 0.9, "-o", "n", "--json")[0]
+    )
+    assert (
+        load("n").threshold_
+        == record["threshold"]
+        == load("m").with_threshold(recall=0.9, confidence=0.9).threshold_
+    )
+    assert record["estimate"]["recall_interval"][0] < record["estimate"]["recall"]
+    assert "--recall" in cli("threshold", "m", "--confidence", 0.9, status=2)[1]
+
+
+def test_time_holds_out_the_latest_rows(cli):
+    days = pd.date_range("2020-01-01", periods=700)[np.random.default_rng(0).permutation(700)]
+    turned = np.where(days >= days.sort_values()[525], Y == "ok", Y == "fraud")
+    X.assign(day=days, label=1 * turned).to_csv("a", index=False)
+    flags = ["--time", "day", "--holdout", 0.25]
+    record = json.loads(cli("train", "a", *flags, "--json")[0])
+    assert (
+        record["training_rows"] == 525
+        and record["test"]["fbeta"] < 0.3 < 0.7 < record["estimate"]["fbeta"]
+    )
+    cli("sweep", "a", *flags, "-o", "r")
+    assert read_results("r")[0]["test_fbeta"] == pytest.approx(record["test"]["fbeta"])
+    assert "estimated by period" in cli("train", "a", *flags[:2])[0]
+    assert "needs a date" in cli("train", "a", "--time", "town", *flags[2:], status=2)[1]

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from scipy.stats import rankdata, zscore
+
+from fbeta import FBetaSVC
+from fbeta.data.scaling import Scaler
+from fbeta.errors import DataNotice, InputError
+from support import blobs, ring
+
+X, Y = blobs(100, 2)
+COLOURS = np.array(["red", "red", "green", "blue"])[np.arange(100) % 4]
+
+
+def scaled(kind, A):
+    return Scaler.fit(kind, A, np.arange(len(A)))(A)
+
+
+def test_scalings_against_scipy():
+    tied = np.round(X, 1)
+    np.testing.assert_allclose(scaled("standard", X), zscore(X))
+    np.testing.assert_allclose(scaled("rank", tied), zscore(rankdata(tied, axis=0)), atol=1e-12)
+    low, median, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
+    np.testing.assert_allclose(
+        scaled("asinh", X), zscore(np.arcsinh(2 * (X - median) / (high - low)))
+    )
+
+
+def test_only_gross_outliers_are_clipped_and_rare_flags_are_kept():
+    A = np.c_[np.r_[1e6, X[1:, 0]], np.arange(100) == 3]
+    low, high = np.quantile(A[:, 0], [0.05, 0.95])
+    expected = np.c_[np.minimum(A[:, 0], high + 3 * (high - low)), A[:, 1]]
+    np.testing.assert_allclose(scaled("standard", A), zscore(expected))
+
+
+@pytest.mark.parametrize("kind", ["standard", "rank", "asinh"])
+def test_a_constant_column_has_no_effect(kind):
+    scaler = Scaler.fit(kind, np.full((9, 1), 0.1), np.arange(9))
+    assert not scaler(np.array([[0.1], [50.0]])).any()
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_frame_with_text_and_gaps_is_encoded_as_by_hand(dtype):
+    frame = pd.DataFrame({"a": X[:, 0], "colour": pd.Series(COLOURS, dtype=dtype), "b": X[:, 1]})
+    frame.loc[[3, 8], "a"], frame.loc[2, "colour"] = np.nan, None
+    filled = frame.fillna({"a": frame["a"].median(), "colour": "red"})
+    by_hand = pd.get_dummies(filled).to_numpy(float)
+    with pytest.warns(DataNotice, match="filled 3 missing"):
+        model = FBetaSVC().fit(frame, Y)
+    expected = FBetaSVC().fit(by_hand, Y).decision_function(by_hand)
+    np.testing.assert_allclose(model.decision_function(filled), expected, atol=1e-8)
+    assert model.decision_function(filled.iloc[[5]]) == pytest.approx(expected[5])
+    with pytest.warns(DataNotice, match=r"unseen.*'pink'"):
+        model.predict(filled.assign(colour="pink"))
+
+
+@pytest.mark.parametrize(
+    ("name", "column"),
+    [
+        ("who", [f"person {k}" for k in range(100)]),
+        ("Unnamed: 0", range(100)),
+        ("user_id", range(700, 0, -7)),
+    ],
+)
+def test_ids_and_names_are_left_out(name, column):
+    frame = pd.DataFrame({name: column, "a": X[:, 0], "b": X[:, 1]})
+    with pytest.warns(DataNotice, match=f"'{name}'.*left out"):
+        assert FBetaSVC().fit(frame, Y).encoded_names_ == ["a", "b"]
+
+
+def test_never_hundreds_of_columns():
+    A, y = blobs(1000, 1)
+    frame = pd.DataFrame({"a": A[:, 0], "town": [f"t{k % 200}" for k in range(1000)]})
+    with pytest.warns(DataNotice, match="200 categories"):
+        assert len(FBetaSVC().fit(frame, y).encoded_names_) == 51
+
+
+def test_a_stray_word_among_numbers_is_an_error():
+    frame = pd.DataFrame({"a": [*X[:99, 0], "oops"], "b": X[:, 1]})
+    with pytest.raises(InputError, match=r"row 99, column 'a': 'oops'"):
+        FBetaSVC().fit(frame, Y)
+
+
+def test_dates_booleans_and_nullable_integers_are_numbers():
+    frame = pd.DataFrame(
+        {
+            "when": pd.to_datetime(1.7e9 + 1e6 * X[:, 0], unit="s"),
+            "flag": X[:, 1] > 0,
+            "count": pd.array([None, *np.round(9 * X[1:, 1])], dtype="Int64"),
+        }
+    )
+    with pytest.warns(DataNotice, match="filled 1 missing"):
+        model = FBetaSVC().fit(frame, Y)
+    assert model.encoded_names_ == list(frame) and model.estimate_.fbeta > 0.65
+
+
+def test_wide_data_are_scaled_by_all_their_rows():
+    A = np.random.default_rng(0).random((2100, 2000))
+    A[:, 0], A[:, 1] = np.arange(2100) % 2, np.arange(2100) == 7
+    np.testing.assert_allclose(scaled("standard", A), zscore(A), atol=1e-10)
+
+
+def test_a_sparse_column_of_large_close_values_is_scaled_as_a_dense_one():
+    A, y = ring(200)
+    A[:, 0] += 1e7
+    found = [
+        FBetaSVC(scale="standard").fit(f(A), y).score(f(A), y) for f in (np.array, sparse.csr_array)
+    ]
+    assert found[1] == pytest.approx(found[0], abs=0.01)

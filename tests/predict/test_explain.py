@@ -1,0 +1,122 @@
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+
+from fbeta import FBetaSVC, load
+from fbeta.errors import InputError
+from fbeta.estimator import fitted
+from fbeta.predict.machines.attribution import attribute
+from fbeta.selection import Plan
+from support import DATA, blobs, quiet, ring
+
+pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
+
+
+def test_an_explanation_names_its_class():
+    X = np.random.default_rng(0).normal(size=(100, 2))
+    why = FBetaSVC().fit(X, np.where(X[:, 0] > 1, "fraud", "ok")).explain([[1.5, 0]])
+    assert why.towards == "ok" and why.contributions[0, 0] < 0
+
+
+def table(n, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
+    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
+    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
+    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
+    return X, np.where(field > 2.5, "fraud", "ok")
+
+
+(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
+
+
+@pytest.fixture(scope="module", params=["learned", "rbf"])
+def model(request):
+    return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
+
+
+def checked_shares(machine, rows, references, used):
+    """`attribute`, whose shares must lack no more than rounding and a cell's own level."""
+    shares = attribute(machine, rows, references, used)
+
+    def exactly(piece, Z):
+        D = piece.metric.targets(piece.vectors).against(Z).astype(float)
+        return piece.kernel.values(D, piece.theta) @ piece.coef
+
+    rise = np.zeros(rows.shape[0])
+    for piece, own, Z in machine.summands(rows):
+        if len(piece.coef):
+            rise[own] += exactly(piece, Z) - exactly(piece, piece.metric.embed(references)).mean()
+    assert shares.sum(axis=1) == pytest.approx(rise, abs=2e-4)
+    return shares
+
+
+def assert_adds_up(model, rows):
+    # explain spreads whatever the shares lack, so they are also checked before that.
+    with mock.patch("fbeta.model.explanation.attribute", side_effect=checked_shares) as checked:
+        found = model.explain(rows)
+    assert checked.called or hasattr(model, "coef_")
+    assert found.contributions.sum(axis=1) + found.base == pytest.approx(
+        model.decision_function(rows)
+    )
+    return found
+
+
+def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
+    found, sizes = assert_adds_up(model, NEW[:200]), model.importances(NEW[:200])
+    assert found.columns == list(X) and list(sizes)[:2] == ["minutes", "town"]
+    learned = clone(model).fit(*table(1400, 0)).importances(NEW[:200])
+    assert learned["noise"] < 0.12 * learned["minutes"]
+    # Long calls speak for "fraud", and the decision function is positive for "ok".
+    assert np.corrcoef(found.contributions[:, 0], NEW.minutes[:200])[0, 1] < -0.8
+
+
+@pytest.mark.parametrize(
+    "params",
+    [{"kernel": k} for k in ("learned", "rbf", "laplacian", "polynomial")]
+    + [{"widths": "per_feature"}],
+)
+def test_the_shares_are_exact_before_rounding_is_spread(params):
+    A, y = ring(150, extra=1)
+    one = fitted(FBetaSVC(**params).fit(A, y)).only()
+    rows, start = A[:20], A[:1]
+    shares = attribute(one.machine, rows, start, np.arange(3))
+    assert shares.sum(axis=1) == pytest.approx(
+        one.machine.values(A[:20]) - one.machine.values(A[:1]), abs=2e-4
+    )
+    moved = A[:1] + [0, 1, 0]
+    assert attribute(one.machine, moved, start, np.arange(3))[0, ::2] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize("scale", ["auto", None])
+def test_a_linear_contribution_is_the_weight_times_the_centred_value(scale):
+    A, y = blobs()
+    model = FBetaSVC(kernel="linear", scale=scale).fit(A + 5, y)
+    expected = model.coef_ * (A - A.mean(axis=0)) / (A.std(axis=0) if scale else 1)
+    assert assert_adds_up(model, A + 5).contributions == pytest.approx(expected)
+
+
+def test_other_models_are_explained_too():
+    A, y = ring(900, extra=1)
+    assert_adds_up(FBetaSVC(plan=Plan("cells", landmarks=30, cell_rows=300)).fit(A, y), A[:50])
+    assert_adds_up(FBetaSVC().fit(B := sparse.csr_array(A * (A > -0.5)), y), B[:50])
+    assert assert_adds_up(FBetaSVC().fit(A[:200], A[:200].argmax(1)), A[:5]).base.shape == (3,)
+    for name in ("default", "per_feature", "sparse", "linear_unscaled", "classes"):
+        assert_adds_up(load(DATA / "1.0.0" / f"{name}.fbeta"), A[:5])
+    with pytest.raises(InputError, match="precomputed"), quiet():
+        FBetaSVC(kernel="precomputed").fit(K := A[:99] @ A[:99].T, y[:99]).explain(K)
+
+
+def test_the_reasons_of_a_text_are_its_words():
+    texts = [f"w{k % 17} w{k % 23 + 20} {'prize' if k % 4 == 0 else 'hello'}" for k in range(100)]
+    model = FBetaSVC().fit(texts, np.arange(100) % 4 == 0)
+    found = assert_adds_up(model, ["A prize, w3!", "w3"])
+    assert (
+        sorted(found.columns) == ["prize", "w3"]
+        and found.contributions[1, found.columns.index("prize")] == 0
+    )
+    assert set(list(model.importances(texts))[:2]) == {"prize", "hello"}

@@ -1,0 +1,105 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fbeta import FBetaSVC
+from fbeta.errors import DataNotice, FBetaWarning
+from support import blobs, diabetes
+
+both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
+
+
+ALL, LABELS = diabetes(standardise=False)
+
+
+X, Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+
+
+def copied(how):
+    rng, n = np.random.default_rng(0), len(Y)
+    rows = {
+        "drawn": rng.integers(n, size=3 * n),
+        "joined": np.repeat(np.arange(n), rng.integers(1, 6, n)),
+        "positives": np.r_[:n, np.tile(np.flatnonzero(Y > 0)[::3], 10)],
+        "some": np.r_[:n, : int(0.3 * n)],
+        "flipped": np.r_[:n, :n, :n],
+    }.get(how, np.r_[:n, :n])
+    A, y = X[rows], Y[rows]
+    if how == "flipped":
+        y[n:] *= np.where(rng.random(2 * n) < 0.06, -1, 1)
+    if how in ("float32", "noise", "some"):
+        A[n:] = A[n:].astype("f") if how == "float32" else rng.normal(A[n:], 1e-6)
+    return A, y
+
+
+@both
+@pytest.mark.parametrize(
+    "how", ["drawn", "joined", "positives", "float32", "noise", "some", "flipped"]
+)
+def test_twins(how, kernel):
+    clean = FBetaSVC(kernel=kernel).fit(X, Y)
+    with pytest.warns(DataNotice, match="duplicates"):
+        model = FBetaSVC(kernel=kernel).fit(*copied(how))
+    assert model.score(*TEST) == pytest.approx(clean.score(*TEST), abs=0.03)
+    # The estimate is for labels like the training rows', of which 4% may be flipped.
+    counts, flipped = clean.estimate_, 0.04 * (how == "flipped")
+    hits = counts.tp + flipped * (counts.fp - counts.tp)
+    positives = counts.tp + counts.fn + flipped * (len(Y) - 2 * (counts.tp + counts.fn))
+    expected = 2 * hits / (positives + counts.tp + counts.fp)
+    assert model.estimate_.fbeta == pytest.approx(expected, abs=0.03)
+
+
+@both
+def test_discrete_data_are_not_twins(kernel):
+    rng = np.random.default_rng(0)
+    bits = rng.integers(2, size=(600, 3))
+    truth = bits.sum(axis=1) % 2
+    model = FBetaSVC(kernel=kernel).fit(bits, truth ^ (rng.random(600) < 0.1))
+    assert np.array_equal(model.predict(bits), truth) and 0.85 < model.estimate_.fbeta < 0.95
+
+
+@settings(max_examples=settings().max_examples * 3 // 4)
+@given(
+    kernel=st.sampled_from(["rbf", "learned"]),
+    share=st.sampled_from([0.2, 0.5, 1]),
+    copies=st.integers(1, 6),
+    jitter=st.sampled_from([0, 1e-6, 1e-3, 0.01, 0.05]),
+    flips=st.sampled_from([0, 0.05]),
+    grouped=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_an_estimate_is_at_most_0_15_too_good_or_comes_with_a_warning(
+    kernel, share, copies, jitter, flips, grouped, seed
+):
+    (A, y), rng = blobs(250, 6, seed, gap=1.5), np.random.default_rng(seed)
+    rows = np.r_[:250, np.tile(np.arange(int(share * 250)), copies)]
+    A, y = rng.normal(A[rows], jitter), y[rows] * np.where(rng.random(len(rows)) < flips, -1, 1)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = FBetaSVC(kernel=kernel).fit(A, y, groups=rows if grouped else None)
+    gap = model.estimate_.fbeta - model.score(*blobs(4000, 6, 100, gap=1.5))
+    assert gap < 0.15 or any(one.category is FBetaWarning for one in caught)
+
+
+@both
+def test_noisy_copies_bring_a_warning(kernel):
+    A = np.random.default_rng(0).normal(np.tile(X, (3, 1)), 0.02 * X.std(axis=0))
+    with pytest.warns(FBetaWarning, match="memorises tight clusters.*groups"):
+        FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3))
+
+
+@both
+def test_copies_that_one_more_column_tells_apart_bring_a_warning(kernel):
+    with pytest.warns(FBetaWarning, match="tight clusters"):
+        FBetaSVC(kernel=kernel).fit(
+            np.c_[np.tile(X, (2, 1)), np.repeat([0, 1], 384)], np.tile(Y, 2)
+        )
+
+
+def test_a_few_rows_that_are_copied_often_are_twins():
+    rows = np.r_[:384, np.repeat(np.flatnonzero(Y > 0)[:5], 40)]
+    with pytest.warns(DataNotice, match="200 of 584"):
+        FBetaSVC().fit(X[rows], Y[rows])
