@@ -50,8 +50,9 @@ class FBetaSVC(Answers):
     kernel : str or Kernel
         "learned", "rbf", "laplacian", "best" (the better of those two), "linear", "polynomial",
         "sigmoid" or "precomputed"; a `Learned`; or another model's ``fitted_kernel_``. "auto" is
-        "learned", but "linear" for text and sparse rows, and "rbf" if any of C, sigma, start,
-        criterion, optimizer, solver, loss, widths, scale, plan or reuse_solutions is given.
+        "learned", but "linear" for text alone, sparse rows, or ten columns of numbers a row. It is
+        "rbf" if any of C, sigma, start, criterion, optimizer, solver, loss, widths, scale, plan
+        or reuse_solutions is given.
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
         "span", or "cv" for the hinge loss or an indefinite kernel.
@@ -334,9 +335,7 @@ class FBetaSVC(Answers):
 def load(path: str | os.PathLike[str]) -> FBetaSVC:
     """Read a model that `FBetaSVC.save` or ``fbeta train`` wrote. No code in the file is run."""
     model = storage.load(path)
-    params = vars(
-        replace(
-            model.config, beta=model.config.beta if model.beta == model.config.beta else model.beta
-        )
-    )
+    params = dict(vars(model.config))
+    if model.beta != params["beta"]:  # The threshold was moved to serve another.
+        params["beta"] = model.beta
     return FBetaSVC(**params)._adopt(model)

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fbeta import FBetaSVC, load
+from fbeta import FBetaSVC
 from fbeta.cli import main as command
 from fbeta.io import read_data
 from fbeta.kernels import Polynomial
@@ -202,7 +202,7 @@ def write_small(folder: Path) -> dict[str, Any]:
     lines = (folder / "results.csv").read_bytes().splitlines(keepends=True)
     (folder / "results.csv").write_bytes(b"".join(lines[:5]) + lines[5][:60])
     return {
-        name: store(FBetaSVC(2, **params).fit(X, y), new, folder, name)
+        name: store(FBetaSVC(2, kernel="rbf").set_params(**params).fit(X, y), new, folder, name)
         for name, (params, X, y, new) in small.items()
     }
 
@@ -217,8 +217,6 @@ def write_larger(folder: Path) -> dict[str, Any]:
             X, y = orders(TABLE_ROWS, 3)
             model = model.with_threshold(X=X.drop(columns="note"), y=y)
         entry = expected[name] = store(model, new, folder, name) | {"moved": as_json(moved)}
-        # Unlike a pickle, a file names the kernel that text was given by default.
-        entry["from a file"] = {"repr": repr(load(folder / f"{name}.fbeta"))}
         entry["decisions"] = RELEASE["decisions"](model, entry["rows"], entry["moved"], folder)
     return expected
 

@@ -17,7 +17,7 @@ def dying_once(marker, **params):
         Path(marker).touch()
         dying()
     time.sleep(0.1)
-    return FBetaSVC(**params, n_jobs=1)
+    return FBetaSVC(**params, kernel="rbf", n_jobs=1)
 
 
 def raising(**params):

@@ -1,4 +1,5 @@
 import ast
+import re
 
 import numpy as np
 
@@ -9,14 +10,17 @@ from support import ROOT
 LAYERS = [
     {"errors"},
     {"runtime"},
+    {"findings"},
     {"data"},
-    {"metrics", "kernels", "solvers", "io"},
+    {"units", "kernels", "io"},
+    {"metrics", "export"},
+    {"predict", "solvers"},
     {"svm"},
     {"estimates"},
     {"selection"},
-    {"model"},
+    {"training"},
     {"storage"},
-    {"cluster", "export", "attributes"},
+    {"cluster", "attributes"},
     {"answers"},
     {"estimator"},
     {"sweep", "testing"},
@@ -51,7 +55,7 @@ def test_imports_go_one_way():
 
 def test_only_its_own_parts_know_the_learned_kernel():
     """By import or by name, its constants too. `testing` checks a metric as `Learned` would."""
-    own = {"learned", "warped", "basis", "mixed", "rational", "fused", "terms", "pairs", "tuning"}
+    own = {"learned", "warped", "pieces", "mixed", "rational", "fused", "terms", "pairs", "tuning"}
 
     def knows(node):
         if isinstance(node, ast.ImportFrom):
@@ -62,7 +66,7 @@ def test_only_its_own_parts_know_the_learned_kernel():
     found = {(part, path.name) for path, part, node in nodes() if knows(node)}
     outside = {name for part, name in found if part not in ("kernels", "storage", "export")}
     assert ("kernels", "recipes.py") in found
-    assert outside == {"batch.py", "curves.py", "testing.py"}
+    assert outside == {"auto.py", "settle.py", "batch.py", "curves.py", "testing.py"}
 
 
 def test_one_part_knows_scikit_learn():
@@ -80,3 +84,32 @@ def test_nothing_above_the_estimator_uses_its_private_names():
         if DEPTH[part] > DEPTH["estimator"] and isinstance(name, str) and name in private
     ]
     assert not used
+
+
+def test_prediction_imports_nothing_of_training():
+    used = {name[1] for part, name in imports() if part == "predict" and name[0] == "fbeta"}
+    assert "kernels" in used
+    assert not used & {"solvers", "svm", "estimates", "selection", "training", "storage"}
+
+
+def test_only_storage_knows_of_formats_and_releases():
+    """Sweeps have a format of their own, and LIBSVM's files are no versions."""
+    assert {part for part, name in imports() if "upgrades" in name} == {"storage"}
+    told = {
+        path.parent.name
+        for path in (ROOT / "fbeta").rglob("*.py")
+        if re.search(r"(?i)(release|format|version) [1-9]", path.read_text(encoding="utf-8"))
+    }
+    assert "upgrades" in told and told <= {"storage", "upgrades", "sweep"}
+
+
+def test_no_part_is_probed_for_what_it_has():
+    """A registry alone reads what a part declares."""
+    probing = [
+        path.name
+        for path, part, node in nodes()
+        if part in ("svm", "estimates", "selection", "training", "predict")
+        and isinstance(node, ast.Call)
+        and (getattr(node.func, "id", ""), len(node.args)) in (("hasattr", 2), ("getattr", 3))
+    ]
+    assert not probing

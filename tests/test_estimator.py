@@ -138,17 +138,17 @@ def patients(count, seed):
 )
 def test_groups_keep_the_estimate_honest(settings):
     (A, y, groups), test = patients(200, 0), patients(3000, 1)[:2]
-    with pytest.warns(FBetaWarning, match="pass groups"):
-        assert FBetaSVC().fit(A, y).estimate_.fbeta > 0.95
+    with pytest.warns(FBetaWarning, match="pass (groups|times)"):
+        assert FBetaSVC(kernel="rbf").fit(A, y).estimate_.fbeta > 0.95
     model = FBetaSVC(**settings).fit(A, y, groups=groups)
     assert model.score(*test) > 0.62 and abs(model.estimate_.fbeta - model.score(*test)) < 0.08
 
 
 def test_each_of_several_classes_gets_the_machine_that_it_would_alone():
     (A, y), (B, truth) = three_classes(), three_classes(2000, 1)
-    model = FBetaSVC(2, probability=True, n_jobs=2).fit(A, y)
+    model = FBetaSVC(2, probability=True, n_jobs=2, kernel="rbf").fit(A, y)
     for place, label in enumerate("abc"):
-        alone = FBetaSVC(2, pos_label=label).fit(A, y)
+        alone = FBetaSVC(2, pos_label=label, kernel="rbf").fit(A, y)
         assert (alone.C_, alone.intercept_) == pytest.approx(
             (model.C_[place], model.intercept_[place])
         )
@@ -200,7 +200,7 @@ def test_probabilities_are_calibrated_and_predict_cuts_where_the_docs_say(positi
     assert np.mean((p - (positive == NEW_Y)) ** 2) < 1.05 * np.mean((theirs - (NEW_Y == 1)) ** 2)
     least = logit(p[model.predict(NEW) == positive].min())
     left_out = fitted(model).only().left_out()
-    logits = logit(left_out.probability(left_out.values))
+    logits = logit(fitted(model).only().outlook.probability(left_out.values))
     corrected = expit(least + local_error(logits, left_out.positive, left_out.weight, least))
     assert corrected == pytest.approx(model.estimate_.fbeta / 5, abs=0.01)
 
@@ -235,9 +235,9 @@ def test_best_chooses_the_scaling_that_heavy_tails_need():
 @pytest.mark.parametrize("plan", ["exact", Plan("subsample", 300), Plan("low_rank", 300, 100)])
 def test_per_feature_widths_find_the_features_that_matter(plan):
     train, test = ring(400, extra=12), ring(3000, seed=1, extra=12)
-    model = FBetaSVC(widths="per_feature", plan=plan).fit(*train)
+    model = FBetaSVC(widths="per_feature", plan=plan, kernel="rbf").fit(*train)
     assert set(np.argsort(model.relevances_)[-2:]) == {0, 1}
-    assert model.score(*test) > FBetaSVC().fit(*train).score(*test) + 0.05
+    assert model.score(*test) > FBetaSVC(kernel="rbf").fit(*train).score(*test) + 0.05
 
 
 def test_column_names_are_kept_and_checked():
@@ -259,14 +259,14 @@ def test_a_request_while_routing_is_off_is_an_error():
 ALL, LABELS = diabetes(standardise=False)
 
 
-X2, Y2, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+PIMA, PIMA_Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
 
 
 def test_a_fitted_model_keeps_its_settings(tmp_path):
-    model = FBetaSVC(2).fit(X2, Y2)
-    before = model.compare_estimates(X2, Y2, "span")["span"].fbeta
+    model = FBetaSVC(2, kernel="rbf").fit(PIMA, PIMA_Y)
+    before = model.compare_estimates(PIMA, PIMA_Y, "span")["span"].fbeta
     model.set_params(beta=0.5, kernel="linear").save(tmp_path / "m")
-    assert model.compare_estimates(X2, Y2, "span")["span"].fbeta == before
+    assert model.compare_estimates(PIMA, PIMA_Y, "span")["span"].fbeta == before
     assert (load(tmp_path / "m").beta, load(tmp_path / "m").kernel) == (2, "rbf")
 
 
@@ -278,26 +278,26 @@ def test_feature_elimination_with_three_classes():
 
 def rows(n, seed=0, shift=0.0):
     rng = np.random.default_rng(seed)
-    X2 = rng.normal(size=(n, 3))
-    return X2, np.where(
-        X2[:, 0] + X2[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
+    rows = rng.normal(size=(n, 3))
+    return rows, np.where(
+        rows[:, 0] + rows[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
     )
 
 
-(X2, Y2), (NEW2, NEW_Y2) = rows(600), rows(5000, 1)
+(PIMA, PIMA_Y), (NEW2, NEW_Y2) = rows(600), rows(5000, 1)
 
 
 @pytest.fixture(scope="module", params=["rbf", "learned"])
 def model(request):
-    return FBetaSVC(kernel=request.param, probability=True).fit(X2, Y2)
+    return FBetaSVC(kernel=request.param, probability=True).fit(PIMA, PIMA_Y)
 
 
 def test_notebooks_show_tables_and_no_markup():
-    table = pd.DataFrame(X2[:200], columns=["<b>a", "b", "c"])
-    y = np.where(Y2[:200] == "bad", "<script>", "<i>")
+    table = pd.DataFrame(PIMA[:200], columns=["<b>a", "b", "c"])
+    y = np.where(PIMA_Y[:200] == "bad", "<script>", "<i>")
     model, several = (
         FBetaSVC().fit(table, y),
-        FBetaSVC().fit(table, np.where(X2[:200, 2] > 1, "x", y)),
+        FBetaSVC().fit(table, np.where(PIMA[:200, 2] > 1, "x", y)),
     )
     shown = [model, several, model.explain(table), several.explain(table[:2]), several.estimate_]
     shown += [model.estimate_, model.compare_estimates(table, y, "span")]

@@ -23,7 +23,7 @@ def test_the_quality_benchmark_follows_the_protocol(tmp_path):
         *["quality", ".", "--part", "scores", "--seeds", "1", "--no-peers"],
         cwd=tmp_path,
     )
-    rows = [r for r in read_results(tmp_path / "results/quality.csv") if r["method"] == "default"]
+    rows = [r for r in read_results(tmp_path / "results/quality.csv") if r["method"] == "rbf"]
     assert [(r["beta"], r["train_rows"], r["tp"] + r["fn"]) for r in rows] == [
         (beta, 600, 390 - 180) for beta in (0.5, 1, 2)
     ]

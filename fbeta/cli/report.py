@@ -18,6 +18,7 @@ from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.runtime.checks import listing
 
 _MOST_REPORTED = 100
+_SELECTED = ("C", "sigma", "threshold", "kernel", "scale", "plan")
 _COUNTS = ("tp", "fp", "fn", "tn")
 
 
@@ -116,10 +117,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
         "beta": fitted(model).beta,
         "classes": class_names(model),
         "positive_label": names[0] if len(names) == 1 else None,
-        **{
-            k: np.asarray(getattr(model, f"{k}_")).tolist()
-            for k in ("C", "sigma", "threshold", "kernel", "scale", "plan")
-        },
+        **{k: np.asarray(getattr(model, f"{k}_")).tolist() for k in _SELECTED},
         "support_vectors": each([len(binary.machine.coef) for binary in binaries]),
         "evaluations": each(
             [binary.selection.evaluations if binary.selection else 0 for binary in binaries]
@@ -164,7 +162,8 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     lines, names = [], accepted_names(model)
     for place, binary in enumerate(fitted(model).binaries):
         facts = {
-            k: v[place] if isinstance(v, list) and len(names) > 1 else v for k, v in record.items()
+            k: record[k][place] if len(names) > 1 else record[k]
+            for k in (*_SELECTED, "support_vectors")
         }
         values = [
             f"{k} = {facts[k]:.4g}" for k in ("C", "sigma", "threshold") if facts[k] is not None

@@ -152,7 +152,7 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
         return Typed(values.astype(float))
     if (kind, values.dtype.kind) == ("date", "m"):
         raise InputError(f"column {name!r} held dates in training, and now durations: pass dates")
-    if (kind, values.dtype.kind) == ("number", "M"):  # Release 1.0.0 stored dates as numbers.
+    if (kind, values.dtype.kind) == ("number", "M"):
         notice(f"column {name!r} held numbers in training: its dates count as seconds since 1970")
     if values.dtype.kind in "mM":
         since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values

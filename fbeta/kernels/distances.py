@@ -4,97 +4,47 @@ Dense distances sum the differences themselves. The usual |x|² + |z|² - 2 x.z 
 on a column of large, close values.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from scipy import sparse
 
 from fbeta.data.rows import as_dense
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit, jit_sum
+from fbeta.runtime.lanes import WIDTH64, full64, load, magnitude, store
 
 _KINDS = {"sqeuclidean": 0, "cityblock": 1, "dot": 2}
-#: The right-hand rows are stored transposed, in panels of so many.
-_PANEL = 32
-#: A tile's sums must stay in the processor's vector registers.
-_TILE_ROWS = 4
-_TILE_WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 8
-
-
-@intrinsic(prefer_literal=True)
-def _tile(_: Any, kind: Any, a: Any, b: Any, d: Any, out: Any, stride: Any) -> Any:
-    """Measure four rows at address ``a`` against a slice of a panel at ``b``, into ``out``.
-
-    Written in LLVM's vectors because a plain loop stores each sum after every feature, which
-    is three times slower.
-    """
-    if not isinstance(kind, types.IntegerLiteral):
-        return None
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _, a, b, d, out, stride = arguments
-        double = ir.DoubleType()
-        vector = ir.VectorType(double, _TILE_WIDTH)
-        zeros, lane = ir.Constant(vector, None), ir.IntType(32)
-        everywhere = ir.Constant(ir.VectorType(lane, _TILE_WIDTH), None)
-        fabs = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(vector, [vector]), f"llvm.fabs.v{_TILE_WIDTH}f64"
-        )
-
-        def at(address: Any, offset: Any, element: Any) -> Any:
-            moved = builder.add(address, builder.mul(offset, d.type(8)))
-            return builder.inttoptr(moved, element.as_pointer())
-
-        sums = [cgutils.alloca_once_value(builder, zeros) for _ in range(_TILE_ROWS)]
-        with cgutils.for_range(builder, d) as loop:
-            z = builder.load(at(b, builder.mul(loop.index, d.type(_PANEL)), vector), align=8)
-            for row, total in enumerate(sums):
-                x = builder.load(
-                    at(a, builder.add(builder.mul(d, d.type(row)), loop.index), double)
-                )
-                x = builder.shuffle_vector(
-                    builder.insert_element(zeros, x, lane(0)), zeros, everywhere
-                )
-                if kind.literal_value == 1:
-                    term = builder.call(fabs, [builder.fsub(x, z)])
-                else:
-                    pair = [builder.fsub(x, z)] * 2 if kind.literal_value == 0 else [x, z]
-                    term = builder.fmul(*pair, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
-        for row, total in enumerate(sums):
-            target = at(out, builder.mul(stride, d.type(row)), vector)
-            builder.store(builder.load(total), target, align=8)
-
-    return types.void(kind, a, b, d, out, stride), generate
+#: Rows measured at a time. Each panel of targets that is loaded serves them all.
+_ROWS = 4
 
 
 @jit
 def _dense(kind: int, A: Array, panels: Array, out: Array) -> None:
-    n, m = out.shape
-    d = A.shape[1]
-    edge = np.empty((_TILE_ROWS, _TILE_WIDTH))
-    for j in range(0, m, _TILE_WIDTH):
-        b = np.int64(panels.ctypes.data) + 8 * (j // _PANEL * d * _PANEL + j % _PANEL)
-        for i in range(0, n, _TILE_ROWS):
-            a = np.int64(A.ctypes.data) + 8 * i * d
-            inside = i + _TILE_ROWS <= n and j + _TILE_WIDTH <= m
-            target, stride = np.int64(edge.ctypes.data), _TILE_WIDTH
-            if inside:
-                target, stride = np.int64(out.ctypes.data) + 8 * (i * m + j), m
-            if kind == 0:
-                _tile(0, a, b, d, target, stride)
-            elif kind == 1:
-                _tile(1, a, b, d, target, stride)
-            else:
-                _tile(2, a, b, d, target, stride)
-            if not inside:
-                for row in range(min(_TILE_ROWS, n - i)):
-                    for column in range(min(_TILE_WIDTH, m - j)):
-                        out[i + row, j + column] = edge[row, column]
+    """``out`` is padded to whole panels, each of which holds some targets transposed."""
+    last, features, stride = len(A) - 1, A.shape[1], out.shape[1]
+    for p in range(len(panels)):
+        at = p * features * WIDTH64
+        for i in range(0, len(A), _ROWS):
+            i1, i2, i3 = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+            d0 = d1 = d2 = d3 = full64(0)
+            for k in range(features):
+                z = load(panels, at + k * WIDTH64)
+                x0, x1, x2, x3 = (
+                    full64(A[i, k]),
+                    full64(A[i1, k]),
+                    full64(A[i2, k]),
+                    full64(A[i3, k]),
+                )
+                if kind == 2:
+                    d0, d1, d2, d3 = d0 + x0 * z, d1 + x1 * z, d2 + x2 * z, d3 + x3 * z
+                    continue
+                x0, x1, x2, x3 = x0 - z, x1 - z, x2 - z, x3 - z
+                if kind == 0:
+                    d0, d1, d2, d3 = d0 + x0 * x0, d1 + x1 * x1, d2 + x2 * x2, d3 + x3 * x3
+                else:
+                    d0, d1 = d0 + magnitude(x0), d1 + magnitude(x1)
+                    d2, d3 = d2 + magnitude(x2), d3 + magnitude(x3)
+            for row, total in ((i, d0), (i1, d1), (i2, d2), (i3, d3)):
+                store(out, row * stride + p * WIDTH64, total)
 
 
 @jit
@@ -134,7 +84,7 @@ class Targets:
             self.index, self.norms = B.tocsc(), from_origin(measure, B)
             self.depth = 2 + 8 * B.nnz // max(1, self.size)
         else:
-            padded = np.zeros((-(-self.size // _PANEL), _PANEL, self.features))
+            padded = np.zeros((-(-self.size // WIDTH64), WIDTH64, self.features))
             padded.reshape(-1, self.features)[: self.size] = B
             self.panels = np.ascontiguousarray(padded.transpose(0, 2, 1))
             self.depth = self.features
@@ -160,11 +110,9 @@ class Targets:
             _add_shared(kind, rows, columns, out)
             return out if kind == 2 else np.maximum(out, 0.0, out=out)
         A = np.require(as_dense(A), np.float64, ["C", "W"])
-        if n % _TILE_ROWS:  # A tile reads all its rows.
-            A = np.concatenate([A, np.zeros((-n % _TILE_ROWS, self.features))])
-        out = np.empty((n, self.size))
+        out = np.empty((n, len(self.panels) * WIDTH64))
         _dense(kind, A, self.panels, out)
-        return out
+        return np.ascontiguousarray(out[:, : self.size])
 
 
 @jit_sum

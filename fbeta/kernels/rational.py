@@ -24,7 +24,7 @@ class Rational:
 
     def parameters(self, spread: float) -> tuple[Parameter, ...]:
         low, high = 1 - TUNING.alpha_reach, 1 + TUNING.alpha_reach
-        return (Parameter("alpha", 1.0, start=1.0, low=low, high=high, pace=TUNING.shared_pace),)
+        return (Parameter("alpha", 1.0, start=1.0, low=low, high=high),)
 
     def values(self, D: Array, theta: Theta) -> Array:
         if D.dtype == _f:

@@ -12,8 +12,6 @@ class Tuning:
     tail: float = 0.002
     #: The quantiles come from at most so many rows.
     quantile_rows: int = 40_000
-    #: A term's spread counts as at least its range over this, or a rare flag would outweigh all.
-    widest: float = 8.0
     #: A category with more levels also gets a term for the log of its level's count.
     many_levels: int = 10
     #: A value is a stand-in if it has so many times the rows of the third commonest.
@@ -37,8 +35,6 @@ class Tuning:
     pull: float = 85.0
     pull_power: float = 2 / 3
     piece_pull: float = 4.0
-    #: Of alpha and the factors that all terms share.
-    shared_pace: float = 0.7
     #: How far each log may move. Within these the kernel matrix stays definite in float32.
     reach: float = 10.0
     alpha_reach: float = 3.0

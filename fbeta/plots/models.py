@@ -36,40 +36,44 @@ def criterion_surface(
     times: Any = None,
     size: int = 11,
 ) -> Any:
-    """The criterion over C and sigma, with the search's path on it.
+    """The criterion over C and sigma, or the learned kernel's alpha, with the search's path on it.
 
     X, y, ``sample_weight``, ``groups`` and ``times`` are what the model was fitted on. It costs
     ``size`` squared evaluations.
     """
     search = _searched(model)
-    if model.sigma_ is None:
+    best = search.best.parameters
+    if not (name := next((k for k in ("sigma2", "alpha") if k in best), "")):
         raise InputError("this kernel has no sigma: use loss_by_iteration")
-    ax = new_axes(ax)
-    path = np.array([[point.C, point.sigma] for point in search.points])
+    ax, power = new_axes(ax), 2 if name == "sigma2" else 1
+    path = np.array([[point.C, point.parameters[name] ** (1 / power)] for point in search.points])
     low = path.min(axis=0) / (8, 2.5)
     high = path.max(axis=0) * (8, 2.5)
-    Cs, sigmas = np.geomspace(low, high, size).T
+    Cs, heights = np.geomspace(low, high, size).T
     with notices.collected():  # The fit has given them.
         problem = exact_fit(fitted(model), Given(X, y, sample_weight, groups, times)).problem
     strategy = settle(fitted(model).settled_config).strategy
     if search.rows < len(problem):
         problem = subsample(problem, search.rows)[0]
     again = OnAllRows(problem, strategy.criterion, strategy.workspace())
-    best = search.best.parameters
     values = np.array(
-        [[again.at(best | {"C": C, "sigma2": s**2}).loss for C in Cs] for s in sigmas]
+        [[again.at(best | {"C": C, name: h**power}).loss for C in Cs] for h in heights]
     )
     # Levels at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
     if len(levels) > 1:
         norm = import_extra("matplotlib.colors", "plot").BoundaryNorm(levels, 256)
-        filled = ax.contourf(Cs, sigmas, values, levels, cmap="YlGnBu", norm=norm)
+        filled = ax.contourf(Cs, heights, values, levels, cmap="YlGnBu", norm=norm)
         ax.figure.colorbar(filled, ax=ax, label=literal(search.criterion), format="%.4g")
     style = "." if search.optimizer == "grid" else ".-"
     ax.plot(*path.T, style, color="black", linewidth=0.8, label="points tried")
     ax.plot(*path[0], "o", color="white", markeredgecolor="black", label="start")
-    ax.plot(model.C_, model.sigma_, "*", color=ACCENT, markersize=13, label="selected")
-    ax.set(xscale="log", yscale="log", xlabel="C", ylabel="sigma", title="The search")
+    ax.plot(
+        *path[search.points.index(search.best)], "*", color=ACCENT, markersize=13, label="selected"
+    )
+    ax.set(
+        xscale="log", yscale="log", xlabel="C", ylabel=name.removesuffix("2"), title="The search"
+    )
     ax.legend(fontsize="small")
     return ax
 

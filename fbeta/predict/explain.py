@@ -128,16 +128,9 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
 def _stored_alike(model: Model, X: Matrix) -> Matrix:
     """X, sparse or dense as the rows of training were."""
     main = model.binaries[0].machine.main
-    held = (
-        model.profile.typical
-        if model.profile
-        else main.vectors
-        if isinstance(main, Expansion)
-        else X
-    )
-    if sparse.issparse(held):
-        return sparse.csr_array(X)
-    return as_dense(X)
+    held = main.vectors if isinstance(main, Expansion) else X
+    held = model.profile.typical if model.profile else held
+    return sparse.csr_array(X) if sparse.issparse(held) else as_dense(X)
 
 
 def used_features(model: Model, X: Matrix) -> Array:
@@ -163,7 +156,7 @@ def _summing(places: Array, columns: int) -> Matrix:
 
 def explain(model: Model, given: Any) -> Explanation:
     """The margins of the caller's rows, with a last axis for the machines."""
-    if not model.schema.encoding.has_columns:
+    if not model.binaries[0].machine.main.metric.encoding.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     table = model.schema.ordered(model.schema.checked(given))
     X = _stored_alike(model, model.schema.matrix(table))

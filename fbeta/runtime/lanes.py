@@ -1,4 +1,4 @@
-"""Several float32 values as one, for jitted loops whose sums must stay in vector registers.
+"""Several floats as one, for jitted loops whose sums must stay in vector registers.
 
 numba vectorises only an innermost loop, stores its sums after every pass, and uses half the width
 of AVX-512. LLVM splits these vectors to suit any processor. Nothing here checks an index.
@@ -16,39 +16,42 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
-#: Two registers of AVX-512 or AVX2, or four smaller ones.
+#: The float32 values in two registers of AVX-512 or AVX2, or in four smaller ones.
 WIDTH = 32 if "+avx512f" in _FEATURES.split(",") else 16
-_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
-_ZEROS = ir.Constant(_VECTOR, None)
+#: Likewise for float64, of which AVX-512 has registers enough for twice as many.
+WIDTH64 = 32 if WIDTH == 32 else 8
 
 
 class Lanes(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Lanes")
+    def __init__(self, element: Any) -> None:
+        super().__init__(f"Lanes({element})")
+        self.element = element
+
+    @property
+    def vector(self) -> Any:
+        single = self.element == types.float32
+        return ir.VectorType(*((ir.FloatType(), WIDTH) if single else (ir.DoubleType(), WIDTH64)))
 
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
-
-
-_LANES = Lanes()
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        super().__init__(manager, kind, kind.vector)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), Lanes(kind.dtype).vector.as_pointer())
 
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The values from a flat ``index`` of a contiguous float32 array on."""
+    """The values from a flat ``index`` of a contiguous array on."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments), align=4)
 
-    return (_LANES(array, types.intp), generate) if array.dtype == types.float32 else None
+    return Lanes(array.dtype)(array, types.intp), generate
 
 
 @intrinsic
@@ -56,8 +59,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(context, builder, array, *arguments[:2]), align=4)
 
-    fits = array.dtype == types.float32
-    return (types.void(array, types.intp, _LANES), generate) if fits else None
+    return types.void(array, types.intp, Lanes(array.dtype)), generate
 
 
 @intrinsic
@@ -74,16 +76,22 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@intrinsic
-def full(_: Any, value: Any) -> Any:
-    """One value in every lane."""
+def _full(element: Any) -> Any:
+    @intrinsic
+    def full(_: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            zeros = ir.Constant(vector := Lanes(element).vector, None)
+            first = builder.insert_element(zeros, arguments[0], ir.IntType(32)(0))
+            everywhere = ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None)
+            return builder.shuffle_vector(first, zeros, everywhere)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first = builder.insert_element(_ZEROS, arguments[0], ir.IntType(32)(0))
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), None)
-        return builder.shuffle_vector(first, _ZEROS, everywhere)
+        return Lanes(element)(element), generate
 
-    return _LANES(types.float32), generate
+    return full
+
+
+#: One value in every lane.
+full, full64 = _full(types.float32), _full(types.float64)
 
 
 def _where(comparison: str) -> Any:
@@ -92,7 +100,7 @@ def _where(comparison: str) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return builder.select(builder.fcmp_ordered(comparison, *arguments[:2]), *arguments[2:])
 
-        return _LANES(_LANES, _LANES, _LANES, _LANES), generate
+        return a(a, a, a, a), generate
 
     return where
 
@@ -104,11 +112,14 @@ where_greater, where_unequal = _where(">"), _where("!=")
 @intrinsic
 def magnitude(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        fabs = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{WIDTH}f32")
+        vector, bits = value.vector, value.element.bitwidth
+        name = f"llvm.fabs.v{vector.count}f{bits}"
+        fabs = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(vector, [vector]), name
+        )
         return builder.call(fabs, arguments)
 
-    return _LANES(_LANES), generate
+    return value(value), generate
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
@@ -117,10 +128,10 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             return getattr(builder, instruction)(*arguments, flags=["contract"])
 
-        return _LANES(_LANES, _LANES), generate
+        return a(a, a), generate
 
     overload(symbol, strict=False)(
-        lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None
+        lambda a, b: (lambda a, b: apply(a, b)) if isinstance(a, Lanes) and a == b else None
     )
 
 

@@ -1,7 +1,8 @@
 """The optimiser for a loss that is measured on another batch of rows at every step."""
 
+import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.selection.base import LossFunction, Stop
 from fbeta.selection.constants import SEARCH
-from fbeta.selection.objectives import Objective
 
 _STEPS = 300
 
@@ -40,19 +40,15 @@ class Adam:
 
     def limited_to(self, steps: int) -> "Adam":
         """For a search that is cut into stages."""
-        return replace(self, steps=steps)
+        stage = copy.copy(self)  # A subclass may have an __init__ of its own.
+        vars(stage)["steps"] = steps
+        return stage
 
     def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         steps = self.steps or _STEPS
-        blocks = (
-            objective.coordinates.blocks
-            if isinstance(objective, Objective)
-            else np.arange(len(start))
-        )
         u = start
         first = np.zeros(len(start))
         second = np.zeros(len(start))
-        sizes = np.bincount(blocks)[blocks]
         path = list[tuple[Array, Array]]()
         stretch, fast, slow = SEARCH.stretch, SEARCH.momentum, SEARCH.memory
         for step in range(1, steps + 1):
@@ -61,10 +57,8 @@ class Adam:
             path = [*path[1 - 2 * stretch :], (u, slope)]
             if step % stretch == 0 and step > stretch and _gain(path) < SEARCH.least_gain:
                 return Stop(f"{stretch} steps gained under {100 * SEARCH.least_gain:.2g}%", True)
-            shared = np.bincount(blocks, slope**2)[blocks] / sizes
-            square = slope**2 + SEARCH.shared_moment * (shared - slope**2)
             first = fast * first + (1 - fast) * slope
-            second = slow * second + (1 - slow) * square
+            second = slow * second + (1 - slow) * slope**2
             size = np.sqrt(second / (1 - slow**step)) + 1e-12
             u = np.clip(u - self.learning_rate * first / (1 - fast**step) / size, low, high)
         return Stop(f"took all of its {steps} steps", False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.history import Point as Point  # Pickles of release 1.0.0 name these here.
+from fbeta.predict.history import Point as Point  # Old pickles name these two here.
 from fbeta.predict.history import Selection as Selection
 from fbeta.predict.left_out import LeftOut
 from fbeta.runtime.arrays import Array

@@ -16,16 +16,15 @@ class SearchTuning:
     local_rows: int = 600
 
     # C and the start.
-    #: How far its log may move, and how fast.
+    #: How far its log may move.
     C_reach: float = 5.0
-    C_pace: float = 0.7
     #: C for all rows is that of a batch times (rows / batch) to this power.
     growth_power: float = 0.3
     most_growth: float = 2.0
     #: If the loss is flat at the start, the kernel is narrowed by this factor, up to so often.
     narrowing: float = 3.0
     narrowings: int = 3
-    #: The wide start is so much wider and smoother, with so much more C.
+    #: With far more columns than rows, it starts so much wider and smoother.
     widening: float = 10.0
 
     # The batches.
@@ -43,9 +42,8 @@ class SearchTuning:
     batch_share: float = 0.8
     #: The rarer class has at least this share of a batch.
     rare_share: float = 0.25
-    #: A common row's chance is expit(-hardness * margin) + floor.
+    #: A common row's chance is expit(-hardness * margin).
     hardness: float = 2.5
-    chance_floor: float = 0.03
 
     # The search.
     #: It takes at most steps * rows^power steps, and averages this last share of them.
@@ -66,8 +64,6 @@ class SearchTuning:
     #: The decay of the first and second moments.
     momentum: float = 0.8
     memory: float = 0.95
-    #: So much of a second moment is its parameter's mean, which keeps idle coordinates still.
-    shared_moment: float = 0.7
     #: It stops when a stretch of steps gains less in log loss.
     least_gain: float = 0.0005
     stretch: int = 16

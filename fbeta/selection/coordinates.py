@@ -49,8 +49,6 @@ class Coordinates:
         sizes = [np.size(param.unit) for param in free]
         ends = zip(free, sizes, np.cumsum(sizes).tolist(), strict=True)
         self.at = {param.name: slice(end - size, end) for param, size, end in ends}
-        #: For each coordinate, the number of its parameter.
-        self.blocks = np.repeat(np.arange(len(free)), sizes)
         self.shapes = [np.shape(param.unit) for param in free]
         self.units = _joined(param.unit for param in free)
         self.paces = np.repeat([param.pace for param in free], sizes)

@@ -8,6 +8,7 @@ from scipy.special import expit
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
+from fbeta.selection import samples
 from fbeta.selection.constants import SEARCH
 from fbeta.svm import partition
 from fbeta.svm.problem import BinaryProblem
@@ -34,14 +35,14 @@ class Draws:
         few = min(round(SEARCH.batch_share * len(rare)), max(1, int(size * share)))
         if not few * (many := min(size - few, len(common))):
             raise SolverError("a batch needs rows of both classes")
-        margin = np.maximum(problem.y[common] * self.values[common], 0)
-        wait = self.rng.exponential(size=len(common))
-        wait /= expit(-SEARCH.hardness * margin) + SEARCH.chance_floor
-        hard = common[np.sort(wait.argpartition(many - 1)[:many])]
-        rows = np.concatenate([self.rng.choice(rare, few, replace=False), hard])
+        # Waiting times, of which the shortest are a sample by these chances.
+        is_rare, margin = problem.rare[self.rows], (problem.y * self.values)[self.rows]
+        wait = self.rng.exponential(size=len(margin))
+        wait /= np.where(is_rare, 1, expit(-SEARCH.hardness * np.clip(margin, 0, 100)))
+        rows = self.rows[samples.draw(is_rare, wait, few, size)]
         batch = problem.take(rows)
         # Weighting by all of the undersampling would drown the rare class again.
-        batch.weight[few:] *= math.sqrt(len(common) / many / (len(rare) / few))
+        batch.weight[~problem.rare[rows]] *= math.sqrt(len(common) / many / (len(rare) / few))
         return rows, batch
 
     def mean_loss(self, rows: Array, slack: Array) -> float:

@@ -1,10 +1,10 @@
 """The searches that learn a metric: one for all rows and classes, and a second for the cells."""
 
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from statistics import geometric_mean
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from fbeta.selection.coordinates import Coordinates, started
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
 from fbeta.selection.methods import OPTIMIZERS, record
-from fbeta.selection.pools import Pool, best_start, for_batches, residuals
+from fbeta.selection.pools import Pool, first_width, for_batches, residuals
 from fbeta.selection.samples import boundary_rows
 from fbeta.selection.selection_bias import selection_bias
 from fbeta.svm.problem import BinaryProblem
@@ -33,9 +33,14 @@ def _objective(strategy: Strategy) -> type[OnBatches]:
 def _coordinates(
     problem: BinaryProblem, strategy: Strategy, unit: float, rare: float
 ) -> Coordinates:
-    C = Parameter("C", unit, 0.0, 1 - SEARCH.C_reach, 1 + SEARCH.C_reach, SEARCH.C_pace)
+    C = Parameter("C", unit, 0.0, 1 - SEARCH.C_reach, 1 + SEARCH.C_reach)
     every = [*problem.metric.parameters(), C, *problem.kernel.parameters(problem.spread())]
     return Coordinates(started(every, strategy.fixed, strategy.start), strategy.fixed, rare)
+
+
+def _rounded(value: float) -> float:
+    """A batch gives few true digits, and the rest would only fill the model's file."""
+    return float(f"{value:.6g}")
 
 
 class _Search:
@@ -68,7 +73,7 @@ class _Search:
         self.ends = [self.coordinates.start] * len(folds)
         with suppress(SolverError):
             largest_class = max(self.everything, key=lambda draws: len(draws.rare))
-            start = best_start(largest_class, self.limit, self.coordinates, first.is_wide)
+            start = first_width(largest_class, self.limit, self.coordinates, first.is_wide)
             self.ends = [start] * len(folds)
 
     def _measure_by(self, metric: BaseMetric) -> list[BinaryProblem]:
@@ -78,9 +83,8 @@ class _Search:
         self.metric = metric
         self.coordinates = _coordinates(problems[0], self.strategy, self.unit, rare)
         if isinstance(self.strategy.criterion, Span) and problems[0].threshold is None:
-            return [
-                replace(problem, positive_cost=1.0) for problem in problems
-            ]  # A batch is balanced.
+            # A batch is balanced already.
+            return [replace(problem, positive_cost=1.0) for problem in problems]
         return problems
 
     @property
@@ -123,11 +127,8 @@ class _Search:
                 k: [run.points[end].parameters[k] for run, end in ends]
                 for k in runs[0].points[0].parameters
             }
-            there = {
-                k: math.prod(value ** (1 / len(runs)) for value in v) for k, v in by_fold.items()
-            }
-            # A batch's loss has few true digits, and the rest would only fill the model's file.
-            loss = float(f"{sum(run.points[end].value for run, end in ends) / len(runs):.6g}")
+            there = {k: _rounded(geometric_mean(values)) for k, values in by_fold.items()}
+            loss = _rounded(sum(run.points[end].value for run, end in ends) / len(runs))
             points.append(Point(there | dict(self.strategy.fixed), loss, None, len(runs)))
         points.append(Point({k: theta[k] for k in there}, loss, None, 0))
         taken = sum(len(run.points) for run in runs)

@@ -65,32 +65,28 @@ def for_batches(
     ]
 
 
-def best_start(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool) -> Array:
-    """The usual start, or a much wider or narrower kernel if the span is clearly lower there.
+def first_width(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool) -> Array:
+    """The usual start; a narrower one if the span is flat there; a wide one for wide data.
 
     Neither fine structure nor a nearly linear boundary leaves much trace in the gradient.
     """
     usual, batch = coordinates.start, draws.draw(size, {})[1]
+    metric, widening = batch.metric, SEARCH.widening
 
     def loss(u: Array) -> float:
         theta = coordinates.theta(u)
         return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
 
-    metric, widening = batch.metric, SEARCH.widening
     if not metric.distance_factors(1.0):  # It has no width to change.
         return usual
-    wide = coordinates.scaled(
-        usual, {**metric.distance_factors(1 / widening, 1 / widening), "C": widening}
-    )
     if is_wide:  # Then the rows are too few to tell more, and always separable.
-        return coordinates.scaled(wide, {"C": widening})
-    first, second = threads.each(loss, [usual, wide])
-    narrow = []
-    if first >= FLAT * batch.blind_loss:
-        factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
-        narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
-    losses = [first * batch.luck**2, second, *threads.each(loss, narrow)]
-    return [usual, wide, *narrow][int(np.argmin(losses))]
+        wider = metric.distance_factors(1 / widening, 1 / widening)
+        return coordinates.scaled(usual, {**wider, "C": widening**2})
+    if (first := loss(usual)) < FLAT * batch.blind_loss:
+        return usual
+    factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
+    narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
+    return [usual, *narrow][int(np.argmin([first * batch.luck**2, *threads.each(loss, narrow)]))]
 
 
 def residuals(

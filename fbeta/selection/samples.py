@@ -73,11 +73,10 @@ def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
 
 def boundary_rows(problem: BinaryProblem, values: Array, count: int) -> Array:
     """The rows that place the boundary: the rare class, and the hardest of the other."""
-    rare = np.flatnonzero(problem.rare)
-    common = np.flatnonzero(~problem.rare)
-    rare = rare[:: 1 + len(rare) // (count // 2)]
-    hardest = common[(values * problem.y)[common].argsort(kind="stable")]
-    return np.sort(np.r_[rare, hardest[: count - len(rare)]])
+    priority = np.where(
+        problem.rare, _places(problem), values * problem.y + 1e-9 * _places(problem)
+    )
+    return draw(problem.rare, priority, count // 2, count)
 
 
 def _likeness(rows: Rows, first: Array, second: Array) -> float:

@@ -22,6 +22,8 @@ from fbeta.units.units import Units
 LOSSES = ("squared_hinge", "hinge")
 #: Above this many rows no n x n matrix is held.
 DENSE_ROWS = 1500
+#: With so many features for each row, all rows are about equally far apart.
+WIDE = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +65,7 @@ class BinaryProblem:
 
     @property
     def is_wide(self) -> bool:
-        """Whether there are so many columns that all rows are about equally far apart."""
-        return self.rows.features >= 10 * len(self)
+        return self.rows.features >= WIDE * len(self)
 
     @lazy
     def rare(self) -> Array:

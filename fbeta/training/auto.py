@@ -1,7 +1,5 @@
 """What ``kernel="auto"`` and ``text="auto"`` mean for a table."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
@@ -17,7 +15,7 @@ from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.predict.config import Config, is_auto
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.problem import WIDE, BinaryProblem
 from fbeta.svm.sparse import SparseFit
 from fbeta.training.table import Labelled
 from fbeta.units.units import Units
@@ -87,10 +85,19 @@ def texts_of(config: Config, table: Labelled | None, seed: int) -> frozenset[str
     return frozenset(useful)
 
 
-def kernel_of(config: Config, table: Labelled | None, texts: frozenset[str]) -> dict[str, Any]:
-    """The parameters that ``kernel="auto"`` stands for."""
+def _is_wide(table: Labelled) -> bool:
+    """Whether there are so many columns, all of numbers, that nothing can be learned of each."""
+    X = table.X
+    if X.shape[1] < WIDE * len(table.used):
+        return False
+    columns = X.columns if isinstance(X, Table) else [X]
+    return all(values.dtype.kind != "O" and not np.isnan(values).any() for values in columns)
+
+
+def kernel_of(config: Config, table: Labelled | None, texts: frozenset[str]) -> str:
     if names_the_papers_machine(config):
-        return {"kernel": "linear" if texts else "rbf"}
-    if table and (sparse.issparse(table.X) or (texts and not _has_other_columns(table, texts))):
-        return {"kernel": "linear"}
-    return {"kernel": "learned"}
+        return "linear" if texts else "rbf"
+    if table is None:
+        return "learned"
+    only_text = texts and not _has_other_columns(table, texts)
+    return "linear" if only_text or sparse.issparse(table.X) or _is_wide(table) else "learned"

@@ -30,8 +30,8 @@ def note_mistakes(data: Encoded, method: Method) -> None:
     _note_leaks(data)
     if data.schema.encoding.has_columns and not method.plain:
         _note_interpolation(data)
-    seen, learned = method.recipe.seen, method.recipe.metric.parameters()
-    if seen is not None and learned and occur_in(seen, data.X).mean() > _SEEN:
+    seen, metric = method.recipe.seen, method.recipe.metric
+    if seen is not None and metric.parameters() and occur_in(seen, data.X).mean() > _SEEN:
         note("seen by the kernel")
 
 

@@ -165,7 +165,7 @@ def _without_autos(
     texts = auto.texts_of(config if takes_prose else replace(config, text=None), table, seed)
     usual = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
     named: dict[str, Any] = {k: value for k, value in usual.items() if is_auto(vars(config)[k])}
-    named |= auto.kernel_of(config, table, texts) if is_auto(kernel) else {}
+    named |= {"kernel": auto.kernel_of(config, table, texts)} if is_auto(kernel) else {}
     return replace(config, **named), texts
 
 

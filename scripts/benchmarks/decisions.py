@@ -98,7 +98,7 @@ def promises(args: Namespace) -> None:
 def _used(path: Path) -> list[tuple[Any, Any]]:
     warnings.simplefilter("ignore")
     X, y, X_test, y_test = tables.split(path, 0)
-    model, rng = FBetaSVC(kernel="learned", n_jobs=1).fit(X, y), np.random.default_rng(0)
+    model, rng = FBetaSVC(n_jobs=1).fit(X, y), np.random.default_rng(0)
     some = rng.permutation(len(y_test))[:4000]
     rows, truth = X_test.iloc[some], y_test[some] == 1
     leading = list(model.importances(rows))

@@ -18,7 +18,9 @@ def distances(args: Namespace) -> None:
         for seed in range(args.seeds):
             X, y, X_test, y_test = protocol.capped(data.X, data.y, seed)
             # The bounds speak of threshold 0, so every method is judged there.
-            model = FBetaSVC(beta=2, threshold=0, pos_label=1, n_jobs=args.threads).fit(X, y)
+            model = FBetaSVC(
+                beta=2, kernel="rbf", threshold=0, pos_label=1, n_jobs=args.threads
+            ).fit(X, y)
             test = model.scores(X_test, y_test)
             for name, estimate in model.compare_estimates(X, y).items():
                 fbeta, error = np.array([estimate.fbeta, estimate.error], dtype=float)

@@ -11,8 +11,8 @@ from fbeta.sweep import compare
 
 NOISY_SETS = ("banana", "phoneme", "pima", "yeast3", "magic", "page-blocks")
 OURS = {
-    "learned": {"kernel": "learned"},
-    "default": {},
+    "learned": {"kernel": "auto"},
+    "rbf": {},
     "best": {"scale": "best", "kernel": "best"},
     "per_feature": {"widths": "per_feature"},
     "fbeta_bound": {"criterion": "fbeta_bound", "threshold": 0},
@@ -29,9 +29,9 @@ def scores(args: Namespace) -> None:
     score = means(rows, "test_fbeta")
     score.pop("calibrated", None)
     ranked = [row for row in rows if row["method"] in score]
-    print(compare(ranked, baseline="default" if args.no_peers else "grid").table("markdown") + "\n")
+    print(compare(ranked, baseline="rbf" if args.no_peers else "grid").table("markdown") + "\n")
     print("mean F-beta:", {name: round(overall(by_set), 4) for name, by_set in score.items()})
-    for method in ("learned", "default", "best"):
+    for method in ("learned", "rbf", "best"):
         of_method = [row for row in rows if row["method"] == method]
         error = np.array([row["estimated_fbeta"] - row["test_fbeta"] for row in of_method])
         covered = np.mean(
@@ -47,9 +47,7 @@ def scores(args: Namespace) -> None:
             ratios = protocol.speed_ups(rows, method, "grid")
             print(f"  times faster than the grid: {protocol.speed_up_text(ratios)}")
     brier = means(rows, "test_brier")
-    print(
-        "Brier:", {k: round(overall(brier[k]), 4) for k in ("default", "calibrated") if k in brier}
-    )
+    print("Brier:", {k: round(overall(brier[k]), 4) for k in ("rbf", "calibrated") if k in brier})
     if not args.no_peers:
         _draw(rows, score["learned"], score["grid"], args)
 
@@ -69,7 +67,7 @@ def _draw(
 
 
 def noise(args: Namespace) -> None:
-    methods = {name: OURS[name] for name in ("default", "per_feature", "learned")}
+    methods = {name: OURS[name] for name in ("rbf", "per_feature", "learned")}
     sets = protocol.load(args, NOISY_SETS)
     rows = protocol.run(args, "noise", sets, methods, [1], protocol.with_noise)
     print(compare(rows, baseline="per_feature").table("markdown"))

@@ -7,16 +7,19 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 
 from benchmarks import tables, trees
-from benchmarks.protocol import table, timed
+from benchmarks.protocol import stratified, table, timed
 from fbeta import FBetaSVC
 from fbeta.runtime.checks import import_extra
 
 #: The rows to train on, and to test on.
 CLASSES = {"fars": (4000, 10_000), "soybean": (340, 343)}
 WIDE = ("shipp", "gravier")
+EMBEDDED = ("sms_spam", "screening_depression", "screening_ace")
 
 
 def _path(args: Namespace, name: str) -> Path:
@@ -68,7 +71,7 @@ def _classes(args: Namespace, name: str, seed: int) -> list[float]:
         (table_.iloc[k], labels[k]) for k in np.split(order, [few, few + many])[:2]
     )
     macro = partial(f1_score, y_test, average="macro")
-    model, single = (FBetaSVC(kernel="learned", n_jobs=args.threads) for _ in range(2))
+    model, single = (FBetaSVC(n_jobs=args.threads) for _ in range(2))
     commonest = max(set(y), key=list(y).count)
     seconds, alone = (
         timed(partial(fitter.fit, X, labels), 1)[0]
@@ -88,22 +91,29 @@ def classes(args: Namespace) -> None:
     table(["table", "macro F1", "LightGBM", "estimate - test", "seconds", "one class, s"], lines)
 
 
+def _embedded(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
+    """A collection's texts as 300 singular vectors of their tf-idf, in two halves."""
+    frame = import_extra("pandas", "bench").read_csv(path, keep_default_na=False)
+    words = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(frame.text)
+    X = TruncatedSVD(300, random_state=0).fit_transform(words)
+    y = np.where(frame.label == frame.label.value_counts().idxmin(), 1, -1)
+    train = stratified(y, len(y) // 2, np.random.default_rng(seed))
+    return X[train], y[train], X[~train], y[~train]
+
+
 def wide(args: Namespace) -> None:
     tables.warm_up()
-    kernels, lines = ("learned", "rbf", "linear"), []
-    for name in WIDE:
+    kernels, lines = ("auto", "learned", "rbf", "linear"), []
+    for name in (*WIDE, *EMBEDDED):
         found = []
         for seed in range(args.seeds):
-            X, y, X_test, y_test = tables.split(_path(args, name), seed)
+            split = tables.split if name in WIDE else _embedded
+            X, y, X_test, y_test = split(_path(args, name), seed)
             for kernel in kernels:
-                seconds, model = timed(
-                    partial(FBetaSVC(kernel=kernel, n_jobs=args.threads).fit, X, y), 1
-                )
-                found.append(
-                    [tables.mean_score(model, model.decision_function(X_test), y_test), seconds]
-                )
-        lines.append([name, *np.reshape(found, (args.seeds, -1, 2)).mean(axis=0).T.ravel()])
-    table(["table", *kernels, *(f"{kernel}, s" for kernel in kernels)], lines)
+                model = FBetaSVC(kernel=kernel, n_jobs=args.threads).fit(X, y)
+                found.append(tables.mean_score(model, model.decision_function(X_test), y_test))
+        lines.append([name, *np.reshape(found, (args.seeds, -1)).mean(axis=0)])
+    table(["table", *kernels], lines)
 
 
 PARTS = {"dates": dates, "classes": classes, "wide": wide}

@@ -105,7 +105,7 @@ def _compacted(model: FBetaSVC, X: Any, y: Any, X_test: Any, y_test: Any) -> dic
 def _doubtful(X: Any, y: Any) -> dict[str, float]:
     flipped = np.random.default_rng(0).permutation(len(y)) < FLIPPED * len(y)
     noisy = np.where(flipped, -y, y)
-    ours = FBetaSVC(kernel="learned", n_jobs=1).fit(X, noisy)
+    ours = FBetaSVC(n_jobs=1).fit(X, noisy)
     theirs = trees.LightGBM(1, 0).fit(X, noisy).left_out_at(1.0)
     chances = {
         "flips found": fitted(ours).only().outlook.probability(ours.left_out_ + ours.threshold_),
@@ -133,7 +133,7 @@ def _subgroups(model: FBetaSVC, X: Any, X_test: Any, y_test: Any) -> list[bool]:
 def _measure(path: Path, cold: bool) -> tuple[dict[str, float], list[bool]]:
     tables.warm_up()
     X, y, X_test, y_test = tables.split(path, 0)
-    model = FBetaSVC(kernel="learned", n_jobs=1).fit(X, y)
+    model = FBetaSVC(n_jobs=1).fit(X, y)
     found = _exported(model, X_test, cold) | _compacted(model, X, y, X_test, y_test)
     return found | _doubtful(X, y), _subgroups(model, X, X_test, y_test)
 

@@ -83,7 +83,7 @@ def letter(args: Namespace) -> None:
     warnings.simplefilter("ignore", FBetaWarning)
     data = protocol.load(args, ["letter-vowel"])["letter-vowel"]
     X, y, X_test, y_test = protocol.full_size(data.X, data.y, 0)
-    ours, model = timed(lambda: FBetaSVC(beta=2, n_jobs=args.threads).fit(X, y), 2)
+    ours, model = timed(lambda: FBetaSVC(beta=2, kernel="rbf", n_jobs=args.threads).fit(X, y), 2)
     peer, _ = timed(lambda: SVC().fit(X, y), 2)
     row = [model.score(X_test, y_test), model.estimate_.fbeta, ours, peer, f"{ours / peer:.1f}"]
     table(["F2", "estimated", "seconds", "one SVC() fit", "ratio"], [row])
@@ -93,7 +93,7 @@ def startup(args: Namespace) -> None:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         run = partial(subprocess.run, check=True, capture_output=True, env=environment)
-        ours = partial(run, [sys.executable, "-m", "fbeta", "train", DIABETES])
+        ours = partial(run, [sys.executable, "-m", "fbeta", "train", DIABETES, "--kernel", "rbf"])
         first, second = timed(ours, 1)[0], timed(ours, 5)[0]
         theirs, _ = timed(partial(run, [sys.executable, "-c", _SKLEARN_SCRIPT, DIABETES]), 5)
     header = ["first run, s", "later runs, s", "one SVC() script, s", "ratio"]

@@ -84,7 +84,7 @@ def warm_up() -> None:
     X["kind"], y = np.where(X.a > 0, "x", "y"), X.a + X.b > X.c**2
     for rows, plan in ((300, "auto"), (2000, "auto"), (2400, "cells")):
         FBetaSVC(kernel="learned", plan=plan).fit(X[:rows], y[:rows]).predict(X[:9])
-    FBetaSVC().fit(X[:300], y[:300]).predict(X[:9])
+    FBetaSVC(kernel="rbf").fit(X[:300], y[:300]).predict(X[:9])
 
 
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
@@ -101,7 +101,7 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
 
     for beta in BETAS:
         began = time.perf_counter()
-        model = FBetaSVC(beta, kernel="learned", n_jobs=args.threads, random_state=seed, text=text)
+        model = FBetaSVC(beta, n_jobs=args.threads, random_state=seed)
         accepted = model.fit(X, y).predict(X_test) == 1
         record("learned", beta, accepted, time.perf_counter() - began, model.estimate_.fbeta)
     for name, make in ({} if args.no_peers else PEERS).items():
@@ -176,8 +176,8 @@ def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
     """Each method's test F-beta, its estimate less that, its seconds, and its rows a second."""
     warm_up()
     X, y, X_test, y_test = split(path, 0, LARGE[name := name_of(path)])
-    methods: dict[str, Any] = {"learned": FBetaSVC(kernel="learned", n_jobs=args.threads)}
-    methods |= {"RBF": FBetaSVC(n_jobs=args.threads)} if name in FOR_RBF else {}
+    methods: dict[str, Any] = {"learned": FBetaSVC(n_jobs=args.threads)}
+    methods |= {"RBF": FBetaSVC(kernel="rbf", n_jobs=args.threads)} if name in FOR_RBF else {}
     if not args.no_peers:
         peers = PEERS if name in FOR_CATBOOST else ["LightGBM"]
         methods |= {peer: PEERS[peer](args.threads, 0) for peer in peers}
@@ -235,7 +235,7 @@ def cores(args: Namespace) -> None:
     for path in paths(args):
         X, y, *_ = split(path, 0)
         if len(y) >= TRAIN_ROWS - 1:
-            fits = (partial(FBetaSVC(kernel="learned", n_jobs=k).fit, X, y) for k in (1, 2))
+            fits = (partial(FBetaSVC(n_jobs=k).fit, X, y) for k in (1, 2))
             alone, paired = (protocol.timed(fit, 2)[0] for fit in fits)
             lines.append([name_of(path), alone, paired, alone / paired])
     means = [geometric_mean(column) for column in list(zip(*lines, strict=True))[1:]]

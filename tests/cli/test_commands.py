@@ -38,7 +38,14 @@ def test_the_main_job(cli):
     out, err = cli("train", DIABETES, "--beta", 2, "--holdout", 0.25)
     assert all(
         word in out
-        for word in ("768 rows", "'positive' (268", "sigma =", "F2", "held out (192", "accept all")
+        for word in (
+            "768 rows",
+            "'positive' (268",
+            "learned kernel",
+            "F2",
+            "held out (192",
+            "accept all",
+        )
     )
     record = json.loads(cli("train", DIABETES, "--beta", 2, "--json", "-o", "m")[0])
     frame = pd.read_csv(DIABETES)
@@ -53,7 +60,7 @@ def test_the_main_job(cli):
         (model.C_, model.sigma_, model.threshold_)
     )
     assert record["estimate"]["specificity"] == model.estimate_.specificity
-    assert err.count("\n") == 1 and "--kernel learned" in err
+    assert not err
     assert np.array_equal(load("m").predict(frame.iloc[:, :8]), model.predict(frame.iloc[:, :8]))
 
 
@@ -108,7 +115,9 @@ def test_a_model_from_python_arrays_works_on_the_command_line(cli):
 
 def test_notices_of_gaps_ids_and_unseen_categories(cli):
     gappy = TABLE.assign(who=[f"n{k}" for k in range(120)], a=TABLE["a"].mask(TABLE.index < 4))
-    err = cli("train", write("t.csv", gappy, index=True), "--label", "y", "-o", "m")[1]
+    err = cli(
+        "train", write("t.csv", gappy, index=True), "--label", "y", "--kernel", "rbf", "-o", "m"
+    )[1]
     assert all(text in err for text in ("filled 4 missing", "'who' looks like ids", "'Unnamed: 0'"))
     assert "unseen" in cli("predict", "m", write("n.csv", TABLE.assign(town="z")))[1]
 

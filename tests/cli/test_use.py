@@ -58,7 +58,7 @@ def test_time_holds_out_the_latest_rows(cli):
         record["training_rows"] == 525
         and record["test"]["fbeta"] < 0.3 < 0.7 < record["estimate"]["fbeta"]
     )
-    cli("sweep", "a", *flags, "-o", "r")
+    cli("sweep", "a", *flags, "--kernel", "auto", "-o", "r")
     assert read_results("r")[0]["test_fbeta"] == pytest.approx(record["test"]["fbeta"])
     assert "estimated by period" in cli("train", "a", *flags[:2])[0]
     assert "needs a date" in cli("train", "a", "--time", "town", *flags[2:], status=2)[1]

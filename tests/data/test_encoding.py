@@ -47,8 +47,8 @@ def test_a_frame_with_text_and_gaps_is_encoded_as_by_hand(dtype):
     filled = frame.fillna({"a": frame["a"].median(), "colour": "red"})
     by_hand = pd.get_dummies(filled).to_numpy(float)
     with pytest.warns(DataNotice, match="filled 3 missing"):
-        model = FBetaSVC().fit(frame, Y)
-    expected = FBetaSVC().fit(by_hand, Y).decision_function(by_hand)
+        model = FBetaSVC(kernel="rbf").fit(frame, Y)
+    expected = FBetaSVC(kernel="rbf").fit(by_hand, Y).decision_function(by_hand)
     np.testing.assert_allclose(model.decision_function(filled), expected, atol=1e-8)
     assert model.decision_function(filled.iloc[[5]]) == pytest.approx(expected[5])
     with pytest.warns(DataNotice, match=r"unseen.*'pink'"):
@@ -73,7 +73,7 @@ def test_never_hundreds_of_columns():
     A, y = blobs(1000, 1)
     frame = pd.DataFrame({"a": A[:, 0], "town": [f"t{k % 200}" for k in range(1000)]})
     with pytest.warns(DataNotice, match="200 categories"):
-        assert len(FBetaSVC().fit(frame, y).encoded_names_) == 51
+        assert len(FBetaSVC(kernel="rbf").fit(frame, y).encoded_names_) == 51
 
 
 def test_a_stray_word_among_numbers_is_an_error():
@@ -91,7 +91,7 @@ def test_dates_booleans_and_nullable_integers_are_numbers():
         }
     )
     with pytest.warns(DataNotice, match="filled 1 missing"):
-        model = FBetaSVC().fit(frame, Y)
+        model = FBetaSVC(kernel="rbf").fit(frame, Y)
     assert model.encoded_names_ == list(frame) and model.estimate_.fbeta > 0.65
 
 

@@ -178,17 +178,19 @@ def table(n, seed):
 
 
 @pytest.fixture(scope="module", params=["learned", "rbf"])
-def model_2(request):
+def table_model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
-def test_dicts(model_2):
+def test_dicts(table_model):
     records = NEW[:5].assign(extra=1).to_dict("records")
-    assert model_2.decision_function(records) == pytest.approx(model_2.decision_function(NEW[:5]))
-    assert model_2.predict(records[2]) == model_2.predict(NEW[:5])[2]
+    assert table_model.decision_function(records) == pytest.approx(
+        table_model.decision_function(NEW[:5])
+    )
+    assert table_model.predict(records[2]) == table_model.predict(NEW[:5])[2]
     with quiet():
-        assert model_2.decision_function(records[0] | {"noise": None}) == pytest.approx(
-            model_2.decision_function(NEW[:1].assign(noise=np.nan))
+        assert table_model.decision_function(records[0] | {"noise": None}) == pytest.approx(
+            table_model.decision_function(NEW[:1].assign(noise=np.nan))
         )
     with pytest.raises(InputError, match="row 1 lacks 'noise'"):
-        model_2.predict([records[0], {"minutes": 3}])
+        table_model.predict([records[0], {"minutes": 3}])

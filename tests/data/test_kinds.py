@@ -28,7 +28,11 @@ def write(path, **columns):
 
 def names(**columns):
     with quiet():
-        return FBetaSVC().fit(pd.DataFrame({"a": X[:, 0], **columns}), Y).encoded_names_[1:]
+        return (
+            FBetaSVC(kernel="rbf")
+            .fit(pd.DataFrame({"a": X[:, 0], **columns}), Y)
+            .encoded_names_[1:]
+        )
 
 
 @both
@@ -87,7 +91,7 @@ def test_a_long_tail_keeps_its_recurring_values_and_is_not_unseen_later():
     towns = ["Oslo"] * 20 + ["Rome"] * 3 + [f"t{k}" for k in range(97)]
     frame = pd.DataFrame({"a": X[:, 0], "town": towns})
     with pytest.warns(DataNotice, match="99 categories"):
-        model = FBetaSVC().fit(frame, Y)
+        model = FBetaSVC(kernel="rbf").fit(frame, Y)
     assert (
         model.encoded_names_[1:] == ["town=oslo", "town=rome"] and len(model.predict(frame)) == 120
     )

@@ -11,6 +11,7 @@ from fbeta import FBetaSVC
 from fbeta.errors import InputError
 from fbeta.estimates import bounds
 from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.selection import CrossValidation
 from fbeta.selection.criteria import LeaveOneOut
 from fbeta.svm.builders import plain_problem
@@ -124,12 +125,12 @@ def test_the_vc_bound_of_a_line_in_the_plane():
 def test_the_sigmoid_is_the_optimum_however_well_the_classes_separate(n, share, gap, seed):
     positive = np.arange(n) < share * n
     values = gap * positive + np.random.default_rng(seed).standard_t(1 + seed, n)
-    left_out, plus = LeftOut(values, positive, np.ones(n), 1.0), positive.sum()
-    miss = left_out.probability(values) - np.where(
+    outlook, plus = Outlook(LeftOut.plain(values, positive), 1.0), positive.sum()
+    miss = outlook.probability(values) - np.where(
         positive, (plus + 1) / (plus + 2), 1 / (n - plus + 2)
     )
     slope = miss @ (values - values.mean()) / values.std()
-    assert abs(miss.sum()) < 1e-4 and (abs(slope) < 1e-4 if left_out.sigmoid[0] else slope > -1e-4)
+    assert abs(miss.sum()) < 1e-4 and (abs(slope) < 1e-4 if outlook.sigmoid[0] else slope > -1e-4)
 
 
 ALL, LABELS = diabetes(standardise=False)

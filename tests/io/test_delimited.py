@@ -110,5 +110,5 @@ def test_sliced_rows_keep_their_index_base(tmp_path):
     (tmp_path / "a").write_text("".join(f"{c} 0:{a} 1:{b}\n" for a, b, c in np.c_[ring(100)]))
     (tmp_path / "b").write_text("1 1:3\n")
     data = read_data(tmp_path / "a", sparse=True)
-    model = FBetaSVC().fit(data.X[:80], data.y[:80])
+    model = FBetaSVC(kernel="rbf").fit(data.X[:80], data.y[:80])
     assert read_data(tmp_path / "b", like=model.layout_).X.toarray().tolist() == [[0, 3]]

@@ -304,4 +304,4 @@ def test_declared_columns_are_kept(read):
         assert read(content).X.names == ("zip",)
     data = read(content, categorical="zip", numeric="dose")
     with quiet():
-        assert len(FBetaSVC().fit(data.X, data.y).encoded_names_) == 31
+        assert len(FBetaSVC(kernel="rbf").fit(data.X, data.y).encoded_names_) == 31

@@ -140,6 +140,6 @@ def test_a_new_built_in_kernel_keeps_its_settings(tmp_path, monkeypatch):
             return super().values(D, theta) ** self.power
 
     register_kernel("raised", Raised())
-    monkeypatch.setitem(objects._OWN, Raised, "raised")
+    monkeypatch.setitem(objects.OWN, Raised, "raised")
     FBetaSVC(kernel=Raised(3.0), C=1, sigma=1).fit(*ring(60)).save(tmp_path / "m")
     assert load(tmp_path / "m").kernel == Raised(3.0)

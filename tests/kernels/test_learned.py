@@ -50,7 +50,7 @@ def model():
 
 def test_a_table_is_used_as_it_is(model):
     with quiet():
-        assert model.score(*NEW) > 0.95 > 0.8 > FBetaSVC().fit(*TABLE).score(*NEW)
+        assert model.score(*NEW) > 0.95 > 0.8 > FBetaSVC(kernel="rbf").fit(*TABLE).score(*NEW)
     shares = dict(zip(TABLE[0], model.relevances_, strict=True))
     assert shares["id"] == 0 and sum(shares.values()) == pytest.approx(1)
     assert 3 * shares["noise"] < min(shares[name] for name in ("amount", "age", "day", "town"))
@@ -74,15 +74,17 @@ def test_it_is_stored_whole(model, tmp_path):
         assert copy.estimate_ == model.estimate_
 
 
-def test_the_curves(model):
+def test_the_curves():
+    with quiet():
+        model = learned().fit(*NEW)
     axes = plots.learned_curves(model, plots.panels(6))
     curves = {ax.get_xlabel(): ax.lines[0].get_data() for ax in axes}
     assert set(curves) == {"amount", "age", "day", "noise"}
     below, above = np.diff(np.interp([0.005, 0.1, 1, 20], *curves["amount"]))[::2]
     assert below > 3 * above
-    assert len(plots.overview(model, *TABLE).axes) == 7
+    assert len(plots.overview(model, *NEW).axes) == 7
     with pytest.raises(InputError, match="learned"):
-        plots.learned_curves(FBetaSVC().fit(*blobs()))
+        plots.learned_curves(FBetaSVC(kernel="rbf").fit(*blobs()))
 
 
 def test_row_order_and_threads_change_nothing():
@@ -217,11 +219,10 @@ def test_a_sweep_takes_missing_values():
 
 
 def test_the_command_line(cli):
-    out, err = cli("train", DIABETES, "--kernel", "learned", "--json", "-o", "m")
+    out, err = cli("train", DIABETES, "--json", "-o", "m")
     shares = json.loads(out)["relevances"]
     assert len(shares) == 8 and shares["glucose"] > 2 * shares["blood_pressure"] and not err
     assert cli("predict", "m", DIABETES)[0].count("\n") == 769
-    assert cli("train", DIABETES)[1].count("--kernel learned") == 1
 
 
 def discrete_rows():

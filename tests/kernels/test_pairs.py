@@ -93,7 +93,7 @@ def test_a_second_metric_finds_what_only_neighbours_show(tmp_path):
             for on in (True, False)
         )
     machine = fitted(model).only().machine
-    assert machine.cells[0].metric is not machine.metric
+    assert machine.svms[1].metric is not machine.main.metric
     assert model.score(*test) > without.score(*test) + 0.1
     assert model.estimate_.fbeta == pytest.approx(model.score(*test), abs=0.025)
     model.save(tmp_path / "m")

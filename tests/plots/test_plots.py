@@ -18,8 +18,15 @@ def ax():
     return plots.panels(1)[0]
 
 
-def test_the_surface_carries_the_path(ax):
+def test_the_learned_kernels_surface_is_over_alpha(ax):
     model = FBetaSVC(2).fit(X, Y)
+    assert plots.criterion_surface(model, X, Y, ax, size=3).get_ylabel() == "alpha"
+    best = model.selection_.best
+    assert ax.lines[2].get_xydata().tolist() == [[best.C, best.parameters["alpha"]]]
+
+
+def test_the_surface_carries_the_path(ax):
+    model = FBetaSVC(2, kernel="rbf").fit(X, Y)
     assert plots.criterion_surface(model, X, Y, ax, size=5) is ax
     assert ax.lines[0].get_xydata().tolist() == [[p.C, p.sigma] for p in model.selection_.points]
     assert ax.collections[0].zmin == pytest.approx(model.selection_.best.value, rel=0.15)
@@ -87,11 +94,11 @@ def test_the_plot_of_the_loss_marks_the_point_that_is_used():
 
 def table(n, seed):
     rng = np.random.default_rng(seed)
-    X2 = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    X2["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    X2["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(X2.minutes / 20) + 2 * (X2.town == "Rome") + rng.normal(size=n)
-    return X2, np.where(field > 2.5, "fraud", "ok")
+    calls = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
+    calls["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
+    calls["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
+    field = 4 * np.log(calls.minutes / 20) + 2 * (calls.town == "Rome") + rng.normal(size=n)
+    return calls, np.where(field > 2.5, "fraud", "ok")
 
 
 (X2, Y2), (NEW, NEW_Y) = table(700, 0), table(8000, 1)

@@ -27,10 +27,10 @@ def test_another_beta_keeps_a_tiny_class_and_reaches_the_estimates():
     X = np.random.default_rng(0).normal(size=(200, 2))
     y = np.r_[2, 2, X[2:, 0] > 0]
     X[:2] = [[0, 1], [0, 1.2]]
-    model = FBetaSVC().fit(X, y)
+    model = FBetaSVC(kernel="rbf").fit(X, y)
     assert model.with_threshold(beta=3).threshold_[2] == model.threshold_[2]
     y = X.sum(axis=1) + X[::-1, 0] > 1
-    moved = FBetaSVC().fit(X, y).with_threshold(beta=3)
+    moved = FBetaSVC(kernel="rbf").fit(X, y).with_threshold(beta=3)
     found = moved.compare_estimates(X, y, "span")["span"]
     assert found.fbeta == pytest.approx(moved.estimate_.fbeta, abs=1e-3)
 
@@ -57,49 +57,49 @@ def table(n, seed):
 
 
 @pytest.fixture(scope="module", params=["learned", "rbf"])
-def model_2(request):
+def table_model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
 @pytest.mark.parametrize("measure", ["recall", "precision"])
-def test_a_promise_is_more_careful_than_the_textbook_and_can_be_refused(model_2, measure):
-    own = model_2.with_threshold(**{measure: 0.8}, confidence=0.95).estimate_
+def test_a_promise_is_more_careful_than_the_textbook_and_can_be_refused(table_model, measure):
+    own = table_model.with_threshold(**{measure: 0.8}, confidence=0.95).estimate_
     trials = own.tp + (own.fn if measure == "recall" else own.fp)
     assert binomtest(int(own.tp), int(trials), 0.8, "greater").pvalue < 0.05
     assert getattr(own, measure) < 0.93
     with pytest.raises(InputError, match=r"cannot promise.*at most 0\.9") as refusal:
-        model_2.with_threshold(**{measure: 0.999}, confidence=0.95)
+        table_model.with_threshold(**{measure: 0.999}, confidence=0.95)
     most = float(str(refusal.value).split("at most ")[1].split(",")[0])
     assert (
-        getattr(model_2.with_threshold(**{measure: most}, confidence=0.95).estimate_, measure)
+        getattr(table_model.with_threshold(**{measure: most}, confidence=0.95).estimate_, measure)
         > most
     )
 
 
-def test_another_prevalence(model_2, tmp_path):
+def test_another_prevalence(table_model, tmp_path):
     keep = (NEW_Y == "ok") | (np.arange(8000) % 10 == 0)
     rows, truth = NEW[keep], NEW_Y[keep]
-    model_2.with_threshold(prevalence=(share := np.mean(truth == "fraud"))).save(tmp_path / "m")
+    table_model.with_threshold(prevalence=(share := np.mean(truth == "fraud"))).save(tmp_path / "m")
     moved = load(tmp_path / "m")
-    assert moved.score(rows, truth) > model_2.score(rows, truth) + 0.08
+    assert moved.score(rows, truth) > table_model.score(rows, truth) + 0.08
     low, high = moved.estimate_.interval()
     assert low < moved.score(rows, truth) < high
     assert moved.predict_proba(rows)[:, 0].mean() == pytest.approx(share, rel=0.2)
     back = moved.with_threshold(prevalence=np.mean(Y == "fraud"))
-    assert back.threshold_ == pytest.approx(model_2.threshold_)
+    assert back.threshold_ == pytest.approx(table_model.threshold_)
 
 
-def test_another_beta_and_a_share(model_2, tmp_path):
-    model_2.with_threshold(beta=0.5).save(tmp_path / "m")
+def test_another_beta_and_a_share(table_model, tmp_path):
+    table_model.with_threshold(beta=0.5).save(tmp_path / "m")
     moved = load(tmp_path / "m")
-    assert (moved.beta, moved.estimate_.beta, moved.scores(X, Y).beta, model_2.beta) == (
+    assert (moved.beta, moved.estimate_.beta, moved.scores(X, Y).beta, table_model.beta) == (
         0.5,
         0.5,
         0.5,
         2,
     )
-    assert moved.estimate_.precision > model_2.estimate_.precision + 0.1
-    assert np.mean(model_2.with_threshold(share=0.1).predict(NEW) == "fraud") == pytest.approx(
+    assert moved.estimate_.precision > table_model.estimate_.precision + 0.1
+    assert np.mean(table_model.with_threshold(share=0.1).predict(NEW) == "fraud") == pytest.approx(
         0.1, abs=0.025
     )
     for wishes in (
@@ -110,7 +110,7 @@ def test_another_beta_and_a_share(model_2, tmp_path):
         {"beta": 0},
     ):
         with pytest.raises(InputError):
-            model_2.with_threshold(**wishes)
+            table_model.with_threshold(**wishes)
 
 
 def test_a_left_out_row_counts_for_less_than_a_new_one():

@@ -73,15 +73,15 @@ def table(n, seed):
 
 
 @pytest.fixture(scope="module", params=["learned", "rbf"])
-def model_2(request):
+def table_model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
-def test_drift(model_2, tmp_path):
-    model_2.save(tmp_path / "m")
-    model_2, fresh = load(tmp_path / "m"), NEW[:300]
+def test_drift(table_model, tmp_path):
+    table_model.save(tmp_path / "m")
+    table_model, fresh = load(tmp_path / "m"), NEW[:300]
     assert not any(
-        model_2.drift(NEW[k : k + size]) for size in (1, 30, 3000) for k in range(0, 900, 90)
+        table_model.drift(NEW[k : k + size]) for size in (1, 30, 3000) for k in range(0, 900, 90)
     )
     for change, said in [
         ({"minutes": fresh.minutes * 60}, "typically 1"),
@@ -89,7 +89,7 @@ def test_drift(model_2, tmp_path):
         ({"noise": np.nan}, "missing in 100%"),
         ({"town": "Lima"}, "unseen level in 100%"),
     ]:
-        ((name, how),) = model_2.drift(fresh.assign(**change)).items()
+        ((name, how),) = table_model.drift(fresh.assign(**change)).items()
         assert name in change and said in how
     with pytest.raises(InputError, match="no record"):
         load(DATA / "1.0.0" / "default.fbeta").drift(np.ones((9, 3)))

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.estimator import fitted
+from fbeta.predict.machines import expansion
 from fbeta.predict.machines.attribution import attribute
 from fbeta.selection import Plan
 from support import DATA, blobs, quiet, ring
@@ -39,25 +40,22 @@ def model(request):
     return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
 
 
-def checked_shares(machine, rows, references, used):
-    """`attribute`, whose shares must lack no more than rounding and a cell's own level."""
-    shares = attribute(machine, rows, references, used)
+def checked_shares(columns, coef, vectors, rows, references, used):
+    """`attribute`, whose shares must lack no more than rounding."""
+    shares, metric = attribute(columns, coef, vectors, rows, references, used), columns.metric
 
-    def exactly(piece, Z):
-        D = piece.metric.targets(piece.vectors).against(Z).astype(float)
-        return piece.kernel.values(D, piece.theta) @ piece.coef
+    def exactly(Z):
+        D = metric.targets(vectors).against(Z).astype(float)
+        return columns.kernel.values(D, columns.theta) @ coef
 
-    rise = np.zeros(rows.shape[0])
-    for piece, own, Z in machine.summands(rows):
-        if len(piece.coef):
-            rise[own] += exactly(piece, Z) - exactly(piece, piece.metric.embed(references)).mean()
+    rise = exactly(metric.embed_new(rows)) - exactly(metric.embed(references)).mean()
     assert shares.sum(axis=1) == pytest.approx(rise, abs=2e-4)
     return shares
 
 
 def assert_adds_up(model, rows):
     # explain spreads whatever the shares lack, so they are also checked before that.
-    with mock.patch("fbeta.model.explanation.attribute", side_effect=checked_shares) as checked:
+    with mock.patch.object(expansion, "attribute", side_effect=checked_shares) as checked:
         found = model.explain(rows)
     assert checked.called or hasattr(model, "coef_")
     assert found.contributions.sum(axis=1) + found.base == pytest.approx(
@@ -82,14 +80,14 @@ def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
 )
 def test_the_shares_are_exact_before_rounding_is_spread(params):
     A, y = ring(150, extra=1)
-    one = fitted(FBetaSVC(**params).fit(A, y)).only()
-    rows, start = A[:20], A[:1]
-    shares = attribute(one.machine, rows, start, np.arange(3))
-    assert shares.sum(axis=1) == pytest.approx(
-        one.machine.values(A[:20]) - one.machine.values(A[:1]), abs=2e-4
-    )
-    moved = A[:1] + [0, 1, 0]
-    assert attribute(one.machine, moved, start, np.arange(3))[0, ::2] == pytest.approx(0, abs=1e-9)
+    svm = fitted(FBetaSVC(**params).fit(A, y)).only().machine
+
+    def shares(rows):
+        return attribute(svm.columns, svm.dual_coef, svm.vectors, rows, A[:1], np.arange(3))
+
+    rise = svm.values(A[:20]) - svm.values(A[:1])
+    assert shares(A[:20]).sum(axis=1) == pytest.approx(rise, abs=2e-4)
+    assert shares(A[:1] + [0, 1, 0])[0, ::2] == pytest.approx(0, abs=1e-9)
 
 
 @pytest.mark.parametrize("scale", ["auto", None])
@@ -103,7 +101,7 @@ def test_a_linear_contribution_is_the_weight_times_the_centred_value(scale):
 def test_other_models_are_explained_too():
     A, y = ring(900, extra=1)
     assert_adds_up(FBetaSVC(plan=Plan("cells", landmarks=30, cell_rows=300)).fit(A, y), A[:50])
-    assert_adds_up(FBetaSVC().fit(B := sparse.csr_array(A * (A > -0.5)), y), B[:50])
+    assert_adds_up(FBetaSVC(kernel="rbf").fit(B := sparse.csr_array(A * (A > -0.5)), y), B[:50])
     assert assert_adds_up(FBetaSVC().fit(A[:200], A[:200].argmax(1)), A[:5]).base.shape == (3,)
     for name in ("default", "per_feature", "sparse", "linear_unscaled", "classes"):
         assert_adds_up(load(DATA / "1.0.0" / f"{name}.fbeta"), A[:5])

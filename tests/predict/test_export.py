@@ -97,7 +97,7 @@ def test_crossed_categories_and_remembered_rows(tmp_path):
     agrees(model, rows[:200].map(str.upper), tmp_path)
     again = np.r_[:450, :100, :100]
     model = FBetaSVC(kernel="learned").fit(X.iloc[again], FIELD[again] > 2)
-    assert fitted(model).only().repeats
+    assert fitted(model).only().machine.kind == "remembered"
     agrees(model, X[:200], tmp_path)
 
 

@@ -6,6 +6,7 @@ from sklearn.metrics import fbeta_score, precision_recall_curve
 
 from fbeta import FBetaSVC
 from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from support import quiet
 
 SHAPES = {
@@ -32,7 +33,7 @@ def test_the_cut_scores_near_the_best_cut_of_any_values(seed, shape, beta, bias,
     v = rng.normal(size=4000)
     y = 1.5 * v + rebound * np.maximum(-v - 0.5, 0) + bias + rng.logistic(size=4000) > 0
     values = SHAPES[shape](v)
-    cut = LeftOut(values, y, np.ones(4000), beta).best_threshold()
+    cut = Outlook(LeftOut.plain(values, y), beta).best_threshold()
     p, r, _ = precision_recall_curve(y, values)
     best = np.max((1 + beta**2) * p * r / np.maximum(beta**2 * p + r, 1e-12))
     assert fbeta_score(y, values > cut, beta=beta) > best - max(0.04, y.sum() ** -0.5) - 1e-9

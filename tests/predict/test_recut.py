@@ -4,6 +4,7 @@ from sklearn.metrics import precision_score
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
+from support import quiet
 
 
 def rows(n, seed=0, shift=0.0):
@@ -48,3 +49,25 @@ def test_costs_give_the_cheapest_cut(model, costs):
     assert cost(model.with_threshold(costs=costs).threshold_) < 1.12 * min(map(cost, values[::10]))
     with pytest.raises(InputError, match="two positive numbers"):
         model.with_threshold(costs=(0, 1))
+
+
+def test_fresh_rows_of_one_period_keep_the_spread_between_periods():
+    rng = np.random.default_rng(0)
+    month = np.repeat(np.arange(13), [150] * 12 + [3000])
+    A = rng.normal(size=(len(month), 2))
+    y = 2 * A[:, 0] + rng.normal(0, 1.2, 13)[month] + rng.normal(size=len(month)) > 1
+    past, day = month < 12, month + rng.random(len(month))
+    with quiet():
+        timed = FBetaSVC(kernel="rbf").fit(A[past], y[past], times=day[past])
+        plain = FBetaSVC(kernel="rbf").fit(A[past], y[past])
+    fresh = {"X": A[~past], "y": y[~past]}
+    before, alone, *after = (
+        np.ptp(model.estimate_.interval())
+        for model in (
+            timed,
+            plain.with_threshold(**fresh),
+            timed.with_threshold(**fresh),
+            timed.with_threshold(**fresh, times=day[~past]),
+        )
+    )
+    assert min(after) > max(0.6 * before, 2 * alone)

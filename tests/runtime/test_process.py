@@ -237,15 +237,15 @@ def test_ctrl_c_within_compiled_code():
 
 def rows(n, seed=0, shift=0.0):
     rng = np.random.default_rng(seed)
-    X2 = rng.normal(size=(n, 3))
-    return X2, np.where(
-        X2[:, 0] + X2[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
+    rows = rng.normal(size=(n, 3))
+    return rows, np.where(
+        rows[:, 0] + rows[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
     )
 
 
-(X2, Y2), (NEW2, NEW_Y) = rows(600), rows(5000, 1)
+(rows, Y2), (NEW2, NEW_Y) = rows(600), rows(5000, 1)
 
 
 def test_progress_has_a_total(capsys):
-    FBetaSVC(kernel="learned", verbose=True).fit(X2[:100], Y2[:100])
+    FBetaSVC(kernel="learned", verbose=True).fit(rows[:100], Y2[:100])
     assert "learning the kernel on 100 rows: 0/80" in capsys.readouterr().err

@@ -64,13 +64,13 @@ def test_per_feature_gradients_match_finite_differences(criterion, kernel):
     weights = np.array([0.5, 1, 2])
     metric = Weighted(problem.metric.measure, weights=weights)
     trials = OnAllRows(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
-    pulls = Coordinates(metric.parameters(), theta, 10)
-    gradient = trials.at(theta | {"features": weights}, pulls).gradient["features"]
+    trials.coordinates = Coordinates(metric.parameters(), theta, 10)
+    gradient = trials.at(theta | {"features": weights}).point.gradient["features"]
     for k in range(3):
 
         def value(weight, k=k):
             moved = np.where(np.arange(3) == k, weight, weights)
-            return trials.at(theta | {"features": moved}, pulls).value
+            return trials.at(theta | {"features": moved}).point.value
 
         assert gradient[k] == pytest.approx(slope(value, weights[k]), rel=1e-5)
 

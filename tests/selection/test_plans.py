@@ -29,16 +29,16 @@ def test_low_rank_with_every_row_a_landmark_is_the_exact_machine(kernel):
     ("n", "plan"), [(1000, "exact"), (3000, "subsample"), (31_000, "low_rank")]
 )
 def test_the_plan_follows_the_size_and_the_estimate_stays_honest(n, plan):
-    model = FBetaSVC(2).fit(*ring(n))
+    model = FBetaSVC(2, kernel="rbf").fit(*ring(n))
     test = model.score(*ring(50_000, seed=1))
     assert model.plan_ == plan and test > 0.84
     assert abs(model.estimate_.fbeta - test) < 1 / n**0.5
 
 
 def test_many_support_vectors_are_estimated_by_folds(monkeypatch):
-    by_span = FBetaSVC(2).fit(*ring(2000))
+    by_span = FBetaSVC(2, kernel="rbf").fit(*ring(2000))
     monkeypatch.setattr(dual, "MOST_SPANNED", 100)
-    by_folds = FBetaSVC(2).fit(*ring(2000))
+    by_folds = FBetaSVC(2, kernel="rbf").fit(*ring(2000))
     assert 0 < abs(by_folds.threshold_ - by_span.threshold_) < 0.03
     assert by_folds.estimate_.fbeta == pytest.approx(by_span.estimate_.fbeta, abs=0.01)
 

@@ -9,7 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
 from fbeta.kernels.metrics.scaled import Scaled
+from fbeta.predict.calibration import Calibration
 from fbeta.predict.left_out import LeftOut
+from fbeta.predict.outlook import Outlook
 from fbeta.selection import BFGS, CrossValidation, GradientSteps, Grid, evaluate
 from fbeta.svm.problem import BinaryProblem
 from fbeta.units.units import Units
@@ -62,7 +64,7 @@ def test_every_combination_descends(criterion, optimizer, solver):
 
 def test_the_default_comes_close_to_a_grid_over_its_criterion_in_a_dozen_fits():
     X, y = diabetes(300)
-    model, brute = FBetaSVC(2).fit(X, y), FBetaSVC(2, optimizer=Grid(1, 1)).fit(X, y)
+    model, brute = FBetaSVC(2, kernel="rbf").fit(X, y), FBetaSVC(2, optimizer=Grid(1, 1)).fit(X, y)
     assert len(model.selection_.points) <= 15
     assert model.selection_.best.value < 1.01 * brute.selection_.best.value
 
@@ -146,16 +148,16 @@ def test_the_sigmoid_is_logistic_regression_on_platts_targets():
     reference = LogisticRegression(C=1e12, tol=1e-12)
     reference.fit(np.r_[g, g][:, None], np.arange(600) < 300, np.r_[target, 1 - target])
     expected = reference.coef_[0, 0], reference.intercept_[0]
-    assert LeftOut(g, positive, np.ones(300), 2).sigmoid == pytest.approx(expected, rel=1e-5)
+    assert Calibration.of(LeftOut.plain(g, positive)) == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize("beta", [0.3, 1, 3])
 def test_the_threshold_is_as_good_as_the_best_by_brute_force(beta):
     rng = np.random.default_rng(0)
     g = rng.normal(size=50_000)
-    left_out = LeftOut(g, rng.random(len(g)) < expit(2 * g - 2), np.ones(len(g)), beta)
-    best = max(left_out.scores(cut).fbeta for cut in np.linspace(-2, 3, 100))
-    assert left_out.scores(left_out.best_threshold()).fbeta > best - 0.003
+    outlook = Outlook(LeftOut.plain(g, rng.random(len(g)) < expit(2 * g - 2)), beta)
+    best = max(outlook.scores(cut).fbeta for cut in np.linspace(-2, 3, 100))
+    assert outlook.scores(outlook.best_threshold()).fbeta > best - 0.003
 
 
 @given(st.integers(2, 60), st.integers(2, 200), st.integers(2, 7))

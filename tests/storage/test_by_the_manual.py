@@ -73,45 +73,55 @@ def entries(X, metric, new):
 
 def kernel(X, vectors, metric, theta, shrink=1):
     if metric["kind"] == "standard":
-        Z = (X.clip(*metric["shape"]) - metric["centre"]) * metric["factor"]
-        return np.exp(-((Z[:, None] - vectors) ** 2).sum(axis=2) / 2 / theta["sigma2"])
+        A, B = (
+            (Z.clip(*metric["shape"]) - metric["centre"]) * metric["factor"] for Z in (X, vectors)
+        )
+        return np.exp(-((A[:, None] - B) ** 2).sum(axis=2) / 2 / theta["sigma2"])
     pairs = zip(entries(X, metric, 1), entries(vectors, metric, 0), strict=True)
     u, v, codes = (A[:, None] - B for A, B in pairs)
     D = abs(u).sum(axis=2) + (v**2).sum(axis=2) + (codes != 0) @ (2 * metric["weight"])
     return (1 + shrink * D / theta["alpha"]) ** -theta["alpha"]
 
 
+def kernel_values(X, svm, metrics, shrink=1):
+    return kernel(X, svm["centres"].T, metrics[svm["metric"]], svm["theta"], shrink)
+
+
+def values(X, machine, metrics):
+    kind = machine.get("kind", "expansion")
+    if kind == "expansion":
+        return machine["intercept"] + kernel_values(X, machine, metrics) @ machine["coef"]
+    if kind == "sum":
+        return sum(values(X, part, metrics) for part in machine["parts"])
+    assert kind == "routed"
+    points = kernel_values(X, machine["pivots"], metrics, machine["shrink"]) @ machine["components"]
+    by_cell, f = [values(X, cell, metrics) for cell in machine["cells"]], np.empty(len(X))
+    for row, point in enumerate(points):
+        node = 0
+        while node >= 0:
+            above = point @ machine["normals"][node] > machine["cuts"][node]
+            node = machine["children"][node][int(above)]
+        f[row] = by_cell[-1 - node][row]
+    return f
+
+
 def decision_function(stored, table):
     (head,), X = stored["heads"], encoded(table, stored["schema"])
-    metric, coef, cells = stored["metrics"][head["metric"]], head["coef"], head["cells"]
-    vectors = head["vectors"].T if metric["kind"] == "learned" else head["vectors"]
-    first = cells["ends"][0] if cells else None
-    f = head["intercept"] + kernel(X, vectors[:first], metric, head["theta"]) @ coef[:first]
-    if cells:
-        own = stored["metrics"][cells["metric"]], cells["theta"]
-        points = kernel(X, vectors[cells["pivots"]], *own, cells["shrink"]) @ cells["components"]
-        for row, (point, K) in enumerate(zip(points, kernel(X, vectors, *own), strict=True)):
-            node = 0
-            while node >= 0:
-                node = cells["children"][node][
-                    int(point @ cells["normals"][node] > cells["cuts"][node])
-                ]
-            part = slice(*cells["ends"][-1 - node :][:2])
-            f[row] += K[part] @ coef[part] + cells["intercepts"][-1 - node]
+    f = values(X, head["machine"], stored["metrics"])
     return stored["gains"] * (f - head["threshold"]) * (1 if stored["labels"]["positive"] else -1)
 
 
 @pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 @pytest.mark.parametrize(
     "params",
-    [{}, {"kernel": "learned"}, {"kernel": "learned", "plan": Plan("cells", 1200, 30, 100)}],
+    [{"kernel": "rbf"}, {}, {"kernel": "learned", "plan": Plan("cells", 1200, 30, 100)}],
 )
 def test_the_manual_is_enough(params, tmp_path, monkeypatch):
     monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.lognormal(size=(450, 2)), columns=["a", "b"])
     y = np.where(X.a / X.b * rng.lognormal(0, 0.3, 450) > 2, "fraud", "ok")
-    if params:
+    if params.get("kernel") != "rbf":
         X["day"] = pd.to_datetime(rng.integers(10**8, size=450), unit="s")
         X["town"] = rng.choice([None, *(f"Town {k}" for k in "abcdefghijkl")], 450)
         X["kind"] = rng.choice(["big", "small"], 450)

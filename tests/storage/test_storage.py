@@ -259,12 +259,12 @@ def test_a_crafted_record_of_version_2_gives_our_error_or_a_model_that_works(tmp
         (("profile", "summaries", 2, 3), [7.0, 9.0]),
         (("profile", "summaries", 0, 2), -1),
         (("profile",), 0),
-        (("heads", 0, "sigmoid", 0), 1e-310),
+        (("heads", 0, "calibration", 0), 1e-310),
         (("metrics", 0, "kind"), 0),
     ],
 )
 def test_a_record_that_contradicts_itself_is_refused(keys, value, tmp_path):
-    FBetaSVC().fit(FRAME, Y).save(path := tmp_path / "m")
+    FBetaSVC(kernel="rbf").fit(FRAME, Y).save(path := tmp_path / "m")
     version, record = container.read(path, NEWEST)
     node = record
     for key in keys[:-1]:

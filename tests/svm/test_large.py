@@ -19,6 +19,7 @@ from fbeta.svm import partition
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.cells import CellFit
 from fbeta.svm.dual import DualFit
+from fbeta.svm.machines import support_of
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.sparse import SparseFit
 from fbeta.training import plan
@@ -37,9 +38,9 @@ def test_one_cell_is_the_exact_machine():
     X, y = ring(300)
     assert FBetaSVC(plan="cells").fit(X, y).plan_ == "exact"
     problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
-    base = PrimalFit(problem, theta, np.arange(9), np.zeros(300))
+    base = PrimalFit(problem, theta, support_of(problem, np.arange(9)), np.zeros(300))
     fit = CellFit(base, replace(problem, offset=np.zeros(300)), theta, 300).trained()
-    assert fit.machine().cells[0].values(X) == pytest.approx(
+    assert fit.machine().parts[1].cells[0].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
     )
 
@@ -82,9 +83,8 @@ def test_two_cells_come_far_closer_to_the_exact_machine_than_their_landmarks():
 def test_the_left_out_values_of_cells_are_those_of_refits(groups, second):
     X, y = ring(600)
     problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
-    base = PrimalFit(
-        problem := replace(problem, units=Units(groups)), theta, np.arange(30), np.zeros(600)
-    )
+    problem = replace(problem, units=Units(groups))
+    base = PrimalFit(problem, theta, support_of(problem, np.arange(30)), np.zeros(600))
     local = replace(problem, offset=leave_out(base).values)
     if second:
         stretched = Weighted("sqeuclidean", None, weights=np.array([4.0, 0.5]))

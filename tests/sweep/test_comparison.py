@@ -144,7 +144,9 @@ def test_the_commands(cli):
     Path("a").write_text("".join(lines[:150]))
     Path("b").write_text("".join(lines[:1] + lines[150:]))
     cli("sweep", "a", "--test", "b", "--kernel", "rbf", "linear", "-o", "r")
-    expected = json.loads(cli("train", "a", "--test", "b", "--json")[0])["test"]["fbeta"]
+    expected = json.loads(cli("train", "a", "--kernel", "rbf", "--test", "b", "--json")[0])["test"][
+        "fbeta"
+    ]
     cells = list(
         csv.reader(
             io.StringIO(
@@ -160,7 +162,7 @@ def test_the_commands(cli):
     assert cli("solvers", "c", "--solver", "slsqp")[0].count("takes at most 1,000 rows") == 2
 
 
-def rows_of_2(scores, measure="test_fbeta"):
+def rows_with(scores, measure="test_fbeta"):
     shared = {"train_rows": 80, "test_rows": 20, "beta": 1}
     return [
         as_row(shared | {"data": f"d{data}", "seed": seed, "method": f"m{k}", measure: value})
@@ -182,14 +184,14 @@ def test_a_solver_that_gives_up_does_not_win():
 def test_ties_do_not_make_few_wins_significant_and_a_small_p_shows():
     scores = np.full((14, 1, 2), 0.5)
     scores[:5, 0, 1] += [0.01, 0.02, 0.03, 0.04, 0.05]
-    assert compare(rows_of_2(scores)).wilcoxon == {"m1": pytest.approx(2 / 2**5)}
+    assert compare(rows_with(scores)).wilcoxon == {"m1": pytest.approx(2 / 2**5)}
     scores[:, 0, 1] = np.linspace(0.6, 0.7, 14)
-    assert f"{2 / 2**14:.3g}" in compare(rows_of_2(scores)).table()
-    assert "under 7 data sets" in compare(rows_of_2(np.arange(18).reshape(6, 1, 3) / 20)).table()
+    assert f"{2 / 2**14:.3g}" in compare(rows_with(scores)).table()
+    assert "under 7 data sets" in compare(rows_with(np.arange(18).reshape(6, 1, 3) / 20)).table()
 
 
 def test_times_are_compared_by_their_ratios_and_latex_is_a_float():
-    found = compare(rows_of_2([[[1, 2]] * 2, [[1000, 8000]] * 2], "seconds"), measure="seconds")
+    found = compare(rows_with([[[1, 2]] * 2, [[1000, 8000]] * 2], "seconds"), measure="seconds")
     assert found.ratios["m1"]["d1"].mean == pytest.approx(8)
     assert found.overall_ratios["m1"].mean == pytest.approx(4) and "m1 over m0" in found.table()
     lines = found.table("latex").splitlines()
@@ -199,7 +201,7 @@ def test_times_are_compared_by_their_ratios_and_latex_is_a_float():
 
 def test_many_sets_and_methods_give_a_line_for_each_method():
     scores = np.random.default_rng(0).normal(np.arange(7)[:, None, None] / 10, 0.01, (7, 3, 5))
-    rows = [row | {"beta": beta} for row in rows_of_2(scores) for beta in (1, 2)]
+    rows = [row | {"beta": beta} for row in rows_with(scores) for beta in (1, 2)]
     ax = plots.measure_by_setting(rows, plots.panels(1)[0], setting="beta")
     assert len(ax.containers) == 5 and "7 data sets" in ax.get_ylabel()
     assert np.ptp(ax.get_ylim()) < 0.05

@@ -44,7 +44,7 @@ def test_rows_are_what_fitting_by_hand_gives(tmp_path):
     for row in rows:
         X, y = SETS[row["data"]]
         held = Units().held_out(y, row["seed"], 0.3).held
-        model = FBetaSVC(row["beta"], solver=row["solver"]).fit(X[~held], y[~held])
+        model = FBetaSVC(row["beta"], solver=row["solver"], kernel="rbf").fit(X[~held], y[~held])
         assert (row["selected_C"], row["test_fbeta"]) == pytest.approx(
             (model.C_, model.score(X[held], y[held]))
         )

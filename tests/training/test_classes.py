@@ -26,7 +26,7 @@ both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
 ALL, LABELS = diabetes(standardise=False)
 
 
-X2, Y2, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+PIMA, PIMA_Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
 
 
 def test_a_class_that_could_not_be_estimated_does_not_outbid_the_others():
@@ -45,8 +45,8 @@ def test_a_class_that_could_not_be_estimated_does_not_outbid_the_others():
 
 @both
 def test_a_label_that_never_occurs_is_never_predicted(kernel, tmp_path):
-    labels = pd.DataFrame({"ill": Y2 > 0, "rare": False, "rarer": False})
+    labels = pd.DataFrame({"ill": PIMA_Y > 0, "rare": False, "rarer": False})
     with pytest.warns(FBetaWarning, match="'rare', 'rarer' never") as caught:
-        FBetaSVC(kernel=kernel).fit(X2, labels).save(tmp_path / "m")
+        FBetaSVC(kernel=kernel).fit(PIMA, labels).save(tmp_path / "m")
     assert len(caught) == 1
-    assert load(tmp_path / "m").predict(X2).any(axis=0).tolist() == [True, False, False]
+    assert load(tmp_path / "m").predict(PIMA).any(axis=0).tolist() == [True, False, False]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import DataNotice, InputError
+from fbeta.errors import InputError
 from fbeta.storage import container
 from fbeta.storage.upgrades import NEWEST
 from support import blobs
@@ -80,8 +80,8 @@ def test_compact_needs_what_fit_had():
         model.compact(X, Y)
     with pytest.raises(InputError, match="not the rows"):
         model.compact(*rows(600, 5), groups=groups)
-    with pytest.warns(DataNotice, match="call with_threshold on it again"):
-        model.with_threshold(recall=0.99).compact(X, Y, groups=groups)
+    small = model.with_threshold(recall=0.99).compact(X, Y, groups=groups)
+    assert small.rule_.recall == 0.99 <= small.estimate_.recall
 
 
 (X2, Y2), (NEW2, NEW_Y2) = blobs(3000), blobs(600, seed=1)
@@ -91,3 +91,10 @@ def test_compact_needs_what_fit_had():
 def test_compact_refuses_rescaled_rows(kernel):
     with pytest.raises(InputError, match="not the rows"):
         FBetaSVC(kernel=kernel).fit(NEW2, NEW_Y2).compact(10 * NEW2, NEW_Y2)
+
+
+def test_compact_applies_a_prevalence_again(model):
+    small = model.with_threshold(prevalence=0.02).compact(X, Y)
+    counts = small.estimate_
+    assert (counts.tp + counts.fn) / (counts.fp + counts.tn) == pytest.approx(2 / 98)
+    assert small.threshold_ > model.compact(X, Y).threshold_ + 0.2

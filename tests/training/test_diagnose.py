@@ -29,7 +29,7 @@ def test_a_handful_of_positives(count, settings):
     few, y = blobs(100, share=count / 100 - 1e-9, gap=6)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = FBetaSVC(2, **settings).fit(few, y)
+        model = FBetaSVC(2, kernel="rbf", **settings).fit(few, y)
     assert any("unreliable" in str(one.message) for one in caught)
     assert np.isfinite(model.decision_function(few)).all()
     assert model.scores(few, y).recall == 1

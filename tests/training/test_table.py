@@ -32,8 +32,10 @@ def test_the_form_of_the_array_does_not_matter(form, scale):
     whole = np.round(1000 * X)
     given = form(whole)
     given.flags.writeable = False
-    found = values(given, Y, on=given, scale=scale)
-    np.testing.assert_allclose(found, values(whole, Y, on=whole, scale=scale), atol=1e-5)
+    found = values(given, Y, on=given, kernel="rbf", scale=scale)
+    np.testing.assert_allclose(
+        found, values(whole, Y, on=whole, kernel="rbf", scale=scale), atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("scale", ["standard", "rank", "asinh", None])
@@ -47,7 +49,10 @@ def test_the_callers_arrays_are_never_changed(scale):
 def test_unusable_values_are_located(value, word):
     bad = X.copy()
     bad[17, 1] = value
-    for use in (lambda: FBetaSVC().fit(bad, Y), lambda: FBetaSVC().fit(X, Y).predict(bad)):
+    for use in (
+        lambda: FBetaSVC(kernel="rbf").fit(bad, Y),
+        lambda: FBetaSVC(kernel="rbf").fit(X, Y).predict(bad),
+    ):
         with pytest.raises(InputError, match=f"{word}.*row 17, column 1"):
             use()
 
@@ -87,17 +92,17 @@ both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
 ALL, LABELS = diabetes(standardise=False)
 
 
-X2, Y2, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+PIMA, PIMA_Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
 
 
 def test_masked_values_are_missing():
-    hidden = np.random.default_rng(0).random(X2.shape) < 0.1
-    masked, gaps = np.ma.array(X2, mask=hidden), np.where(hidden, np.nan, X2)
-    found = [FBetaSVC(kernel="learned").fit(A, Y2).decision_function(A) for A in (masked, gaps)]
+    hidden = np.random.default_rng(0).random(PIMA.shape) < 0.1
+    masked, gaps = np.ma.array(PIMA, mask=hidden), np.where(hidden, np.nan, PIMA)
+    found = [FBetaSVC(kernel="learned").fit(A, PIMA_Y).decision_function(A) for A in (masked, gaps)]
     assert np.array_equal(*found)
-    for data in (masked, Y2), (X2, np.ma.array(Y2, mask=hidden[:, 0])):
+    for data in (masked, PIMA_Y), (PIMA, np.ma.array(PIMA_Y, mask=hidden[:, 0])):
         with pytest.raises(InputError, match="NaN"):
-            FBetaSVC().fit(*data)
+            FBetaSVC(kernel="rbf").fit(*data)
 
 
 @both

@@ -100,7 +100,9 @@ def test_a_text_column_among_others(cli):
         pd.DataFrame({"amount": amounts, "label": y.any(axis=1), "note": notes}).to_csv(
             name, index=False
         )
-    assert "'note' looks like free text" in (err := cli("train", "a")[1]) and "--text" in err
+    assert "'note' is free text whose words tell" in cli("train", "a")[1]
+    assert "'note' looks like free text" in (err := cli("train", "a", "--C", 1)[1])
+    assert "--text" in err
     out, err = cli("train", "a", "--text", "note", "--test", "b", "--json", "-o", "m")
-    assert json.loads(out)["kernel"] == "linear" and json.loads(out)["test"]["fbeta"] > 0.95
+    assert json.loads(out)["kernel"] == "learned" and json.loads(out)["test"]["fbeta"] > 0.95
     assert cli("predict", "m", "b")[0].count("\n") == 301

@@ -50,7 +50,7 @@ def test_gross_outliers_do_little_harm():
 
 
 def test_many_more_features_than_rows():
-    model = FBetaSVC().fit(*blobs(60, 1000, gap=9))
+    model = FBetaSVC(kernel="rbf").fit(*blobs(60, 1000, gap=9))
     assert model.selection_.points[0].C > 1000
     assert model.score(*blobs(500, 1000, seed=1, gap=9)) > 0.9
 

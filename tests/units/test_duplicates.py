@@ -22,8 +22,8 @@ NEW, NEW_Y = ring(3000, seed=1)
 )
 def test_copies_change_nothing_but_bring_a_notice(rows):
     with pytest.warns(DataNotice, match=f"{len(rows) - 200} of {len(rows)} rows are duplicates"):
-        model = FBetaSVC(2).fit(X[rows], Y[rows])
-    clean = FBetaSVC(2).fit(X, Y)
+        model = FBetaSVC(2, kernel="rbf").fit(X[rows], Y[rows])
+    clean = FBetaSVC(2, kernel="rbf").fit(X, Y)
     assert model.score(NEW, NEW_Y) == pytest.approx(clean.score(NEW, NEW_Y), abs=0.005)
     assert model.estimate_.fbeta == pytest.approx(clean.estimate_.fbeta, abs=0.005)
 

@@ -166,7 +166,9 @@ def test_a_sweep_rolls_its_origin(cli):
     cli("sweep", "a.csv", "--time", "day", "--repeats", 3, "--holdout", 0.5, "-o", "r")
     rows = sorted(read_results("r"), key=lambda row: row["seed"])
     for row, end in zip(rows, (180, 240, 300), strict=True):
-        model = FBetaSVC(random_state=row["seed"]).fit(FRAME[:end], Y[:end], times="day")
+        model = FBetaSVC(random_state=row["seed"], kernel="rbf").fit(
+            FRAME[:end], Y[:end], times="day"
+        )
         score = model.score(FRAME[end : end + 60], Y[end : end + 60])
         assert (row["train_rows"], row["test_rows"]) == (end, 60)
         assert (row["test_fbeta"], row["estimated_fbeta"]) == pytest.approx(

@@ -191,19 +191,19 @@ def _shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Ar
     rise = np.sqrt(np.diff(ranks) * length) if curves else length
     position = _place(np.ascontiguousarray(values.T), fill, knots, np.empty((0, 4)))[0]
     u = embedded(position, rise, np.empty(0), np.empty(0))
-    spread = np.maximum(np.sqrt(share @ (u - share @ u) ** 2), rise.sum(axis=1) / TUNING.widest)
+    spread = np.maximum(np.sqrt(share @ (u - share @ u) ** 2), 1e-3)
     # More digits than the kernel has would only make the model's file larger.
     rise = (rise / spread[:, None]).astype(np.float32).astype(float)
     return fill, knots, rise, _standard(x.T)
 
 
 def _standard(x: Array) -> Array:
-    """As the standard scaling of sorted columns, with the same floor on the spread."""
+    """As the standard scaling of sorted columns."""
     limits = outlier_limits(x)
     low, high = np.where(np.isfinite(limits), limits, x[[0, -1]])
     x = np.clip(x, low, high)
     size = x[-1] - x[0]
-    spread = size * np.maximum(((x - x[0]) / size).std(axis=0), 1 / TUNING.widest)
+    spread = size * ((x - x[0]) / size).std(axis=0)
     return np.c_[low, high, x.mean(axis=0), 1 / np.maximum(spread, 1e-300)]
 
 

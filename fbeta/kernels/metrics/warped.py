@@ -104,8 +104,8 @@ class Warped(BaseMetric):
         found = (
             Parameter("term", np.ones(terms + codes), *box, pull=pull),
             Parameter("smooth", np.ones(smooth), *box, pull=pull),
-            Parameter("all terms", 1.0, *box, TUNING.shared_pace),
-            Parameter("all smooth", 1.0, *box, TUNING.shared_pace),
+            Parameter("all terms", 1.0, *box),
+            Parameter("all smooth", 1.0, *box),
             Parameter("piece", np.ones(self.rise.shape), *box, pull=pull * TUNING.piece_pull),
         )
         return found if self.made.curves else found[:-1]

@@ -57,7 +57,7 @@ def _svm(head: Record, record: Record, part: Any = slice(None)) -> dict[str, Any
     support, vectors = head["support"][part], head["vectors"]
     svm = {name: head[name] for name in ("kernel", "metric", "theta", "intercept")}
     svm |= {"coef": head["coef"][part], "support": None if (support == -1).any() else support}
-    if record["schema"]["encoding"] == "kernel values":
+    if not isinstance(vectors, dict) and vectors.shape == (0,):
         return svm | {"kind": "precomputed"}
     if record["metrics"][head["metric"]]["kind"] in ("learned", "own"):
         return svm | {"kind": "expansion", "centres": vectors[:, part]}
