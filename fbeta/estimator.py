@@ -54,8 +54,8 @@ class FBetaSVC(Answers):
         "rbf" if any of C, sigma, start, criterion, optimizer, solver, loss, widths, scale, plan
         or reuse_solutions is given.
     criterion : str or Criterion
-        "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo" or "xi_alpha". "auto" is
-        "span", or "cv" for the hinge loss or an indefinite kernel.
+        "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo", "xi_alpha",
+        "span_bound" or "vc". "auto" is "span", or "cv" for the hinge loss or an indefinite kernel.
     optimizer : str or Optimizer
         "bfgs", "gradient", "adam" or "grid". "auto" is "adam" for the learned kernel, else "bfgs"
         if the criterion has a gradient.

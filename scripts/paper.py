@@ -12,7 +12,7 @@ import numpy as np
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
 from fbeta.io import read_data
-from fbeta.selection import BFGS
+from fbeta.selection import BFGS, select
 from fbeta.sweep import Dataset, summarise, sweep
 
 DIABETES = Path(__file__).parents[1] / "tests" / "data" / "diabetes.csv"
@@ -20,6 +20,10 @@ BETAS = (0.1, 0.25, 0.5, 1, 2, 4, 10)
 PRIORS = (0.1, 0.3, 0.5, 0.7, 0.9)
 #: Between the means of two unit Gaussians in 10 dimensions: "largely overlapping".
 DISTANCE = 1.5
+#: Figure 4 also has means that are 1 apart in each coordinate.
+PAIRS = {"means 1.5 apart": DISTANCE, "means 1 apart in each coordinate": 10**0.5}
+#: Where the paper's descent ended.
+PAPERS_POINT = {"C": 4.33, "sigma": 1.94}
 TEST_ROWS, TRAIN_ROWS, POOL = 1000, 600, 20_000
 PUBLISHED = {"start": {"C": 1, "sigma": 1}, "optimizer": BFGS(epsilon=1e-6), "threshold": 0}
 _LINEAR = {"kernel": "linear", "C": 1, "threshold": 0, "scale": None}
@@ -35,11 +39,11 @@ SELECTED: dict[str, dict[str, Any]] = {
 }
 
 
-def gaussians(prior: float) -> Dataset:
+def gaussians(prior: float, distance: float = DISTANCE) -> Dataset:
     """The fixed test rows, then a pool from which training sets are drawn."""
     rng = np.random.default_rng(0)
     y = np.concatenate([np.where(np.arange(n) < prior * n, 1, -1) for n in (TEST_ROWS, POOL)])
-    return Dataset(rng.normal(size=(len(y), 10)) + y[:, None] * DISTANCE / 2 / 10**0.5, y, None, 1)
+    return Dataset(rng.normal(size=(len(y), 10)) + y[:, None] * distance / 2 / 10**0.5, y, None, 1)
 
 
 def resample(X: Any, y: Any, seed: int) -> tuple[Any, Any, Any, Any]:
@@ -88,36 +92,52 @@ def figure3(rows: list[dict[str, Any]], path: Path) -> None:
     plots.save(axes[0].figure, path)
 
 
-def figure4(path: Path) -> None:
-    data = gaussians(0.3)
-    X, y, X_test, y_test = resample(data.X, data.y, 0)
-    models = {
-        name: FBetaSVC(2, scale=None, **params).fit(X, y) for name, params in SELECTED.items()
-    }
-    published = models.pop("F-beta selection")
-    left, right = plots.panels(2)
-    plots.loss_by_iteration(published, left).set_title("Figure 4: the F-beta loss, beta = 2")
-    points = published.selection_.points
-    along = [
-        FBetaSVC(2, C=p.C, sigma=p.sigma, threshold=0, scale=None).fit(X, y).scores(X_test, y_test)
-        for p in points
+def tested(halves: Any, C: float, sigma: float | None) -> Any:
+    plain = FBetaSVC(2, C=C, sigma=sigma or 1, threshold=0, scale=None)
+    return plain.fit(*halves[:2]).scores(*halves[2:])
+
+
+def descent(title: str, distance: float, repeats: int, left: Any, right: Any) -> None:
+    """One row of figure 4, for the training set whose descent ends on the median score."""
+    data = gaussians(0.3, distance)
+    draws = [resample(data.X, data.y, seed) for seed in range(repeats)]
+    searches = [select(X, y, beta=2) for X, y, *_ in draws]
+    ends = [
+        tested(halves, s.best.C, s.best.sigma).fbeta
+        for halves, s in zip(draws, searches, strict=True)
     ]
+    published = [tested(halves, **PAPERS_POINT).fbeta for halves in draws]
+    print(f"\nFigure 4, {title}. Test F2: the least, the median, the most")
+    for name, values in (("at the descent's end", ends), ("at the paper's C and sigma", published)):
+        print(f"  {name}: {np.quantile(values, [0, 0.5, 1]).round(3)}")
+    print(f"  evaluations: {np.median([search.evaluations for search in searches]):g}")
+    middle = np.argsort(ends)[repeats // 2]
+    search, (X, y, X_test, y_test) = searches[middle], draws[middle]
+    along = [tested(draws[middle], point.C, point.sigma) for point in search.points]
+    steps = range(1, len(along) + 1)
+    left.plot(steps, [point.value for point in search.points], ".-")
+    left.set(xlabel="evaluation", ylabel="F-beta loss", title=title.capitalize())
     for name, label in (("precision", "precision"), ("recall", "recall"), ("fbeta", "F2")):
-        right.plot(range(1, len(along) + 1), [getattr(s, name) for s in along], ".-", label=label)
-    levels = {name: model.score(X_test, y_test) for name, model in models.items()}
-    levels["accept everything"] = along[0].accept_everything().fbeta
+        right.plot(steps, [getattr(scores, name) for scores in along], ".-", label=label)
+    levels = {
+        "the paper's C and sigma": published[middle],
+        "fbeta's default": FBetaSVC(2, kernel="rbf").fit(X, y).score(X_test, y_test),
+        "accept everything": along[0].accept_everything().fbeta,
+    }
     for (name, level), colour in zip(levels.items(), ("C3", "C4", "0.4"), strict=True):
         right.axhline(level, linestyle="--", linewidth=1, color=colour, label=f"F2, {name}")
-    right.set(xlabel="evaluation", ylabel="test score", title="On the test rows")
-    right.set(ylim=(-0.02, 1.1), xticks=range(0, len(along) + 1, 5))
-    right.legend(fontsize="small", ncols=2, loc="upper center")
-    plots.save(left.figure, path)
-    search, tested = published.selection_, [scores.fbeta for scores in along]
-    print(f"\nFigure 4: {search}\n  C = {published.C_:.4g}, sigma = {published.sigma_:.3g}")
-    print(f"  loss {points[0].value:.0f} to {search.best.value:.0f}")
-    final = published.score(X_test, y_test)
-    print(f"  test F2 {tested[0]:.3f} to {final:.3f}, at best {max(tested):.3f}")
-    print("  " + ", ".join(f"{name} {level:.3f}" for name, level in levels.items()))
+    right.set(xlabel="evaluation", ylabel="test score", title="On the test rows", ylim=(0, 1.02))
+    for ax in (left, right):
+        ax.xaxis.get_major_locator().set_params(integer=True)
+
+
+def figure4(repeats: int, path: Path) -> None:
+    axes = plots.panels(2 * len(PAIRS), across=2)
+    for pair, left, right in zip(PAIRS.items(), axes[::2], axes[1::2], strict=True):
+        descent(*pair, repeats, left, right)
+    figure = axes[0].figure
+    figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    plots.save(figure, path)
 
 
 def main() -> None:
@@ -143,7 +163,7 @@ def main() -> None:
         [r for r in rows if r["data"] == "0.3"], "Figure 2: Gaussians", args.out / "figure2.png"
     )
     figure3(rows, args.out / "figure3.png")
-    figure4(args.out / "figure4.png")
+    figure4(args.repeats, args.out / "figure4.png")
     data = read_data(DIABETES)
     larger = Dataset(data.X, data.y, pos_label="negative")  # The paper's positive class.
     rows = sweep({"diabetes": larger}, methods=SELECTED, holdout=0.5, **shared)

@@ -148,6 +148,7 @@ def interface():
             if inspect.isclass(value):
                 fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
                 members = {*dir(value), *(one.name for one in fields)}
+                members |= set(getattr(value, "__annotations__", ()))
                 names[f"{path}.{name}"] = sorted(one for one in members if one[0] != "_")
                 names[f"{path}.{name} bases"] = [base.__name__ for base in value.__mro__][
                     : None if issubclass(value, Exception) else 0

@@ -10,7 +10,7 @@ from fbeta.kernels import Sigmoid
 from fbeta.kernels.rbf import RBF
 from fbeta.selection import BFGS, Loss, Stop
 from fbeta.selection.criteria import Span
-from fbeta.solvers import SMO, Attempt
+from fbeta.solvers import QP, SMO, Attempt
 from fbeta.training.settle import REGISTRIES
 
 
@@ -39,8 +39,14 @@ class Part:
             "easy OP3.*residual is 0.0",
         ),
         (lambda qp, start: SMO(max_iter=900).minimize(qp, start), "ill-conditioned OP3"),
-        (lambda qp, start: SMO().minimize(replace(qp, u=3 * qp.u), start), "leaves the box"),
-        (lambda qp, start: SMO().minimize(replace(qp, t=0.0), start), "OP4.*s'x = t by 1"),
+        (
+            lambda qp, start: SMO().minimize(QP(qp.Q, qp.p, qp.s, qp.t, 3 * qp.u), start),
+            "leaves the box",
+        ),
+        (
+            lambda qp, start: SMO().minimize(QP(qp.Q, qp.p, qp.s, 0.0, qp.u), start),
+            "OP4.*s'x = t by 1",
+        ),
         (
             lambda qp, start: SMO().minimize(qp, None) if start is None else Attempt(start, 0),
             "started from a nearby",

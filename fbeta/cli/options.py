@@ -1,25 +1,24 @@
 """The flags that several commands share."""
 
 import argparse
+import ast
 import importlib
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC
 from fbeta.io.data import FORMATS
 from fbeta.kernels import KERNELS
-from fbeta.predict.config import Config
 from fbeta.predict.decision import GOALS
+from fbeta.runtime.checks import listing
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS
-from fbeta.storage.objects import settings_of
+from fbeta.sweep.fields import with_fields
 from fbeta.training.auto import PAPERS
-from fbeta.training.settle import settle
 
 
 def command(
@@ -105,20 +104,31 @@ _COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time"
 def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
     """``several`` lets each of the `MODEL` flags take a list."""
     group = parser.add_argument_group("the model", argument_default=argparse.SUPPRESS)
-    for name, (kind, text) in MODEL.items():
-        count: Any = "+" if several else None
-        group.add_argument(f"--{name}", type=kind, nargs=count, metavar="X", help=text)
+    count: Any = "+" if several else None
+    for name, (*_, kind, text) in (MODEL | _FIELDS).items():
+        flag = f"--{name.replace('_', '-')}"
+        group.add_argument(flag, type=kind, nargs=count, metavar="X", help=text)
+    group.add_argument("--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search")
     group.add_argument("--positive", metavar="LABEL", default=None, help="the class to find")
     group.add_argument("--seed", type=int, default=0, help="for splits and subsamples")
     if several:
+        group.add_argument(
+            "--set",
+            dest="settings",
+            action="append",
+            default=[],
+            metavar="NAME=V1,V2",
+            help="values of any parameter, such as reuse_solutions=true,false or solver.tol=1e-3",
+        )
         return
-    for name, (_, kind, text) in _FIELDS.items():
-        group.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar="X", help=text)
-    group.add_argument("--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search")
     group.add_argument("--probability", action="store_true", help="predict probabilities too")
     group.add_argument(
         "--jobs", type=int, dest="n_jobs", metavar="N", help="threads (default: all)"
     )
+
+
+def _start(args: argparse.Namespace) -> dict[str, float]:
+    return dict(zip(("C", "sigma"), args.start, strict=True))
 
 
 def model_params(args: argparse.Namespace) -> dict[str, Any]:
@@ -126,17 +136,41 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     given = vars(args)
     params = {name: given[name] for name in (*MODEL, "probability", "n_jobs") if name in given}
     if "start" in given:
-        params["start"] = dict(zip(("C", "sigma"), args.start, strict=True))
+        params["start"] = _start(args)
     if "kernel" not in params and set(given) & {*PAPERS, *_FIELDS}:
         params["reuse_solutions"] = True  # So that even --solver auto names the paper's machine.
-    for name, (owner, _, _) in _FIELDS.items():
-        if name in given:
-            method = settle(Config.of(FBetaSVC(**params)))
-            settings: Any = method.recipe.kernel if owner == "kernel" else method.strategy.optimizer
-            if name not in settings_of(settings):
-                raise InputError(f"this --{owner} has no --{name.replace('_', '-')}: see --help")
-            params[owner] = replace(settings, **{name: given[name]})
-    return params | {"random_state": args.seed}
+    fields = {f"{owner}.{k}": given[k] for k, (owner, *_) in _FIELDS.items() if k in given}
+    return with_fields(params | fields) | {"random_state": args.seed}
+
+
+def _value(text: str) -> Any:
+    words = {"true": True, "false": False, "none": None}
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return words.get(text.lower(), text)
+
+
+def named_values(flag: str, text: str) -> tuple[str, list[Any]]:
+    """Of NAME=V1,V2. A value is a word, or is written as in Python."""
+    name, _, values = map(str.strip, text.partition("="))
+    if not (name and values):
+        raise InputError(f"{flag} takes NAME=VALUE, or several values with commas: not {text!r}")
+    if isinstance(whole := _value(f"[{values}]"), list):
+        return name, whole
+    return name, [_value(value.strip()) for value in values.split(",")]
+
+
+def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
+    """A sweep's values for each setting, from flags that take several."""
+    given = vars(args)
+    settings = [(name, given[name]) for name in MODEL if name in given]
+    settings += [(f"{owner}.{k}", given[k]) for k, (owner, *_) in _FIELDS.items() if k in given]
+    settings += [("start", [_start(args)])] if "start" in given else []
+    settings += [named_values("--set", text) for text in args.settings]
+    names = [name for name, _ in settings]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise InputError(f"{listing(twice)} is set twice: give all its values at once")
+    return dict(settings)
 
 
 def add_data(parser: argparse.ArgumentParser, count: str = "+") -> None:

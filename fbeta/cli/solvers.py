@@ -3,6 +3,7 @@
 import argparse
 import time
 from collections.abc import Callable, Iterator
+from statistics import median
 from typing import Any
 
 from fbeta.cli import options, report
@@ -27,7 +28,11 @@ from fbeta.training.problems import Problems
 from fbeta.training.settle import settle
 from fbeta.training.table import read_table
 
-_COLUMNS = ("problem", "backend", "start", "seconds", "iterations", "objective", "residual", "note")
+#: With their formats. "seconds" is the median of the "runs".
+_COLUMNS = {"problem": "", "backend": "", "start": "", "seconds": ".4f", "fastest": ".4f"}
+_COLUMNS |= {"slowest": ".4f", "runs": "", "iterations": ",", "objective": ".8g", "residual": ".0e"}
+#: Unless the repeats are given, a solve runs so often, or until it has taken so many seconds.
+_RUNS, _PATIENCE = 5, 2.0
 #: A warm start is the solution at hyperparameters smaller by this factor, as late in a search.
 _NEARBY = 1.1
 
@@ -52,6 +57,9 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--positive", metavar="LABEL", help="the class to find")
     parser.add_argument("--rows", type=int, metavar="N", help="take a sample of so many")
+    parser.add_argument(
+        "--repeats", type=int, metavar="N", help="runs of each solve (default: 5, or fewer if slow)"
+    )
     parser.add_argument("--json", action="store_true", help="print a JSON list")
     options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text")
 
@@ -78,24 +86,29 @@ def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]
     } | fixed
 
 
-def _timed(build: Callable[[float], QP], backend: str) -> Iterator[list[Any]]:
+def _timed(
+    build: Callable[[float], QP], backend: str, repeats: int | None
+) -> Iterator[dict[str, Any]]:
     """Cold, then warm. The time includes the kernel matrix."""
     try:
         near = solve(build(1 / _NEARBY)).x
         for title, start in (("cold", None), ("warm", near)):
-            began = time.perf_counter()
-            solution = solve(build(1.0), backend, start)
-            note = "" if solution.converged else "did not converge"
-            yield [
-                title,
-                time.perf_counter() - began,
-                solution.iterations,
-                solution.objective,
-                solution.residual,
-                note,
-            ]
+            times = list[float]()
+            while len(times) < (repeats or _RUNS) and (repeats or sum(times) < _PATIENCE):
+                began = time.perf_counter()
+                solution = solve(build(1.0), backend, start)
+                times.append(time.perf_counter() - began)
+            yield {
+                "start": title,
+                "seconds": median(times),
+                "fastest": min(times),
+                "slowest": max(times),
+                "runs": len(times),
+                **{k: getattr(solution, k) for k in ("iterations", "objective", "residual")},
+                "note": "" if solution.converged else "did not converge",
+            }
     except FBetaError as error:
-        yield ["", None, None, None, None, str(error)]
+        yield {"start": "", "note": str(error)}
 
 
 def _solvers(args: argparse.Namespace) -> None:
@@ -104,7 +117,8 @@ def _solvers(args: argparse.Namespace) -> None:
             [k, (solver.__doc__ or "").partition("\n")[0]] for k, solver in SOLVERS.entries.items()
         ]
         return report.show(report.table(rows, left=2), None, as_json=False)
-    (problem, theta), found = _problem(args), list[list[Any]]()
+    repeats = None if args.repeats is None else whole("--repeats", args.repeats)
+    (problem, theta), found = _problem(args), list[dict[str, Any]]()
 
     def builder(svm: BinaryProblem, name: str) -> Callable[[float], QP]:
         def build(factor: float) -> QP:
@@ -117,23 +131,17 @@ def _solvers(args: argparse.Namespace) -> None:
     with threads.limit(1):
         for name in ("OP3", "OP4"):
             for backend in args.backends or SOLVERS.entries:
-                list(_timed(builder(small, name), backend))  # Loads its code.
-                found += [
-                    [name, backend, *cells] for cells in _timed(builder(problem, name), backend)
-                ]
-    formats = ("", "", "", ".4f", ",", ".8g", ".0e")
+                list(_timed(builder(small, name), backend, 1))  # Loads its code.
+                own = dict.fromkeys(_COLUMNS) | {"problem": name, "backend": backend}
+                found += [own | row for row in _timed(builder(problem, name), backend, repeats)]
     cells = [
-        [c if c is None else format(c, f) for c, f in zip(row, formats, strict=False)]
+        [row[k] if row[k] is None else format(row[k], f) for k, f in _COLUMNS.items()]
         for row in found
     ]
-    notes = ["", *(row[-1] for row in found)]
-    lines = [
-        f"{line}  {note}".rstrip()
-        for line, note in zip(report.table([_COLUMNS[:-1], *cells], 3), notes, strict=True)
-    ]
-    title = f"{len(problem):,} rows, one thread, " + ", ".join(
-        f"{k} = {v:.4g}" for k, v in theta.items()
-    )
+    notes = ["", *(row["note"] for row in found)]
+    table = zip(report.table([list(_COLUMNS), *cells], 3), notes, strict=True)
+    values = ", ".join(f"{k} = {v:.4g}" for k, v in theta.items())
+    title = f"{len(problem):,} rows, one thread, {values}; seconds are the median of the runs"
     report.show(
-        [title, "", *lines], [dict(zip(_COLUMNS, row, strict=True)) for row in found], args.json
+        [title, "", *(f"{line}  {note}".rstrip() for line, note in table)], found, args.json
     )

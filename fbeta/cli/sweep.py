@@ -20,8 +20,9 @@ from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
-from fbeta.sweep.comparison import COSTS, FACTORS
-from fbeta.sweep.results import RESULTS, varying
+from fbeta.sweep.comparison import COSTS
+from fbeta.sweep.results import RESULTS
+from fbeta.sweep.settings import factors, selected, tidy, varying
 
 
 def add_commands(commands: Any) -> None:
@@ -56,7 +57,9 @@ def add_commands(commands: Any) -> None:
     )
     add = parser.add_argument
     add("results", nargs="+", metavar="RESULTS", help="files from sweep -o")
-    add("--by", metavar="COLUMN", help="method, or a setting (default: the one that varies)")
+    add("--by", metavar="COLUMN", help="method, or any setting (default: the one that varies)")
+    add("--per", metavar="COLUMN", help="a setting whose values get a line each, unaveraged")
+    add("--where", action="append", default=[], metavar="NAME=V1,V2", help="only these jobs")
     add("--measure", metavar="COLUMN", default="test_fbeta", help="default: test_fbeta")
     add("--baseline", metavar="VALUE", help="to take differences from (default: the first)")
     add("--format", choices=STYLES, default="text")
@@ -76,14 +79,17 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
 
 def _compare(args: argparse.Namespace) -> None:
     require_outputs(args, plot=PICTURE)
-    rows = [row for path in args.results for row in read_results(path)]
-    if not (by := args.by or next(iter(sorted(varying(rows), key="beta".__eq__)), None)):
+    rows = tidy(row for path in args.results for row in read_results(path))
+    for text in args.where:
+        rows = selected(rows, dict([options.named_values("--where", text)]))
+    settings = sorted((k for k in varying(rows) if k != args.per), key="beta".__eq__)
+    if not (by := args.by or next(iter(settings), None)):
         raise InputError("no setting varies in these results: sweep over two or more values")
-    if by in FACTORS and len({row[by] for row in rows}) < 2:
+    if by in factors(rows) and len({row[by] for row in rows}) < 2:
         raise InputError(
             f"these results have only one {by}: give --by one of {listing(varying(rows))}"
         )
-    print(compare(rows, by, args.measure, baseline=args.baseline).table(args.format))
+    print(compare(rows, by, args.measure, baseline=args.baseline, per=args.per).table(args.format))
     if args.plot:
         axes = plots.panels(1)[0]
         draw = plots.performance_profile if args.measure in COSTS else plots.critical_difference
@@ -98,9 +104,7 @@ def _with_error(mean: float | None, error: float | None) -> str:
 
 def _sweep(args: argparse.Namespace) -> int:
     require_outputs(args, output=RESULTS, plot=PICTURE)
-    if len(set(args.data)) < len(args.data):
-        raise InputError("a file is named twice: give each once")
-    sets = {}
+    sets, grid = {}, options.grid(args)
     if args.test and (len(args.test) != len(args.data) or args.time):
         raise InputError("--test takes one file for each DATA, in the same order, and no --time")
     for path, test in zip(args.data, args.test or [None] * len(args.data), strict=True):
@@ -115,7 +119,7 @@ def _sweep(args: argparse.Namespace) -> int:
     rows = sweep(
         sets,
         args.output,
-        grid={name: values for name, values in vars(args).items() if name in options.MODEL},
+        grid=grid,
         repeats=args.repeats,
         holdout=args.holdout,
         seed=args.seed,
@@ -124,12 +128,13 @@ def _sweep(args: argparse.Namespace) -> int:
         retry_failed=args.retry_failed,
         verbose=sys.stderr.isatty(),
     )
-    keys = ["data", *varying(rows)]
+    keys = ["data", *varying(tidy(rows))]
     measures = ("test_fbeta", "estimated_fbeta", "seconds")
-    lines: list[list[Any]] = [[*keys, "jobs", "failed", "test F", "estimated F", "seconds"]]
+    counts = ("jobs", "failed", "degenerate")
+    lines: list[list[Any]] = [[*keys, *counts, "test F", "estimated F", "seconds"]]
     for group in summarise(rows, keys, measures):
         means = [_with_error(group[name], group[f"{name}_se"]) for name in measures]
-        lines.append([*(str(group[key]) for key in keys), group["jobs"], group["failed"], *means])
+        lines.append([*(str(group[key]) for key in keys), *map(group.get, counts), *means])
     report.show([*report.table(lines, len(keys)), "(mean ± standard error)"], None, as_json=False)
     failed = [row for row in rows if row["error"]]
     if args.plot and len(failed) < len(rows):

@@ -3,14 +3,31 @@
 All but `slack` bound the leave-one-out errors. Radii and spans are taken on K'.
 """
 
+import math
+
 import numpy as np
 
 from fbeta.data.rows import blocks
+from fbeta.errors import InputError
+from fbeta.estimates import hinge
 from fbeta.kernels.gram import SubGram
+from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores
 from fbeta.runtime.arrays import Array
 from fbeta.solvers import solve
 from fbeta.svm.dual import DualFit
+
+VC_CONFIDENCE = 0.95
+
+
+def require(fit: DualFit, *, squared: bool = False, single_rows: bool = True) -> None:
+    """Refuse a machine for which a bound does not hold."""
+    if not fit.problem.kernel.definite:
+        raise InputError("needs a definite kernel")
+    if squared and not fit.problem.has_span:
+        raise InputError("needs the squared hinge loss")
+    if single_rows and fit.problem.units.codes is not None:
+        raise InputError(f"cannot leave out whole {fit.problem.units.noun}s")
 
 
 def as_scores(fit: DualFit, errors: Array) -> Scores:
@@ -59,6 +76,8 @@ def span_bound(fit: DualFit) -> Array:
     The span S keeps every alpha positive. Without that constraint it is 1 / sqrt(P[p, p]) and
     no larger, so the constrained problem is solved only where it can change the answer.
     """
+    if fit.problem.loss == "hinge":
+        return hinge.span_bound(fit)
     rows, P = fit.spans().rows, fit.spans().projection()
     c, y, h = fit.coef[rows], fit.y[rows], fit.spans().h()
     limit = 1 / (4 * fit.radius2)
@@ -74,3 +93,18 @@ def span_bound(fit: DualFit) -> Array:
     errors = np.zeros(len(fit.y), dtype=bool)
     errors[rows] = flagged
     return errors
+
+
+def vc_dimension(fit: DualFit) -> int:
+    """Of the hyperplanes that have this machine's margin."""
+    inverse_margin2 = float((fit.coef * (fit.y - fit.solution.pull)).sum())
+    most = fit.problem.rows.features + 1 if isinstance(fit.problem.kernel, Linear) else len(fit.y)
+    return min(math.ceil(fit.radius2 * inverse_margin2) + 1, len(fit.y), most)
+
+
+def vc(fit: DualFit, threshold: float) -> float:
+    """The slides' bound on the true error rate, from that of training."""
+    n, h = len(fit.y), vc_dimension(fit)
+    error = np.average((fit.values > threshold) != (fit.y > 0), weights=fit.weight)
+    capacity = h * (math.log(2 * n / h) + 1) - math.log((1 - VC_CONFIDENCE) / 4)
+    return float(error) + 2 * math.sqrt(capacity / n)

@@ -1,6 +1,5 @@
 """Every estimate of generalisation in the two sources, side by side."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, fields, replace
@@ -8,9 +7,8 @@ from dataclasses import astuple, dataclass, fields, replace
 import numpy as np
 
 from fbeta.errors import FBetaError, InputError
-from fbeta.estimates import bounds
+from fbeta.estimates import bounds, hinge
 from fbeta.estimates.resampling import by_folds, by_holdout
-from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores, count
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.outlook import Outlook
@@ -20,7 +18,6 @@ from fbeta.runtime.checks import one_of
 from fbeta.runtime.markup import html_table
 from fbeta.svm.dual import DualFit
 
-VC_CONFIDENCE = 0.95
 #: Exact leave-one-out runs on more support vectors than this only when it is named.
 MOST_REFITS = 1500
 
@@ -57,15 +54,6 @@ def _of(scores: Scores, note: str) -> Estimate:
     return Estimate("", scores.error, scores.precision, scores.recall, scores.fbeta, note=note)
 
 
-def _require(fit: DualFit, *, by_span: bool, single_rows: bool = False) -> None:
-    if not fit.problem.kernel.definite:
-        raise InputError("needs a definite kernel")
-    if by_span and not fit.problem.has_span:
-        raise InputError("needs the squared hinge loss")
-    if single_rows and fit.problem.units.codes is not None:
-        raise InputError(f"cannot leave out whole {fit.problem.units.noun}s")
-
-
 def _training(fit: DualFit, threshold: float) -> Estimate:
     problem = fit.problem
     return _of(
@@ -80,13 +68,13 @@ def _resampled(method: Callable[[DualFit], LeftOut], note: str) -> Estimator:
 
 
 def _by_span(fit: DualFit) -> LeftOut:
-    _require(fit, by_span=True)
-    return fit.problem.left_out(fit.left_out)
+    bounds.require(fit, single_rows=not fit.problem.has_span)
+    return fit.problem.left_out(fit.left_out if fit.problem.has_span else hinge.span_rule(fit))
 
 
-def _bound(rule: Callable[[DualFit], Array], *, by_span: bool) -> Estimator:
+def _bound(rule: Callable[[DualFit], Array], *, squared: bool = False) -> Estimator:
     def method(fit: DualFit, _: float) -> Estimate:
-        _require(fit, by_span=by_span, single_rows=True)
+        bounds.require(fit, squared=squared)
         return _bounded(fit, rule(fit), "bounds leave-one-out at threshold 0")
 
     return method
@@ -102,16 +90,9 @@ def _slack(fit: DualFit, _: float) -> Estimate:
 
 
 def _vc(fit: DualFit, threshold: float) -> Estimate:
-    """The slides' bound, with the dimension of hyperplanes that have this margin."""
-    _require(fit, by_span=False, single_rows=True)
-    n = len(fit.y)
-    inverse_margin2 = float((fit.coef * (fit.y - fit.solution.pull)).sum())
-    h = min(math.ceil(fit.radius2 * inverse_margin2) + 1, n)
-    if isinstance(fit.problem.kernel, Linear):
-        h = min(h, fit.problem.rows.features + 1)
-    penalty = 2 * math.sqrt((h * (math.log(2 * n / h) + 1) - math.log((1 - VC_CONFIDENCE) / 4)) / n)
-    error = (_training(fit, threshold).error or 0.0) + penalty
-    return Estimate(error=error, note=f"dimension {h}, confidence {VC_CONFIDENCE:.0%}")
+    bounds.require(fit)
+    note = f"dimension {bounds.vc_dimension(fit)}, confidence {bounds.VC_CONFIDENCE:.0%}"
+    return Estimate(error=bounds.vc(fit, threshold), note=note)
 
 
 METHODS: dict[str, Estimator] = {
@@ -120,11 +101,11 @@ METHODS: dict[str, Estimator] = {
     "cv": _resampled(by_folds, "5 folds, pooled"),
     "loo": _resampled(lambda fit: fit.problem.left_out(fit.refit_each()), "exact"),
     "span": _resampled(_by_span, "the support set is taken to stay"),
-    "span_bound": _bound(bounds.span_bound, by_span=True),
-    "xi_alpha": _bound(bounds.xi_alpha, by_span=False),
-    "alpha_radius": _bound(bounds.alpha_radius, by_span=True),
-    "support_count": _bound(bounds.support_count, by_span=False),
-    "radius_margin": _bound(bounds.radius_margin, by_span=True),
+    "span_bound": _bound(bounds.span_bound),
+    "xi_alpha": _bound(bounds.xi_alpha),
+    "alpha_radius": _bound(bounds.alpha_radius, squared=True),
+    "support_count": _bound(bounds.support_count),
+    "radius_margin": _bound(bounds.radius_margin, squared=True),
     "vc": _vc,
     "slack": _slack,
 }

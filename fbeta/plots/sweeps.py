@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,15 +10,17 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.plots.figures import ACCENT, MARKERS, literal, new_axes, panels
-from fbeta.runtime.checks import one_of
-from fbeta.sweep.comparison import COSTS, FACTORS, compare, matched, measured
-from fbeta.sweep.results import COLUMNS, Row, summarise, varying
+from fbeta.runtime.checks import one_of, plural
+from fbeta.sweep.comparison import COSTS, compare, matched, measured
+from fbeta.sweep.results import COLUMNS, Row
+from fbeta.sweep.settings import factors, summarise, tidy, varying
+from fbeta.sweep.tables import short_names
 
 _MOST_LINES = 8
 
 
 def _finished(rows: Sequence[Row]) -> list[Row]:
-    if not (finished := [row for row in rows if not row["error"]]):
+    if not (finished := [row for row in tidy(rows) if not row["error"]]):
         raise InputError("there are no finished jobs to plot")
     return finished
 
@@ -36,6 +37,7 @@ def measure_by_setting(
     There is a line for each combination of the other settings that vary, and for each data set
     unless that would make over eight.
     """
+    rows = tidy(rows)
     keys = ["data", *(name for name in varying(rows) if name != setting)]
     sets, lines = ({tuple(row[k] for k in by) for row in rows} for by in (keys[:1], keys))
     apart = len(sets) > 1 and len(lines) <= _MOST_LINES
@@ -62,7 +64,7 @@ def _centred(rows: Sequence[Row], keys: list[str], measure: str) -> list[Row]:
 def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[str]) -> Any:
     rows, ax = _finished(rows), new_axes(ax)
     one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
-    one_of("setting", setting, FACTORS)
+    one_of("setting", setting, [*factors(rows), "other"])
     keys = [*keys, *(name for name in varying(rows) if name != setting)]
     levels = list(dict.fromkeys(row[setting] for row in rows))
     numbers = [cells.number(str(level)) for level in levels]
@@ -71,7 +73,9 @@ def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[
         zip(levels, numbers if numeric else range(len(levels)), strict=True)
     )
     lines: dict[str, list[Any]] = {}
+    titles = short_names({row["data"] for row in rows})
     for entry in summarise(_centred(rows, [*keys, setting], measure), [*keys, setting], [measure]):
+        entry |= {"data": titles[entry["data"]]} if "data" in keys else {}
         name = ", ".join(
             str(entry[k]) if k in ("data", "method", "criterion") else f"{k} {entry[k]}"
             for k in keys
@@ -124,8 +128,8 @@ def performance_profile(
     A problem is a data set, a split and the other settings. A job that failed, or whose solver
     did not converge, is never within.
     """
+    blocks = matched(rows := tidy(rows), by, measure)
     levels = list(dict.fromkeys(row[by] for row in rows))
-    blocks = matched(rows, by, measure)
     _finished(rows)
     one_of("cost", measure, sorted(COSTS))
     costs = np.array(
@@ -150,7 +154,7 @@ def performance_profile(
     ax.set(xlabel=f"{_title(measure)}, as a multiple of the best", ylabel="share of the problems")
     ax.xaxis.set_major_formatter("{x:g}")
     ax.xaxis.set_minor_formatter("{x:g}" if end < 10 else "")
-    ax.legend(fontsize="small", loc="lower right")
+    ax.legend(fontsize="small", loc="lower right", title=literal(by))
     return ax
 
 
@@ -189,8 +193,9 @@ def critical_difference(
         xlim=(0.9, k + 0.1), ylim=(-(len(bars) + k) / 2 - 1, 0), xticks=range(1, k + 1), yticks=[]
     )
     ax.set_title(
-        f"Mean rank of each {by} in {_title(measure)} on {sets} data set(s)\ncritical difference "
-        f"{critical:.2f}"
+        f"Mean rank by {literal(by)}\n{_title(measure)} on {plural(sets, 'data set')}\n"
+        f"critical difference {critical:.2f}",
+        fontsize="medium",
     )
     ax.xaxis.tick_top()
     ax.spines[["left", "right", "bottom"]].set_visible(False)
@@ -199,7 +204,7 @@ def critical_difference(
 
 def sweep_overview(rows: Sequence[Row]) -> Any:
     """A figure of what suits the settings that vary."""
-    keys = varying(rows)
+    keys = varying(rows := tidy(rows))
     names = list(dict.fromkeys(row["data"] for row in _finished(rows)))
     setting = "beta" if "beta" in keys or not keys else keys[0]
     drawers: list[Callable[[Any], Any]] = []
@@ -212,9 +217,15 @@ def sweep_overview(rows: Sequence[Row]) -> Any:
     if keys == ["solver"]:
         names = []
     axes = panels(len(names) + len(drawers))
-    for name, ax in zip(names, axes, strict=False):
+    for (name, title), ax in zip(short_names(names).items(), axes, strict=False):
         draw = scores_by_beta if setting == "beta" else partial(measure_by_setting, setting=setting)
-        draw([row for row in rows if row["data"] == name], ax).set_title(literal(Path(name).name))
+        draw([row for row in rows if row["data"] == name], ax).set_title(literal(title))
+    legends = [legend for ax in axes[: len(names)] if (legend := ax.get_legend())]
+    if len(legends) > 1:  # They are alike, and would cover the lines.
+        for legend in legends:
+            legend.remove()
+        entries = axes[0].get_legend_handles_labels()
+        axes[0].figure.legend(*entries, loc="outside lower center", ncols=4)
     for drawer, ax in zip(drawers, axes[len(names) :], strict=True):
         drawer(ax)
     return axes[0].figure

@@ -1,7 +1,9 @@
 """The record of a search, which a model keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from fbeta.runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,19 @@ class Point:
     iterations : int
         Spent by the solver.
     C, sigma : float
+    alpha, intercept, sphere, radius2
+        The solutions of OP3 and OP4, where ``sphere`` is lambda. A model does not keep them, so
+        they are None except from `select` and `evaluate`.
     """
 
     parameters: dict[str, Any]
     value: float
     gradient: dict[str, Any] | None
     iterations: int
+    alpha: Array | None = field(default=None, repr=False)
+    intercept: float | None = field(default=None, repr=False)
+    sphere: Array | None = field(default=None, repr=False)
+    radius2: float | None = field(default=None, repr=False)
 
     @property
     def C(self) -> float:

@@ -6,8 +6,8 @@ from fbeta.selection.criteria import CrossValidation, Holdout
 from fbeta.selection.descent import BFGS, GradientSteps
 from fbeta.selection.grid import Grid
 from fbeta.selection.methods import register_criterion, register_optimizer
+from fbeta.selection.paper import evaluate, select
 from fbeta.selection.plans import Plan
-from fbeta.selection.search import evaluate
 
 __all__ = [
     "BFGS",
@@ -26,4 +26,5 @@ __all__ = [
     "evaluate",
     "register_criterion",
     "register_optimizer",
+    "select",
 ]

@@ -1,7 +1,7 @@
 """Hyperparameters as one vector of logarithms, which is what an optimiser moves."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import positive
 from fbeta.selection.base import Loss
 from fbeta.svm.problem import BinaryProblem
 
@@ -37,6 +38,14 @@ def started(every: Sequence[Parameter], fixed: Theta, start: Theta) -> list[Para
     return free
 
 
+def hyperparameters(given: Mapping[str, Any], hint: str) -> dict[str, float]:
+    """C and sigma under the names that a search uses."""
+    checked = {name: positive(name, value, hint) for name, value in given.items()}
+    if "sigma" in checked:
+        checked["sigma2"] = checked.pop("sigma") ** 2
+    return checked
+
+
 def _joined(parts: Iterable[Any]) -> Array:
     return np.concatenate([[], *parts], axis=None)
 
@@ -57,9 +66,11 @@ class Coordinates:
             for end in ("start", "low", "high")
         )
 
+    def values(self, u: Array) -> Array:
+        return self.units * np.exp(self.paces * u)
+
     def theta(self, u: Array) -> dict[str, Any]:
-        theta = dict(self.fixed)
-        values = self.units * np.exp(self.paces * u)
+        theta, values = dict(self.fixed), self.values(u)
         for (name, at), shape in zip(self.at.items(), self.shapes, strict=True):
             theta[name] = values[at].reshape(shape) if shape else float(values[at.start])
         return theta

@@ -57,9 +57,35 @@ class XiAlpha:
     """1 - F-beta by Joachims' xi-alpha estimate: one fit a point, but pessimistic."""
 
     has_gradient = False
+    single_rows = True
 
     def __call__(self, fit: DualFit) -> Loss:
         return Loss(1 - bounds.as_scores(fit, bounds.xi_alpha(fit)).fbeta)
+
+
+@dataclass(frozen=True)
+class SpanBound:
+    """1 - F-beta by Vapnik and Chapelle's span bound."""
+
+    has_gradient = False
+    single_rows = True
+    needs_definite = True
+
+    def __call__(self, fit: DualFit) -> Loss:
+        worst = bounds.as_scores(fit, bounds.span_bound(fit))
+        return Loss(1 - worst.fbeta + _TIE * worst.error)  # F-beta is often 0 far and wide.
+
+
+@dataclass(frozen=True)
+class VC:
+    """Vapnik and Chervonenkis' bound on the error rate."""
+
+    has_gradient = False
+    single_rows = True
+    needs_definite = True
+
+    def __call__(self, fit: DualFit) -> Loss:
+        return Loss(bounds.vc(fit, fit.problem.threshold or 0.0))
 
 
 class _Counting:

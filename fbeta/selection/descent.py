@@ -1,7 +1,7 @@
-"""Optimisers that follow the gradient. Both descend the logarithm of the loss."""
+"""Optimisers that follow the gradient, by default that of the logarithm of the loss."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -104,16 +104,20 @@ class BFGS(_Settings):
 
 @dataclass(frozen=True)
 class GradientSteps(_Settings):
-    """Plain steps against the gradient of the log loss, in the logarithms of the parameters.
+    """Plain steps against the gradient.
 
     Parameters
     ----------
     learning_rate : float
     epsilon, max_evaluations
         As for `BFGS`.
+    logarithmic : bool
+        Whether to descend the log loss in the logarithms of the parameters. If not, the loss is
+        descended in C and sigma² themselves, as in the paper. That needs a far lower rate.
     """
 
     learning_rate: float = 3.0
+    logarithmic: bool = field(default=True, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -125,7 +129,9 @@ class GradientSteps(_Settings):
         try:
             while True:
                 descent.accept(u)
-                moved = np.clip(u - self.learning_rate * descent(u)[1], low, high)
+                level, slope = descent(u)
+                slope = slope if self.logarithmic else slope * math.exp(level)
+                moved = np.clip(u - self.learning_rate * slope, low, high)
                 if np.array_equal(moved, u):
                     raise _Stopped("the gradient vanished", True)
                 if moved.tobytes() in descent.seen:

@@ -133,7 +133,8 @@ class _Search:
         points.append(Point({k: theta[k] for k in there}, loss, None, 0))
         taken = sum(len(run.points) for run in runs)
         rows = len(self.pools[0].rows)
-        return record(self.strategy, tuple(points), points[-1], stop, rows, taken, taken)
+        parts = self.strategy.criterion, self.strategy.optimizer
+        return record(*parts, tuple(points), points[-1], stop, rows, taken, taken)
 
 
 def _folds(pools: Sequence[Pool]) -> list[Array]:

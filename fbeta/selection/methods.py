@@ -1,17 +1,20 @@
 """The criteria and optimisers by name, and which of them work together."""
 
 from fbeta.errors import InputError
+from fbeta.kernels.base import Kernel
 from fbeta.runtime.checks import listing
 from fbeta.runtime.registry import Registry
 from fbeta.selection.adam import Adam
-from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop, Strategy
+from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop
 from fbeta.selection.criteria import (
+    VC,
     CrossValidation,
     FBetaBound,
     Holdout,
     LeaveOneOut,
     RadiusMargin,
     Span,
+    SpanBound,
     XiAlpha,
 )
 from fbeta.selection.descent import BFGS, GradientSteps
@@ -28,8 +31,12 @@ CRITERIA: Registry[Criterion] = Registry(
         "holdout": Holdout(),
         "loo": LeaveOneOut(),
         "xi_alpha": XiAlpha(),
+        "span_bound": SpanBound(),
+        "vc": VC(),
     },
     standard_machine=False,
+    single_rows=False,
+    needs_definite=False,
 )
 OPTIMIZERS: Registry[Optimizer] = Registry(
     "optimizer",
@@ -38,6 +45,7 @@ OPTIMIZERS: Registry[Optimizer] = Registry(
     batch_rows=None,
     steps=None,
     limited_to=None,
+    logarithmic=True,
 )
 
 
@@ -52,18 +60,21 @@ def register_optimizer(name: str, optimizer: Optimizer) -> None:
 
 
 def _criteria(has_gradient: bool) -> str:
-    return listing(
-        [k for k, criterion in CRITERIA.entries.items() if criterion.has_gradient == has_gradient]
-    )
+    return listing([k for k, one in CRITERIA.entries.items() if one.has_gradient == has_gradient])
 
 
-def choose_criterion(choice: str | Criterion, has_span: bool) -> Criterion:
-    """The criterion meant, given whether the span formulas hold for the machine."""
+def choose_criterion(choice: str | Criterion, loss: str, kernel: Kernel) -> Criterion:
+    """The criterion meant, given the machine."""
+    has_span = loss != "hinge" and kernel.definite
     criterion = CRITERIA.get(("span" if has_span else "cv") if choice == "auto" else choice)
     if criterion.has_gradient and not has_span:
         raise InputError(
             f"criterion {CRITERIA.name_of(criterion)!r} holds only for the squared hinge loss on "
-            f"a definite kernel: for the hinge loss or an indefinite kernel use {_criteria(False)}"
+            f"a definite kernel: otherwise use {_criteria(has_gradient=False)}"
+        )
+    if CRITERIA.declared(criterion, "needs_definite") and not kernel.definite:
+        raise InputError(
+            f"criterion {CRITERIA.name_of(criterion)!r} needs a definite kernel: use 'cv'"
         )
     return criterion
 
@@ -76,7 +87,7 @@ def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer
         raise InputError(
             f"optimizer {OPTIMIZERS.name_of(optimizer)!r} needs a gradient, and criterion "
             f"{CRITERIA.name_of(criterion)!r} has none: use optimizer 'grid', or one of the "
-            f"criteria {_criteria(True)}"
+            f"criteria {_criteria(has_gradient=True)}"
         )
     return optimizer
 
@@ -87,8 +98,13 @@ def positive_cost(criterion: Criterion) -> float | None:
 
 
 def record(
-    strategy: Strategy, points: tuple[Point, ...], best: Point, stop: Stop, *counts: int
+    criterion: Criterion,
+    optimizer: Optimizer,
+    points: tuple[Point, ...],
+    best: Point,
+    stop: Stop,
+    *counts: int,
 ) -> Selection:
     """``counts`` are those of rows, evaluations and iterations."""
-    names = CRITERIA.name_of(strategy.criterion), OPTIMIZERS.name_of(strategy.optimizer)
+    names = CRITERIA.name_of(criterion), OPTIMIZERS.name_of(optimizer)
     return Selection(points, best, *names, stop.reason, stop.converged, *counts)

@@ -15,6 +15,7 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Criterion, Optimizer, Stop
 from fbeta.selection.coordinates import Coordinates
+from fbeta.selection.methods import OPTIMIZERS
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
@@ -63,7 +64,15 @@ class Objective:
 
     def descend(self, optimizer: Optimizer, coordinates: Coordinates, start: Array) -> Stop:
         self.coordinates, self.path = coordinates, []
-        return optimizer.minimize(self, start, coordinates.low, coordinates.high)
+        box = start, coordinates.low, coordinates.high
+        if OPTIMIZERS.declared(optimizer, "logarithmic"):
+            return optimizer.minimize(self, *box)
+
+        def by_values(values: Array) -> tuple[float, Array]:
+            loss, slope = self(np.log(values / coordinates.units) / coordinates.paces)
+            return loss, slope / coordinates.paces / values
+
+        return optimizer.minimize(by_values, *map(coordinates.values, box))
 
     @property
     def least(self) -> float:
@@ -96,8 +105,11 @@ class OnAllRows(Objective):
         self.problem, self.criterion, self.work = problem, criterion, work
         self.residual = self.worst = 0.0
 
+    def _machine(self, theta: Theta) -> DualFit:
+        return DualFit(self.problem.at(theta), theta, self.work)
+
     def _judge(self, theta: dict[str, Any]) -> Judged:
-        fit = DualFit(self.problem.at(theta), theta, self.work)
+        fit = self._machine(theta)
         try:
             judged = self._by_criterion(self.criterion, fit)
         finally:

@@ -2,22 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from fbeta.errors import SolverError
-from fbeta.kernels.base import Kernel, Parameter
+from fbeta.kernels.base import Parameter
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Choice, Criterion, Point, Strategy
+from fbeta.selection.base import Choice, Strategy
 from fbeta.selection.coordinates import Coordinates, parameters
 from fbeta.selection.criteria import Span
-from fbeta.selection.methods import choose_criterion, positive_cost, record
+from fbeta.selection.methods import record
 from fbeta.selection.objectives import OnAllRows
-from fbeta.solvers import SOLVERS, Solver
-from fbeta.svm.builders import plain_problem
-from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import BinaryProblem
 
 #: A loss is flat if it is above this share of what no features at all would leave.
@@ -41,7 +35,8 @@ def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter]
     objective.work.last = None
     points, best, fit = tuple(objective.points), objective.best, objective.fit
     spent = sum(point.iterations for point in points)
-    selection = record(strategy, points, best, stop, len(problem), len(points), spent)
+    counts = len(problem), len(points), spent
+    selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
     return Choice(
         fit.problem, fit.theta, selection, fit, residual=objective.residual, worst=objective.worst
     )
@@ -63,43 +58,3 @@ def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
         if (value := objective(u)[0]) < to_beat:
             found, to_beat = u, value
     return found
-
-
-def evaluate(
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    C: float,
-    sigma: float | None = None,
-    beta: float = 1.0,
-    criterion: str | Criterion = "auto",
-    kernel: str | Kernel = "rbf",
-    loss: str = "squared_hinge",
-    solver: str | Solver = "auto",
-) -> Point:
-    """One criterion at one point.
-
-    X is used as given, and y holds -1 and +1. The rest is as in `fbeta.FBetaSVC`.
-
-    Returns
-    -------
-    Point
-        With ``value``, and ``gradient["C"]`` and ``gradient["sigma2"]`` if the criterion has them.
-
-    Raises
-    ------
-    SolverError
-        If the solver does not converge.
-    """
-    problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
-    chosen = choose_criterion(criterion, problem.has_span)
-    problem = replace(problem, positive_cost=positive_cost(chosen))
-    objective = OnAllRows(problem, chosen, Workspace(SOLVERS.get(solver), reuse=False))
-    objective.at(theta)
-    point = objective.best
-    if objective.residual:
-        raise SolverError(
-            f"the solver stopped at a residual of {objective.residual:.1e}: scale the features, "
-            "lower C, or try another solver"
-        )
-    return point

@@ -8,11 +8,12 @@ how much each c wants to grow. At the optimum no c that can grow has more pull t
 shrink; those that can do both all have the same pull, the multiplier.
 """
 
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from fbeta.errors import InputError
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
@@ -30,17 +31,49 @@ class Gram(Protocol):
         """K[:, rows] coef."""
 
 
-@dataclass(frozen=True, eq=False)
+class _Whole:
+    """A `Gram` of the caller's own matrix."""
+
+    def __init__(self, K: Array) -> None:
+        self.K, self.diagonal = K, K.diagonal().copy()
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        return np.ascontiguousarray(self.K[np.ix_(rows, columns)])
+
+    def dot(self, rows: Array, coef: Array) -> Array:
+        return coef @ self.K[rows]
+
+
+def _checked(Q: ArrayLike, p: ArrayLike, s: ArrayLike, t: float, u: ArrayLike) -> list[Array]:
+    """Q, p, s and u."""
+    matrix = np.asarray(Q, dtype=float)
+    square = matrix.ndim == 2 and len(matrix) == matrix.shape[1] > 0 and np.isfinite(matrix).all()
+    if not (square and np.allclose(matrix, matrix.T, 0, 1e-6 * np.abs(matrix).max())):
+        raise InputError("Q must be a symmetric matrix of finite numbers")
+    if any(np.shape(vector) not in ((), matrix.shape[:1]) for vector in (p, s, u)):
+        raise InputError(
+            f"p, s and u must each hold one value, or one for each of {len(matrix)} rows"
+        )
+    linear, signs, upper = (np.full(len(matrix), vector, dtype=float) for vector in (p, s, u))
+    if not (np.isfinite(linear).all() and (np.abs(signs) == 1).all() and (upper > 0).all()):
+        raise InputError("p must be finite, s must hold +1 and -1, and u must be positive")
+    if not -upper[signs < 0].sum() <= t <= upper[signs > 0].sum():
+        raise InputError(f"no x between 0 and u has s'x = {t}: check s, t and u")
+    return [(matrix + matrix.T) / 2, linear, signs, upper]
+
+
 class QP:
     """Minimise x'Qx / 2 + p'x subject to s'x = t and 0 <= x <= u.
 
-    Attributes
+    Parameters
     ----------
     Q : ndarray
-        Built when first asked for.
-    p, s, u : ndarray
-        s holds +1 and -1; u may be infinite.
+        Symmetric. That of `fbeta.svm.op3` or `fbeta.svm.op4` is built when first asked for.
+    p, s : ndarray
+        s holds +1 and -1.
     t : float
+    u : ndarray or float
+        It may be infinite.
     """
 
     gram: Gram
@@ -51,7 +84,24 @@ class QP:
     u: Array
     scale: float = 1.0
     #: False when K may be indefinite.
-    convex: bool = True
+    convex: bool
+
+    def __init__(
+        self, Q: ArrayLike, p: ArrayLike, s: ArrayLike, t: float = 0.0, u: ArrayLike = np.inf
+    ) -> None:
+        matrix, self.p, self.s, self.u = _checked(Q, p, s, t, u)
+        lowest, highest = np.linalg.eigvalsh(matrix)[[0, -1]]
+        self.t, self.convex = float(t), bool(lowest >= -1e-10 * highest)
+        # What is left beside this ridge is still semi-definite, as a kernel matrix is.
+        self.ridge = np.full(len(matrix), lowest if lowest > 1e-10 * highest else 0.0)
+        self.gram = _Whole(matrix * self.s * self.s[:, None] - np.diag(self.ridge))
+
+    @classmethod
+    def on(cls, gram: Gram, **attributes: Any) -> Self:
+        """From a kernel matrix, which need not be held whole."""
+        problem = cls.__new__(cls)
+        vars(problem).update(attributes, gram=gram)
+        return problem
 
     def __len__(self) -> int:
         return len(self.p)

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.errors import InputError
 from fbeta.kernels.base import Theta
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
 from fbeta.kernels.ridge import ridge_derivative
 from fbeta.predict.machines.base import SVM
+from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
@@ -52,8 +54,9 @@ class DualFit:
 
     Attributes
     ----------
-    y, cost : ndarray
-        Each row's class as +1 or -1, and its weight w.
+    beta : float
+    y, weight, cost : ndarray
+        Each row's class as +1 or -1, its sample weight, and the cost w of its slack.
     coef : ndarray
         c = y * alpha.
     values : ndarray
@@ -70,7 +73,9 @@ class DualFit:
         self.problem = problem
         self.theta = theta
         self.work = work or Workspace(reuse=False)
+        self.beta = problem.beta
         self.y = problem.y
+        self.weight = problem.weight
         self.cost = problem.cost
         self.C = float(theta["C"])
         self.iterations, self.residual, self.worst = 0, 0.0, 0.0
@@ -168,6 +173,16 @@ class DualFit:
         if self.problem.has_span:
             return self.spans().left_out(self.y, self.values, self.gram)
         return self.refit_each()
+
+    def left_out_gradient(self, slopes: Array) -> dict[str, Any]:
+        """The gradient of a function of ``left_out``, given its slope by each of those values."""
+        if not self.problem.has_span:
+            raise InputError("left-out values have a gradient only under the squared hinge loss")
+        if np.shape(slopes) != self.y.shape:
+            raise InputError(f"slopes has shape {np.shape(slopes)}: give one for each row")
+        memory.require(6 * len(self.y) ** 2, "this gradient", "search on fewer rows")
+        G = self.spans().left_out_slopes(np.asarray(slopes, dtype=float), self.gram)
+        return self.derivatives(np.arange(len(G)), G)
 
     def span_loss(self) -> tuple[float, dict[str, Any]]:
         """sum(w e²) over the left-out slack e, and its `derivatives`."""

@@ -141,7 +141,7 @@ class BinaryProblem:
     def op3(self, gram: Gram, C: float) -> QP:
         """The dual of the machine: x is alpha."""
         n, hinge = len(self), self.loss == "hinge"
-        return QP(
+        return QP.on(
             gram,
             ridge=np.zeros(n) if hinge else ridge(self.cost, C),
             p=np.full(n, -1.0) if self.offset is None else self.y * self.offset - 1,
@@ -154,4 +154,13 @@ class BinaryProblem:
     def op4(self, gram: Gram, C: float) -> QP:
         """The dual of the smallest sphere around the rows under K': x is lambda."""
         n, dual = len(self), self.op3(gram, C)
-        return replace(dual, p=-dual.diagonal, s=np.ones(n), t=1.0, u=np.full(n, np.inf), scale=2.0)
+        return QP.on(
+            gram,
+            ridge=dual.ridge,
+            p=-dual.diagonal,
+            s=np.ones(n),
+            t=1.0,
+            u=np.full(n, np.inf),
+            scale=2.0,
+            convex=dual.convex,
+        )

@@ -143,3 +143,25 @@ class Spans:
                 np.einsum("ij,ij->i", gram.block(part, rows), moves[places]) + shifts[places]
             )
         return values
+
+    def left_out_slopes(self, slopes: Array, gram: Gram) -> Array:
+        """The G, on all rows, for which dK' adds sum(G * dK') to sum(slopes * `left_out`).
+
+        Without its unit, row i has the value K[i] c + b. That moves by (dK[i] - a dK') c, where
+        a is the affine combination of the remaining support vectors that is nearest to row i.
+        """
+        rows, P, every = self.rows, self._shared, np.arange(len(slopes))
+        units = every if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        own, count = units[rows], units.max() + 1
+
+        def without_own(M: Array) -> Array:
+            """Each unit's row of coefficients, once its own support vectors have gone."""
+            return M - by_member(by_group(P, own, M[own, np.arange(len(rows))]), own, count) @ P
+
+        nearest = gram.block(every, rows) @ P + self.v / self.v.sum()
+        nearest[rows] = np.eye(len(rows))
+        coef = without_own(np.tile(self.c, (count, 1)))
+        G = np.zeros((len(slopes), len(slopes)))
+        G[:, rows] = slopes[:, None] * coef[units]
+        G[np.ix_(rows, rows)] -= without_own(by_member(slopes, units, count) @ nearest).T @ coef
+        return G

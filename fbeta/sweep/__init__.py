@@ -3,7 +3,8 @@
 from fbeta.sweep.comparison import Comparison, compare
 from fbeta.sweep.job import Dataset
 from fbeta.sweep.peers import Thresholded
-from fbeta.sweep.results import read_results, summarise
+from fbeta.sweep.results import read_results
 from fbeta.sweep.run import sweep
+from fbeta.sweep.settings import summarise
 
 __all__ = ["Comparison", "compare", "Dataset", "read_results", "summarise", "sweep", "Thresholded"]

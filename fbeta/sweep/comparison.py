@@ -1,8 +1,9 @@
 """Comparing a sweep's methods on the same splits."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,19 @@ from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, one_of
 from fbeta.sweep import tables
-from fbeta.sweep.results import COLUMNS, SETTINGS, Row, mixed_releases, mixes_versions
+from fbeta.sweep.identity import describe
+from fbeta.sweep.results import COLUMNS, Row
+from fbeta.sweep.settings import (
+    factors,
+    is_degenerate,
+    is_named,
+    mixed_releases,
+    mixes_versions,
+    selected,
+    tidy,
+)
 
-#: The columns that can be compared, and the measures of which less is better.
-FACTORS = ("method", *SETTINGS, "other")
+#: The measures of which less is better.
 WORK = {"seconds", "iterations", "evaluations", "support_vectors"}
 COSTS = {*WORK, "residual", "test_brier", "fp", "fn"}
 
@@ -37,7 +47,7 @@ class Comparison:
     baseline
     level : float
     means : dict of dict
-        Then by data set.
+        Then by data set, and by the value of any setting ``per``.
     differences : dict of dict
         From the baseline, then by data set: ``mean``, ``low`` and ``high``.
     overall : dict
@@ -51,9 +61,13 @@ class Comparison:
     friedman : float or None
         The p-value for all being alike. It needs three of them, and two data sets.
     notes : list of str
-        Failed and missing jobs, and mixed releases.
+        What was averaged, failed and missing jobs, and mixed releases.
     ratios, overall_ratios : dict
         As ``differences`` and ``overall``, by the geometric mean, for times and counts of work.
+    errors : dict of dict
+        As ``means``: their standard errors over the splits, or NaN.
+    degenerate : dict
+        How many of the fits were degenerate, and how many there were.
     """
 
     by: str
@@ -71,6 +85,10 @@ class Comparison:
     notes: list[str]
     ratios: dict[Any, dict[str, Difference]] = field(default_factory=dict)
     overall_ratios: dict[Any, Difference] = field(default_factory=dict)
+    errors: dict[Any, dict[str, float]] = field(default_factory=dict)
+    degenerate: dict[Any, tuple[int, int]] = field(default_factory=dict)
+    #: How many data sets the tests are over.
+    sets: int = 0
 
     def table(self, format: str = "text") -> str:
         """As "text", "markdown", "latex" or "csv", with the notes below."""
@@ -83,23 +101,47 @@ class Comparison:
         return self.table()
 
 
-def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...], dict[Any, Row]]:
-    """The jobs that differ only in ``by``, under their data set, seed and other settings."""
-    if not rows or not isinstance(rows[0], Mapping):
-        raise InputError("there are no rows of results: pass what sweep or read_results returns")
-    one_of("column", by, FACTORS)
-    one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
+def _others(rows: Sequence[Row], by: str) -> list[str]:
+    """The other settings that vary. One that follows from ``by``, as a method's may, does not."""
     levels = {row[by] for row in rows}
-    # A setting that follows from ``by``, as a method's kernel does, does not keep jobs apart.
-    others = [
-        k for k in (*FACTORS, "split") if len({(r[by], r.get(k)) for r in rows}) > len(levels)
-    ]
-    changed = mixes_versions(rows)
+    names = (*factors(rows), "split")
+    return [k for k in names if len({(row[by], row.get(k)) for row in rows}) > len(levels)]
+
+
+def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...], dict[Any, Row]]:
+    """The `tidy` jobs that differ only in ``by``, under their data set, seed and other settings."""
+    if not rows:
+        raise InputError("there are no rows of results: pass what sweep or read_results returns")
+    one_of("column", by, [*factors(rows), "other"])
+    one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
+    others, changed = _others(rows, by), mixes_versions(rows)
     found: dict[tuple[Any, ...], dict[Any, Row]] = {}
     for row in rows:
         data = f"{row['data']} #{row['data_hash'][:6]}" if changed else row["data"]
         found.setdefault((data, row["seed"], *(row.get(k) for k in others)), {})[row[by]] = row
     return found
+
+
+class _Splits(NamedTuple):
+    """A line of the table: a value for each split and level, and test rows / training rows."""
+
+    values: Array
+    overlap: float
+
+    @classmethod
+    def of(cls, paired: Sequence[Sequence[Row]], measure: str) -> "_Splits":
+        """Each of the ``paired`` has a job for each level. Those of one split are averaged."""
+        by_seed: dict[Any, list[list[float]]] = {}
+        for jobs in paired:
+            by_seed.setdefault(jobs[0]["seed"], []).append([job[measure] for job in jobs])
+        first = paired[0][0]
+        fixed = first.get("split", "").startswith(("test", "latest"))
+        values = np.array([np.mean(split, axis=0) for split in by_seed.values()])
+        return cls(values, math.nan if fixed else first["test_rows"] / first["train_rows"])
+
+    def error(self, level: int) -> float:
+        n = len(self.values)
+        return float(self.values[:, level].std(ddof=1) / n**0.5) if n > 1 else math.nan
 
 
 def _difference(gaps: Array, overlap: float, level: float) -> Difference:
@@ -116,24 +158,30 @@ def _difference(gaps: Array, overlap: float, level: float) -> Difference:
 
 
 def _gaps(
-    by_seed: dict[str, Array],
-    overlap: dict[str, float],
+    sets: Sequence[Mapping[str, _Splits]],
     base: int,
-    others: dict[Any, int],
+    others: Mapping[Any, int],
     level: float,
-    shown: Callable[[float], float],
+    ratios: bool = False,
 ) -> tuple[dict[Any, dict[str, Difference]], dict[Any, Difference]]:
-    """Each of the others less the baseline: by data set, and over them."""
-    each, overall = {}, {}
-    for name, k in others.items():
-        gaps = {data: table[:, k] - table[:, base] for data, table in by_seed.items()}
-        found = {data: _difference(gap, overlap[data], level) for data, gap in gaps.items()}
-        whole = _difference(np.array([difference.mean for difference in found.values()]), 0, level)
-        each[name] = {
-            data: Difference(*map(shown, difference)) for data, difference in found.items()
-        }
-        overall[name] = Difference(*map(shown, whole))
-    return each, overall
+    """Each of the others less the baseline, or over it: by line, and over the data sets."""
+
+    def gaps(splits: _Splits, k: int) -> Array:
+        values = np.log(splits.values) if ratios else splits.values
+        return values[:, k] - values[:, base]
+
+    def shown(values: Array, overlap: float) -> Difference:
+        return Difference(*map(math.exp if ratios else float, _difference(values, overlap, level)))
+
+    def of_sets(k: int) -> Array:
+        return np.array([fmean(gaps(line, k).mean() for line in own.values()) for own in sets])
+
+    lines = {title: line for own in sets for title, line in own.items()}
+    each = {
+        name: {title: shown(gaps(line, k), line.overlap) for title, line in lines.items()}
+        for name, k in others.items()
+    }
+    return each, {name: shown(of_sets(k), 0) for name, k in others.items()}
 
 
 def _holm(p: dict[Any, float]) -> dict[Any, float]:
@@ -159,22 +207,70 @@ def _fault(job: Row | None, measure: str) -> str:
 
 def _complete(
     blocks: dict[Any, dict[Any, Row]], levels: list[Any], measure: str
-) -> tuple[dict[str, Any], list[str]]:
-    """By data set and seed, the jobs that can be paired; and notes on those that cannot."""
-    sets: dict[str, dict[Any, list[list[Row]]]] = {}
+) -> tuple[dict[str, list[list[Row]]], list[str]]:
+    """By data set, the jobs that can be paired; and notes on those that cannot."""
+    sets: dict[str, list[list[Row]]] = {}
     faults: dict[tuple[Any, str], list[str]] = {}
-    for (data, seed, *_), jobs in blocks.items():
+    for (data, *_), jobs in blocks.items():
         lacking = [name for name in levels if measured(jobs.get(name), measure) is None]
         for name in lacking:
             faults.setdefault((name, _fault(jobs.get(name), measure)), []).append(data)
         if not lacking:
-            sets.setdefault(data, {}).setdefault(seed, []).append([jobs[name] for name in levels])
+            sets.setdefault(data, []).append([jobs[name] for name in levels])
     notes = [
         f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; the "
         "other jobs on those splits are left out too."
         for (name, why), where in faults.items()
     ]
     return sets, notes
+
+
+def _lines(data: str, paired: list[list[Row]], per: str | None) -> dict[str, list[list[Row]]]:
+    """A data set's jobs, apart for each value of ``per``."""
+    lines: dict[str, list[list[Row]]] = {}
+    for jobs in paired:
+        title = data if per is None else f"{data}, {per} {describe(jobs[0][per])}"
+        lines.setdefault(title, []).append(jobs)
+    return lines
+
+
+def _averaged(rows: Sequence[Row], names: Iterable[str]) -> list[str]:
+    values = {name: dict.fromkeys(describe(row[name]) for row in rows) for name in names}
+    return [f"Averaged over {name} {', '.join(own)}." for name, own in values.items()]
+
+
+def _tests(
+    means: Array, measure: str, levels: list[Any], base: int, ratios: bool
+) -> dict[str, Any]:
+    """The fields of a `Comparison` that follow from the ``means`` by data set and level."""
+    from scipy import stats
+
+    # In units of the largest, so that only rounding counts as a tie.
+    merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
+    compared = -np.log(means) if ratios else merit  # Else the slowest data sets would decide.
+    leads = {
+        name: np.round(compared[:, k] - compared[:, base], 12)
+        for k, name in enumerate(levels)
+        if k != base
+    }
+    # Ties say nothing, and without them few data sets get the exact test.
+    wilcoxon = {
+        name: float(stats.wilcoxon(lead[lead != 0]).pvalue) if lead.any() else 1.0
+        for name, lead in leads.items()
+    }
+    testable = len(levels) > 2 and len(means) > 1 and np.ptp(merit, axis=1).any()
+    return {
+        "wins": {
+            name: (int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0)))
+            for name, lead in leads.items()
+        },
+        "ranks": dict(
+            zip(levels, stats.rankdata(-merit, axis=1).mean(axis=0).tolist(), strict=True)
+        ),
+        "wilcoxon": wilcoxon,
+        "holm": _holm(wilcoxon),
+        "friedman": float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
+    }
 
 
 def compare(
@@ -184,6 +280,8 @@ def compare(
     *,
     baseline: Any = None,
     level: float = 0.95,
+    where: Mapping[str, Any] | None = None,
+    per: str | None = None,
 ) -> Comparison:
     """Compare the values of one column, on the splits that all of them have finished.
 
@@ -194,80 +292,74 @@ def compare(
     rows : list of dict
         From `sweep` or `read_results`.
     by : str
-        "method", or a setting such as "solver".
+        "method", or any swept setting, such as "solver".
     measure : str
         Any column of numbers. For times, counts of work, errors and residuals, less is better.
     baseline : optional
         A value of ``by``; by default the first.
     level : float
         Of the intervals.
+    where : dict, optional
+        For some settings, or "data", the value or the list of values to keep.
+    per : str, optional
+        A setting whose values get a line each, and are not averaged.
     """
-    from scipy import stats
-
-    rows, level = list(rows), fraction("level", level)
+    rows, level = selected(tidy(rows), where or {}), fraction("level", level)
     blocks = matched(rows, by, measure)
+    if per is not None:
+        one_of("setting for the lines", per, [name for name in factors(rows) if name != by])
     levels = list(dict.fromkeys(row[by] for row in rows))
-    named = [
-        name for name in levels if baseline in (None, name, str(name).removesuffix(".0"), str(name))
-    ]
+    named = [name for name in levels if baseline is None or is_named(name, baseline)]
     if not named:
-        raise InputError(
-            f"the baseline must be a value of {by} in these rows: {listing(levels) or 'none'}"
-        )
-    sets, notes = _complete(blocks, levels, measure)
-    if not sets:
+        raise InputError(f"the baseline must be a value of {by} in these rows: {listing(levels)}")
+    paired, notes = _complete(blocks, levels, measure)
+    if not paired:
         raise InputError(
             f"no split has {measure} for every {by}: {' '.join(notes)} Drop those rows, or name "
             "another measure"
         )
-    base = levels.index(named[0])
+    base = levels.index(baseline if baseline in named else named[0])
     others = {name: k for k, name in enumerate(levels) if k != base}
-    by_seed, overlap = {}, {}
-    for data, seeds in sets.items():
-        values = ([[job[measure] for job in jobs] for jobs in splits] for splits in seeds.values())
-        by_seed[data] = np.array([np.mean(split, axis=0) for split in values])
-        first = next(iter(seeds.values()))[0][0]
-        overlap[data] = first["test_rows"] / first["train_rows"]
-        if first.get("split", "").startswith(("test", "latest")):
-            overlap[data] = math.nan
-            notes.append(f"{data} has one fixed split, whose repeats can give no interval.")
-    means = np.array([table.mean(axis=0) for table in by_seed.values()])
-    # In units of the largest, so that only rounding counts as a tie.
-    merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
-    leads = {name: np.round(merit[:, k] - merit[:, base], 12) for name, k in others.items()}
-    by_ratio = measure in WORK and all((table > 0).all() for table in by_seed.values())
-    logs = {data: np.log(table) for data, table in by_seed.items() if by_ratio}
-    if by_ratio:  # Else the slowest data sets would decide the test.
-        logged = np.log(means)
-        leads = {name: np.round(logged[:, base] - logged[:, k], 12) for name, k in others.items()}
-    # Ties say nothing, and without them few data sets get the exact test.
-    wilcoxon = {
-        name: float(stats.wilcoxon(lead[lead != 0]).pvalue) if lead.any() else 1.0
-        for name, lead in leads.items()
-    }
-    differences, overall = _gaps(by_seed, overlap, base, others, level, float)
-    ratios, overall_ratios = _gaps(logs, overlap, base, others if by_ratio else {}, level, math.exp)
-    testable = len(levels) > 2 and len(sets) > 1 and np.ptp(merit, axis=1).any()
+    sets = [
+        {title: _Splits.of(jobs, measure) for title, jobs in _lines(data, own, per).items()}
+        for data, own in paired.items()
+    ]
+    lines = {title: line for own in sets for title, line in own.items()}
+    notes += [
+        f"{data} has one fixed split, whose repeats can give no interval."
+        for data, own in zip(paired, sets, strict=True)
+        if any(math.isnan(line.overlap) for line in own.values())
+    ]
+    notes += _averaged(rows, (k for k in _others(rows, by) if k not in (per, "split")))
+    by_ratio = measure in WORK and all((line.values > 0).all() for line in lines.values())
+    differences, overall = _gaps(sets, base, others, level)
+    ratios, overall_ratios = _gaps(sets, base, others if by_ratio else {}, level, True)
+    average = geometric_mean if by_ratio else fmean
+    by_line = ([line.values.mean(axis=0) for line in own.values()] for own in sets)
+    means = np.array([[*map(average, np.transpose(own))] for own in by_line])
+    fits = [jobs for blocks in paired.values() for jobs in blocks]
     return Comparison(
         by,
         measure,
         levels[base],
         level,
         means={
-            name: dict(zip(sets, means[:, k].tolist(), strict=True))
+            name: {title: float(line.values[:, k].mean()) for title, line in lines.items()}
             for k, name in enumerate(levels)
         },
         differences=differences,
         overall=overall,
-        wins={
-            name: (int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0)))
-            for name, lead in leads.items()
-        },
-        ranks=dict(zip(levels, stats.rankdata(-merit, axis=1).mean(axis=0).tolist(), strict=True)),
-        wilcoxon=wilcoxon,
-        holm=_holm(wilcoxon),
-        friedman=float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
         notes=notes + mixed_releases(rows),
         ratios=ratios,
         overall_ratios=overall_ratios,
+        errors={
+            name: {title: line.error(k) for title, line in lines.items()}
+            for k, name in enumerate(levels)
+        },
+        degenerate={
+            name: (sum(is_degenerate(jobs[k]) for jobs in fits), len(fits))
+            for k, name in enumerate(levels)
+        },
+        sets=len(sets),
+        **_tests(means, measure, levels, base, by_ratio),
     )

@@ -24,9 +24,11 @@ from fbeta.predict.config import Config
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.outlook import Outlook
 from fbeta.runtime import notices, threads, version
+from fbeta.storage.objects import OWN
 from fbeta.sweep import peers
-from fbeta.sweep.identity import describe
-from fbeta.sweep.results import SETTINGS, VERSION, Row, as_row, key_of
+from fbeta.sweep.fields import with_fields
+from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
+from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
 from fbeta.training.settle import REGISTRIES, settle
 from fbeta.units.declared import declared_units
 
@@ -130,25 +132,30 @@ class Job:
         row |= {name: describe(given.pop(name, shown.get(name, ""))) for name in SETTINGS}
         other = {name: describe(value) for name, value in given.items()}
         other |= {"make": describe(make)} if make else {}
+        other |= {f"{name}{VERSIONED}": mark for name, mark in self._versions().items() if mark}
         row["other"] = json.dumps(other, sort_keys=True) if other else ""
         row |= {"split": split_name, "seed": str(seed)}
         self.id = key_of(as_row(row))
         #: The columns that say what was asked for.
         self.settings: Row = {"format": VERSION, "job": self.id, "release": version.VERSION, **row}
 
+    def _versions(self) -> dict[str, str]:
+        """Of the caller's own parts, whose names and reprs stay the same when they are edited."""
+        if self.make:
+            return {"method": helpers_of(self.make)}
+        parts = {kind: part for kind, part in self.params.items() if kind in REGISTRIES}
+        return {
+            kind: version_of(self.objects.get(kind, part))
+            for kind, part in parts.items()
+            if (part not in OWN.values() if kind in self.objects else callers_code(part))
+        }
+
     def model(self) -> Any:
         if self.make is not None:
             return self.make(**self.params, random_state=self.seed)
         # One thread, since the workers already fill the cores.
-        return FBetaSVC(
-            **{
-                "n_jobs": 1,
-                "random_state": self.seed,
-                **self.defaults,
-                **self.params,
-                **self.objects,
-            }
-        )
+        params = {"n_jobs": 1, "random_state": self.seed, **self.defaults, **self.params}
+        return FBetaSVC().set_params(**with_fields(params | self.objects))
 
     def failure(self, problem: str) -> Row:
         return as_row(self.settings | {"error": problem})
@@ -273,4 +280,4 @@ def _selected(model: FBetaSVC) -> Row:
 def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
-        settle(Config.of(FBetaSVC().set_params(**job.defaults | dict(job.params))))
+        settle(Config.of(job.model()))

@@ -5,15 +5,13 @@ import hashlib
 import json
 import math
 import os
-import statistics
 import sys
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
-from fbeta.errors import FBetaWarning, InputError
+from fbeta.errors import InputError
 from fbeta.io.atomic import FileKind, replacing, require_writable
 from fbeta.io.output import csv_text, unguarded
 from fbeta.sweep.identity import canonical, describe
@@ -35,6 +33,8 @@ SETTINGS = (
     "widths",
     "plan",
 )
+#: In "other", a setting's name with this ending holds the version of the caller's own part.
+VERSIONED = " version"
 _KINDS: list[tuple[type, str]] = [
     (int, "format"),
     (str, "job data data_hash method"),
@@ -80,6 +80,11 @@ def key_of(row: Row) -> str:
     settings = [canonical(describe(row[name])) for name in SETTINGS]
     named = [row[name] for name in ("data", "data_hash", "method", "split", "seed")]
     return hashlib.sha256(json.dumps([named, settings, other]).encode()).hexdigest()[:16]
+
+
+def work_of(row: Row) -> str:
+    """As `key_of`, under whatever name or path the data were given."""
+    return key_of(row | {"data": ""})
 
 
 def _is_measured(row: Row) -> bool:
@@ -208,61 +213,3 @@ def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
             return take()
 
         yield Results(rows, output)
-
-
-def varying(rows: Sequence[Row]) -> list[str]:
-    """The settings in which the rows differ. Named methods stand for what follows from them."""
-
-    def differs(name: str) -> bool:
-        return len({(row["method"], row[name]) for row in rows}) > len(methods)
-
-    methods = {row["method"] for row in rows}
-    settings = list(filter(differs, (*SETTINGS, "other")))
-    return ["method", *settings] if len(methods) > 1 else settings
-
-
-def mixed_releases(rows: Iterable[Row]) -> list[str]:
-    releases = sorted({row["release"] for row in rows if row.get("release")})
-    note = (
-        f'These rows mix the releases {", ".join(releases)}, in which "auto" may find other models.'
-    )
-    return [note] if len(releases) > 1 else []
-
-
-def mixes_versions(rows: Iterable[Row]) -> bool:
-    """Whether one name stands for different data."""
-    versions = {(row["data"], row.get("data_hash")) for row in rows}
-    return len(versions) > len({name for name, _ in versions})
-
-
-def summarise(
-    rows: Iterable[Row], by: Sequence[str], measures: Sequence[str] = ("test_fbeta",)
-) -> list[Row]:
-    """Means and standard errors.
-
-    Returns
-    -------
-    list of dict
-        One for each combination of the columns ``by``, with those, "jobs", "failed", and for each
-        measure its mean under its own name and its standard error under that name plus "_se".
-    """
-    groups: dict[tuple[Any, ...], list[Row]] = {}
-    for note in mixed_releases(rows := list(rows)):
-        warnings.warn(FBetaWarning(note), stacklevel=2)
-    for row in rows:
-        groups.setdefault(tuple(row[name] for name in by), []).append(row)
-    summary = []
-    for key, members in groups.items():
-        if mixes_versions(members):
-            message = 'these rows mix versions of one data set: add "data_hash" to `by`'
-            warnings.warn(FBetaWarning(message), stacklevel=2)
-        entry = dict(zip(by, key, strict=True))
-        entry |= {"jobs": len(members), "failed": sum(bool(row["error"]) for row in members)}
-        for name in measures:
-            values = [row[name] for row in members if row[name] is not None]
-            entry[name] = entry[f"{name}_se"] = None
-            with suppress(statistics.StatisticsError):
-                entry[name] = statistics.fmean(values)
-                entry[f"{name}_se"] = statistics.stdev(values) / math.sqrt(len(values))
-        summary.append(entry)
-    return summary

@@ -16,6 +16,7 @@ from fbeta.errors import InputError, LimitError
 from fbeta.io import Data, read_data
 from fbeta.runtime import threads
 from fbeta.runtime.checks import fraction, whole
+from fbeta.runtime.notices import notice
 from fbeta.sweep import results
 from fbeta.sweep.identity import describe
 from fbeta.sweep.job import Dataset, Job, Splitter, checked, content_hash, require_valid
@@ -57,7 +58,8 @@ def sweep(
     output : path, optional
         The CSV to which each row is added as its job ends. Jobs that it holds are not run again.
     grid : dict
-        A list of values for each of `fbeta.FBetaSVC`'s parameters.
+        A list of values for each of `fbeta.FBetaSVC`'s parameters, or for a setting of one, such as
+        "optimizer.epsilon" or "start.C".
     methods : dict
         By name, each a dict of parameters, or a function that makes any classifier from the
         grid's values and ``random_state``. Wrap that in `Thresholded` to have its threshold tuned.
@@ -98,10 +100,13 @@ def sweep(
     count = threads.count(jobs)
     seeds = range(whole("seed", seed, 0), seed + repeats)
     how = split or fraction("holdout", holdout)
-    sets, planned = {}, {}
+    sets, planned, names = {}, {}, dict[str, Any]()
     for name, source in named.items():
         dataset = _dataset(source)
-        sets[key := content_hash(dataset)] = dataset
+        if (first_name := names.setdefault(key := content_hash(dataset), name)) != name:
+            notice(f"{str(name)!r} holds the same data as {str(first_name)!r}, so it is left out")
+            continue
+        sets[key] = dataset
         split_name = describe(how)
         has_text = bool(getattr(dataset.X, "texts", ()))
         if dataset.test and not split:
@@ -115,10 +120,11 @@ def sweep(
                 make, params = (method, {}) if callable(method) else (None, method)
                 splitting = number, how, split_name, (number - seed, repeats), has_text
                 job = Job(str(name), key, title, make, {**given, **params}, *splitting)
-                planned[job.id] = job
+                planned[results.work_of(results.as_row(job.settings))] = job
     _require_some_valid(list(planned.values()))
     with results.opened(output) as done:
-        finished = {key for key, row in done.rows.items() if not (retry_failed and row["error"])}
+        kept = [row for row in done.rows.values() if not (retry_failed and row["error"])]
+        finished = {results.work_of(row): row for row in kept}
         if missing := [job for key, job in planned.items() if key not in finished]:
             needed = {job.data_hash: sets[job.data_hash] for job in missing}
             first = len(planned) - len(missing)
@@ -127,7 +133,10 @@ def sweep(
                 tqdm(total=len(planned), initial=first, unit="job", disable=not verbose) as bar,
             ):
                 _run(missing, submit, done, bar)
-        return [done.rows[key] for key in planned]
+        return [
+            finished[key] | {"data": job.settings["data"]} if key in finished else done.rows[job.id]
+            for key, job in planned.items()
+        ]
 
 
 def _dataset(source: Any) -> Dataset:

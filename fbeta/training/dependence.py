@@ -12,7 +12,6 @@ from fbeta.predict.model import BinaryModel
 from fbeta.predict.outlook import Outlook
 from fbeta.runtime.arrays import Array
 from fbeta.selection import samples
-from fbeta.selection.criteria import XiAlpha
 from fbeta.svm.dual import DualFit
 from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
@@ -36,7 +35,7 @@ def find_units(data: Encoded, method: Method) -> Encoded:
     """With the rows and units that this method can leave out."""
     if not method.plain or method.config.duplicates == "merge":
         data = data.merge_duplicates(method.config.duplicates)
-    if isinstance(method.strategy.criterion, XiAlpha):  # It can leave out single rows only.
+    if method.single_rows:
         data = replace(data, units=data.table.units.take(data.used))
     if data.units.count(data.weight > 0) < 2:
         raise InputError(f"all rows are in one {data.units.noun}: give two or more")

@@ -14,8 +14,9 @@ from fbeta.runtime.arrays import Array
 from fbeta.selection import samples
 from fbeta.selection.base import Choice, Strategy
 from fbeta.selection.coordinates import parameters
-from fbeta.selection.criteria import Span, XiAlpha
+from fbeta.selection.criteria import Span
 from fbeta.selection.learning import learn
+from fbeta.selection.methods import CRITERIA
 from fbeta.selection.path import search_path
 from fbeta.selection.search import search
 from fbeta.svm import sparse
@@ -44,9 +45,10 @@ def _choose(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
     if not np.ptp(first.y):
         return Choice(first, {})
     method.admit(first)
-    if first.units.codes is not None and isinstance(strategy.criterion, XiAlpha):
+    if first.units.codes is not None and method.single_rows:
         raise InputError(
-            f'criterion "xi_alpha" cannot leave out whole {first.units.noun}s: use "span" or "cv"'
+            f'criterion "{CRITERIA.name_of(strategy.criterion)}" cannot leave out whole '
+            f'{first.units.noun}s: use "span" or "cv"'
         )
     if not method.searches:
         return Choice(first, strategy.fixed)

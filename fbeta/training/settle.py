@@ -21,6 +21,7 @@ from fbeta.runtime import threads
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, Optimizer, Strategy
+from fbeta.selection.coordinates import hyperparameters
 from fbeta.selection.criteria import Span
 from fbeta.selection.methods import (
     CRITERIA,
@@ -85,6 +86,11 @@ class Method:
         named = self.config.criterion, self.config.optimizer, self.plan.name
         return all(map(is_auto, named)) and isinstance(self.solver, Auto)
 
+    @property
+    def single_rows(self) -> bool:
+        """Whether the criterion can leave out nothing larger."""
+        return CRITERIA.declared(self.strategy.criterion, "single_rows")
+
     def workspace(self) -> Workspace:
         return Workspace(self.solver, float(self.config.cache_mb), reuse=False)
 
@@ -105,18 +111,8 @@ class Method:
         return positive_cost(criterion)
 
 
-def _hyperparameters(given: Mapping[str, Any], hint: str) -> dict[str, float]:
-    """C and sigma under the names that the search uses."""
-    checked = {name: positive(name, value, hint) for name, value in given.items()}
-    if "sigma" in checked:
-        checked["sigma2"] = checked.pop("sigma") ** 2
-    return checked
-
-
 def _methods(config: Config, recipe: Recipe) -> tuple[Criterion, Optimizer]:
-    criterion = choose_criterion(
-        config.criterion, config.loss != "hinge" and recipe.kernel.definite
-    )
+    criterion = choose_criterion(config.criterion, config.loss, recipe.kernel)
     by_batches = recipe.learns and criterion.has_gradient and is_auto(config.optimizer)
     optimizer = choose_optimizer("adam" if by_batches else config.optimizer, criterion)
     per_feature = config.widths == "per_feature"
@@ -180,8 +176,8 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
         found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
     given = {k: v for k, v in (("C", config.C), ("sigma", config.sigma)) if not is_auto(v)}
     names = ["C", *(param.name for param in found[0].kernel.parameters(1.0))]
-    fixed = {k: v for k, v in _hyperparameters(given, ' or "auto"').items() if k in names}
-    start = _hyperparameters(config.start or {}, " in start")
+    fixed = {k: v for k, v in hyperparameters(given, ' or "auto"').items() if k in names}
+    start = hyperparameters(config.start or {}, " in start")
     solver = SOLVERS.get(config.solver)
     # The classes that train side by side share the cache.
     abreast = min(threads.budget(), table.indicators.shape[1]) if table else 1

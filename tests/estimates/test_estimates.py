@@ -9,13 +9,14 @@ from sklearn.svm import SVC
 
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
-from fbeta.estimates import bounds
+from fbeta.estimates import bounds, hinge
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.outlook import Outlook
 from fbeta.selection import CrossValidation
 from fbeta.selection.criteria import LeaveOneOut
+from fbeta.solvers import SMO
 from fbeta.svm.builders import plain_problem
-from fbeta.svm.dual import DualFit
+from fbeta.svm.dual import DualFit, Workspace
 from fbeta.units.units import Units
 from support import blobs, diabetes, quiet
 
@@ -82,8 +83,52 @@ def test_bounds_on_the_hinge_machine(n, gap, log_C):
         found = (
             FBetaSVC(C=10**log_C, sigma=2, loss="hinge", **PLAIN).fit(X, y).compare_estimates(X, y)
         )
-    assert min(found["xi_alpha"].error, found["support_count"].error) >= found["loo"].error
-    assert found["span"].error is None and "squared hinge" in found["span"].note
+    for name in ("xi_alpha", "support_count", "span_bound"):
+        assert found[name].error >= found["loo"].error, name
+    assert found["radius_margin"].error is None and "squared" in found["radius_margin"].note
+
+
+@pytest.mark.parametrize(("kernel", "C"), [("rbf", 3), ("rbf", 30), ("linear", 0.3)])
+def test_the_hinge_span_is_exact_where_the_other_vectors_keep_their_kind(kernel, C):
+    problem, theta = plain_problem(
+        *blobs(70, 6 if kernel == "rbf" else 30), C, 2, 1.5, kernel, "hinge"
+    )
+    fit, stayed = DualFit(problem, theta, Workspace(SMO(1e-10))), []
+
+    def kinds(fit):
+        return np.sign(fit.solution.x) + (fit.solution.x == fit.qp.u)
+
+    for p in fit.solution.support:
+        rest = np.delete(np.arange(70), p)
+        without = DualFit(problem.take(rest), theta, Workspace(SMO(1e-10)))
+        if np.array_equal(kinds(without), kinds(fit)[rest]):
+            stayed.append(p)
+            real = without.machine().values_on(problem.rows)[p]
+            assert hinge.span_rule(fit)[p] == pytest.approx(real, abs=1e-5)
+    assert stayed and np.mean((hinge.span_rule(fit) > 0) == (fit.refit_each() > 0)) > 0.9
+
+
+def test_the_hinge_span_bound_is_the_slides():
+    fit = DualFit(*plain_problem(*blobs(60, gap=3), 4, 1.5, 1, "rbf", "hinge"))
+    alpha, y, K = fit.solution.x, fit.y, fit.gram.K
+    free, expected = np.flatnonzero((alpha > 0) & (alpha < 4)), alpha == 4
+    for p in free:
+        rest = free[free != p]
+
+        def moved(lam, r=rest, p=p):
+            return alpha[r] + y[r] * y[p] * alpha[p] * lam
+
+        span2 = minimize(
+            lambda lam, p=p, r=rest: K[p, p] - 2 * lam @ K[p, r] + lam @ K[np.ix_(r, r)] @ lam,
+            np.full(len(rest), 1 / len(rest)),
+            constraints=[
+                {"type": "eq", "fun": lambda lam: lam.sum() - 1},
+                {"type": "ineq", "fun": lambda lam: np.r_[moved(lam), 4 - moved(lam)]},
+            ],
+        ).fun
+        expected[p] = alpha[p] * span2**0.5 * max(2 * fit.radius2**0.5, 4**-0.5) >= 1
+    assert 0 < expected[free].sum() < len(free) < np.count_nonzero(alpha)
+    assert np.array_equal(bounds.span_bound(fit), expected)
 
 
 def test_the_span_bound_uses_the_constrained_span():

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fbeta import FBetaSVC
 from fbeta.errors import InputError, SolverError
 from fbeta.kernels import Polynomial
 from fbeta.kernels.metrics.scaled import Weighted
@@ -12,11 +13,11 @@ from fbeta.selection import evaluate
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.methods import CRITERIA
 from fbeta.selection.objectives import OnAllRows
-from fbeta.solvers import SMO
+from fbeta.solvers import SMO, Newton
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.units.units import Units
-from support import BACKENDS, blobs, diabetes, slope
+from support import BACKENDS, blobs, diabetes, quiet, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
 
@@ -106,3 +107,39 @@ def test_evaluate_refuses_what_it_cannot_answer():
         evaluate(X, y > 0, C=1, sigma=1)
     with pytest.raises(SolverError, match="residual"):
         evaluate(X, y, C=1, sigma=1, solver=SMO(max_iter=3))
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 3]), st.sampled_from(["rbf", "linear"]))
+def test_the_gradient_of_any_function_of_the_left_out_values(seed, size, kernel):
+    problem, theta = plain_problem(*blobs(45, 3, seed, gap=3), 4, 1.7, 2, kernel)
+    problem = replace(problem, units=Units(None if size == 1 else 2 * (np.arange(45) // size)))
+    slopes = np.random.default_rng(seed).normal(size=45)
+
+    def fit(**moved):
+        return DualFit(problem, theta | moved, Workspace(Newton(1e-12), reuse=False))
+
+    assert len(fit().solution.support) < 45
+    for name, found in fit().left_out_gradient(slopes).items():
+        expected = slope(lambda v, k=name: slopes @ fit(**{k: v}).left_out, theta[name], 1e-6)
+        assert found == pytest.approx(expected, rel=1e-4, abs=1e-7)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("criterion", ["span_bound", "vc"])
+def test_the_bounds_as_criteria_select_the_least_of_their_estimates(criterion, loss):
+    X, y = blobs(60, 2, gap=4)
+    options = {"loss": loss, "threshold": 0, "kernel": "linear", "pos_label": 1}
+    model = FBetaSVC(2, criterion=criterion, **options).fit(X, y)
+
+    def estimate(C):
+        with quiet():
+            found = FBetaSVC(2, C=C, **options).fit(X, y).compare_estimates(X, y, criterion)
+        return found["vc"].error if criterion == "vc" else 1 - found[criterion].fbeta
+
+    tried = [estimate(point.C) for point in model.selection_.points]
+    assert len(set(tried)) > 1 and estimate(model.C_) == pytest.approx(min(tried))
+    assert model.score(*blobs(500, 2, 1, gap=4)) > 0.9
+    with pytest.raises(InputError, match="definite"):
+        FBetaSVC(criterion=criterion, kernel="sigmoid").fit(X, y)
+    with pytest.raises(InputError, match="whole groups"):
+        FBetaSVC(criterion=criterion).fit(X, y, groups=np.arange(60) // 2)

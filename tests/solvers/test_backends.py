@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, InputError, LimitError, SolverError
-from fbeta.solvers import SMO, Attempt, available_solvers, get_solver, register_solver, solve
+from fbeta.solvers import QP, SMO, Attempt, available_solvers, get_solver, register_solver, solve
 from fbeta.solvers.factor import Factor
 from fbeta.svm import op3, op4
 from support import BACKENDS, blobs, diabetes, interior_point, violation
@@ -165,3 +165,32 @@ def test_too_many_rows_are_refused_before_the_matrix_is_built(solver):
     with pytest.raises(LimitError, match=r"GB.*smo"):
         solve(problem, solver)
     assert "Q" not in vars(problem)
+
+
+@pytest.mark.parametrize("solver", BACKENDS)
+@pytest.mark.parametrize("u", [np.inf, 0.3])
+def test_a_problem_from_its_own_matrix(solver, u):
+    rng = np.random.default_rng(0)
+    A, s = rng.normal(size=(25, 40)), np.resize([1.0, -1, 1], 25)
+    problem = QP(Q=A @ A.T / 40, p=rng.normal(size=25), s=s, t=0.7, u=np.full(25, u))
+    assert pytest.approx(A @ A.T / 40) == problem.Q
+    if solver == "newton" and u < np.inf:
+        with pytest.raises(SolverError):
+            solve(problem, solver)
+        return
+    found = solve(problem, solver)
+    assert found.converged and found.x == pytest.approx(interior_point(problem).x, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"Q": [[1, 1], [0, 1]]}, "symmetric"),
+        ({"s": [1, 2]}, "s must"),
+        ({"p": [1]}, "each of 2"),
+        ({"t": -1}, "no x"),
+    ],
+)
+def test_a_problem_that_is_none(change, message):
+    with pytest.raises(InputError, match=message):
+        QP(**{"Q": np.eye(2), "p": [1, 1], "s": [1, 1], "t": 1, "u": np.inf} | change)

@@ -196,7 +196,7 @@ def test_times_are_compared_by_their_ratios_and_latex_is_a_float():
     assert found.overall_ratios["m1"].mean == pytest.approx(4) and "m1 over m0" in found.table()
     lines = found.table("latex").splitlines()
     assert (lines[0], lines[-1]) == (r"\begin{table}", r"\end{table}")
-    assert r"d1 & \textbf{1000} & 8000 \\" in lines
+    assert r"d1 & \textbf{1,000} $\pm$ 0 & 8,000 $\pm$ 0 \\" in lines
 
 
 def test_many_sets_and_methods_give_a_line_for_each_method():

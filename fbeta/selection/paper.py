@@ -1,0 +1,222 @@
+"""Callut and Dupont's model selection on rows as they are given, and one step of it."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fbeta.errors import InputError, SolverError
+from fbeta.findings import Finding
+from fbeta.kernels.base import Kernel, Parameter, Theta
+from fbeta.runtime import memory, threads
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing, positive
+from fbeta.runtime.jit import interruptible
+from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop
+from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
+from fbeta.selection.descent import BFGS
+from fbeta.selection.methods import choose_criterion, choose_optimizer, positive_cost, record
+from fbeta.selection.objectives import Judged, OnAllRows
+from fbeta.solvers import SOLVERS, Solver
+from fbeta.svm.builders import plain_problem
+from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.problem import BinaryProblem
+
+#: The paper's precision parameter.
+_EPSILON = 1e-6
+
+
+class _WithDerivatives(DualFit):
+    """Of a kernel matrix whose derivatives are ``given``, by name."""
+
+    given: Mapping[str, Array]
+
+    def derivatives(self, rows: Array, G: Array) -> dict[str, Any]:
+        own = {k: float((G * dK[np.ix_(rows, rows)]).sum()) for k, dK in self.given.items()}
+        return super().derivatives(rows, G) | own
+
+
+class _WithSolutions(OnAllRows):
+    """Each point keeps the solutions of OP3 and OP4."""
+
+    def __init__(self, problem: BinaryProblem, criterion: str | Criterion, work: Workspace) -> None:
+        chosen = choose_criterion(criterion, problem.loss, problem.kernel)
+        SOLVERS.declared(work.solver, "admit")(len(problem))
+        super().__init__(replace(problem, positive_cost=positive_cost(chosen)), chosen, work)
+        self.derivatives: Mapping[str, Array] = {}
+
+    def _machine(self, theta: Theta) -> DualFit:
+        fit = _WithDerivatives(self.problem, theta, self.work)
+        fit.given = self.derivatives
+        return fit
+
+    def _by_criterion(self, criterion: Criterion, fit: DualFit) -> Judged:
+        judged = super()._by_criterion(criterion, fit)
+        point = replace(judged.point, alpha=fit.solution.x, intercept=fit.solution.multiplier)
+        if fit.problem.kernel.definite:  # Otherwise there is no feature space to enclose.
+            point = replace(point, sphere=fit.sphere.x, radius2=fit.radius2)
+        return judged._replace(point=replace(point, iterations=fit.iterations))
+
+
+def _limited(param: Parameter, bounds: Any, started: bool) -> Parameter:
+    """Within the caller's bounds, which are on sigma where the parameter is sigma²."""
+    name, power = ("sigma", 2) if param.name == "sigma2" else (param.name, 1)
+    if name not in bounds:
+        return param
+    ends = list(bounds[name]) if np.iterable(bounds[name]) else []
+    if len(ends) != 2 or positive(name, ends[0], " in bounds") > positive(name, ends[1]):
+        raise InputError(f"the bounds of {name} must be (low, high), not {bounds[name]!r}")
+    low, high = (math.log(end**power / param.unit) for end in ends)
+    if started and not low - 1e-12 <= param.start <= high + 1e-12:
+        raise InputError(f"start lies outside the bounds of {name}: move it, or widen those")
+    return replace(param, start=min(max(param.start, low), high), low=low, high=high)
+
+
+def _coordinates(problem: BinaryProblem, start: Any, bounds: Any) -> Coordinates:
+    names = [param.name.removesuffix("2") for param in parameters(problem, {}, {})]
+    for argument, given in (("start", start), ("bounds", bounds)):
+        if not (isinstance(given, Mapping) and set(given) <= set(names)):
+            raise InputError(f"{argument} must be a dict with some of {listing(names)}: {given!r}")
+    first = hyperparameters(start, " in start")
+    free = parameters(problem, {}, {"C": 1.0, "sigma2": 1.0} | first)
+    return Coordinates([_limited(param, bounds, param.name in first) for param in free], {})
+
+
+def _with_limits(stop: Stop, best: Point, coordinates: Coordinates) -> Stop:
+    """A search that ends on a bound says so."""
+    u, reason = coordinates.of(best.parameters), stop.reason
+    for name, at in coordinates.at.items():
+        ends = {"lower": coordinates.low[at.start], "upper": coordinates.high[at.start]}
+        for side, end in ends.items() if ends["lower"] < ends["upper"] else ():
+            if math.isclose(u[at.start], end, abs_tol=1e-9):
+                reason += f", with {name.removesuffix('2')} at its {side} bound"
+    return replace(stop, reason=reason)
+
+
+def select(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    beta: float = 1.0,
+    criterion: str | Criterion = "fbeta_bound",
+    optimizer: str | Optimizer = "auto",
+    solver: str | Solver = "auto",
+    start: Mapping[str, float] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    reuse_solutions: bool = True,
+    kernel: str | Kernel = "rbf",
+    loss: str = "squared_hinge",
+) -> Selection:
+    """The paper's algorithm: solve OP3 and OP4, update C and sigma, and repeat.
+
+    All rows are used as given, with no scaling, merging or subsample. y holds -1 and +1.
+
+    Parameters
+    ----------
+    optimizer : str or Optimizer
+        "auto" is the paper's ``BFGS(epsilon=1e-6)``, or a grid if the criterion has no gradient.
+    start : dict, optional
+        "C" and "sigma". Each is 1 by default, as in the paper.
+    bounds : dict, optional
+        (low, high) for "C" and "sigma". By default, the wide limits in docs/method.md.
+    beta, criterion, solver, reuse_solutions, kernel, loss
+        As in `fbeta.FBetaSVC`.
+
+    Returns
+    -------
+    Selection
+        Each of its ``points`` has ``alpha``, ``intercept``, ``sphere`` and ``radius2``.
+    """
+    problem = plain_problem(X, y, 1.0, 1.0, beta, kernel, loss)[0]
+    work = Workspace(SOLVERS.get(solver), reuse=bool(reuse_solutions))
+    objective = _WithSolutions(problem, criterion, work)
+    if objective.criterion.has_gradient:
+        memory.require(4 * len(problem) ** 2, f"a search on {len(problem):,} rows", "give fewer")
+        optimizer = BFGS(epsilon=_EPSILON) if optimizer == "auto" else optimizer
+    chosen = choose_optimizer(optimizer, objective.criterion)
+    coordinates = _coordinates(problem, start or {}, bounds or {})
+    with threads.limit(threads.count(-1)), interruptible():
+        stop = objective.descend(chosen, coordinates, coordinates.start)
+    points, best = tuple(objective.points), objective.best
+    if objective.residual:
+        warnings.warn(
+            Finding("solver", (), {"residual": objective.residual}).warning(), stacklevel=2
+        )
+    if not stop.converged:
+        warnings.warn(Finding("search", (), {"reason": stop.reason}).warning(), stacklevel=2)
+    stop = Stop(stop.reason, stop.converged and not objective.residual)
+    counts = len(problem), len(points), sum(point.iterations for point in points)
+    stop = _with_limits(stop, best, coordinates)
+    return record(objective.criterion, chosen, points, best, stop, *counts)
+
+
+def _checked(derivatives: Mapping[str, ArrayLike], problem: BinaryProblem) -> dict[str, Array]:
+    if derivatives and problem.metric.encoding.has_columns:
+        raise InputError('derivatives are those of a kernel matrix: give kernel="precomputed"')
+    found = {name: np.asarray(dK, dtype=float) for name, dK in derivatives.items()}
+    for name, dK in found.items():
+        fits = name != "C" and dK.shape == (len(problem),) * 2
+        if not (fits and np.allclose(dK, dK.T, 0, 1e-6 * np.abs(dK).max())):
+            raise InputError(
+                f"derivatives[{name!r}] must be a symmetric matrix like the kernel's, by a "
+                "parameter other than C"
+            )
+    return found
+
+
+def evaluate(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    C: float,
+    sigma: float | None = None,
+    beta: float = 1.0,
+    criterion: str | Criterion = "auto",
+    kernel: str | Kernel = "rbf",
+    loss: str = "squared_hinge",
+    solver: str | Solver = "auto",
+    start: Point | None = None,
+    derivatives: Mapping[str, ArrayLike] | None = None,
+) -> Point:
+    """One criterion at one point. X and y are as in `select`, and the rest as in `fbeta.FBetaSVC`.
+
+    Parameters
+    ----------
+    start : Point, optional
+        An earlier one on the same rows, from whose solutions the solver starts.
+    derivatives : dict, optional
+        If X is a kernel matrix, with ``kernel="precomputed"``: its derivative by each parameter.
+
+    Returns
+    -------
+    Point
+        With ``value``, ``alpha``, ``intercept``, ``sphere`` and ``radius2``. If the criterion has
+        a ``gradient``, that is by "C", and by "sigma2" or the names in ``derivatives``.
+
+    Raises
+    ------
+    SolverError
+        If the solver does not converge.
+    """
+    problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
+    objective = _WithSolutions(
+        problem, criterion, work := Workspace(SOLVERS.get(solver), reuse=False)
+    )
+    objective.derivatives = _checked(derivatives or {}, problem)
+    if start is not None:
+        if not isinstance(start, Point) or start.alpha is None or len(start.alpha) != len(problem):
+            raise InputError("start must be a point that evaluate or select gave for these rows")
+        solutions = {"op3": start.alpha, "op4": start.sphere}
+        work.starts = {key: (start.C, x) for key, x in solutions.items() if x is not None}
+    objective.at(theta)
+    point = objective.best
+    if objective.residual:
+        raise SolverError(
+            f"the solver stopped at a residual of {objective.residual:.1e}: scale the features, "
+            "lower C, or try another solver"
+        )
+    return point
