@@ -100,7 +100,7 @@ class Answers(Attributes):
             return found
         sign = 1 if positive else -1
         parts = sign * found.contributions[..., 0]
-        base = sign * float(found.base[0])
+        base = sign * found.base[..., 0] if found.base.ndim > 1 else sign * float(found.base[0])
         return Explanation(found.columns, parts, base, self.classes_.tolist()[1])
 
     def similar(self, X: Any, k: int = 5) -> Similar:

@@ -110,7 +110,7 @@ class Attributes(conventions.Classifier):
 
     @property
     def layout_(self) -> Layout:
-        return fitted(self).schema.layout(self.classes_.tolist())
+        return fitted(self).reader.layout(self.classes_.tolist())
 
     def _each(self, get: Callable[[BinaryModel], Any]) -> Any:
         found = [get(binary) for binary in fitted(self).binaries]

@@ -93,6 +93,9 @@ class FBetaSVC(Answers):
     text : list of str, "auto" or None
         The columns of a DataFrame that hold free text. "auto" takes those whose words tell the
         classes apart on left-out rows.
+    assume_independent : bool
+        Whether to take the rows as independent. Otherwise ``fit`` looks for time, subjects and
+        copies that were not declared, and acts on them: see ``findings_``.
 
     Attributes
     ----------
@@ -132,6 +135,7 @@ class FBetaSVC(Answers):
         verbose: bool = False,
         duplicates: str = "auto",
         text: Sequence[str] | str | None = "auto",
+        assume_independent: bool = False,
     ) -> None:
         self.beta = beta
         self.C = C
@@ -155,6 +159,7 @@ class FBetaSVC(Answers):
         self.verbose = verbose
         self.duplicates = duplicates
         self.text = text
+        self.assume_independent = assume_independent
 
     def _inputs(self) -> dict[str, bool]:
         """What scikit-learn is told of the X that ``fit`` takes."""

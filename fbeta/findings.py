@@ -28,15 +28,37 @@ def _warned(text: str, category: type[FBetaWarning] = FBetaWarning) -> _Kind:
     return _Kind(category, "none", text)
 
 
-_TOO_GOOD = "the estimate may be far too good, since "
-_FALL = "on a sample, F-beta falls from {before:.2f} to {after:.2f} when each is left out whole. "
-_IN_TIME = "If the rows are in time, pass times="
+def _made(how: str) -> _Kind:
+    text = (
+        f"{{made:,}} of the {{rows:,}} rows of class {{label}} {how}, so they are left out: beta "
+        "and the threshold do the job of oversampling. If they are real, use "
+        "assume_independent=True"
+    )
+    return _Kind(DataNotice, "dropped", text)
+
+
+def _acted(seen: str, whom: str, action: str) -> _Kind:
+    text = (
+        f"{seen}, so the model and its estimate are for {whom}: F-beta is {{after:.2f}} there, and "
+        "would seem {before:.2f} otherwise.{routed} If that is wrong, use assume_independent=True"
+    )
+    return _Kind(DataNotice, action, text)
+
+
 _DUPLICATES = (
     "{copies:,} of {rows:,} rows are duplicates (exact or near copies of other rows): each set of "
     "them counts as one row"
 )
 _LEAK = "column {columns} gives the label away, "
 _DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
+_ROUTED = " A second fit answers rows {}, and expects that higher figure."
+_KNOWN = {
+    "dates": "from within the training period",
+    "row order": "whose {columns} is within that of training",
+    "subjects": "with a known {columns}",
+    "clusters": "within a known cluster",
+    "disputed duplicates": "that equal a training row",
+}
 _DEGENERATE = "the model is degenerate: "
 _REMEDIES = {
     "features": "check that the features tell the classes apart",
@@ -66,8 +88,9 @@ _KINDS = {
         "used as text",
     ),
     "recurring ids": _noted(
-        "column {columns} looks like ids that sometimes recur, and is used as a number: drop it "
-        "(--ignore), or pass it as groups="
+        "column {columns} looks like ids that recur, so it is read as categories: for a number, "
+        "use --numeric, or rename it",
+        "used as categories",
     ),
     "many categories": _noted(
         "column {columns} has {levels:,} categories: only the {kept} commonest are told apart",
@@ -80,7 +103,7 @@ _KINDS = {
         "give those a y in which 1 is that class"
     ),
     "constant labels": _noted("the label(s) {labels} {how} occur, so they are {how} predicted"),
-    "copy of the label": _noted(_LEAK + "as a copy of it would" + _DROP_IT),
+    "copy of the label": _noted(_LEAK + "as a copy or a consequence of it would" + _DROP_IT),
     "telling gaps": _noted(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
     # Rows that depend on each other.
     "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
@@ -90,36 +113,37 @@ _KINDS = {
         'duplicates="keep" for separate cases',
         "merged",
     ),
-    "disputed duplicates": _noted(
-        "equal rows differ in label, so each counts, and the model memorises duplicates: "
-        + _FALL
-        + 'If they are copies, which new rows will not repeat, use duplicates="merge"'
+    "rounded copies": _noted(
+        "{copies:,} of {rows:,} rows are duplicates (rounded copies of other rows), so they are "
+        'left out. If they are separate cases, use duplicates="keep"',
+        "dropped",
     ),
-    "interpolated": _warned(
-        _TOO_GOOD + "about {share:.0%} of the rows of class {label} lie exactly between two "
-        "others, as SMOTE's do: train on the real rows alone, since beta and the threshold do the "
-        "job of oversampling"
+    "interpolated": _made("lie between two others, as SMOTE's do"),
+    "noisy copies": _made("are noisy copies of others"),
+    "dates": _acted("the labels go with the dates in column {columns}", "later rows", "times"),
+    "row order": _acted(
+        "the labels go together in runs of consecutive rows, as rows in time do",
+        "later rows",
+        "times",
     ),
-    "dates": _warned(
-        _TOO_GOOD
-        + "the model memorises blocks of the dates in column {columns}: "
-        + _FALL
-        + _IN_TIME
+    "subjects": _acted("column {columns} names subjects of several rows", "new subjects", "groups"),
+    "clusters": _acted(
+        "the rows lie in tight clusters, as a subject's rows or noisy copies do",
+        "new clusters",
+        "groups",
     ),
-    "row order": _warned(
-        _TOO_GOOD + "the model memorises runs of consecutive rows: " + _FALL + _IN_TIME
+    "disputed duplicates": _acted(
+        'equal rows differ in label, so they are no copies (unless duplicates="merge")',
+        "unseen rows",
+        "groups",
     ),
-    "changing share": _warned(
-        _TOO_GOOD + "the share of positives changes with column {columns}: later rows may score as "
-        "little as {after:.2f}, where the interval ends at {before:.2f}. " + _IN_TIME
+    "dependent rows": _warned(
+        "the estimate may be far too good, since the rows depend on each other ({sign}), and this "
+        "fit cannot allow for that: pass times= or groups=, with the default criterion"
     ),
-    "subjects": _warned(
-        _TOO_GOOD + "the model memorises the levels of column {columns}: " + _FALL + "If new rows "
-        "will have other values there, as new customers do, pass groups="
-    ),
-    "clusters": _warned(
-        _TOO_GOOD + "the model memorises tight clusters of rows: " + _FALL + "If they are noisy "
-        "copies, drop them; if each is one subject, pass groups="
+    "single group": _warned(
+        "all {side} rows are in one group, so the estimate is for more rows of that group, and "
+        "may be far too good for others: collect more groups"
     ),
     "seen by the kernel": _warned(
         "the estimate may be too good, since the fitted kernel was learned on some of these rows: "
@@ -187,6 +211,8 @@ class Finding:
     def __str__(self) -> str:
         words = {**self.figures, "columns": listing(self.columns)}
         words["remedy"] = _REMEDIES.get(self.figures.get("remedy", ""))
+        known = _KNOWN.get(self.kind, "").format_map(words)
+        words["routed"] = _ROUTED.format(known) if self.figures.get("routed") else ""
         which = f"class {self.figures['class']}: " if "class" in self.figures else ""
         return which + _KINDS[self.kind].text.format_map(words)
 
@@ -197,16 +223,20 @@ class Finding:
         return warning
 
 
+def finding(kind: str, *columns: str, **figures: Any) -> Finding:
+    return Finding(kind, columns, figures, _KINDS[kind].action)
+
+
 def note(kind: str, *columns: str, **figures: Any) -> None:
     """Tell the caller of a finding. A fit keeps those that are made while it runs."""
-    notices.warn(Finding(kind, columns, figures, _KINDS[kind].action).warning())
+    notices.warn(finding(kind, *columns, **figures).warning())
 
 
 def of_class(warning: Warning, label: Any) -> Warning:
     """The same warning, about one of several classes."""
-    if not (isinstance(warning, FBetaWarning) and (finding := warning.finding)):
+    if not (isinstance(warning, FBetaWarning) and (found := warning.finding)):
         return warning
-    return replace(finding, figures={**finding.figures, "class": repr(label)}).warning()
+    return replace(found, figures={**found.figures, "class": repr(label)}).warning()
 
 
 @contextmanager

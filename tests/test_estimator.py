@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import FBetaWarning, InputError
+from fbeta.errors import InputError
 from fbeta.estimator import fitted
 from fbeta.predict.calibration import local_error
 from fbeta.selection import BFGS, Plan
@@ -138,8 +138,7 @@ def patients(count, seed):
 )
 def test_groups_keep_the_estimate_honest(settings):
     (A, y, groups), test = patients(200, 0), patients(3000, 1)[:2]
-    with pytest.warns(FBetaWarning, match="pass (groups|times)"):
-        assert FBetaSVC(kernel="rbf").fit(A, y).estimate_.fbeta > 0.95
+    assert FBetaSVC(kernel="rbf", assume_independent=True).fit(A, y).estimate_.fbeta > 0.95
     model = FBetaSVC(**settings).fit(A, y, groups=groups)
     assert model.score(*test) > 0.62 and abs(model.estimate_.fbeta - model.score(*test)) < 0.08
 

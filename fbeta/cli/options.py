@@ -79,6 +79,7 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "plan": (str, "auto, exact, subsample, low_rank or cells"),
     "duplicates": (str, "auto, keep (equal rows are separate cases) or merge (they are copies)"),
 }
+SWITCHES = {"assume_independent": "do not look for time, subjects or copies that are not declared"}
 #: Flags that set a field of the kernel or the optimiser.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "degree": ("kernel", int, "of the polynomial kernel (default: 3)"),
@@ -111,6 +112,8 @@ def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None
     group.add_argument("--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search")
     group.add_argument("--positive", metavar="LABEL", default=None, help="the class to find")
     group.add_argument("--seed", type=int, default=0, help="for splits and subsamples")
+    for name, text in SWITCHES.items():
+        group.add_argument(f"--{name.replace('_', '-')}", action="store_true", help=text)
     if several:
         group.add_argument(
             "--set",
@@ -134,7 +137,9 @@ def _start(args: argparse.Namespace) -> dict[str, float]:
 def model_params(args: argparse.Namespace) -> dict[str, Any]:
     """The estimator's parameters, from flags that take one value each."""
     given = vars(args)
-    params = {name: given[name] for name in (*MODEL, "probability", "n_jobs") if name in given}
+    params = {
+        name: given[name] for name in (*MODEL, *SWITCHES, "probability", "n_jobs") if name in given
+    }
     if "start" in given:
         params["start"] = _start(args)
     if "kernel" not in params and set(given) & {*PAPERS, *_FIELDS}:
@@ -165,6 +170,7 @@ def grid(args: argparse.Namespace) -> dict[str, list[Any]]:
     given = vars(args)
     settings = [(name, given[name]) for name in MODEL if name in given]
     settings += [(f"{owner}.{k}", given[k]) for k, (owner, *_) in _FIELDS.items() if k in given]
+    settings += [(name, [True]) for name in SWITCHES if name in given]
     settings += [("start", [_start(args)])] if "start" in given else []
     settings += [named_values("--set", text) for text in args.settings]
     names = [name for name, _ in settings]
@@ -220,7 +226,9 @@ def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
     flags |= {"times": "time", "assume_new": "assume-new"}
-    flags |= {name: name.replace("_", "-") for name in (*MODEL, *_FIELDS, *_READING, "start")}
+    flags |= {
+        name: name.replace("_", "-") for name in (*MODEL, *SWITCHES, *_FIELDS, *_READING, "start")
+    }
     same = ("repeats", "holdout", "seed", "jobs", *GOALS, "confidence", "prevalence")
     flags |= {name: name for name in same}
 

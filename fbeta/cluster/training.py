@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -30,7 +31,7 @@ from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.storage import pickles
-from fbeta.training.refit import problems_like, refit
+from fbeta.training.refit import refit_all
 from fbeta.training.settle import settle
 from fbeta.training.table import named_texts
 from fbeta.training.train import train
@@ -123,11 +124,13 @@ class Trained:
     @classmethod
     def of(cls, model: Model, sample: Sample, warnings: list[Warning]) -> "Trained":
         """Without the parts that are computed on demand, whose caches cannot be pickled."""
-        binary = model.only()
-        binaries = (binary.with_left_out(binary.left_out()),)
-        sketch = cast(Profile, model.profile).sketch
+
+        def bare(fit: Model) -> Model:
+            binaries = (fit.only().with_left_out(fit.only().left_out()),)
+            return replace(fit, binaries=binaries, profile=None)
+
         return cls(
-            replace(model, binaries=binaries, profile=None), sketch, sample.numbers, warnings
+            model.with_fits(bare), cast(Profile, model.profile).sketch, sample.numbers, warnings
         )
 
 
@@ -136,36 +139,44 @@ def _whole(census: Census, parts: Sequence[Sample]) -> Any:
         return pickles.packed_model(train(census.config, sample.given)), found
 
 
+def _at_prevalence(prevalence: float | None, fit: Model) -> Model:
+    return with_rules(fit, [replace(fit.rules[0], prevalence=prevalence)])
+
+
 def _pilot(census: Census, parts: Sequence[Sample]) -> Trained:
     """Trained on the classes as they were drawn, and set for them as they are."""
     with census.working(sample := Sample.joined(parts)) as found:
         config = replace(census.config, pos_label=census.positive, random_state=census.seed)
         model = train(replace(config, text=None), sample.given)
         prevalence = float(census.mass[1] / census.mass.sum())
-        model = with_rules(model, [replace(model.rules[0], prevalence=prevalence)])
+        model = model.with_fits(partial(_at_prevalence, prevalence))
     return Trained.of(model, sample, found)
 
 
 def _final(census: Census, pilot: Trained, parts: Sequence[Sample]) -> Trained:
     with census.working(sample := Sample.joined(parts)) as found:
         weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
+        given = sample.given._replace(sample_weight=weight)
         # The weights restore the table's prevalence.
-        model = with_rules(pilot.model, [replace(pilot.model.rules[0], prevalence=None)])
-        model = refit(model, problems_like(model, sample.given._replace(sample_weight=weight)))
+        model = refit_all(pilot.model.with_fits(partial(_at_prevalence, None)), given)
     return Trained.of(model, sample, [*pilot.warnings, *found])
 
 
 def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
-    """With the table's own row numbers, and a profile of rows that were drawn evenly."""
-    model = trained.model
-    binary = trained.model.only()
-    schema = trained.model.schema
-    with census.working(even := Sample.joined(parts)):
+    model = trained.model.with_fits(partial(_for_the_table, census, trained, Sample.joined(parts)))
+    return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
+
+
+def _for_the_table(census: Census, trained: Trained, even: Sample, model: Model) -> Model:
+    """One fit with the table's own row numbers, and a profile of rows that were drawn evenly."""
+    binary, schema = model.only(), model.schema
+    with census.working(even):
         given = even.given
         table = schema.ordered(schema.checked(even.given.X))
         X = schema.matrix(table)
         units = declared_units(given.X, X.shape[0], given.groups, given.times)
         clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
+        clocks |= {name for one in model.findings if one.action == "times" for name in one.columns}
         rows = Rows(X, np.arange(X.shape[0]))
         profile = profile_of(schema, table, rows, units, clocks, trained.sketch)
     left_out = replace(binary.left_out(), rows=trained.numbers[binary.left_out().rows])
@@ -180,8 +191,7 @@ def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
         model, training_rows=int(census.firsts[-1]), copies=trained.numbers[model.copies]
     )
     positive, weight = census.is_positive(given), as_weights(given.sample_weight, len(rows))
-    model = with_relevances(model, X, rows.index, positive, weight)
-    return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
+    return with_relevances(model, X, rows.index, positive, weight)
 
 
 def _census(config: Config, counted: Sequence[tuple[int, dict[Any, Array]]]) -> Census:

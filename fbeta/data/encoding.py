@@ -240,7 +240,7 @@ def _key(cell: str) -> str:
     return cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
 
 
-def _fit_numbers(name: str, values: Array, table: Table) -> Column:
+def _fit_numbers(name: str, values: Array, table: Table, encoding: Encoding) -> Column:
     present = values[np.isfinite(values)]
     format = table.dates.get(name)
     only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
@@ -248,8 +248,11 @@ def _fit_numbers(name: str, values: Array, table: Table) -> Column:
     if not certain and kinds.is_numbered(name, present):
         note("ids", name)
         return Column(name, "unused")
-    if not certain and kinds.is_mostly_ids(name, present):
-        note("recurring ids", name)
+    if not certain and kinds.is_recurring_id(name, present):
+        ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
+        if (column := _fit_words(name, ids, False, encoding)).kind == "category":
+            note("recurring ids", name)
+        return column
     middle = float(np.median(present))
     if format:
         return Column(name, "date", middle, date_format=format)
@@ -281,6 +284,18 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Enco
     return Column(name, "category", 0.0, tuple(ranked[:told]), tuple(ranked[told:]), exact)
 
 
+def _fit_words(name: str, values: Array, exact: bool, encoding: Encoding) -> Column:
+    counts = Counter[str]()
+    for cell, count in (spelled := Counter(_texts(values))).items():
+        counts[cell if exact else _key(cell)] += count
+    if not any(counts):
+        note("empty", name)
+        return Column(name, "unused")
+    column = _fit_categories(name, counts, exact, encoding)
+    listed = column.kind == "category" and not exact
+    return replace(column, spellings=tuple(sorted(spelled))) if listed else column
+
+
 def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> Column:
     if name in table.texts:
         found, rarity = words.vocabulary(_texts(values))
@@ -290,15 +305,9 @@ def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> C
             )
     elif values.dtype.kind == "f":
         if np.isfinite(values).any():
-            return _fit_numbers(name, values, table)
+            return _fit_numbers(name, values, table, encoding)
     else:
-        exact, counts = name in table.declared, Counter[str]()
-        for cell, count in (spelled := Counter(_texts(values))).items():
-            counts[cell if exact else _key(cell)] += count
-        if any(counts):
-            column = _fit_categories(name, counts, exact, encoding)
-            listed = column.kind == "category" and not exact
-            return replace(column, spellings=tuple(sorted(spelled))) if listed else column
+        return _fit_words(name, values, name in table.declared, encoding)
     note("empty", name)
     return Column(name, "unused")
 

@@ -16,6 +16,15 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
 
 ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
+PERSON_NAME = re.compile(
+    r"(?i:(account|acct|applicant|borrower|client|cust(omer)?|device|donor|employee|household|member"
+    r"|participant|patient|person|student|subject|user)[ _.-]?(id|no|nr|nbr|num|number|key|code)?)"
+)
+#: Of things that new rows will have again.
+THING_NAME = re.compile(
+    "(?i)merchant|vendor|supplier|store|shop|branch|product|item|sku|brand|model|street|zip|post"
+    "|city|town|region|site|location"
+)
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
 _FAR_AHEAD = 366 * 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
@@ -157,9 +166,10 @@ def is_numbered(name: str, present: Array) -> bool:
     return different == len(present) and (crowded or bool(_SERIAL_NAME.fullmatch(name)))
 
 
-def is_mostly_ids(name: str, present: Array) -> bool:
-    named = ID_NAME.fullmatch(name) and not np.any(np.mod(present, 1))
-    return bool(named and len(np.unique(present)) > max(20, len(present) / 2))
+def is_recurring_id(name: str, present: Array) -> bool:
+    """Whether whole numbers name things, so that their size means nothing."""
+    named = name and (ID_NAME.fullmatch(name) or PERSON_NAME.fullmatch(name))
+    return bool(named and not np.any(np.mod(present, 1)) and len(np.unique(present)) > 20)
 
 
 def recurs(counts: Collection[Any]) -> bool:

@@ -101,7 +101,9 @@ class Graph:
         )
 
     def input(self, name: str, dtype: Any) -> Tensor:
-        self.inputs.append(self._info(tensor := Tensor(self, name, dtype), ["n", 1]))
+        """Two fits of one model share theirs."""
+        if (info := self._info(tensor := Tensor(self, name, dtype), ["n", 1])) not in self.inputs:
+            self.inputs.append(info)
         return tensor
 
     def constant(self, value: Any, dtype: Any = float) -> Tensor:

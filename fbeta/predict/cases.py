@@ -45,7 +45,8 @@ def left_out(model: Model) -> Prediction:
     memory.require(model.training_rows * len(model.binaries), "left_out_", "fit on fewer rows")
     values = np.full((model.training_rows, len(model.binaries)), np.nan)
     values[rows] = np.transpose([binary.in_training().values[places] for binary in model.binaries])
-    values[model.copies[:, 0]] = values[model.copies[:, 1]]
+    for _ in range(2):  # A rounded copy's original may be a twin itself.
+        values[model.copies[:, 0]] = values[model.copies[:, 1]]
     return Prediction(model, values)
 
 

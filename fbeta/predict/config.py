@@ -35,6 +35,7 @@ class Config:
     verbose: bool
     duplicates: str
     text: Any
+    assume_independent: bool
 
     @classmethod
     def of(cls, estimator: Any) -> Self:

@@ -14,7 +14,7 @@ from fbeta.predict.machines import Baseline, Expansion, Machine
 from fbeta.predict.machines.expansion import references
 from fbeta.predict.model import BinaryModel, Model
 from fbeta.predict.profile import Profile
-from fbeta.runtime import memory
+from fbeta.runtime import memory, notices
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.markup import html_table
 
@@ -34,7 +34,8 @@ class Explanation:
     contributions : ndarray
         Rows by columns, and by classes if there is a score for each.
     base : float or ndarray
-        The score of a typical training row; for sparse rows or text, of an empty one.
+        The score of a typical training row; for sparse rows or text, of an empty one. A model that
+        routes has one for each row, which is that of the fit that answers it.
     towards : label or list
         The class that a positive contribution speaks for; for each score, if there are several.
     """
@@ -47,12 +48,12 @@ class Explanation:
     def _repr_html_(self) -> str:
         parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
         labels = self.towards if self.contributions.ndim == 3 else [self.towards]
-        rows = []
+        rows, scores = [], (self.contributions.sum(axis=1) + self.base).reshape(len(parts), -1)
         for row, effects in enumerate(parts[:_SHOWN_ROWS]):
-            place = int((effects.sum(axis=0) + self.base).argmax())
+            place = int(scores[row].argmax())
             top = np.argsort(-np.abs(effects[:, place]), kind="stable")[:_SHOWN_COLUMNS]
             reasons = [f"{self.columns[k]} {effects[k, place]:+.3f}" for k in top]
-            rows.append([row, labels[place], (effects.sum(axis=0) + self.base)[place], *reasons])
+            rows.append([row, labels[place], scores[row, place], *reasons])
         header = ["row", "towards", "score", *(f"reason {k + 1}" for k in range(len(top)))]
         return html_table(header, rows, f"{len(rows):,} of {len(parts):,} rows")
 
@@ -156,6 +157,22 @@ def _summing(places: Array, columns: int) -> Matrix:
 
 def explain(model: Model, given: Any) -> Explanation:
     """The margins of the caller's rows, with a last axis for the machines."""
+    if model.route is None:
+        return _of_one_fit(model, given)
+    table = model.reader.checked(given)
+    split = [(fit, rows) for fit, rows, _ in model.split(table) if len(rows)]
+    with notices.collected():  # Splitting has given them.
+        parts = [(rows, _of_one_fit(fit, table[rows])) for fit, rows in split]
+    places = {k: n for n, k in enumerate(dict.fromkeys(k for _, one in parts for k in one.columns))}
+    base = np.empty((table.shape[0], len(model.binaries)))
+    effects = np.zeros((len(base), len(places), base.shape[1]))
+    for rows, one in parts:
+        base[rows] = one.base
+        effects[np.ix_(rows, np.array([places[name] for name in one.columns]))] = one.contributions
+    return Explanation(list(places), effects, base, model.labels.titles)
+
+
+def _of_one_fit(model: Model, given: Any) -> Explanation:
     if not model.binaries[0].machine.main.metric.encoding.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     table = model.schema.ordered(model.schema.checked(given))
@@ -168,7 +185,6 @@ def explain(model: Model, given: Any) -> Explanation:
     found, bases = zip(
         *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
     )
-    thresholds = [binary.threshold for binary in model.binaries]
     by_feature = np.stack(found, axis=-1) * model.gains
     words = list(_by_word(model, table, X, by_feature))
     by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
@@ -176,13 +192,13 @@ def explain(model: Model, given: Any) -> Explanation:
     effects = np.hstack([by_column, *(parts for _, parts in words)])
     if not np.isfinite(effects).all():
         raise InputError("the kernel overflows on these rows: check their values")
-    base = np.subtract(bases, thresholds) * model.gains
+    base = (bases - model.thresholds) * model.gains
     return Explanation(names, effects, base, model.labels.titles)
 
 
 def importances(model: Model, X: Any) -> dict[str, float]:
     """The standard deviation of each column's contributions on some rows, the largest first."""
-    X = model.schema.ordered(model.schema.checked(X))
+    X = model.reader.ordered(model.reader.checked(X))
     found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
     # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
     mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0

@@ -1,5 +1,7 @@
 """A model as an ONNX graph, from the caller's columns to the decision."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 from fbeta.errors import LimitError
 from fbeta.export import columns, metrics
 from fbeta.export.graph import Graph, Tensor, joined
+from fbeta.predict.machines import Machine
 from fbeta.predict.model import Model
 from fbeta.runtime.version import VERSION
 
@@ -15,9 +18,9 @@ from fbeta.runtime.version import VERSION
 _MOST_BYTES = 2**30
 
 
-def _values(model: Model, row: Tensor) -> Tensor:
+def _values(machines: Sequence[Machine], row: Tensor) -> Tensor:
     measures = cache(partial(metrics.measure, row))
-    return joined([binary.machine.exported(row, measures) for binary in model.binaries])
+    return joined([machine.exported(row, measures) for machine in machines])
 
 
 def _chances(model: Model, values: Tensor) -> Tensor:
@@ -30,7 +33,7 @@ def _chances(model: Model, values: Tensor) -> Tensor:
 
 def _require_small(model: Model) -> None:
     """The graph holds every vector densely, once for each class."""
-    rows = sum(binary.machine.size for binary in model.binaries)
+    rows = sum(binary.machine.size for fit in model.fits for binary in fit.binaries)
     if (size := 8 * rows * len(model.schema.owners)) > _MOST_BYTES:
         raise LimitError(
             f"as ONNX this model would take {size / 2**30:.1f} GiB, and the limit is 1: train with "
@@ -38,11 +41,24 @@ def _require_small(model: Model) -> None:
         )
 
 
+def _answers(model: Model, graph: Graph, X: Tensor) -> list[Tensor]:
+    """Of encoded rows: the margins, and the probabilities if the model gives them."""
+    values = graph.each_row(X, partial(_values, [binary.machine for binary in model.binaries]))
+    own = [(values - model.thresholds) * model.gains]
+    own += [_chances(model, values)] if model.config.probability else []
+    if model.route is None:
+        return own
+    gate, other = model.route
+    X = columns.encoded(graph, other.schema)
+    known = graph.each_row(X, partial(_values, [gate])).test("Greater", 0)
+    theirs = _answers(replace(other, config=model.config), graph, X)
+    return [ours.replaced(known, second) for ours, second in zip(own, theirs, strict=True)]
+
+
 def to_onnx(model: Model) -> bytes:
     _require_small(model)
     graph, labels = Graph(), model.labels
-    values = graph.each_row(columns.encoded(graph, model.schema), partial(_values, model))
-    score = (values - [binary.threshold for binary in model.binaries]) * model.gains
+    score, *chances = _answers(model, graph, columns.encoded(graph, model.schema))
     listed = np.array(labels.classes.tolist())
     by_class = ["n", len(labels.classes)]
     if listed.dtype.kind in "biuf":
@@ -60,6 +76,6 @@ def to_onnx(model: Model) -> bytes:
         "score": (score, by_class if labels.positive is None else ["n"]),
         "prediction": (prediction, by_class if labels.kind == "multilabel" else ["n"]),
     }
-    if model.config.probability:
-        outputs["probability"] = _chances(model, values), by_class
+    if chances:
+        outputs["probability"] = chances[0], by_class
     return graph.serialised(outputs, VERSION)

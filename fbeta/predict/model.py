@@ -1,9 +1,9 @@
 """A fitted model: from the caller's rows to each machine's decision values."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -24,7 +24,7 @@ from fbeta.predict.left_out import LeftOut
 from fbeta.predict.machines import Expansion, Machine
 from fbeta.predict.outlook import Outlook
 from fbeta.predict.profile import Profile
-from fbeta.runtime import memory
+from fbeta.runtime import memory, notices
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.units.units import Units
@@ -65,6 +65,14 @@ class BinaryModel:
         return replace(self, decision=replace(self.decision, threshold=float(threshold)))
 
 
+class Route(NamedTuple):
+    """A row for which the ``gate`` is positive is of a known unit, and the ``model`` answers it."""
+
+    #: It takes rows as that model encodes them.
+    gate: Machine
+    model: "Model"
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """``binaries`` has one model for each of ``labels.named``."""
@@ -80,6 +88,25 @@ class Model:
     training_rows: int = 0
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
     findings: tuple[Finding, ...] = ()
+    route: Route | None = None
+
+    @property
+    def fits(self) -> list["Model"]:
+        """This one, which is for unknown units, and those that it routes to."""
+        return [self, *(self.route.model.fits if self.route else ())]
+
+    def with_fits(self, change: Callable[["Model"], "Model"]) -> "Model":
+        route = self.route and self.route._replace(model=self.route.model.with_fits(change))
+        return replace(change(replace(self, route=None)), route=route)
+
+    @property
+    def reader(self) -> Schema:
+        """The schema that has every column that any of the `fits` uses."""
+        return self.fits[-1].schema
+
+    @property
+    def thresholds(self) -> Array:
+        return np.array([binary.threshold for binary in self.binaries])
 
     @property
     def rules(self) -> list[Rule]:
@@ -116,9 +143,30 @@ class Model:
             raise InputError("this is for one class against the rest: name the class as pos_label")
         return self.binaries[0]
 
+    def split(self, X: Any) -> Iterator[tuple["Model", Array, Matrix]]:
+        """Each of the `fits`, the numbers of the rows that it answers, and all rows encoded."""
+        fit, X = self, self.reader.checked(X)
+        encoded = self.schema.matrix(X)
+        rows = np.arange(encoded.shape[0])
+        while route := fit.route:
+            theirs = encoded
+            if route.model.schema.columns != fit.schema.columns or fit.schema.has_text:
+                with notices.collected():  # An unseen id is no news.
+                    theirs = route.model.schema.matrix(X)
+            known = route.gate.values(theirs)[rows] > 0
+            yield fit, rows[~known], encoded
+            fit, rows, encoded = route.model, rows[known], theirs
+        yield fit, rows, encoded
+
     def predict(self, X: Any) -> "Prediction":
         memory.keep_freed_pages()
-        return self.predict_encoded(self.schema.matrix(X))
+        if self.route is None:
+            return self.predict_encoded(self.schema.matrix(X))
+        parts = [(rows, fit.predict_encoded(Z[rows])) for fit, rows, Z in self.split(X)]
+        values = np.empty((sum(len(rows) for rows, _ in parts), len(self.binaries)))
+        for rows, part in parts:  # On this fit's scale, so that the margins stay what they are.
+            values[rows] = self.thresholds + part.margins() / self.gains
+        return Prediction(self, values, parts)
 
     def predict_encoded(self, X: Matrix) -> "Prediction":
         """f(x) under each machine, computed in blocks."""
@@ -206,12 +254,12 @@ class Prediction:
 
     model: Model
     values: Array
+    #: Of a model that routes: the rows of each fit, and its own prediction for them.
+    parts: Sequence[tuple[Array, "Prediction"]] = ()
 
     def margins(self) -> Array:
         """How far each value is past its machine's threshold."""
-        return (
-            self.values - [binary.threshold for binary in self.model.binaries]
-        ) * self.model.gains
+        return (self.values - self.model.thresholds) * self.model.gains
 
     def signed(self) -> Array:
         """The margins as ``decision_function`` gives them."""
@@ -224,6 +272,9 @@ class Prediction:
 
     def chances(self) -> Array:
         """The probability of each machine's class."""
+        if self.parts:
+            rows, chances = zip(*((rows, part.chances()) for rows, part in self.parts), strict=True)
+            return np.vstack(chances)[np.concatenate(rows).argsort()]
         pairs = zip(self.model.binaries, self.values.T, strict=True)
         p = np.column_stack([binary.outlook.probability(values) for binary, values in pairs])
         if self.model.labels.kind != "multiclass":

@@ -15,9 +15,15 @@ from fbeta.predict.classes import TOO_FEW, is_estimated, leaning
 from fbeta.predict.decision import GOALS, Decision, Rule, decide
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.model import BinaryModel, Model
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import fraction, is_number, positive
+from fbeta.runtime.notices import notice
 from fbeta.units.declared import declared_units
 from fbeta.units.units import Evidence
+
+
+class _Uninformative(InputError):
+    """Too few rows, or none that a fit can tell apart."""
 
 
 def _costs(costs: Any) -> tuple[float, float]:
@@ -87,27 +93,19 @@ def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
     return replace(fresh, evidence=evidence)
 
 
-def _recalibrated(model: Model, fresh: Given, assume_new: bool) -> Model:
-    """With the values of fresh rows in place of the left-out ones."""
-    X, labels = model.schema.matrix(fresh.X), model.labels
-    values = model.predict_encoded(X).values
-    weight = as_weights(fresh.sample_weight, len(values))
-    used, binaries = np.flatnonzero(weight), []
-    if model.profile and not assume_new and (seen := model.profile.sketch.overlap(Rows(X, used))):
-        raise InputError(
-            f"about {seen:.0%} of these rows are among those that the model was trained on, so its "
-            "estimate and any promise would be too good: give only new ones, or use "
-            "assume_new=True if they are new cases that happen to be equal"
-        )
-    units = declared_units(fresh.X, len(values), fresh.groups, fresh.times).take(used)
-    indicators = labels.indicators(labels.targets(fresh.y, len(values)))
+def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array) -> Model:
+    """One fit, with the values of the fresh rows that have weight in place of its left-out ones."""
+    labels, used, binaries = model.labels, np.flatnonzero(weight), []
+    units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times).take(used)
+    indicators = labels.indicators(labels.targets(fresh.y, len(weight)))[used]
+    values = model.predict_encoded(X[used]).values
     for binary, title, scores, actual in zip(
-        model.binaries, labels.titles, values[used].T, indicators[used].T, strict=True
+        model.binaries, labels.titles, values.T, indicators.T, strict=True
     ):
-        left_out, past = LeftOut.among(units, scores, actual, weight[used]), binary.in_training()
-        few = min(actual.sum(), (~actual).sum()) <= TOO_FEW
+        few, past = min(actual.sum(), (~actual).sum()) <= TOO_FEW, binary.in_training()
+        left_out = past if few else LeftOut.among(units, scores, actual, weight[used])
         if few or not (calibration := Calibration.of(left_out)).slope:
-            raise InputError(
+            raise _Uninformative(
                 f"the model's scores tell nothing of {title!r} in these rows, of which "
                 f"{actual.sum():,} have that label: pass more rows, or train again"
             )
@@ -117,6 +115,34 @@ def _recalibrated(model: Model, fresh: Given, assume_new: bool) -> Model:
     slopes = np.array([binary.outlook.calibration.slope for binary in binaries])
     gains = slopes if labels.kind == "multiclass" else model.gains
     return replace(model, binaries=tuple(binaries), gains=gains)
+
+
+def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool) -> Model:
+    """Each fit is judged by the rows that it answers, if it has enough of them."""
+    parts = list(model.split(fresh.X))
+    X = parts[0][2]
+    weight = as_weights(fresh.sample_weight, X.shape[0])
+    given = Rows(X, np.flatnonzero(weight))
+    if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
+        raise InputError(
+            f"about {seen:.0%} of these rows are among those that the model was trained on, so its "
+            "estimate and any promise would be too good: give only new ones, or use "
+            "assume_new=True if they are new cases that happen to be equal"
+        )
+    fits, refusals = model.fits, {}
+    for place, (fit, rows, X) in enumerate(parts):
+        try:
+            fits[place] = _recalibrated(fit, X, fresh, np.bincount(rows, weight[rows], len(weight)))
+        except _Uninformative as error:
+            refusals[place] = str(error)
+    if len(refusals) == len(fits):
+        raise InputError(refusals[int(np.argmax([len(rows) for _, rows, _ in parts]))])
+    if 0 in refusals:
+        notice(
+            "nearly all of these rows are of known periods or subjects, so they set only the fit "
+            "for such rows: the estimate, which is for others, is from training"
+        )
+    return model.with_fits(lambda _: fits.pop())
 
 
 def with_rules(model: Model, rules: list[Rule]) -> Model:
@@ -142,4 +168,5 @@ def recut(
     """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
     wishes = {name: wish for name, wish in wishes.items() if wish is not None}
     rules = _rules(model, wishes, fresh is not None)
-    return with_rules(_recalibrated(model, fresh, assume_new) if fresh else model, rules)
+    model = _on_fresh_rows(model, fresh, assume_new) if fresh else model
+    return model.with_fits(lambda fit: with_rules(fit, rules))

@@ -30,6 +30,7 @@ class FBetaBound:
     """Callut and Dupont's loss, 4 R² sum(w alpha). It often prefers a model that memorises."""
 
     has_gradient = True
+    published = True
 
     def __call__(self, fit: DualFit) -> Loss:
         rows, ball = fit.spans().rows, fit.sphere.support

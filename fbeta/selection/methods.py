@@ -35,6 +35,7 @@ CRITERIA: Registry[Criterion] = Registry(
         "vc": VC(),
     },
     standard_machine=False,
+    published=False,
     single_rows=False,
     needs_definite=False,
 )

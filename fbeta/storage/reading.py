@@ -25,7 +25,7 @@ from fbeta.predict.decision import Decision, Rule
 from fbeta.predict.drift import Summary
 from fbeta.predict.left_out import LeftOut, Ties
 from fbeta.predict.machines import Machine
-from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.profile import Profile
 from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import threads
@@ -69,11 +69,21 @@ def read(record: Mapping[str, Any]) -> Model:
     )
     found = tuple(map(_finding, record["findings"]))
     model = Model(config, schema, labels, binaries, gains, profile, rows, copies, found)
+    model = replace(model, route=record["route"] and _route(record["route"], model))
     if profile and record["profile"]["relevances"] is None:
         typical = np.arange(profile.typical.shape[0])
         return with_relevances(model, profile.typical, typical, 0 * typical, np.ones(len(typical)))
     expect(not profile or len(profile.relevances()) == len(binaries), "relevances")
     return model
+
+
+def _route(record: Mapping[str, Any], safe: Model) -> Route:
+    model = read(record["model"])
+    alike = model.schema.names == safe.schema.names and len(model.binaries) == len(safe.binaries)
+    expect(alike and safe.gains.all(), "route")
+    return Route(
+        Machine.read(record["gate"], SharedParts(model.schema.features, record["metrics"])), model
+    )
 
 
 def _finding(record: Mapping[str, Any]) -> Finding:

@@ -10,7 +10,7 @@ from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.kernels.recipes import Fitted
 from fbeta.predict.left_out import LeftOut
-from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.profile import Profile
 from fbeta.runtime import version
 from fbeta.runtime.records import of_rows
@@ -56,7 +56,14 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
         "heads": [_binary(binary, shelf) for binary in model.binaries],
         "metrics": shelf.records,
         "findings": list(map(asdict, model.findings)),
+        "route": model.route and _route(model.route, pickled),
     }
+
+
+def _route(route: Route, pickled: bool) -> dict[str, Any]:
+    shelf = SharedParts(route.model.schema.features, [], pickled)
+    gate = route.gate.record(shelf)
+    return {"gate": gate, "metrics": shelf.records, "model": of(route.model, pickled)}
 
 
 def fitted_kernel(fitted: Any, pickled: bool) -> dict[str, Any]:

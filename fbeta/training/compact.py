@@ -119,6 +119,13 @@ def _typical(model: Model, problem: BinaryProblem) -> Any:
 
 def compact(model: Model, given: Given) -> Model:
     """``given`` is the model's training data."""
+    reader, by_time = model.reader, all(one.action != "groups" for one in model.findings)
+    return (model if by_time else replace(model, route=None)).with_fits(
+        partial(_compact, given, reader)
+    )
+
+
+def _compact(given: Given, reader: Any, model: Model) -> Model:
     cases.numbered(model)
     if model.is_compact:
         return model
@@ -130,7 +137,7 @@ def compact(model: Model, given: Given) -> Model:
             'a model of text or sparse rows can be compacted only if it has kernel="linear": '
             "train with that, or without the text"
         )
-    problems = problems_like(model, given)
+    problems = problems_like(model, given, reader)
     (first,) = problems.candidates(0)
     if len(first) < AVERAGED:
         raise InputError(f"compact needs {AVERAGED} different rows or more")

@@ -1,9 +1,10 @@
-"""The units that are left out, and whether others that nobody declared would matter."""
+"""The units that are left out: those declared, and those that the rows show."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
@@ -17,22 +18,65 @@ from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import Encoded
-from fbeta.training.plan import Planned
-from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
-from fbeta.units.suspects import CLEAR_IN_TIME, SAMPLE, Suspect, Suspects, excess
-from fbeta.units.times import Times
+from fbeta.units.made import made_rows
+from fbeta.units.proposals import CLEAR_IN_TIME, SAMPLE, Proposal
+from fbeta.units.rounded import rounded_copies
 from fbeta.units.units import Units
 
 #: A sample takes more units until it has so many rows of the rarer class.
 _RARE_ROWS = 250
-#: The share of positives changes over time if its spread is so many standard errors above chance,
-#: and that matters if it lowers the end of the interval by so much.
-_CHANGING, _WIDER = 9.0, 0.07
+#: Limits on the search for rows that were made, and on the classes by which units are tested.
+_MOST_VALUES, _MOST_CLASSES, _TESTED_CLASSES = 2e7, 20, 3
+
+
+def _without_rounded_copies(data: Encoded) -> Encoded:
+    used = data.used
+    if not len(pairs := used[rounded_copies(data.X[used], data.classes)]):
+        return data
+    note("rounded copies", copies=len(pairs), rows=len(used))
+    table = replace(data.table.without(pairs[:, 0]), copies=pairs)
+    return Encoded.of(table, data.schema, data.X)
+
+
+def _without_made_rows(data: Encoded) -> Encoded:
+    """Dropping such rows, unlike grouping them, also restores the share of their class."""
+    table, used, dropped = data.table, data.used, []
+    numbers = np.flatnonzero(np.equal(data.schema.kinds, "number"))
+    points = np.nan_to_num(data.X[np.ix_(used, numbers)].astype(float))
+    classes = zip(table.labels.titles, data.indicators.T, strict=True)
+    for name, members in list(classes)[:_MOST_CLASSES]:
+        how, rows = made_rows(points, members)
+        if len(rows):
+            note(how, label=repr(name), made=len(rows), rows=int(members.sum()))
+            dropped.append(used[rows])
+    return (
+        Encoded.of(table.without(np.concatenate(dropped)), data.schema, data.X) if dropped else data
+    )
+
+
+def _with_both_classes(data: Encoded) -> Encoded:
+    """A class that lies in a single group cannot be left out with it, so its rows leave singly."""
+    table, units = data.table, data.table.units
+    if table.labels.positive is None or units.codes is None or units.periods:
+        return data
+    for name, side in ("positive", table.indicators[:, 0]), ("negative", ~table.indicators[:, 0]):
+        rows = side & (table.weight > 0)
+        if units.count(rows) == 1 < min(rows.sum(), units.count(table.weight > 0)):
+            note("single group", side=name)
+            alone = units.codes.max() + 1 + np.arange(len(side))
+            table = replace(table, units=replace(units, codes=np.where(side, alone, units.codes)))
+            return _with_both_classes(Encoded.of(table, data.schema, data.X))
+    return data
 
 
 def find_units(data: Encoded, method: Method) -> Encoded:
     """With the rows and units that this method can leave out."""
+    data = data if method.plain else _with_both_classes(data)
+    measured = data.schema.encoding.has_columns and not sparse.issparse(data.X)
+    if method.acts and measured and data.X.size <= _MOST_VALUES:
+        data = data if method.config.duplicates == "keep" else _without_rounded_copies(data)
+        data = _without_made_rows(data)
     if not method.plain or method.config.duplicates == "merge":
         data = data.merge_duplicates(method.config.duplicates)
     if method.single_rows:
@@ -53,12 +97,11 @@ def _sample(problem: BinaryProblem, codes: Array) -> tuple[BinaryProblem, Array]
     return sample, rows[drawn]
 
 
-def _fall(fit: Fit, suspect: Suspect) -> tuple[float, float] | None:
-    """F-beta with the declared units and with the suspect's, if the second is clearly lower."""
-    sample, rows = _sample(fit.problem, suspect.codes)
-    codes = suspect.codes[rows]
-    if len(np.unique(sample.y)) < 2 or not np.ptp(codes):
-        return None
+def _memorises(fit: Fit, codes: Array, clear: float) -> bool:
+    """Whether F-beta falls by so much when these units are left out, and not the declared ones."""
+    sample, rows = _sample(fit.problem, codes)
+    if len(np.unique(sample.y)) < 2 or not np.ptp(codes := codes[rows]):
+        return False
     everything = len(sample) == len(fit.problem)
     probe = fit if everything and isinstance(fit, DualFit) else DualFit(sample, fit.theta)
 
@@ -66,52 +109,25 @@ def _fall(fit: Fit, suspect: Suspect) -> tuple[float, float] | None:
         return Outlook(leave_out(probe.with_units(Units(codes))), sample.beta).expected_fbeta()
 
     together = fbeta(codes)
-    declared = fbeta(sample.units.codes)
-    if declared - together < suspect.clear:
-        return None
+    if fbeta(sample.units.codes) - together < clear:
+        return False
     # Leaving out many rows of one class costs something whoever they are, as in a sorted file.
     mixed, rng = codes.copy(), np.random.default_rng(0)
     for side in sample.y > 0, sample.y < 0:
         mixed[side] = rng.permutation(codes[side])
-    return (declared, together) if fbeta(mixed) - together >= suspect.clear else None
+    return fbeta(mixed) - together >= clear
 
 
-def _note_memorised(fit: Fit, suspects: Iterable[Suspect]) -> bool:
-    """Of the first suspect that the machine memorises, if there is one."""
-    for suspect in suspects:
-        if fall := _fall(fit, suspect):
-            note(suspect.kind, *suspect.columns, before=fall[0], after=fall[1])
-            return True
-    return False
-
-
-def _note_changing_share(binary: BinaryModel, suspects: Suspects) -> None:
-    """Of dates over which the rows change so much that later ones may score far less.
-
-    Nothing need be memorised for that. Runs of rows are not asked, since sorting changes them too.
-    """
-    left_out = binary.left_out()
-    for name, dates in suspects.dates.items():
-        units = Times.of(dates, Units())
-        if excess(units.blocks, left_out.positive) > _CHANGING:
-            evidence = units.evidence(left_out.positive, left_out.values, left_out.weight)
-            low, later = (
-                binary.decision.outlook(values).scores(binary.threshold).interval()[0]
-                for values in (left_out, replace(left_out, evidence=evidence))
-            )
-            if low - later > _WIDER:
-                return note("changing share", name, before=low, after=later)
-
-
-def note_dependence(planned: Planned, binary: BinaryModel, problems: Problems) -> None:
-    """The first finding about time, and the first about groups."""
-    fit = planned.fit
-    if fit is None or problems.method.plain:
-        return
-    if not is_skilled(binary.outlook.scores(binary.threshold), CLEAR_IN_TIME):
-        return
-    positive, suspects = binary.left_out().positive, problems.data.suspects
-    if not (binary.left_out().periods or _note_memorised(fit, suspects.in_time(positive))):
-        _note_changing_share(binary, suspects)
-    _note_memorised(fit, suspects.in_groups(positive, suspects.schema.encoding.has_columns))
-    _note_memorised(fit, suspects.repeated())
+def undeclared(
+    data: Encoded, fits: Sequence[tuple[Fit, BinaryModel]], kinds: Sequence[str]
+) -> Proposal | None:
+    """The first proposal of these kinds that passes its test, for one of the largest classes."""
+    largest = sorted(fits, key=lambda pair: -pair[0].problem.rare.sum())[:_TESTED_CLASSES]
+    for kind in kinds:
+        for fit, binary in largest:
+            skilled = is_skilled(binary.outlook.scores(binary.threshold), CLEAR_IN_TIME)
+            for proposal in data.proposals.of(kind, fit.problem.y > 0):
+                clear = proposal.clear
+                if clear is None or (skilled and _memorises(fit, proposal.codes, clear)):
+                    return proposal
+    return None

@@ -15,7 +15,7 @@ from fbeta.runtime.lazy import lazy
 from fbeta.training.settle import Method
 from fbeta.training.table import Labelled
 from fbeta.units.duplicates import Twins
-from fbeta.units.suspects import Suspects
+from fbeta.units.proposals import Proposals
 from fbeta.units.units import Units
 
 
@@ -36,9 +36,21 @@ class Encoded:
     #: For each row in use, a number that it shares with its equals, if those were sought.
     equals: Array | None = None
 
+    @classmethod
+    def of(cls, table: Labelled, schema: Schema, X: Matrix) -> "Encoded":
+        """With each row that has weight on its own."""
+        classes = table.indicators[used := table.used]
+        if classes.shape[1] > 1:
+            classes = np.unique(classes, axis=0, return_inverse=True)[1]
+        weight = table.weight[used]
+        alone = Twins(used, np.arange(len(used)), classes.ravel().astype(int), weight)
+        return cls(table, schema, X, used, weight, table.units.take(used), alone)
+
     @lazy
     def clocks(self) -> list[int]:
-        return self.table.units.clocks(self.X)
+        """The features whose values new rows will not share: times, and an array's groups."""
+        unread = [] if self.schema.columns else map(self.schema.names.index, self.table.unread)
+        return [*self.table.units.clocks(self.X), *unread]
 
     @lazy
     def comparable(self) -> Rows:
@@ -72,10 +84,10 @@ class Encoded:
         return merged
 
     @lazy
-    def suspects(self) -> Suspects:
+    def proposals(self) -> Proposals:
         rows, twins = Rows(self.X, self.used, self.comparable.embed), self.twins
         real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
-        return Suspects(self.schema, self.table.X, rows, real, twins.disputed)
+        return Proposals(self.schema, self.table.X, rows, self.classes, real, twins.disputed)
 
     def profile(self, origin: Array | None) -> Profile | None:
         if not self.schema.encoding.has_columns:
@@ -102,9 +114,4 @@ def encode(table: Labelled, method: Method) -> Encoded:
         elif not encoding.keeps_missing:
             source = as_matrix(source)
         schema, X = fit_schema(source, used, table.origin, encoding, table.unread)
-    classes = table.indicators[used]
-    if classes.shape[1] > 1:
-        classes = np.unique(classes, axis=0, return_inverse=True)[1]
-    weight, units = table.weight[used], table.units.take(used)
-    alone = Twins(used, np.arange(len(used)), classes.ravel().astype(int), weight)
-    return Encoded(replace(table, X=source), schema, X, used, weight, units, alone)
+    return Encoded.of(replace(table, X=source), schema, X)

@@ -13,13 +13,12 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.training.encode import Encoded
 from fbeta.training.settle import Method
-from fbeta.units import neighbours
 
 _FAR_COMMONER = 0.75
 #: In fewer rows a column can match the label by chance.
 _LEAST_ROWS = 20
-#: Limits on the search for interpolated rows.
-_MOST_VALUES, _MOST_CLASSES = 2e7, 20
+#: A column that gives the label away may be wrong for this share of the rarer class, or one row.
+_EXCEPTIONS = 0.02
 #: A fitted kernel has seen these rows if they hold this share of its own.
 _SEEN = 0.1
 
@@ -28,8 +27,6 @@ def note_mistakes(data: Encoded, method: Method) -> None:
     table = data.table
     _note_labels(table.labels, table.indicators[table.used], method.config.pos_label is None)
     _note_leaks(data)
-    if data.schema.encoding.has_columns and not method.plain:
-        _note_interpolation(data)
     seen, metric = method.recipe.seen, method.recipe.metric
     if seen is not None and metric.parameters() and occur_in(seen, data.X).mean() > _SEEN:
         note("seen by the kernel")
@@ -63,22 +60,22 @@ def _note_leaks(data: Encoded) -> None:
 
 
 def _copies(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
-    """For each class, the columns that have some value in exactly its rows."""
+    """For each class, the columns that have one value in just its rows, or just the others."""
     X, rows, schema = data.X, data.table.used, data.schema
-    if sparse.issparse(X):
+    if sparse.issparse(X) or not schema.encoding.has_columns:
         return [set()]
-    step = 1 + len(rows) // 64
-    some = X[rows[::step]]
-    ordered = np.sort(some, axis=0)
-    few = (ordered[1:] > ordered[:-1]).sum(axis=0) < max(2, data.table.indicators.shape[1])
 
     def marking(side: Array) -> set[str]:
-        value = X[rows[side.argmax()]]
-        agree = ((some == value) == side[::step, None]).all(axis=0)
-        exact = (
-            k for k in np.flatnonzero(few & agree) if np.array_equal(X[rows, k] == value[k], side)
-        )
-        return {schema.names[schema.owners[k]] for k in exact}
+        allowed = max(_EXCEPTIONS * min(side.sum(), (~side).sum()), side.sum() >= _LEAST_ROWS)
+        found = set()
+        for marked in (side, ~side):
+            own, other = (X[part[:: 1 + len(part) // 32]] for part in (rows[marked], rows[~marked]))
+            value = np.sort(own, axis=0)[len(own) // 2]
+            likely = np.minimum((own == value).mean(axis=0), (other != value).mean(axis=0)) > 0.8
+            for k in np.flatnonzero(likely):
+                if np.count_nonzero((X[rows, k] == value[k]) != marked) <= allowed:
+                    found.add(schema.names[schema.owners[k]])
+        return found
 
     return list(map(marking, sides))
 
@@ -95,16 +92,3 @@ def _telling_gaps(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
                 if (gaps == side).all() or (gaps != side).all():
                     names.add(name)
     return found
-
-
-def _note_interpolation(data: Encoded) -> None:
-    """Of a class that was filled up by rows between its own."""
-    numbers = np.flatnonzero(np.equal(data.schema.kinds, "number"))
-    if sparse.issparse(data.X) or len(data.used) * len(numbers) > _MOST_VALUES:
-        return
-    points = np.nan_to_num(data.X[np.ix_(data.used, numbers)].astype(float))
-    for name, members in list(zip(data.table.labels.titles, data.indicators.T, strict=True))[
-        :_MOST_CLASSES
-    ]:
-        if share := neighbours.interpolated(points, members):
-            note("interpolated", label=repr(name), share=float(share))

@@ -7,29 +7,36 @@ import numpy as np
 
 from fbeta.data.equality import occur_in
 from fbeta.data.given import Given
+from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.predict.model import BinaryModel, Model
 from fbeta.selection.base import Choice
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.training.dependence import find_units
-from fbeta.training.encode import encode
+from fbeta.training.encode import Encoded, encode
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.settle import settle
 from fbeta.training.table import read_table
 from fbeta.training.train import each_class, finished, fit_class, joined
+from fbeta.units.proposals import KINDS
 
 #: Trains a class's machine again, given the old one.
 Trainer = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
 
 
-def problems_like(model: Model, given: Given) -> Problems:
-    """With the model's columns, classes and kernel."""
+def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
+    """With the columns, classes and kernel of one fit, and the units that it found."""
     kernel = model.fitted_kernel(model.binaries[0])
-    table = read_table(given, replace(model.config, kernel=kernel), model.labels)
+    table = read_table(
+        given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
+    )
     method = settle(model.settled_config, table)
     data = find_units(encode(table, replace(method, recipes=[kernel])), method)
+    for found in (one for one in model.findings if one.kind in KINDS):
+        table = data.table.declaring(data.proposals.change(found.kind, found.columns))
+        data = find_units(Encoded.of(table, data.schema, data.X), method)
     return Problems(data, data.X, method, [kernel])
 
 
@@ -62,9 +69,14 @@ def refit(model: Model, problems: Problems, trainer: Trainer = _by_plan) -> Mode
     return replace(again, findings=model.findings)
 
 
+def refit_all(model: Model, given: Given) -> Model:
+    """Each of a model's fits."""
+    return model.with_fits(lambda fit: refit(fit, problems_like(fit, given, model.reader)))
+
+
 def exact_fit(model: Model, given: Given) -> DualFit:
     """The exact machine at a two-class model's hyperparameters, given its data again."""
-    theta, problems = model.only().machine.main.theta, problems_like(model, given)
+    theta, problems = model.only().machine.main.theta, problems_like(model, given, model.reader)
     require_trained_on(model, problems)
     (problem,) = problems.candidates(0)
     # A later beta scores the machine, whose costs stay those that it was trained with.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import Rows
@@ -91,6 +92,17 @@ class Method:
         """Whether the criterion can leave out nothing larger."""
         return CRITERIA.declared(self.strategy.criterion, "single_rows")
 
+    @property
+    def finds_units(self) -> bool:
+        """Whether to look for units that were not declared."""
+        return not (self.plain or self.config.assume_independent)
+
+    @property
+    def acts(self) -> bool:
+        """Whether to act on those. The paper's two criteria are left as published."""
+        published = CRITERIA.declared(self.strategy.criterion, "published")
+        return self.finds_units and not (published or self.single_rows)
+
     def workspace(self) -> Workspace:
         return Workspace(self.solver, float(self.config.cache_mb), reuse=False)
 
@@ -143,6 +155,10 @@ def _checked(config: Config) -> None:
         whole("random_state", config.random_state, 0)
     positive("cache_mb", config.cache_mb)
     threads.count(config.n_jobs)
+    if not isinstance(config.assume_independent, bool | np.bool_):
+        raise InputError(
+            f"assume_independent must be True or False, not {config.assume_independent!r}"
+        )
     if not is_auto(config.threshold) and not is_number(config.threshold):
         raise InputError(f'threshold must be a finite number or "auto", not {config.threshold!r}')
     if (start := config.start) is not None and not (
@@ -160,6 +176,7 @@ def _without_autos(
     takes_prose = free or kernel == "learned" or isinstance(kernel, Learned)
     texts = auto.texts_of(config if takes_prose else replace(config, text=None), table, seed)
     usual = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
+    usual |= {"duplicates": "keep"} if config.assume_independent else {}
     named: dict[str, Any] = {k: value for k, value in usual.items() if is_auto(vars(config)[k])}
     named |= {"kernel": auto.kernel_of(config, table, texts)} if is_auto(kernel) else {}
     return replace(config, **named), texts

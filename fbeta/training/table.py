@@ -1,6 +1,6 @@
 """Reading the caller's data, once, from whatever holds them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from fbeta.predict.config import Config, is_auto
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.units.declared import declared_units
+from fbeta.units.proposals import Change
+from fbeta.units.times import Times
 from fbeta.units.units import Units
 
 #: A fit holds about so many numbers for each column, however sparse the rows are.
@@ -31,12 +33,27 @@ class Labelled:
     labels: Labels
     indicators: Array
     weight: Array
-    #: As the caller declared them.
+    #: As the caller declared them, or would have.
     units: Units
+    #: Pairs of a row that was left out as a copy, and its original.
+    copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
 
     @property
     def used(self) -> Array:
         return np.flatnonzero(self.weight)
+
+    def without(self, rows: Array) -> "Labelled":
+        weight = self.weight.copy()
+        weight[rows] = 0
+        return replace(self, weight=weight)
+
+    def declaring(self, change: Change) -> "Labelled":
+        """A column of groups is no feature."""
+        if change.times is not None:
+            return replace(self, units=Times.of(change.times, self.units, change.dated))
+        assert change.groups is not None
+        unread = self.unread | {*change.columns}
+        return replace(self, units=self.units.joined(change.groups), unread=unread)
 
 
 def named_texts(config: Config) -> list[str]:

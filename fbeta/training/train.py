@@ -1,52 +1,101 @@
 """One fit, from the caller's data to a model."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from fbeta import findings
 from fbeta.data.given import Given
+from fbeta.errors import InputError
 from fbeta.predict.classes import leaning
 from fbeta.predict.config import Config
 from fbeta.predict.decision import Decision, Rule, decide
-from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, progress, threads
+from fbeta.svm.fit import Fit
 from fbeta.training import classes
-from fbeta.training.dependence import find_units, note_dependence
+from fbeta.training.dependence import find_units, undeclared
 from fbeta.training.diagnose import diagnose
-from fbeta.training.encode import encode
+from fbeta.training.encode import Encoded, encode
+from fbeta.training.gates import gate_of
 from fbeta.training.leaks import note_mistakes
 from fbeta.training.leaving import leave_out, leave_out_later
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.repeats import with_repeats
 from fbeta.training.select import select
-from fbeta.training.settle import settle
-from fbeta.training.table import read_table
+from fbeta.training.settle import Method, settle
+from fbeta.training.table import Labelled, read_table
 from fbeta.training.texts import score_texts
+from fbeta.units.proposals import KINDS
+
+
+class Trained(NamedTuple):
+    """A model, its data, each class's fit, and what was noticed on the way."""
+
+    model: Model
+    data: Encoded
+    fits: list[tuple[Fit, BinaryModel]]
+    warnings: list[Warning]
 
 
 def train(config: Config, given: Given) -> Model:
-    """A machine for each class against the rest, and what was noticed on the way."""
+    """A machine for each class against the rest, for the units that new rows will be of."""
     with findings.kept() as found:
         table = read_table(given, config)
         method = settle(config, table)
+        trained = _train(config, table, method)
+        while method.finds_units and (safer := _for_undeclared(trained, method)):
+            trained = safer
+        notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
+    return replace(trained.model, findings=tuple(found))
+
+
+def _train(config: Config, table: Labelled, method: Method) -> Trained:
+    with notices.collected() as warnings:
         data = find_units(encode(table, method), method)
         note_mistakes(data, method)
         problems = Problems(*score_texts(data, method), method, method.recipes)
-        choice_for = select(problems)
+        choice_for, fits = select(problems), {}
 
         def train_class(place: int) -> BinaryModel:
             planned = plan_for(choice_for(place), method)
             binary = fit_class(planned, problems, method.rule)
-            note_dependence(planned, binary, problems)
+            fits[place] = planned.fit, binary
             return binary
 
         model = joined(config, problems, each_class(train_class, problems))
         model = finished(with_repeats(model, problems.data), problems)
-    return replace(model, findings=tuple(found))
+    tested = [(fit, binary) for _, (fit, binary) in sorted(fits.items()) if fit]
+    return Trained(model, problems.data, tested, warnings)
+
+
+def _for_undeclared(first: Trained, method: Method) -> Trained | None:
+    """Trained again for units that the first fit memorises. That still answers their rows."""
+    model, data = first.model, first.data
+    done = {one.kind for one in model.findings} | (
+        {"dates", "row order"} if data.units.periods else set()
+    )
+    if not (proposal := undeclared(data, first.fits, [k for k in KINDS if k not in done])):
+        return None
+    change, safer = proposal.change(), None
+    if method.acts:
+        with suppress(InputError):  # Too little is left, of the units or of the columns.
+            safer = _train(model.config, data.table.declaring(change), method)
+    if safer is None:
+        findings.note("dependent rows", *change.columns, sign=proposal.kind)
+        return None
+    gate = gate_of(change, model, data)
+    figures = {"before": model.estimate().fbeta, "after": safer.model.estimate().fbeta}
+    acted = findings.finding(proposal.kind, *change.columns, **figures, routed=bool(gate))
+    route = Route(gate, model) if gate else None
+    return safer._replace(
+        model=replace(safer.model, route=route, findings=(*model.findings, acted))
+    )
 
 
 def fit_class(planned: Planned, problems: Problems, rule: Rule) -> BinaryModel:
@@ -94,7 +143,7 @@ def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) 
         gains=np.ones(len(binaries)),
         profile=data.profile(problems.views[0].rows.origin),
         training_rows=len(data.table.weight),
-        copies=data.twins.copies(),
+        copies=np.vstack([data.twins.copies(), data.table.copies]),
     )
     return classes.comparable(model, data) if model.competing else model
 

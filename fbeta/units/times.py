@@ -69,6 +69,9 @@ class Times(Units):
     def ties(self) -> tuple[Array, ...]:
         return *self.groups.ties(), self.times
 
+    def joined(self, groups: Array) -> "Times":
+        return Times.of(self.times, self.groups.joined(groups), self.dated)
+
     def clocks(self, X: Matrix) -> list[int]:
         """Those that never fall as time passes, and keep rising. Later rows lie beyond them.
 
@@ -79,9 +82,11 @@ class Times(Units):
         order, found = self.times.argsort(kind="stable"), []
         firsts = np.flatnonzero(np.r_[True, np.diff(self.times[order]) > 0])
         first_rows = X[order[firsts[:BLOCKS]]]
-        for column in np.flatnonzero((first_rows[1:] >= first_rows[:-1]).all(axis=0)).tolist():
-            lows, highs = (f.reduceat(X[order, column], firsts) for f in (np.minimum, np.maximum))
-            if (lows[1:] >= highs[:-1]).all() and len(np.unique(lows)) >= min(len(lows), 3):
+        for column in np.flatnonzero(~(first_rows[1:] < first_rows[:-1]).any(axis=0)).tolist():
+            lows, highs = (f.reduceat(X[order, column], firsts) for f in (np.fmin, np.fmax))
+            lows, highs = lows[known := ~np.isnan(lows)], highs[known]
+            rises = len(np.unique(lows)) >= min(len(firsts), 3)
+            if known.mean() > 0.5 and (lows[1:] >= highs[:-1]).all() and rises:
                 found.append(column)
         return found
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from fbeta.data.labels import distinct
@@ -82,6 +83,19 @@ class Units:
     def ties(self) -> tuple[Array, ...]:
         """Keys by which to order rows that are otherwise equal."""
         return () if self.codes is None else (self.codes,)
+
+    def joined(self, groups: Array) -> "Units":
+        """With these groups too: rows leave together if a chain of either kind links them."""
+        codes = distinct(groups)[1]
+        if self.codes is not None:
+            from scipy.sparse.csgraph import connected_components
+
+            size = len(codes) + self.codes.max() + 1
+            links = sparse.coo_array(
+                (np.ones(len(codes)), (codes, len(codes) + self.codes)), (size,) * 2
+            )
+            codes = distinct(connected_components(links, directed=False)[1][codes])[1]
+        return grouped(codes)
 
     def clocks(self, X: Matrix) -> list[int]:
         """The columns of these rows that only tell the time."""

@@ -29,7 +29,7 @@ def _measure(path: Path, seed: int, most: int) -> list[tuple[float, float]]:
     for kernel in KERNELS.values():
         model = FBetaSVC(kernel=kernel, n_jobs=1, random_state=seed)
         seconds, _ = protocol.timed(lambda model=model: model.fit(X, y), 1)  # type: ignore[misc]
-        found.append((tables.mean_score(model, model.decision_function(X_test), y_test), seconds))
+        found.append((tables.mean_score(model, X_test, y_test), seconds))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Rows in time: train on the past and test on what came next; and warnings where none are due."""
+"""Rows in time: train on the past and test on what came next; and what is found in any table."""
 
 import multiprocessing
 import time
@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from benchmarks import protocol, tables, trees
 from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
+from fbeta.estimator import fitted
 from fbeta.metrics import count
 from fbeta.runtime.checks import import_extra
 from fbeta.training import train
@@ -31,7 +33,22 @@ TIMES = {
     "flights": "date",
 }
 ROWS, WINDOWS = 7500, 3
-DOUBT, TOO_HIGH = "far too good", 0.15
+TOO_HIGH = 0.15
+#: The tables as they would be used, with their column of time.
+IN_USE = {
+    "kick": "PurchDate",
+    "houston_crime": "time",
+    "retail_returns": "time",
+    "shop_reorder": "date",
+    "french_motor": None,
+    "nyc_restaurants": "inspection_date",
+    "chicago_food": "Inspection_Date",
+    "shelter_death": "intake_date",
+    "policy_lapse": None,
+    "mine_injuries": None,
+    "kdd98_donors": None,
+}
+PAST, PAST_ROWS = 0.7, 15_000
 
 
 def window(path: Path, number: int, seed: int) -> tuple[Any, Any, Any, Any]:
@@ -47,26 +64,30 @@ def window(path: Path, number: int, seed: int) -> tuple[Any, Any, Any, Any]:
     return X.iloc[train], y[train], X.iloc[test], y[test]
 
 
-def _doubted(model: FBetaSVC, X: Any, y: Any) -> list[str]:
-    """Fit, and return the warnings that the estimate may be too good."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.fit(X, y)
-    return [str(warning.message) for warning in caught if DOUBT in str(warning.message)]
+def past_and_future(path: Path) -> tuple[Any, Any, Any, Any]:
+    """Samples of the first 70% of a table in time order, and of the rest."""
+    X, column = tables.read(path), IN_USE[tables.name_of(path)]
+    shuffled = np.random.default_rng(0).permutation(len(X))
+    X = X.sort_values(column, kind="stable") if column else X.iloc[shuffled]
+    y, rng, end = X.pop("label").to_numpy(), np.random.default_rng(0), int(PAST * len(X))
+    past = np.sort(rng.permutation(end)[:PAST_ROWS])
+    future = end + np.sort(rng.permutation(len(X) - end)[: tables.TEST_ROWS])
+    return X.iloc[past], y[past], X.iloc[future], y[future]
 
 
 def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> protocol.Rows:
     warnings.simplefilter("ignore")
     X, y, X_test, y_test = window(path, number, seed)
-    model = FBetaSVC(kernel=kernel, n_jobs=1)
+    model = FBetaSVC(kernel=kernel, n_jobs=1).fit(X, y)
+    declared = FBetaSVC(kernel=kernel, n_jobs=1).fit(X, y, times=TIMES[tables.name_of(path)])
     peer = trees.LightGBM(1, seed, shuffled=False).fit(X, y) if peers else None
     rows = []
     for beta in BETAS:
         row: dict[str, Any] = {"data": tables.name_of(path), "window": number, "beta": beta}
-        row["warned"] = bool(_doubted(model.set_params(beta=beta), X, y))
-        row["blind"], row["blind estimate"] = model.score(X_test, y_test), model.estimate_.fbeta
-        model.fit(X, y, times=TIMES[row["data"]])
+        model, declared = (one.with_threshold(beta=beta) for one in (model, declared))
         row["later"], row["estimate"] = model.score(X_test, y_test), model.estimate_.fbeta
+        row["with times"] = declared.score(X_test, y_test)
+        row["its estimate"] = declared.estimate_.fbeta
         low, high = model.estimate_.interval()
         row |= {"holds": low <= row["later"] <= high, "width": high - low, "LightGBM": np.nan}
         if peer:
@@ -97,87 +118,103 @@ def _windows(args: Namespace, kernel: str) -> None:
     ]
     found = import_extra("pandas", "bench").DataFrame(_each(args, _forward, jobs))
     found.to_csv(args.out / f"time-{kernel}.csv", index=False)
-    columns = ["later", "estimate", "LightGBM", "holds", "width", "blind", "blind estimate"]
+    columns = ["later", "estimate", "LightGBM", "holds", "width", "with times", "its estimate"]
     means = found.groupby("data", sort=False)[columns].mean()
     header = ["table", "later rows", "estimate", "LightGBM", "interval holds", "its width"]
     lines = [
         *means.reset_index().to_numpy().tolist(),
         ["mean", *map("{:.4f}".format, means.mean())],
     ]
-    table([*header, "without times", "its estimate"], lines)
+    table([*header, *columns[-2:]], lines)
     kept = found.kept[found.beta == 1]
     print(f"recall 0.8 at 90%: granted in {kept.count()} of {len(kept)}, held in {kept.sum():.0f}")
-    high = found[found["blind estimate"] - found.blind > TOO_HIGH]
-    print(
-        f"without times: {len(high)} of {len(found)} fits are over {TOO_HIGH} too high, "
-        f"and {(~high.warned).sum()} of those give no warning; {found.warned.sum()} warn in all"
-    )
-    for row in high[~high.warned].itertuples():
-        print(f"  silent: {row.data}, window {row.window}, beta {row.beta:g}")
+    high = (found.estimate - found.later > TOO_HIGH).sum()
+    declared = (found["its estimate"] - found["with times"] > TOO_HIGH).sum()
+    print(f"over {TOO_HIGH} too high: {high} of {len(found)} estimates, and {declared} with times")
 
 
-def _unseen(X: Any, y: Any, warning: str, kernel: str) -> float:
-    """The real F1 on the rows that a warning is about: the last third, or a third of the levels."""
-    named = [name for name in X if f"column {name!r}" in warning]
-    order = X[named[0]].astype(str) if named and "dates in" in warning else np.arange(len(X))
-    held = np.argsort(np.argsort(order, kind="stable")) >= 2 * len(X) / 3
-    if "times=" not in warning and named:
-        held = np.random.default_rng(0).random(len(X))[X[named[0]].factorize()[0]] < 1 / 3
-    return FBetaSVC(kernel=kernel, n_jobs=1).fit(X[~held], y[~held]).score(X[held], y[held])
+def _actions(model: FBetaSVC) -> str:
+    acted = [one for one in model.findings_ if one.action in ("times", "groups", "dropped")]
+    acted += [one for one in model.findings_ if one.kind == "copy of the label"]
+    return "; ".join(" ".join((one.kind, *one.columns)) for one in acted)
 
 
-def _alarm(path: Path, seed: int, kernel: str) -> list[list[Any]]:
-    warnings.simplefilter("ignore")
+def _in_use(args: Namespace, path: Path, seed: int) -> protocol.Rows:
+    """The time is for one fit and its prediction."""
     tables.warm_up()
-    X, y, _, _ = tables.split(path, seed, 600 if path.suffix == ".csv" else tables.TRAIN_ROWS)
+    X, y, X_test, y_test = past_and_future(path)
+    methods: dict[str, Any] = {"fbeta": FBetaSVC(n_jobs=args.threads, random_state=seed)}
+    methods |= {} if args.no_peers else {k: v(args.threads, seed) for k, v in tables.PEERS.items()}
+    row: dict[str, Any] = {"data": tables.name_of(path)}
+    for name, model in methods.items():
+        began = time.perf_counter()
+        values = model.fit(X, y).decision_function(X_test)
+        row[f"{name}, s"] = time.perf_counter() - began
+        row[name] = tables.mean_score(model, X_test, y_test, values)
+    gap = tables.mean_estimate(methods["fbeta"]) - row["fbeta"]
+    return [row | {"estimate - test": gap, "found": _actions(methods["fbeta"])}]
+
+
+def in_use(args: Namespace) -> None:
+    paths = [path for path in args.folder.rglob("*.csv*") if tables.name_of(path) in IN_USE]
+    jobs = [(args, path, seed) for path in sorted(paths) for seed in range(args.seeds)]
+    rows = import_extra("pandas", "bench").DataFrame(_each(args, _in_use, jobs)).groupby("data")
+    means = rows.mean(numeric_only=True)
+    overall = [
+        f"{geometric_mean(column):.2f}" if name.endswith(", s") else f"{column.mean():.4f}"
+        for name, column in means.items()
+    ]
+    lines = means.assign(found=rows.found.first()).reset_index().to_numpy().tolist()
+    table(["table", *means, "found"], [*lines, ["mean", *overall, ""]])
+
+
+def _found(path: Path, seed: int) -> list[list[Any]]:
+    """On rows split at random, where any action can only cost."""
+    tables.warm_up()
+    X, y, X_test, y_test = tables.split(
+        path, seed, 600 if path.suffix == ".csv" else tables.TRAIN_ROWS
+    )
     spent = [0.0]
 
     def timed(check: Callable[..., Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
-            began, result = time.perf_counter(), list(check(*arguments) or ())
+            began, result = time.perf_counter(), check(*arguments)
             spent[0] += time.perf_counter() - began
             return result
 
         return run
 
-    model = FBetaSVC(kernel=kernel, n_jobs=1, random_state=seed)
-    with (
-        patch.object(train, "note_dependence", timed(train.note_dependence)),
-        patch.object(train, "note_mistakes", timed(train.note_mistakes)),
-    ):
-        seconds, found = protocol.timed(lambda: _doubted(model, X, y), 1)
-    real = _unseen(X, y, found[0], kernel) if found else None
-    facts = [tables.name_of(path), kernel, seed, model.estimate_.fbeta, real, " ".join(found)]
-    return [[*facts, spent[0] / seconds]]
+    model = FBetaSVC(n_jobs=1, random_state=seed)
+    checks: Any = {
+        name: timed(getattr(train, name)) for name in ("undeclared", "find_units", "note_mistakes")
+    }
+    with patch.multiple(train, **checks):
+        seconds = protocol.timed(lambda: model.fit(X, y), 1)[0]
+    scores = [0.0, 0.0]
+    if found := _actions(model):
+        plain = FBetaSVC(n_jobs=1, random_state=seed, assume_independent=True).fit(X, y)
+        scores = [tables.mean_score(one, X_test, y_test) for one in (model, plain)]
+    routed = "yes" if fitted(model).route else "no"
+    return [[tables.name_of(path), seed, found, routed, *scores, spent[0] / seconds]]
 
 
-def alarms(args: Namespace) -> None:
+def findings(args: Namespace) -> None:
     folders = [args.folder / name for name in ("tables", "more-tables", "sets")]
     paths = [path for folder in folders for path in sorted(folder.glob("*.csv*"))]
-    jobs = [
-        (path, seed, kernel)
-        for path in paths
-        if tables.name_of(path) not in tables.NOT_CAPPED
-        for kernel in ("learned", "rbf")
-        for seed in range(args.seeds)
-    ]
-    lines = _each(args, _alarm, jobs)
-    header = ["data", "kernel", "seed", "estimate", "F1 on such rows", "warning"]
-    table(header, [line[:-1] for line in lines if line[-2]])
-    for kernel in ("learned", "rbf"):
-        of_kernel = [line for line in lines if line[1] == kernel]
-        worst = max(of_kernel, key=lambda line: line[-1])
-        warned = sum(bool(line[-2]) for line in of_kernel)
-        share = np.mean([line[-1] for line in of_kernel])
-        print(
-            f"{kernel}: {warned} of {len(of_kernel)} fits warn; the checks "
-            f"take {share:.1%} of a fit, at most {worst[-1]:.0%} "
-            f"({worst[0]})"
-        )
+    paths = [path for path in paths if tables.name_of(path) not in tables.NOT_CAPPED]
+    lines = _each(args, _found, [(path, seed) for path in paths for seed in range(args.seeds)])
+    header = ["data", "seed", "found", "routed", "F-beta", "with assume_independent"]
+    table(header, [line[:-1] for line in lines if line[2]])
+    shares = [line[-1] for line in lines if not line[2]]
+    print(
+        f"nothing is found in {len(shares)} of {len(lines)} fits, of which the checks take "
+        f"{np.mean(shares):.1%}, and at most {max(shares):.0%}"
+    )
 
 
 PARTS = {
-    "windows": lambda args: _windows(args, "learned"),
+    "windows": lambda args: _windows(args, "auto"),
     "rbf": lambda args: _windows(args, "rbf"),
-    "alarms": alarms,
+    "in-use": in_use,
+    "findings": findings,
 }

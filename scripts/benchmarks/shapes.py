@@ -46,9 +46,7 @@ def dates(args: Namespace) -> None:
         peers = {k: partial(make, args.threads, seed) for k, make in tables.PEERS.items()}
         for name, make in (methods | ({} if args.no_peers else peers)).items():
             model = make().fit(*train)
-            scores.setdefault(name, []).append(
-                tables.mean_score(model, model.decision_function(X), y)
-            )
+            scores.setdefault(name, []).append(tables.mean_score(model, X, y))
     table(["method", "F-beta"], [[name, fmean(values)] for name, values in scores.items()])
 
 
@@ -111,7 +109,7 @@ def wide(args: Namespace) -> None:
             X, y, X_test, y_test = split(_path(args, name), seed)
             for kernel in kernels:
                 model = FBetaSVC(kernel=kernel, n_jobs=args.threads).fit(X, y)
-                found.append(tables.mean_score(model, model.decision_function(X_test), y_test))
+                found.append(tables.mean_score(model, X_test, y_test))
         lines.append([name, *np.reshape(found, (args.seeds, -1)).mean(axis=0)])
     table(["table", *kernels], lines)
 

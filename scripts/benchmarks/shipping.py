@@ -94,9 +94,9 @@ def _compacted(model: FBetaSVC, X: Any, y: Any, X_test: Any, y_test: Any) -> dic
     (slow, before), (fast, after) = (
         timed(partial(either.decision_function, X_test), 2) for either in (model, small)
     )
-    score = tables.mean_score(small, after, y_test)
+    score = tables.mean_score(small, X_test, y_test)
     return {
-        "compact: F-beta lost": tables.mean_score(model, before, y_test) - score,
+        "compact: F-beta lost": tables.mean_score(model, X_test, y_test) - score,
         "estimate - test": tables.mean_estimate(small) - score,
         "predicts times faster": slow / fast,
     }

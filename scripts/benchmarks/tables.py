@@ -8,7 +8,6 @@ import warnings
 from argparse import Namespace
 from collections.abc import Collection
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, geometric_mean
@@ -21,9 +20,7 @@ from benchmarks import protocol, trees
 from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
-from fbeta.estimator import fitted
-from fbeta.metrics import fbeta_score
-from fbeta.predict.outlook import Outlook
+from fbeta.metrics import count, fbeta_score
 from fbeta.runtime.checks import import_extra
 from fbeta.sweep import compare
 
@@ -185,34 +182,24 @@ def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
     for method, model in methods.items():
         fitting, _ = protocol.timed(partial(model.fit, X, y), 1)
         predicting, values = protocol.timed(partial(model.decision_function, X_test), 1)
-        score, seconds = mean_score(model, values, y_test), fitting + predicting
+        score, seconds = mean_score(model, X_test, y_test, values), fitting + predicting
         gap = mean_estimate(model) - score
         lines.append([f"{name}, {len(y):,}", method, score, gap, seconds, len(y_test) / predicting])
     return lines
 
 
-def mean_score(model: Any, values: Any, y: Any) -> float:
-    """Over the betas, of a model's decision values on test rows."""
-    cuts = {beta: _threshold(model, beta) for beta in BETAS}
-    return fmean(
-        fbeta_score(y == 1, values > cut, beta=k, pos_label=True) for k, cut in cuts.items()
-    )
-
-
-def _left_out(model: Any, beta: float) -> Outlook:
-    """One fit serves every beta, on both sides."""
+def mean_score(model: Any, X: Any, y: Any, values: Any = None) -> float:
+    """Over the betas, which one fit serves on both sides. A peer's ``values`` may be known."""
     if isinstance(model, FBetaSVC):
-        return replace(fitted(model).only().outlook, beta=beta)
-    return model.left_out_at(beta)
-
-
-def _threshold(model: Any, beta: float) -> float:
-    return _left_out(model, beta).best_threshold() - getattr(model, "threshold_", 0.0)
+        return fmean(model.with_threshold(beta=beta).score(X, y) for beta in BETAS)
+    values = model.decision_function(X) if values is None else values
+    return fmean(count(y == 1, values > model.threshold(beta), beta).fbeta for beta in BETAS)
 
 
 def mean_estimate(model: Any) -> float:
-    every = [_left_out(model, beta) for beta in BETAS]
-    return fmean(left_out.scores(left_out.best_threshold()).fbeta for left_out in every)
+    if isinstance(model, FBetaSVC):
+        return fmean(model.with_threshold(beta=beta).estimate_.fbeta for beta in BETAS)
+    return fmean(model.left_out_at(beta).scores(model.threshold(beta)).fbeta for beta in BETAS)
 
 
 def large(args: Namespace) -> None:

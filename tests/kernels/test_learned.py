@@ -119,7 +119,7 @@ def test_groups_keep_siblings_from_flattering_it():
     y = (rng.random(80) < 0.3)[groups]
     with quiet():
         assert learned().fit(X, y, groups=groups).estimate_.fbeta < 0.6
-        assert learned().fit(X, y).estimate_.fbeta > 0.9
+        assert learned(assume_independent=True).fit(X, y).estimate_.fbeta > 0.9
 
 
 def test_weights_decide_between_two_rules_whatever_their_unit():

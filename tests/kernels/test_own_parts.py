@@ -22,8 +22,13 @@ from support import DIABETES, ROOT, quiet, ring
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 #: Its classes and their registration, without the fits that show them off.
-PARTS = "from dataclasses import dataclass\nimport numpy as np\n" + "\n".join(
-    re.findall(r"^(?:from fbeta.*|register_[kco].*|@dataclass.*\n.*\n(?: .*\n|\n)+)", PAGE, re.M)
+PARTS = (
+    "from dataclasses import dataclass\nimport numpy as np\nfrom scipy.special import expit\n"
+    + "\n".join(
+        re.findall(
+            r"^(?:from fbeta.*|register_[kco].*|@dataclass.*\n.*\n(?: .*\n|\n)+)", PAGE, re.M
+        )
+    )
 )
 (X, Y), NEW = ring(200, extra=4), ring(1000, 1, extra=4)
 
@@ -70,9 +75,9 @@ def test_other_parts_find_the_two_columns_that_matter(params):
 
 def test_the_docs_criterion_and_profile(docs, tmp_path):
     with quiet():
-        search = FBetaSVC(kernel="learned", criterion="inverse_margin", C=1, optimizer="bfgs")
+        search = FBetaSVC(kernel="learned", criterion="smooth_fbeta", C=1, optimizer="bfgs")
         search = search.fit(X, Y).selection_
-    assert search.criterion == "inverse_margin" and search.best.value < 0.9 * search.points[0].value
+    assert search.criterion == "smooth_fbeta" and search.best.value < 0.9 * search.points[0].value
     model = FBetaSVC(kernel=Learned(profile="cauchy")).fit(X, Y)
     assert model.score(*NEW) > 0.75 and model.sigma_ > 0
     model.save(tmp_path / "m")

@@ -58,7 +58,8 @@ def test_small_batches_find_the_few_negatives_that_look_like_positives():
     assert model.score(*data(3000, 99)) > 0.9
 
 
-def test_the_result_is_the_mean_of_the_last_steps():
+def test_the_result_is_the_mean_of_the_last_steps(monkeypatch):
+    monkeypatch.setattr("fbeta.selection.learning._rounded", float)
     model = learned(*ring(150, 0), optimizer=Adam(steps=10))
     steps = np.log([point.C for point in model.selection_.points[:-1]])
     assert len(steps) == 10 and np.ptp(steps[-3:]) > 1e-4

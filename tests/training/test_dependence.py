@@ -1,6 +1,3 @@
-import re
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +7,7 @@ from scipy.signal import lfilter
 from scipy.stats import beta
 
 from fbeta import FBetaSVC, metrics
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimator import fitted
 from support import blobs, quiet, ring
 
@@ -22,12 +19,11 @@ def wandering(rows, columns, seed, memory=0.98):
     return lfilter([(1 - memory**2) ** 0.5], [1, -memory], steps, axis=0)[300:]
 
 
-def doubts(model, X, y, **declared):
-    """Fit, and return what is said of the estimate's being too good."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.fit(X, y, **declared)
-    return " ".join(str(one.message) for one in caught if "too good" in str(one.message))
+def acted(model, X, y, **declared):
+    """Fit, and return the findings of units, each as its kind and columns."""
+    with quiet():
+        found = model.fit(X, y, **declared).findings_
+    return [(one.kind, *one.columns) for one in found if one.action in ("times", "groups")]
 
 
 def timetable(days, seed):
@@ -58,68 +54,84 @@ def width(scores, measure="fbeta"):
 
 
 @both
-def test_wandering_columns_bring_a_warning_and_times_an_honest_estimate(kernel):
+def test_wandering_columns_get_the_model_that_times_would_give(kernel):
     held = []
     for seed in range(4):
         walk, model = wandering(5000, 9, seed), FBetaSVC(kernel=kernel)
         X, y = walk[:, :8], walk[:, 8] > 0.5
-        said = doubts(model, X[:1000], y[:1000])
-        before, after = map(float, re.search(r"from (\S+) to (\S+) when", said).groups())
-        assert "runs of consecutive rows" in said and "times=" in said and before > after + 0.1
-        assert "times=" not in doubts(model, X[:1000], y[:1000], times=np.arange(1000))
-        estimate, (low, high) = model.estimate_, model.estimate_.interval()
+        assert acted(model, X[:1000], y[:1000]) == [("row order",)]
+        figures, estimate = model.findings_[-1].figures, model.estimate_
+        assert figures["before"] > figures["after"] + 0.1 and figures["after"] == estimate.fbeta
         assert estimate.fbeta < estimate.accept_everything().fbeta + 0.08
+        low, high = estimate.interval()
         held.append(low < model.score(X[1000:], y[1000:]) < high)
-    assert sum(held) >= 3
+    assert not acted(model, X[:1000], y[:1000], times=np.arange(1000))
+    assert model.estimate_ == estimate and sum(held) >= 3
 
 
 def test_a_file_in_order_with_no_column_of_dates():
-    model, blind, timed = FBetaSVC(kernel="learned"), [], []
+    blind, gaps = FBetaSVC(assume_independent=True), []
     for seed in range(3):  # One table's later days may by chance be calmer than its first.
         X, y = timetable(400, seed)
-        assert "times=" in doubts(model, X[:2400], y[:2400])
-        blind.append(model.estimate_.fbeta - model.score(X[2400:], y[2400:]))
-        assert not doubts(model, X[:2400], y[:2400], times=np.arange(2400))
-        timed.append(model.estimate_.fbeta - model.score(X[2400:], y[2400:]))
-    assert np.mean(blind) > 0.15 and abs(np.mean(timed)) < 0.08
+        assert acted(model := FBetaSVC(), X[:2400], y[:2400]) == [("row order", "month")]
+        assert not acted(blind, X[:2400], y[:2400])
+        gaps.append([k.estimate_.fbeta - k.score(X[2400:], y[2400:]) for k in (blind, model)])
+    assert np.mean(gaps, axis=0)[0] > 0.15 and abs(np.mean(gaps, axis=0)[1]) < 0.08
 
 
-def test_a_date_is_named_and_with_times_does_no_harm():
-    gains, model = [], FBetaSVC(kernel="learned")
+def test_a_date_is_found_and_then_does_no_harm():
+    gains, model = [], FBetaSVC()
     for seed in range(4):
         X, y = changing_rate(3000, seed)
         past, later = X[:1000].sample(frac=1, random_state=0), (X[1000:], y[1000:])
-        said = doubts(model, past, y[past.index])
-        assert "column 'when'" in said and "times=" in said
-        score = model.fit(past, y[past.index], times="when").score(*later)
+        assert acted(model, past, y[past.index]) == [("dates", "when")]
+        score = model.score(*later)
         gains.append(score - model.fit(past[["x"]], y[past.index]).score(X[["x"]][1000:], later[1]))
     assert np.mean(gains) > -0.01
 
 
-def test_a_season_that_nothing_memorises_is_named_too():
+def test_a_season_that_nothing_memorises_is_found_too():
     rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=1000)
     heat = 2 * np.sin(np.arange(1000) / 58) + 0.7 * rng.normal(size=1000)
     X, y = pd.DataFrame({"day": days, "heat": heat}), heat + 0.7 * rng.normal(size=1000) > 2.3
-    assert re.search("changes with column 'day'.*times=", doubts(FBetaSVC(), X, y))
+    assert acted(FBetaSVC(), X, y) == [("dates", "day")]
+
+
+@pytest.mark.parametrize("criterion", ["fbeta_bound", "radius_margin"])
+def test_the_papers_criteria_are_left_as_published(criterion):
+    X, y = changing_rate(400, 0)
+    model, plain = (FBetaSVC(criterion=criterion, assume_independent=k) for k in (False, True))
+    assert not acted(model, X, y) and not acted(plain, X, y)
+    assert np.array_equal(model.decision_function(X), plain.decision_function(X))
+    assert "dependent rows" in [one.kind for one in model.findings_]
+
+
+@both
+def test_positives_that_are_all_one_group_cost_nothing(kernel):
+    (X, y), new = blobs(400), blobs(3000, seed=1)
+    with pytest.warns(FBetaWarning, match="all positive rows are in one group"):
+        model = FBetaSVC(kernel=kernel).fit(X, y, groups=np.where(y > 0, -1, np.arange(400) // 4))
+    assert model.score(*new) > FBetaSVC(kernel=kernel).fit(X, y).score(*new) - 0.02
 
 
 @both
 @pytest.mark.parametrize("by", ["label", "label in parts", "feature", "other feature"])
 @pytest.mark.parametrize("data", [blobs(600, share=0.1), blobs(300, gap=1), ring(500)])
-def test_a_sorted_file_brings_no_warning(data, by, kernel):
+def test_a_sorted_file_sets_nothing_off(data, by, kernel):
     X, y = data
     parts = np.arange(len(y)) * 5 // len(y)
     keys = {"label": [y], "label in parts": [y, parts], "feature": [X[:, 0]]}.get(by, [X[:, 1]])
     order = np.lexsort(keys)
-    assert not doubts(FBetaSVC(kernel=kernel), X[order], y[order])
+    assert not acted(FBetaSVC(kernel=kernel), X[order], y[order])
 
 
 @pytest.mark.parametrize("form", [int, "C{}".format])
-def test_an_id_is_named_and_as_groups_is_no_feature(form):
+def test_an_id_is_found_and_as_groups_is_no_feature(form):
     (X, y), (new, truth), model = customers(100, 1), customers(1000, 2), FBetaSVC(kernel="learned")
     X, new = (one.assign(customer_id=one.customer_id.map(form)) for one in (X, new))
-    assert re.search("column 'customer_id'.*groups=", doubts(model, X, y))
-    model.fit(X, y, groups="customer_id")
+    assert acted(model, X, y) == [("subjects", "customer_id")]
+    found = model.decision_function(new)
+    assert np.array_equal(model.fit(X, y, groups="customer_id").decision_function(new), found)
     assert model.estimate_.fbeta == pytest.approx(model.score(new, truth), abs=0.1)
     plain = FBetaSVC(kernel="learned").fit(X[["a", "b", "c"]], y, groups=X.customer_id)
     expected = plain.decision_function(new[["a", "b", "c"]])
@@ -214,7 +226,7 @@ def test_the_unit_of_the_weights_does_not_change_an_interval():
     timed=st.booleans(),
     seed=st.integers(0, 99),
 )
-def test_an_estimate_for_later_rows_is_at_most_0_15_too_good_or_comes_with_a_warning(
+def test_an_estimate_for_later_rows_is_at_most_0_15_too_good(
     kernel, memory, copies, jitter, grouped, timed, seed
 ):
     walk, rng = wandering(6500, 6, seed, memory), np.random.default_rng(seed)
@@ -224,7 +236,5 @@ def test_an_estimate_for_later_rows_is_at_most_0_15_too_good_or_comes_with_a_war
     y = np.concatenate([part > np.quantile(part, 0.7) for part in np.split(score, 13)])
     rows = np.sort(np.r_[:500, np.tile(np.arange(0, 500, 2), copies)])
     declared = {"groups": rows if grouped else None, "times": rows if timed else None}
-    said = doubts(
-        model := FBetaSVC(kernel=kernel), rng.normal(X[rows], jitter), y[rows], **declared
-    )
-    assert said or model.estimate_.fbeta < model.score(X[500:], y[500:]) + 0.15
+    acted(model := FBetaSVC(kernel=kernel), rng.normal(X[rows], jitter), y[rows], **declared)
+    assert model.estimate_.fbeta < model.score(X[500:], y[500:]) + 0.15

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.ensemble import BaggingClassifier
 
-from fbeta import FBetaSVC
+from fbeta import FBetaSVC, load
 from fbeta.errors import DataNotice
 from support import blobs
 
@@ -28,6 +28,15 @@ def test_a_copy_of_the_label_is_named(classes, kernel):
         FBetaSVC(kernel=kernel).fit(
             pd.DataFrame({"a": X[:, 0], "outcome": np.array([*"xyz"])[y]}), y
         )
+
+
+@pytest.mark.parametrize("leak", ["but for one row", "refund"])
+def test_a_column_that_follows_from_the_label_is_named_wherever_the_model_goes(leak, tmp_path):
+    column = (Y > 0) * (np.arange(120) > 0) if leak != "refund" else (Y > 0) * np.exp(X[:, 1])
+    column[0] = Y[0] < 0 if leak != "refund" else column[0]
+    with pytest.warns(DataNotice, match="'paid' gives the label away"):
+        FBetaSVC().fit(pd.DataFrame({"a": X[:, 0], "paid": column}), Y).save(tmp_path / "m")
+    assert [one.columns for one in load(tmp_path / "m").findings_] == [("paid",)]
 
 
 def test_a_wrapper_that_makes_the_common_class_positive_brings_a_notice():

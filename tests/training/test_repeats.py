@@ -85,18 +85,16 @@ def test_an_estimate_is_at_most_0_15_too_good_or_comes_with_a_warning(
 
 
 @both
-def test_noisy_copies_bring_a_warning(kernel):
-    A = np.random.default_rng(0).normal(np.tile(X, (3, 1)), 0.02 * X.std(axis=0))
-    with pytest.warns(FBetaWarning, match="memorises tight clusters.*groups"):
-        FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3))
-
-
-@both
-def test_copies_that_one_more_column_tells_apart_bring_a_warning(kernel):
-    with pytest.warns(FBetaWarning, match="tight clusters"):
-        FBetaSVC(kernel=kernel).fit(
-            np.c_[np.tile(X, (2, 1)), np.repeat([0, 1], 384)], np.tile(Y, 2)
-        )
+@pytest.mark.parametrize("how", ["noise", "one more column"])
+def test_copies_of_all_rows_that_are_no_twins_leave_together(kernel, how):
+    A = np.tile(X, (3, 1))
+    if how == "noise":
+        A = np.random.default_rng(0).normal(A, 0.02 * X.std(axis=0))
+    else:
+        A = np.c_[A, np.repeat([0, 1, 2], len(X))]
+    with pytest.warns(DataNotice, match="model and its estimate are for new"):
+        estimate = FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3)).estimate_.fbeta
+    assert estimate == pytest.approx(FBetaSVC(kernel=kernel).fit(X, Y).estimate_.fbeta, abs=0.06)
 
 
 def test_a_few_rows_that_are_copied_often_are_twins():

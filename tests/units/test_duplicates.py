@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from scipy.spatial.distance import cdist
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import DataNotice, FBetaWarning, InputError
@@ -154,19 +153,3 @@ def test_float32_copies_are_found_beside_a_constant_column(kernel):
     A = np.c_[X, np.full(200, -0.0993), np.where(np.arange(200) % 67, 0.3001, 7)]
     with pytest.warns(DataNotice, match="100 of 300"):
         FBetaSVC(kernel=kernel).fit(np.r_[A, A[:100].astype("f")], np.r_[Y, Y[:100]])
-
-
-@pytest.mark.parametrize(("columns", "made", "digits"), [(2, 300, 12), (8, 40, 12), (8, 300, 3)])
-def test_smote_brings_a_warning(columns, made, digits):
-    (A, y), rng = blobs(400, columns, share=0.08), np.random.default_rng(0)
-    rare, first = A[y > 0], rng.integers(32, size=made)
-    second = cdist(rare, rare).argsort(axis=1)[first, rng.integers(1, 6, made)]
-    between = rare[first] + rng.random((made, 1)) * (rare[second] - rare[first])
-    with pytest.warns(FBetaWarning) as caught:
-        FBetaSVC().fit(np.r_[A, between.round(digits)], np.r_[y, np.ones(made)])
-    assert any("between two others, as SMOTE's" in str(one.message) for one in caught)
-
-
-def test_rows_on_a_grid_are_not_taken_for_smotes():
-    grid = np.indices((20, 20)).reshape(2, -1).T
-    assert FBetaSVC().fit(grid, grid.sum(axis=1) > 25).estimate_.fbeta > 0.9

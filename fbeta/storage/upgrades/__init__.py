@@ -27,7 +27,7 @@ def upgraded_attributes(state: Mapping[str, Any]) -> Mapping[str, Any]:
     """Those of a pickled estimator. One that was fitted keeps its kernel, if it is fitted again."""
     if state["format"] > 3:
         return state["attributes"]
-    attributes = {"duplicates": "auto", "text": None} | format3.params(state["attributes"])
+    attributes = format3.params(state["attributes"])
     if not state.get("kernel_named", True):
         attributes["kernel"] = state["record"]["params"]["kernel"] if state["record"] else "auto"
     return attributes

@@ -14,11 +14,16 @@ from fbeta.runtime.records import encoded, expect, of_rows
 Record = Mapping[str, Any]
 #: The defaults that have become "auto".
 _DEFAULTS = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
+#: What an estimator that lacks these parameters did.
+_ADDED = {"duplicates": "auto", "text": None, "assume_independent": False}
 
 
 def params(old: Record) -> dict[str, Any]:
     """An estimator's. What was a default names nothing, and so is a default still."""
-    return {**old, **{name: "auto" for name, value in _DEFAULTS.items() if old[name] == value}}
+    return _ADDED | {
+        **old,
+        **{name: "auto" for name, value in _DEFAULTS.items() if old[name] == value},
+    }
 
 
 def _matrix(rows: Any) -> Matrix:
@@ -133,10 +138,11 @@ def upgrade(record: Record) -> dict[str, Any]:
         }
     return {
         **record,
-        "params": {"duplicates": "auto", "text": None} | given,
+        "params": given,
         "schema": _schema(record["schema"]),
         "metrics": list(map(_metric, record["metrics"])),
         "profile": profile,
         "heads": [_head(head, record) for head in record["heads"]],
         "findings": [],
+        "route": None,
     }

@@ -64,7 +64,7 @@ for _path, _names in _OLD_PATHS.items():
 
 def upgrade(state: Mapping[str, Any]) -> dict[str, Any]:
     """An estimator's attributes."""
-    state = {"duplicates": "auto", "text": None} | format3.params(state)
+    state = format3.params(state)
     return {k: _model(v, state) if k == "_model" else v for k, v in state.items()}
 
 

@@ -1,0 +1,49 @@
+"""How a model tells a new row of a known unit, which the fit that memorises them may answer."""
+
+import numpy as np
+
+from fbeta.data.rows import as_dense
+from fbeta.kernels.metrics.scaled import DISTANCES
+from fbeta.predict.machines import Expansion, Machine
+from fbeta.predict.machines.gates import Near, Within
+from fbeta.predict.model import Model
+from fbeta.runtime.arrays import Array
+from fbeta.training.encode import Encoded
+from fbeta.units.proposals import Change
+from fbeta.units.times import BLOCKS
+
+#: This share of the rows of new units may be taken for known ones, as judged on so many rows.
+_MISTAKEN, _SAMPLED = 0.02, 500
+
+
+def _periods(feature: int, times: Array) -> Within:
+    """The stretches that training covered. A pause longer than a block of time parts them."""
+    steps = np.diff(moments := np.unique(times[~np.isnan(times)]))
+    pauses = np.flatnonzero(steps > max(np.ptp(moments) / BLOCKS, 5 * np.median(steps)))
+    return Within(feature, moments[np.r_[0, pauses + 1]], moments[np.r_[pauses, -1]])
+
+
+def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
+    svm = model.largest.main
+    if not (isinstance(svm, Expansion) and svm.size and svm.kernel.measure in DISTANCES):
+        return None
+    rows = data.used[:: 1 + len(data.used) // _SAMPLED]
+    D = svm.columns.targets.against(svm.embedded(data.X[rows]))
+    strangers = D.min(axis=1, where=groups[rows, None] != groups[svm.basis.rows], initial=D.max())
+    return Near(svm, float(np.quantile(strangers, _MISTAKEN)))
+
+
+def gate_of(change: Change, model: Model, data: Encoded) -> Machine | None:
+    """On the rows as the first fit encodes them. None if nothing in a row shows its unit."""
+    schema = model.schema
+    if not change.columns:
+        return None if change.groups is None else _near(model, data, change.groups)
+    place = schema.names.index(change.columns[0])
+    feature = schema.owners.index(place)
+    values = as_dense(data.X[data.used][:, [feature]])[:, 0].astype(float)
+    if change.times is not None:
+        return _periods(feature, values)
+    if schema.owners.count(place) > 1:  # Indicators tell only the commonest ids apart.
+        return None
+    ids = np.unique(values[~np.isnan(values)])
+    return Within(feature, ids, ids)
