@@ -37,6 +37,8 @@ def _sigma(binary: BinaryModel) -> float | None:
 
 def _support(binary: BinaryModel) -> Array:
     """A centre that is no training row shows as -1."""
+    if binary.machine.main.basis.rows is None and binary.left_out().histogram:
+        raise AttributeError("this model holds no training rows: for support_, use keep_rows=True")
     parts = [(svm.basis.rows, len(svm.dual_coef)) for svm in binary.machine.svms]
     return np.concatenate([np.full(count, -1) if rows is None else rows for rows, count in parts])
 

@@ -31,7 +31,7 @@ from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.solvers import Solver
 from fbeta.storage import pickles
 from fbeta.svm.dual import CACHE_MB
-from fbeta.svm.primal import is_exact
+from fbeta.svm.features import is_exact
 from fbeta.training.compact import compact
 from fbeta.training.refit import exact_fit
 from fbeta.training.settle import settle
@@ -96,6 +96,9 @@ class FBetaSVC(Answers):
     assume_independent : bool
         Whether to take the rows as independent. Otherwise ``fit`` looks for time, subjects and
         copies that were not declared, and acts on them: see ``findings_``.
+    keep_rows : bool or "auto"
+        Whether the model may hold training rows. If not, nothing in it describes fewer than five
+        rows, or groups. "auto" is False, except for the paper's machine.
 
     Attributes
     ----------
@@ -136,6 +139,7 @@ class FBetaSVC(Answers):
         duplicates: str = "auto",
         text: Sequence[str] | str | None = "auto",
         assume_independent: bool = False,
+        keep_rows: bool | str = "auto",
     ) -> None:
         self.beta = beta
         self.C = C
@@ -160,6 +164,7 @@ class FBetaSVC(Answers):
         self.duplicates = duplicates
         self.text = text
         self.assume_independent = assume_independent
+        self.keep_rows = keep_rows
 
     def _inputs(self) -> dict[str, bool]:
         """What scikit-learn is told of the X that ``fit`` takes."""
@@ -297,7 +302,7 @@ class FBetaSVC(Answers):
         with self._working(self.verbose):
             binary = fitted(self).only()
             fit = exact_fit(self._model, in_memory(Given(X, y, sample_weight, groups, times)))
-            if binary.plan not in ("exact", "subsample") and not is_exact(
+            if binary.plan not in ("exact", "subsample", "compact") and not is_exact(
                 fit.problem, settle(self._model.settled_config).plan.landmarks
             ):
                 return unavailable(
@@ -313,18 +318,25 @@ class FBetaSVC(Answers):
         groups: ArrayLike | None = None,
         times: ArrayLike | None = None,
     ) -> Self:
-        """A smaller copy that holds no training row, given what ``fit`` was given.
-
-        It has its own estimate, and its rule is applied again. This is not differential privacy.
-        """
+        """The model that ``keep_rows=False`` gives, with this one's rule. Pass what ``fit`` had."""
         with self._working(self.verbose):
             small = compact(fitted(self), in_memory(Given(X, y, sample_weight, groups, times)))
-        return copy.copy(self).set_params(kernel=small.config.kernel)._adopt(small)
+        changed = {name: getattr(small.config, name) for name in ("kernel", "keep_rows")}
+        return copy.copy(self).set_params(**changed)._adopt(small)
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as ONNX, from the raw columns to the decision. Needs the onnx extra."""
-        graph = to_onnx(self._as_used())
-        with replacing(path, ONNX) as file:
+    def export(self, path: str | os.PathLike[str], keep_rows: bool = False) -> None:
+        """Write the model as ONNX, from the raw columns to the decision. Needs the onnx extra.
+
+        A model that holds training rows is refused, unless ``keep_rows`` is True here or in it.
+        """
+        model = self._as_used()
+        graph, chosen = to_onnx(model), model.config.keep_rows
+        if not (model.is_compact or keep_rows or (chosen and not is_auto(chosen))):
+            raise InputError(
+                "this model holds training rows, and so would its export: train it again with "
+                "keep_rows=False, or export it with keep_rows=True"
+            )
+        with replacing(path, ONNX, owner_only=not model.is_compact) as file:
             file.write(graph)
 
     def _as_used(self) -> Model:

@@ -92,6 +92,10 @@ _KINDS = {
         "use --numeric, or rename it",
         "used as categories",
     ),
+    "rare levels": _left_out(
+        "has no category or word that five rows or groups share, so it is left out: to use it, "
+        "use keep_rows=True"
+    ),
     "many categories": _noted(
         "column {columns} has {levels:,} categories: only the {kept} commonest are told apart",
         "pooled",

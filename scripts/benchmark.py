@@ -16,6 +16,7 @@ def main() -> None:
             "structure",
             "ablation",
             "shipping",
+            "rows",
             "time",
             "text",
             "decisions",
@@ -31,7 +32,9 @@ def main() -> None:
     )
     parser.add_argument("--part", nargs="+", help="run only these parts of the suite")
     parser.add_argument(
-        "--seeds", type=int, help="of each set (default: 5; tables, shapes, ablation 3; time 1)"
+        "--seeds",
+        type=int,
+        help="of each set (default: 5; tables, shapes, ablation, rows 3; time 1)",
     )
     parser.add_argument("--rows", type=int, default=5000, help="the cap on training in ablation")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
@@ -46,7 +49,7 @@ def main() -> None:
         args.folder and any(args.folder.rglob("*.csv*"))
     ):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
-    args.seeds = args.seeds or {"tables": 3, "shapes": 3, "ablation": 3, "time": 1}.get(
+    args.seeds = args.seeds or {"tables": 3, "shapes": 3, "ablation": 3, "rows": 3, "time": 1}.get(
         args.suite, 5
     )
     # Before any library starts its threads. Worker processes inherit these.
@@ -67,6 +70,7 @@ def main() -> None:
         estimates,
         forward,
         quality,
+        rows,
         scale,
         shapes,
         shipping,
@@ -82,6 +86,7 @@ def main() -> None:
         "shapes": shapes,
         "structure": structure,
         "shipping": shipping,
+        "rows": rows,
         "ablation": ablation,
         "time": forward,
         "text": text,

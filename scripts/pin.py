@@ -171,7 +171,7 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
             stays(LARGER_NEW, 1)[0] * 9,
         ),
         "learned_twins": (learned, {"X": X[columns].iloc[again], "y": y[again]}, *rows),
-        "compact": (learned, table, *rows),
+        "compact": ({**learned, "keep_rows": True}, table, *rows),
         "recalibrated": (learned, table, *rows),
         "text_thai": ({}, {"X": thai(X.note), "y": y}, thai(new.note), thai(moved.note)),
         "text_alone": ({}, {"X": list(X.note), "y": y}, list(new.note), list(moved.note)),

@@ -168,7 +168,7 @@ def test_a_larger_beta_favours_the_rarer_classes():
         return rng.normal(size=(n, 3)) + np.eye(3)[y], y
 
     (A, y), (B, truth) = overlapping(1000, 0), overlapping(20_000, 1)
-    model = FBetaSVC(8, kernel="learned").fit(A, y)
+    model = FBetaSVC(8, kernel="learned", keep_rows=True).fit(A, y)
     # At so large a beta the mean recall counts, and the nearest centre is the best rule for that.
     best, likeliest = (
         metrics.fbeta_score(truth, (B + shift).argmax(axis=1), beta=8, average="macro")

@@ -34,9 +34,7 @@ def _read(paths: list[str]) -> Any:
 
 
 def train(args: argparse.Namespace) -> None:
-    unused = {"test", "holdout", "plot", "left_out", "by", "compact", *options.reading(args)} - set(
-        _USED
-    )
+    unused = {"test", "holdout", "plot", "left_out", "by", *options.reading(args)} - set(_USED)
     if given := [name for name in sorted(unused) if getattr(args, name) not in (None, False)]:
         raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
     with connect(args.scheduler, default=True):

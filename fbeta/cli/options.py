@@ -79,7 +79,10 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "plan": (str, "auto, exact, subsample, low_rank or cells"),
     "duplicates": (str, "auto, keep (equal rows are separate cases) or merge (they are copies)"),
 }
-SWITCHES = {"assume_independent": "do not look for time, subjects or copies that are not declared"}
+SWITCHES = {
+    "assume_independent": "do not look for time, subjects or copies that are not declared",
+    "keep_rows": "let the model hold training rows, as --similar needs",
+}
 #: Flags that set a field of the kernel or the optimiser.
 _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "degree": ("kernel", int, "of the polynomial kernel (default: 3)"),
@@ -142,6 +145,8 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     }
     if "start" in given:
         params["start"] = _start(args)
+    if given.get("compact") and params.setdefault("keep_rows", False):
+        raise InputError("--compact keeps no rows, and --keep-rows does: drop one")
     if "kernel" not in params and set(given) & {*PAPERS, *_FIELDS}:
         params["reuse_solutions"] = True  # So that even --solver auto names the paper's machine.
     fields = {f"{owner}.{k}": given[k] for k, (owner, *_) in _FIELDS.items() if k in given}
@@ -237,6 +242,8 @@ def in_flags(message: str) -> str:
         opens = not found.start() and message[found.end() :].startswith(" must")
         if name not in flags or not (value or opens or "_" in name):
             return found[0]
+        if (name, value) == ("keep_rows", "=False"):
+            return "--compact"
         return f"--{flags[name]} {value[1:].strip(chr(34)).replace('None', 'none')}".removesuffix(
             "True"
         ).strip()

@@ -170,10 +170,11 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
         ]
         title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
         scaling = f"{facts['scale'] or 'no'} scaling, " if facts["scale"] in (*SCALES, None) else ""
+        held = f"{facts['support_vectors']:,} support vectors"
+        held = "no training rows kept" if fitted(model).is_compact else held
         lines += [
             f"{title}: {', '.join(values)}",
-            f"  {facts['kernel']} kernel, {scaling}{facts['support_vectors']:,} support vectors, "
-            f"{facts['plan']} plan",
+            f"  {facts['kernel']} kernel, {scaling}{held}, {facts['plan']} plan",
         ]
         lines.append(f"  threshold set for {binary.decision.rule}")
         if search := binary.selection:

@@ -21,12 +21,13 @@ def add_commands(commands: Any) -> None:
     )
     export.add_argument("model", metavar="MODEL", help="a file from train -o")
     export.add_argument("-o", "--output", metavar="FILE", required=True, help="write it here")
+    export.add_argument("--keep-rows", action="store_true", help="even if it holds training rows")
     options.command(commands, "compile", _compile, "fill the cache of compiled code", "")
 
 
 def _export(args: argparse.Namespace) -> None:
     require_outputs(args, output=ONNX)
-    load(args.model).export(args.output)
+    load(args.model).export(args.output, args.keep_rows)
     print(f"Wrote {args.output}")
 
 

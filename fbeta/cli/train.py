@@ -51,7 +51,9 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
     train.add_argument("--report", metavar="FILE", help="draw a page to show others")
     train.add_argument("--left-out", metavar="FILE", help="write each row's left-out score here")
-    train.add_argument("--compact", action="store_true", help="keep no training row in the model")
+    train.add_argument(
+        "--compact", action="store_true", help="keep no training row, even with --kernel rbf"
+    )
     train.add_argument(
         "--scheduler", metavar="ADDRESS", help="train on Dask: DATA is a folder of Parquet files"
     )
@@ -131,7 +133,7 @@ def _write_left_out(path: str, model: FBetaSVC, data: Data, kept: Array) -> None
     columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, data.y[kept])}
     # The label is there anyway.
     carried = {k: [cells[row] for row in kept] for k, cells in data.carried.items() if k != "label"}
-    write_columns(path, carried, columns)
+    write_columns(path, carried, columns, owner_only=True)
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -153,7 +155,6 @@ def _train(args: argparse.Namespace) -> None:
         X, y = X[kept], y[kept]
         declared = {name: values[kept] for name, values in declared.items() if values is not None}
     model.fit(X, y, **declared)
-    model = model.compact(X, y, **declared) if args.compact else model
     lines, record = _summary(args, model, data)
     if args.holdout is not None:
         title = "latest" if args.time else "held out"
@@ -166,16 +167,15 @@ def _train(args: argparse.Namespace) -> None:
         reading = options.reading(args, columns=False) | {"weight": args.weight}
         test = read_labelled(args.test, model, reading)
         tested[f"test ({len(test.y):,} rows)"] = model.scores(test.X, test.y, test.weights)
-    left_out = fitted(model).binaries[0].left_out()
+    by_row = fitted(model).by_row()
+    left_out = by_row.binaries[0].left_out()
     shown = {f"estimated ({len(left_out.values):,} rows)": record["estimate"]}
     for title, scores in tested.items():
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)
     lines += report.scores_lines(shown, record["beta"]) + report.period_lines(record)
     if levels is not None:
-        record["by"] = review.by_subgroup(
-            model, levels[kept][left_out.rows], fitted(model).estimate
-        )
+        record["by"] = review.by_subgroup(model, levels[kept][left_out.rows], by_row.estimate)
         lines += review.subgroup_lines(record["by"], record["beta"])
     with together():
         if args.output:

@@ -136,7 +136,7 @@ class Trained:
 
 def _whole(census: Census, parts: Sequence[Sample]) -> Any:
     with census.working(sample := Sample.joined(parts)) as found:
-        return pickles.packed_model(train(census.config, sample.given)), found
+        return pickles.packed_model(train(census.config, sample.given), by_row=True), found
 
 
 def _at_prevalence(prevalence: float | None, fit: Model) -> Model:
@@ -164,7 +164,7 @@ def _final(census: Census, pilot: Trained, parts: Sequence[Sample]) -> Trained:
 
 def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
     model = trained.model.with_fits(partial(_for_the_table, census, trained, Sample.joined(parts)))
-    return pickles.packed_model(model), list(dict.fromkeys(trained.warnings))
+    return pickles.packed_model(model, by_row=True), list(dict.fromkeys(trained.warnings))
 
 
 def _for_the_table(census: Census, trained: Trained, even: Sample, model: Model) -> Model:
@@ -178,14 +178,22 @@ def _for_the_table(census: Census, trained: Trained, even: Sample, model: Model)
         clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
         clocks |= {name for one in model.findings if one.action == "times" for name in one.columns}
         rows = Rows(X, np.arange(X.shape[0]))
-        profile = profile_of(schema, table, rows, units, clocks, trained.sketch)
-    left_out = replace(binary.left_out(), rows=trained.numbers[binary.left_out().rows])
+        subjects = units.subjects(rows.index, schema.private)
+        profile = profile_of(schema, table, rows, units, subjects, clocks, trained.sketch)
+    own = model.by_row().only().left_out()
+    own = replace(own, rows=trained.numbers[own.rows])
+    binary = replace(binary, by_row=own) if binary.by_row else binary.with_left_out(own)
 
     def renumbered(svm: SVM) -> SVM:
-        return replace(svm, basis=svm.basis._replace(rows=trained.numbers[svm.basis.rows]))
+        rows = svm.basis.rows
+        return (
+            svm
+            if rows is None
+            else replace(svm, basis=svm.basis._replace(rows=trained.numbers[rows]))
+        )
 
     machine = binary.machine.with_svms(renumbered)
-    binaries = (replace(binary.with_left_out(left_out), machine=machine),)
+    binaries = (replace(binary, machine=machine),)
     model = replace(model, config=census.config, binaries=binaries, profile=profile)
     model = replace(
         model, training_rows=int(census.firsts[-1]), copies=trained.numbers[model.copies]

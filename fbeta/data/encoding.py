@@ -57,6 +57,8 @@ class Column:
     word_rules: int = 1
     #: Of numbers, if it is known how they were written.
     amounts: Amounts | None = field(default=None, compare=False)
+    #: Whether training saw rare categories that are not listed, so that an unseen one is no news.
+    pooled: bool = False
 
     @property
     def reading(self) -> tuple[str, str | None]:
@@ -352,7 +354,9 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
             levels = encoding.levels(column, codes)
             parts.append(levels * column.factors[0] if column.factors else levels)
             strange = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
-            if not training and (unseen := sorted(set(map(str, values[strange])))):
+            if not (training or column.pooled) and (
+                unseen := sorted(set(map(str, values[strange])))
+            ):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}",

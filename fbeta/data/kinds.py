@@ -18,7 +18,8 @@ from fbeta.runtime.notices import notice
 ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
 PERSON_NAME = re.compile(
     r"(?i:(account|acct|applicant|borrower|client|cust(omer)?|device|donor|employee|household|member"
-    r"|participant|patient|person|student|subject|user)[ _.-]?(id|no|nr|nbr|num|number|key|code)?)"
+    r"|participant|patient|person|student|subject|user|e-?mail|phone)"
+    r"[ _.-]?(id|no|nr|nbr|num|number|key|code|name|address)?)"
 )
 #: Of things that new rows will have again.
 THING_NAME = re.compile(

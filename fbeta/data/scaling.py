@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import Rows, as_dense
+from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 
@@ -36,13 +37,15 @@ class Scaler:
         return "standard" if self.kind == "sparse" else self.kind
 
     @classmethod
-    def fit(cls, kind: str, X: Matrix, rows: Array) -> "Scaler":
+    def fit(cls, kind: str, X: Matrix, rows: Array, subjects: Subjects | None = None) -> "Scaler":
+        """``subjects`` are those of all rows of X."""
         if sparse.issparse(X):
             return cls._fit_sparse(kind, X[rows])
         if len(rows) > _ROWS:
             rows = np.sort(np.random.default_rng(0).choice(rows, _ROWS, replace=False))
         step = max(1, _BLOCK // len(rows))
-        parts = [_statistics(kind, X[:, k : k + step][rows]) for k in range(0, X.shape[1], step)]
+        columns = (X[:, k : k + step][rows] for k in range(0, X.shape[1], step))
+        parts = [_statistics(kind, some, (subjects or Subjects()).take(rows)) for some in columns]
         return cls(kind, *(np.concatenate(pieces, axis=-1) for pieces in zip(*parts, strict=True)))
 
     @classmethod
@@ -120,10 +123,11 @@ def _plain(X: Array, coded: Array) -> Array:
     return X
 
 
-def _statistics(kind: str, columns: Array) -> tuple[Array, Array, Array]:
+def _statistics(kind: str, columns: Array, subjects: Subjects) -> tuple[Array, Array, Array]:
     """The shape, centre and factor of some columns."""
     ordered = np.sort(np.asarray(columns, dtype=float), axis=0)
-    shape = _SHAPES[kind](ordered)
+    blurred = np.sort(subjects.blurred_columns(columns), axis=0) if subjects.private else ordered
+    shape = _SHAPES[kind](blurred)
     reshaped = _reshaped(kind, shape, ordered)
     # A constant column cannot tell classes apart, and must not move new rows either.
     flat = reshaped[0] == reshaped[-1]

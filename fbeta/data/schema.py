@@ -33,6 +33,14 @@ class Schema:
     encoding: Encoding = INDICATORS
     #: The features that training never saw missing, under an encoding that keeps such values.
     complete: tuple[int, ...] = ()
+    #: Whether it, and the model that has it, hold nothing of fewer than five subjects.
+    private: bool = False
+
+    def knowing_gaps(self, X: Matrix) -> "Schema":
+        """With the features that are ``complete`` in the training rows."""
+        if not self.encoding.keeps_missing or sparse.issparse(X) or self.has_text:
+            return self
+        return replace(self, complete=tuple(np.flatnonzero(~np.isnan(X.min(axis=0))).tolist()))
 
     @lazy
     def names(self) -> list[str]:
@@ -259,6 +267,4 @@ def fit_schema(
     if isinstance(X, Table):
         schema = replace(schema, columns=fit_columns(X[rows], encoding, unread), named=X.named)
         X = schema.matrix(X, training=True)
-    if encoding.keeps_missing and not (sparse.issparse(X) or schema.has_text):
-        schema = replace(schema, complete=tuple(np.flatnonzero(~np.isnan(X.min(axis=0))).tolist()))
-    return schema, X
+    return schema.knowing_gaps(X), X

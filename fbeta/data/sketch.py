@@ -1,4 +1,4 @@
-"""A few hashes, by which a model can tell that it is given its training rows again."""
+"""Sums of hashes, by which a model can tell that it is given its training rows again."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,13 @@ from scipy import sparse
 
 from fbeta.data.equality import resolution_of
 from fbeta.data.rows import Rows, as_dense, blocks
+from fbeta.data.subjects import LEAST
 from fbeta.runtime.arrays import Array, Matrix
 
-#: A sixth of the rows are kept, within these limits.
-_FEWEST_HASHES, _MOST_HASHES = 128, 2048
+#: A model that may keep rows has so many sums for each, and so notices fewer of them.
+_SUMS_A_ROW, _MOST_SUMS = 64, 2**15
+#: Standard errors beyond chance.
+_CLEAR = 3.3
 #: A smaller share of training rows among fresh ones moves no estimate.
 _HARMLESS = 0.02
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -41,34 +44,46 @@ def _all_hashes(rows: Rows, step: Array) -> Array:
     return np.concatenate([_hashes(rows.source[rows.index[part]], step) for part in parts])
 
 
+def _summed(hashes: Array, size: int) -> Array:
+    return np.bincount((hashes >> 1) % size, 2 * (hashes & 1) - 1, size).astype(int)
+
+
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """The lowest ``hashes`` of the rows that occurred once, with values rounded to a ``step``.
+    """Each different row, rounded to a ``step``, adds its own sign to one of the ``sums``.
 
-    Rows that recurred in training will recur among fresh ones too, and so prove nothing.
+    Other rows' signs cancel against those, and the same rows' add up. A private sketch has five
+    rows for each sum.
     """
 
     step: Array
-    hashes: Array
-    #: The training rows for each hash, and the chance that a fresh row has one of the hashes.
+    sums: Array
+    #: The training rows for each that was summed, and the chance that a fresh row equals one.
     stands_for: float
     chance: float
 
     @classmethod
-    def of(cls, rows: Rows) -> "Sketch":
-        resolution = resolution_of(rows.source[rows.index[:: 1 + len(rows) // 2000]])
-        step = np.where(resolution > 0, resolution, 1.0)
+    def of(cls, rows: Rows, private: bool, step: Array | None = None) -> "Sketch":
+        """Rows that recur are left out, since they will recur among fresh ones too."""
+        if step is None:
+            resolution = resolution_of(rows.source[rows.index[:: 1 + len(rows) // 2000]])
+            step = 2 ** np.round(np.log2(np.where(resolution > 0, resolution, 1.0)))
         hashes, counts = np.unique(_all_hashes(rows, step), return_counts=True)
-        single = hashes[counts == 1]
-        kept = int(np.clip(len(single) // 6, _FEWEST_HASHES, _MOST_HASHES))
-        stands_for = max(1.0, len(single) / kept)
+        wanted = np.count_nonzero(counts == 1) * (1 / LEAST if private else _SUMS_A_ROW)
+        size = int(np.clip(wanted, 1, _MOST_SUMS))
         # Good and Turing: a new row meets a single one as often as a row has just one twin.
-        meets = 2 * (np.count_nonzero(counts == 2) + 1) / len(rows)
-        return cls(step, single[:kept], stands_for, meets / stands_for)
+        meets = 2 * np.count_nonzero(counts == 2) / len(rows)
+        return cls(step, _summed(hashes[counts == 1], size), 1.0, meets)
 
     def overlap(self, rows: Rows) -> float:
         """The share of these rows that were trained on, or 0 if chance could explain it."""
-        hits = np.count_nonzero(np.isin(self.hashes, _all_hashes(rows, self.step)))
-        expected = self.chance * len(rows)
+        hashes = np.unique(_all_hashes(rows, self.step))
+        hits, expected = self.sums @ _summed(hashes, len(self.sums)), self.chance * len(rows)
+        noise = np.sqrt(len(hashes) * np.mean(self.sums**2.0))
         share = (hits - expected) * self.stands_for / len(rows)
-        return min(share, 1.0) if hits > 2 * expected + 3 and share > _HARMLESS else 0.0
+        clear = hits > 2 * expected + _CLEAR * noise + 3 and share > _HARMLESS
+        return min(float(share), 1.0) if clear else 0.0
+
+    def is_of(self, rows: Rows) -> bool:
+        """For a private sketch."""
+        return np.array_equal(Sketch.of(rows, True, self.step).sums, self.sums)

@@ -60,12 +60,12 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
-def _renamed_to(target: Path) -> Iterator[Path]:
+def _renamed_to(target: Path, owner_only: bool) -> Iterator[Path]:
     # Not by tempfile, whose files only their owner can read.
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     try:
         yield partial
-        if target.exists():
+        if target.exists() and not owner_only:
             shutil.copymode(target, partial)
         os.replace(partial, target)
     finally:
@@ -73,7 +73,9 @@ def _renamed_to(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], kind: FileKind) -> Iterator[BinaryIO]:
+def replacing(
+    path: str | os.PathLike[str], kind: FileKind, owner_only: bool = False
+) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` only if the block ends without an error."""
     require_writable(path, kind)
     if is_stream(path):
@@ -82,8 +84,12 @@ def replacing(path: str | os.PathLike[str], kind: FileKind) -> Iterator[BinaryIO
         return
     try:
         with ExitStack() as rename:
-            partial = (_together.get() or rename).enter_context(_renamed_to(Path(path).resolve()))
-            with open(partial, "xb") as file:
+            renamed, mode = (
+                _renamed_to(Path(path).resolve(), owner_only),
+                0o600 if owner_only else 0o666,
+            )
+            partial = (_together.get() or rename).enter_context(renamed)
+            with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())

@@ -40,7 +40,12 @@ def _holds_predictions(file: BinaryIO) -> bool:
 PREDICTIONS = FileKind("a file of predictions", _holds_predictions)
 
 
-def write_columns(path: str | None, carried: Mapping[str, Any], answers: Mapping[str, Any]) -> None:
+def write_columns(
+    path: str | None,
+    carried: Mapping[str, Any],
+    answers: Mapping[str, Any],
+    owner_only: bool = False,
+) -> None:
     """To standard output if there is no path. Its ending tells the format."""
     if clash := set(carried) & set(answers):
         raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
@@ -52,7 +57,9 @@ def write_columns(path: str | None, carried: Mapping[str, Any], answers: Mapping
         cells = {name: column[part] for name, column in carried.items()}
         return cells | {name: column[part].tolist() for name, column in answers.items()}
 
-    with replacing(path, PREDICTIONS) if path else nullcontext(sys.stdout.buffer) as file:
+    with (
+        replacing(path, PREDICTIONS, owner_only) if path else nullcontext(sys.stdout.buffer) as file
+    ):
         if ending in _WRITERS:
             table = import_extra("pyarrow", "files").table(columns(slice(None)))
             getattr(import_extra(f"pyarrow{ending}", "files"), _WRITERS[ending])(table, file)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fbeta.data.scaling import SCALES
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.gram import KernelColumns
@@ -30,9 +31,10 @@ class Recipe:
     metric: BaseMetric
     #: The kernel's parameters that are not to be selected.
     theta: Theta = field(default_factory=dict)
-    #: How the columns are encoded, and some encoded rows that it has seen, if that is settled.
+    #: If they are settled: how the columns are encoded, some typical rows, and a sketch of all.
     schema: Schema | None = None
     seen: Matrix | None = None
+    sketch: Sketch | None = None
 
     @property
     def learns(self) -> bool:

@@ -34,8 +34,11 @@ class Similar:
 
 def numbered(model: Model) -> tuple[Array, Array]:
     """The training rows that have a left-out value, in order, and the place of that value."""
-    if (rows := model.binaries[0].in_training().rows) is None or not model.training_rows:
-        raise InputError("this model has not numbered its training rows: train it again")
+    if (rows := model.by_row().binaries[0].left_out().rows) is None or not model.training_rows:
+        raise InputError(
+            "this model has no record of its single training rows: train it again, and ask before "
+            "it is stored, or use keep_rows=True"
+        )
     return np.unique(rows, return_index=True)
 
 
@@ -44,7 +47,7 @@ def left_out(model: Model) -> Prediction:
     rows, places = numbered(model)
     memory.require(model.training_rows * len(model.binaries), "left_out_", "fit on fewer rows")
     values = np.full((model.training_rows, len(model.binaries)), np.nan)
-    values[rows] = np.transpose([binary.in_training().values[places] for binary in model.binaries])
+    values[rows] = model.by_row().left_out().values[places]
     for _ in range(2):  # A rounded copy's original may be a twin itself.
         values[model.copies[:, 0]] = values[model.copies[:, 1]]
     return Prediction(model, values)
@@ -52,7 +55,6 @@ def left_out(model: Model) -> Prediction:
 
 def similar(model: Model, given: Any, k: int) -> Similar:
     """By the kernel of the largest machine, among the rows that any machine holds."""
-    rows, places = numbered(model)
     first = model.largest.main
     held = [
         svm.under(first.metric, first.theta)
@@ -62,9 +64,10 @@ def similar(model: Model, given: Any, k: int) -> Similar:
     ]
     if not held:
         raise InputError(
-            "a linear, precomputed or compact model holds no rows to compare with: train with "
-            'kernel="rbf" or "learned", and do not compact'
+            "this model holds no rows to compare with: train with keep_rows=True, and a kernel "
+            "that is neither linear nor precomputed"
         )
+    rows, places = numbered(model)
     support, different = np.unique(
         np.concatenate([np.asarray(svm.basis.rows) for svm in held]), return_index=True
     )

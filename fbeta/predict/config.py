@@ -36,6 +36,7 @@ class Config:
     duplicates: str
     text: Any
     assume_independent: bool
+    keep_rows: bool | str
 
     @classmethod
     def of(cls, estimator: Any) -> Self:

@@ -14,6 +14,7 @@ from scipy.special import rel_entr
 from fbeta.data.encoding import Column, numbers
 from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
+from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
@@ -82,18 +83,21 @@ def _worth(units: Units, values: Array) -> float:
 
 
 def _lone(units: Units, levels: Array) -> float:
-    """The share of the rows whose level no other unit has."""
+    """The share of the rows whose level no other unit has, or was pooled."""
     codes = np.unique(levels, return_inverse=True)[1]
     numbers = units.numbers(len(levels))
     holders = np.bincount(np.unique(np.c_[codes, numbers], axis=0)[:, 0])
-    return float(np.mean(holders[codes] == 1)) if len(codes) else 1.0
+    return float(np.mean((holders[codes] == 1) | (levels < 0))) if len(codes) else 1.0
 
 
-def summarise(schema: Schema, X: Any, units: Units, clocks: Collection[str]) -> dict[str, Summary]:
+def summarise(
+    schema: Schema, X: Any, units: Units, subjects: Subjects, clocks: Collection[str]
+) -> dict[str, Summary]:
     """By column. ``clocks`` only tell the time, so that later values are no surprise."""
     found = {}
     for column, values in _series(schema, X):
-        present = values[~np.isnan(values)]
+        shown = values if column.kind == "category" else subjects.blurred(values)
+        present = shown[~np.isnan(values)]
         levels, counts = np.unique(present, return_counts=True)
         common, rest = levels[counts >= 0.3 * len(present)], present
         if column.kind == "category":

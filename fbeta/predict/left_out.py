@@ -1,6 +1,6 @@
 """The decision values that rows get from machines that were not trained on them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,8 @@ class LeftOut:
     #: What the values have been lowered by, since the search for the kernel saw their rows.
     selection_bias: Array | None = None
     ties: Ties | None = None
+    #: What they were spread out from, if they are no rows' own.
+    histogram: "Histogram | None" = None
 
     @classmethod
     def among(
@@ -44,3 +46,26 @@ class LeftOut:
     def plain(cls, values: Array, positive: Array) -> "LeftOut":
         """Of independent rows without weights, as another library's folds give them."""
         return cls(values, positive, np.ones(len(values)))
+
+
+class Histogram(NamedTuple):
+    """Each of the ``bins`` stands for so many rows, with values evenly from its own to ``high``."""
+
+    bins: LeftOut
+    high: Array
+    counts: Array
+
+    def spread_out(self) -> LeftOut:
+        bins, high, counts = self
+        its = np.repeat(np.arange(len(counts)), counts)
+        rank, last = np.arange(len(its)) - (np.cumsum(counts) - counts)[its], counts[its] - 1
+        along = np.where(last, rank / np.maximum(last, 1), 0.5)
+        return replace(
+            bins,
+            values=bins.values[its] + along * (high - bins.values)[its],
+            positive=bins.positive[its],
+            weight=bins.weight[its],
+            periods=bins.periods and bins.periods._replace(numbers=bins.periods.numbers[its]),
+            ties=bins.ties and Ties._make(None if own is None else own[its] for own in bins.ties),
+            histogram=self,
+        )

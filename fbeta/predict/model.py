@@ -45,6 +45,8 @@ class BinaryModel:
     iterations: int = 0
     #: The training rows' left-out values, once fresh rows have taken their place.
     original: LeftOut | None = None
+    #: Each training row's own, if the others are histograms. They are not stored.
+    by_row: LeftOut | None = None
 
     @property
     def threshold(self) -> float:
@@ -124,7 +126,13 @@ class Model:
 
     @property
     def is_compact(self) -> bool:
-        return self.binaries[0].plan == "compact"
+        """Whether it holds no training row."""
+        return self.schema.private or self.binaries[0].plan == "compact"
+
+    def by_row(self) -> "Model":
+        """With the training rows' own left-out values, if it has them."""
+        binaries = (b.with_left_out(b.by_row or b.in_training()) for b in self.binaries)
+        return replace(self, binaries=tuple(binaries))
 
     @property
     def settled_config(self) -> Config:
@@ -206,10 +214,9 @@ class Model:
 
     def fitted_kernel(self, binary: BinaryModel) -> Fitted:
         theta = {name: value for name, value in binary.machine.main.theta.items() if name != "C"}
-        seen = self.profile and self.profile.typical
-        return Fitted(
-            binary.machine.main.kernel, binary.machine.main.metric, theta, self.schema, seen
-        )
+        seen = (self.profile.typical, self.profile.sketch) if self.profile else ()
+        main = binary.machine.main
+        return Fitted(main.kernel, main.metric, theta, self.schema, *seen)
 
     def kernel_matrix(self, binary: BinaryModel, A: Any, B: Any) -> Array:
         """A is taken as new rows and B as training rows, as the machine takes them."""

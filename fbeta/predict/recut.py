@@ -13,6 +13,7 @@ from fbeta.errors import InputError
 from fbeta.predict.calibration import Calibration
 from fbeta.predict.classes import TOO_FEW, is_estimated, leaning
 from fbeta.predict.decision import GOALS, Decision, Rule, decide
+from fbeta.predict.histogram import with_histograms
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.model import BinaryModel, Model
 from fbeta.runtime.arrays import Array, Matrix
@@ -93,7 +94,7 @@ def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
     return replace(fresh, evidence=evidence)
 
 
-def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array) -> Model:
+def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array, rules: list[Rule]) -> Model:
     """One fit, with the values of the fresh rows that have weight in place of its left-out ones."""
     labels, used, binaries = model.labels, np.flatnonzero(weight), []
     units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times).take(used)
@@ -114,10 +115,14 @@ def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array) -> Model
         binaries.append(replace(binary.with_left_out(left_out), decision=decision, original=past))
     slopes = np.array([binary.outlook.calibration.slope for binary in binaries])
     gains = slopes if labels.kind == "multiclass" else model.gains
-    return replace(model, binaries=tuple(binaries), gains=gains)
+    model = replace(model, binaries=tuple(binaries), gains=gains)
+    model = with_rules(model, rules)
+    if not model.schema.private:
+        return model
+    return with_histograms(model, units.subjects(np.arange(len(used)), True))
 
 
-def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool) -> Model:
+def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool, rules: list[Rule]) -> Model:
     """Each fit is judged by the rows that it answers, if it has enough of them."""
     parts = list(model.split(fresh.X))
     X = parts[0][2]
@@ -132,11 +137,13 @@ def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool) -> Model:
     fits, refusals = model.fits, {}
     for place, (fit, rows, X) in enumerate(parts):
         try:
-            fits[place] = _recalibrated(fit, X, fresh, np.bincount(rows, weight[rows], len(weight)))
+            own = np.bincount(rows, weight[rows], len(weight))
+            fits[place] = _recalibrated(fit, X, fresh, own, rules)
         except _Uninformative as error:
             refusals[place] = str(error)
     if len(refusals) == len(fits):
         raise InputError(refusals[int(np.argmax([len(rows) for _, rows, _ in parts]))])
+    fits = [with_rules(fit, rules) if k in refusals else fit for k, fit in enumerate(fits)]
     if 0 in refusals:
         notice(
             "nearly all of these rows are of known periods or subjects, so they set only the fit "
@@ -168,5 +175,6 @@ def recut(
     """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
     wishes = {name: wish for name, wish in wishes.items() if wish is not None}
     rules = _rules(model, wishes, fresh is not None)
-    model = _on_fresh_rows(model, fresh, assume_new) if fresh else model
-    return model.with_fits(lambda fit: with_rules(fit, rules))
+    if fresh:
+        return _on_fresh_rows(model, fresh, assume_new, rules)
+    return model.with_fits(lambda fit: fit if rules == fit.rules else with_rules(fit, rules))

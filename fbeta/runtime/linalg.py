@@ -148,6 +148,16 @@ def matvec(A: Array, x: Array) -> Array:
     return out
 
 
+@jit_sum
+def vecmat(x: Array, A: Array) -> Array:
+    """x'A, in float64."""
+    out = np.zeros(A.shape[1])
+    for i in range(A.shape[0]):
+        for j in range(A.shape[1]):
+            out[j] += x[i] * A[i, j]
+    return out
+
+
 def inner(a: Array, b: Array) -> float:
     """The sum of a * b."""
     return float(matvec(a.reshape(1, -1), b.ravel())[0])

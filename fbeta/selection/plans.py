@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-import numpy as np
 from scipy import sparse
 
 from fbeta.errors import InputError
@@ -10,7 +9,7 @@ from fbeta.kernels.linear import Linear
 from fbeta.runtime.checks import one_of, whole
 from fbeta.solvers import Solver
 from fbeta.solvers.auto import Auto
-from fbeta.svm import primal
+from fbeta.svm.features import is_exact
 from fbeta.svm.problem import BinaryProblem
 
 PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
@@ -24,6 +23,8 @@ _STIFF = 0.16
 #: A stiff machine needs this factor times the root of its degrees of freedom in landmarks.
 _LANDMARKS = 15
 _FEWEST = 300
+#: Averages span less than rows, so that it takes so many times as many.
+_AVERAGES = 1.5
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Plan:
         costly = len(problem) > MOST_EXACT_ROWS or support > MOST_EXACT_SUPPORT
         # A few landmarks cannot span wide sparse rows.
         costly = costly and not sparse.issparse(problem.rows.source)
-        if not (possible and (costly or primal.is_exact(problem, self.landmarks))):
+        if not (possible and (costly or is_exact(problem, self.landmarks))):
             return replace(self, name="subsample")
         if large == "low_rank" and self == Plan() and not isinstance(problem.kernel, Linear):
             more = _MOST_LANDMARKS * min(1, MOST_EXACT_ROWS / len(problem)) ** 0.5
@@ -93,8 +94,7 @@ def for_stiff(
         return None
     if plan.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1).name != "cells":
         return None
-    landmarks = np.clip(
-        _LANDMARKS * (dof_per_vector * len(problem)) ** 0.5, _FEWEST, plan.landmarks
-    )
+    wanted = max(_LANDMARKS * (dof_per_vector * len(problem)) ** 0.5, _FEWEST)
+    landmarks = min(wanted * (_AVERAGES if problem.is_on_averages else 1), plan.landmarks)
     name = "cells" if len(problem) > MOST_EXACT_SUPPORT else "low_rank"
     return replace(plan, name=name, landmarks=int(landmarks))

@@ -116,4 +116,5 @@ def residuals(
         return found
 
     share, slope, curvature = np.stack(threads.each(of_class, range(len(pools))), axis=1)
-    return Residuals(whole.rows.source[whole.rows.index[rows]], share.sum(axis=0), slope, curvature)
+    X, subjects = whole.rows.source[whole.rows.index[rows]], whole.subjects.take(rows)
+    return Residuals(X, share.sum(axis=0), slope, curvature, subjects)

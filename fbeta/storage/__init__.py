@@ -9,7 +9,7 @@ from fbeta.storage.upgrades import NEWEST, upgraded
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
-    container.write(path, NEWEST, record.of(model))
+    container.write(path, NEWEST, record.of(model), owner_only=not model.is_compact)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

@@ -26,7 +26,9 @@ _DIGEST = 32
 _LARGE = 2**25
 
 
-def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
+def write(
+    path: str | os.PathLike[str], version: int, record: Any, owner_only: bool = False
+) -> None:
     """Store a record of dicts, lists, strings, finite numbers and arrays."""
     arrays: list[Any] = []
 
@@ -52,7 +54,7 @@ def write(path: str | os.PathLike[str], version: int, record: Any) -> None:
     digest = hashlib.sha256()
     packer = zlib.compressobj(6 if size < _LARGE else 1)
     packed = [*map(packer.compress, (header, *arrays)), packer.flush()]
-    with replacing(path, MODEL) as file:
+    with replacing(path, MODEL, owner_only) as file:
         for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), *packed):
             digest.update(part)
             file.write(part)

@@ -12,9 +12,9 @@ from fbeta.storage import objects, reading, record
 from fbeta.storage.upgrades import NEWEST, pickle1, upgraded, upgraded_attributes, upgraded_kernel
 
 
-def packed_model(model: Model | None) -> dict[str, Any]:
+def packed_model(model: Model | None, by_row: bool = False) -> dict[str, Any]:
     """What another process needs to make the model again, and to tell if it cannot."""
-    stored = model and record.of(model, pickled=True)
+    stored = model and record.of(model, pickled=True, by_row=by_row)
     return {"fbeta": version.VERSION, "format": NEWEST, "record": stored}
 
 

@@ -23,7 +23,7 @@ from fbeta.predict.calibration import Calibration
 from fbeta.predict.config import Config
 from fbeta.predict.decision import Decision, Rule
 from fbeta.predict.drift import Summary
-from fbeta.predict.left_out import LeftOut, Ties
+from fbeta.predict.left_out import Histogram, LeftOut, Ties
 from fbeta.predict.machines import Machine
 from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.profile import Profile
@@ -38,6 +38,9 @@ from fbeta.storage import objects
 from fbeta.storage.record import ENCODINGS, ORIGIN, SELECTION
 from fbeta.storage.shelf import SharedParts, read_theta
 from fbeta.units.units import Evidence, Periods
+
+#: A histogram stands for no more rows.
+_MOST_ROWS = 2e8
 
 
 def read(record: Mapping[str, Any]) -> Model:
@@ -119,8 +122,8 @@ def _profile(record: Mapping[str, Any], schema: Schema) -> Profile:
 def _sketch(record: Mapping[str, Any], features: int) -> Sketch:
     step = by_feature(record["step"], features)
     expect(step.min() > 0, "sketch")
-    hashes = array(record["hashes"], "i", len(record["hashes"]))
-    return Sketch(step, hashes, finite(record["stands_for"]), finite(record["chance"]))
+    sums = array(record["sums"], "i", whole("sums", len(record["sums"])))
+    return Sketch(step, sums, finite(record["stands_for"]), finite(record["chance"]))
 
 
 def origin_of(record: Mapping[str, Any]) -> Origin:
@@ -149,6 +152,7 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             tuple(map(str, entry["spellings"])),
             whole("word_rules", entry["word_rules"]),
             entry["amounts"] and Amounts(str(entry["amounts"][0]), finite(entry["amounts"][1])),
+            bool(entry["pooled"]),
         )
         for entry in record["columns"]
     )
@@ -167,7 +171,7 @@ def _schema(record: Mapping[str, Any]) -> Schema:
     expect(isinstance(origin.encoding, str | None), "origin")
     schema = Schema(width, columns, bool(record["named"]), origin, ENCODINGS[record["encoding"]])
     expect(all(type(k) is int and 0 <= k < schema.features for k in record["complete"]), "columns")
-    return replace(schema, complete=tuple(record["complete"]))
+    return replace(schema, complete=tuple(record["complete"]), private=bool(record["private"]))
 
 
 def _labels(record: Mapping[str, Any]) -> Labels:
@@ -189,7 +193,9 @@ def _labels(record: Mapping[str, Any]) -> Labels:
 def fitted_kernel(record: Mapping[str, Any]) -> Fitted:
     schema, seen = _schema(record["schema"]), record["seen"]
     seen = seen and encoded(seen["typical"], seen["rows"], schema.features)
-    return Fitted(*SharedParts(schema.features, record["metrics"]).get(record), schema, seen)
+    sketch = record["sketch"] and _sketch(record["sketch"], schema.features)
+    parts = SharedParts(schema.features, record["metrics"]).get(record)
+    return Fitted(*parts, schema, seen, sketch)
 
 
 def _left_out(record: Mapping[str, Any]) -> LeftOut:
@@ -199,7 +205,7 @@ def _left_out(record: Mapping[str, Any]) -> LeftOut:
     evidence = Evidence(finite(plus), finite(minus), None if share is None else finite(share))
     expect(weight.min() > 0 and min(plus, minus, evidence.prevalence or 1) > 0, "weights")
     numbers, bias, ties = record["rows"], record["selection_bias"], record["ties"]
-    return LeftOut(
+    left_out = LeftOut(
         array(record["values"], "f", rows),
         array(record["positive"], "b", rows),
         weight,
@@ -210,6 +216,11 @@ def _left_out(record: Mapping[str, Any]) -> LeftOut:
         None if bias is None else array(bias, "f", min(len(bias), rows)),
         ties and _ties(ties, rows),
     )
+    if (bins := record["bins"]) is None:
+        return left_out
+    counts = array(bins["counts"], "i", rows)
+    expect(counts.min() > 0 and counts.sum(dtype=float) <= _MOST_ROWS and numbers is None, "bins")
+    return Histogram(left_out, array(bins["high"], "f", rows), counts).spread_out()
 
 
 def _ties(record: Mapping[str, Any], rows: int) -> Ties:
@@ -246,6 +257,7 @@ def _binary(record: Mapping[str, Any], shelf: SharedParts) -> BinaryModel:
         one_of("plan", record["plan"], (*PLANS, "compact")),
         _selection(record["selection"]) if record["selection"] else None,
         original=record["original"] and _left_out(record["original"]),
+        by_row=record["by_row"] and _left_out(record["by_row"]),
     )
 
 

@@ -31,6 +31,7 @@ COLUMN = (
     "weights",
     "spellings",
     "word_rules",
+    "pooled",
 )
 ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists", "encoding")
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
@@ -40,8 +41,11 @@ def _fields(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def of(model: Model, pickled: bool = False) -> dict[str, Any]:
-    """The record. If it is to be ``pickled``, it may hold the caller's own objects."""
+def of(model: Model, pickled: bool = False, by_row: bool = False) -> dict[str, Any]:
+    """The record. If it is to be ``pickled``, it may hold the caller's own objects.
+
+    Only on its way from a worker does a model that keeps no rows have their values ``by_row``.
+    """
     params = dict(vars(model.config))
     if isinstance(params["kernel"], Fitted) and not pickled:
         params["kernel"] = fitted_kernel(params["kernel"], pickled)
@@ -52,8 +56,9 @@ def of(model: Model, pickled: bool = False) -> dict[str, Any]:
         "profile": model.profile and _profile(model.profile),
         "schema": _schema(model.schema),
         "labels": _labels(model.labels, pickled),
-        **_fields(model, ("gains", "training_rows", "copies")),
-        "heads": [_binary(binary, shelf) for binary in model.binaries],
+        **_fields(model, ("gains", "training_rows")),
+        "copies": model.copies[: 0 if model.schema.private and not by_row else None],
+        "heads": [_binary(binary, shelf, by_row) for binary in model.binaries],
         "metrics": shelf.records,
         "findings": list(map(asdict, model.findings)),
         "route": model.route and _route(model.route, pickled),
@@ -73,6 +78,7 @@ def fitted_kernel(fitted: Any, pickled: bool) -> dict[str, Any]:
         "metrics": shelf.records,
         "schema": _schema(fitted.schema),
         "seen": None if seen is None else {"rows": seen.shape[0], "typical": of_rows(seen)},
+        "sketch": fitted.sketch and dict(vars(fitted.sketch)),
     }
 
 
@@ -81,6 +87,7 @@ def _schema(schema: Schema) -> dict[str, Any]:
         "width": schema.width,
         "named": schema.named,
         "complete": schema.complete,
+        "private": schema.private,
         "encoding": {type(encoding): name for name, encoding in ENCODINGS.items()}[
             type(schema.encoding)
         ],
@@ -105,7 +112,7 @@ def _labels(labels: Labels, pickled: bool) -> dict[str, Any]:
     }
 
 
-def _binary(binary: BinaryModel, shelf: SharedParts) -> dict[str, Any]:
+def _binary(binary: BinaryModel, shelf: SharedParts, by_row: bool) -> dict[str, Any]:
     return {
         "machine": binary.machine.record(shelf),
         "rule": binary.decision.rule.given,
@@ -114,12 +121,16 @@ def _binary(binary: BinaryModel, shelf: SharedParts) -> dict[str, Any]:
         "plan": binary.plan,
         "left_out": _left_out(binary.left_out()),
         "original": binary.original and _left_out(binary.original),
+        "by_row": _left_out(binary.by_row) if by_row and binary.by_row else None,
         "selection": binary.selection and _selection(binary.selection),
     }
 
 
 def _left_out(left_out: LeftOut) -> dict[str, Any]:
+    if histogram := left_out.histogram:
+        return _left_out(histogram.bins) | {"bins": _fields(histogram, ("high", "counts"))}
     return {
+        "bins": None,
         **_fields(left_out, ("values", "positive", "weight", "rows", "unit", "selection_bias")),
         "evidence": [*left_out.evidence],
         "periods": left_out.periods and left_out.periods._asdict(),
@@ -133,7 +144,7 @@ def _profile(profile: Profile) -> dict[str, Any]:
         "rows": profile.typical.shape[0],
         "typical": of_rows(profile.typical),
         "summaries": [[name, *summary] for name, summary in profile.summaries().items()],
-        "sketch": _fields(profile.sketch, ("step", "hashes", "stands_for", "chance")),
+        "sketch": dict(vars(profile.sketch)),
         "relevances": [[*map(list, sizes.items())] for sizes in profile.relevances()],
     }
 

@@ -16,13 +16,17 @@ from fbeta.runtime.jit import jit_sum
 from fbeta.runtime.lazy import lazy
 from fbeta.svm import partition
 from fbeta.svm.batch import projection
+from fbeta.svm.centres import centres_at
 from fbeta.svm.dual import DualFit
-from fbeta.svm.machines import as_rows, constant_machine, machine_of
+from fbeta.svm.features import Features
+from fbeta.svm.machines import constant_machine
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.problem import BinaryProblem
 
 #: Cells with about so many rows in all show whether the rest are worth training.
 _TRIED_ROWS = 8000
+#: A cell that keeps no rows has centres about this share of them.
+_SEEDED = 0.4
 
 
 class _Cell(NamedTuple):
@@ -45,19 +49,32 @@ def _weighted_sums(P: Array, products: Array, growth: Array) -> Array:
     return out
 
 
-def _left_out_of_both(fit: DualFit, z: Array, growth: Array, slack: Array) -> Array:
+def _projection(fit: DualFit | PrimalFit) -> tuple[Array, Array, Array]:
+    """The rows within the margin, and on those the span rule's P and c."""
+    problem = fit.problem
+    if isinstance(fit, PrimalFit):
+        rows = np.flatnonzero(fit.counted)
+        cost, z = problem.cost[rows], fit.influence(rows)[0]
+        P = linalg.add_products(
+            np.diag(cost).astype(z.dtype), z * cost[:, None].astype(z.dtype), -1.0
+        )
+        return rows, P, cost * (problem.y - fit.values)[rows]
+    rows, single = fit.solution.support, problem.rows.X.dtype == np.float32
+    if single and (quick := projection(fit.qp.block(rows))) is not None:
+        return rows, quick, fit.coef[rows]
+    return fit.spans().rows, fit.spans().projection(), fit.coef[fit.spans().rows]
+
+
+def _left_out_of_both(fit: DualFit | PrimalFit, z: Array, growth: Array, slack: Array) -> Array:
     """The span rule, with the row also taken out of its neighbours' offsets.
 
     Otherwise they would seem to need less of its class than they do, and the estimate be too low.
     """
-    if z.dtype == np.float32 and (P := projection(fit.qp.block(fit.solution.support))) is not None:
-        rows = fit.solution.support
-    else:
-        rows, P = fit.spans().rows, fit.spans().projection()
+    rows, P, c = _projection(fit)
     products = linalg.add_products(np.zeros((len(rows),) * 2, z.dtype), z[rows], 1.0)
-    moved = fit.coef[rows] + slack[rows] * _weighted_sums(P, products, growth[rows])
+    moved = c + slack[rows] * _weighted_sums(P, products, growth[rows])
     values = fit.values.copy()
-    values[rows] = fit.y[rows] - moved / np.maximum(P.diagonal()[: len(rows)], 1e-100)
+    values[rows] = fit.problem.y[rows] - moved / np.maximum(P.diagonal()[: len(rows)], 1e-100)
     return values
 
 
@@ -68,9 +85,11 @@ class CellFit:
         assert local.offset is not None
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size
         self.local, self.local_theta, self.offset = local, theta, local.offset
-        pivots = base.basis.take(partition.pivots(len(base.L)))._replace(rows=None)
-        unweighted = machine_of(local, theta, pivots, np.zeros(len(as_rows(local, pivots))), 0.0)
-        self.pivots = cast(Expansion, unweighted)
+        pivots = base.features.centres.take(partition.pivots(len(base.features.centres)))
+        unweighted = pivots.machine(local, theta, np.zeros(len(pivots)), 0.0)
+        self.pivots = cast(
+            Expansion, replace(unweighted, basis=unweighted.basis._replace(rows=None))
+        )
         self.partition, self.members = partition.cut(local, theta, size, self.pivots.vectors)
         self.values, self._left_out = base.values.copy(), self.offset.copy()
         self.cells: dict[int, _Cell] = {}
@@ -101,7 +120,7 @@ class CellFit:
         after = [self.problem.take(rows).loss_of(values[rows]) for rows in cells]
         return 1 - float(np.mean(after / before[tried])) if mass[-1] else 0.0
 
-    def _solved(self, rows: Array, offset: Array) -> DualFit | None:
+    def _solved(self, rows: Array, offset: Array) -> DualFit | PrimalFit | None:
         """None where there is nothing to add: the margins are met, or the rows are all equal.
 
         Only equal rows can make a cell of twice the size.
@@ -111,14 +130,22 @@ class CellFit:
         highest = base_values.max(where=y < 0, initial=-np.inf)
         if lowest - highest > 1.99 or len(rows) > 2 * self.size:
             return None
-        return DualFit(replace(self.local.take(rows), offset=base_values), self.local_theta)
+        cell = replace(self.local.take(rows), offset=base_values)
+        if not cell.is_on_averages:
+            fit = DualFit(cell, self.local_theta)
+            return fit if len(fit.solution.support) else None
+        if not cell.subjects.share(np.zeros(len(cell), int))[0]:
+            return None
+        seeds = np.argsort(y * base_values, kind="stable")[: int(_SEEDED * len(rows))]
+        features = Features(cell, self.local_theta, centres_at(cell, np.sort(seeds)))
+        return PrimalFit(cell, self.local_theta, features, base_values)
 
     def _train(self, rows: Array) -> _Cell:
         progress.pulse(evaluations=1)
         base, y = self.base, self.problem.y[rows]
         with threads.limit(1):  # So that the result is the same on any number of threads.
             fit = self._solved(rows, self.offset)
-            if fit is None or not len(fit.solution.support):
+            if fit is None:
                 return _Cell(constant_machine(self.local, self.local_theta))
             self.values[rows] += fit.values - self.offset[rows]
             if self.problem.units.codes is None:
@@ -126,7 +153,8 @@ class CellFit:
                 z, growth = base.influence(rows)
                 self._left_out[rows] = _left_out_of_both(fit, z, growth, slack)
             else:
-                self._left_out[rows] = fit.left_out
+                alone = fit.leave_out()
+                self._left_out[rows] = self.offset[rows] if alone is None else alone
         return _Cell(fit.machine(), fit.residual, fit.worst)
 
     def leave_out(self, exact: bool = False) -> Array:

@@ -1,5 +1,7 @@
 """From a solved problem to the machine that predicts."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fbeta.data.rows import Rows
@@ -33,26 +35,31 @@ def machine_of(
     coef: Array,
     intercept: float,
     weights: Array | None = None,
+    vectors: Array | None = None,
 ) -> SVM:
-    """With its centres in the caller's order. Linear ``weights`` may be known."""
+    """With its rows in the caller's order. Linear ``weights`` or embedded centres may be known."""
     if basis.rows is not None:
         order = np.argsort(basis.rows)
         basis, coef = basis.take(order), coef[order]
-    rows, held = as_rows(problem, basis), {param.name for param in problem.metric.parameters()}
+    held = {param.name for param in problem.metric.parameters()}
     theta = {name: value for name, value in theta.items() if name not in held}
     shared = problem.kernel, problem.metric, theta, basis
     if not problem.metric.encoding.has_columns:
         return machines.Precomputed(*shared, coef, intercept)
     if not isinstance(problem.kernel, Linear):
         # More digits than the kernel has would only make the model's file larger.
-        coef = coef.astype(rows.X.dtype).astype(float)
-        return machines.Expansion(*shared, coef, intercept, rows.X)
+        Z = as_rows(problem, basis).X if vectors is None else vectors
+        return machines.Expansion(*shared, coef.astype(Z.dtype).astype(float), intercept, Z)
+    rows = as_rows(problem, basis)
     if weights is None:
         weights = np.zeros(rows.features)
         for part in rows.blocks():
             weights += rows.read(part).T @ coef[part]
     shift = 0.0 if rows.origin is None else float(weights @ rows.origin)
-    return machines.Linear(*shared, coef, intercept - shift, weights)
+    machine = machines.Linear(*shared, coef, intercept - shift, weights)
+    if problem.subjects.private:
+        return replace(machine, basis=Basis(None, None), dual_coef=np.empty(0))
+    return machine
 
 
 def constant_machine(problem: BinaryProblem, theta: Theta, value: float = 0.0) -> SVM:

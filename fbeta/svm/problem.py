@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.rows import Rows
+from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.gram import DenseGram, KernelColumns, LazyGram
+from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.kernels.ridge import ridge
 from fbeta.predict.left_out import LeftOut
@@ -49,6 +51,7 @@ class BinaryProblem:
     seed: int = 0
     #: Values that the rows already have from another machine, to which this one's are added.
     offset: Array | None = None
+    subjects: Subjects = Subjects()
 
     def __len__(self) -> int:
         return len(self.y)
@@ -62,6 +65,11 @@ class BinaryProblem:
     def has_span(self) -> bool:
         """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
+
+    @property
+    def is_on_averages(self) -> bool:
+        """Whether the machine must keep no rows, and cannot do without centres either."""
+        return self.subjects.private and not isinstance(self.kernel, Linear)
 
     @property
     def is_wide(self) -> bool:
@@ -116,6 +124,7 @@ class BinaryProblem:
             y=self.y[rows],
             weight=self.weight[rows],
             units=self.units.take(rows),
+            subjects=self.subjects.take(rows),
             offset=None if self.offset is None else self.offset[rows],
         )
 

@@ -18,6 +18,7 @@ from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import Encoded
+from fbeta.training.private import without_individuals
 from fbeta.training.settle import Method
 from fbeta.units.made import made_rows
 from fbeta.units.proposals import CLEAR_IN_TIME, SAMPLE, Proposal
@@ -71,7 +72,7 @@ def _with_both_classes(data: Encoded) -> Encoded:
 
 
 def find_units(data: Encoded, method: Method) -> Encoded:
-    """With the rows and units that this method can leave out."""
+    """With the rows and units that this method can leave out, and the levels that it may keep."""
     data = data if method.plain else _with_both_classes(data)
     measured = data.schema.encoding.has_columns and not sparse.issparse(data.X)
     if method.acts and measured and data.X.size <= _MOST_VALUES:
@@ -83,7 +84,9 @@ def find_units(data: Encoded, method: Method) -> Encoded:
         data = replace(data, units=data.table.units.take(data.used))
     if data.units.count(data.weight > 0) < 2:
         raise InputError(f"all rows are in one {data.units.noun}: give two or more")
-    return data
+    if method.keeps_rows:
+        return data.encoded_as(replace(data.schema, private=False), data.X)
+    return without_individuals(data)
 
 
 def _sample(problem: BinaryProblem, codes: Array) -> tuple[BinaryProblem, Array]:

@@ -8,6 +8,7 @@ from fbeta.data.matrices import as_matrix
 from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema, fit_schema
 from fbeta.data.sketch import Sketch
+from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.predict.profile import Profile, profile_of
 from fbeta.runtime.arrays import Array, Matrix
@@ -35,6 +36,8 @@ class Encoded:
     twins: Twins
     #: For each row in use, a number that it shares with its equals, if those were sought.
     equals: Array | None = None
+    #: The same rows before what describes too few subjects was taken out.
+    whole: "Encoded | None" = None
 
     @classmethod
     def of(cls, table: Labelled, schema: Schema, X: Matrix) -> "Encoded":
@@ -45,6 +48,13 @@ class Encoded:
         weight = table.weight[used]
         alone = Twins(used, np.arange(len(used)), classes.ravel().astype(int), weight)
         return cls(table, schema, X, used, weight, table.units.take(used), alone)
+
+    def encoded_as(self, schema: Schema, X: Matrix) -> "Encoded":
+        return replace(self, schema=schema, X=X, whole=self)
+
+    def subjects(self, private: bool) -> Subjects:
+        """Of all of the table's rows."""
+        return self.table.units.subjects(self.used, private)
 
     @lazy
     def clocks(self) -> list[int]:
@@ -85,6 +95,8 @@ class Encoded:
 
     @lazy
     def proposals(self) -> Proposals:
+        if self.whole:
+            return self.whole.proposals
         rows, twins = Rows(self.X, self.used, self.comparable.embed), self.twins
         real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
         return Proposals(self.schema, self.table.X, rows, self.classes, real, twins.disputed)
@@ -97,9 +109,10 @@ class Encoded:
         units = self.table.units.take(rows.index)
         if units.codes is None and len(counted) > len(self.twins.sizes):
             units = Units(self.twins.sets[counted])
+        subjects = units.subjects(np.arange(len(rows)), self.schema.private)
         clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
-        sketch = Sketch.of(Rows(self.X, self.twins.rows))
-        return profile_of(self.schema, self.table.X, rows, units, clocks, sketch)
+        sketch = Sketch.of(Rows(self.X, self.twins.rows), self.schema.private)
+        return profile_of(self.schema, self.table.X, rows, units, subjects, clocks, sketch)
 
 
 def encode(table: Labelled, method: Method) -> Encoded:

@@ -1,14 +1,17 @@
 """How a model tells a new row of a known unit, which the fit that memorises them may answer."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fbeta.data.rows import as_dense
 from fbeta.kernels.metrics.scaled import DISTANCES
-from fbeta.predict.machines import Expansion, Machine
+from fbeta.predict.machines import Expansion, Machine, Remembered
 from fbeta.predict.machines.gates import Near, Within
 from fbeta.predict.model import Model
 from fbeta.runtime.arrays import Array
 from fbeta.training.encode import Encoded
+from fbeta.training.repeats import remembered
 from fbeta.units.proposals import Change
 from fbeta.units.times import BLOCKS
 
@@ -33,16 +36,29 @@ def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
     return Near(svm, float(np.quantile(strangers, _MISTAKEN)))
 
 
+def _repeated(data: Encoded) -> Remembered | None:
+    """For equal rows whose labels differ, which makes them separate cases."""
+    if data.twins.disputed is None:
+        return None
+    _, sets, known = remembered(data, replace(data.twins, sets=data.twins.disputed))
+    never = Within(0, np.ones(1), np.zeros(1))
+    return Remembered(never, known, np.ones(len(sets))) if len(sets) else None
+
+
 def gate_of(change: Change, model: Model, data: Encoded) -> Machine | None:
     """On the rows as the first fit encodes them. None if nothing in a row shows its unit."""
     schema = model.schema
+    if schema.private and change.groups is not None:
+        return (
+            None if change.columns else _repeated(data)
+        )  # Any other gate would have to hold the subjects.
     if not change.columns:
         return None if change.groups is None else _near(model, data, change.groups)
     place = schema.names.index(change.columns[0])
     feature = schema.owners.index(place)
     values = as_dense(data.X[data.used][:, [feature]])[:, 0].astype(float)
     if change.times is not None:
-        return _periods(feature, values)
+        return _periods(feature, data.subjects(schema.private).take(data.used).blurred(values))
     if schema.owners.count(place) > 1:  # Indicators tell only the commonest ids apart.
         return None
     ids = np.unique(values[~np.isnan(values)])

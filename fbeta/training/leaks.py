@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.equality import occur_in
 from fbeta.data.labels import Labels
+from fbeta.data.rows import Rows
 from fbeta.data.table import Table
 from fbeta.findings import note
 from fbeta.runtime.arrays import Array
@@ -19,7 +19,7 @@ _FAR_COMMONER = 0.75
 _LEAST_ROWS = 20
 #: A column that gives the label away may be wrong for this share of the rarer class, or one row.
 _EXCEPTIONS = 0.02
-#: A fitted kernel has seen these rows if they hold this share of its own.
+#: A fitted kernel has seen these rows if this share of them are its own.
 _SEEN = 0.1
 
 
@@ -27,8 +27,8 @@ def note_mistakes(data: Encoded, method: Method) -> None:
     table = data.table
     _note_labels(table.labels, table.indicators[table.used], method.config.pos_label is None)
     _note_leaks(data)
-    seen, metric = method.recipe.seen, method.recipe.metric
-    if seen is not None and metric.parameters() and occur_in(seen, data.X).mean() > _SEEN:
+    sketch, metric = method.recipe.sketch, method.recipe.metric
+    if sketch and metric.parameters() and sketch.overlap(Rows(data.X, data.used)) > _SEEN:
         note("seen by the kernel")
 
 

@@ -10,6 +10,7 @@ from fbeta.data.rows import Rows
 from fbeta.estimates import resampling
 from fbeta.kernels.base import Theta
 from fbeta.predict.left_out import LeftOut, Ties
+from fbeta.predict.machines import Machine, Sum
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
@@ -17,14 +18,15 @@ from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
+from fbeta.training.offsets import offsets
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 from fbeta.units.duplicates import Twins
 from fbeta.units.units import Units
 
 
-def leave_out(choice: Choice, fit: Fit, problems: Problems) -> LeftOut:
-    """Values that owe nothing to their own rows, through the fit or through the search."""
+def leave_out(choice: Choice, fit: Fit, problems: Problems) -> tuple[Machine, LeftOut]:
+    """The machine with any offsets, and values that owe nothing to their own rows."""
     criterion = problems.method.strategy.criterion
     folds = criterion.folds if isinstance(criterion, CrossValidation) else resampling.FOLDS
     exact = isinstance(criterion, LeaveOneOut)
@@ -32,14 +34,19 @@ def leave_out(choice: Choice, fit: Fit, problems: Problems) -> LeftOut:
     # Both are rounded, since more digits would only make the model's file larger.
     bias = np.round(choice.selection_bias() * 1024) / 1024 if choice.selection_bias else None
     values = left_out.values if bias is None else left_out.values - bias
+    left_out = replace(left_out, values=values, selection_bias=bias)
+    schema, machine = problems.data.schema, fit.machine()
+    coded = np.flatnonzero(np.equal(schema.kinds, "category") & schema.encoding.keeps_missing)
+    levels, left_out = offsets(fit.problem, left_out, coded)
+    machine = Sum((machine, *levels)) if levels else machine
     digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
-    ties = _ties(fit, problems.data.equals)
-    return replace(
-        left_out, values=values.astype(digits).astype(float), selection_bias=bias, ties=ties
+    ties = _ties(machine, fit.problem, problems.data.equals)
+    return machine, replace(
+        left_out, values=left_out.values.astype(digits).astype(float), ties=ties
     )
 
 
-def _ties(fit: Fit, equals: Array | None) -> Ties | None:
+def _ties(machine: Machine, problem: BinaryProblem, equals: Array | None) -> Ties | None:
     """The machine's value for each row that many others equal."""
     if equals is None:
         return None
@@ -49,7 +56,7 @@ def _ties(fit: Fit, equals: Array | None) -> Ties | None:
     if not (large := sizes >= max(5, len(equals) / 500)).any():
         return None
     values = np.full(len(sizes), np.nan)
-    values[large] = fit.machine().values_on(fit.problem.rows.take(first[large]))
+    values[large] = machine.values_on(problem.rows.take(first[large]))
     return Ties(values[place])
 
 

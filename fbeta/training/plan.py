@@ -14,16 +14,23 @@ from fbeta.selection.constants import SEARCH
 from fbeta.selection.learning import learn_locally
 from fbeta.svm import sparse
 from fbeta.svm.cells import CellFit
+from fbeta.svm.centres import centres_at
 from fbeta.svm.dual import DualFit
+from fbeta.svm.features import Features
 from fbeta.svm.fit import Fit
-from fbeta.svm.machines import support_of
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import PrimalFit, WideFit
 from fbeta.svm.sparse import SparseFit
 from fbeta.training.settle import Method
 from fbeta.units.units import Split
 
 #: Cells that remove less of the left-out loss add as much noise.
 _LEAST_GAIN = 0.004
+#: Averages stand in for the exact machine with so many for each support vector, within limits.
+_A_VECTOR, _FEWEST, _MOST = 1.5, 400, 1200
+#: But there are no more for each row, unless there are so few rows.
+_A_ROW, _ALL = 0.5, 100
+#: They are smoother than rows, and so need this share of the C.
+_SMOOTHER = 0.7
 
 
 class Planned(NamedTuple):
@@ -55,6 +62,8 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
         return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
     if few_landmarks := plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
         return _on_landmarks(choice, method, few_landmarks, np.zeros(len(problem)))
+    if problem.is_on_averages:
+        return _on_averages(choice, method, plan)
     if plan.name not in plans.APPROXIMATE and (
         whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
     ):
@@ -68,14 +77,36 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
     return _on_landmarks(choice, method, plan, guess)
 
 
+def _on_averages(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
+    """Where the exact machine would do, on somewhat more centres than it has support vectors."""
+    problem = choice.problem
+    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
+    guess = pilot.machine().values_on(problem.rows)
+    support = int((problem.y * guess < 1).sum())
+    plan = method.plan_for(problem, support)
+    if plan.name in plans.APPROXIMATE:
+        return _on_landmarks(choice, method, plan, guess)
+    count = int(min(np.clip(_A_VECTOR * support, _FEWEST, _MOST), max(_A_ROW * len(problem), _ALL)))
+    return "compact", _primal(choice, method, count, _SMOOTHER, guess)
+
+
+def _primal(choice: Choice, method: Method, count: int, growth: float, guess: Array) -> PrimalFit:
+    """On so many centres. A C that was learned on batches is multiplied by ``growth``."""
+    problem, theta = choice.problem, choice.theta
+    if method.recipe.learns and "C" not in method.strategy.fixed:
+        theta = {**theta, "C": theta["C"] * growth}
+    centres = centres_at(problem, samples.landmarks(problem, count, guess))
+    is_wide = problem.is_on_averages and problem.rows.features >= len(problem)
+    return (WideFit if is_wide else PrimalFit)(
+        problem, theta, Features(problem, theta, centres), guess
+    )
+
+
 def _on_landmarks(
     choice: Choice, method: Method, plan: plans.Plan, guess: Array
 ) -> tuple[str, Fit]:
-    problem, theta = choice.problem, choice.theta
-    if method.recipe.learns and "C" not in method.strategy.fixed:
-        theta = {**theta, "C": theta["C"] * SEARCH.most_growth}  # Few landmarks overfit less.
-    basis = support_of(problem, samples.landmarks(problem, plan.landmarks, guess))
-    fit = PrimalFit(problem, theta, basis, guess)
+    # Few landmarks overfit less.
+    fit = _primal(choice, method, plan.landmarks, SEARCH.most_growth, guess)
     if plan.name == "cells" and (cells := _cells(fit, choice, method)):
         return "cells", cells
     return "low_rank", fit

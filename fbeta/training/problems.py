@@ -31,7 +31,10 @@ class Problems:
         data, method, origin = self.data, self.method, None
         mass = np.bincount(data.classes, data.weight)
         share = data.weight / mass[data.classes] / np.count_nonzero(mass)
-        training = Training(Rows(self.X, data.used), data.schema.kinds, share, data.clocks)
+        subjects = data.subjects(data.schema.private)
+        training = Training(
+            Rows(self.X, data.used), data.schema.kinds, share, data.clocks, subjects
+        )
         C = method.strategy.fixed.get("C", 0.0) * float(data.weight.mean())
         metric = recipe.start(training).suited_to(C)
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
@@ -48,6 +51,7 @@ class Problems:
             units=data.units,
             threshold=method.rule.threshold,
             seed=method.seed,
+            subjects=subjects.take(data.used),
         )
 
     def candidates(self, place: int) -> list[BinaryProblem]:

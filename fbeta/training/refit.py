@@ -7,6 +7,7 @@ import numpy as np
 
 from fbeta.data.equality import occur_in
 from fbeta.data.given import Given
+from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.predict.model import BinaryModel, Model
@@ -32,7 +33,7 @@ def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
     table = read_table(
         given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
     )
-    method = settle(model.settled_config, table)
+    method = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
     data = find_units(encode(table, replace(method, recipes=[kernel])), method)
     for found in (one for one in model.findings if one.kind in KINDS):
         table = data.table.declaring(data.proposals.change(found.kind, found.columns))
@@ -42,8 +43,14 @@ def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
 
 def require_trained_on(model: Model, problems: Problems) -> None:
     """Refuse rows that lack some of those that the model remembers."""
-    profile = None if model.is_compact else model.profile
-    if profile and not occur_in(profile.typical, problems.data.X).all():
+    profile, data = model.profile, problems.data
+    if profile is None or (model.is_compact and not model.schema.private):
+        return
+    if model.schema.private:
+        same = profile.sketch.is_of(Rows(data.X, data.twins.rows))
+    else:
+        same = bool(occur_in(profile.typical, data.X).all())
+    if not same:
         raise InputError("these are not the rows that the model was trained on: pass what fit had")
 
 

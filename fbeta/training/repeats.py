@@ -12,6 +12,7 @@ from scipy.special import logit
 
 from fbeta.data.equality import KnownRows, resolution_of
 from fbeta.data.rows import as_float
+from fbeta.data.subjects import LEAST
 from fbeta.findings import note
 from fbeta.metrics import count
 from fbeta.predict.calibration import Calibration
@@ -45,8 +46,8 @@ def _with_slope(binary: BinaryModel) -> BinaryModel:
     return replace(binary, decision=decide(left_out, binary.decision.rule, faint))
 
 
-def _values(twins: Twins, positive: Array, outlook: Outlook) -> tuple[Array, Array]:
-    """Each set's decision value by its labels, and each row's by those of the rest of its set."""
+def _values(twins: Twins, positive: Array, outlook: Outlook, known: Array) -> tuple[Array, Array]:
+    """Each set's decision value by its labels, and each row's by the rest of a ``known`` set's."""
     chance = np.zeros(len(twins.sizes))
     chance[twins.sets[twins.merged[0]]] = outlook.probability(outlook.left_out.values)
     row_hits = positive * twins.weight
@@ -61,7 +62,7 @@ def _values(twins: Twins, positive: Array, outlook: Outlook) -> tuple[Array, Arr
         return (logit(np.clip(p, 1e-12, 1 - 1e-12)) - offset) / slope
 
     others = hits[twins.sets] - row_hits, np.maximum(mass[twins.sets] - twins.weight, 0)
-    return value(slice(None), hits, mass), value(twins.sets, *others)
+    return value(slice(None), hits, mass), value(twins.sets, *(others * known[twins.sets]))
 
 
 def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
@@ -91,6 +92,30 @@ def _recurring(left_out: LeftOut, twins: Twins, values: Array) -> LeftOut:
     return replace(left_out, ties=Ties(scores, multiples))
 
 
+def _may_be_remembered(data: Encoded, twins: Twins) -> Array:
+    """Of the sets. Unless rows are kept, those of five subjects, if nothing shows them to be one.
+
+    Stacked tables and oversampled classes are copies, and a name or an id is one subject's.
+    """
+    schema = data.schema
+    if not schema.private:
+        return twins.sizes > 1
+    if any(column.pooled or column.kind == "unused" for column in schema.columns):
+        return np.zeros(len(twins.sizes), bool)
+    rows = np.r_[: len(twins.rows)] if twins.disputed is not None else twins.counted()
+    shared = data.subjects(True).take(twins.rows[rows]).share(twins.sets[rows], len(twins.sizes))
+    return shared & (twins.sizes >= LEAST * np.gcd.reduce(twins.sizes))
+
+
+def remembered(data: Encoded, twins: Twins) -> tuple[Array, Array, KnownRows]:
+    """A mask of the sets that may be; the largest of those; and their rows."""
+    allowed = _may_be_remembered(data, twins)
+    sets = np.argsort(-twins.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
+    rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
+    resolution = resolution_of(data.X[data.used[:: 1 + len(data.used) // _MOST_SETS]])
+    return allowed, sets, KnownRows(rows, resolution)
+
+
 def with_repeats(model: Model, data: Encoded) -> Model:
     """The model with a memory of its twins, unless they are known to be copies; and a notice."""
     twins, kept = data.twins, data.twins.merged[0]
@@ -100,18 +125,15 @@ def with_repeats(model: Model, data: Encoded) -> Model:
     if twins.background is None or not data.schema.encoding.has_columns:
         note("copies", **counts)
         return model
-    sets = np.argsort(-twins.sizes, kind="stable")[: min((twins.sizes > 1).sum(), _MOST_SETS)]
-    rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
-    resolution = resolution_of(data.X[data.used[:: 1 + len(data.used) // _MOST_SETS]])
-    known = KnownRows(rows, resolution)
+    allowed, sets, known = remembered(data, twins)
     surplus = twins.surplus()
     binaries, gains, scores = [], model.gains.copy(), []
     for place, binary in enumerate(model.binaries):
         positive = data.table.indicators[twins.rows, place]
         alone = binary.left_out().values
-        if min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW:
+        if len(sets) and min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW:
             binary = _with_slope(binary)
-            values, each = _values(twins, positive, binary.outlook)
+            values, each = _values(twins, positive, binary.outlook, allowed)
             binary = replace(binary, machine=Remembered(binary.machine, known, values[sets]))
             alone = each[kept]
             scores.append(count(positive, each > binary.threshold, model.beta, twins.weight).fbeta)

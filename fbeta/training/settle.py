@@ -13,6 +13,7 @@ from fbeta.data.rows import Rows
 from fbeta.data.scaling import SCALES
 from fbeta.errors import InputError
 from fbeta.kernels.learned import Learned
+from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.given import checked_kernel
 from fbeta.kernels.recipes import Recipe, recipes
 from fbeta.kernels.registry import KERNELS
@@ -62,6 +63,7 @@ class Method:
     #: The columns of free text.
     texts: frozenset[str]
     seed: int
+    keeps_rows: bool
 
     @property
     def recipe(self) -> Recipe:
@@ -159,6 +161,8 @@ def _checked(config: Config) -> None:
         raise InputError(
             f"assume_independent must be True or False, not {config.assume_independent!r}"
         )
+    if not (is_auto(config.keep_rows) or isinstance(config.keep_rows, bool | np.bool_)):
+        raise InputError(f'keep_rows must be True, False or "auto", not {config.keep_rows!r}')
     if not is_auto(config.threshold) and not is_number(config.threshold):
         raise InputError(f'threshold must be a finite number or "auto", not {config.threshold!r}')
     if (start := config.start) is not None and not (
@@ -182,6 +186,35 @@ def _without_autos(
     return replace(config, **named), texts
 
 
+def _needs_rows(config: Config, recipe: Recipe, is_sparse: bool) -> str:
+    """Why there can be no model without them, if there cannot."""
+    if recipe.schema and not recipe.schema.private:
+        return "the fitted kernel is of a model that keeps rows"
+    if not recipe.metric.encoding.has_columns:
+        return "a precomputed kernel has no columns to average"
+    if isinstance(recipe.kernel, Linear):
+        return ""
+    if is_sparse:
+        return 'text and sparse rows cannot be averaged, and only kernel="linear" needs none'
+    definite = config.loss == "squared_hinge" and recipe.kernel.definite
+    return "" if definite else "centres need the squared hinge loss and a definite kernel"
+
+
+def _keeps_rows(config: Config, recipe: Recipe, plan: Plan, is_sparse: bool) -> bool:
+    """By default only the paper's machine does, which is its support vectors."""
+    reason = _needs_rows(config, recipe, is_sparse)
+    if not is_auto(config.keep_rows):
+        if reason and not config.keep_rows:
+            raise InputError(f"this model must keep rows, since {reason}: use keep_rows=True")
+        return bool(config.keep_rows)
+    is_dual = (
+        plan.name in ("exact", "subsample")
+        or config.loss == "hinge"
+        or not isinstance(SOLVERS.get(config.solver), Auto)
+    )
+    return bool(reason or is_dual or not isinstance(recipe.kernel, Linear | Learned))
+
+
 def settle(config: Config, table: Labelled | None = None) -> Method:
     """Without a table, it raises for all that is wrong whatever the data are."""
     _checked(config)
@@ -203,4 +236,9 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
     strategy = Strategy(*_methods(config, found[0]), {**fixed, **found[0].theta}, start, workspace)
     plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)
     rule = Rule(float(config.beta), config.fixed_threshold)
-    return Method(config, found, strategy, solver, plan, rule, texts, seed)
+    has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
+    as_words = has_words and not found[0].metric.encoding.keeps_missing
+    keeps_rows = _keeps_rows(
+        config, found[0], plan, as_words or bool(table and sparse.issparse(table.X))
+    )
+    return Method(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)

@@ -13,6 +13,7 @@ from fbeta.errors import InputError
 from fbeta.predict.classes import leaning
 from fbeta.predict.config import Config
 from fbeta.predict.decision import Decision, Rule, decide
+from fbeta.predict.histogram import with_histograms
 from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, progress, threads
@@ -103,18 +104,23 @@ def fit_class(planned: Planned, problems: Problems, rule: Rule) -> BinaryModel:
     choice, fit, method = planned.choice, planned.fit, problems.method
     if fit is None:
         return classes.constant(choice.problem, rule)
-    if method.plain and rule.threshold is not None and not planned.is_approximate:
+    if (
+        method.plain
+        and method.keeps_rows
+        and rule.threshold is not None
+        and not planned.is_approximate
+    ):
         left_out, decision = leave_out_later(choice, method), Decision(rule, None, rule.threshold)
-        values = fit.values
+        machine, values = fit.machine(), fit.values
     else:
         progress.stage("estimating")
-        known = leave_out(choice, fit, problems)
+        machine, known = leave_out(choice, fit, problems)
         left_out, decision = lambda: known, decide(known, rule)
         values = known.values if decision.calibration and decision.calibration.slope else fit.values
         decision = classes.of_single_example(fit, decision)
     worst = max(fit.worst, choice.worst)
     binary = BinaryModel(
-        fit.machine(), decision, left_out, planned.name, choice.selection, worst, fit.iterations
+        machine, decision, left_out, planned.name, choice.selection, worst, fit.iterations
     )
     diagnose(choice, fit, binary, values, problems)
     return binary
@@ -151,4 +157,7 @@ def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) 
 def finished(model: Model, problems: Problems) -> Model:
     data = problems.data
     model = leaning(model) if model.competing else model
+    if data.schema.private:
+        rows = np.asarray(model.binaries[0].left_out().rows)
+        model = with_histograms(model, data.subjects(True).take(rows))
     return with_relevances(model, data.X, data.used, data.classes, data.weight)

@@ -162,11 +162,13 @@ class Proposals:
             seldom = sizes.mean() <= _ROWS_AN_ID * (3 if ordered else 1)
             likely = many and (named or seldom) and not THING_NAME.search(name)
             if likely and not (ordered and _tells_by_size(codes, positive)):
-                ranked.append((excess(codes, positive), name, codes))
+                strength = np.inf if PERSON_NAME.fullmatch(name) else excess(codes, positive)
+                ranked.append((strength, name, codes))
         for strength, name, codes in sorted(ranked, key=lambda entry: -entry[0])[:_TRIED]:
-            if strength > _SIGNIFICANT:
-                clear = None if PERSON_NAME.fullmatch(name) else CLEAR
-                yield Proposal("subjects", codes, partial(self._by_id, name), clear)
+            if PERSON_NAME.fullmatch(name):
+                yield Proposal("subjects", codes, partial(self._by_id, name), None)
+            elif strength > _SIGNIFICANT:
+                yield Proposal("subjects", codes, partial(self._by_id, name))
 
     def _by_id(self, name: str) -> Change:
         values = self._column(name)

@@ -6,8 +6,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
 from fbeta.units.units import Evidence, Periods, Split, Trial, Units, design_effect, grouped
 
 #: A search leaves out one of so many blocks. The estimate goes forward by so many periods.
@@ -48,10 +50,12 @@ class Times(Units):
             codes = blocks_of(middles.argsort(kind="stable").argsort()[groups.codes])
         return cls(codes, "time block", times=times, blocks=blocks, groups=groups, dated=dated)
 
-    @property
+    @lazy
     def periods(self) -> Periods:
         numbers = blocks_of(self.times, PERIODS)
-        by_period = (self.times[numbers == number] for number in range(numbers.max() + 1))
+        # A model keeps these, so a period begins and ends at no single subject's time.
+        times = self.subjects(np.arange(len(numbers)), True).blurred(self.times)
+        by_period = (times[numbers == number] for number in range(numbers.max() + 1))
         return Periods(
             numbers, np.array([(times.min(), times.max()) for times in by_period]), self.dated
         )
@@ -68,6 +72,9 @@ class Times(Units):
 
     def ties(self) -> tuple[Array, ...]:
         return *self.groups.ties(), self.times
+
+    def subjects(self, used: Array, private: bool) -> Subjects:
+        return self.groups.subjects(used, private)
 
     def joined(self, groups: Array) -> "Times":
         return Times.of(self.times, self.groups.joined(groups), self.dated)

@@ -13,6 +13,7 @@ from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from fbeta.data.labels import distinct
+from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 
@@ -96,6 +97,10 @@ class Units:
             )
             codes = distinct(connected_components(links, directed=False)[1][codes])[1]
         return grouped(codes)
+
+    def subjects(self, used: Array, private: bool) -> Subjects:
+        """Of units that are rows or groups."""
+        return Subjects.of(self.codes, used, private)
 
     def clocks(self, X: Matrix) -> list[int]:
         """The columns of these rows that only tell the time."""

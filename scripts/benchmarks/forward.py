@@ -101,7 +101,7 @@ def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> pr
     return rows
 
 
-def _each(args: Namespace, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
+def each(args: Namespace, work: Callable[..., Any], jobs: Sequence[tuple[Any, ...]]) -> list[Any]:
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         return [row for rows in pool.map(work, *zip(*jobs, strict=True)) for row in rows]
 
@@ -116,7 +116,7 @@ def _windows(args: Namespace, kernel: str) -> None:
         for number in range(WINDOWS)
         for seed in range(args.seeds)
     ]
-    found = import_extra("pandas", "bench").DataFrame(_each(args, _forward, jobs))
+    found = import_extra("pandas", "bench").DataFrame(each(args, _forward, jobs))
     found.to_csv(args.out / f"time-{kernel}.csv", index=False)
     columns = ["later", "estimate", "LightGBM", "holds", "width", "with times", "its estimate"]
     means = found.groupby("data", sort=False)[columns].mean()
@@ -158,7 +158,7 @@ def _in_use(args: Namespace, path: Path, seed: int) -> protocol.Rows:
 def in_use(args: Namespace) -> None:
     paths = [path for path in args.folder.rglob("*.csv*") if tables.name_of(path) in IN_USE]
     jobs = [(args, path, seed) for path in sorted(paths) for seed in range(args.seeds)]
-    rows = import_extra("pandas", "bench").DataFrame(_each(args, _in_use, jobs)).groupby("data")
+    rows = import_extra("pandas", "bench").DataFrame(each(args, _in_use, jobs)).groupby("data")
     means = rows.mean(numeric_only=True)
     overall = [
         f"{geometric_mean(column):.2f}" if name.endswith(", s") else f"{column.mean():.4f}"
@@ -202,7 +202,7 @@ def findings(args: Namespace) -> None:
     folders = [args.folder / name for name in ("tables", "more-tables", "sets")]
     paths = [path for folder in folders for path in sorted(folder.glob("*.csv*"))]
     paths = [path for path in paths if tables.name_of(path) not in tables.NOT_CAPPED]
-    lines = _each(args, _found, [(path, seed) for path in paths for seed in range(args.seeds)])
+    lines = each(args, _found, [(path, seed) for path in paths for seed in range(args.seeds)])
     header = ["data", "seed", "found", "routed", "F-beta", "with assume_independent"]
     table(header, [line[:-1] for line in lines if line[2]])
     shares = [line[-1] for line in lines if not line[2]]

@@ -1,4 +1,4 @@
-"""Export, compact models, doubtful labels and subgroups, with one learned model for each table."""
+"""Export, doubtful labels and subgroups, with one learned model for each table."""
 
 import multiprocessing
 import os
@@ -89,19 +89,6 @@ def _exported(model: FBetaSVC, X: Any, cold: bool) -> dict[str, float]:
     return found | {"one record, times faster": ours[0] / theirs[0]}
 
 
-def _compacted(model: FBetaSVC, X: Any, y: Any, X_test: Any, y_test: Any) -> dict[str, float]:
-    small = model.compact(X, y)
-    (slow, before), (fast, after) = (
-        timed(partial(either.decision_function, X_test), 2) for either in (model, small)
-    )
-    score = tables.mean_score(small, X_test, y_test)
-    return {
-        "compact: F-beta lost": tables.mean_score(model, X_test, y_test) - score,
-        "estimate - test": tables.mean_estimate(small) - score,
-        "predicts times faster": slow / fast,
-    }
-
-
 def _doubtful(X: Any, y: Any) -> dict[str, float]:
     flipped = np.random.default_rng(0).permutation(len(y)) < FLIPPED * len(y)
     noisy = np.where(flipped, -y, y)
@@ -134,7 +121,7 @@ def _measure(path: Path, cold: bool) -> tuple[dict[str, float], list[bool]]:
     tables.warm_up()
     X, y, X_test, y_test = tables.split(path, 0)
     model = FBetaSVC(n_jobs=1).fit(X, y)
-    found = _exported(model, X_test, cold) | _compacted(model, X, y, X_test, y_test)
+    found = _exported(model, X_test, cold)
     return found | _doubtful(X, y), _subgroups(model, X, X_test, y_test)
 
 

@@ -69,7 +69,7 @@ def test_predictions_that_are_read_again_are_not_replaced_by_any_name(work):
     "command",
     [
         "train b.csv -o m.fbeta --left-out doubts.csv --carry age",
-        "predict m.fbeta a.csv --reasons 2 --similar 1 --carry age -o p.csv",
+        "predict m.fbeta a.csv --reasons 2 --carry age -o p.csv",
         "predict m.fbeta a.csv -o p.parquet",
         "predict m.fbeta a.csv -o p.feather",
         "export m.fbeta -o m.onnx",

@@ -17,9 +17,9 @@ def test_the_commands(cli, tmp_path):
     table.to_csv("d.csv", index=False)
     flags = ["d.csv", "--label", "diabetes", "--weight", "w", "--by", "old", "--json"]
     trained = json.loads(
-        cli("train", *flags, "--left-out", "out.csv", "--carry", "age", "-o", "m")[0]
+        cli("train", *flags, "--left-out", "out.csv", "--carry", "age", "--keep-rows", "-o", "m")[0]
     )
-    expected = FBetaSVC().fit(table.drop(columns=["w", label]), table[label], table.w)
+    expected = FBetaSVC(keep_rows=True).fit(table.drop(columns=["w", label]), table[label], table.w)
     out = pd.read_csv("out.csv")
     assert (
         out.score.to_numpy() == pytest.approx(expected.left_out_) and (out.age == table.age).all()
@@ -41,8 +41,10 @@ def test_the_commands(cli, tmp_path):
         and cheap["estimate"]["recall"] > 0.97
     )
     assert (
-        "compact plan"
-        in cli("train", "d.csv", "--label", "diabetes", "--compact", "-o", "small")[0]
+        "no training rows kept"
+        in cli(
+            "train", "d.csv", "--label", "diabetes", "--kernel", "rbf", "--compact", "-o", "small"
+        )[0]
     )
     cli("export", "small", "-o", "small.onnx")
     assert b"glucose" in (tmp_path / "small.onnx").read_bytes()

@@ -60,7 +60,7 @@ def test_a_table_is_used_as_it_is(model):
 def test_the_record_of_the_search(model):
     search = model.selection_
     assert (search.optimizer, search.criterion, search.rows) == ("adam", "span", 900)
-    assert search.best.value < search.points[0].value / 2 and search.best.C == model.C_
+    assert search.best.value < search.points[0].value / 2 and 0.7 * search.best.C == model.C_
     assert model.sigma_ is None and model.kernel_ == "learned"
 
 
@@ -144,7 +144,7 @@ def test_classes_and_labels_share_one_metric(tmp_path):
 @pytest.mark.parametrize("solver", ["smo", "newton", "osqp", "slsqp"])
 def test_a_backend_by_name(solver):
     X, y = ring(100)
-    expected = learned().fit(X, y).decision_function(X)
+    expected = learned(keep_rows=True).fit(X, y).decision_function(X)
     assert learned(solver=solver).fit(X, y).decision_function(X) == pytest.approx(
         expected, abs=1e-4
     )
@@ -233,7 +233,9 @@ def discrete_rows():
 
 def test_a_c_that_float32_cannot_bear_gives_the_right_values(tmp_path):
     X, y = discrete_rows()
-    FBetaSVC(kernel="learned", C=1e5, threshold=0, duplicates="keep").fit(X, y).save(tmp_path / "m")
+    FBetaSVC(kernel="learned", C=1e5, threshold=0, duplicates="keep", keep_rows=True).fit(
+        X, y
+    ).save(tmp_path / "m")
     model, sign = load(tmp_path / "m"), 2.0 * y - 1
     # At the optimum the slacks of the two classes balance, and are the coefficients over C.
     slack = sign * np.maximum(1 - sign * model.decision_function(X), 0)

@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fbeta.data.rows import Rows
+from fbeta.data.subjects import Subjects
 from fbeta.kernels import Learned, Parameter, rational
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
@@ -86,7 +87,7 @@ def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
         X = np.c_[X, rng.integers(3, size=60)]
         first = metric_of(X, ["number", "number", "category", "category"])
         terms = [Term(0, 1, part, 1.5) for part in (SUM, RATIO, PRODUCT)]
-        pieces = first.pieces.with_terms(terms, X, np.ones(60), True, True)[0]
+        pieces = first.pieces.with_terms(terms, X, np.ones(60), Subjects(), True, True)[0]
         first = first.made.even(replace(pieces, crossed=np.array([[2, 3]])), pieces.measure)
     pieces, kernel = first.pieces, Learned()
     free = [*first.parameters(), Parameter("C", 0.2, 0, -9, 9), *kernel.parameters(1.0)]

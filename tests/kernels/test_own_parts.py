@@ -181,7 +181,7 @@ def towns(n, seed):
 @pytest.mark.parametrize("params", [{"kernel": "learned"}, {}, {"widths": "per_feature"}], ids=repr)
 def test_the_kernel_matrix_and_the_fitted_kernel_are_the_models_own(params, tmp_path):
     (A, y), (B, y_new) = towns(200, 0), towns(300, 1)
-    model = FBetaSVC(**params).fit(A, y)
+    model = FBetaSVC(keep_rows=True, **params).fit(A, y)
     values = model.kernel_matrix(B, A)[:, model.support_] @ model.dual_coef_ + model.intercept_
     assert values - model.threshold_ == pytest.approx(model.decision_function(B), abs=1e-4)
     K = model.kernel_matrix(A)

@@ -43,6 +43,11 @@ def permits(n, seed):
     return frame, allowed[codes[:, 0], codes[:, 1]]
 
 
+def test_a_common_level_is_not_told_by_its_count():
+    """A new row's count is one more than in training."""
+    assert learned(*permits(3000, 0)).score(*permits(3000, 1)) > 0.99
+
+
 @pytest.mark.parametrize(
     ("make", "title"),
     [

@@ -87,7 +87,7 @@ def test_a_missing_extra_says_how_to_install_it(monkeypatch):
 
 
 def test_the_plot_of_the_loss_marks_the_point_that_is_used():
-    model = FBetaSVC(kernel="learned").fit(*ring(100))
+    model = FBetaSVC(kernel="learned", keep_rows=True).fit(*ring(100))
     star = plots.loss_by_iteration(model, plots.panels(1)[0]).lines[-1]
     assert model.selection_.points[star.get_xdata()[0] - 1].C == model.C_
 

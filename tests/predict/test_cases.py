@@ -49,5 +49,7 @@ def test_similar_rows_are_the_nearest_support_vectors():
     assert found.similarity == pytest.approx(-np.sort(-K)[:, :3])
     assert np.array_equal(found.labels, Y[found.rows])
     three = np.digitize(X[:, 0], [-0.5, 0.5])
-    found = FBetaSVC(kernel="learned", plan="low_rank").fit(X, three).similar(NEW[:20])
+    found = (
+        FBetaSVC(kernel="learned", plan="low_rank", keep_rows=True).fit(X, three).similar(NEW[:20])
+    )
     assert np.array_equal(found.labels, three[found.rows])

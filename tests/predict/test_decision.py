@@ -86,7 +86,9 @@ def test_another_prevalence(table_model, tmp_path):
     assert low < moved.score(rows, truth) < high
     assert moved.predict_proba(rows)[:, 0].mean() == pytest.approx(share, rel=0.2)
     back = moved.with_threshold(prevalence=np.mean(Y == "fraud"))
-    assert back.threshold_ == pytest.approx(table_model.threshold_)
+    assert back.threshold_ == pytest.approx(
+        table_model.with_threshold(beta=1).with_threshold(beta=2).threshold_
+    )
 
 
 def test_another_beta_and_a_share(table_model, tmp_path):

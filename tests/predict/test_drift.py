@@ -23,7 +23,9 @@ def columns(n, seed):
 
 @pytest.fixture(scope="module", params=["rbf", "learned"])
 def model(request):
-    return FBetaSVC(kernel=request.param).fit(*columns(300, 0), groups=np.arange(300) % 5)
+    return FBetaSVC(kernel=request.param, keep_rows=True).fit(
+        *columns(300, 0), groups=np.arange(300) % 5
+    )
 
 
 def test_drift_keeps_its_rate_on_many_levels_and_float32():

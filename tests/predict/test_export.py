@@ -41,7 +41,7 @@ def every_pair(monkeypatch):
 
 
 def agrees(model, rows, path):
-    model.export(path / "m.onnx")
+    model.export(path / "m.onnx", keep_rows=True)
     onnx.checker.check_model(str(path / "m.onnx"), full_check=True)
     session, feed = onnxruntime.InferenceSession(path / "m.onnx"), {}
     frame = pd.DataFrame(rows).rename(columns=lambda k: f"x{k}" if isinstance(k, int) else k)
@@ -93,10 +93,10 @@ def test_crossed_categories_and_remembered_rows(tmp_path):
     rows = pd.DataFrame(codes, columns=list("abc")).map("level {}".format)
     y = rng.random((12, 12))[codes[:, 0], codes[:, 1]] > 0.6
     model = FBetaSVC(kernel="learned").fit(rows, y)
-    assert "a & b" in model.pairs_
+    assert {"a & b", "b & a"} & set(model.pairs_)
     agrees(model, rows[:200].map(str.upper), tmp_path)
     again = np.r_[:450, :100, :100]
-    model = FBetaSVC(kernel="learned").fit(X.iloc[again], FIELD[again] > 2)
+    model = FBetaSVC(keep_rows=True).fit(X.iloc[again], FIELD[again] > 2)
     assert fitted(model).only().machine.kind == "remembered"
     agrees(model, X[:200], tmp_path)
 

@@ -18,7 +18,7 @@ def rows(n, seed=0, shift=0.0):
 
 @pytest.fixture(scope="module", params=["rbf", "learned"])
 def model(request):
-    return FBetaSVC(kernel=request.param, probability=True).fit(X, Y)
+    return FBetaSVC(kernel=request.param, probability=True, keep_rows=True).fit(X, Y)
 
 
 def test_fresh_rows_recalibrate(model, tmp_path):

@@ -19,7 +19,7 @@ from support import blobs, quiet, ring
 
 def learned(X, y, groups=None, **params):
     with quiet():
-        return FBetaSVC(kernel="learned", **params).fit(X, y, groups=groups)
+        return FBetaSVC(kernel="learned", keep_rows=True, **params).fit(X, y, groups=groups)
 
 
 @pytest.mark.parametrize("size", [1, 2], ids=["rows", "groups"])
@@ -119,7 +119,7 @@ def test_the_path_finds_the_same_c_from_above_and_from_below():
     assert 1 / 81 < below < 27 and 1 / 81 < above < 27 and 1 / 3.1 < above / below < 3.1
 
 
-@pytest.mark.parametrize(("noise", "plan"), [(3.0, "low_rank"), (0.0, "subsample")])
+@pytest.mark.parametrize(("noise", "plan"), [(3.0, "low_rank"), (0.0, "compact")])
 def test_noisy_rows_get_a_few_landmarks_which_lose_nothing(noise, plan):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(6000, 3))

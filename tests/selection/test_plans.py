@@ -15,7 +15,7 @@ from support import blobs, ring
 def test_low_rank_with_every_row_a_landmark_is_the_exact_machine(kernel):
     (X, y), weight = blobs(200), np.linspace(0.5, 2, 200)
     exact, low = (
-        FBetaSVC(2, C=3, sigma=1.5, kernel=kernel, plan=plan).fit(X, y, weight)
+        FBetaSVC(2, C=3, sigma=1.5, kernel=kernel, keep_rows=True, plan=plan).fit(X, y, weight)
         for plan in ("exact", "low_rank")
     )
     assert (exact.plan_, low.plan_) == ("exact", "low_rank")
@@ -67,7 +67,8 @@ def test_rare_positives_at_size():
     assert model.score(*blobs(100_000, seed=1, share=0.005, gap=4)) > 0.72
 
 
-def test_a_memory_mapped_array_is_never_copied_whole(tmp_path):
+def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("fbeta.svm.features._MOST_HELD", 2**22)
     X, y = ring(150_000, extra=198)
     X[:, 2:] *= 0.01
     np.save(tmp_path / "X.npy", X.astype(np.float32))

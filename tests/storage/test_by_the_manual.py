@@ -67,24 +67,27 @@ def entries(X, metric, new):
         if t < len(basis["standard"]):
             low, high, centre, factor = basis["standard"][t]
             v.append(metric["slope"][t] * (term.clip(low, high) - centre) * factor)
-    codes = [*levels.values(), *(levels[a] + 1j * levels[b] for a, b in basis["crossed"])]
+    crossed = (levels[a] * len(basis["counts"]) + levels[b] for a, b in basis["crossed"])
+    codes = [*levels.values(), *(code % 16_777_213 for code in crossed)]
     return [np.transpose(own) for own in (u, v, codes)]
 
 
-def kernel(X, vectors, metric, theta, shrink=1):
+def kernel_values(X, svm, metrics, shrink=1):
+    metric, theta = metrics[svm["metric"]], svm["theta"]
     if metric["kind"] == "standard":
         A, B = (
-            (Z.clip(*metric["shape"]) - metric["centre"]) * metric["factor"] for Z in (X, vectors)
+            (Z.clip(*metric["shape"]) - metric["centre"]) * metric["factor"]
+            for Z in (X, svm["centres"].T)
         )
         return np.exp(-((A[:, None] - B) ** 2).sum(axis=2) / 2 / theta["sigma2"])
-    pairs = zip(entries(X, metric, 1), entries(vectors, metric, 0), strict=True)
-    u, v, codes = (A[:, None] - B for A, B in pairs)
+    own = entries(X, metric, 1)
+    if "vectors" in svm:
+        theirs = np.split(svm["vectors"], np.cumsum([part.shape[1] for part in own]), axis=1)[:3]
+    else:
+        theirs = entries(svm["centres"].T, metric, 0)
+    u, v, codes = (A[:, None] - B for A, B in zip(own, theirs, strict=True))
     D = abs(u).sum(axis=2) + (v**2).sum(axis=2) + (codes != 0) @ (2 * metric["weight"])
     return (1 + shrink * D / theta["alpha"]) ** -theta["alpha"]
-
-
-def kernel_values(X, svm, metrics, shrink=1):
-    return kernel(X, svm["centres"].T, metrics[svm["metric"]], svm["theta"], shrink)
 
 
 def values(X, machine, metrics):
@@ -93,6 +96,10 @@ def values(X, machine, metrics):
         return machine["intercept"] + kernel_values(X, machine, metrics) @ machine["coef"]
     if kind == "sum":
         return sum(values(X, part, metrics) for part in machine["parts"])
+    if kind == "levels":
+        offsets = dict(zip(machine["keys"], machine["offsets"], strict=True))
+        keys = (X[:, machine["features"]] + 1) @ (2**26) ** np.arange(len(machine["features"]))
+        return np.array([offsets.get(key, 0) for key in keys.astype(int)])
     assert kind == "routed"
     points = kernel_values(X, machine["pivots"], metrics, machine["shrink"]) @ machine["components"]
     by_cell, f = [values(X, cell, metrics) for cell in machine["cells"]], np.empty(len(X))
@@ -114,7 +121,12 @@ def decision_function(stored, table):
 @pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 @pytest.mark.parametrize(
     "params",
-    [{"kernel": "rbf"}, {}, {"kernel": "learned", "plan": Plan("cells", 1200, 30, 100)}],
+    [
+        {"kernel": "rbf"},
+        {},
+        {"keep_rows": True},
+        {"kernel": "learned", "plan": Plan("cells", 1200, 30, 100)},
+    ],
 )
 def test_the_manual_is_enough(params, tmp_path, monkeypatch):
     monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
@@ -133,4 +145,7 @@ def test_the_manual_is_enough(params, tmp_path, monkeypatch):
         model.decision_function(X[350:]), abs=1e-3
     )
     left_out = stored["heads"][0]["left_out"]
-    assert np.array_equal(left_out["positive"], y[left_out["rows"]] == "fraud")
+    if left_out["bins"]:
+        assert left_out["bins"]["counts"] @ left_out["positive"] == sum(y[:350] == "fraud")
+    else:
+        assert np.array_equal(left_out["positive"], y[left_out["rows"]] == "fraud")

@@ -115,6 +115,13 @@ def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
         assert not [one for one in set(own) - set(parameters) if one.endswith(" required")], key
 
 
+#: The steps of docs/changelog.md that programs of the manual need.
+UPGRADES = {
+    "FBetaSVC().fit(X, y).C_": 'FBetaSVC(kernel="rbf").fit(X, y).C_',
+    "print(model.similar(": "print(model.set_params(keep_rows=True).fit(X, y).similar(",
+}
+
+
 def changed_programs():
     """Those that the manual still has are run by its own tests."""
     now = release.programs(ROOT)
@@ -133,8 +140,9 @@ def test_the_programs_of_a_releases_manual_still_run(steps, cli):
     for kind, run in groupby(steps, key=lambda step: step[0]):
         code = "".join(code for _, code in run)
         if kind == "python":
-            # The one upgrade step that a program of the manual needs: see docs/changelog.md.
-            program(code.replace("FBetaSVC().fit(X, y).C_", 'FBetaSVC(kernel="rbf").fit(X, y).C_'))
+            for old, new in UPGRADES.items():
+                code = code.replace(old, new)
+            program(code)
         else:
             for line in code.splitlines():
                 cli(*arguments(line))

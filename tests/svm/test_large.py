@@ -18,8 +18,9 @@ from fbeta.solvers import linear
 from fbeta.svm import partition
 from fbeta.svm.builders import plain_problem
 from fbeta.svm.cells import CellFit
+from fbeta.svm.centres import Landmarks
 from fbeta.svm.dual import DualFit
-from fbeta.svm.machines import support_of
+from fbeta.svm.features import Features
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.sparse import SparseFit
 from fbeta.training import plan
@@ -34,11 +35,16 @@ def board(n, seed):
     return X, (6 * X).astype(int).sum(axis=1) % 2
 
 
+def on_landmarks(problem, theta, count):
+    features = Features(problem, theta, Landmarks(np.arange(count)))
+    return PrimalFit(problem, theta, features, np.zeros(len(problem)))
+
+
 def test_one_cell_is_the_exact_machine():
     X, y = ring(300)
     assert FBetaSVC(plan="cells").fit(X, y).plan_ == "exact"
     problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
-    base = PrimalFit(problem, theta, support_of(problem, np.arange(9)), np.zeros(300))
+    base = on_landmarks(problem, theta, 9)
     fit = CellFit(base, replace(problem, offset=np.zeros(300)), theta, 300).trained()
     assert fit.machine().parts[1].cells[0].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
@@ -52,14 +58,14 @@ def test_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
     with quiet(), mock.patch.object(plan, "PrimalFit", wraps=PrimalFit) as made:
         FBetaSVC(kernel=learned, C=C, plan=Plan("low_rank", landmarks=300)).fit(X, y)
     fit = PrimalFit(*made.call_args.args)
-    problem, m = fit.problem, len(fit.L)
-    K = fit.expansion.matrix(problem.rows.read(slice(None))).astype(float)
-    phi = np.c_[np.linalg.solve(fit.L, K.T).T, np.ones(len(K))]
+    problem, features, m = fit.problem, fit.features, fit.features.width - 1
+    K = features.expansion.matrix(problem.rows.read(slice(None))).astype(float)
+    phi = np.c_[K @ features.whitening.T, np.ones(len(K))]
     root = np.sqrt(fit.theta["C"] * problem.cost) * (problem.y * fit.values < 1)
     w = np.linalg.lstsq(
         np.r_[root[:, None] * phi, np.eye(m, m + 1)], np.r_[root * problem.y, np.zeros(m)]
     )[0]
-    assert fit.dtype == (np.float32 if C <= 1e3 else np.float64) and fit.residual == 0
+    assert problem.rows.X.dtype == (np.float32 if C <= 1e3 else np.float64) and fit.residual == 0
     assert fit.values[root > 0] == pytest.approx((phi @ w)[root > 0], abs=1e-3)
 
 
@@ -84,7 +90,7 @@ def test_the_left_out_values_of_cells_are_those_of_refits(groups, second):
     X, y = ring(600)
     problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
     problem = replace(problem, units=Units(groups))
-    base = PrimalFit(problem, theta, support_of(problem, np.arange(30)), np.zeros(600))
+    base = on_landmarks(problem, theta, 30)
     local = replace(problem, offset=leave_out(base).values)
     if second:
         stretched = Weighted("sqeuclidean", None, weights=np.array([4.0, 0.5]))
@@ -136,7 +142,7 @@ def test_a_partition_has_even_cells_unless_points_are_equal(n, different, size):
 def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
     easy, noisy = blobs(2500, gap=6), blobs(2500, gap=1)
-    assert [FBetaSVC().fit(*data).plan_ for data in (easy, noisy)] == ["subsample", "low_rank"]
+    assert [FBetaSVC().fit(*data).plan_ for data in (easy, noisy)] == ["compact", "low_rank"]
     assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
     X, y = board(4000, 0)
     flipped = np.random.default_rng(1).random(4000) < 0.1

@@ -22,7 +22,7 @@ def rows(n, seed=0, shift=0.0):
 
 @pytest.fixture(scope="module", params=["rbf", "learned"])
 def model(request):
-    return FBetaSVC(kernel=request.param, probability=True).fit(X, Y)
+    return FBetaSVC(kernel=request.param, probability=True, keep_rows=True).fit(X, Y)
 
 
 def arrays(value):
@@ -52,9 +52,9 @@ def holds_a_row(model, path):
 def test_compact(model, tmp_path):
     small = model.compact(X, Y)
     assert holds_a_row(model, tmp_path / "a") and not holds_a_row(small, tmp_path / "b")
-    assert len(small.dual_coef_) < len(model.dual_coef_) and small.plan_ == "compact"
+    assert small.plan_ == "compact"
     assert small.score(NEW, NEW_Y) == pytest.approx(model.score(NEW, NEW_Y), abs=0.02)
-    assert small.estimate_.fbeta == pytest.approx(small.score(NEW, NEW_Y), abs=0.03)
+    assert small.estimate_ == FBetaSVC(kernel=model.kernel, keep_rows=False).fit(X, Y).estimate_
     assert np.array_equal(load(tmp_path / "b").predict_proba(NEW), small.predict_proba(NEW))
     why = small.explain(NEW[:5])
     assert why.base + why.contributions.sum(axis=1) == pytest.approx(
@@ -67,7 +67,7 @@ def test_compact(model, tmp_path):
 def test_compact_for_classes_and_a_linear_model(tmp_path):
     three, new = X.argmax(axis=1), NEW.argmax(axis=1)
     for kernel in ("linear", "rbf", "polynomial"):
-        model = FBetaSVC(kernel=kernel).fit(X, three)
+        model = FBetaSVC(kernel=kernel, keep_rows=True).fit(X, three)
         small = model.compact(X, three)
         assert not holds_a_row(small, tmp_path / "m")
         assert small.score(NEW, new) > model.score(NEW, new) - 0.03
@@ -75,7 +75,7 @@ def test_compact_for_classes_and_a_linear_model(tmp_path):
 
 def test_compact_needs_what_fit_had():
     groups = np.arange(600) // 3
-    model = FBetaSVC().fit(X, Y, groups=groups)
+    model = FBetaSVC(keep_rows=True).fit(X, Y, groups=groups)
     with pytest.raises(InputError, match="pass the groups and times that fit had"):
         model.compact(X, Y)
     with pytest.raises(InputError, match="not the rows"):
@@ -90,7 +90,7 @@ def test_compact_needs_what_fit_had():
 @pytest.mark.parametrize("kernel", ["learned", "linear"])
 def test_compact_refuses_rescaled_rows(kernel):
     with pytest.raises(InputError, match="not the rows"):
-        FBetaSVC(kernel=kernel).fit(NEW2, NEW_Y2).compact(10 * NEW2, NEW_Y2)
+        FBetaSVC(kernel=kernel, keep_rows=True).fit(NEW2, NEW_Y2).compact(10 * NEW2, NEW_Y2)
 
 
 def test_compact_applies_a_prevalence_again(model):

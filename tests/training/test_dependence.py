@@ -149,7 +149,7 @@ def test_every_row_of_a_subject_gets_the_kernels_correction():
     flattered = model.compare_estimates(X, y, "span", groups=groups)["span"]
     assert model.estimate_.error > flattered.error + 0.03
     # Rows so alike have one value, to the last row of each subject.
-    left_out = fitted(model).only().left_out()
+    left_out = fitted(model).by_row().only().left_out()
     values = left_out.values[left_out.rows.argsort()].reshape(100, 10)
     assert values.std(axis=1).max() < 0.05 * values.std()
 

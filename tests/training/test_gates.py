@@ -44,7 +44,9 @@ def case(request):
         MAKERS[request.param](rows, seed) for rows, seed in ((1600, 1), (1200, 2))
     )
     with quiet():
-        model = FBetaSVC(probability=True).fit(X[known], y[known])
+        model = FBetaSVC(probability=True, keep_rows=request.param != "dates").fit(
+            X[known], y[known]
+        )
     return request.param, model, (X[known], y[known]), new
 
 
@@ -56,7 +58,7 @@ def test_known_units_get_the_fit_that_knows_them_and_others_the_safe_one(case):
         found
     )
     with quiet():
-        blind = FBetaSVC(assume_independent=True).fit(*trained)
+        blind = FBetaSVC(assume_independent=True, keep_rows=model.keep_rows).fit(*trained)
         assert np.mean(model.predict(X[known]) == blind.predict(X[known])) > 0.93
         assert model.score(X[known], y[known]) == pytest.approx(found.figures["before"], abs=0.07)
         score = model.score(X[~known], y[~known])
@@ -103,7 +105,7 @@ def test_dask_gives_the_same_model(case):
     _, model, (A, b), (X, _, _) = case
     frame = dd.from_pandas(A.assign(label=b).reset_index(drop=True), 3)
     with quiet():
-        other = FBetaSVC().fit(frame.drop(columns="label"), frame["label"])
+        other = FBetaSVC(keep_rows=model.keep_rows).fit(frame.drop(columns="label"), frame["label"])
         scores = other.decision_function(dd.from_pandas(X, 2)).compute()
         assert scores.to_numpy() == pytest.approx(model.decision_function(X), abs=1e-5)
 

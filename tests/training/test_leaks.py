@@ -4,7 +4,7 @@ import pytest
 from sklearn.ensemble import BaggingClassifier
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import DataNotice
+from fbeta.errors import DataNotice, FBetaWarning
 from support import blobs
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
@@ -41,7 +41,7 @@ def test_a_column_that_follows_from_the_label_is_named_wherever_the_model_goes(l
 
 def test_a_wrapper_that_makes_the_common_class_positive_brings_a_notice():
     A, y = blobs(200, share=0.1)
-    with pytest.warns(DataNotice) as caught:
+    with pytest.warns(FBetaWarning) as caught:
         BaggingClassifier(FBetaSVC(3), 1, random_state=0).fit(A, np.where(y > 0, "fraud", "ok"))
     assert any("pos_label" in str(one.message) for one in caught)
     assert FBetaSVC(pos_label=1).fit(A, -y).pos_label_ == 1

@@ -40,9 +40,9 @@ def copied(how):
     "how", ["drawn", "joined", "positives", "float32", "noise", "some", "flipped"]
 )
 def test_twins(how, kernel):
-    clean = FBetaSVC(kernel=kernel).fit(X, Y)
+    clean = FBetaSVC(kernel=kernel, keep_rows=True).fit(X, Y)
     with pytest.warns(DataNotice, match="duplicates"):
-        model = FBetaSVC(kernel=kernel).fit(*copied(how))
+        model = FBetaSVC(kernel=kernel, keep_rows=True).fit(*copied(how))
     assert model.score(*TEST) == pytest.approx(clean.score(*TEST), abs=0.03)
     # The estimate is for labels like the training rows', of which 4% may be flipped.
     counts, flipped = clean.estimate_, 0.04 * (how == "flipped")

@@ -80,8 +80,8 @@ def test_unusable_shapes():
 
 def test_a_weight_of_zero_drops_the_row():
     keep = np.arange(200) % 4 > 0
-    weighted = FBetaSVC().fit(np.where(keep[:, None], X, 1e6), Y, keep * 1.0)
-    dropped = FBetaSVC().fit(X[keep], Y[keep])
+    weighted = FBetaSVC(keep_rows=True).fit(np.where(keep[:, None], X, 1e6), Y, keep * 1.0)
+    dropped = FBetaSVC(keep_rows=True).fit(X[keep], Y[keep])
     assert np.array_equal(weighted.decision_function(NEW), dropped.decision_function(NEW))
     assert np.array_equal(weighted.support_, np.flatnonzero(keep)[dropped.support_])
 

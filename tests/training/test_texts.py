@@ -42,7 +42,7 @@ def test_words():
 
 
 def test_the_matrix_is_scikit_learns_tf_idf():
-    schema = fitted(FBetaSVC().fit(TEXTS, Y[:, 0])).schema
+    schema = fitted(FBetaSVC(keep_rows=True).fit(TEXTS, Y[:, 0])).schema
     theirs = TfidfVectorizer(
         analyzer=words_of, sublinear_tf=True, vocabulary=schema.columns[0].categories
     )

@@ -38,7 +38,9 @@ def test_features_spanning_ten_orders_of_magnitude():
         values(X * [1e-5, 1e5], Y, on=NEW * [1e-5, 1e5]), values(X, Y), atol=1e-6
     )
     with pytest.warns(FBetaWarning, match="did not converge|one answer"):
-        FBetaSVC(C=1e3, kernel="linear", scale=None, threshold=0).fit(X * [1e-2, 1e8], Y)
+        FBetaSVC(C=1e3, kernel="linear", scale=None, threshold=0, keep_rows=True).fit(
+            X * [1e-2, 1e8], Y
+        )
 
 
 def test_gross_outliers_do_little_harm():

@@ -96,7 +96,7 @@ def test_the_notice_gives_the_score_on_repeats_and_the_estimate_that_on_new_rows
 
 def test_the_caller_can_say_which_they_are():
     A, y = np.r_[X, X], np.r_[Y, Y]
-    assert FBetaSVC(duplicates="keep").fit(A, y).estimate_.fbeta > 0.97
+    assert FBetaSVC(duplicates="keep", keep_rows=True).fit(A, y).estimate_.fbeta > 0.97
     with pytest.warns(DataNotice, match='duplicates="keep"'):
         merged = FBetaSVC(duplicates="merge").fit(A, y)
     assert merged.decision_function(X) == pytest.approx(FBetaSVC().fit(X, Y).decision_function(X))

@@ -133,7 +133,7 @@ def test_it_is_stored_whole(tmp_path):
     for copy in load(tmp_path / "m"), pickle.loads(pickle.dumps(model)):
         assert np.array_equal(copy.decision_function(frame), model.decision_function(frame))
         assert copy.estimate_.interval() == model.estimate_.interval()
-        assert plots.report(copy).axes[2].get_xticklabels()[1].get_text() == "2021-04-30"
+        assert plots.report(copy).axes[2].get_xticklabels()[1].get_text() == "2021-05-01"
 
 
 def test_changes_between_periods_widen_the_interval_and_are_no_drift():
@@ -155,7 +155,9 @@ def test_the_command_shows_the_periods_and_its_page_the_held_out_score(cli):
     record = json.loads(cli("train", "a.csv", *flags, "--json")[0])
     model = FBetaSVC().fit(FRAME[:270], Y[:270], times="day")
     assert record["estimate"]["fbeta"] == pytest.approx(model.estimate_.fbeta)
-    assert [own["from"] for own in record["periods"]] == [*DAYS[:270:45].strftime("%Y-%m-%d")]
+    # A period begins at a mean of its first five rows' times.
+    starts = pd.to_datetime([own["from"] for own in record["periods"]])
+    assert (DAYS[:270:45] <= starts).all() and (starts <= DAYS[5:270:45]).all()
     with open("p.svg", encoding="utf-8") as page:
         assert f"On held-out rows it found {record['test']['recall']:.0%}" in page.read()
     assert json.loads(cli("inspect", "m", "--json")[0])["periods"] == record["periods"]

@@ -10,6 +10,7 @@ from fbeta.data.encoding import INDICATORS, Encoding
 from fbeta.data.rows import Rows, as_dense, as_float, blocks
 from fbeta.data.scaling import Comparable
 from fbeta.data.schema import Schema
+from fbeta.data.subjects import Subjects, averages
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
@@ -30,6 +31,8 @@ class Training:
     share: Array
     #: The columns that only tell the time, so that their later values will all be new.
     clocks: Sequence[int] = ()
+    #: Of all rows of the source.
+    subjects: Subjects = Subjects()
 
     @lazy
     def X(self) -> Array:
@@ -52,6 +55,7 @@ class Residuals(NamedTuple):
     #: For each class and row: y - p, and p (1 - p), each times the row's weight.
     slope: Array
     curvature: Array
+    subjects: Subjects = Subjects()
 
 
 class Targets(Protocol):
@@ -159,6 +163,10 @@ class BaseMetric(Metric):
     def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
         """Its parts that are of two columns, each with its share of the distances among Z."""
         return {}
+
+    def averaged(self, members: Array, weights: Array) -> Array:
+        """Of embedded rows, along the second axis."""
+        return averages(members, slice(0), weights)
 
     def cached(self, X: Array) -> tuple["BaseMetric", Array]:
         """The same distances, from rows on which the work that no parameter changes is done."""

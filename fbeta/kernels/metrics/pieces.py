@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.scaling import outlier_limits
+from fbeta.data.subjects import Subjects
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed
 from fbeta.kernels.metrics.terms import COUNT, Term, single_terms
@@ -21,6 +22,8 @@ from fbeta.runtime.lazy import lazy
 PIECES = TUNING.pieces
 #: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
 PRIME = 16_777_213
+#: Rare levels that are pooled count as having so many rows.
+_POOLED_ROWS = 2
 _BY_TERM = (*Term._fields, "fill", "knots", "rise", "standard")
 
 
@@ -107,7 +110,13 @@ class Pieces:
         return np.hstack(placed, dtype=np.float32)
 
     def with_terms(
-        self, terms: Sequence[Term], X: Array, share: Array, curves: bool, smooth: bool
+        self,
+        terms: Sequence[Term],
+        X: Array,
+        share: Array,
+        subjects: Subjects,
+        curves: bool,
+        smooth: bool,
     ) -> tuple["Pieces", Array]:
         """With those of the terms that vary in X, and where each of its own terms has gone.
 
@@ -115,7 +124,7 @@ class Pieces:
         """
         fields = np.reshape(terms, (-1, len(Term._fields))).T
         bare = dict(zip(Term._fields, [*fields[:3].astype(int), *fields[3:]], strict=True))
-        values = replace(self, **bare).values(X, self.level(X)).T
+        values = subjects.blurred_columns(replace(self, **bare).values(X, self.level(X))).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
         shapes = _shapes(values[varies], share / share.sum(), curves)
         new = dict(
@@ -236,6 +245,13 @@ def fit_pieces(training: Training, curves: bool = True, smooth: bool = True) -> 
     columns, numbers = np.empty((3, 0), int), np.empty((3, 0))
     shapes = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
     pieces = Pieces(*columns, *numbers, *shapes, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
-    pieces = replace(pieces, counts=np.bincount(pieces.level(X).ravel(), minlength=levels.sum()))
+    counts = np.bincount(pieces.level(X).ravel(), minlength=levels.sum())
+    # Two binary digits. A count that told its level would mislead new rows, which have one more.
+    fraction, power = np.frexp(counts)
+    counts = np.where(counts > 8, np.ldexp(np.round(4 * fraction), power - 2), counts).astype(int)
+    unseen = np.cumsum(levels) - 1
+    counts[unseen] = np.minimum(counts[unseen], _POOLED_ROWS)
     X, share = np.asarray(X[::step], float), training.share[::step]
-    return pieces.with_terms([*single_terms(training, X, share)], X, share, curves, smooth)[0]
+    subjects = training.subjects.take(training.rows.index[::step])
+    terms = list(single_terms(training, X, share, subjects))
+    return replace(pieces, counts=counts).with_terms(terms, X, share, subjects, curves, smooth)[0]

@@ -27,7 +27,8 @@ class Scaling(BaseMetric):
     def start(self, training: Training) -> "Scaled":
         if self.kind is None:
             return Scaled(self.measure)
-        scaler = Scaler.fit(self.kind, training.rows.source, np.sort(training.rows.index))
+        rows = training.rows
+        scaler = Scaler.fit(self.kind, rows.source, np.sort(rows.index), training.subjects)
         return Scaled(self.measure, scaler.blind_to(training.clocks))
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fbeta.data.equality import resolution_near, same
+from fbeta.data.subjects import Subjects
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
@@ -76,7 +77,7 @@ def _stand_in(values: Array, share: Array) -> list[float]:
     return [found[mass.argmax()]] if mass.max() > least else []
 
 
-def single_terms(training: Training, X: Array, share: Array) -> Iterator[Term]:
+def single_terms(training: Training, X: Array, share: Array, subjects: Subjects) -> Iterator[Term]:
     """Those that every column gives before the search, judged on some of the training rows."""
     kinds, clocks = training.kinds, training.clocks
     patterns = set()
@@ -101,7 +102,8 @@ def single_terms(training: Training, X: Array, share: Array) -> Iterator[Term]:
                 yield Term(column, column, part)
         stand_in = _stand_in(values, share) if tied[column] else []
         for special in [np.nan, *stand_in] if incomplete[column] else stand_in:
-            flag = Term(column, column, SPECIAL, special, resolution_near(special, values))
+            resolution = resolution_near(special, subjects.blurred(values))
+            flag = Term(column, column, SPECIAL, special, resolution)
             if (pattern := (flag.of(X) > 0).tobytes()) not in patterns:
                 patterns.add(pattern)
                 yield flag

@@ -10,6 +10,7 @@ from scipy import sparse
 from fbeta.data.encoding import CODES
 from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
+from fbeta.data.subjects import averages
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
 from fbeta.kernels.metrics.base import BaseMetric, Residuals, Targets, Training
@@ -151,7 +152,9 @@ class Warped(BaseMetric):
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
-        pieces, places = old.with_terms(terms, X, missed.share, made.curves, made.smooth)
+        pieces, places = old.with_terms(
+            terms, X, missed.share, missed.subjects, made.curves, made.smooth
+        )
         metric = made.even(replace(pieces, crossed=crossed), old.measure)
         smooth = places[: old.measure.squared]
         codes = len(pieces.column) + np.arange(len(old.coded))
@@ -189,6 +192,13 @@ class Warped(BaseMetric):
 
     def embed_new(self, X: Matrix) -> Array:
         return self._embedded(self.pieces.place(as_dense(X), new=True))
+
+    def averaged(self, members: Array, weights: Array) -> Array:
+        terms, smooth, codes = self.pieces.measure
+        Z = averages(members, slice(terms + smooth, terms + smooth + codes), weights)
+        # More digits would only make the model's file larger.
+        Z[:, : terms + smooth] = Z[:, : terms + smooth].clip(-6e4, 6e4).astype(np.float16)
+        return Z
 
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)

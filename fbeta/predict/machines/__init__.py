@@ -7,6 +7,7 @@ from fbeta.predict.machines.base import Machine as Machine
 from fbeta.predict.machines.expansion import Expansion as Expansion
 from fbeta.predict.machines.gates import Near as Near
 from fbeta.predict.machines.gates import Within as Within
+from fbeta.predict.machines.levels import Levels as Levels
 from fbeta.predict.machines.linear import Linear as Linear
 from fbeta.predict.machines.precomputed import Precomputed as Precomputed
 from fbeta.predict.machines.remembered import Remembered as Remembered

@@ -88,10 +88,10 @@ class Machine:
     @property
     def svms(self) -> list["SVM"]:
         """Those that it is made of. The first counts for every row."""
-        raise NotImplementedError
+        return []
 
     def with_svms(self, change: Callable[["SVM"], "SVM"]) -> "Machine":
-        raise NotImplementedError
+        return self
 
     @property
     def size(self) -> int:

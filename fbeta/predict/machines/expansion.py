@@ -78,10 +78,11 @@ class Expansion(SVM, kind="expansion"):
     @classmethod
     def from_fields(cls, record: Record, shelf: Shelf) -> "Expansion":
         shape = len(record["coef"]), shelf.features
-        kernel, metric, _ = shelf.get(record)
+        metric = shelf.get(record)[1]
         if "vectors" in record:
-            unscaled(kernel)  # Only such a metric leaves a row as wide as it was.
-            return cls(*cls.shared_fields(record, shelf), vectors(record["vectors"], *shape))
+            like = metric.embed(np.zeros((1, shelf.features)))
+            Z = vectors(record["vectors"], shape[0], like.shape[1]).astype(like.dtype)
+            return cls(*cls.shared_fields(record, shelf), Z)
         stored = record["centres"]
         centres = encoded(stored if type(stored) is dict else stored.T.copy(), *shape)
         return cls(*cls.shared_fields(record, shelf, centres), metric.embed(centres))

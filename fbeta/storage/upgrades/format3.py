@@ -15,7 +15,7 @@ Record = Mapping[str, Any]
 #: The defaults that have become "auto".
 _DEFAULTS = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
 #: What an estimator that lacks these parameters did.
-_ADDED = {"duplicates": "auto", "text": None, "assume_independent": False}
+_ADDED = {"duplicates": "auto", "text": None, "assume_independent": False, "keep_rows": "auto"}
 
 
 def params(old: Record) -> dict[str, Any]:
@@ -34,7 +34,8 @@ def _matrix(rows: Any) -> Matrix:
 
 
 def _schema(schema: Record) -> dict[str, Any]:
-    return {**schema, "columns": [column | {"amounts": None} for column in schema["columns"]]}
+    columns = [column | {"amounts": None, "pooled": False} for column in schema["columns"]]
+    return {**schema, "columns": columns, "private": False}
 
 
 def _metric(metric: Record) -> Record:
@@ -47,12 +48,14 @@ def _metric(metric: Record) -> Record:
 
 def fitted_kernel(kernel: Record) -> dict[str, Any]:
     changed = {"schema": _schema(kernel["schema"]), "metrics": [_metric(kernel["metric"])]}
-    return {**kernel, **changed, "metric": 0}
+    seen = kernel["seen"] and _matrix(kernel["seen"]["typical"])
+    sketch = None if seen is None else _sketch(seen, 20 * seen.shape[0])
+    return {**kernel, **changed, "metric": 0, "sketch": sketch}
 
 
 def _sketch(typical: Matrix, training_rows: int) -> dict[str, Any]:
     """Of the typical rows, which are too few to show how often rows recur by chance."""
-    sketch = Sketch.of(Rows(typical, np.arange(typical.shape[0])))
+    sketch = Sketch.of(Rows(typical, np.arange(typical.shape[0])), False)
     stands_for = training_rows / typical.shape[0]
     return vars(replace(sketch, stands_for=stands_for, chance=1 / 8 / stands_for))
 
@@ -100,7 +103,7 @@ def _left_out(old: Record) -> dict[str, Any]:
     """The negatives' weights held the factor for another prevalence."""
     ties = None if old["crowded"] is None else {"scores": old["crowded"], "multiples": None}
     weight = old["weight"] / np.where(old["positive"], 1, old["dilution"])
-    return {**old, "weight": weight, "selection_bias": old["owed"], "ties": ties}
+    return {**old, "weight": weight, "selection_bias": old["owed"], "ties": ties, "bins": None}
 
 
 def rule_of(threshold: float, values: Any, fixed: bool) -> dict[str, Any]:
@@ -123,6 +126,7 @@ def _head(head: Record, record: Record) -> dict[str, Any]:
         "calibration": [slope, offset + float(np.log(left_out["dilution"]))],
         "left_out": _left_out(left_out),
         "original": head["original"] and _left_out(head["original"]),
+        "by_row": None,
     }
 
 

@@ -1,0 +1,115 @@
+"""Rows as a linear machine on a few centres sees them.
+
+With K[Z, Z] = LL' on the centres Z, each row becomes phi = L⁻¹ k(Z, x).
+"""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from fbeta.data.rows import blocks
+from fbeta.kernels.base import Theta
+from fbeta.kernels.linear import Linear
+from fbeta.runtime import linalg, memory, threads
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.jit import jit
+from fbeta.svm.centres import Centres
+from fbeta.svm.problem import BinaryProblem
+
+#: By the bytes of a kernel value: how little of a centre may be new before it is dropped.
+_NEGLIGIBLE = {8: 1e-10, 4: 1e-4}
+#: The features of all rows are kept if they take no more bytes.
+_MOST_HELD = 2**28
+#: float32's rounding would outweigh the ridge of a larger C.
+_MOST_SINGLE = 30
+
+
+def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
+    """Whether the features themselves can stand in for the landmarks, so that nothing is lost."""
+    narrow = problem.rows.features <= landmarks and not sparse.issparse(problem.rows.source)
+    return isinstance(problem.kernel, Linear) and narrow
+
+
+@jit
+def flushed(A: Array) -> Array:
+    """With zeros for entries whose products would be denormal, and so 30 times slower."""
+    least = np.finfo(A.dtype).tiny ** 0.4
+    for row in A:
+        for j in range(len(row)):
+            row[j] *= abs(row[j]) > least
+    return A
+
+
+class Features:
+    """[phi, 1] for each of a problem's rows. It owes nothing to the labels, so classes share it."""
+
+    def __init__(self, problem: BinaryProblem, theta: Theta, centres: Centres) -> None:
+        memory.require(6 * len(centres) ** 2, f"{len(centres):,} landmarks", "use fewer")
+        self.rows, self.exact = problem.rows, is_exact(problem, len(centres))
+        Z = np.eye(problem.rows.features) if self.exact else centres.embedded(problem)
+        K = problem.expansion(theta, Z).matrix(Z)
+        self.dtype: Any = Z.dtype if theta["C"] <= _MOST_SINGLE else np.dtype(float)
+        # Pivoting drops the centres that the others already span.
+        L, order, rank, _ = lapack.dpstrf(
+            K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
+        )
+        kept, self.width = order[: max(1, rank)] - 1, max(1, rank) + 1
+        self.centres = centres if self.exact else centres.take(kept)
+        self.expansion = problem.expansion(theta, Z[kept])
+        L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
+        self.whitening = flushed(linalg.invert(L).astype(self.dtype))
+        self.held: Array | None = None
+        if len(problem) * self.width * self.dtype.itemsize <= _MOST_HELD:
+            self.held = self.of(np.arange(len(problem)))
+
+    def of(self, rows: Array) -> Array:
+        """A copy, for some of the rows."""
+        if self.held is not None:
+            return self.held[rows]
+        out = np.empty((len(rows), self.width), self.dtype)
+        out[:, -1] = 1
+
+        def fill(part: slice) -> None:
+            for run in blocks(part.stop - part.start, max(self.width, self.rows.features)):
+                block = out[part][run, :-1]
+                Z = self.rows.read(rows[part][run])
+                if Z.dtype == block.dtype:
+                    self.expansion.matrix(Z, block)
+                else:
+                    block[:] = self.expansion.matrix(Z)
+                linalg.times_triangle(self.whitening, block)
+                flushed(out[part][run])
+
+        threads.split(fill, len(rows), len(rows) * self.width**2 // 16)
+        return out
+
+    def coef(self, w: Array) -> Array:
+        """Of the centres' kernel values."""
+        return linalg.matvec(np.ascontiguousarray(self.whitening.T), w[:-1])
+
+    def times(self, w: Array) -> Array:
+        if (held := self.held) is not None:
+            parts = threads.split(lambda k: linalg.matvec(held[k], w), len(held), 4 * held.size)
+            return np.concatenate(parts)
+        coef, rows = self.coef(w), self.rows
+        parts = [self.expansion.times(rows.read(part), coef) for part in rows.blocks()]
+        return np.concatenate(parts) + w[-1]
+
+    def products(self, rows: Array, cost: Array, target: Array) -> Array:
+        """The lower triangle of the sum of cost [phi, 1, target] [phi, 1, target]'."""
+
+        def total(part: slice) -> Array:
+            sums = np.zeros((self.width + 1,) * 2)
+            for run in blocks(part.stop - part.start, self.width // 4):
+                index = rows[part][run]
+                block, root = self.of(index), np.sqrt(cost[index])
+                block *= root.astype(self.dtype)[:, None]
+                square = np.zeros((self.width,) * 2, self.dtype)
+                sums[:-1, :-1] += linalg.add_products(square, block, 1.0, of_columns=True)
+                sums[-1, :-1] += linalg.vecmat(root * target[index], block)
+            return sums
+
+        return reduce(np.add, threads.split(total, len(rows), len(rows) * self.width**2 // 64))
