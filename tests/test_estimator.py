@@ -227,7 +227,7 @@ def test_best_chooses_the_scaling_that_heavy_tails_need():
     assert model.scale_ in ("rank", "asinh")
     assert (
         model.score(np.exp(4 * NEW), NEW_Y)
-        > FBetaSVC().fit(np.exp(4 * X), Y).score(np.exp(4 * NEW), NEW_Y) + 0.05
+        > FBetaSVC(kernel="rbf").fit(np.exp(4 * X), Y).score(np.exp(4 * NEW), NEW_Y) + 0.05
     )
 
 

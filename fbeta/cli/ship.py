@@ -34,20 +34,21 @@ def _export(args: argparse.Namespace) -> None:
 def _compile(args: argparse.Namespace) -> None:
     """Use each kind of model once, since only that tells which types the code will meet."""
     rng = np.random.default_rng(0)
-    numbers = rng.normal(size=(1600, 3))
-    words = rng.integers(200, size=(600, 5))
+    numbers, words = rng.normal(size=(1600, 3)), rng.integers(200, size=(600, 5))
     y = numbers[:, 0] > numbers[:, 1] ** 2
-    kind = np.where(numbers[:, 2] > 0, "a", "b")
-    X = Table(("x", "y", "z", "kind"), (*numbers.T, kind.astype(object)))
+    kind = np.char.add("k", (numbers[:, 2] * 4).round().astype(str)).astype(object)
+    X = Table(("x", "y", "z", "kind"), (*numbers.T, kind))
     texts = [" ".join(f"w{k}" for k in text) for text in words]
     cells = Plan("cells", landmarks=100, cell_rows=800)
     kernels = {k: kernel for k, kernel in KERNELS.entries.items() if kernel.measure != "given"}
     radial = [k for k, kernel in kernels.items() if kernel.measure != "dot"]
-    jobs: list[Any] = [({"kernel": kernel}, X[:100], y[:100]) for kernel in kernels]
-    jobs += [({"kernel": k, "plan": plan}, X, y) for k in radial for plan in ("auto", cells)]
+    jobs: list[Any] = [({"kernel": kernel}, X[:100], y[:100], None) for kernel in kernels]
+    jobs += [({"kernel": k, "plan": plan}, X, y, None) for k in radial for plan in ("auto", cells)]
+    jobs += [({"keep_rows": True}, X, y, None), ({}, X, y, np.arange(len(y)))]
+    jobs += [({}, X[:300], numbers[:300].argmax(axis=1), None), ({}, texts, words[:, 0] < 50, None)]
     with warnings.catch_warnings(action="ignore"):
-        for params, rows, labels in (*jobs, ({}, texts, words.min(axis=1) < 20)):
-            model = FBetaSVC(**params).fit(rows, labels)
+        for params, rows, labels, times in jobs:
+            model = FBetaSVC(**params).fit(rows, labels, times=times)
             for some in (rows[:1], rows[:50]):
                 model.predict(some)
                 model.explain(some)

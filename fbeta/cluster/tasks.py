@@ -9,6 +9,8 @@ from fbeta.errors import FBetaError, InputError
 from fbeta.runtime import progress
 from fbeta.runtime.checks import import_extra
 
+_JOINED = 8
+
 
 def is_distributed(X: Any) -> bool:
     """Whether X is a Dask DataFrame."""
@@ -30,6 +32,12 @@ def connect(address: str, *, default: bool) -> Any:
 def task(function: Callable[..., Any], *arguments: Any) -> Any:
     """A call that is made when it is needed, and again if its worker is lost."""
     return import_extra("dask", "cluster").delayed(function)(*arguments)
+
+
+def reduced(function: Callable[..., Any], tasks: list[Any]) -> Any:
+    """Their results joined, a few at a time."""
+    joined = [task(function, *tasks[k : k + _JOINED]) for k in range(0, len(tasks), _JOINED)]
+    return joined[0] if len(joined) == 1 else reduced(function, joined)
 
 
 def opaque(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.random import default_rng
@@ -112,7 +113,10 @@ class Column:
             return next((k for k in map(place, alike(cell)) if k != _UNSEEN), _UNSEEN)
 
         listed = _texts(values)
-        known = {cell: first_place(cell) for cell in set(listed)}
+        known = {cell: place(cell) for cell in set(listed)}
+        known |= {
+            cell: first_place(cell) for cell in known if known[cell] == _UNSEEN and _is_typed(cell)
+        }
         return np.fromiter(map(known.__getitem__, listed), int, len(listed))
 
 
@@ -227,6 +231,10 @@ def _texts(values: Array) -> list[str]:
     return ["" if value != value else str(value) for value in values.tolist()]
 
 
+def _is_typed(cell: str) -> bool:
+    return cell[-1:].isdecimal() or cell.lower() in ("true", "false")
+
+
 def alike(cell: str) -> Iterator[str]:
     """The cell, and what a change of type would have made of it, as of 1 or 1.0 or True."""
     yield cell
@@ -235,6 +243,7 @@ def alike(cell: str) -> Iterator[str]:
         yield from (whole, f"{whole}.0", {"1": "True", "0": "False"}.get(whole, whole))
 
 
+@lru_cache(2**17)
 def _key(cell: str) -> str:
     if (cell := cell.strip()).lower() in cells.MISSING:
         return ""
@@ -252,7 +261,7 @@ def _fit_numbers(name: str, values: Array, table: Table, encoding: Encoding) -> 
         return Column(name, "unused")
     if not certain and kinds.is_recurring_id(name, present):
         ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
-        if (column := _fit_words(name, ids, False, encoding)).kind == "category":
+        if (column := _fit_words(name, Counter(ids), False, encoding)).kind == "category":
             note("recurring ids", name)
         return column
     middle = float(np.median(present))
@@ -286,9 +295,9 @@ def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Enco
     return Column(name, "category", 0.0, tuple(ranked[:told]), tuple(ranked[told:]), exact)
 
 
-def _fit_words(name: str, values: Array, exact: bool, encoding: Encoding) -> Column:
+def _fit_words(name: str, spelled: Counter[str], exact: bool, encoding: Encoding) -> Column:
     counts = Counter[str]()
-    for cell, count in (spelled := Counter(_texts(values))).items():
+    for cell, count in spelled.items():
         counts[cell if exact else _key(cell)] += count
     if not any(counts):
         note("empty", name)
@@ -309,7 +318,8 @@ def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> C
         if np.isfinite(values).any():
             return _fit_numbers(name, values, table, encoding)
     else:
-        return _fit_words(name, values, name in table.declared, encoding)
+        spelled = Counter(_texts(values)) | Counter(table.levels.get(name))
+        return _fit_words(name, spelled, name in table.declared, encoding)
     note("empty", name)
     return Column(name, "unused")
 

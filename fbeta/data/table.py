@@ -63,6 +63,8 @@ class Table:
     texts: frozenset[str] = field(default=frozenset(), repr=False)
     #: The currency or per cent sign of each column that was written with one.
     symbols: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: If these rows are a sample: the whole's rows of each level that five subjects share.
+    levels: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.columns[0]) if self.columns else 0

@@ -7,21 +7,46 @@ clear the cache after editing that.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba.core import caching, event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class _Filled:
+    """A cache folder that `fbeta compile` has filled is used even if it cannot be written to."""
+
+    def ensure_cache_path(self: Any) -> None:
+        index = f"{Path(self._py_file).stem}.*-{self.get_disambiguator()}.*.nbi"
+        if not any(Path(self.get_cache_path()).glob(index)):
+            super().ensure_cache_path()  # type: ignore[misc]
+
+
+class _Locations(caching.CompileResultCacheImpl):
+    _locator_classes = tuple(
+        type(usual.__name__, (_Filled, usual), {})
+        for usual in caching.CompileResultCacheImpl._locator_classes
+    )
+
+
+class _Cache(caching.FunctionCache):
+    _impl_class = _Locations
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
 def _compiled(function: F, fastmath: set[str]) -> F:
-    options = {"nogil": True, "error_model": "numpy", "fastmath": fastmath}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No cache folder is writable: compile in each process instead.
-        return numba.njit(**options)(function)
+    options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    compiled = numba.njit(fastmath=fastmath, **options)(function)
+    with suppress(RuntimeError):  # There is no cache folder: compile in each process instead.
+        compiled._cache = _Cache(function)
+    return compiled
 
 
 def jit(function: F) -> F:

@@ -22,7 +22,7 @@ def padded(n: int) -> Array:
 
 
 @jit
-def _subtract_product(out: Array, A: Array, B: Array, lower: bool) -> None:
+def _subtract_product(out: Array, A: Array, B: Array, lower: np.bool_) -> None:
     """Subtract A'B, where both have as many rows as there are lanes."""
     stride, left = out.shape[1], np.empty(len(out) * WIDTH, np.float32)
     panel = np.empty((WIDTH, WIDTH), np.float32)
@@ -81,7 +81,7 @@ def _invert_by_sweeps(A: Array, n: int) -> bool:
         A[i, i] = 1.0
     pivots = np.empty((WIDTH, WIDTH), np.float32)
     rows = np.zeros((WIDTH, stride), np.float32)
-    swept = np.empty_like(rows)
+    swept = np.zeros((WIDTH, stride), np.float32)
     for low in range(0, size, WIDTH):
         high = low + WIDTH
         for k in range(WIDTH):
@@ -96,8 +96,9 @@ def _invert_by_sweeps(A: Array, n: int) -> bool:
         if not _sweep(pivots):
             return False
         swept[:] = 0.0
-        _subtract_product(swept, pivots, rows, False)
-        _subtract_product(A, rows, swept, True)
+        # Python's own False and True would each have it compiled anew.
+        _subtract_product(swept, pivots, rows, np.bool_(False))
+        _subtract_product(A, rows, swept, np.bool_(True))
         for k in range(WIDTH):
             for j in range(0, low, WIDTH):
                 store(A, (low + k) * stride + j, load(swept, k * stride + j))

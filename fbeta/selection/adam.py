@@ -31,6 +31,7 @@ class Adam:
     learning_rate: float = SEARCH.learning_rate
     batch_rows: int = SEARCH.batch_rows
     needs_gradient = True
+    least_gain = SEARCH.least_gain
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -38,10 +39,10 @@ class Adam:
         positive("learning_rate", self.learning_rate)
         whole("batch_rows", self.batch_rows, 10)
 
-    def limited_to(self, steps: int) -> "Adam":
+    def limited_to(self, steps: int, least_gain: float) -> "Adam":
         """For a search that is cut into stages."""
         stage = copy.copy(self)  # A subclass may have an __init__ of its own.
-        vars(stage)["steps"] = steps
+        vars(stage).update(steps=steps, least_gain=least_gain)
         return stage
 
     def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
@@ -55,8 +56,8 @@ class Adam:
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
             path = [*path[1 - 2 * stretch :], (u, slope)]
-            if step % stretch == 0 and step > stretch and _gain(path) < SEARCH.least_gain:
-                return Stop(f"{stretch} steps gained under {100 * SEARCH.least_gain:.2g}%", True)
+            if step % stretch == 0 and step > stretch and _gain(path) < self.least_gain:
+                return Stop(f"{stretch} steps gained under {100 * self.least_gain:.2g}%", True)
             first = fast * first + (1 - fast) * slope
             second = slow * second + (1 - slow) * slope**2
             size = np.sqrt(second / (1 - slow**step)) + 1e-12

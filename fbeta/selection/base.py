@@ -10,6 +10,7 @@ from fbeta.predict.history import Selection as Selection
 from fbeta.predict.left_out import LeftOut
 from fbeta.runtime.arrays import Array
 from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.features import Features
 from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
 
@@ -93,3 +94,5 @@ class Choice:
     worst: float = 0.0
     #: The machine's degrees of freedom for each support vector, if the search has shown them.
     dof_per_vector: float = 1.0
+    #: If the classes share them.
+    features: Features | None = None

@@ -59,14 +59,16 @@ class OnBatches(Objective):
         share = min(
             self.dof_per_vector / SEARCH.shrinking, vectors / self.inside / SEARCH.batch_rows
         )
-        large = len(self.classes[0].problem) / (SEARCH.pool_rows / 2)
+        large = len(self.classes[0].problem) / SEARCH.large_rows
         return int(most * min(1, max(share, large, SEARCH.least_share)))
 
-    def run(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
+    def run(
+        self, coordinates: Coordinates, start: Array, steps: int, least_gain: float
+    ) -> tuple[Array, Stop]:
         """Where the optimiser ends, after about so many steps if it counts them."""
         optimizer, self.ready = self.strategy.optimizer, []
         if limited_to := OPTIMIZERS.declared(optimizer, "limited_to"):
-            optimizer = limited_to(steps)
+            optimizer = limited_to(steps, least_gain)
         return self._result(self.descend(optimizer, coordinates, start))
 
     def _recorded(self, theta: dict[str, Any]) -> dict[str, Any]:
@@ -91,7 +93,7 @@ class OnBatches(Objective):
             found = threads.each(judge, [fit for *_, fit in drawn])
             for (place, rows, fit), judged in zip(drawn, found, strict=True):
                 draws, self.dof_per_vector = self.classes[place], fit.dof_per_vector
-                draws.values[rows] = fit.values
+                draws.values[rows], draws.dof_per_vector = fit.values, fit.dof_per_vector
                 self.inside = max(float(np.mean(fit.y * fit.values < 1)), 1e-3)
                 # Batches differ, but the span has a mean over all rows that were seen.
                 by_span = isinstance(self.strategy.criterion, Span)
@@ -113,9 +115,11 @@ class OnBatches(Objective):
 class OnOneBatch(OnBatches):
     """The same rows at every step, solved exactly, for an optimiser that cannot bear noise."""
 
-    def run(self, coordinates: Coordinates, start: Array, steps: int) -> tuple[Array, Stop]:
+    def run(
+        self, coordinates: Coordinates, start: Array, steps: int, least_gain: float
+    ) -> tuple[Array, Stop]:
         self.batches = list[tuple[Draws, Array, BinaryProblem]]()
-        return super().run(coordinates, start, steps)
+        return super().run(coordinates, start, steps, least_gain)
 
     def _judge(self, theta: dict[str, Any]) -> Judged:
         """The geometric mean over the classes."""

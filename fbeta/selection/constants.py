@@ -31,13 +31,15 @@ class SearchTuning:
     #: They are drawn from at most so many rows.
     pool_rows: int = 40_000
     #: They grow between these sizes, since small ones are enough while the kernel is far off.
-    first_rows: int = 320
+    first_rows: int = 256
     batch_rows: int = 1024
     #: They shrink in proportion if the SVM has fewer degrees of freedom, or would have more
     #: support vectors than so many for each rare row; but to no less than this share.
     shrinking: float = 0.14
     vectors_a_rare_row: float = 4.0
     least_share: float = 0.3
+    #: Nor to less than the pool's rows over so many.
+    large_rows: int = 50_000
     #: A batch holds no more of the rows, or of the rarer class, or it would follow their noise.
     batch_share: float = 0.8
     #: The rarer class has at least this share of a batch.
@@ -57,16 +59,18 @@ class SearchTuning:
     plenty: int = 500
     plenty_a_column: int = 15
     #: The rows on which the folds' kernels are compared.
-    probe_rows: int = 900
+    probe_rows: int = 700
 
     # Adam.
     learning_rate: float = 0.15
     #: The decay of the first and second moments.
     momentum: float = 0.8
     memory: float = 0.95
-    #: It stops when a stretch of steps gains less in log loss.
-    least_gain: float = 0.0005
-    stretch: int = 16
+    #: It stops when a stretch of steps gains less in log loss; sooner for a first metric, which
+    #: does not start on a plateau.
+    least_gain: float = 0.0003
+    least_first_gain: float = 0.002
+    stretch: int = 10
 
 
 SEARCH = SearchTuning()

@@ -3,12 +3,10 @@
 import math
 
 import numpy as np
-from scipy.special import expit
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
-from fbeta.selection import samples
 from fbeta.selection.constants import SEARCH
 from fbeta.svm import partition
 from fbeta.svm.problem import BinaryProblem
@@ -26,6 +24,8 @@ class Draws:
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
         #: Each row's last decision value and left-out slack, and its cost once it has those.
         self.values, self.slack, self.seen = np.zeros((3, len(problem)))
+        #: Of the last batch, as in `BatchFit`.
+        self.dof_per_vector = 1.0
 
     def draw(self, limit: int, theta: Theta) -> tuple[Array, BinaryProblem]:
         """A batch's rows, and their problem."""
@@ -36,10 +36,10 @@ class Draws:
         if not few * (many := min(size - few, len(common))):
             raise SolverError("a batch needs rows of both classes")
         # Waiting times, of which the shortest are a sample by these chances.
-        is_rare, margin = problem.rare[self.rows], (problem.y * self.values)[self.rows]
-        wait = self.rng.exponential(size=len(margin))
-        wait /= np.where(is_rare, 1, expit(-SEARCH.hardness * np.clip(margin, 0, 100)))
-        rows = self.rows[samples.draw(is_rare, wait, few, size)]
+        margin = (problem.y[common] * self.values[common]).clip(0, 30)
+        wait = self.rng.standard_exponential(len(common)) * (1 + np.exp(SEARCH.hardness * margin))
+        hard = common[np.argpartition(wait, many - 1)[:many]]
+        rows = np.sort(np.r_[self.rng.choice(rare, few, replace=False), hard])
         batch = problem.take(rows)
         # Weighting by all of the undersampling would drown the rare class again.
         batch.weight[~problem.rare[rows]] *= math.sqrt(len(common) / many / (len(rare) / few))

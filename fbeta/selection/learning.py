@@ -94,7 +94,9 @@ class _Search:
     def descend(self, steps: int) -> Stop:
         """Go on in each fold, and tell the worst reason for stopping."""
         jobs = list(zip(self.runs, self.ends, strict=True))
-        found = threads.each(lambda job: job[0].run(self.coordinates, job[1], steps), jobs)
+        found = threads.each(
+            lambda job: job[0].run(self.coordinates, job[1], steps, SEARCH.least_first_gain), jobs
+        )
         self.ends = [end for end, _ in found]
         stops = [stop for _, stop in found]
         longest_first = np.argsort([-len(run.points) for run in self.runs], kind="stable")
@@ -164,8 +166,6 @@ def learn(problems: Sequence[BinaryProblem], strategy: Strategy) -> list[Choice]
     thetas = [search.theta, *map(search.coordinates.theta, search.ends)]
     rows = problems[0].under(search.metric).at(search.theta)
 
-    dof_per_vector = float(np.mean([run.dof_per_vector for run in search.runs]))
-
     def probed(place: int) -> Array:
         count = search.runs[0].useful_batch_size(SEARCH.probe_rows)
         return boundary_rows(pools[place].problem, search.values(place), count)
@@ -174,12 +174,8 @@ def learn(problems: Sequence[BinaryProblem], strategy: Strategy) -> list[Choice]
         whole, pooled = (part.under(search.metric) for part in (pool.whole, pool.problem))
         bias = partial(selection_bias, whole, pooled, pool.rows, probed(place), thetas, folds)
         problem = replace(whole, rows=rows.rows, metric=rows.metric)
-        found = Choice(
-            problem,
-            selection.best.parameters,
-            selection,
-            dof_per_vector=dof_per_vector if len(pools) == 1 else 1.0,
-        )
+        dof = float(np.mean([run.classes[place].dof_per_vector for run in search.runs]))
+        found = Choice(problem, selection.best.parameters, selection, dof_per_vector=dof)
         return replace(found, selection_bias=bias) if len(folds) > 1 else found
 
     return [choice(*pair) for pair in enumerate(pools)]
@@ -204,7 +200,7 @@ def learn_locally(
     draws = Neighbourhoods(pool, np.arange(len(pool)), np.random.default_rng(problem.seed))
     objective = _objective(strategy)([draws], strategy, np.array([SEARCH.local_rows]), True)
     progress.stage("learning a second metric", SEARCH.local_steps)
-    found = coordinates.theta(objective.run(coordinates, start, SEARCH.local_steps)[0])
+    found = coordinates.theta(objective.run(coordinates, start, SEARCH.local_steps, 0.0)[0])
     if "C" not in strategy.fixed:
         found["C"] *= SEARCH.most_growth  # The cells are larger than these batches.
     return problem.at(found), {name: found[name] for name in theta}

@@ -21,10 +21,8 @@ _MOST_LANDMARKS = 2500
 #: A machine is stiff if it has fewer degrees of freedom than this for each support vector.
 _STIFF = 0.16
 #: A stiff machine needs this factor times the root of its degrees of freedom in landmarks.
-_LANDMARKS = 15
-_FEWEST = 300
-#: Averages span less than rows, so that it takes so many times as many.
-_AVERAGES = 1.5
+_LANDMARKS = 17
+_FEWEST = 440
 
 
 @dataclass(frozen=True)
@@ -95,6 +93,8 @@ def for_stiff(
     if plan.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1).name != "cells":
         return None
     wanted = max(_LANDMARKS * (dof_per_vector * len(problem)) ** 0.5, _FEWEST)
-    landmarks = min(wanted * (_AVERAGES if problem.is_on_averages else 1), plan.landmarks)
-    name = "cells" if len(problem) > MOST_EXACT_SUPPORT else "low_rank"
+    landmarks = min(wanted, plan.landmarks)
+    # Cells go by close neighbours, and later rows have none that a stiff machine has missed.
+    is_local = len(problem) > MOST_EXACT_SUPPORT and not problem.units.periods
+    name = "cells" if is_local else "low_rank"
     return replace(plan, name=name, landmarks=int(landmarks))

@@ -71,6 +71,10 @@ def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
     return draw(problem.rare, places, max(count // 2, count - int((~problem.rare).sum())), count)
 
 
+def of_rare_class(problem: BinaryProblem, count: int) -> Array:
+    return np.flatnonzero(_lowest(_places(problem), problem.rare, count))
+
+
 def boundary_rows(problem: BinaryProblem, values: Array, count: int) -> Array:
     """The rows that place the boundary: the rare class, and the hardest of the other."""
     priority = np.where(

@@ -55,9 +55,7 @@ def _subtract_outer(A: Array, u: Array, v: Array, lower: bool) -> None:
 
 
 @jit
-def _scaled_rows(A: Array, factors: Array) -> Array:
-    """Without those whose factor is zero."""
-    used = np.flatnonzero(factors)
+def _scaled_rows(A: Array, factors: Array, used: Array) -> Array:
     out = np.empty((len(used), A.shape[1]), np.float32)
     for k, i in enumerate(used):
         row, source, factor = out[k], A[i], np.float32(factors[i])
@@ -126,7 +124,8 @@ class BatchFit(DualFit):
         _subtract_outer(P, v, v / v.sum(), False)
         h = np.maximum(P.diagonal()[:n], 1e-12)
         self.dof_per_vector = float((1 - ridge * h).mean())
-        e = np.where(y * c > 0, c / h if groups is None else by_group(P, groups, c), 0.0)
+        moved = c / h if groups is None else by_group(P, groups, c)
+        e = np.where(y * c > 0, moved, 0.0)
         loss, G = float((cost * e * e).sum()), symmetric.padded(n)
         if not 0 < loss < np.finfo(np.float32).max:
             raise np.linalg.LinAlgError
@@ -135,14 +134,14 @@ class BatchFit(DualFit):
         # G is that of the log loss, whose size suits float32.
         if groups is None:
             z = 2 * cost * e / h / loss
-            scaled = _scaled_rows(P, np.sqrt(2 * z * e))
+            scaled = _scaled_rows(P, np.sqrt(2 * z * e), np.flatnonzero(e))
             linalg.add_products(G[:n, :n], scaled, 1.0, of_columns=True)
         else:
             z = by_group(P, groups, 2 * cost * e / loss)
             units = np.unique(groups, return_inverse=True)[1]
             left, right = (
                 by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
-                for part in (z, by_group(P, groups, c))
+                for part in (z, moved)
             )
             linalg.add_cross_products(G[:n, :n], left, right)
         u = _times(P[:n], z)

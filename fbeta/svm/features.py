@@ -34,12 +34,16 @@ def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
 
 
 @jit
-def flushed(A: Array) -> Array:
-    """With zeros for entries whose products would be denormal, and so 30 times slower."""
-    least = np.finfo(A.dtype).tiny ** 0.4
-    for row in A:
+def _flush(A: Array, least: float) -> None:
+    for i in range(len(A)):
+        row = A[i]
         for j in range(len(row)):
             row[j] *= abs(row[j]) > least
+
+
+def flushed(A: Array) -> Array:
+    """With zeros for entries whose products would be denormal, and so 30 times slower."""
+    _flush(A, np.finfo(A.dtype).tiny ** A.dtype.type(0.4))
     return A
 
 
@@ -97,6 +101,11 @@ class Features:
         coef, rows = self.coef(w), self.rows
         parts = [self.expansion.times(rows.read(part), coef) for part in rows.blocks()]
         return np.concatenate(parts) + w[-1]
+
+    def summed(self, rows: Array, weights: Array) -> Array:
+        """The weighted sum of some rows."""
+        parts = blocks(len(rows), 16 * self.width)
+        return reduce(np.add, (linalg.vecmat(weights[k], self.of(rows[k])) for k in parts))
 
     def products(self, rows: Array, cost: Array, target: Array) -> Array:
         """The lower triangle of the sum of cost [phi, 1, target] [phi, 1, target]'."""

@@ -52,6 +52,8 @@ class BinaryProblem:
     #: Values that the rows already have from another machine, to which this one's are added.
     offset: Array | None = None
     subjects: Subjects = Subjects()
+    #: The features that are codes of levels.
+    coded: tuple[int, ...] = ()
 
     def __len__(self) -> int:
         return len(self.y)

@@ -19,9 +19,8 @@ from fbeta.solvers.problem import Gram
 
 
 @jit
-def _complete(P: Array, v: Array) -> None:
+def _complete(P: Array, v: Array, total: float) -> None:
     """Turn the lower triangle of A⁻¹ into all of P."""
-    total = v.sum()
     for i in range(len(P)):
         row, factor = P[i], v[i] / total
         for j in range(i + 1):
@@ -94,7 +93,7 @@ class Spans:
     def projection(self) -> Array:
         """P, in a new array."""
         P = linalg.square(linalg.invert(self.factor.L.copy()))
-        _complete(P, self.v)
+        _complete(P, self.v, self.v.sum())
         self._h = P.diagonal().copy()
         return P
 

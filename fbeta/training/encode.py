@@ -16,7 +16,7 @@ from fbeta.runtime.lazy import lazy
 from fbeta.training.settle import Method
 from fbeta.training.table import Labelled
 from fbeta.units.duplicates import Twins
-from fbeta.units.proposals import Proposals
+from fbeta.units.proposals import Change, Proposals
 from fbeta.units.units import Units
 
 
@@ -128,3 +128,11 @@ def encode(table: Labelled, method: Method) -> Encoded:
             source = as_matrix(source)
         schema, X = fit_schema(source, used, table.origin, encoding, table.unread)
     return Encoded.of(replace(table, X=source), schema, X)
+
+
+def declaring(data: Encoded, change: Change, method: Method) -> Encoded:
+    """The same rows in other units. New groups may take columns and levels away."""
+    table, whole = data.table.declaring(change), data.whole or data
+    if change.groups is not None:
+        return encode(table, method)
+    return Encoded.of(table, whole.schema, whole.X)

@@ -1,6 +1,6 @@
 """The left-out values of a trained machine, now or when they are first asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -18,14 +18,16 @@ from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.fit import Fit
 from fbeta.svm.problem import BinaryProblem
-from fbeta.training.offsets import offsets
+from fbeta.training.offsets import Candidate, offsets
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 from fbeta.units.duplicates import Twins
 from fbeta.units.units import Units
 
 
-def leave_out(choice: Choice, fit: Fit, problems: Problems) -> tuple[Machine, LeftOut]:
+def leave_out(
+    choice: Choice, fit: Fit, problems: Problems, more: Sequence[Candidate]
+) -> tuple[Machine, LeftOut]:
     """The machine with any offsets, and values that owe nothing to their own rows."""
     criterion = problems.method.strategy.criterion
     folds = criterion.folds if isinstance(criterion, CrossValidation) else resampling.FOLDS
@@ -35,9 +37,8 @@ def leave_out(choice: Choice, fit: Fit, problems: Problems) -> tuple[Machine, Le
     bias = np.round(choice.selection_bias() * 1024) / 1024 if choice.selection_bias else None
     values = left_out.values if bias is None else left_out.values - bias
     left_out = replace(left_out, values=values, selection_bias=bias)
-    schema, machine = problems.data.schema, fit.machine()
-    coded = np.flatnonzero(np.equal(schema.kinds, "category") & schema.encoding.keeps_missing)
-    levels, left_out = offsets(fit.problem, left_out, coded)
+    machine = fit.machine()
+    levels, left_out = offsets(fit.problem, left_out, more)
     machine = Sum((machine, *levels)) if levels else machine
     digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
     ties = _ties(machine, fit.problem, problems.data.equals)

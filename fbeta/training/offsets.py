@@ -4,7 +4,7 @@ With r = y - p and h = p (1 - p) at the left-out values, a level's offset goes b
 sum(r) / (sum(h) + ridge). A training row gets the same from the rows that may be used to score it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -29,25 +29,32 @@ _STEPS = 3
 #: The kernel spans a category of no more levels. Pairs are sought among so many others.
 _FEW_LEVELS, _PAIRED = 10, 6
 
+#: Given the training rows' r and h, sums of both.
+Summing = Callable[[Array, Array], tuple[Array, Array]]
 
-class _Table(NamedTuple):
+
+class Candidate(NamedTuple):
+    """A column or a pair of them, and the ``keys`` of its levels that may have an offset."""
+
     features: list[int]
     keys: Array
-    #: Each row's place among the keys, and whether that level may have an offset.
-    places: Array
-    allowed: Array
-    #: For each row, whether its level would have one without it.
-    counts: Array
-    #: For each row, the sum of some values over the rows of its level that may score it.
-    others: Callable[[Array], Array]
+    #: For each key; and for each training row, over the rows of its level that may score it.
+    by_key: Summing
+    by_row: Summing
 
 
-def _table(problem: BinaryProblem, X: Array, features: list[int], splits: list[Split]) -> _Table:
+def candidates(levels: Mapping[int, int]) -> list[list[int]]:
+    """Among features that have so many levels."""
+    many = sorted((k for k in levels if levels[k] > _FEW_LEVELS), key=lambda k: -levels[k])
+    return [*([k] for k in many), *map(list, combinations(many[:_PAIRED], 2))]
+
+
+def _among(problem: BinaryProblem, X: Array, features: list[int], splits: list[Split]) -> Candidate:
     keys, places = np.unique(keys_of(X, features), return_inverse=True)
     allowed = problem.subjects.share(places)
     allowed[places[(X[:, features] < 0).any(axis=1)]] = False
     without_one = replace(problem.subjects, least=problem.subjects.least + 1).share(places)
-    own = problem.units.numbers(len(X))
+    counts, own = (allowed & without_one)[places], problem.units.numbers(len(X))
     if problem.units.codes is not None and not splits:
         own = np.unique(places * (own.max() + 1) + own, return_inverse=True)[1]
 
@@ -59,27 +66,30 @@ def _table(problem: BinaryProblem, X: Array, features: list[int], splits: list[S
             sums[held] = np.bincount(places, values * train)[places[held]]
         return sums
 
-    return _Table(features, keys, places, allowed, (allowed & without_one)[places], others)
-
-
-def _candidates(problem: BinaryProblem, coded: Array) -> list[_Table]:
-    X = problem.rows.source[problem.rows.index]
-    many = sorted(
-        (k for k in coded.tolist() if X[:, k].max() >= _FEW_LEVELS), key=lambda k: -X[:, k].max()
+    return Candidate(
+        features,
+        keys[allowed],
+        lambda r, h: (np.bincount(places, r)[allowed], np.bincount(places, h)[allowed]),
+        lambda r, h: (others(r) * counts, others(h)),
     )
-    in_time = many and problem.units.periods
+
+
+def _own_candidates(problem: BinaryProblem) -> list[Candidate]:
+    X = problem.rows.source[problem.rows.index]
+    found = candidates({k: int(X[:, k].max()) + 1 for k in problem.coded})
+    in_time = found and problem.units.periods
     splits = problem.units.splits(problem.y, problem.seed, FOLDS) if in_time else []
-    pairs = map(list, combinations(many[:_PAIRED], 2))
-    return [_table(problem, X, features, splits) for features in (*([k] for k in many), *pairs)]
+    return [_among(problem, X, features, splits) for features in found]
 
 
-def _most_promising(tables: list[_Table], r: Array, h: Array) -> tuple[_Table, float, Array]:
+def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candidate, float, Array]:
     """By a Newton step along its left-out offsets. Also its ridge, and those offsets."""
     trials = []
-    for table in tables:
-        shifts = table.others(r) * table.counts / np.add.outer(RIDGES, table.others(h))
+    for candidate in tried:
+        above, below = candidate.by_row(r, h)
+        shifts = above / np.add.outer(RIDGES, below)
         gains = np.maximum(shifts @ r, 0) ** 2 / (shifts**2 @ h + 1e-12)
-        trials.append((gains.max(), table, RIDGES[gains.argmax()], shifts[gains.argmax()]))
+        trials.append((gains.max(), candidate, RIDGES[gains.argmax()], shifts[gains.argmax()]))
     return max(trials, key=lambda trial: trial[0])[1:]
 
 
@@ -93,29 +103,29 @@ def _mixed(scores: Array, start: Array, positive: Array, weight: Array) -> tuple
     for _ in range(_STEPS):
         p = expit(factors @ scores)
         curvature = scores * (weight * p * (1 - p)) @ scores.T + np.eye(len(start))
-        factors = factors + np.linalg.solve(curvature, scores @ (weight * (positive - p)))
+        step = np.linalg.solve(curvature, scores @ (weight * (positive - p)))
+        factors = max((factors + step / 2**k for k in range(4)), key=likelihood)
     return factors, likelihood(factors) - likelihood(start)
 
 
 def offsets(
-    problem: BinaryProblem, left_out: LeftOut, coded: Array
+    problem: BinaryProblem, left_out: LeftOut, more: Sequence[Candidate] = ()
 ) -> tuple[list[Levels], LeftOut]:
-    """For the ``coded`` features, and the left-out values with them."""
-    tables, found = _candidates(problem, coded) if len(coded) else [], list[Levels]()
+    """For its coded features, and the left-out values with them. ``more`` know further rows."""
+    tried, found = [*more, *(_own_candidates(problem) if problem.coded else ())], list[Levels]()
     weight, positive = left_out.weight / left_out.weight.mean(), left_out.positive
-    slope, intercept = Calibration.of(left_out) if tables else (0.0, 0.0)
+    slope, intercept = Calibration.of(left_out) if tried else (0.0, 0.0)
     values = left_out.values
-    while slope and tables and len(found) < _MOST_TABLES:
+    while slope and tried and len(found) < _MOST_TABLES:
         p = expit(slope * values + intercept)
         r, h = weight * (positive - p), weight * p * (1 - p)
-        table, ridge, shifts = _most_promising(tables, r, h)
+        best, ridge, shifts = _most_promising(tried, r, h)
         scores, start = np.array([values, np.ones(len(r)), shifts]), np.array([slope, intercept, 0])
         (slope, intercept, factor), gain = _mixed(scores, start, positive, weight)
         if not (gain > _LEAST_GAIN and min(slope, factor) > 0):
             break
-        values = values + factor / slope * shifts
-        own = factor / slope * np.bincount(table.places, r) / (np.bincount(table.places, h) + ridge)
-        own = own[table.allowed].astype(np.float32).astype(float)
-        found.append(Levels(np.array(table.features), table.keys[table.allowed], own))
-        tables = [other for other in tables if other is not table]
+        values, (above, below) = values + factor / slope * shifts, best.by_key(r, h)
+        own = (factor / slope * above / (below + ridge)).astype(np.float32).astype(float)
+        found.append(Levels(np.array(best.features), best.keys, own))
+        tried = [other for other in tried if other.features != best.features]
     return found, replace(left_out, values=values)

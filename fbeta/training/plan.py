@@ -1,32 +1,28 @@
 """Training the SVM on all rows, in the way that suits its size."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fbeta.estimates.resampling import FOLDS, split_values
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans, samples
 from fbeta.selection.base import Choice
 from fbeta.selection.constants import SEARCH
-from fbeta.selection.learning import learn_locally
 from fbeta.svm import sparse
-from fbeta.svm.cells import CellFit
 from fbeta.svm.centres import centres_at
 from fbeta.svm.dual import DualFit
 from fbeta.svm.features import Features
 from fbeta.svm.fit import Fit
 from fbeta.svm.primal import PrimalFit, WideFit
 from fbeta.svm.sparse import SparseFit
+from fbeta.training.cells import cells_on
 from fbeta.training.settle import Method
-from fbeta.units.units import Split
 
-#: Cells that remove less of the left-out loss add as much noise.
-_LEAST_GAIN = 0.004
 #: Averages stand in for the exact machine with so many for each support vector, within limits.
-_A_VECTOR, _FEWEST, _MOST = 1.5, 400, 1200
+_A_VECTOR, _FEWEST, _MOST = 1.5, 400, 1100
 #: But there are no more for each row, unless there are so few rows.
 _A_ROW, _ALL = 0.5, 100
 #: They are smoother than rows, and so need this share of the C.
@@ -77,6 +73,30 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
     return _on_landmarks(choice, method, plan, guess)
 
 
+def _centres_for(support: int, rows: int) -> int:
+    return int(min(np.clip(_A_VECTOR * support, _FEWEST, _MOST), max(_A_ROW * rows, _ALL)))
+
+
+def sharing(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:
+    """Classes of one kernel that all end on centres get the same ones, and so the same features."""
+    first, theta = choices[0].problem, choices[0].theta
+    if len(choices) == 1 or method.plan != plans.Plan() or not first.is_on_averages:
+        return choices
+    cases = np.array([choice.problem.rare.sum() for choice in choices])
+    dof = np.average([choice.dof_per_vector for choice in choices], weights=cases)
+    stiff = plans.for_stiff(method.plan, first, method.solver, dof)
+    count = stiff.landmarks if stiff else _centres_for(len(first), len(first))
+    shares = np.ceil(count * cases**0.5 / (cases**0.5).sum()).astype(int)
+    by_class = [
+        samples.of_rare_class(choice.problem, share)
+        for choice, share in zip(choices, shares, strict=True)
+    ]
+    seeds = np.unique(np.concatenate(by_class))
+    others = samples.subsample(first, max(count - len(seeds), 2))[1]
+    features = Features(first, theta, centres_at(first, np.union1d(seeds, others)))
+    return [replace(choice, features=features) for choice in choices]
+
+
 def _on_averages(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
     """Where the exact machine would do, on somewhat more centres than it has support vectors."""
     problem = choice.problem
@@ -86,7 +106,7 @@ def _on_averages(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str,
     plan = method.plan_for(problem, support)
     if plan.name in plans.APPROXIMATE:
         return _on_landmarks(choice, method, plan, guess)
-    count = int(min(np.clip(_A_VECTOR * support, _FEWEST, _MOST), max(_A_ROW * len(problem), _ALL)))
+    count = _centres_for(support, len(problem))
     return "compact", _primal(choice, method, count, _SMOOTHER, guess)
 
 
@@ -95,11 +115,11 @@ def _primal(choice: Choice, method: Method, count: int, growth: float, guess: Ar
     problem, theta = choice.problem, choice.theta
     if method.recipe.learns and "C" not in method.strategy.fixed:
         theta = {**theta, "C": theta["C"] * growth}
-    centres = centres_at(problem, samples.landmarks(problem, count, guess))
-    is_wide = problem.is_on_averages and problem.rows.features >= len(problem)
-    return (WideFit if is_wide else PrimalFit)(
-        problem, theta, Features(problem, theta, centres), guess
+    features = choice.features or Features(
+        problem, theta, centres_at(problem, samples.landmarks(problem, count, guess))
     )
+    is_wide = problem.is_on_averages and problem.rows.features >= len(problem)
+    return (WideFit if is_wide else PrimalFit)(problem, theta, features, guess)
 
 
 def _on_landmarks(
@@ -107,22 +127,6 @@ def _on_landmarks(
 ) -> tuple[str, Fit]:
     # Few landmarks overfit less.
     fit = _primal(choice, method, plan.landmarks, SEARCH.most_growth, guess)
-    if plan.name == "cells" and (cells := _cells(fit, choice, method)):
+    if plan.name == "cells" and (cells := cells_on(fit, choice.theta, method)):
         return "cells", cells
     return "low_rank", fit
-
-
-def _cells(base: PrimalFit, choice: Choice, method: Method) -> CellFit | None:
-    """Under the metric that gains more. "auto" does without them if neither gains."""
-    problem, offset = base.problem, base.leave_out()
-    if offset is None:
-        folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
-        offset = split_values(base, [Split(~held, held) for held in folds])
-    kernels = [(replace(problem, offset=offset), choice.theta)]
-    if method.recipe.learns_locally:
-        kernels.append(learn_locally(*kernels[0], method.strategy))
-    if plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
-        kernels = kernels[-1:]  # The landmarks have taken all that the first metric can give.
-    fits = [CellFit(base, *kernel, method.plan.cell_rows) for kernel in kernels]
-    best = max(fits, key=lambda fit: fit.gain)
-    return best.trained() if method.plan.name == "cells" or best.gain > _LEAST_GAIN else None

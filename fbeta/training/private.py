@@ -1,5 +1,6 @@
 """Levels, words and columns that describe too few subjects to be in a model that keeps no rows."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import cast
 
@@ -29,9 +30,14 @@ def _with_shared_words(column: Column, words: Matrix, subjects: Subjects) -> Col
     return replace(column, categories=categories, factors=factors, weights=weights)
 
 
-def _with_shared_levels(column: Column, values: Array, subjects: Subjects) -> Column:
+def _with_shared_levels(
+    column: Column, values: Array, subjects: Subjects, known: Collection[str]
+) -> Column:
+    """Some cells may be ``known`` to be shared."""
     levels, codes = column.categories + column.others, column.codes(values, False)
     shared = subjects.take(codes >= 0).share(codes[codes >= 0], len(levels))
+    elsewhere = column.codes(np.array(list(known), object), False)
+    shared[elsewhere[elsewhere >= 0]] = True
     kept, told = np.flatnonzero(shared), len(column.categories)
     column = replace(
         column,
@@ -45,17 +51,23 @@ def _with_shared_levels(column: Column, values: Array, subjects: Subjects) -> Co
     else:
         common = column.codes(np.array(column.spellings, object), False) >= 0
     spellings = {cell for cell, is_kept in zip(column.spellings, common, strict=True) if is_kept}
-    return replace(column, spellings=tuple(sorted({*spellings, *column.categories[:1]})))
+    return replace(
+        column,
+        spellings=tuple(
+            sorted({*spellings, *column.categories[:1], *set(known) & set(column.spellings)})
+        ),
+    )
 
 
 def _shared(place: int, data: Encoded, subjects: Subjects) -> Column:
-    column, values = data.schema.columns[place], cast(Table, data.table.X).columns[place][data.used]
+    column, table = data.schema.columns[place], cast(Table, data.table.X)
+    values = table.columns[place][data.used]
     if column.kind in NUMERIC:
         return replace(column, fill=float(np.nanmedian(subjects.blurred(values))))
     if column.kind == "unused":
         return column
     if column.kind == "category":
-        column = _with_shared_levels(column, values, subjects)
+        column = _with_shared_levels(column, values, subjects, table.levels.get(column.name, ()))
     elif sparse.issparse(data.X):
         words = data.X[data.used][:, np.equal(data.schema.owners, place)]
         column = _with_shared_words(column, words, subjects)

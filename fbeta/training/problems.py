@@ -40,6 +40,7 @@ class Problems:
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
             # Dot products of large, close values lose their digits.
             origin = np.median(as_float(data.X[data.used[:100]]), axis=0)
+        coded = np.equal(data.schema.kinds, "category") & data.schema.encoding.keeps_missing
         return BinaryProblem(
             Rows(self.X, data.used, metric.embed, origin),
             y=np.zeros(len(data.used)),
@@ -52,6 +53,7 @@ class Problems:
             threshold=method.rule.threshold,
             seed=method.seed,
             subjects=subjects.take(data.used),
+            coded=tuple(np.flatnonzero(coded).tolist()),
         )
 
     def candidates(self, place: int) -> list[BinaryProblem]:

@@ -1,6 +1,6 @@
 """A model's kernel on rows that are given anew."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +16,13 @@ from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import Encoded, encode
+from fbeta.training.offsets import Candidate
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.settle import settle
 from fbeta.training.table import read_table
 from fbeta.training.train import each_class, finished, fit_class, joined
 from fbeta.units.proposals import KINDS
-
-#: Trains a class's machine again, given the old one.
-Trainer = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
 
 
 def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
@@ -64,21 +62,21 @@ def _by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Pl
     return plan_for(Choice(problem, theta, old.selection), method)
 
 
-def refit(model: Model, problems: Problems, trainer: Trainer = _by_plan) -> Model:
-    """The machines trained on the `problems_like` the model's, and its rules applied again."""
+def refit(
+    model: Model, problems: Problems, more: Callable[[int], Sequence[Candidate]] = lambda place: ()
+) -> Model:
+    """The machines trained on the `problems_like` the model's, and its rules applied again.
+
+    A class may have ``more`` candidates for offsets than its rows show.
+    """
 
     def refit_class(place: int) -> BinaryModel:
         old, (problem,) = model.binaries[place], problems.candidates(place)
         problem = replace(problem.under(old.machine.main.metric), kernel=old.machine.main.kernel)
-        return fit_class(trainer(old, problem, problems), problems, old.decision.rule)
+        return fit_class(_by_plan(old, problem, problems), problems, old.decision.rule, more(place))
 
     again = finished(joined(model.config, problems, each_class(refit_class, problems)), problems)
     return replace(again, findings=model.findings)
-
-
-def refit_all(model: Model, given: Given) -> Model:
-    """Each of a model's fits."""
-    return model.with_fits(lambda fit: refit(fit, problems_like(fit, given, model.reader)))
 
 
 def exact_fit(model: Model, given: Given) -> DualFit:

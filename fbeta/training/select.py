@@ -22,6 +22,7 @@ from fbeta.selection.search import search
 from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
+from fbeta.training.plan import sharing
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 
@@ -35,7 +36,9 @@ def select(problems: Problems) -> Callable[[int], Choice]:
         varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
         for problem in varied.values():
             method.admit(problem)
-        shared |= zip(varied, learn(list(varied.values()), method.strategy), strict=True)
+        shared |= zip(
+            varied, sharing(learn(list(varied.values()), method.strategy), method), strict=True
+        )
     return lambda place: shared.get(place) or _choose(problems.candidates(place), method)
 
 

@@ -53,7 +53,9 @@ class Labelled:
             return replace(self, units=Times.of(change.times, self.units, change.dated))
         assert change.groups is not None
         unread = self.unread | {*change.columns}
-        return replace(self, units=self.units.joined(change.groups), unread=unread)
+        # Their subjects were counted by other groups.
+        X = replace(self.X, levels={}) if isinstance(self.X, Table) else self.X
+        return replace(self, X=X, units=self.units.joined(change.groups), unread=unread)
 
 
 def named_texts(config: Config) -> list[str]:

@@ -1,8 +1,10 @@
 """One fit, from the caller's data to a model."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,16 +23,17 @@ from fbeta.svm.fit import Fit
 from fbeta.training import classes
 from fbeta.training.dependence import find_units, undeclared
 from fbeta.training.diagnose import diagnose
-from fbeta.training.encode import Encoded, encode
+from fbeta.training.encode import Encoded, declaring, encode
 from fbeta.training.gates import gate_of
 from fbeta.training.leaks import note_mistakes
 from fbeta.training.leaving import leave_out, leave_out_later
+from fbeta.training.offsets import Candidate
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.repeats import with_repeats
 from fbeta.training.select import select
 from fbeta.training.settle import Method, settle
-from fbeta.training.table import Labelled, read_table
+from fbeta.training.table import read_table
 from fbeta.training.texts import score_texts
 from fbeta.units.proposals import KINDS
 
@@ -44,21 +47,25 @@ class Trained(NamedTuple):
     warnings: list[Warning]
 
 
-def train(config: Config, given: Given) -> Model:
-    """A machine for each class against the rest, for the units that new rows will be of."""
+def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | None = None) -> Model:
+    """A machine for each class against the rest, for the units that new rows will be of.
+
+    If the rows are a sample, ``levels`` are as in `Table`.
+    """
     with findings.kept() as found:
         table = read_table(given, config)
+        table = replace(table, X=replace(table.X, levels=levels)) if levels else table
         method = settle(config, table)
-        trained = _train(config, table, method)
+        trained = _train(config, partial(encode, table, method), method)
         while method.finds_units and (safer := _for_undeclared(trained, method)):
             trained = safer
         notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
     return replace(trained.model, findings=tuple(found))
 
 
-def _train(config: Config, table: Labelled, method: Method) -> Trained:
+def _train(config: Config, encoded: Callable[[], Encoded], method: Method) -> Trained:
     with notices.collected() as warnings:
-        data = find_units(encode(table, method), method)
+        data = find_units(encoded(), method)
         note_mistakes(data, method)
         problems = Problems(*score_texts(data, method), method, method.recipes)
         choice_for, fits = select(problems), {}
@@ -86,7 +93,7 @@ def _for_undeclared(first: Trained, method: Method) -> Trained | None:
     change, safer = proposal.change(), None
     if method.acts:
         with suppress(InputError):  # Too little is left, of the units or of the columns.
-            safer = _train(model.config, data.table.declaring(change), method)
+            safer = _train(model.config, partial(declaring, data, change, method), method)
     if safer is None:
         findings.note("dependent rows", *change.columns, sign=proposal.kind)
         return None
@@ -99,7 +106,9 @@ def _for_undeclared(first: Trained, method: Method) -> Trained | None:
     )
 
 
-def fit_class(planned: Planned, problems: Problems, rule: Rule) -> BinaryModel:
+def fit_class(
+    planned: Planned, problems: Problems, rule: Rule, more: Sequence[Candidate] = ()
+) -> BinaryModel:
     """Train one class's machine, leave its rows out, and apply the rule to their values."""
     choice, fit, method = planned.choice, planned.fit, problems.method
     if fit is None:
@@ -114,7 +123,7 @@ def fit_class(planned: Planned, problems: Problems, rule: Rule) -> BinaryModel:
         machine, values = fit.machine(), fit.values
     else:
         progress.stage("estimating")
-        machine, known = leave_out(choice, fit, problems)
+        machine, known = leave_out(choice, fit, problems, more)
         left_out, decision = lambda: known, decide(known, rule)
         values = known.values if decision.calibration and decision.calibration.slope else fit.values
         decision = classes.of_single_example(fit, decision)

@@ -14,7 +14,8 @@ from fbeta.units.times import units_of
 from fbeta.units.units import Units
 
 
-def _values(X: Any, argument: str, given: Any) -> Any:
+def values_of(X: Any, argument: str, given: Any) -> Any:
+    """Those that are ``given``, or the column of X that is named."""
     if not isinstance(given, str):
         return given
     names = X.names if isinstance(X, Table) else [*map(str, names_of(X))] if is_frame(X) else []
@@ -24,9 +25,9 @@ def _values(X: Any, argument: str, given: Any) -> Any:
     return list(X.columns if isinstance(X, Table) else series_of(X))[names.index(given)]
 
 
-def _times(given: Any, rows: int) -> tuple[Any, bool]:
+def as_times(X: Any, given: Any, rows: int) -> tuple[Any, bool]:
     """Numbers, and whether they stand for dates."""
-    values = np.asarray(unmasked(given))
+    values = np.asarray(unmasked(values_of(X, "times", given)))
     if values.shape != (rows,):
         raise InputError(f"times has shape {values.shape}: give one for each of {rows} rows")
     times, date_format, _ = as_column(values, "times", None, None)
@@ -41,13 +42,13 @@ def _times(given: Any, rows: int) -> tuple[Any, bool]:
 
 def declared_units(X: Any, rows: int, groups: Any, times: Any) -> Units:
     """The units of the caller's rows, for an X as the caller gave it."""
-    named = _values(X, "groups", groups)
+    named = values_of(X, "groups", groups)
     if isinstance(groups, str) and isinstance(X, Table):
         named = np.where(named == "", None, named) if named.dtype.kind == "O" else named
     codes = as_groups(named, rows)
     if times is None:
         return units_of(codes, None)
-    seconds, dated = _times(_values(X, "times", times), rows)
+    seconds, dated = as_times(X, times, rows)
     # A file's dates come as numbers, which its column of dates tells from any others.
     columns = zip(X.names, X.columns, strict=True) if isinstance(X, Table) else ()
     dated |= any(name in X.dates and np.array_equal(column, seconds) for name, column in columns)

@@ -16,6 +16,8 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.protocol import table, timed
+from benchmarks.rows import best_score, payments
+from benchmarks.tables import mean_estimate, mean_score
 from fbeta import FBetaSVC, plots
 from fbeta.cluster.tasks import Runner
 from fbeta.metrics import fbeta_score
@@ -155,4 +157,26 @@ def cluster(args: Namespace) -> None:
     table(header, found)
 
 
-PARTS = {"rows": rows, "tenfold": tenfold, "cluster": cluster}
+def merchants(args: Namespace) -> None:
+    """Two million payments to 100,000 merchants, against a lookup of their smoothed rates."""
+    import dask.dataframe
+    from distributed import Client
+
+    (X, y), test = payments(2_000_000, 100_000, 0), payments(500_000, 100_000, 1)
+    settings = {"threads_per_worker": 1, "memory_limit": "2GB", "dashboard_address": None}
+    with TemporaryDirectory() as folder, Client(n_workers=2, **settings):
+        for k in range(0, len(y), FILE_ROWS):
+            X.assign(label=y)[k : k + FILE_ROWS].to_parquet(f"{folder}/{k}.parquet")
+        frame = dask.dataframe.read_parquet(folder)
+        seconds, model = timed(lambda: FBetaSVC().fit(frame.drop(columns="label"), frame.label), 1)
+    share, counts = np.mean(y == 1), X.assign(hit=y == 1).groupby("merchant").hit
+    rates = test[0].merchant.map((counts.sum() + share) / (counts.size() + 1)).fillna(share)
+    score = mean_score(model, *test)
+    lines = [["fbeta", score, mean_estimate(model), seconds]]
+    lines.append(
+        ["the lookup, at its best thresholds", best_score(test[1], rates.to_numpy()), "", ""]
+    )
+    table(["method", "F-beta", "estimate", "seconds"], lines)
+
+
+PARTS = {"rows": rows, "tenfold": tenfold, "cluster": cluster, "merchants": merchants}

@@ -17,6 +17,7 @@ from fbeta import FBetaSVC, load
 from fbeta.cli import main
 from fbeta.cluster import training
 from fbeta.errors import FBetaError, InputError
+from fbeta.metrics import fbeta_score
 from support import blobs
 
 LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
@@ -131,6 +132,40 @@ def test_every_result_may_travel_to_another_worker(little_room, monkeypatch, set
     np.testing.assert_array_equal(model.dual_coef_, expected.dual_coef_)
 
 
+def test_several_classes_past_the_room_of_one_worker(little_room):
+    table, new = (
+        rows.assign(label=np.digitize(rows.a + rows.c * (rows.label == "fine"), [0, 2.5]))
+        for rows in (orders(12_000), orders(9000, 1))
+    )
+    model = FBetaSVC().fit(*parts(table))
+    score = model.score(*parts(new, 0))
+    assert score > FBetaSVC().fit(*parts(table[:3000], 0)).score(*parts(new, 0)) - 0.01
+    assert model.estimate_.fbeta == pytest.approx(score, abs=0.02)
+
+
+def payments(n, seed):
+    rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(0, 2, 2500)
+    merchant, amount = rng.integers(2500, size=n), rng.normal(size=n)
+    X = pd.DataFrame({"amount": amount, "merchant": [f"m{k}" for k in merchant]})
+    X["day"], X["buyer"] = np.arange(n) // 100, rng.integers(n // 3, size=n)
+    return X.assign(label=risk[merchant] + amount + rng.logistic(size=n) > 2)
+
+
+@pytest.mark.parametrize("declared", [{}, {"groups": "buyer"}, {"times": "day"}], ids=str)
+def test_every_row_counts_for_its_level(little_room, declared):
+    """A sample has about one row of each merchant, and the table twenty."""
+    table, new = (
+        rows.drop(columns=[*{"day", "buyer"} - set(declared.values())])
+        for rows in (payments(50_000, 0), payments(20_000, 1))
+    )
+    model = FBetaSVC().fit(*parts(table, 10), **declared)
+    rates = new.merchant.map(table.groupby("merchant").label.mean())
+    score = model.score(*parts(new, 0))
+    assert score > max(fbeta_score(new.label, rates > cut) for cut in (0.25, 0.3, 0.35, 0.4))
+    low, high = model.estimate_.interval(0.99)
+    assert low < score < high
+
+
 def test_times_and_groups_reach_a_large_fit(little_room):
     table = orders(12_000).assign(day=np.arange(12_000) // 40, shop=np.arange(12_000) % 900)
     model = FBetaSVC().fit(*parts(table), groups="shop", times="day")
@@ -164,8 +199,6 @@ def test_what_is_refused(little_room):
     X, y = parts(table)
     with pytest.raises(InputError, match="y must be a Dask Series with the same 4 partitions"):
         FBetaSVC().fit(X, table.label)
-    with pytest.raises(InputError, match="has 3: name one with pos_label"):
-        FBetaSVC().fit(X.drop(columns="kind"), X.kind)
     with pytest.raises(InputError, match="cannot have text"):
         FBetaSVC(text=["kind"]).fit(X, y)
     with pytest.raises(InputError, match="times names the column 'day'"):

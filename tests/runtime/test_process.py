@@ -88,20 +88,23 @@ print(os.waitpid(child, 0)[1])
     assert python(code, cwd=ROOT / "tests") == "0\n"
 
 
-def test_no_writable_cache_folder():
+@pytest.mark.parametrize("filled", [False, True])
+def test_a_cache_folder_that_cannot_be_written_to(filled, tmp_path):
     # Permissions do not bind root, so numba's own probe of a folder is made to fail.
-    code = """
+    refusing = """
 import tempfile
 def refuse(*args, **kwargs):
     raise PermissionError
 tempfile.TemporaryFile = refuse
-import numpy as np
-from fbeta import FBetaSVC
-from fbeta.kernels.exponential import decay
-X = np.arange(40.0)[:, None]
-print(FBetaSVC().fit(X, X[:, 0] > 25).predict([[0], [39]]), decay.stats.cache_path)
 """
-    assert python(code, env=os.environ | {"HOME": "/nonexistent"}) == "[False  True] None\n"
+    (tmp_path / "own.py").write_text(
+        "from fbeta.runtime.jit import jit\n@jit\ndef half(x): return x / 2"
+    )
+    code = "from own import half; print(half(3), sum(half.stats.cache_hits.values()))"
+    options = {"cwd": tmp_path, "env": os.environ | {"HOME": "/nonexistent"}}
+    if filled:
+        python("from own import half; half(3)", **options)
+    assert python(refusing + code, **options) == f"1.5 {filled:d}\n"
 
 
 @pytest.mark.parametrize("solver", BACKENDS)

@@ -12,6 +12,7 @@ from scipy import sparse
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.estimates.resampling import leave_out
+from fbeta.kernels import Learned
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import Plan, path, plans
 from fbeta.solvers import linear
@@ -207,3 +208,20 @@ def test_sparse_rows_can_take_these_plans_by_name(name):
     assert found.plan_ == name and found.score(sparse.csr_array(X), y) == pytest.approx(
         dense.score(X, y), abs=0.02
     )
+
+
+@pytest.mark.parametrize("fine", [0, 1])
+def test_cells_are_tried_only_if_neighbours_residuals_agree(fine, monkeypatch):
+    monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
+    X, squares = board(4000, 0)
+    y = 3 * X[:, 0] + 2 * fine * squares + np.random.default_rng(1).logistic(size=4000) > 2
+    with mock.patch("fbeta.training.cells.CellFit", wraps=CellFit) as made:
+        FBetaSVC(kernel=Learned(pairs=False), plan=replace(SMALL_CELLS, name="auto")).fit(X, y)
+    assert made.called == fine
+
+
+def test_classes_share_their_kernel_values():
+    X = blobs(900)[0]
+    with mock.patch.object(plan, "Features", wraps=Features) as made:
+        model = FBetaSVC().fit(X[:600], X[:600].argmax(axis=1))
+    assert made.call_count == 1 and model.score(X[600:], X[600:].argmax(axis=1)) > 0.85

@@ -1,4 +1,5 @@
 import warnings
+from functools import cache
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice, FBetaWarning
+from fbeta.metrics import MacroScores
 from support import blobs, diabetes
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
@@ -16,6 +18,12 @@ ALL, LABELS = diabetes(standardise=False)
 
 
 X, Y, TEST = ALL[:384], LABELS[:384], (ALL[384:], LABELS[384:])
+
+
+@cache
+def clean(kernel):
+    """Copies change the order of the rows, which acts as another seed."""
+    return [FBetaSVC(kernel=kernel, random_state=seed).fit(X, Y) for seed in range(3)]
 
 
 def copied(how):
@@ -40,14 +48,18 @@ def copied(how):
     "how", ["drawn", "joined", "positives", "float32", "noise", "some", "flipped"]
 )
 def test_twins(how, kernel):
-    clean = FBetaSVC(kernel=kernel, keep_rows=True).fit(X, Y)
     with pytest.warns(DataNotice, match="duplicates"):
-        model = FBetaSVC(kernel=kernel, keep_rows=True).fit(*copied(how))
-    assert model.score(*TEST) == pytest.approx(clean.score(*TEST), abs=0.03)
+        model = FBetaSVC(kernel=kernel).fit(*copied(how))
+    assert model.score(*TEST) == pytest.approx(
+        np.mean([one.score(*TEST) for one in clean(kernel)]), abs=0.03
+    )
     # The estimate is for labels like the training rows', of which 4% may be flipped.
-    counts, flipped = clean.estimate_, 0.04 * (how == "flipped")
+    counts, flipped = (
+        MacroScores([one.estimate_ for one in clean(kernel)]).micro,
+        0.04 * (how == "flipped"),
+    )
     hits = counts.tp + flipped * (counts.fp - counts.tp)
-    positives = counts.tp + counts.fn + flipped * (len(Y) - 2 * (counts.tp + counts.fn))
+    positives = counts.tp + counts.fn + flipped * (3 * len(Y) - 2 * (counts.tp + counts.fn))
     expected = 2 * hits / (positives + counts.tp + counts.fp)
     assert model.estimate_.fbeta == pytest.approx(expected, abs=0.03)
 

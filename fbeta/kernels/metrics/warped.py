@@ -185,7 +185,9 @@ class Warped(BaseMetric):
         return self.pieces.place(X)
 
     def _embedded(self, placed: Array) -> Array:
-        return embedded(placed, self.rise, self.slope, self.weight).astype(self.dtype, copy=False)
+        return embedded(
+            placed.astype(np.float32, copy=False), self.rise, self.slope, self.weight
+        ).astype(self.dtype, copy=False)
 
     def embed(self, X: Matrix) -> Array:
         return self._embedded(self._placed(X))
@@ -251,7 +253,7 @@ class Warped(BaseMetric):
         """Half of `pull_back`, for a symmetric, padded W, given the rows embedded too."""
         (terms, smooth, codes) = self.pieces.measure
         by_entry = mixed.gradient(self.pieces.measure, Z, W)
-        by_piece = _by_rise(self._placed(X), by_entry, terms) * self.rise
+        by_piece = _by_rise(self._placed(X), np.ascontiguousarray(by_entry), terms) * self.rise
         by_rest = np.einsum("ij,ij->j", by_entry[:, terms:], Z[:, terms:], dtype=float)
         by_term = np.concatenate([by_piece.sum(axis=1), by_rest[smooth + codes :]])
         by_smooth = by_rest[:smooth] / 2
