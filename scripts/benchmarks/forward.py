@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -212,9 +213,24 @@ def findings(args: Namespace) -> None:
     )
 
 
+def cores(args: Namespace) -> None:
+    """Two threads against one, on the tables in use."""
+    tables.warm_up()
+    lines = []
+    for path in sorted(p for p in args.folder.rglob("*.csv*") if tables.name_of(p) in IN_USE):
+        X, y, *_ = past_and_future(path)
+        alone, paired = (
+            protocol.timed(partial(FBetaSVC(n_jobs=k).fit, X, y), 1)[0] for k in (1, 2)
+        )
+        lines.append([tables.name_of(path), alone, paired, alone / paired])
+    means = [geometric_mean(column) for column in list(zip(*lines, strict=True))[1:]]
+    table(["table", "one thread, s", "two threads, s", "ratio"], [*lines, ["mean", *means]])
+
+
 PARTS = {
     "windows": lambda args: _windows(args, "auto"),
     "rbf": lambda args: _windows(args, "rbf"),
     "in-use": in_use,
     "findings": findings,
+    "cores": cores,
 }

@@ -215,18 +215,4 @@ def large(args: Namespace) -> None:
     table(header, [[*line[:-1], round(line[-1])] for line in lines])
 
 
-def cores(args: Namespace) -> None:
-    """Two threads against one, on the tables that have 5,000 rows to train on."""
-    warm_up()
-    lines = []
-    for path in paths(args):
-        X, y, *_ = split(path, 0)
-        if len(y) >= TRAIN_ROWS - 1:
-            fits = (partial(FBetaSVC(n_jobs=k).fit, X, y) for k in (1, 2))
-            alone, paired = (protocol.timed(fit, 2)[0] for fit in fits)
-            lines.append([name_of(path), alone, paired, alone / paired])
-    means = [geometric_mean(column) for column in list(zip(*lines, strict=True))[1:]]
-    table(["table", "one thread, s", "two threads, s", "ratio"], [*lines, ["mean", *means]])
-
-
-PARTS = {"scores": scores, "large": large, "cores": cores}
+PARTS = {"scores": scores, "large": large}
