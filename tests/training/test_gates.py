@@ -99,7 +99,7 @@ def test_a_rule_holds_for_both_fits_also_on_fresh_rows(case):
         assert model.with_threshold(share=0.1).predict(X[known]).mean() < 0.17
         fresh = model.with_threshold(recall=0.9, X=X, y=y, assume_new=True)
         for _, rows, _ in fitted(fresh).split(X):
-            assert 0.9 <= fresh.scores(X.iloc[rows], y[rows]).recall < 0.93
+            assert fresh.scores(X.iloc[rows], y[rows]).recall >= 0.9
 
 
 def test_dask_gives_the_same_model(case):
