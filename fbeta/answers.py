@@ -92,16 +92,10 @@ class Answers(Attributes):
         Returns
         -------
         Explanation
-            With ``columns``, ``contributions``, ``base`` and ``towards``.
+            With ``columns``, ``contributions``, ``base``, ``towards`` and ``top(k)``.
         """
         with self._working():
-            found = explain.explain(fitted(self), X)
-        if (positive := self._model.labels.positive) is None:
-            return found
-        sign = 1 if positive else -1
-        parts = sign * found.contributions[..., 0]
-        base = sign * found.base[..., 0] if found.base.ndim > 1 else sign * float(found.base[0])
-        return Explanation(found.columns, parts, base, self.classes_.tolist()[1])
+            return explain.explain(fitted(self), X)
 
     def similar(self, X: Any, k: int = 5) -> Similar:
         """For each row, the ``k`` most like it of the training rows that the model holds."""

@@ -34,6 +34,7 @@ from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.features import is_exact
 from fbeta.training.compact import compact
 from fbeta.training.refit import exact_fit
+from fbeta.training.renew import renewed
 from fbeta.training.settle import settle
 from fbeta.training.train import train
 
@@ -99,6 +100,9 @@ class FBetaSVC(Answers):
     keep_rows : bool or "auto"
         Whether the model may hold training rows. If not, nothing in it describes fewer than five
         rows, or groups. "auto" is False, except for the paper's machine.
+    monotone : dict, optional
+        By a column's name or place: 1 if the positive class may only get likelier as it rises, or
+        -1 if only less likely. That holds for every row and every value.
 
     Attributes
     ----------
@@ -140,6 +144,7 @@ class FBetaSVC(Answers):
         text: Sequence[str] | str | None = "auto",
         assume_independent: bool = False,
         keep_rows: bool | str = "auto",
+        monotone: Mapping[str | int, int] | None = None,
     ) -> None:
         self.beta = beta
         self.C = C
@@ -165,6 +170,7 @@ class FBetaSVC(Answers):
         self.text = text
         self.assume_independent = assume_independent
         self.keep_rows = keep_rows
+        self.monotone = monotone
 
     def _inputs(self) -> dict[str, bool]:
         """What scikit-learn is told of the X that ``fit`` takes."""
@@ -309,6 +315,19 @@ class FBetaSVC(Answers):
                     methods, 'needs an exact SVM: see estimate_, or use plan="subsample"'
                 )
             return compare(fit, self.threshold_, methods)
+
+    def refit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        times: ArrayLike | None = None,
+    ) -> Self:
+        """A copy that is trained on these rows, with the same columns, kernel and ``rule_``."""
+        with self._working(self.verbose):
+            given = in_memory(Given(X, y, sample_weight, groups, times))
+            return copy.copy(self)._adopt(renewed(fitted(self), given))
 
     def compact(
         self,

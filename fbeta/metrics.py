@@ -192,6 +192,26 @@ def count(
     return Scores(tp, fp, fn, tn, beta, positive, 1.0, 1.0, negative, prevalence)
 
 
+def paired(
+    actual: Array, first: Array, second: Array, weight: Array, beta: float
+) -> tuple[float, float, float]:
+    """The first answers' mean F-beta less the second's, and its 90% interval by the bootstrap.
+
+    Each has a column for each class. Rows that are alike in all three are drawn as one.
+    """
+    kinds, kind = np.unique(np.hstack([actual, first, second]), axis=0, return_inverse=True)
+    mass, squares = (np.bincount(kind.ravel(), weight**power) for power in (1, 2))
+    size = ratio(squares, mass)
+    drawn = np.random.default_rng(0).poisson(ratio(mass, size), (_DRAWS, len(kinds))) * size
+    counts, (truth, *answers) = np.vstack([mass, drawn]), np.split(kinds, 3, axis=1)
+    ours, theirs = (
+        fbeta_of(counts @ (truth & k), counts @ (~truth & k), counts @ (truth & ~k), beta).mean(1)
+        for k in answers
+    )
+    low, high = np.quantile((ours - theirs)[1:], [0.05, 0.95])
+    return float(ours[0] - theirs[0]), float(low), float(high)
+
+
 def scores(
     y_true: ArrayLike,
     y_pred: ArrayLike,

@@ -17,6 +17,7 @@ def main() -> None:
             "ablation",
             "shipping",
             "rows",
+            "rules",
             "time",
             "text",
             "decisions",
@@ -34,7 +35,7 @@ def main() -> None:
     parser.add_argument(
         "--seeds",
         type=int,
-        help="of each set (default: 5; tables, shapes, ablation, rows 3; time 1)",
+        help="of each set (default: 5; tables, shapes, ablation, rows, rules 3; time 1)",
     )
     parser.add_argument("--rows", type=int, default=5000, help="the cap on training in ablation")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
@@ -49,9 +50,14 @@ def main() -> None:
         args.folder and any(args.folder.rglob("*.csv*"))
     ):
         parser.error("name a folder of CSV files: scripts/datasets.py writes one")
-    args.seeds = args.seeds or {"tables": 3, "shapes": 3, "ablation": 3, "rows": 3, "time": 1}.get(
-        args.suite, 5
-    )
+    args.seeds = args.seeds or {
+        "tables": 3,
+        "shapes": 3,
+        "ablation": 3,
+        "rows": 3,
+        "rules": 3,
+        "time": 1,
+    }.get(args.suite, 5)
     # Before any library starts its threads. Worker processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(args.threads)
@@ -71,6 +77,7 @@ def main() -> None:
         forward,
         quality,
         rows,
+        rules,
         scale,
         shapes,
         shipping,
@@ -87,6 +94,7 @@ def main() -> None:
         "structure": structure,
         "shipping": shipping,
         "rows": rows,
+        "rules": rules,
         "ablation": ablation,
         "time": forward,
         "text": text,

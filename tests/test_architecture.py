@@ -66,7 +66,7 @@ def test_only_its_own_parts_know_the_learned_kernel():
     found = {(part, path.name) for path, part, node in nodes() if knows(node)}
     outside = {name for part, name in found if part not in ("kernels", "storage", "export")}
     assert ("kernels", "recipes.py") in found
-    assert outside == {"auto.py", "settle.py", "batch.py", "curves.py", "testing.py"}
+    assert outside == {"auto.py", "settle.py", "batch.py", "curves.py", "testing.py", "monotone.py"}
 
 
 def test_one_part_knows_scikit_learn():

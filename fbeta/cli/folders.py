@@ -34,7 +34,9 @@ def _read(paths: list[str]) -> Any:
 
 
 def train(args: argparse.Namespace) -> None:
-    unused = {"test", "holdout", "plot", "left_out", "by", *options.reading(args)} - set(_USED)
+    unused = {"test", "holdout", "plot", "left_out", "by", "like", *options.reading(args)} - set(
+        _USED
+    )
     if given := [name for name in sorted(unused) if getattr(args, name) not in (None, False)]:
         raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
     with connect(args.scheduler, default=True):
@@ -59,6 +61,7 @@ def train(args: argparse.Namespace) -> None:
         model = FBetaSVC(
             **options.model_params(args), text=named["text"] or "auto", verbose=sys.stderr.isatty()
         )
+        model.monotone = options.monotone(args, names)
         counts = table[label].value_counts().compute().sort_index()
         found = counts.index[counts > 0].tolist()
         if args.positive is None:

@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from fbeta.errors import InputError
+from fbeta.io.columns import find
 from fbeta.io.data import FORMATS
+from fbeta.io.sheet import Sheet
+from fbeta.io.text import name_of
 from fbeta.kernels import KERNELS
 from fbeta.predict.decision import GOALS
 from fbeta.runtime.checks import listing
@@ -127,6 +130,9 @@ def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None
             help="values of any parameter, such as reuse_solutions=true,false or solver.tol=1e-3",
         )
         return
+    for name, how in ("increasing", "likelier"), ("decreasing", "less likely"):
+        text = f"a positive may only get {how} as these columns rise"
+        group.add_argument(f"--{name}", action="append", metavar="COLUMN", help=text)
     group.add_argument("--probability", action="store_true", help="predict probabilities too")
     group.add_argument(
         "--jobs", type=int, dest="n_jobs", metavar="N", help="threads (default: all)"
@@ -151,6 +157,18 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
         params["reuse_solutions"] = True  # So that even --solver auto names the paper's machine.
     fields = {f"{owner}.{k}": given[k] for k, (owner, *_) in _FIELDS.items() if k in given}
     return with_fields(params | fields) | {"random_state": args.seed}
+
+
+def monotone(args: argparse.Namespace, names: Sequence[str]) -> Any:
+    """The rules of the flags, for a file whose columns have these names."""
+    header = Sheet("", list(names), True, lambda _: ([], []))
+    up, down = (
+        [header.names[k] for k in find(getattr(args, flag, None), header, name_of(args.data))]
+        for flag in ("increasing", "decreasing")
+    )
+    if both := set(up) & set(down):
+        raise InputError(f"{listing(both)} cannot be both increasing and decreasing: drop one")
+    return dict.fromkeys(up, 1) | dict.fromkeys(down, -1) or None
 
 
 def _value(text: str) -> Any:

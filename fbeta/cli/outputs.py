@@ -12,7 +12,7 @@ from fbeta.io.atomic import FileKind, is_stream, require_writable
 from fbeta.plots.figures import PICTURE
 
 #: The arguments that name what a command reads.
-_INPUTS = ("data", "test", "model", "results")
+_INPUTS = ("data", "test", "model", "like", "results")
 
 
 def _is_read(path: str, source: str) -> bool:

@@ -185,6 +185,9 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     if pairs := record.get("pairs"):
         found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
         lines.append(f"  terms of two columns: {found}")
+    for title, sign in ("rise", 1), ("fall", -1):
+        if ruled := [str(k) for k, own in (model.monotone or {}).items() if own == sign]:
+            lines.append(f"  the score can only {title} with {', '.join(ruled)}")
     if leading := list(record.get("importances", ()))[:5]:
         lines.append(f"Leading columns: {', '.join(leading)}")
     return lines

@@ -7,12 +7,16 @@ import numpy as np
 
 from fbeta.cli import report
 from fbeta.data import cells
+from fbeta.data.labels import as_weights
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io import Data
+from fbeta.metrics import paired
 from fbeta.predict import cases
 from fbeta.predict.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing, plural
 
 _MOST_SUBGROUPS = 100
 
@@ -84,3 +88,41 @@ def by_subgroup(model: FBetaSVC, levels: Array, scores: Callable[[Array], Any]) 
 def subgroup_lines(found: dict[str, Any], beta: float) -> list[str]:
     titled = {f"{level} ({scores['rows']:,} rows)": scores for level, scores in found.items()}
     return ["", *report.scores_lines(titled, beta)[: -1 - len(titled)]]
+
+
+def against(ours: Prediction, theirs: Prediction, data: Data) -> dict[str, Any]:
+    """Two models' answers for the same rows, both scored at the first one's beta."""
+    labels, beta = ours.model.labels, ours.model.beta
+    if [*map(cells.label_key, labels.titles)] != [
+        *map(cells.label_key, theirs.model.labels.titles)
+    ]:
+        raise InputError(
+            f"one model finds {listing(labels.titles)} and the other "
+            f"{listing(theirs.model.labels.titles)}: compare models of the same classes"
+        )
+    if len(ours.values) != len(theirs.values):
+        raise InputError("the two models read different rows of this file: evaluate each alone")
+    actual, new, old = labels.indicators(data.y), ours.accepted(), theirs.accepted()
+    difference, low, high = paired(actual, new, old, as_weights(data.weights, len(new)), beta)
+    changed = (new != old).any(axis=1)
+    return {
+        "fbeta": ours.scores(data.y, data.weights).fbeta - difference,
+        "difference": difference,
+        "interval": [low, high],
+        "changed": int(changed.sum()),
+        "now_right": int((changed & (new == actual).all(axis=1)).sum()),
+        "now_wrong": int((changed & (old == actual).all(axis=1)).sum()),
+        "lines": np.array(data.lines)[changed].tolist(),
+    }
+
+
+def against_lines(found: dict[str, Any], name: str, beta: float) -> list[str]:
+    low, high = found["interval"]
+    lines = [
+        "",
+        f"Against {name}, whose F{beta:g} is {found['fbeta']:.3f}: {found['difference']:+.3f} "
+        f"(90% interval {low:+.3f} to {high:+.3f})",
+        f"  {plural(found['changed'], 'decision')} changed: {found['now_right']:,} for the better, "
+        f"{found['now_wrong']:,} for the worse",
+    ]
+    return lines + [f"  on lines {listing(found['lines'], 10)}"] * bool(found["changed"])

@@ -13,7 +13,7 @@ from fbeta.cli import folders, options, report, review
 from fbeta.cli.outputs import require_outputs
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import together
 from fbeta.io.results import PREDICTIONS, write_columns
@@ -27,6 +27,8 @@ from fbeta.runtime.checks import fraction, listing, plural
 from fbeta.storage.container import MODEL
 from fbeta.training.settle import settle
 from fbeta.units.declared import declared_units
+
+_OWN = ("increasing", "decreasing", "probability", "start")
 
 
 def add_commands(commands: Any) -> None:
@@ -45,6 +47,7 @@ def add_commands(commands: Any) -> None:
         "data.csv --beta 2 --method span cv loo",
     )
     train.add_argument("-o", "--output", metavar="MODEL", help="save the model here")
+    train.add_argument("--like", metavar="MODEL", help="keep this model's columns, kernel and rule")
     testing = train.add_mutually_exclusive_group()
     testing.add_argument("--test", metavar="DATA", help="score the model on this file")
     testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
@@ -90,9 +93,21 @@ def _prepare(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Dat
     implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
     data = read_data(args.data, carry=carry, **implied | options.reading(args))
     model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
+    model.monotone = options.monotone(args, data.X.origin.columns or getattr(data.X, "names", ()))
     if not args.label:
         doubt_guess(data.X, data.y, name_of(args.data))
     return model, data
+
+
+def _like(args: argparse.Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
+    """The model to refit, and the data as it reads them."""
+    own = {*options.model_params(args), *vars(args)} & {*options.MODEL, *options.SWITCHES, *_OWN}
+    kinds = [k for k in ("positive", "ignore", "categorical", "numeric", "text") if vars(args)[k]]
+    for name in sorted([*own, *kinds]):
+        raise InputError(f"--like keeps the model's settings: drop --{name.replace('_', '-')}")
+    model = load(args.like).set_params(verbose=sys.stderr.isatty())
+    model.n_jobs = vars(args).get("n_jobs", model.n_jobs)
+    return model, read_labelled(args.data, model, options.reading(args) | {"carry": carry})
 
 
 def _declared(data: Data) -> dict[str, Any]:
@@ -144,7 +159,8 @@ def _train(args: argparse.Namespace) -> None:
         return folders.train(args)
     if args.test and args.test != "-":
         os.stat(args.test)
-    model, data = _prepare(args, [*filter(None, [args.by]), *(args.carry or ())])
+    carry = [*filter(None, [args.by]), *(args.carry or ())]
+    model, data = (_like if args.like else _prepare)(args, carry)
     X, y, declared, tested = data.X, data.y, _declared(data), {}
     kept = np.arange(len(y))
     levels = review.subgroups(next(iter(data.carried.values()))) if args.by else None
@@ -154,7 +170,7 @@ def _train(args: argparse.Namespace) -> None:
         kept, rows = map(np.flatnonzero, units.held_out(y, args.seed, share))
         X, y = X[kept], y[kept]
         declared = {name: values[kept] for name, values in declared.items() if values is not None}
-    model.fit(X, y, **declared)
+    model = (model.refit if args.like else model.fit)(X, y, **declared)
     lines, record = _summary(args, model, data)
     if args.holdout is not None:
         title = "latest" if args.time else "held out"

@@ -8,6 +8,7 @@ from fbeta.cli import options, report, review
 from fbeta.cli.outputs import require_outputs
 from fbeta.cli.reasons import reason_columns
 from fbeta.cli.train import read_labelled
+from fbeta.errors import InputError
 from fbeta.estimator import fitted, load
 from fbeta.io import read_data
 from fbeta.io.results import PREDICTIONS, write_columns
@@ -36,8 +37,12 @@ def add_commands(commands: Any) -> None:
     predict.add_argument(
         "--reasons", type=int, metavar="N", help="add each row's strongest reasons"
     )
+    predict.add_argument(
+        "--adverse", action="store_true", help="only reasons for the positive class"
+    )
     predict.add_argument("--similar", type=int, metavar="N", help="add the most like training rows")
     inspect.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    evaluate.add_argument("--against", metavar="MODEL", help="compare it with this one, row by row")
     options.add_reading(predict, "carry")
     options.add_reading(evaluate, "label", "weight", "by")
 
@@ -45,6 +50,8 @@ def add_commands(commands: Any) -> None:
 def _predict(args: argparse.Namespace) -> None:
     args.output = None if args.output == "-" else args.output
     require_outputs(args, output=PREDICTIONS)
+    if args.adverse and args.reasons is None:
+        raise InputError("--adverse chooses among reasons: give --reasons N too")
     model = load(args.model)
     reading = options.reading(args)
     data = read_data(args.data, label=None, carry=args.carry, like=model.layout_, **reading)
@@ -53,7 +60,7 @@ def _predict(args: argparse.Namespace) -> None:
     columns = review.answer_columns(model, prediction)
     if args.reasons is not None:
         count = min(whole("--reasons", args.reasons), 1000)
-        columns |= reason_columns(fitted(model), data.X, prediction.margins(), count)
+        columns |= reason_columns(fitted(model), data.X, count, args.adverse)
     if args.similar is not None:
         columns |= review.similar_columns(model, data.X, whole("--similar", args.similar))
     report.say_drift(model, data.X)
@@ -79,6 +86,12 @@ def _evaluate(args: argparse.Namespace) -> None:
             model, subgroup, lambda mask: prediction.scores(data.y, data.weights, among=mask)
         )
         lines += review.subgroup_lines(record["by"], beta)
+    if args.against:
+        other = load(args.against)
+        with notices.collected():  # They are about the same file.
+            theirs = read_labelled(args.data, other, options.reading(args))
+            record["against"] = review.against(prediction, fitted(other).predict(theirs.X), data)
+        lines += review.against_lines(record["against"], args.against, beta)
     report.show(lines, record, args.json)
 
 

@@ -5,6 +5,7 @@ lies, and the rows are drawn again, each by how much it matters. Weighted by the
 chances, those stand for the table in the machine, the threshold and the estimate.
 """
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,6 +31,7 @@ from fbeta.predict.recut import with_rules
 from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import import_extra
 from fbeta.storage import pickles
 from fbeta.training.offsets import Candidate
 from fbeta.training.refit import problems_like, refit
@@ -50,7 +52,8 @@ _PLENTY = 2000
 class Trained:
     """A model on its way between workers, the numbers of its sample's rows, and its warnings."""
 
-    model: Model
+    #: As bytes: Dask hangs if a task fills a model's caches while it is being sent.
+    pickled: bytes
     sketch: Sketch
     numbers: Array
     warnings: list[Warning]
@@ -63,9 +66,12 @@ class Trained:
             binaries = tuple(binary.with_left_out(binary.left_out()) for binary in fit.binaries)
             return replace(fit, binaries=binaries, profile=None)
 
-        return cls(
-            model.with_fits(bare), cast(Profile, model.profile).sketch, sample.numbers, warnings
-        )
+        pickled = import_extra("cloudpickle", "cluster").dumps(model.with_fits(bare))
+        return cls(pickled, cast(Profile, model.profile).sketch, sample.numbers, warnings)
+
+    def model(self) -> Model:
+        """A copy for one task."""
+        return cast(Model, pickle.loads(self.pickled))
 
 
 def _whole(census: Census, parts: Sequence[Sample]) -> Any:
@@ -89,14 +95,17 @@ def _pilot(census: Census, parts: Sequence[Sample], counts: levels.Counts) -> Tr
 
 
 def _sampling_rates(census: Census, pilot: Trained) -> Callable[[Given], Array]:
-    return census.by_doubt(pilot.model) if census.is_binary else census.by_class(census.most)
+    if not census.is_binary:
+        return census.by_class(census.most)
+    return lambda given: census.by_doubt(pilot.model())(given)
 
 
 def _summed(census: Census, pilot: Trained, number: int, *part: Any) -> list[list[Sums]]:
     """For each of the pilot's fits."""
     rates = census.rates(census.most * _PILOT)
     return [
-        levels.summed(fit, rates, number, census.firsts[number], *part) for fit in pilot.model.fits
+        levels.summed(fit, rates, number, census.firsts[number], *part)
+        for fit in pilot.model().fits
     ]
 
 
@@ -104,7 +113,7 @@ def _final(
     census: Census, pilot: Trained, parts: Sequence[Sample], sums: list[list[Sums]]
 ) -> Trained:
     def refitted(fit: Model) -> Model:
-        problems, own = problems_like(fit, given, pilot.model.reader), sums.pop()
+        problems, own = problems_like(fit, given, first.reader), sums.pop()
         X, used = problems.data.X, problems.data.used
 
         def candidates(place: int) -> list[Candidate]:
@@ -116,17 +125,20 @@ def _final(
             ]
 
         # The weights restore the table's prevalence.
-        return refit(_at_prevalence(None, fit), problems, candidates)
+        return refit(_at_prevalence(None, fit), problems, more=candidates)
 
     with census.working(sample := Sample.joined(parts)) as found:
         weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
         given, sums = sample.given._replace(sample_weight=weight), list(sums)
-        model = pilot.model.with_fits(refitted)
+        first = pilot.model()
+        model = first.with_fits(refitted)
     return Trained.of(model, sample, [*pilot.warnings, *found])
 
 
 def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
-    model = trained.model.with_fits(partial(_for_the_table, census, trained, Sample.joined(parts)))
+    model = trained.model().with_fits(
+        partial(_for_the_table, census, trained, Sample.joined(parts))
+    )
     return pickles.packed_model(model, by_row=True), list(dict.fromkeys(trained.warnings))
 
 
@@ -199,7 +211,7 @@ def train_distributed(config: Config, given: Given) -> Model:
         )
         trained = stage("learning the kernel", _pilot, both[: len(parts)], known)
         if not once:
-            chances = stage("learning the kernel", _sampling_rates, trained)
+            chances = tasks.task(_sampling_rates, sent, trained)
             sums = [tasks.task(_summed, sent, trained, k, *part) for k, part in enumerate(parts)]
             *second, sums = runner.keep(
                 f"scoring {total:,} rows", [*drawn(2, chances), tasks.reduced(levels.added, sums)]

@@ -21,10 +21,11 @@ PERSON_NAME = re.compile(
     r"|participant|patient|person|student|subject|user|e-?mail|phone)"
     r"[ _.-]?(id|no|nr|nbr|num|number|key|code|name|address)?)"
 )
-#: Of things that new rows will have again.
+#: Of things, and of those who handle cases, which new rows will have again.
 THING_NAME = re.compile(
     "(?i)merchant|vendor|supplier|store|shop|branch|product|item|sku|brand|model|street|zip|post"
-    "|city|town|region|site|location"
+    "|city|town|region|site|location|school|hospital|clinic|department|employer"
+    "|manager|mgr|agent|doctor|provider|teacher|inspector|operator"
 )
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
 _FAR_AHEAD = 366 * 86_400

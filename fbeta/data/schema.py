@@ -47,6 +47,11 @@ class Schema:
         """The names of the caller's columns."""
         return [column.name for column in self.columns] or [f"x{k}" for k in range(self.width)]
 
+    def name_of(self, key: Any) -> str:
+        """Of a column that is given by its name or its place."""
+        is_place = not isinstance(key, str) and str(key) not in self.names
+        return self.names[key] if is_place and 0 <= key < self.width else str(key)
+
     @lazy
     def has_text(self) -> bool:
         return any(column.kind == "text" for column in self.columns)

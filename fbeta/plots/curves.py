@@ -29,7 +29,8 @@ def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
 def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
     """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
 
-    Where a curve is steep, a small change in the column matters. ``axes`` holds one for each curve.
+    Where a curve is steep, a small change in the column matters. Each rises, whatever the risk
+    does: `report` shows that. ``axes`` holds one for each curve.
     """
     if not (curves := curves_of(model)):
         raise InputError(
@@ -54,7 +55,8 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
         name = literal(schema.names[place])
         ax.set(
             xlabel=name,
-            ylabel="learned position",
-            title=f"{name}: {shares[place]:.0%} of the effect",
+            ylabel="distance from the lowest value",
+            title=f"Where a change in {name} matters\n(by steepness; this is not the risk)",
+            yticks=[],
         )
     return axes

@@ -165,7 +165,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
             axis="x", labelrotation=30 * (column.kind == "date" or abs(values[-1]) > 1e4)
         )
     (ax.xaxis if levels else ax.yaxis).set_major_formatter(lambda x, _: f"{100 * x:.3g}%")
-    ax.set_title(f"If only {_short(name)} changed")
+    ax.set_title("If only this column changed")
 
 
 def _leading(ax: Any, model: Model, sizes: dict[str, float]) -> None:
@@ -220,6 +220,13 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
     figure.supxlabel("\n".join(wrapped), fontsize="small", x=0.01, ha="left", ma="left")
 
 
+def _ruled(model: Model) -> dict[str, int]:
+    schema = model.schema
+    rules = {schema.name_of(key): sign for key, sign in (model.config.monotone or {}).items()}
+    used = {schema.names[place] for place in schema.owners}
+    return {name: sign for name, sign in rules.items() if sign and name in used}
+
+
 def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
     """A figure of the trade-off, the calibration, the leading columns and what they do.
 
@@ -232,7 +239,9 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
     single = len(inner.binaries) == 1
     timed = inner.binaries[0].left_out().periods is not None
     texts = {column.name for column in inner.schema.columns if column.kind == "text"}
+    ruled = _ruled(inner)
     curved = [name for name in leading if name not in texts][: _CURVES - timed]
+    curved = [*ruled, *(name for name in curved if name not in ruled)]
     curved = curved if single and not sparse.issparse(typical) else []
 
     axes = panels(2 + timed + bool(leading) + len(curved))
@@ -247,5 +256,9 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
         _leading(axes[2], inner, leading)
     for ax, name in zip(axes[3:], curved, strict=True):
         _curve(ax, inner, inner.profile, name)
+        if name in ruled:
+            ax.set_title(
+                f"{ax.get_title()}\n(by rule, it never {'falls' if ruled[name] > 0 else 'rises'})"
+            )
     _captions(axes[0].figure, inner, tested)
     return axes[0].figure

@@ -37,6 +37,7 @@ class Config:
     text: Any
     assume_independent: bool
     keep_rows: bool | str
+    monotone: Mapping[Any, int] | None
 
     @classmethod
     def of(cls, estimator: Any) -> Self:

@@ -1,14 +1,18 @@
 """Why a model gives a row its score, in the caller's own columns."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, cast
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
+from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.predict.machines import Baseline, Expansion, Machine
 from fbeta.predict.machines.expansion import references
@@ -16,11 +20,21 @@ from fbeta.predict.model import BinaryModel, Model
 from fbeta.predict.profile import Profile
 from fbeta.runtime import memory, notices
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.checks import whole
 from fbeta.runtime.markup import html_table
 
 #: Importances come from at most so many rows.
 _MOST_ROWS, _FEW_ROWS = 1000, 30
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
+_NEGLIGIBLE = 1e-9
+
+
+class Reason(NamedTuple):
+    """A column, the row's value in it, and how far that pushes the row. A word has no value."""
+
+    column: str
+    value: Any
+    contribution: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +58,29 @@ class Explanation:
     contributions: Array
     base: Any
     towards: Any = None
+    #: What gives a row's value in a column; and 1, or -1 if the class to find is not ``towards``.
+    _value: Callable[[int, str], Any] = field(default=lambda row, name: None, repr=False)
+    _sign: int = field(default=1, repr=False)
+
+    def top(self, k: int = 3, adverse: bool = True) -> list[list[Reason]]:
+        """For each row, up to ``k`` reasons that push it most towards the positive class.
+
+        With several classes, that is the row's likeliest. Unless ``adverse``, reasons against it
+        count too, and are negative.
+        """
+        parts = self._sign * self.contributions.reshape(*self.contributions.shape[:2], -1)
+        scores = (self.contributions.sum(axis=1) + self.base).reshape(len(parts), -1)
+        effects = parts[np.arange(len(parts)), :, scores.argmax(axis=1)]
+        sizes = effects if adverse else np.abs(effects)
+        ranked = np.argsort(-sizes, kind="stable")[:, : whole("k", k)]
+        return [
+            [
+                Reason(self.columns[j], self._value(row, self.columns[j]), float(effects[row, j]))
+                for j in leading
+                if sizes[row, j] > _NEGLIGIBLE
+            ]
+            for row, leading in enumerate(ranked)
+        ]
 
     def _repr_html_(self) -> str:
         parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
@@ -155,11 +192,36 @@ def _summing(places: Array, columns: int) -> Matrix:
     return sparse.csr_array((np.ones(len(places)), (features, places)), (len(places), columns))
 
 
+def _value(schema: Schema, X: Any, row: int, name: str) -> Any:
+    """A number, a ``datetime``, a category, or NaN. A word or free text has None."""
+    if name not in schema.names:
+        return None
+    place = schema.names.index(name)
+    kind = schema.columns[place].kind if schema.columns else "number"
+    value = X.columns[place][row] if isinstance(X, Table) else X[row, place]
+    if kind == "text" or isinstance(value, str):
+        return None if kind == "text" else value or math.nan
+    if kind == "date" and not math.isnan(value):
+        return datetime(1970, 1, 1) + timedelta(seconds=float(value))
+    return float(value)
+
+
 def explain(model: Model, given: Any) -> Explanation:
-    """The margins of the caller's rows, with a last axis for the machines."""
+    """As ``decision_function`` gives the scores of the caller's rows."""
+    table, positive = model.reader.ordered(model.reader.checked(given)), model.labels.positive
+    found = replace(_by_machine(model, table), _value=partial(_value, model.reader, table))
+    if positive is None:
+        return found
+    sign, towards = 1 if positive else -1, model.labels.classes.tolist()[1]
+    base = sign * (found.base[..., 0] if found.base.ndim > 1 else float(found.base[0]))
+    parts = sign * found.contributions[..., 0]
+    return replace(found, contributions=parts, base=base, towards=towards, _sign=sign)
+
+
+def _by_machine(model: Model, table: Any) -> Explanation:
+    """The margins, with a last axis for the machines."""
     if model.route is None:
-        return _of_one_fit(model, given)
-    table = model.reader.checked(given)
+        return _of_one_fit(model, table)
     split = [(fit, rows) for fit, rows, _ in model.split(table) if len(rows)]
     with notices.collected():  # Splitting has given them.
         parts = [(rows, _of_one_fit(fit, table[rows])) for fit, rows in split]
@@ -199,7 +261,7 @@ def _of_one_fit(model: Model, given: Any) -> Explanation:
 def importances(model: Model, X: Any) -> dict[str, float]:
     """The standard deviation of each column's contributions on some rows, the largest first."""
     X = model.reader.ordered(model.reader.checked(X))
-    found = explain(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
+    found = _by_machine(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
     # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
     mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))

@@ -45,6 +45,7 @@ def _binned(old: LeftOut, runs: Array, keys: list[Array], ends: tuple[Array, Arr
     if ties:
         multiples = None if ties.multiples is None else _means(runs, ties.multiples)[first]
         ties = Ties(_tied(old)[first], multiples)
+    bias = old.mean_bias()
     low, high = (end[first] for end in ends)
     bins = replace(
         old,
@@ -53,7 +54,7 @@ def _binned(old: LeftOut, runs: Array, keys: list[Array], ends: tuple[Array, Arr
         weight=_means(runs, old.weight)[first],
         rows=None,
         periods=periods and periods._replace(numbers=periods.numbers[first]),
-        selection_bias=None,
+        selection_bias=None if bias is None else bias[old.positive[first] * 1],
         ties=ties,
     )
     return Histogram(bins, high, counts).spread_out()

@@ -42,6 +42,14 @@ class LeftOut:
         evidence = units.evidence(positive, values, weight)
         return cls(values, positive, weight, evidence, rows, units.periods, units.noun)
 
+    def mean_bias(self) -> Array | None:
+        """The `selection_bias` of a negative row, and of a positive one."""
+        if (bias := self.selection_bias) is None:
+            return None
+        side = self.positive[: len(bias)]
+        means = np.bincount(side, bias, 2) / np.maximum(np.bincount(side, minlength=2), 1)
+        return np.round(means * 1024) / 1024
+
     @classmethod
     def plain(cls, values: Array, positive: Array) -> "LeftOut":
         """Of independent rows without weights, as another library's folds give them."""
@@ -66,6 +74,7 @@ class Histogram(NamedTuple):
             positive=bins.positive[its],
             weight=bins.weight[its],
             periods=bins.periods and bins.periods._replace(numbers=bins.periods.numbers[its]),
+            selection_bias=None if bins.selection_bias is None else bins.selection_bias[its],
             ties=bins.ties and Ties._make(None if own is None else own[its] for own in bins.ties),
             histogram=self,
         )

@@ -48,6 +48,7 @@ def read(record: Mapping[str, Any]) -> Model:
     params = dict(record["params"])
     if isinstance(kernel := params["kernel"], dict) and "schema" in kernel:
         params["kernel"] = fitted_kernel(kernel)
+    params["monotone"] = params["monotone"] and dict(params["monotone"])
     config = Config(**objects.restored(params))
     threads.count(config.n_jobs)
     positive("beta", config.beta)

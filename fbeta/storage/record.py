@@ -47,6 +47,10 @@ def of(model: Model, pickled: bool = False, by_row: bool = False) -> dict[str, A
     Only on its way from a worker does a model that keeps no rows have their values ``by_row``.
     """
     params = dict(vars(model.config))
+    if rules := params["monotone"]:  # JSON would make a name of a column's number.
+        params["monotone"] = [
+            [k if isinstance(k, str) else int(k), int(v)] for k, v in rules.items()
+        ]
     if isinstance(params["kernel"], Fitted) and not pickled:
         params["kernel"] = fitted_kernel(params["kernel"], pickled)
     shelf = SharedParts(model.schema.features, [], pickled)

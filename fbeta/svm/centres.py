@@ -89,6 +89,25 @@ class Averages:
         return self.take(np.flatnonzero(equal.all(axis=1) | ~equal.any(axis=1)))
 
 
+@dataclass(frozen=True, eq=False)
+class Kept:
+    """The averages of an earlier fit, as its metric embedded them."""
+
+    vectors: Array
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def take(self, part: Array | slice) -> Self:
+        return replace(self, vectors=self.vectors[part])
+
+    def embedded(self, problem: BinaryProblem) -> Array:
+        return self.vectors
+
+    def machine(self, problem: BinaryProblem, theta: Theta, coef: Array, intercept: float) -> SVM:
+        return machine_of(problem, theta, Basis(None, None), coef, intercept, vectors=self.vectors)
+
+
 def _about_the_mean(problem: BinaryProblem) -> Averages:
     """Means of all rows, tilted along each column. A machine on these is nearly linear."""
     rows = problem.rows.take(np.s_[:: 1 + len(problem) // 200])

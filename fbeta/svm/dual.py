@@ -202,6 +202,7 @@ class DualFit:
         if len(more) > len(self.y):
             rest = more.rows.take(np.arange(len(self.y), len(more)))
             values = np.r_[values, self.machine().values_on(rest)]
+            values[len(self.y) :] += 0.0 if more.offset is None else more.offset[len(self.y) :]
             gram = more.gram(self.theta, 1)
         return self.spans().leaving(more.units.codes).left_out(more.y, values, gram)
 

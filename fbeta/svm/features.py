@@ -48,7 +48,7 @@ def flushed(A: Array) -> Array:
 
 
 class Features:
-    """[phi, 1] for each of a problem's rows. It owes nothing to the labels, so classes share it."""
+    """For each of a problem's rows: phi, the terms of any curves, and 1. Classes can share them."""
 
     def __init__(self, problem: BinaryProblem, theta: Theta, centres: Centres) -> None:
         memory.require(6 * len(centres) ** 2, f"{len(centres):,} landmarks", "use fewer")
@@ -60,7 +60,8 @@ class Features:
         L, order, rank, _ = lapack.dpstrf(
             K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
         )
-        kept, self.width = order[: max(1, rank)] - 1, max(1, rank) + 1
+        kept, self.rank, self.curves = order[: max(1, rank)] - 1, max(1, rank), problem.curves
+        self.width = self.rank + (len(self.curves.weights) if self.curves else 0) + 1
         self.centres = centres if self.exact else centres.take(kept)
         self.expansion = problem.expansion(theta, Z[kept])
         L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
@@ -78,13 +79,16 @@ class Features:
 
         def fill(part: slice) -> None:
             for run in blocks(part.stop - part.start, max(self.width, self.rows.features)):
-                block = out[part][run, :-1]
+                block = out[part][run, : self.rank]
                 Z = self.rows.read(rows[part][run])
                 if Z.dtype == block.dtype:
                     self.expansion.matrix(Z, block)
                 else:
                     block[:] = self.expansion.matrix(Z)
                 linalg.times_triangle(self.whitening, block)
+                if curves := self.curves:
+                    X = self.rows.source[self.rows.index[rows[part][run]]]
+                    out[part][run, self.rank : -1] = curves.terms(X) * curves.weights
                 flushed(out[part][run])
 
         threads.split(fill, len(rows), len(rows) * self.width**2 // 16)
@@ -92,7 +96,7 @@ class Features:
 
     def coef(self, w: Array) -> Array:
         """Of the centres' kernel values."""
-        return linalg.matvec(np.ascontiguousarray(self.whitening.T), w[:-1])
+        return linalg.matvec(np.ascontiguousarray(self.whitening.T), w[: self.rank])
 
     def times(self, w: Array) -> Array:
         if (held := self.held) is not None:
@@ -100,7 +104,8 @@ class Features:
             return np.concatenate(parts)
         coef, rows = self.coef(w), self.rows
         parts = [self.expansion.times(rows.read(part), coef) for part in rows.blocks()]
-        return np.concatenate(parts) + w[-1]
+        curved = self.curves.times(w[self.rank : -1]).values_on(rows) if self.curves else 0.0
+        return np.concatenate(parts) + curved + w[-1]
 
     def summed(self, rows: Array, weights: Array) -> Array:
         """The weighted sum of some rows."""

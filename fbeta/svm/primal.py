@@ -9,9 +9,10 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.optimize import nnls
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.machines.base import SVM
+from fbeta.predict.machines import SVM, Machine, Sum
 from fbeta.runtime import linalg, progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
@@ -29,6 +30,8 @@ _TOLERANCE = 1e-3
 _ROUNDING = 8
 #: A larger unit is left out by training again.
 _LARGEST_UNIT = 1000
+#: A weight is held at 0 by so many times its curvature.
+_RIGID = 1e14
 
 
 class PrimalFit:
@@ -57,12 +60,23 @@ class PrimalFit:
             sums -= self.features.products(rows, cost, target)
         counted[:] = active
 
+    def _at_zero(self, H: Array, right: Array) -> Array:
+        """The curves' weights that are 0 at the best solution in which none is negative."""
+        curved = np.arange(self.features.rank, len(H) - 1)
+        order = np.r_[: self.features.rank, -1, curved]
+        L = linalg.cholesky((np.tril(H) + np.tril(H, -1).T)[np.ix_(order, order)])
+        last = slice(-len(curved), None)
+        reduced = linalg.forward(L, right[None, order].copy())[0, last]
+        return curved[nnls(np.tril(L[last, last]).T, reduced, maxiter=100 * len(curved))[0] == 0]
+
     def _factor(self, sums: Array) -> Array:
         """Of the Hessian. Each ridge is at least what outweighs the rounding of its sum."""
         H, ridge = sums[:-1, :-1].copy(), np.r_[np.full(len(sums) - 2, 1 / self.theta["C"]), 0.0]
         rounding = _ROUNDING * np.finfo(self.features.dtype).eps * self.sums.diagonal()[:-1]
         H[np.diag_indices(len(H))] += np.maximum(ridge, rounding)
         try:
+            if self.features.curves:
+                H[(held := self._at_zero(H, sums[-1, :-1])), held] *= _RIGID
             return linalg.cholesky(H)
         except np.linalg.LinAlgError:
             raise not_convex("the low-rank SVM") from None
@@ -136,7 +150,13 @@ class PrimalFit:
         values[rows] = np.concatenate(threads.each(self._without, parts))
         return values
 
-    def machine(self) -> SVM:
+    def machine(self) -> Machine:
+        if (curves := self.features.curves) is None:
+            return self._svm()
+        multiples = self.w[self.features.rank : -1]
+        return Sum((self._svm(), curves.times(np.where(multiples > 1e-9, multiples, 0))))
+
+    def _svm(self) -> SVM:
         problem, features = self.problem, self.features
         coef, intercept = features.coef(self.w), float(self.w[-1])
         if not features.exact:

@@ -14,6 +14,7 @@ from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.base import BaseMetric
 from fbeta.kernels.ridge import ridge
 from fbeta.predict.left_out import LeftOut
+from fbeta.predict.machines import Curves
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
@@ -54,6 +55,8 @@ class BinaryProblem:
     subjects: Subjects = Subjects()
     #: The features that are codes of levels.
     coded: tuple[int, ...] = ()
+    #: Of the features with monotone rules. A fit multiplies each weight by something at least 0.
+    curves: Curves | None = None
 
     def __len__(self) -> int:
         return len(self.y)

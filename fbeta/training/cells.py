@@ -77,7 +77,7 @@ def cells_on(base: PrimalFit, theta: Theta, method: Method) -> CellFit | None:
         levels, mended = offsets(problem, problem.left_out(offset))
         values = base.values + mended.values - offset
         first = not levels or _neighbours_agree(problem, theta, values, base.features)
-    local = replace(problem, offset=offset), theta
+    local = replace(problem, offset=offset, curves=None), theta
     kernels = [local] * first + ([learn_locally(*local, method.strategy)] if second else [])
     fits = [CellFit(base, *kernel, method.plan.cell_rows) for kernel in kernels]
     best = max(fits, key=lambda fit: fit.gain, default=None)

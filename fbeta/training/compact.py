@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from fbeta.data.given import Given
-from fbeta.errors import InputError
 from fbeta.kernels.recipes import Fitted
 from fbeta.predict.model import Model
 from fbeta.predict.recut import with_rules
-from fbeta.training.refit import problems_like, require_trained_on
+from fbeta.training.refit import problems_like, require_same_units, require_trained_on
 from fbeta.training.train import train
 
 
@@ -17,11 +16,7 @@ def compact(model: Model, given: Given) -> Model:
         return model
     problems = problems_like(model, given, model.reader)
     require_trained_on(model, problems)
-    if (old := model.binaries[0].in_training().unit) != (new := problems.data.units.noun):
-        raise InputError(
-            f"the model's estimate leaves out a {old} at a time, and this one would a {new}: "
-            "pass the groups and times that fit had"
-        )
+    require_same_units(model, problems.data)
     kernel = model.config.kernel
     kernel = kernel.kernel if isinstance(kernel, Fitted) else kernel  # Its metric shows rows too.
     small = train(replace(model.config, kernel=kernel, keep_rows=False), given)

@@ -1,5 +1,6 @@
 """How a model tells a new row of a known unit, which the fit that memorises them may answer."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -45,8 +46,19 @@ def _repeated(data: Encoded) -> Remembered | None:
     return Remembered(never, known, np.ones(len(sets))) if len(sets) else None
 
 
-def gate_of(change: Change, model: Model, data: Encoded) -> Machine | None:
-    """On the rows as the first fit encodes them. None if nothing in a row shows its unit."""
+def gate_of(change: Change, model: Model, data: Encoded, ruled: Collection[int]) -> Machine | None:
+    """On the rows as the first fit encodes them. None if nothing in a row shows its unit.
+
+    Or if a ``ruled`` feature does, since the score would jump where the other fit takes over.
+    """
+    gate = _gate(change, model, data)
+    reads_ruled = (
+        gate.feature in ruled if isinstance(gate, Within) else isinstance(gate, Remembered)
+    )
+    return None if ruled and reads_ruled else gate
+
+
+def _gate(change: Change, model: Model, data: Encoded) -> Machine | None:
     schema = model.schema
     if schema.private and change.groups is not None:
         return (

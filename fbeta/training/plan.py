@@ -58,8 +58,8 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
         return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
     if few_landmarks := plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
         return _on_landmarks(choice, method, few_landmarks, np.zeros(len(problem)))
-    if problem.is_on_averages:
-        return _on_averages(choice, method, plan)
+    if problem.is_on_averages or problem.curves:
+        return _on_centres(choice, method, plan)
     if plan.name not in plans.APPROXIMATE and (
         whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
     ):
@@ -97,7 +97,7 @@ def sharing(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:
     return [replace(choice, features=features) for choice in choices]
 
 
-def _on_averages(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
+def _on_centres(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
     """Where the exact machine would do, on somewhat more centres than it has support vectors."""
     problem = choice.problem
     pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
@@ -107,7 +107,8 @@ def _on_averages(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str,
     if plan.name in plans.APPROXIMATE:
         return _on_landmarks(choice, method, plan, guess)
     count = _centres_for(support, len(problem))
-    return "compact", _primal(choice, method, count, _SMOOTHER, guess)
+    name = "compact" if problem.is_on_averages else "low_rank"
+    return name, _primal(choice, method, count, _SMOOTHER, guess)
 
 
 def _primal(choice: Choice, method: Method, count: int, growth: float, guess: Array) -> PrimalFit:

@@ -19,14 +19,18 @@ from fbeta.training.encode import Encoded, encode
 from fbeta.training.offsets import Candidate
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
-from fbeta.training.settle import settle
+from fbeta.training.repeats import with_repeats
+from fbeta.training.settle import Method, settle
 from fbeta.training.table import read_table
 from fbeta.training.train import each_class, finished, fit_class, joined
 from fbeta.units.proposals import KINDS
 
+#: Trains a class's machine again, given the old one.
+Planner = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
 
-def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
-    """With the columns, classes and kernel of one fit, and the units that it found."""
+
+def data_like(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Method]:
+    """With the columns and classes of one fit, and the units that it found."""
     kernel = model.fitted_kernel(model.binaries[0])
     table = read_table(
         given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
@@ -36,7 +40,26 @@ def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
     for found in (one for one in model.findings if one.kind in KINDS):
         table = data.table.declaring(data.proposals.change(found.kind, found.columns))
         data = find_units(Encoded.of(table, data.schema, data.X), method)
-    return Problems(data, data.X, method, [kernel])
+    return data, method
+
+
+def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
+    """Its `data_like` these, under its kernel."""
+    data, method = data_like(model, given, reader)
+    return Problems(data, data.X, method, [model.fitted_kernel(model.binaries[0])])
+
+
+def require_same_units(model: Model, data: Encoded) -> None:
+    """Equal rows are units only in a table that has many."""
+    old, new = (
+        unit.removeprefix("different ")
+        for unit in (model.binaries[0].in_training().unit, data.units.noun)
+    )
+    if old not in (new, "row"):
+        raise InputError(
+            f"the model's estimate leaves out a {old} at a time, and this one would a {new}: "
+            "pass groups and times as fit had them"
+        )
 
 
 def require_trained_on(model: Model, problems: Problems) -> None:
@@ -52,7 +75,7 @@ def require_trained_on(model: Model, problems: Problems) -> None:
         raise InputError("these are not the rows that the model was trained on: pass what fit had")
 
 
-def _by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
     method, seen = problems.method, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
     minus, plus = np.bincount(seen.positive, seen.weight, 2)
@@ -63,7 +86,10 @@ def _by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Pl
 
 
 def refit(
-    model: Model, problems: Problems, more: Callable[[int], Sequence[Candidate]] = lambda place: ()
+    model: Model,
+    problems: Problems,
+    planned: Planner = by_plan,
+    more: Callable[[int], Sequence[Candidate]] = lambda place: (),
 ) -> Model:
     """The machines trained on the `problems_like` the model's, and its rules applied again.
 
@@ -73,10 +99,11 @@ def refit(
     def refit_class(place: int) -> BinaryModel:
         old, (problem,) = model.binaries[place], problems.candidates(place)
         problem = replace(problem.under(old.machine.main.metric), kernel=old.machine.main.kernel)
-        return fit_class(_by_plan(old, problem, problems), problems, old.decision.rule, more(place))
+        problem = problems.after_search(problem)
+        return fit_class(planned(old, problem, problems), problems, old.decision.rule, more(place))
 
-    again = finished(joined(model.config, problems, each_class(refit_class, problems)), problems)
-    return replace(again, findings=model.findings)
+    again = joined(model.config, problems, each_class(refit_class, problems))
+    return replace(finished(with_repeats(again, problems.data), problems), findings=model.findings)
 
 
 def exact_fit(model: Model, given: Given) -> DualFit:

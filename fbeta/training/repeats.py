@@ -131,7 +131,11 @@ def with_repeats(model: Model, data: Encoded) -> Model:
     for place, binary in enumerate(model.binaries):
         positive = data.table.indicators[twins.rows, place]
         alone = binary.left_out().values
-        if len(sets) and min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW:
+        if (
+            len(sets)
+            and not model.config.monotone
+            and min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW
+        ):
             binary = _with_slope(binary)
             values, each = _values(twins, positive, binary.outlook, allowed)
             binary = replace(binary, machine=Remembered(binary.machine, known, values[sets]))

@@ -22,6 +22,7 @@ from fbeta.selection.search import search
 from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
+from fbeta.training.monotone import on_its_curves
 from fbeta.training.plan import sharing
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
@@ -31,15 +32,24 @@ def select(problems: Problems) -> Callable[[int], Choice]:
     """What gives each class's choice. One search for a metric serves them all, and is run now."""
     method = problems.method
     shared: dict[int, Choice] = {}
+
+    def candidates(place: int) -> list[BinaryProblem]:
+        return list(map(on_its_curves, problems.candidates(place)))
+
+    def choice(place: int) -> Choice:
+        found = shared.get(place) or _choose(candidates(place), method)
+        if found.problem.curves is None:
+            return found
+        return replace(found, problem=problems.after_search(found.problem), fit=None)
+
     if method.recipe.learns:
-        firsts = {place: problems.candidates(place)[0] for place in range(len(problems))}
+        firsts = {place: candidates(place)[0] for place in range(len(problems))}
         varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
         for problem in varied.values():
             method.admit(problem)
-        shared |= zip(
-            varied, sharing(learn(list(varied.values()), method.strategy), method), strict=True
-        )
-    return lambda place: shared.get(place) or _choose(problems.candidates(place), method)
+        choices = sharing(learn(list(varied.values()), method.strategy), method)
+        shared |= zip(varied, choices, strict=True)
+    return choice
 
 
 def _choose(candidates: Sequence[BinaryProblem], method: Method) -> Choice:

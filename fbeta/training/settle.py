@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -163,6 +164,12 @@ def _checked(config: Config) -> None:
         )
     if not (is_auto(config.keep_rows) or isinstance(config.keep_rows, bool | np.bool_)):
         raise InputError(f'keep_rows must be True, False or "auto", not {config.keep_rows!r}')
+    if (rules := config.monotone) is not None and not (
+        isinstance(rules, Mapping)
+        and all(isinstance(k, str | Integral) for k in rules)
+        and all(is_number(sign) and sign in (-1, 0, 1) for sign in rules.values())
+    ):
+        raise InputError(f"monotone must be a dict of columns, each with 1 or -1, not {rules!r}")
     if not is_auto(config.threshold) and not is_number(config.threshold):
         raise InputError(f'threshold must be a finite number or "auto", not {config.threshold!r}')
     if (start := config.start) is not None and not (

@@ -27,6 +27,7 @@ from fbeta.training.encode import Encoded, declaring, encode
 from fbeta.training.gates import gate_of
 from fbeta.training.leaks import note_mistakes
 from fbeta.training.leaving import leave_out, leave_out_later
+from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
@@ -97,7 +98,7 @@ def _for_undeclared(first: Trained, method: Method) -> Trained | None:
     if safer is None:
         findings.note("dependent rows", *change.columns, sign=proposal.kind)
         return None
-    gate = gate_of(change, model, data)
+    gate = gate_of(change, model, data, directions(data, method))
     figures = {"before": model.estimate().fbeta, "after": safer.model.estimate().fbeta}
     acted = findings.finding(proposal.kind, *change.columns, **figures, routed=bool(gate))
     route = Route(gate, model) if gate else None

@@ -1,6 +1,6 @@
 """LightGBM and CatBoost as a careful user would run them. The label 1 is positive."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -33,8 +33,14 @@ class Boosted:
     """
 
     def __init__(
-        self, threads: int, seed: int, shuffled: bool = True, text: Sequence[str] = ()
+        self,
+        threads: int,
+        seed: int,
+        shuffled: bool = True,
+        text: Sequence[str] = (),
+        monotone: Mapping[str, int] | None = None,
     ) -> None:
+        self.monotone = monotone or {}
         self.threads, self.seed, self.text = threads, seed, text
         self.folds = (
             StratifiedKFold(FOLDS, shuffle=True, random_state=seed) if shuffled else KFold(FOLDS)
@@ -59,6 +65,7 @@ class Boosted:
         self.levels = {
             name: X[name].dropna().unique() for name in X.select_dtypes(exclude="number")
         }
+        self.signs = [self.monotone.get(name, 0) for name in X]
         X, self.positive = self.prepared(X), y == 1
         self.models, self.left_out, y = [], np.empty(len(y)), self.positive.astype(int)
         for train, held in self.folds.split(X, y):
@@ -94,6 +101,7 @@ class LightGBM(Boosted):
         lightgbm = import_extra("lightgbm", "bench")
         settings = {"objective": "binary", "learning_rate": 0.05, "seed": self.seed, "verbose": -1}
         settings |= {"bagging_fraction": 0.8, "bagging_freq": 1, "feature_fraction": 0.8}
+        settings |= {"monotone_constraints": self.signs} if self.monotone else {}
         train = lightgbm.Dataset(X, y)
         return lightgbm.train(
             settings | {"num_threads": self.threads},

@@ -116,7 +116,7 @@ def test_the_report(model):
     said, seen = figure.axes[1].lines[1].get_data()
     assert np.abs(np.subtract(said, seen)).max() < 0.2
     assert (
-        "minutes" in figure.axes[3].get_title()
+        "minutes" in figure.axes[3].get_xlabel()
         and np.ptp(figure.axes[3].lines[0].get_ydata()) > 0.5
     )
     assert len(plots.report(load(DATA / "1.0.0" / "classes.fbeta")).axes) == 2

@@ -118,3 +118,22 @@ def test_the_reasons_of_a_text_are_its_words():
         and found.contributions[1, found.columns.index("prize")] == 0
     )
     assert set(list(model.importances(texts))[:2]) == {"prize", "hello"}
+
+
+@pytest.mark.parametrize("labels", [("ok", "risky"), ("ok", "bad")])
+def test_adverse_reasons_push_towards_the_positive_class(labels, cli):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"debt": rng.normal(size=300), "job": rng.choice(["none", "paid"], 300)})
+    y = np.where(table.debt + 2 * (table.job == "none") > 2, labels[1], labels[0])
+    (model := FBetaSVC().fit(table, y)).save("m")
+    rows = pd.DataFrame({"debt": [-1.0, 2.5, -1.0], "job": ["none", "none", "paid"]})
+    found = model.explain(rows).top(2)
+    assert [{one[:2] for one in own} for own in found] == [
+        {("job", "none")},
+        {("debt", 2.5), ("job", "none")},
+        set(),
+    ]
+    assert found[1][0].contribution > found[1][1].contribution > 0
+    rows.to_csv("new.csv", index=False)
+    lines = cli("predict", "m", "new.csv", "--reasons", 1, "--adverse")[0].splitlines()
+    assert ",job,none," in lines[1] and lines[3].endswith(",,,")

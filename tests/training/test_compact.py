@@ -76,7 +76,7 @@ def test_compact_for_classes_and_a_linear_model(tmp_path):
 def test_compact_needs_what_fit_had():
     groups = np.arange(600) // 3
     model = FBetaSVC(keep_rows=True).fit(X, Y, groups=groups)
-    with pytest.raises(InputError, match="pass the groups and times that fit had"):
+    with pytest.raises(InputError, match="pass groups and times as fit had them"):
         model.compact(X, Y)
     with pytest.raises(InputError, match="not the rows"):
         model.compact(*rows(600, 5), groups=groups)

@@ -33,6 +33,8 @@ class Training:
     clocks: Sequence[int] = ()
     #: Of all rows of the source.
     subjects: Subjects = Subjects()
+    #: The columns that the metric must not read, since they have monotone rules.
+    ruled: Sequence[int] = ()
 
     @lazy
     def X(self) -> Array:
@@ -134,6 +136,10 @@ class BaseMetric(Metric):
     @property
     def keeps_sparse(self) -> bool:
         return False
+
+    def reads(self, feature: int) -> bool:
+        """Whether the distances may depend on it."""
+        return True
 
     def embed_new(self, X: Matrix) -> Matrix:
         """`embed`, for rows that were not trained on."""

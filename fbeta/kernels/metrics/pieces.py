@@ -126,9 +126,9 @@ class Pieces:
         bare = dict(zip(Term._fields, [*fields[:3].astype(int), *fields[3:]], strict=True))
         values = subjects.blurred_columns(replace(self, **bare).values(X, self.level(X))).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
-        shapes = _shapes(values[varies], share / share.sum(), curves)
+        shaped = shapes(values[varies], share / share.sum(), curves)
         new = dict(
-            zip(_BY_TERM, [*(values[varies] for values in bare.values()), *shapes], strict=True)
+            zip(_BY_TERM, [*(values[varies] for values in bare.values()), *shaped], strict=True)
         )
         both = {name: np.concatenate([getattr(self, name), values]) for name, values in new.items()}
         old = np.arange(len(self.column)) < len(self.standard)
@@ -186,7 +186,7 @@ def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
     return knots, ranks
 
 
-def _shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Array, Array]:
+def shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Array, Array]:
     """For terms in rows: the fill, the knots, rises that give a spread of 1, and the standard."""
     ordered = np.sort(values)
     present = (~np.isnan(values)).sum(axis=1, keepdims=True)
@@ -243,8 +243,8 @@ def fit_pieces(training: Training, curves: bool = True, smooth: bool = True) -> 
     coded = np.array([k for k in training.order if training.kinds[k] == "category"], int)
     levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
     columns, numbers = np.empty((3, 0), int), np.empty((3, 0))
-    shapes = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
-    pieces = Pieces(*columns, *numbers, *shapes, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
+    empty = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
+    pieces = Pieces(*columns, *numbers, *empty, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
     counts = np.bincount(pieces.level(X).ravel(), minlength=levels.sum())
     # Two binary digits. A count that told its level would mislead new rows, which have one more.
     fraction, power = np.frexp(counts)

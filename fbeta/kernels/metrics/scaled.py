@@ -29,7 +29,7 @@ class Scaling(BaseMetric):
             return Scaled(self.measure)
         rows = training.rows
         scaler = Scaler.fit(self.kind, rows.source, np.sort(rows.index), training.subjects)
-        return Scaled(self.measure, scaler.blind_to(training.clocks))
+        return Scaled(self.measure, scaler.blind_to([*training.clocks, *training.ruled]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,9 @@ class Scaled(BaseMetric):
     @property
     def keeps_sparse(self) -> bool:
         return self.scaler is None or self.scaler.kind == "sparse"
+
+    def reads(self, feature: int) -> bool:
+        return self.scaler is None or bool(self.scaler.factor[feature])
 
     def embed(self, X: Matrix) -> Matrix:
         return (self.scaler or as_float)(X)

@@ -81,12 +81,13 @@ def single_terms(training: Training, X: Array, share: Array, subjects: Subjects)
     """Those that every column gives before the search, judged on some of the training rows."""
     kinds, clocks = training.kinds, training.clocks
     patterns = set()
-    now = next((k for k in training.order if k in clocks and kinds[k] == "date"), None)
+    free = [k for k in training.order if k not in training.ruled]
+    now = next((k for k in free if k in clocks and kinds[k] == "date"), None)
     gaps = np.diff(np.sort(X, axis=0), axis=0)
     incomplete = np.isnan(X).sum(axis=0)
     levels = 1 + (gaps > 0).sum(axis=0)
     tied = (gaps == 0).any(axis=0) & (levels > TUNING.pieces + 1)
-    for column in training.order:
+    for column in free:
         if (kind := kinds[column]) == "category":
             if levels[column] > TUNING.many_levels:
                 yield Term(column, column, COUNT)

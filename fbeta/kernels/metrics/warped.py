@@ -64,7 +64,7 @@ class Warping(BaseMetric):
         """All terms count alike, and a typical distance is about 1."""
         pieces = fit_pieces(training, self.curves, self.smooth)
         kinds = training.kinds
-        dates = tuple(k for k in training.order if kinds[k] == "date")
+        dates = tuple(k for k in training.order if kinds[k] == "date" and k not in training.ruled)
         return replace(self, rows=len(training.rows), dates=dates).even(pieces, pieces.measure)
 
     def even(self, pieces: Pieces, like: Mixed) -> "Warped":
@@ -125,6 +125,9 @@ class Warped(BaseMetric):
     @property
     def dtype(self) -> type:
         return np.float64 if self.made.precise else np.float32
+
+    def reads(self, feature: int) -> bool:
+        return feature in self.pieces.owners
 
     def suited_to(self, C: float) -> "Warped":
         precise = C > _MOST_C

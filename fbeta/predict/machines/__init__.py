@@ -4,6 +4,7 @@ from fbeta.predict.machines.base import SVM as SVM
 from fbeta.predict.machines.base import Baseline as Baseline
 from fbeta.predict.machines.base import Basis as Basis
 from fbeta.predict.machines.base import Machine as Machine
+from fbeta.predict.machines.curves import Curves as Curves
 from fbeta.predict.machines.expansion import Expansion as Expansion
 from fbeta.predict.machines.gates import Near as Near
 from fbeta.predict.machines.gates import Within as Within

@@ -94,6 +94,10 @@ class Machine:
         return self
 
     @property
+    def summands(self) -> list["Machine"]:
+        return [self]
+
+    @property
     def size(self) -> int:
         """How many rows' worth of numbers it holds."""
         return sum(svm.size for svm in self.svms)

@@ -20,6 +20,10 @@ class Sum(Machine, kind="sum"):
     def svms(self) -> list[SVM]:
         return [svm for part in self.parts for svm in part.svms]
 
+    @property
+    def summands(self) -> list[Machine]:
+        return [own for part in self.parts for own in part.summands]
+
     def with_svms(self, change: Callable[[SVM], SVM]) -> "Sum":
         return Sum(tuple(part.with_svms(change) for part in self.parts))
 

@@ -16,6 +16,7 @@ Record = Mapping[str, Any]
 _DEFAULTS = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
 #: What an estimator that lacks these parameters did.
 _ADDED = {"duplicates": "auto", "text": None, "assume_independent": False, "keep_rows": "auto"}
+_ADDED["monotone"] = None
 
 
 def params(old: Record) -> dict[str, Any]:

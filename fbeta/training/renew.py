@@ -1,0 +1,104 @@
+"""A model trained again on another table, so that as little changes as the rows allow."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fbeta import findings
+from fbeta.data.given import Given
+from fbeta.data.rows import Rows
+from fbeta.data.schema import Schema
+from fbeta.predict.machines import Curves, Expansion
+from fbeta.predict.model import BinaryModel, Model, Route
+from fbeta.predict.relevances import with_relevances
+from fbeta.selection.base import Choice
+from fbeta.svm.centres import Kept
+from fbeta.svm.features import Features
+from fbeta.svm.primal import PrimalFit
+from fbeta.svm.problem import BinaryProblem
+from fbeta.training.encode import Encoded
+from fbeta.training.gates import gate_of
+from fbeta.training.leaks import note_mistakes
+from fbeta.training.monotone import directions
+from fbeta.training.plan import Planned
+from fbeta.training.problems import Problems
+from fbeta.training.refit import by_plan, data_like, refit, require_same_units
+from fbeta.training.texts import score_texts
+from fbeta.units.proposals import KINDS
+
+#: If this share of the rows is old, so are the centres and the typical rows.
+_MOSTLY = 0.5
+_LASTING = ("left out", "used as text", "used as categories", "pooled", "times", "groups")
+
+
+def _planned(seen: float, old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+    """The kernel has ``seen`` a share of the rows, which owe it what the old ones did."""
+    svm = old.machine.main
+    on_averages = problem.is_on_averages and old.plan != "cells" and np.ptp(problem.y)
+    if seen > _MOSTLY and on_averages and isinstance(svm, Expansion):
+        problem = replace(problem, curves=_like(old, problem.curves))
+        features = Features(problem, svm.theta, Kept(svm.vectors))
+        fit = PrimalFit(problem, svm.theta, features, old.machine.values_on(problem.rows))
+        planned = Planned(Choice(problem, svm.theta, old.selection), old.plan, fit)
+    else:
+        planned = by_plan(old, problem, problems)
+    if (bias := old.in_training().mean_bias()) is None:
+        return planned
+    choice = replace(planned.choice, selection_bias=lambda: seen * bias[(problem.y > 0) * 1])
+    return planned._replace(choice=choice)
+
+
+def _like(old: BinaryModel, new: Curves | None) -> Curves | None:
+    """On the old knots, if there are as many."""
+    for curves in (own for own in old.machine.summands if isinstance(own, Curves)):
+        if new and np.array_equal(new.factors, curves.factors):
+            return replace(curves, weights=new.weights)
+    return new
+
+
+def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
+    data, method = data_like(model, given, reader)
+    require_same_units(model, data)
+    profile, kernel = model.profile, model.fitted_kernel(model.binaries[0])
+    seen = profile.sketch.overlap(Rows(data.X, data.used)) if profile else 0.0
+    note_mistakes(data, method)
+    problems = Problems(*score_texts(data, method), method, [kernel])
+    new = replace(refit(model, problems, partial(_planned, seen)), findings=())
+    if profile and new.profile and seen > _MOSTLY and model.schema.private:
+        new = replace(new, profile=replace(new.profile, typical=profile.typical))
+        new = with_relevances(new, problems.data.X, data.used, data.classes, data.weight)
+    return new, problems
+
+
+def _with_route(model: Model, new: Model, first: Model, problems: Problems) -> Model:
+    """The ``first`` fit answers what is now known. The last finding of units says what that is."""
+    data: Encoded = problems.data
+    found = [one for one in model.findings if one.kind in KINDS][-1]
+    change = data.proposals.change(found.kind, found.columns)
+    gate = gate_of(change, first, data, directions(data, problems.method))
+    figures = {
+        "before": first.estimate().fbeta,
+        "after": new.estimate().fbeta,
+        "routed": bool(gate),
+    }
+    noted = tuple(replace(one, figures=figures) if one is found else one for one in new.findings)
+    return replace(new, route=Route(gate, first) if gate else None, findings=noted)
+
+
+def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
+    new, problems = _renewed(model, given, reader)
+    # What was found of the columns and the units stays, since they do.
+    lasting = tuple(one for one in model.findings if one.action in _LASTING)
+    new = replace(new, findings=lasting)
+    if model.route:
+        new = _with_route(model, new, *_each_fit(model.route.model, given, reader))
+    return new, problems
+
+
+def renewed(model: Model, given: Given) -> Model:
+    """With the model's columns, kernel and rules."""
+    with findings.kept() as found:
+        new = _each_fit(model, given, model.reader)[0]
+    noted = {str(one): one for one in (*new.findings, *found)}
+    return replace(new, findings=tuple(noted.values()))
