@@ -116,6 +116,9 @@ class Answers(Attributes):
             return np.asarray(self._each(lambda binary: self._model.kernel_matrix(binary, A, B)))
 
     def drift(self, X: Any) -> dict[str, str]:
-        """The columns whose values have clearly moved from training, each with how."""
+        """The columns whose values have clearly moved from training, each with how.
+
+        The keys "(share flagged)" and "(score)" tell the same of the model's answers.
+        """
         with self._working():
             return fitted(self).drift(X)

@@ -19,6 +19,7 @@ from fbeta.units.units import Evidence, Units
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 
 MEASURES = ("precision", "recall", "specificity", "fbeta")
+RANKING = ("auc", "average_precision")
 _DRAWS = 4000
 
 
@@ -70,6 +71,10 @@ class Scores:
         Counts, or sums of sample weights.
     beta : float
     precision, recall, specificity, fbeta, error : float
+    share : float
+        Of the rows that are accepted.
+    auc, average_precision : float or None
+        How well the decision values rank the rows, if there are values and both classes.
     """
 
     tp: float
@@ -86,6 +91,25 @@ class Scores:
     #: As ``evidence``, for each negative and for the share of positives, if they were measured.
     negative_evidence: float | None = field(default=None, compare=False)
     prevalence_evidence: float | None = field(default=None, compare=False)
+    auc: float | None = field(default=None, compare=False)
+    average_precision: float | None = field(default=None, compare=False)
+
+    def ranked(self, actual: Array, values: Array, weight: Array) -> "Scores":
+        """With the measures of these rows' decision values. Equal values are one step."""
+        place = np.unique(-values, return_inverse=True)[1]
+        hits, others = (np.bincount(place, weight * side) for side in (actual, ~actual))
+        if not hits.sum() * others.sum():
+            return self
+        tp, fp = np.cumsum(hits), np.cumsum(others)
+        auc, precision = (
+            (others * (tp - hits / 2)).sum() / fp[-1],
+            (hits * ratio(tp, tp + fp)).sum(),
+        )
+        return replace(self, auc=float(auc / tp[-1]), average_precision=float(precision / tp[-1]))
+
+    @property
+    def share(self) -> float:
+        return ratio(self.tp + self.fp, self.tp + self.fp + self.fn + self.tn)
 
     @property
     def precision(self) -> float:
@@ -130,15 +154,16 @@ class MacroScores:
     ----------
     per_class : tuple of Scores
     micro : Scores
-    precision, recall, specificity, fbeta : float
+    precision, recall, specificity, fbeta, auc, average_precision : float
     """
 
     per_class: tuple[Scores, ...]
 
-    def __getattr__(self, name: str) -> float:
-        if name not in MEASURES:
+    def __getattr__(self, name: str) -> Any:
+        if name not in (*MEASURES, *RANKING, "share"):
             raise AttributeError(name)
-        return float(np.mean([getattr(part, name) for part in self.per_class]))
+        known = [own for part in self.per_class if (own := getattr(part, name)) is not None]
+        return float(np.mean(known)) if known else None
 
     @property
     def micro(self) -> Scores:
@@ -147,7 +172,8 @@ class MacroScores:
             [(scores.tp, scores.fp, scores.fn, scores.tn) for scores in self.per_class], axis=0
         )
         return replace(
-            self.per_class[0], **dict(zip(("tp", "fp", "fn", "tn"), counts.tolist(), strict=True))
+            replace(self.per_class[0], auc=None, average_precision=None),
+            **dict(zip(("tp", "fp", "fn", "tn"), counts.tolist(), strict=True)),
         )
 
     def accept_everything(self) -> "MacroScores":

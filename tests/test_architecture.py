@@ -23,7 +23,7 @@ LAYERS = [
     {"cluster", "attributes"},
     {"answers"},
     {"estimator"},
-    {"sweep", "testing"},
+    {"sweep", "testing", "backtesting", "screening"},
     {"plots"},
     {"__init__", "cli"},
     {"__main__"},

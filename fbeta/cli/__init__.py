@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fbeta.cli import ship, solvers, sweep, threshold, train, use
+from fbeta.cli import backtest, screen, ship, solvers, sweep, threshold, train, use
 from fbeta.cli.options import import_modules, in_flags
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
@@ -15,11 +15,17 @@ from fbeta.runtime.jit import on_first_compile
 from fbeta.runtime.version import VERSION
 
 
+class _Layout(argparse.RawDescriptionHelpFormatter):
+    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
+        """Without the flags that may be left out, which are listed below it."""
+        needed = [action for action in actions if action.required or not action.option_strings]
+        super().add_usage(usage, needed, [], prefix)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
-        layout = argparse.RawDescriptionHelpFormatter
-        super().__init__(**settings, allow_abbrev=False, formatter_class=layout)
+        super().__init__(**settings, allow_abbrev=False, formatter_class=_Layout)
 
     def error(self, message: str) -> NoReturn:
         say(f"fbeta: error: {message} (see {self.prog} --help)")
@@ -35,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"fbeta {VERSION}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (train, use, threshold, ship, sweep, solvers):
+    for module in (train, use, threshold, backtest, screen, ship, sweep, solvers):
         module.add_commands(commands)
     return parser
 

@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any
 
-from fbeta import plots
 from fbeta.cli import options, report
+from fbeta.cli.outputs import write_report
 from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
@@ -85,6 +85,5 @@ def train(args: argparse.Namespace) -> None:
     with together():
         if args.output:
             model.save(args.output)
-        if args.report:
-            plots.save(plots.report(model), args.report)
+        write_report(args.report, model)
     report.show(lines + report.written_lines(args.output, args.report), record, args.json)

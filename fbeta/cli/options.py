@@ -82,6 +82,7 @@ MODEL: dict[str, tuple[Callable[[str], Any], str]] = {
     "plan": (str, "auto, exact, subsample, low_rank or cells"),
     "duplicates": (str, "auto, keep (equal rows are separate cases) or merge (they are copies)"),
 }
+_EVERYDAY = ("beta", "duplicates")
 SWITCHES = {
     "assume_independent": "do not look for time, subjects or copies that are not declared",
     "keep_rows": "let the model hold training rows, as --similar needs",
@@ -108,14 +109,32 @@ _READING = (
 _COLUMNS = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
 
 
-def add_model(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+def add_report(parser: argparse.ArgumentParser) -> None:
+    text = "write a card for a reviewer (.html), or a picture (.png, .pdf, .svg)"
+    parser.add_argument("--report", metavar="FILE", help=text)
+
+
+def add_training(parser: argparse.ArgumentParser, *columns: str) -> None:
+    """The everyday flags first, and those for research last."""
+    everyday = parser.add_argument_group("the model", argument_default=argparse.SUPPRESS)
+    add_reading(parser, *_COLUMNS, *columns)
+    add_model(parser, everyday)
+
+
+def add_model(parser: argparse.ArgumentParser, group: Any = None, *, several: bool = False) -> None:
     """``several`` lets each of the `MODEL` flags take a list."""
-    group = parser.add_argument_group("the model", argument_default=argparse.SUPPRESS)
+    group = group or parser.add_argument_group("the model", argument_default=argparse.SUPPRESS)
+    research = parser.add_argument_group(
+        "research (with no --kernel, most of these mean the paper's RBF machine)",
+        argument_default=argparse.SUPPRESS,
+    )
     count: Any = "+" if several else None
     for name, (*_, kind, text) in (MODEL | _FIELDS).items():
-        flag = f"--{name.replace('_', '-')}"
-        group.add_argument(flag, type=kind, nargs=count, metavar="X", help=text)
-    group.add_argument("--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search")
+        flag, own = f"--{name.replace('_', '-')}", group if name in _EVERYDAY else research
+        own.add_argument(flag, type=kind, nargs=count, metavar="X", help=text)
+    research.add_argument(
+        "--start", type=float, nargs=2, metavar=("C", "SIGMA"), help="of the search"
+    )
     group.add_argument("--positive", metavar="LABEL", default=None, help="the class to find")
     group.add_argument("--seed", type=int, default=0, help="for splits and subsamples")
     for name, text in SWITCHES.items():

@@ -3,13 +3,17 @@
 import argparse
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from fbeta import plots
 from fbeta.errors import InputError
+from fbeta.estimator import FBetaSVC
 from fbeta.io.atomic import FileKind, is_stream, require_writable
+from fbeta.plots.cards import CARD
 from fbeta.plots.figures import PICTURE
+from fbeta.runtime.checks import import_extra
 
 #: The arguments that name what a command reads.
 _INPUTS = ("data", "test", "model", "like", "results")
@@ -39,3 +43,21 @@ def require_outputs(args: argparse.Namespace, **kinds: FileKind) -> None:
         require_writable(path, kind)
         if kind is PICTURE:
             plots.require_format(path)
+        elif kind is CARD:
+            import_extra("matplotlib", "plot")
+
+
+def _is_card(path: str | None) -> bool:
+    return str(path).lower().endswith((".html", ".htm"))
+
+
+def report_kind(args: argparse.Namespace) -> FileKind:
+    return CARD if _is_card(args.report) else PICTURE
+
+
+def write_report(path: str | None, model: FBetaSVC, tested: Any = None, by: Any = None) -> None:
+    """A card or a picture, by the ending of its name."""
+    if path and _is_card(path):
+        plots.card(model, path, tested, by)
+    elif path:
+        plots.save(plots.report(model, tested), path)

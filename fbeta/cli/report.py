@@ -15,6 +15,7 @@ from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.layout import table as table
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
+from fbeta.predict.facts import measures
 from fbeta.runtime.checks import listing
 
 _MOST_REPORTED = 100
@@ -59,10 +60,7 @@ def accepted_names(model: FBetaSVC) -> list[str]:
 
 
 def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, Any]:
-    record: dict[str, Any] = {name: getattr(scores, name) for name in MEASURES}
-    record["interval"] = scores.interval()
-    record |= {f"{k}_interval": scores.interval(measure=k) for k in ("precision", "recall")}
-    record["accept_everything"] = scores.accept_everything().fbeta
+    record = measures(scores)
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in _COUNTS}
     by_class = zip(accepted_names(model), scores.per_class, strict=True)
@@ -92,17 +90,22 @@ def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
         micro = {f"{title}, micro": record["micro"]} if "micro" in record else {}
         whole = f"{title}, mean" if classes else title
         for name, entry in {whole: record, **micro, **classes}.items():
-            measures = [entry["precision"], entry["recall"], entry["fbeta"]]
+            shown = [entry["precision"], entry["recall"], entry["fbeta"]]
             interval = "{:.2f} to {:.2f}".format(*entry["interval"])
             counts = [entry.get(count, "") for count in _COUNTS]
-            rows.append([name, *measures, interval, entry["accept_everything"], *counts])
+            rows.append([name, *shown, interval, entry["accept_everything"], *counts])
     spans = [
         "{}: precision {:.2f} to {:.2f}, recall {:.2f} to {:.2f}".format(
             title, *scores["precision_interval"], *scores["recall_interval"]
         )
         for title, scores in records.items()
     ]
-    return [*table(rows), "", *(f"90% intervals, {span}" for span in spans)]
+    ranking = [
+        f"Ranking, {title}: AUC {own['auc']:.3f}, average precision {own['average_precision']:.3f}"
+        for title, own in records.items()
+        if own["auc"] is not None
+    ]
+    return [*table(rows), "", *(f"90% intervals, {span}" for span in spans), *ranking]
 
 
 def model_record(model: FBetaSVC) -> dict[str, Any]:
@@ -195,7 +198,11 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
 
 def say_drift(model: FBetaSVC, X: Any) -> None:
     moved = list(model.drift(X).items()) if fitted(model).profile else []
+    moved.sort(key=lambda pair: pair[0] in fitted(model).reader.names)
     for name, how in moved[:5]:
-        say(f"notice: column {name!r} has drifted: {how}")
+        what = (
+            f"column {name!r}" if name in fitted(model).reader.names else "the " + name.strip("()")
+        )
+        say(f"notice: {what} has drifted: {how}")
     if rest := [name for name, _ in moved[5:]]:
         say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")

@@ -1,6 +1,7 @@
 """What a reviewer asks for: scores by subgroup, each row's left-out score, and similar rows."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from fbeta.cli import report
 from fbeta.data import cells
 from fbeta.data.labels import as_weights
+from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io import Data
@@ -76,18 +78,25 @@ def subgroups(column: Sequence[str]) -> Array:
     return np.where(levels == "", "(missing)", levels)
 
 
-def by_subgroup(model: FBetaSVC, levels: Array, scores: Callable[[Array], Any]) -> dict[str, Any]:
-    """By level, the record of the ``scores`` of a mask."""
-    masks = {level: levels == level for level in sorted(set(levels))}
+def by_subgroup(levels: Array, scores: Callable[[Array], Any]) -> dict[str, Any]:
+    """By level, the ``scores`` of its mask."""
+    return {level: scores(levels == level) for level in sorted(set(levels))}
+
+
+def of_enough_subjects(found: dict[str, Any], levels: Array, subjects: Array) -> dict[str, Any]:
+    return {k: scores for k, scores in found.items() if len(set(subjects[levels == k])) >= LEAST}
+
+
+def subgroup_records(model: FBetaSVC, levels: Array, found: dict[str, Any]) -> dict[str, Any]:
     return {
-        level: {"rows": int(mask.sum()), **report.scores_record(scores(mask), model)}
-        for level, mask in masks.items()
+        level: {"rows": int((levels == level).sum()), **report.scores_record(scores, model)}
+        for level, scores in found.items()
     }
 
 
 def subgroup_lines(found: dict[str, Any], beta: float) -> list[str]:
     titled = {f"{level} ({scores['rows']:,} rows)": scores for level, scores in found.items()}
-    return ["", *report.scores_lines(titled, beta)[: -1 - len(titled)]]
+    return ["", *takewhile(bool, report.scores_lines(titled, beta))]
 
 
 def against(ours: Prediction, theirs: Prediction, data: Data) -> dict[str, Any]:

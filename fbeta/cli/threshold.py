@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from fbeta import plots
 from fbeta.cli import options, report
-from fbeta.cli.outputs import require_outputs
+from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.io.atomic import together
-from fbeta.plots.figures import PICTURE
 from fbeta.predict.decision import GOALS
 from fbeta.storage.container import MODEL
 
@@ -51,7 +49,7 @@ def add_commands(commands: Any) -> None:
         "--assume-new", action="store_true", help="even if DATA has rows of training"
     )
     parser.add_argument("-o", "--output", metavar="NEW", help="save the changed model here")
-    parser.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    options.add_report(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -75,7 +73,7 @@ def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
 
 
 def _threshold(args: argparse.Namespace) -> None:
-    require_outputs(args, output=MODEL, report=PICTURE)
+    require_outputs(args, output=MODEL, report=report_kind(args))
     model = load(args.model)
     wishes = {k: v for k in (*_FLAGS, "costs") if (v := getattr(args, k)) is not None}
     if args.data:
@@ -114,8 +112,7 @@ def _threshold(args: argparse.Namespace) -> None:
     with together():
         if args.output:
             model.save(args.output)
-        if args.report:
-            plots.save(plots.report(model), args.report)
+        write_report(args.report, model)
     report.show(
         lines + [f"Wrote {path}" for path in (args.output, args.report) if path], record, args.json
     )

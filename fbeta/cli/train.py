@@ -10,7 +10,7 @@ import numpy as np
 
 from fbeta import plots
 from fbeta.cli import folders, options, report, review
-from fbeta.cli.outputs import require_outputs
+from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted, load
@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
     testing.add_argument("--test", metavar="DATA", help="score the model on this file")
     testing.add_argument("--holdout", type=float, metavar="FRACTION", help="or on rows held out")
     train.add_argument("--plot", metavar="FILE", help="draw the search and the trade-off")
-    train.add_argument("--report", metavar="FILE", help="draw a page to show others")
+    options.add_report(train)
     train.add_argument("--left-out", metavar="FILE", help="write each row's left-out score here")
     train.add_argument(
         "--compact", action="store_true", help="keep no training row, even with --kernel rbf"
@@ -66,9 +66,7 @@ def add_commands(commands: Any) -> None:
     for parser in (train, estimate):
         options.add_data(parser)
         parser.add_argument("--json", action="store_true", help="print one JSON object")
-        options.add_model(parser)
-        columns = ("label", "ignore", "categorical", "numeric", "text", "group", "time", "weight")
-        options.add_reading(parser, *columns, *(("carry", "by") if parser is train else ()))
+        options.add_training(parser, *(("carry", "by") if parser is train else ()))
 
 
 def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data:
@@ -108,6 +106,10 @@ def _like(args: argparse.Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
     model = load(args.like).set_params(verbose=sys.stderr.isatty())
     model.n_jobs = vars(args).get("n_jobs", model.n_jobs)
     return model, read_labelled(args.data, model, options.reading(args) | {"carry": carry})
+
+
+def model_and_data(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:
+    return (_like if args.like else _prepare)(args, carry)
 
 
 def _declared(data: Data) -> dict[str, Any]:
@@ -152,15 +154,16 @@ def _write_left_out(path: str, model: FBetaSVC, data: Data, kept: Array) -> None
 
 
 def _train(args: argparse.Namespace) -> None:
-    require_outputs(args, output=MODEL, plot=PICTURE, report=PICTURE, left_out=PREDICTIONS)
+    require_outputs(
+        args, output=MODEL, plot=PICTURE, report=report_kind(args), left_out=PREDICTIONS
+    )
     if args.carry and not args.left_out:
         raise InputError("--carry copies columns to the file of --left-out: give that too")
     if args.scheduler:
         return folders.train(args)
     if args.test and args.test != "-":
         os.stat(args.test)
-    carry = [*filter(None, [args.by]), *(args.carry or ())]
-    model, data = (_like if args.like else _prepare)(args, carry)
+    model, data = model_and_data(args, [*filter(None, [args.by]), *(args.carry or ())])
     X, y, declared, tested = data.X, data.y, _declared(data), {}
     kept = np.arange(len(y))
     levels = review.subgroups(next(iter(data.carried.values()))) if args.by else None
@@ -190,9 +193,14 @@ def _train(args: argparse.Namespace) -> None:
         shown[title] = record["test"] = report.scores_record(scores, model)
     record["training_rows"] = len(y)
     lines += report.scores_lines(shown, record["beta"]) + report.period_lines(record)
+    subgroups = {}
     if levels is not None:
-        record["by"] = review.by_subgroup(model, levels[kept][left_out.rows], by_row.estimate)
+        subgroups = review.by_subgroup(levels := levels[kept][left_out.rows], by_row.estimate)
+        record["by"] = review.subgroup_records(model, levels, subgroups)
         lines += review.subgroup_lines(record["by"], record["beta"])
+        # The report is for others.
+        whose = declared.get("groups") if data.groups is not None else np.arange(len(y))
+        subgroups = review.of_enough_subjects(subgroups, levels, np.asarray(whose)[left_out.rows])
     with together():
         if args.output:
             model.save(args.output)
@@ -200,8 +208,7 @@ def _train(args: argparse.Namespace) -> None:
             _write_left_out(args.left_out, model, data, kept)
         if args.plot:
             plots.save(plots.overview(model, X, y, **declared), args.plot)
-        if args.report:
-            plots.save(plots.report(model, *tested.values()), args.report)
+        write_report(args.report, model, next(iter(tested.values()), None), subgroups)
     written = report.written_lines(args.output, args.plot, args.report, args.left_out)
     report.show(lines + written, record, args.json)
 

@@ -3,16 +3,15 @@
 import argparse
 from typing import Any
 
-from fbeta import plots
 from fbeta.cli import options, report, review
-from fbeta.cli.outputs import require_outputs
+from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.cli.reasons import reason_columns
 from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
 from fbeta.estimator import fitted, load
 from fbeta.io import read_data
 from fbeta.io.results import PREDICTIONS, write_columns
-from fbeta.plots.figures import PICTURE
+from fbeta.predict.promises import Promise
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
 
@@ -31,6 +30,7 @@ def add_commands(commands: Any) -> None:
         options.add_data(parser)
     for parser in (evaluate, inspect):
         parser.add_argument("--json", action="store_true", help="print one JSON object")
+        options.add_report(parser)
     predict.add_argument(
         "-o", "--output", metavar="FILE", help="write CSV here, or a .parquet file"
     )
@@ -41,7 +41,6 @@ def add_commands(commands: Any) -> None:
         "--adverse", action="store_true", help="only reasons for the positive class"
     )
     predict.add_argument("--similar", type=int, metavar="N", help="add the most like training rows")
-    inspect.add_argument("--report", metavar="FILE", help="draw a page to show others")
     evaluate.add_argument("--against", metavar="MODEL", help="compare it with this one, row by row")
     options.add_reading(predict, "carry")
     options.add_reading(evaluate, "label", "weight", "by")
@@ -68,12 +67,14 @@ def _predict(args: argparse.Namespace) -> None:
 
 
 def _evaluate(args: argparse.Namespace) -> None:
+    require_outputs(args, report=report_kind(args))
     model = load(args.model)
     data = read_labelled(args.data, model, options.reading(args) | {"carry": args.by})
     levels = [review.subgroups(column) for column in data.carried.values()]
     with notices.warned(stacklevel=1):
         prediction = fitted(model).predict(data.X)
-    scores = report.scores_record(prediction.scores(data.y, data.weights), model)
+    tested, subgroups = prediction.scores(data.y, data.weights), {}
+    scores = report.scores_record(tested, model)
     report.say_drift(model, data.X)
     names = report.accepted_names(model)
     beta = float(model.beta)
@@ -81,10 +82,14 @@ def _evaluate(args: argparse.Namespace) -> None:
     lines = [] if positive is None else [f"Positive label: {positive!r}"]
     lines += report.scores_lines({f"{len(data.y):,} rows": scores}, beta)
     record = {"rows": len(data.y), "beta": beta, "positive_label": positive, **scores}
+    if promise := Promise.of(fitted(model).rules[0], tested):
+        record["promise"] = promise._asdict()
+        lines.append(f"The rule asked for {promise}")
     for subgroup in levels[:1]:
-        record["by"] = review.by_subgroup(
-            model, subgroup, lambda mask: prediction.scores(data.y, data.weights, among=mask)
+        subgroups = review.by_subgroup(
+            subgroup, lambda mask: prediction.scores(data.y, data.weights, among=mask)
         )
+        record["by"] = review.subgroup_records(model, subgroup, subgroups)
         lines += review.subgroup_lines(record["by"], beta)
     if args.against:
         other = load(args.against)
@@ -92,14 +97,14 @@ def _evaluate(args: argparse.Namespace) -> None:
             theirs = read_labelled(args.data, other, options.reading(args))
             record["against"] = review.against(prediction, fitted(other).predict(theirs.X), data)
         lines += review.against_lines(record["against"], args.against, beta)
-    report.show(lines, record, args.json)
+    write_report(args.report, model, tested, subgroups)
+    report.show(lines + report.written_lines(args.report), record, args.json)
 
 
 def _inspect(args: argparse.Namespace) -> None:
-    require_outputs(args, report=PICTURE)
+    require_outputs(args, report=report_kind(args))
     model = load(args.model)
-    if args.report:
-        plots.save(plots.report(model), args.report)
+    write_report(args.report, model)
     record = report.model_record(model)
     schema = fitted(model).schema
     record["columns"] = {column.name: column.kind for column in schema.columns}

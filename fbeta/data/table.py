@@ -26,6 +26,10 @@ class Origin:
     lists: bool | None = None
     #: If the caller named it.
     encoding: str | None = None
+    #: The file's own name, without its folder; its bytes once unpacked; and their hash.
+    name: str | None = None
+    size: int | None = None
+    sha256: str | None = None
 
 
 class SparseTable(sparse.csr_array):

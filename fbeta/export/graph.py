@@ -1,6 +1,7 @@
 """Writing ONNX nodes as if they were array expressions."""
 
 import itertools
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -146,7 +147,9 @@ class Graph:
         scanned = self.node("Scan", [padded], result.dtype, body=body, num_scan_inputs=1)
         return scanned.by("Slice", [0], count, [0])
 
-    def serialised(self, outputs: dict[str, tuple[Tensor, Sequence[Any]]], version: str) -> bytes:
+    def serialised(
+        self, outputs: dict[str, tuple[Tensor, Sequence[Any]]], version: str, facts: dict[str, Any]
+    ) -> bytes:
         helper, ends = self.onnx.helper, []
         for name, (tensor, shape) in outputs.items():
             self.nodes.append(helper.make_node("Identity", [tensor.name], [name]))
@@ -158,4 +161,5 @@ class Graph:
             producer_name="fbeta",
             producer_version=version,
         )
+        helper.set_model_props(model, {name: json.dumps(fact) for name, fact in facts.items()})
         return bytes(model.SerializeToString())

@@ -77,18 +77,18 @@ def read_data(
 
     def opened(file: Any, name: str) -> Sheet | str:
         """A table, or LIBSVM's text."""
-        raw = read_bytes(file)
-        reading = Reading(name, like, date_format, encoding)
+        reading.add(raw := read_bytes(file))
+        part = Reading(name, like, date_format, encoding)
         starts = arrow.STARTS | excel.STARTS
         kind = next((kind for start, kind in starts.items() if raw.startswith(start)), format)
         if kind in arrow.STARTS.values():
             return arrow.open_sheet(raw, name, str(kind))
         if kind == "excel":
-            return excel.open_sheet(raw, reading, sheet, header)
+            return excel.open_sheet(raw, part, sheet, header)
         content = decoded(raw, name, encoding, reading.before.encoding)
         kind = kind or ("csv" if delimiter else _guess_format(content, like))
         if kind == "csv":
-            return delimited.open_sheet(content, reading, delimiter, header)
+            return delimited.open_sheet(content, part, delimiter, header)
         return arff.open_sheet(content, name) if kind == "arff" else content
 
     with notices.warned(stacklevel=2):

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from fbeta.data import cells
 from fbeta.data.matrices import LARGEST, MOST_FEATURES
-from fbeta.data.table import Layout, Origin, SparseTable, Table
+from fbeta.data.table import Layout, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.io import targets
 from fbeta.io.reading import Data, Reading
@@ -114,7 +114,7 @@ def read(
             X = X[np.flatnonzero(keep)]
             lines = list(itertools.compress(lines, keep))
         y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
-    origin = Origin(tuple(spelled), index_base=base, lists=several)
+    origin = reading.origin(tuple(spelled), index_base=base, lists=several)
     if like:
         keep_sparse = not like.features
     elif keep_sparse is None:

@@ -1,7 +1,9 @@
 """The state of reading one file, and its result."""
 
+import hashlib
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +43,8 @@ class Data:
     carried: dict[str, list[str]] = field(default_factory=dict)
     times: Array | None = field(default=None, repr=False)
     weights: Array | None = field(default=None, repr=False)
+    #: Whether the times are seconds since 1970.
+    dated: bool = field(default=False, repr=False)
 
 
 class Reading:
@@ -57,6 +61,16 @@ class Reading:
         self.name, self.like, self.date_format = name, like, date_format
         self.encoding, self.unlabelled = encoding, unlabelled
         self.before = like.origin if like else Origin()
+        self._size, self._digest = 0, hashlib.sha256()
+
+    def add(self, raw: bytes) -> None:
+        """The next of the bytes that are read."""
+        self._size += len(raw)
+        self._digest.update(raw)
+
+    def origin(self, *fields: Any, **named: Any) -> Origin:
+        name, digest = os.path.basename(os.path.normpath(self.name)), self._digest.hexdigest()
+        return replace(Origin(*fields, **named), name=name, size=self._size, sha256=digest)
 
     def labelled(
         self, columns: Sequence[Sequence[str]], lines: Sequence[int], declared: bool = False

@@ -10,7 +10,6 @@ import numpy as np
 
 from fbeta.data import cells, kinds
 from fbeta.data.kinds import Typed
-from fbeta.data.table import Origin
 from fbeta.errors import InputError
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
@@ -70,7 +69,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         [sheet.names[k] for k in typed],
         list(typed.values()),
         named=sheet.named,
-        origin=Origin(
+        origin=reading.origin(
             tuple(spelled),
             tuple(sheet.names),
             tuple(names),
@@ -83,7 +82,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     )
     carried = {name: columns[k] for name, k in roles.carried.items()}
 
-    def complete(places: list[int], needs: str) -> Array | None:
+    def complete(places: list[int], needs: str) -> Typed | None:
         if not places:
             return None
         only = replace(roles, features=places)
@@ -93,7 +92,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             ].values()
         if column.values.dtype.kind != "f" or np.isnan(column.values).any():
             raise InputError(f"{reading.name}: {needs.format(repr(sheet.names[places[0]]))}")
-        return column.values
+        return column
 
     times = complete(
         roles.time,
@@ -103,7 +102,17 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     weights = complete(
         roles.weight, "the weight, column {}, needs a number in every row: fill it in"
     )
-    return Data(X, y, groups, sheet.description, lines, carried, times, weights)
+    return Data(
+        X,
+        y,
+        groups,
+        sheet.description,
+        lines,
+        carried,
+        times=times.values if times else None,
+        weights=weights.values if weights else None,
+        dated=bool(times and times.date_format),
+    )
 
 
 def _require_labels(column: list[str], place: int, reading: Reading) -> None:

@@ -16,8 +16,8 @@ from fbeta.runtime.notices import notice
 #: In fewer rows any column may have just two values.
 _FEW_ROWS = 20
 LABEL_NAMES = ("label", "class", "target")
-_FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "t": 1, "positive": 1, "pos": 1}
-_FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "f": 0, "negative": 0, "neg": 0}
+FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "t": 1, "positive": 1, "pos": 1}
+FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "f": 0, "negative": 0, "neg": 0}
 #: Spellings of a missing value that could also be a class's name.
 _NAMELIKE = {"na", "n/a", "nan", "null", "nat"}
 
@@ -94,7 +94,7 @@ def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> 
     """Several columns of yes and no, as a 0/1 matrix."""
     out = np.empty((len(lines), len(columns)), dtype=int)
     for place, column in enumerate(columns):
-        known = {cell: _FLAGS.get(cells.label_key(cell), -1) for cell in set(column)}
+        known = {cell: FLAGS.get(cells.label_key(cell), -1) for cell in set(column)}
         out[:, place] = [known[cell] for cell in column]
         if out[row := int(out[:, place].argmin()), place] < 0:
             raise InputError(

@@ -1,5 +1,6 @@
 """Pictures of models and sweeps. Most draw on the matplotlib axes given, and return them."""
 
+from fbeta.plots.cards import card
 from fbeta.plots.curves import learned_curves
 from fbeta.plots.figures import panels as panels
 from fbeta.plots.figures import require_format as require_format
@@ -13,6 +14,7 @@ from fbeta.plots.models import (
 )
 from fbeta.plots.models import overview as overview
 from fbeta.plots.page import report
+from fbeta.plots.periods import backtest
 from fbeta.plots.sweeps import (
     critical_difference,
     measure_by_setting,
@@ -22,6 +24,8 @@ from fbeta.plots.sweeps import (
 from fbeta.plots.sweeps import sweep_overview as sweep_overview
 
 __all__ = [
+    "backtest",
+    "card",
     "critical_difference",
     "measure_by_setting",
     "performance_profile",

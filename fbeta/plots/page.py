@@ -151,7 +151,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
     if levels:
         ax.barh(range(len(levels)), chances, tick_label=[_short(k or "(missing)") for k in levels])
         ax.invert_yaxis()
-        ax.set(xlabel="probability of a positive")
+        ax.set(xlabel="probability of a positive", ylabel=_short(name))
     else:
         ax.plot(values.astype("datetime64[s]") if column.kind == "date" else values, chances)
         if profile.summaries()[name].missing:
@@ -201,6 +201,8 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
             f".\nOn held-out rows it found {tested.recall:.0%}, and {tested.precision:.0%} of its "
             f"flags were right (F{model.beta:g} {tested.fbeta:.2f}, estimated {estimate.fbeta:.2f})"
         )
+    if any(finding.is_warning for finding in model.findings):
+        title = f"Read the warning below before you trust these figures.\n{title}"
     figure.suptitle(title)
     note = "Estimated on training rows that it was not allowed to see"
     if left_out.periods:
@@ -227,12 +229,8 @@ def _ruled(model: Model) -> dict[str, int]:
     return {name: sign for name, sign in rules.items() if sign and name in used}
 
 
-def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
-    """A figure of the trade-off, the calibration, the leading columns and what they do.
-
-    It needs no data, since it draws on the left-out values and the typical rows in the model.
-    It also shows the score in each period of ``times``, and the ``scores`` on any ``tested`` rows.
-    """
+def panels_of(model: FBetaSVC, tested: Scores | MacroScores | None) -> Any:
+    """The figure of a `report`, without its captions."""
     inner = fitted(model)
     typical: Any = inner.profile and inner.profile.typical
     leading = dict(islice(inner.leading().items(), _LEADING))
@@ -260,5 +258,14 @@ def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
             ax.set_title(
                 f"{ax.get_title()}\n(by rule, it never {'falls' if ruled[name] > 0 else 'rises'})"
             )
-    _captions(axes[0].figure, inner, tested)
     return axes[0].figure
+
+
+def report(model: FBetaSVC, tested: Scores | MacroScores | None = None) -> Any:
+    """A figure of the trade-off, the calibration, the leading columns and what they do.
+
+    It needs no data, since it draws on the left-out values and the typical rows in the model.
+    It also shows the score in each period of ``times``, and the ``scores`` on any ``tested`` rows.
+    """
+    _captions(figure := panels_of(model, tested), fitted(model), tested)
+    return figure

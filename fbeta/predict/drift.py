@@ -16,6 +16,7 @@ from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
+from fbeta.predict.outlook import Outlook
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.units.units import Units
@@ -23,6 +24,10 @@ from fbeta.units.units import Units
 _QUANTILES, _LEVELS = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1), 20
 #: A share has moved clearly at this Cohen's h, which is 50% against 67%, or 0 against 3%.
 _CLEAR = 0.35
+#: The same for the share of the rows that are flagged, and for their scores.
+_CLEAR_SHARE, _CLEAR_SCORE = 0.1, 0.5
+#: Left-out values may differ from those of new rows by so much, near the threshold and elsewhere.
+_SHARE_SLACK, _SCORE_SLACK = 0.02, 0.15
 #: The chance of any false alarm, over about so many independent checks of each column.
 _FALSE_ALARMS, _CHECKS = 0.01, 8
 #: Sparse rows of more columns are judged by how many values they hold.
@@ -182,9 +187,9 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
     yield shares(what, n, had, m, have)
 
 
-def _surprise(a: float, n: int, b: int, m: int) -> float:
+def _surprise(a: float, n: float, b: int, m: int, clear: float = _CLEAR) -> float:
     """The log likelihood ratio of two shares against one, or 0 unless they clearly differ."""
-    if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < _CLEAR:
+    if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < clear:
         return 0.0
     pooled = (a + b) / (n + m)
     expected = np.outer([n, m], [pooled, 1 - pooled])
@@ -201,3 +206,28 @@ def moved(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str,
             if strength > needed:
                 found[column.name] = f"{text} in training"
     return found
+
+
+def of_scores(
+    outlook: Outlook, threshold: float, values: Array, machines: int
+) -> Iterator[tuple[str, str]]:
+    """How new rows' values differ from the left-out ones: in the share flagged, or a quartile."""
+    then, weight = outlook.left_out.values, outlook.weight
+    evidence = outlook.left_out.evidence
+    worth = min(1.0, *(float(weight.mean()) * own for own in evidence if own))
+    needed = np.log(machines * _CHECKS / _FALSE_ALARMS)
+
+    def moved(cut: float, clear: float, slack: float) -> str:
+        before, now = np.average(then > cut, weights=weight), int((values > cut).sum())
+        ends = (np.average(then > cut + step, weights=weight) for step in (slack, -slack))
+        nearest = min(1.0, float(np.clip(now / len(values), *ends)))
+        if worth * _surprise(nearest * len(then), len(then), now, len(values), clear) <= needed:
+            return ""
+        return f"{now / len(values):.0%} of the rows, against {before:.0%} in training"
+
+    if how := moved(threshold, _CLEAR_SHARE, _SHARE_SLACK):
+        yield "share flagged", how
+    for cut in np.quantile(then, [0.5, 0.25, 0.75]):
+        if how := moved(cut, _CLEAR_SCORE, _SCORE_SLACK):
+            yield "score", f"above {cut - threshold:.3g} in {how}"
+            return

@@ -10,6 +10,7 @@ import numpy as np
 from fbeta.errors import LimitError
 from fbeta.export import columns, metrics
 from fbeta.export.graph import Graph, Tensor, joined
+from fbeta.predict.facts import facts
 from fbeta.predict.machines import Machine
 from fbeta.predict.model import Model
 from fbeta.runtime.version import VERSION
@@ -78,4 +79,4 @@ def to_onnx(model: Model) -> bytes:
     }
     if chances:
         outputs["probability"] = chances[0], by_class
-    return graph.serialised(outputs, VERSION)
+    return graph.serialised(outputs, VERSION, facts(model))

@@ -27,6 +27,7 @@ from fbeta.predict.profile import Profile
 from fbeta.runtime import memory, notices
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.version import VERSION
 from fbeta.units.units import Units
 
 
@@ -91,6 +92,8 @@ class Model:
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
     findings: tuple[Finding, ...] = ()
     route: Route | None = None
+    #: The one that trained it.
+    release: str = VERSION
 
     @property
     def fits(self) -> list["Model"]:
@@ -230,8 +233,12 @@ class Model:
 
     def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
         """The scores of the left-out values."""
-        pairs = zip(self.binaries, self.left_out().accepted().T, strict=True)
-        return self.together([binary.outlook.count(answers, among) for binary, answers in pairs])
+        parts = []
+        for binary, answers in zip(self.binaries, self.left_out().accepted().T, strict=True):
+            own, outlook = binary.left_out(), binary.outlook
+            rows = own.positive[among], own.values[among], outlook.weight[among]
+            parts.append(outlook.count(answers, among).ranked(*rows))
+        return self.together(parts)
 
     def left_out(self) -> "Prediction":
         return Prediction(self, np.column_stack([b.left_out().values for b in self.binaries]))
@@ -252,7 +259,19 @@ class Model:
                 "this model has no record of its training columns, as with a precomputed kernel: "
                 "train it again to check for drift"
             )
-        return drift.moved(self.schema, self.profile.summaries(), X)
+        found, X = dict[str, str](), self.reader.checked(X)
+        with notices.collected():  # Predicting gives them.
+            prediction = self.predict(X)
+        for part in [own for _, own in prediction.parts if len(own.values)] or [prediction]:
+            for title, binary, values in zip(
+                self.labels.titles, part.model.binaries, part.values.T, strict=True
+            ):
+                which = f" for {title!r}" if len(self.binaries) > 1 else ""
+                moved = drift.of_scores(
+                    binary.outlook, binary.threshold, values, len(self.binaries)
+                )
+                found = {f"({name}{which})": how for name, how in moved} | found
+        return drift.moved(self.schema, self.profile.summaries(), X) | found
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,5 +323,6 @@ class Prediction:
         columns = (k[among].T for k in (labels.indicators(y), self.accepted(), self.values))
         for actual, accepted, values in zip(*columns, strict=True):
             evidence = units.take(among).evidence(actual, values, weight) if units else None
-            parts.append(count(actual, accepted, self.model.beta, weight, evidence))
+            counted = count(actual, accepted, self.model.beta, weight, evidence)
+            parts.append(counted.ranked(actual, values, weight))
         return self.model.together(parts)

@@ -72,7 +72,18 @@ def read(record: Mapping[str, Any]) -> Model:
         "rows",
     )
     found = tuple(map(_finding, record["findings"]))
-    model = Model(config, schema, labels, binaries, gains, profile, rows, copies, found)
+    model = Model(
+        config,
+        schema,
+        labels,
+        binaries,
+        gains,
+        profile,
+        rows,
+        copies,
+        found,
+        release=str(record["release"]),
+    )
     model = replace(model, route=record["route"] and _route(record["route"], model))
     if profile and record["profile"]["relevances"] is None:
         typical = np.arange(profile.typical.shape[0])
@@ -169,7 +180,11 @@ def _schema(record: Mapping[str, Any]) -> Schema:
     texts = [*(origin.labels or ()), *origin.columns, *origin.label]
     expect(all(isinstance(text, str) for text in texts), "names")
     expect(origin.index_base in (0, 1, None) and origin.decimal in (".", ",", None), "origin")
-    expect(isinstance(origin.encoding, str | None), "origin")
+    expect(
+        all(isinstance(k, str | None) for k in (origin.encoding, origin.name, origin.sha256)),
+        "origin",
+    )
+    expect(isinstance(origin.size, int if origin.name else type(None)), "origin")
     schema = Schema(width, columns, bool(record["named"]), origin, ENCODINGS[record["encoding"]])
     expect(all(type(k) is int and 0 <= k < schema.features for k in record["complete"]), "columns")
     return replace(schema, complete=tuple(record["complete"]), private=bool(record["private"]))

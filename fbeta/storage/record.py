@@ -33,7 +33,19 @@ COLUMN = (
     "word_rules",
     "pooled",
 )
-ORIGIN = ("labels", "columns", "label", "delimiter", "decimal", "index_base", "lists", "encoding")
+ORIGIN = (
+    "labels",
+    "columns",
+    "label",
+    "delimiter",
+    "decimal",
+    "index_base",
+    "lists",
+    "encoding",
+    "name",
+    "size",
+    "sha256",
+)
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 
 
@@ -60,7 +72,7 @@ def of(model: Model, pickled: bool = False, by_row: bool = False) -> dict[str, A
         "profile": model.profile and _profile(model.profile),
         "schema": _schema(model.schema),
         "labels": _labels(model.labels, pickled),
-        **_fields(model, ("gains", "training_rows")),
+        **_fields(model, ("gains", "training_rows", "release")),
         "copies": model.copies[: 0 if model.schema.private and not by_row else None],
         "heads": [_binary(binary, shelf, by_row) for binary in model.binaries],
         "metrics": shelf.records,

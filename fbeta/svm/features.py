@@ -117,13 +117,14 @@ class Features:
 
         def total(part: slice) -> Array:
             sums = np.zeros((self.width + 1,) * 2)
-            for run in blocks(part.stop - part.start, self.width // 4):
+            for run in blocks(part.stop - part.start, max(64, self.width // 4)):
                 index = rows[part][run]
                 block, root = self.of(index), np.sqrt(cost[index])
                 block *= root.astype(self.dtype)[:, None]
                 square = np.zeros((self.width,) * 2, self.dtype)
                 sums[:-1, :-1] += linalg.add_products(square, block, 1.0, of_columns=True)
                 sums[-1, :-1] += linalg.vecmat(root * target[index], block)
+                del block  # Or two would be held at once.
             return sums
 
         return reduce(np.add, threads.split(total, len(rows), len(rows) * self.width**2 // 64))

@@ -63,6 +63,8 @@ def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problem
     profile, kernel = model.profile, model.fitted_kernel(model.binaries[0])
     seen = profile.sketch.overlap(Rows(data.X, data.used)) if profile else 0.0
     note_mistakes(data, method)
+    source = {name: getattr(data.table.origin, name) for name in ("name", "size", "sha256")}
+    data = replace(data, schema=replace(data.schema, origin=replace(reader.origin, **source)))
     problems = Problems(*score_texts(data, method), method, [kernel])
     new = replace(refit(model, problems, partial(_planned, seen)), findings=())
     if profile and new.profile and seen > _MOSTLY and model.schema.private:

@@ -45,7 +45,7 @@ def test_drift_keeps_its_rate_on_many_levels_and_float32():
 def test_drift_is_named(model, name, value, words):
     X = columns(500, 1)[0].assign(**{name: value})
     found = model.drift(X)
-    assert list(found) == [name] and words in found[name]
+    assert list(of_columns(found)) == [name] and words in found[name]
 
 
 def test_hashed_columns_cost_by_their_content(monkeypatch):
@@ -91,7 +91,7 @@ def test_drift(table_model, tmp_path):
         ({"noise": np.nan}, "missing in 100%"),
         ({"town": "Lima"}, "unseen level in 100%"),
     ]:
-        ((name, how),) = table_model.drift(fresh.assign(**change)).items()
+        ((name, how),) = of_columns(table_model.drift(fresh.assign(**change))).items()
         assert name in change and said in how
     with pytest.raises(InputError, match="no record"):
         load(DATA / "1.0.0" / "default.fbeta").drift(np.ones((9, 3)))
@@ -99,4 +99,8 @@ def test_drift(table_model, tmp_path):
 
 def test_drift_of_an_array():
     A, y = blobs(300)
-    assert list(FBetaSVC().fit(A, y).drift(A + [0, 2, 0, 0])) == ["x1"]
+    assert list(of_columns(FBetaSVC().fit(A, y).drift(A + [0, 2, 0, 0]))) == ["x1"]
+
+
+def of_columns(found):
+    return {name: how for name, how in found.items() if not name.startswith("(")}

@@ -73,8 +73,7 @@ def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
     X[:, 2:] *= 0.01
     np.save(tmp_path / "X.npy", X.astype(np.float32))
     mapped, size = np.load(tmp_path / "X.npy", mmap_mode="r"), X.nbytes
-    # Each thread holds a block of its own.
-    model = FBetaSVC(scale=None, plan=Plan(search_rows=300, landmarks=50), n_jobs=1)
+    model = FBetaSVC(scale=None, plan=Plan(search_rows=300, landmarks=50))
     model.fit(mapped[:2000], y[:2000])  # Compiling would count too, and be slow when traced.
     tracemalloc.start()
     score = model.fit(mapped, y).score(mapped, y)

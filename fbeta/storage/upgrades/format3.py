@@ -150,4 +150,5 @@ def upgrade(record: Record) -> dict[str, Any]:
         "heads": [_head(head, record) for head in record["heads"]],
         "findings": [],
         "route": None,
+        "release": record.get("fbeta", "2.1 or earlier"),
     }

@@ -1,0 +1,45 @@
+"""Whether a model did on new rows what its rule said."""
+
+from typing import NamedTuple
+
+from fbeta.metrics import MacroScores, Scores
+from fbeta.predict.decision import Rule
+
+
+class Promise(NamedTuple):
+    """A rule's ``measure``, the limit that it was ``set`` to, and what was ``seen``."""
+
+    measure: str
+    set: float
+    seen: float
+    #: "kept", "missed", "missed, within chance", or "not tested" if no row bears on it.
+    verdict: str
+
+    @classmethod
+    def of(cls, rule: Rule, scores: Scores | MacroScores) -> "Promise | None":
+        """None if the rule sets no limit. Of several classes, the means count."""
+        pooled = scores if isinstance(scores, Scores) else scores.micro
+        if rule.share:
+            rows = pooled.tp + pooled.fp + pooled.fn + pooled.tn
+            excess = (pooled.share - rule.share) / (rule.share / rows) ** 0.5
+            return cls("share", rule.share, pooled.share, _verdict(excess <= 0, excess < _CHANCE))
+        if not (least := rule.recall or rule.precision):
+            return None
+        measure = "recall" if rule.recall else "precision"
+        seen, high = getattr(scores, measure), scores.interval(measure=measure)[1]
+        tested = pooled.tp + (pooled.fn if rule.recall else pooled.fp)
+        return cls(
+            measure, least, seen, _verdict(seen >= least, high >= least) if tested else "not tested"
+        )
+
+    def __str__(self) -> str:
+        limit = "at most" if self.measure == "share" else "at least"
+        return f"a {self.measure} of {limit} {self.set:g}: {self.verdict}, at {self.seen:.3f}"
+
+
+#: Standard errors to the end of a 90% interval.
+_CHANCE = 1.645
+
+
+def _verdict(kept: bool, possible: bool) -> str:
+    return "kept" if kept else "missed, within chance" if possible else "missed"
