@@ -78,7 +78,10 @@ def decisions(model, rows, moved, folder):
             "recall interval": model.estimate_.interval(0.8, "recall"),
             "promise": [promised.threshold_, promised.estimate_.recall, promised.predict(rows)],
             "reasons": [reasons.columns, reasons.base, reasons.contributions],
-            "drift": [model.drift(rows), model.drift(moved)],
+            "drift": [
+                model.drift(rows),
+                {k: v for k, v in model.drift(moved).items() if k[0] != "("},
+            ],
         }
     )
 

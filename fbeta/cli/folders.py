@@ -1,36 +1,70 @@
 """``fbeta train DIR --scheduler``: a folder of Parquet files, which the workers read."""
 
 import argparse
-import os
 import sys
+from collections import Counter
 from typing import Any
+
+import numpy as np
 
 from fbeta.cli import options, report
 from fbeta.cli.outputs import write_report
+from fbeta.cluster.folders import PARTITION, cells_in, counts, frame_of, labels_of
 from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, fitted
+from fbeta.io import arrow
 from fbeta.io.atomic import together
-from fbeta.io.columns import find
-from fbeta.io.sheet import Sheet
-from fbeta.io.targets import LABEL_NAMES, named_label, require_known_positive, require_one_candidate
-from fbeta.io.text import name_of
-from fbeta.runtime.checks import import_extra, listing
+from fbeta.io.columns import Roles, assign
+from fbeta.io.files import Intake, name_of
+from fbeta.io.parquet import Folder
+from fbeta.io.reading import Reading
+from fbeta.io.targets import (
+    named_label,
+    require_known_positive,
+    require_one_candidate,
+    require_plainly_missing,
+)
+from fbeta.runtime.checks import listing
+from fbeta.runtime.notices import notice
 
 _USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
 
 
-def _read(paths: list[str]) -> Any:
-    path = name_of(paths)
-    locations = [given if "://" in given else os.path.abspath(given) for given in paths]
-    try:
-        where = locations if len(locations) > 1 else locations[0]
-        table = import_extra("dask.dataframe", "cluster").read_parquet(where)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path} ({error}): name a folder of Parquet files") from None
-    if len(table.columns) < 2:
-        raise InputError(f"{path} has no table in it: name a folder of Parquet files")
-    return table
+def _roles(args: argparse.Namespace, folder: Folder, file: str) -> tuple[list[str], Roles]:
+    """As for a local read."""
+    sheet = arrow.sheet_of(folder.schema.empty_table(), "Parquet")
+    chosen = (
+        args.ignore,
+        args.categorical,
+        None,
+        args.text,
+        args.group,
+        None,
+        args.time,
+        args.weight,
+    )
+    roles = assign(sheet, Reading(file, Intake(file)), args.label or "auto", *chosen)
+    if len(roles.labels) > 1:
+        raise InputError("with --scheduler, name one column for the label")
+    for ends in ([sheet.names[k] for k in (first, *roles.labels)] for first in roles.rival):
+        first, last = (cells_in(folder, folder.parts[0], name) for name in ends)
+        require_one_candidate(first, last, ends, file)
+    return sheet.names, roles
+
+
+def _classes(folder: Folder, label: str, declared: bool, file: str) -> tuple[dict[str, Any], Any]:
+    """Each cell's class, and the rows of each class."""
+    counted, rows = counts(folder, label), Counter[Any]()
+    if not declared:
+        require_plainly_missing(counted, None, file)
+    if not (classes := labels_of(counted, declared)):
+        raise InputError(f"{file} has no row with a label: check --label")
+    for cell, own in classes.items():
+        rows[own] += counted[cell]
+    if skipped := counted.total() - rows.total():
+        notice(f"{file}: skipped {skipped:,} row(s) without a label")
+    return classes, rows
 
 
 def train(args: argparse.Namespace) -> None:
@@ -40,44 +74,34 @@ def train(args: argparse.Namespace) -> None:
     if given := [name for name in sorted(unused) if getattr(args, name) not in (None, False)]:
         raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
     with connect(args.scheduler, default=True):
-        table = _read(args.data)
-        names = list(table.columns)
-        header = Sheet("Parquet", names, True, lambda _: ([], []))
-        file = name_of(args.data)
-        named = {
-            flag: [names[k] for k in find(getattr(args, flag), header, file)] for flag in _USED
-        }
-        usual = [name for name in names if name.lower() in LABEL_NAMES] or names[-1:]
-        label, *others = named["label"] or usual[:1]
-        if others or any(len(named[flag]) > 1 for flag in ("group", "time", "weight")):
-            raise InputError("with --scheduler, name one column for a label, group, time or weight")
-        unused = {*named["ignore"], *named["weight"], *named["group"], *named["categorical"]}
-        first = next(name for name in names if name not in unused)
-        if not (named["label"] or label.lower() in LABEL_NAMES or first == label):
-            ends = table[[first, label]].partitions[0].compute()
-            require_one_candidate(ends[first].tolist(), ends[label].tolist(), list(ends), file)
-        X = table.drop(columns=[label, *named["ignore"], *named["weight"]])
-        X = X.astype(dict.fromkeys(named["categorical"], "category"))
+        folder, file = Folder.of(args.data).in_pieces(PARTITION), name_of(args.data)
+        names, roles = _roles(args, folder, file)
+        label, kinds = names[roles.labels[0]], {names[k]: kind for k, kind in roles.kinds.items()}
+        classes, sizes = _classes(folder, label, kinds.get(label) == "levels", file)
+        table = frame_of(folder, [k for k in kinds if kinds[k] == "levels"], label, classes)
+        texts = [name for name, kind in kinds.items() if kind == "text"]
         model = FBetaSVC(
-            **options.model_params(args), text=named["text"] or "auto", verbose=sys.stderr.isatty()
+            **options.model_params(args), text=texts or "auto", verbose=sys.stderr.isatty()
         )
         model.monotone = options.monotone(args, names)
-        counts = table[label].value_counts().compute().sort_index()
-        found = counts.index[counts > 0].tolist()
         if args.positive is None:
-            require_known_positive(found, counts[counts > 0].to_numpy(), file)
+            require_known_positive(list(sizes), np.array(list(sizes.values())), file)
         else:
-            model.pos_label = named_label(found, args.positive, file)
-        groups, times = (named[flag][0] if named[flag] else None for flag in ("group", "time"))
-        weight = table[named["weight"][0]] if named["weight"] else None
-        model.fit(X, table[label], weight, groups, times)
+            model.pos_label = named_label(list(sizes), args.positive, file)
+        X = table[[names[k] for k in roles.features]]
+        weight, groups, times = (
+            table[names[places[0]]] if places else None
+            for places in (roles.weight, [] if roles.group is None else [roles.group], roles.time)
+        )
+        is_feature = roles.time and roles.time[0] in roles.features
+        model.fit(X, table[label], weight, groups, names[roles.time[0]] if is_feature else times)
     rows = fitted(model).training_rows
     record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
     lines = [
         f"Read {file}: Parquet, in {X.npartitions:,} partitions",
         f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
         f"  to find: {listing(report.accepted_names(model), 20)}",
-        *report.model_lines(model, record),
+        *report.model_lines(model, record, args.verbose),
         "",
         *report.scores_lines({"estimated": record["estimate"]}, record["beta"]),
         *report.period_lines(record),

@@ -13,8 +13,8 @@ from typing import Any
 from fbeta.errors import InputError
 from fbeta.io.columns import find
 from fbeta.io.data import FORMATS
+from fbeta.io.files import name_of
 from fbeta.io.sheet import Sheet
-from fbeta.io.text import name_of
 from fbeta.kernels import KERNELS
 from fbeta.predict.decision import GOALS
 from fbeta.runtime.checks import listing
@@ -95,6 +95,7 @@ _FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3) or adam (0.15)"),
 }
 _READING = (
+    "every_row",
     "format",
     "delimiter",
     "decimal",
@@ -251,7 +252,12 @@ def add_reading(parser: argparse.ArgumentParser, *columns: str) -> None:
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help=". or ,")
     group.add_argument("--date-format", metavar="FORMAT", help="such as %%d/%%m/%%Y")
     group.add_argument("--header", action=either, help="whether a row names the columns")
-    group.add_argument("--sheet", metavar="NAME", help="of a workbook (default: the first)")
+    group.add_argument(
+        "--sheet", metavar="NAME", help="of a workbook (default: the first with a table)"
+    )
+    group.add_argument(
+        "--every-row", action="store_true", default=None, help="take none for a note or a total"
+    )
     group.add_argument("--unlabelled", metavar="TEXT", help="the label of rows that have none")
     group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1251")
     group.add_argument("--index-base", type=int, choices=(0, 1), help="LIBSVM's first index")

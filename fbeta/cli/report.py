@@ -161,25 +161,18 @@ def period_lines(record: dict[str, Any]) -> list[str]:
     return ["", *table([header, *rows])]
 
 
-def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
+def _search_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     lines, names = [], accepted_names(model)
     for place, binary in enumerate(fitted(model).binaries):
-        facts = {
-            k: record[k][place] if len(names) > 1 else record[k]
-            for k in (*_SELECTED, "support_vectors")
-        }
-        values = [
-            f"{k} = {facts[k]:.4g}" for k in ("C", "sigma", "threshold") if facts[k] is not None
-        ]
+        facts = {k: record[k][place] if len(names) > 1 else record[k] for k in _SELECTED}
+        values = [f"{k} = {facts[k]:.4g}" for k in ("C", "sigma") if facts[k] is not None]
+        values += [f"threshold = {facts['threshold']:.4g}"]
         title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
         scaling = f"{facts['scale'] or 'no'} scaling, " if facts["scale"] in (*SCALES, None) else ""
-        held = f"{facts['support_vectors']:,} support vectors"
-        held = "no training rows kept" if fitted(model).is_compact else held
         lines += [
             f"{title}: {', '.join(values)}",
-            f"  {facts['kernel']} kernel, {scaling}{held}, {facts['plan']} plan",
+            f"  {facts['kernel']} kernel, {scaling}{facts['plan']} plan",
         ]
-        lines.append(f"  threshold set for {binary.decision.rule}")
         if search := binary.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
@@ -188,12 +181,25 @@ def model_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
     if pairs := record.get("pairs"):
         found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
         lines.append(f"  terms of two columns: {found}")
+    return lines
+
+
+def model_lines(model: FBetaSVC, record: dict[str, Any], verbose: bool) -> list[str]:
+    """The paper's machine is a researcher's, who is always shown its search."""
+    inner, kernels = fitted(model), ", ".join(dict.fromkeys(np.ravel(record["kernel"])))
+    vectors = f"{np.sum(record['support_vectors']):,} support vectors, which are training rows"
+    rules = dict.fromkeys(str(rule) for rule in inner.rules)
+    lines = [
+        f"Model: {kernels} kernel, with {'no training rows' if inner.is_compact else vectors}",
+        f"  threshold set for {'; '.join(rules)}",
+    ]
     for title, sign in ("rise", 1), ("fall", -1):
         if ruled := [str(k) for k, own in (model.monotone or {}).items() if own == sign]:
             lines.append(f"  the score can only {title} with {', '.join(ruled)}")
     if leading := list(record.get("importances", ()))[:5]:
-        lines.append(f"Leading columns: {', '.join(leading)}")
-    return lines
+        lines.append(f"  leading columns: {', '.join(leading)}")
+    is_research = any(np.ravel(record["sigma"]))
+    return lines + (_search_lines(model, record) if verbose or is_research else [])
 
 
 def say_drift(model: FBetaSVC, X: Any) -> None:

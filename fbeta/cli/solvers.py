@@ -11,8 +11,8 @@ from fbeta.data.given import Given
 from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data
+from fbeta.io.files import name_of
 from fbeta.io.targets import require_classes
-from fbeta.io.text import name_of
 from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole

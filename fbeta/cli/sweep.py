@@ -71,7 +71,10 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
     with notices.collected():  # Each job gives them.
         X = as_input(training.X, True)
         rows = np.arange(len(training.y))
-        schema = fit_schema(X, rows, origin_of(training.X), INDICATORS)[0]
+        codes = np.unique(training.y, axis=0 if training.y.ndim > 1 else None, return_inverse=True)[
+            1
+        ]
+        schema = fit_schema(X, rows, codes.ravel(), origin_of(training.X), INDICATORS)[0]
         classes = np.unique(training.y)
     data = read_data(path, like=schema.layout(classes.tolist()), **reading)
     return data.X, matching(data.y, classes)

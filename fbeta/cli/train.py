@@ -16,9 +16,9 @@ from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted, load
 from fbeta.io import Data, read_data
 from fbeta.io.atomic import together
+from fbeta.io.files import Paths, name_of
 from fbeta.io.results import PREDICTIONS, write_columns
 from fbeta.io.targets import doubt_guess, matching, require_classes
-from fbeta.io.text import Paths, name_of
 from fbeta.plots.figures import PICTURE
 from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads
@@ -66,6 +66,7 @@ def add_commands(commands: Any) -> None:
     for parser in (train, estimate):
         options.add_data(parser)
         parser.add_argument("--json", action="store_true", help="print one JSON object")
+        parser.add_argument("--verbose", action="store_true", help="also show C and the search")
         options.add_training(parser, *(("carry", "by") if parser is train else ()))
 
 
@@ -139,7 +140,7 @@ def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[lis
         f"  {shape}",
         f"  {'positive label' if len(positives) == 1 else 'classes'}: "
         + ", ".join(f"{name!r} ({count:,} rows)" for name, count in counted),
-        *report.model_lines(model, record),
+        *report.model_lines(model, record, args.verbose),
         "",
     ]
     return lines, record
@@ -150,7 +151,7 @@ def _write_left_out(path: str, model: FBetaSVC, data: Data, kept: Array) -> None
     columns = {"line": np.array(data.lines)[kept], **review.left_out_columns(model, data.y[kept])}
     # The label is there anyway.
     carried = {k: [cells[row] for row in kept] for k, cells in data.carried.items() if k != "label"}
-    write_columns(path, carried, columns, owner_only=True)
+    write_columns(path, carried, columns, data.types, owner_only=True)
 
 
 def _train(args: argparse.Namespace) -> None:

@@ -41,6 +41,7 @@ def add_commands(commands: Any) -> None:
         "--adverse", action="store_true", help="only reasons for the positive class"
     )
     predict.add_argument("--similar", type=int, metavar="N", help="add the most like training rows")
+    inspect.add_argument("--verbose", action="store_true", help="also show C and the search")
     evaluate.add_argument("--against", metavar="MODEL", help="compare it with this one, row by row")
     options.add_reading(predict, "carry")
     options.add_reading(evaluate, "label", "weight", "by")
@@ -63,7 +64,7 @@ def _predict(args: argparse.Namespace) -> None:
     if args.similar is not None:
         columns |= review.similar_columns(model, data.X, whole("--similar", args.similar))
     report.say_drift(model, data.X)
-    write_columns(args.output, data.carried, columns)
+    write_columns(args.output, data.carried, columns, data.types)
 
 
 def _evaluate(args: argparse.Namespace) -> None:
@@ -117,7 +118,7 @@ def _inspect(args: argparse.Namespace) -> None:
     for kind, title in titles.items():
         if names := [name for name, its_kind in record["columns"].items() if its_kind == kind]:
             lines.append(f"  {title}: {listing(names, 20)}")
-    lines += [*report.model_lines(model, record), ""]
+    lines += [*report.model_lines(model, record, args.verbose), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
     if found := [f"  {options.in_flags(str(finding))}" for finding in model.findings_]:
         lines += ["", "Found in training:", *found]

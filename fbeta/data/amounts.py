@@ -1,4 +1,4 @@
-"""The currency or per cent sign of a column of amounts, which later rows must share."""
+"""The currency, per cent sign or unit of time of a column, which later rows must share."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -6,9 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.data.durations import UNITS
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 
+#: The mean of so many rows shows their unit.
+_ENOUGH = 20
+#: Smaller numbers are not.
+_SECONDS_SINCE_1970 = 1e8
 #: The ways to write a currency, beside its code.
 _SYMBOLS = {
     "AUD": "$ A$ AU$",
@@ -39,6 +44,7 @@ class Amounts(NamedTuple):
 
     symbol: str
     size: float
+    decimal: str = "."
 
 
 def _agree(symbol: str, other: str) -> bool:
@@ -56,7 +62,37 @@ def symbol_of(column: Iterable[str], name: str) -> str:
     return found[0] if found else ""
 
 
-def require_alike(name: str, trained: Amounts, symbol: str, values: Array) -> None:
+def _in_same_time(name: str, trained: Amounts, symbol: str, values: Array) -> Array:
+    """Times in the unit of training. Whether plain numbers are in that unit, their size tells."""
+    if symbol in UNITS and trained.symbol in UNITS:
+        return values * (UNITS[symbol] / UNITS[trained.symbol])
+    present = np.abs(values[~np.isnan(values)])
+    ratio = present.mean() / trained.size if len(present) and trained.size else 1.0
+    if ratio > 100 or (len(present) >= _ENOUGH and not 0.1 < ratio < 10):
+        before, now = (
+            f"times in {k}" if k in UNITS else "plain numbers" for k in (trained.symbol, symbol)
+        )
+        raise InputError(
+            f"column {name!r} had {before} in training, and now has {now} that are {ratio:.3g} "
+            "times as large: write both in the same way"
+        )
+    return values
+
+
+def in_training_units(name: str, trained: Amounts, symbol: str, values: Array) -> Array:
+    """Or an error, if the values are written in a way that cannot be converted."""
+    if symbol == "dates" and trained.size < _SECONDS_SINCE_1970:
+        raise InputError(
+            f"column {name!r} had numbers of about {trained.size:.0f} in training, and now has "
+            "dates: if those were a spreadsheet's numbers for dates, train again on the dates"
+        )
+    if {symbol, trained.symbol} & set(UNITS):
+        return _in_same_time(name, trained, symbol, values)
+    _require_same_sign(name, trained, symbol, values)
+    return values
+
+
+def _require_same_sign(name: str, trained: Amounts, symbol: str, values: Array) -> None:
     """Refuse another currency, and percentages that have lost or gained their sign.
 
     Plain numbers may also be the fractions that percentages stand for. Their size tells which.

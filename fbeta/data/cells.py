@@ -70,6 +70,16 @@ def number(cell: str, decimal: str = ".") -> float | None:
         return None
 
 
+def decimal_mark(column: Iterable[str]) -> str | None:
+    """The mark shown by the first cell that can be read in only one way."""
+    for cell in column:
+        if "," in cell or "." in cell:
+            point, comma = (number(cell, mark) is not None for mark in ".,")
+            if point != comma:
+                return "." if point else ","
+    return None
+
+
 def symbol(cell: str) -> str:
     """The currency or per cent sign of a `number`, or ""."""
     text = unquoted(cell if cell.isascii() else _plain(cell))
@@ -99,7 +109,7 @@ def key(cell: object, decimal: str = ".") -> str:
 
 def label_key(cell: object, decimal: str = ".") -> str:
     """As `key`, without the quotes or the full stop that some files give their labels."""
-    text = unquoted(str(cell))
+    text = unquoted(re.sub("^b(?='.+'$)", "", str(cell)))  # As Python spells bytes.
     return key(text.rstrip(".") or text, decimal)
 
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.runtime.arrays import Array
 
 #: Stands for every form of ISO 8601, and for values that were dates already.
 ISO = "iso"
@@ -14,7 +15,8 @@ _DAYS = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%d.%m.%Y", "%d.%m.%y"),
     *(f"%{a}{mark}%{b}{mark}%{y}" for mark in "/-" for a, b in ("dm", "md") for y in "Yy"),
     *(f"%d{mark}%{b}{mark}%{y}" for mark in " -" for b in "bB" for y in "Yy"),
-    *("%d%b%Y", "%d/%b/%Y", "%a, %d %b %Y", "%b %Y", "%B %Y", "%Y-%m", "%y/%m/%d", "%y-%m-%d"),
+    *("%d%b%Y", "%d/%b/%Y", "%a, %d %b %Y", "%y/%m/%d", "%y-%m-%d"),
+    *("%b %Y", "%B %Y", "%b-%Y", "%B-%Y", "%b/%Y", "%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y"),
     *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _TIMES: tuple[str, ...] = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", " %I:%M%p")
@@ -24,10 +26,13 @@ _PIVOT = 2045
 #: Spares other text the parser, and version numbers such as 1.2.10 a misreading.
 _SHAPE = re.compile(
     r"(\d+[/-]\d+[/-]\d+|\d{4}\.\d+\.\d+|\d+\.\d+\.\d{4}|\d\d\.\d\d\.\d\d"
-    r"|([a-z]{3}, )?\d+[ /-]?[a-z]{3,9}[ /-]?\d+|[a-z]{3,9} +(\d+,? +)?\d+|(19|20)\d\d-[01]\d)"
+    r"|([a-z]{3}, )?\d+[ /-]?[a-z]{3,9}[ /-]?\d+|[a-z]{3,9} +(\d+,? +)?\d+"
+    r"|[a-z]{3,9}[/-]\d{4}|(19|20)\d\d[/-][01]\d|[01]\d[/-](19|20)\d\d)"
     r"(,? +\d+:[\d:.]+( ?[ap]m| utc)?)?",
     re.IGNORECASE,
 )
+#: A spreadsheet counts days from 1900. These are its numbers for 1970 and for 2050.
+SERIAL, _EPOCH, _LAST_SERIAL = re.compile(r"\s*\d{5}([.,]\d*)?\s*"), 25_569, 54_789
 _JAVA = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d"}
 _JAVA |= {"d": "%d", "HH": "%H", "hh": "%I", "mm": "%M", "ss": "%S", "SSS": "%f", "a": "%p"}
 _JAVA |= {"EEEE": "%A", "EEE": "%a", "Z": "%z", "H": "%H", "h": "%I", "m": "%M", "s": "%S", "'": ""}
@@ -36,6 +41,18 @@ _JAVA |= {"EEEE": "%A", "EEE": "%a", "Z": "%z", "H": "%H", "h": "%I", "m": "%M",
 def from_java(pattern: str) -> str:
     """The format for a pattern of ARFF's."""
     return re.sub("|".join(_JAVA), lambda found: _JAVA[found[0]], pattern)
+
+
+def of_serials(values: Array) -> Array | None:
+    """Seconds since 1970, unless the numbers are more likely to count something else."""
+    present = values[~np.isnan(values)]
+    if (
+        len(present)
+        and present.min() > 1
+        and _EPOCH < np.median(present) <= present.max() < _LAST_SERIAL
+    ):
+        return np.round((values - _EPOCH) * 86_400)
+    return None
 
 
 def seconds(cell: str, format: str) -> float | None:

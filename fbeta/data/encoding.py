@@ -1,7 +1,7 @@
 """From a table with text and missing values to a matrix of numbers."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -10,20 +10,16 @@ from numpy.random import default_rng
 from scipy import sparse
 
 from fbeta.data import cells, kinds, words
-from fbeta.data.amounts import Amounts, require_alike
+from fbeta.data.amounts import Amounts, in_training_units
 from fbeta.data.matrices import LARGEST, unusable
 from fbeta.data.rows import Rows, as_float
 from fbeta.data.scaling import Comparable, comparable
 from fbeta.data.table import Table
-from fbeta.errors import InputError
-from fbeta.findings import note
-from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.notices import notice
 
-MOST_CATEGORIES = 50
 #: The kinds whose values are numbers. A date is its seconds since 1970.
 NUMERIC = ("number", "date")
 _UNSEEN, _MISSING = -1, -2
@@ -63,9 +59,9 @@ class Column:
 
     @property
     def reading(self) -> tuple[str, str | None]:
-        """The ``kind`` and ``date_format`` with which its cells are `typed`."""
+        """The ``kind`` and the ``date_format`` or decimal mark with which its cells are `typed`."""
         kind = self.kind if self.kind in NUMERIC else "levels" if self.exact else "words"
-        return kind, self.date_format
+        return kind, self.amounts.decimal if self.amounts else self.date_format
 
     @lazy
     def _places(self) -> dict[str, int]:
@@ -73,9 +69,9 @@ class Column:
 
     @lazy
     def _loose_places(self) -> dict[str, int]:
-        counts = Counter(map(_key, self._places))
+        counts = Counter(map(level_key, self._places))
         return {"": _MISSING} | {
-            _key(k): v for k, v in self._places.items() if counts[_key(k)] == 1
+            level_key(k): v for k, v in self._places.items() if counts[level_key(k)] == 1
         }
 
     @lazy
@@ -83,12 +79,12 @@ class Column:
         return np.array(self.factors)
 
     def tf_idf(self, values: Array) -> Matrix:
-        return words.tf_idf(_texts(values), self._places, self._rarity, self.word_rules)
+        return words.tf_idf(texts_of(values), self._places, self._rarity, self.word_rules)
 
     def rare_words(self, values: Array) -> Array:
         """For each text, the share of its words that were not among the commonest twentieth."""
         usual = set(self.categories[: 1 + len(self.categories) // 20])
-        texts = map(words.RULES[self.word_rules], _texts(values))
+        texts = map(words.RULES[self.word_rules], texts_of(values))
         return np.array(
             [
                 1 - sum(map(usual.__contains__, text)) / len(text) if text else np.nan
@@ -104,19 +100,23 @@ class Column:
 
         def place(cell: str) -> int:
             if not self.exact:
-                return self._places.get(_key(cell), _UNSEEN)
+                return self._places.get(level_key(cell), _UNSEEN)
             if cell in self._places or declared:
                 return self._places.get(cell, _UNSEEN)
-            return self._loose_places.get(_key(cell), _UNSEEN)
+            return self._loose_places.get(level_key(cell), _UNSEEN)
 
         def first_place(cell: str) -> int:
             return next((k for k in map(place, alike(cell)) if k != _UNSEEN), _UNSEEN)
 
-        listed = _texts(values)
+        listed = texts_of(values)
         known = {cell: place(cell) for cell in set(listed)}
         known |= {
             cell: first_place(cell) for cell in known if known[cell] == _UNSEEN and _is_typed(cell)
         }
+        if any(
+            level.startswith("b'") for level in self.categories[:2]
+        ):  # Trained on bytes so spelled.
+            known |= {k: place(repr(k.encode())) for k in known if known[k] == _UNSEEN}
         return np.fromiter(map(known.__getitem__, listed), int, len(listed))
 
 
@@ -132,14 +132,6 @@ class Encoding:
         if column.kind in NUMERIC:
             return [column.name]
         return [f"{column.name}={category}" for category in column.categories]
-
-    def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
-        """A column's categories from the commonest, and how many of them are told apart."""
-        ranked = sorted(filter(None, counts), key=lambda k: (-counts[k], k))
-        if (told := len(ranked)) > MOST_CATEGORIES:
-            told = min(MOST_CATEGORIES, sum(counts[level] > 1 for level in ranked) or told)
-            note("many categories", name, levels=len(ranked), kept=told)
-        return ranked, told
 
     def levels(self, column: Column, codes: Array) -> Array:
         """The features of categories with these places."""
@@ -198,9 +190,6 @@ class _Codes(Encoding):
             for column in columns
         )
 
-    def told_apart(self, name: str, counts: Counter[str]) -> tuple[list[str], int]:
-        return sorted(counts, key=lambda k: (-counts[k], k)), len(counts)
-
     def levels(self, column: Column, codes: Array) -> Array:
         return codes
 
@@ -225,7 +214,7 @@ CODES = _Codes()
 KERNEL_VALUES = _KernelValues()
 
 
-def _texts(values: Array) -> list[str]:
+def texts_of(values: Array) -> list[str]:
     if values.dtype.kind == "O":
         return values.tolist()
     return ["" if value != value else str(value) for value in values.tolist()]
@@ -244,103 +233,11 @@ def alike(cell: str) -> Iterator[str]:
 
 
 @lru_cache(2**17)
-def _key(cell: str) -> str:
+def level_key(cell: str) -> str:
     if (cell := cell.strip()).lower() in cells.MISSING:
         return ""
     # Single letters are often codes in which the case matters.
     return cell if len(cell) == 1 and cell.isascii() else cells.key(cell).rstrip(".") or cell
-
-
-def _fit_numbers(name: str, values: Array, table: Table, encoding: Encoding) -> Column:
-    present = values[np.isfinite(values)]
-    format = table.dates.get(name)
-    only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
-    certain = name in table.declared or format or only
-    if not certain and kinds.is_numbered(name, present):
-        note("ids", name)
-        return Column(name, "unused")
-    if not certain and kinds.is_recurring_id(name, present):
-        ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
-        if (column := _fit_words(name, Counter(ids), False, encoding)).kind == "category":
-            note("recurring ids", name)
-        return column
-    middle = float(np.median(present))
-    if format:
-        return Column(name, "date", middle, date_format=format)
-    amounts = Amounts(table.symbols.get(name, ""), float(np.abs(present).mean()))
-    return Column(name, "number", middle, amounts=amounts)
-
-
-def _is_prose(levels: Collection[str], exact: bool) -> bool:
-    return not exact and words.is_prose(sorted(levels))
-
-
-def prose_columns(table: Table) -> list[str]:
-    """Those that would be left out as free text."""
-    return [
-        name
-        for name, values in zip(table.names, table.columns, strict=True)
-        if values.dtype.kind == "O" and _is_prose(set(values.tolist()), name in table.declared)
-    ]
-
-
-def _fit_categories(name: str, counts: Counter[str], exact: bool, encoding: Encoding) -> Column:
-    if _is_prose(counts, exact):
-        note("prose", name)
-        return Column(name, "unused")
-    if not (exact or kinds.recurs([count for level, count in counts.items() if level])):
-        note("names", name)
-        return Column(name, "unused")
-    ranked, told = encoding.told_apart(name, counts)
-    return Column(name, "category", 0.0, tuple(ranked[:told]), tuple(ranked[told:]), exact)
-
-
-def _fit_words(name: str, spelled: Counter[str], exact: bool, encoding: Encoding) -> Column:
-    counts = Counter[str]()
-    for cell, count in spelled.items():
-        counts[cell if exact else _key(cell)] += count
-    if not any(counts):
-        note("empty", name)
-        return Column(name, "unused")
-    column = _fit_categories(name, counts, exact, encoding)
-    listed = column.kind == "category" and not exact
-    return replace(column, spellings=tuple(sorted(spelled))) if listed else column
-
-
-def _fit_column(name: str, values: Array, table: Table, encoding: Encoding) -> Column:
-    if name in table.texts:
-        found, rarity = words.vocabulary(_texts(values))
-        if found:
-            return Column(
-                name, "text", categories=found, exact=True, factors=rarity, word_rules=words.NEWEST
-            )
-    elif values.dtype.kind == "f":
-        if np.isfinite(values).any():
-            return _fit_numbers(name, values, table, encoding)
-    else:
-        spelled = Counter(_texts(values)) | Counter(table.levels.get(name))
-        return _fit_words(name, spelled, name in table.declared, encoding)
-    note("empty", name)
-    return Column(name, "unused")
-
-
-def fit_columns(
-    table: Table, encoding: Encoding, unread: Collection[str] = ()
-) -> tuple[Column, ...]:
-    """Decide how to encode each column. Those that are ``unread`` are no features."""
-    with notices.collected() as reasons:
-        columns = tuple(
-            Column(name, "unused") if name in unread else _fit_column(name, values, table, encoding)
-            for name, values in zip(table.names, table.columns, strict=True)
-        )
-    if all(column.kind == "unused" for column in columns):
-        raise InputError(
-            f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "
-            "training needs numbers, or categories that recur"
-        )
-    notices.warn(*reasons)
-    has_text = any(column.kind == "text" for column in columns)
-    return encoding.beside_text(columns, table) if has_text else columns
 
 
 def encode(columns: Sequence[Column], table: Table, training: bool, encoding: Encoding) -> Matrix:
@@ -391,10 +288,10 @@ def numbers(column: Column, values: Array, symbol: str = "") -> Array:
     name = column.name
     if values.dtype.kind != "f":
         where = lambda row: f"row {row}, column {name!r}"  # noqa: E731
-        cells = values.tolist()
-        values, _, symbol = kinds.typed(cells, name, where, column.kind, ".", column.date_format)
+        mark = column.amounts.decimal if column.amounts else "."
+        values, _, symbol, _ = kinds.typed(
+            values.tolist(), name, where, column.kind, mark, column.date_format
+        )
     if (bad := np.abs(values) > LARGEST).any():
         raise unusable(values[bad][0], int(bad.argmax()), repr(name))
-    if column.amounts:
-        require_alike(name, column.amounts, symbol, values)
-    return values
+    return in_training_units(name, column.amounts, symbol, values) if column.amounts else values

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import dates, kinds
+from fbeta.data import cells, dates, durations, kinds
 from fbeta.data.kinds import Typed, table_of
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
@@ -16,7 +16,7 @@ from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
 _DECLARED = ("categor", "enum", "dictionary")
-#: For each column, the ``kind`` and the ``date_format`` that a model expects.
+#: For each column, the ``kind``, and the format of dates or the decimal mark, that a model expects.
 Expected = Sequence[tuple[str | None, str | None]]
 
 
@@ -91,13 +91,15 @@ def _is_missing(value: Any) -> bool:
 
 
 def spelled(value: Any, as_text: bool = True) -> str:
-    """Any container's value as a file would hold it. A duration is its seconds."""
+    """Any container's value as a file would hold it. As text, a duration is its seconds."""
     if isinstance(value, str):
         return value
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if _is_missing(value):
         return ""
     if isinstance(value, timedelta):
-        return str(value.total_seconds())
+        return str(value.total_seconds()) if as_text else durations.spelled(value)
     if isinstance(value, np.timedelta64):
         return str(value / np.timedelta64(1, "s"))
     return str(int(value) if isinstance(value, bool | np.bool_) and not as_text else value)
@@ -129,6 +131,8 @@ def from_frame(
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
         kind, format = expected[place] if expected else ("levels" if name in texts else None, None)
         levels = dtype.startswith(_DECLARED)
+        if dtype.startswith("period") and kind in (None, "date"):
+            series = series.dt.to_timestamp()
         values = _objects(series) if levels or "string" in dtype else np.asarray(series)
         kind = kind or ("levels" if levels else None)
         columns.append(as_column(values, name, kind, format))
@@ -144,21 +148,16 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")
     if values.ndim == 1 and values.dtype.kind in "biuf" and not as_text:
-        if kind == "date" and not np.isnan(values).all():
-            raise InputError(
-                f"column {name!r} held dates in training, and now holds numbers such as "
-                f"{np.nanmax(values):.15g}: convert them to dates"
-            )
-        return Typed(values.astype(float))
+        return kinds.of_numbers(values.astype(float), name, kind)
     if (kind, values.dtype.kind) == ("date", "m"):
         raise InputError(f"column {name!r} held dates in training, and now durations: pass dates")
     if (kind, values.dtype.kind) == ("number", "M"):
         notice(f"column {name!r} held numbers in training: its dates count as seconds since 1970")
-    if values.dtype.kind in "mM":
-        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return Typed(
-            since / np.timedelta64(1, "s"), dates.ISO if values.dtype.kind == "M" else None
-        )
+    if values.dtype.kind == "m":
+        return Typed(values / np.timedelta64(1, "s"), symbol="seconds")
+    if values.dtype.kind == "M":
+        since = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return Typed(since, dates.ISO, "dates" * (kind == "number"))
 
     listed = values.tolist()
     try:
@@ -168,4 +167,6 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
             f"column {name!r} holds lists or other objects: give each value a column of its own"
         ) from None
     column = list(map(text.__getitem__, listed))
-    return kinds.typed(column, name, lambda row: f"row {row}, column {name!r}", kind, ".", format)
+    mark, format = (format, None) if kind == "number" else (None, format)
+    mark = (not as_text and cells.decimal_mark(column[:1000])) or mark or "."
+    return kinds.typed(column, name, lambda row: f"row {row}, column {name!r}", kind, mark, format)

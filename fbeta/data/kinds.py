@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fbeta.data import amounts, cells, dates
+from fbeta.data import amounts, cells, dates, durations
 from fbeta.data.matrices import LARGEST
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -28,6 +28,10 @@ THING_NAME = re.compile(
     "|manager|mgr|agent|doctor|provider|teacher|inspector|operator"
 )
 _SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
+RANK_NAME = re.compile("(?i)rank|position|placing")
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?<!to.)(date|dob|datum|fecha)(?![a-z])|_(at|on)$)|(?<!To)Date$"
+)
 _FAR_AHEAD = 366 * 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _PADDED = re.compile(r"0\d+")
@@ -39,7 +43,9 @@ class Typed(NamedTuple):
 
     values: Array
     date_format: str | None = None
+    #: A currency, a per cent sign, a unit of time, or "dates" for those that were read as numbers.
     symbol: str = ""
+    decimal: str = "."
 
 
 def table_of(names: Sequence[str], columns: Sequence[Typed], **fields: Any) -> Table:
@@ -49,6 +55,7 @@ def table_of(names: Sequence[str], columns: Sequence[Typed], **fields: Any) -> T
         tuple(column.values for column in columns),
         dates={name: column.date_format for name, column in by_name.items() if column.date_format},
         symbols={name: column.symbol for name, column in by_name.items() if column.symbol},
+        commas=frozenset(name for name, column in by_name.items() if column.decimal == ","),
         **fields,
     )
 
@@ -73,9 +80,13 @@ def typed(
     counts = Counter(column)
     present = [cell for cell in counts if cells.unquoted(cell).lower() not in cells.MISSING_NUMBERS]
     values: dict[str, float | None] = dict.fromkeys(counts, np.nan)
-    format = None if kind == "number" else _date_format(present, name, kind, date_format)
+    as_numbers = kind == "number" or (present and all(map(dates.SERIAL.fullmatch, present)))
+    format = None if as_numbers else _date_format(present, name, kind, date_format)
+    unit = "" if format else durations.unit_of(present)
     if format:
         values |= {cell: dates.seconds(cell, format) for cell in present}
+    elif unit:
+        values |= {cell: durations.value(cell, unit) for cell in present}
     else:
         values |= _numbers(present, decimal, kind == "number")
     words = [cell for cell in present if values[cell] is None]
@@ -83,6 +94,7 @@ def typed(
         return Typed(cells.as_text(column))
     if words:
         what = "a number" if not format else f"a date like {format}".replace("iso", "2020-12-31")
+        what = "a time or a duration" if unit else what
         remedy = ", or declare the column categorical (--categorical) or drop it (--ignore)"
         raise InputError(
             f"{where(list(column).index(words[0]))}: {words[0].strip()[:40]!r} is not {what}, "
@@ -102,7 +114,32 @@ def typed(
             "short years",
             name,
         )
-    return Typed(found, format, "" if format else amounts.symbol_of(present, name))
+    if format:
+        return Typed(found, format)
+    are_dates = present and cells.ISO_DATE.fullmatch(present[0].strip())
+    symbol = unit or ("dates" if are_dates else amounts.symbol_of(present, name))
+    return (Typed(found) if symbol else of_numbers(found, name, kind))._replace(
+        symbol=symbol, decimal=decimal
+    )
+
+
+def of_numbers(values: Array, name: str, kind: str | None) -> Typed:
+    """Numbers as they are, or as dates if a spreadsheet has written those as its own numbers."""
+    may_be_dates = kind == "date" or (not kind and _DATE_NAME.search(name))
+    if may_be_dates and (seconds := dates.of_serials(values)) is not None:
+        notice(
+            f"column {name!r} has numbers such as {np.nanmax(values):g}, which are read as Excel's "
+            "dates. If they are not, convert them to dates, or train with --numeric",
+            "serial dates",
+            name,
+        )
+        return Typed(seconds, dates.ISO)
+    if kind == "date" and not np.isnan(values).all():
+        raise InputError(
+            f"column {name!r} held dates in training, and now holds numbers such as "
+            f"{np.nanmax(values):.15g}: convert them to dates"
+        )
+    return Typed(values)
 
 
 def _date_format(present: list[str], name: str, kind: str | None, given: str | None) -> str | None:
@@ -137,7 +174,8 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
     in_words = sum(counts[cell] for cell in words)
     in_numbers = sum(counts[cell] for cell in present) - in_words
     # "1", "2", "3", "more" are categories.
-    measured = numbers > max(len(words), 20) or in_numbers >= 4 * in_words
+    seldom = in_numbers >= 4 * in_words and any(counts[cell] < 20 for cell in words)
+    measured = numbers > max(len(words), 20) or seldom
     if words and not (measured or numbers > len(words) == in_words):
         return True
     codes = [cell for cell in words if _CODE.fullmatch(cell)]
@@ -155,6 +193,10 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
             name,
         )
     return bool(codes)
+
+
+def is_id_name(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in (ID_NAME, PERSON_NAME, _SERIAL_NAME))
 
 
 def is_numbered(name: str, present: Array) -> bool:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns, numbers
+from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, numbers
+from fbeta.data.fitting import fit_columns
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.matrices import as_matrix, unmasked
 from fbeta.data.rows import as_dense
@@ -265,11 +266,18 @@ def origin_of(X: Any) -> Origin:
 
 
 def fit_schema(
-    X: Table | Matrix, rows: Array, origin: Origin, encoding: Encoding, unread: Collection[str] = ()
+    X: Table | Matrix,
+    rows: Array,
+    classes: Array,
+    origin: Origin,
+    encoding: Encoding,
+    unread: Collection[str] = (),
 ) -> tuple[Schema, Matrix]:
-    """The schema of these rows of an `as_input`, and the matrix of all its rows."""
+    """The schema of these rows of an `as_input`, which have these ``classes``, and its matrix."""
     schema = Schema(X.shape[1], origin=origin, encoding=encoding)
     if isinstance(X, Table):
-        schema = replace(schema, columns=fit_columns(X[rows], encoding, unread), named=X.named)
+        schema = replace(
+            schema, columns=fit_columns(X[rows], classes, encoding, unread), named=X.named
+        )
         X = schema.matrix(X, training=True)
     return schema.knowing_gaps(X), X

@@ -26,10 +26,12 @@ class Origin:
     lists: bool | None = None
     #: If the caller named it.
     encoding: str | None = None
-    #: The file's own name, without its folder; its bytes once unpacked; and their hash.
+    #: The file's own name, without its folder; its bytes; and their hash.
     name: str | None = None
     size: int | None = None
     sha256: str | None = None
+    #: Of a workbook, unless it was the first.
+    sheet: str | None = None
 
 
 class SparseTable(sparse.csr_array):
@@ -67,6 +69,8 @@ class Table:
     texts: frozenset[str] = field(default=frozenset(), repr=False)
     #: The currency or per cent sign of each column that was written with one.
     symbols: Mapping[str, str] = field(default_factory=dict, repr=False)
+    #: The columns whose decimal mark was a comma.
+    commas: frozenset[str] = field(default=frozenset(), repr=False)
     #: If these rows are a sample: the whole's rows of each level that five subjects share.
     levels: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
 

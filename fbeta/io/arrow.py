@@ -1,5 +1,8 @@
 """Parquet and Feather files, whose columns have their types."""
 
+import json
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -8,66 +11,224 @@ from fbeta.data import dates
 from fbeta.data.frames import spelled
 from fbeta.data.matrices import LARGEST
 from fbeta.errors import FBetaError, InputError
-from fbeta.io.sheet import Cells, Sheet, require_small
+from fbeta.io.files import Intake
+from fbeta.io.reading import Reading
+from fbeta.io.sheet import Cells, Sheet, require_same_columns
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 
 STARTS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "feather"}
-_KINDS = {"dictionary": "levels", "string": "words", "timestamp": "date", "date": "date"}
+#: How a block of LZ4 or of Zstandard starts. Feather writes its unpacked length just before.
+_FRAMES = (0x184D2204, 0xFD2FB528)
+#: A shorter text that recurs costs no more than a number does.
+_LONG_TEXT = 256
 
 
-def _parquet(source: Any, name: str) -> tuple[Any, Any]:
-    parquet = import_extra("pyarrow.parquet", "files")
-    file = parquet.ParquetFile(source)
-    # Asking a damaged file about a single column's size can end the process.
-    groups = [file.metadata.row_group(k) for k in range(file.metadata.num_row_groups)]
-    sizes = (8 * group.num_rows * group.num_columns + group.total_byte_size for group in groups)
-    require_small(sum(sizes), name)
-    schema = file.schema_arrow
-    # As dictionaries, so that a long text that recurs is held once.
-    texts = [field.name for field in schema if _kind(field.type) == "words"]
-    file = parquet.ParquetFile(source, read_dictionary=texts, page_checksum_verification=True)
-    if not (nested := [k for k, field in enumerate(schema) if _is_nested(field.type)]):
-        return schema, file.read()
-    # Nothing here tells how long the lists are, and no use is made of them.
-    table = file.read([title for k, title in enumerate(schema.names) if k not in nested])
-    for k in nested:
-        table = table.add_column(
-            k, schema.names[k], import_extra("pyarrow", "files").nulls(len(table))
-        )
-    return schema, table
+def _arrow(module: str = "") -> Any:
+    return import_extra(f"pyarrow{module}", "files")
 
 
-def _feather(source: Any, name: str) -> tuple[Any, Any]:
-    file = import_extra("pyarrow.dataset", "files").IpcFileFormat().make_fragment(source)
-    require_small(8 * file.count_rows() * len(file.physical_schema), name)
-    return file.physical_schema, import_extra("pyarrow.feather", "files").read_table(source)
+@contextmanager
+def readable(name: str, intake: Intake | None = None) -> Iterator[None]:
+    errors = _arrow().ArrowException, OSError, ValueError, TypeError, LookupError, OverflowError
+    try:
+        yield
+    except FBetaError:
+        raise
+    except MemoryError:
+        raise (intake or Intake(name)).too_large() from None
+    except errors as error:
+        raise InputError(
+            f"{name} is damaged, missing or of another format ({error}): write it again"
+        ) from None
 
 
-def _by_pandas(schema: Any) -> tuple[list[Any], set[str]]:
-    """The columns that pandas wrote as its index, and as categorical."""
-    written = schema.pandas_metadata or {}
-    columns = written.get("columns", [])
-    levels = {column["name"] for column in columns if column["pandas_type"] == "categorical"}
-    return list(written.get("index_columns", [])), levels
+def field_of(name: str, dtype: Any, role: str = "") -> Any:
+    """``role`` is "levels" for declared categories, "key" for a folder's, or "nested"."""
+    return _arrow().field(name, dtype, metadata={"role": role})
 
 
-def _kind(declared: Any) -> str | None:
-    title = str(declared).removeprefix("large_")
-    return next((kind for start, kind in _KINDS.items() if title.startswith(start)), None)
+def role_of(field: Any) -> str:
+    return str(field.metadata[b"role"].decode())
 
 
-def _is_nested(declared: Any) -> bool:
-    """Also within a dictionary or an extension, as pandas' intervals are."""
-    inner = declared.value_type if _kind(declared) == "levels" else declared
-    return bool(
-        import_extra("pyarrow", "files").types.is_nested(getattr(inner, "storage_type", inner))
+def _values(dtype: Any) -> Any:
+    """The type within a dictionary or an extension."""
+    dtype = dtype.value_type if _arrow().types.is_dictionary(dtype) else dtype
+    return getattr(dtype, "storage_type", dtype)
+
+
+def _is_text(dtype: Any) -> bool:
+    return "string" in str(dtype) or "binary" in str(dtype)
+
+
+def _is_nested(dtype: Any) -> bool:
+    return bool(_arrow().types.is_nested(_values(dtype)))
+
+
+def _cast(column: Any, dtype: Any) -> Any:
+    """A dictionary of the right values stays one, so that a text that recurs is held once."""
+    if getattr(column.type, "value_type", column.type) == dtype:
+        return column
+    try:
+        return column.cast(dtype, safe=_is_text(dtype))
+    except _arrow().ArrowException:
+        return _arrow().chunked_array([[spelled(value) for value in column.to_pylist()]], "string")
+
+
+def _frequency(field: Any) -> str | None:
+    """Of pandas' periods, which are stored as their numbers."""
+    written = (field.metadata or {}).get(b"ARROW:extension:metadata", b"")
+    return (
+        json.loads(written)["freq"] if b'"freq"' in written else getattr(field.type, "freq", None)
     )
 
 
-def _cells(column: Any, as_text: bool) -> Any:
-    arrow = import_extra("pyarrow", "files")
-    kinds, dtype = arrow.types, column.type
+def plain(table: Any, declared: Any, numbers: Collection[str]) -> Any:
+    """With bytes as text, periods as dates, and roles. ``declared`` is the file's schema."""
+    arrow, written = _arrow(), declared.pandas_metadata or {}
+    index = written.get("index_columns", [])
+    levels = {
+        one["name"] for one in written.get("columns", []) if one["pandas_type"] == "categorical"
+    }
+    found = []
+    for field, column in zip(declared, table.columns, strict=True):
+        is_levels = field.name in levels or arrow.types.is_dictionary(field.type)
+        role, dtype = "levels" * is_levels, _values(field.type)
+        if _is_nested(field.type):
+            role, column = "nested", arrow.nulls(len(table))
+        elif (freq := _frequency(field)) and field.name not in numbers:
+            ordinals = column.cast(dtype).fill_null(-(2**63)).to_numpy()
+            periods = import_extra("pandas", "cluster").PeriodIndex.from_ordinals(
+                ordinals, freq=freq
+            )
+            column = arrow.array(periods.to_timestamp())
+        else:
+            column = _cast(column, arrow.string() if _is_text(dtype) else dtype)
+        # pandas names its index if nobody has.
+        if not (field.name in index and field.name.startswith("__")):
+            found.append((field_of(field.name, column.type, role), column))
+    found.sort(key=lambda pair: pair[0].name not in index)  # The label is looked for last.
+    return arrow.table([column for _, column in found], schema=arrow.schema(k for k, _ in found))
+
+
+def empty(declared: Any, numbers: Collection[str]) -> Any:
+    """The `plain` table of no rows."""
+    columns = [_arrow().chunked_array([], field.type) for field in declared]
+    return plain(_arrow().table(columns, schema=declared), declared, numbers)
+
+
+def _in_order(schema: Any, names: list[str]) -> list[int]:
+    return [*(range(len(names)) if schema.names == names else map(schema.names.index, names))]
+
+
+def common_schema(schemas: Mapping[str, Any]) -> Any:
+    """Of `plain` tables, by their files. Types that cannot be reconciled become text."""
+    require_same_columns({file: schema.names for file, schema in schemas.items()})
+    arrow, names, fields = _arrow(), next(iter(schemas.values())).names, []
+    ordered = ([schema.field(k) for k in _in_order(schema, names)] for schema in schemas.values())
+    for name, *own in zip(names, *ordered, strict=True):
+        alone = [arrow.schema([(name, dtype)]) for dtype in {_values(one.type) for one in own}]
+        try:
+            dtype = arrow.unify_schemas(alone, promote_options="permissive").types[0]
+        except arrow.ArrowException:
+            dtype = arrow.string()
+        fields.append(field_of(name, dtype, max(map(role_of, own))))
+    return arrow.schema(fields)
+
+
+def conformed(table: Any, schema: Any) -> Any:
+    """With the columns, types and roles of a `common_schema`."""
+    pairs = zip(_in_order(table.schema, schema.names), schema, strict=True)
+    columns = [_cast(table.column(place), field.type) for place, field in pairs]
+    fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
+    return _arrow().table(columns, schema=_arrow().schema(fields))
+
+
+def copied(raw: bytes) -> Any:
+    """In Arrow's own memory. Its threads abort the process if they free Python's as that ends."""
+    (stream := _arrow().BufferOutputStream()).write(raw)
+    return stream.getvalue()
+
+
+def opened(source: Any, **options: Any) -> Any:
+    """A Parquet file. Nanoseconds would end in 2262, and databases write 9999 for "never"."""
+    options |= {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+    return _arrow(".parquet").ParquetFile(source, **options)
+
+
+def group_sizes(file: Any) -> list[int]:
+    """What each row group of a Parquet file unpacks to, at the least."""
+    # Asking a damaged file about a single column's size can end the process.
+    groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+    return [8 * group.num_rows * group.num_columns + group.total_byte_size for group in groups]
+
+
+def _recurring_bytes(table: Any) -> int:
+    """Of the long texts that dictionaries hold once, in all their rows."""
+    total, compute = 0, _arrow(".compute")
+    for chunk in (chunk for column in table.columns for chunk in column.chunks):
+        if hasattr(chunk, "dictionary") and str(chunk.dictionary.type).endswith(
+            ("string", "binary")
+        ):
+            lengths = compute.binary_length(chunk.dictionary).take(chunk.indices)
+            total += compute.sum(lengths.filter(compute.greater(lengths, _LONG_TEXT))).as_py() or 0
+    return total
+
+
+def _checked(table: Any, intake: Intake) -> Any:
+    table.validate(full=True)  # Or a damaged offset would be followed.
+    intake.take(_recurring_bytes(table))
+    return table
+
+
+def from_parquet(source: Any, intake: Intake, groups: list[int] | None = None) -> tuple[Any, Any]:
+    """Some row groups as a table, and the schema that the file declares."""
+    declared, sizes = (file := opened(source)).schema_arrow, group_sizes(file)
+    groups = list(range(len(sizes))) if groups is None else groups
+    intake.take(sum(sizes[group] for group in groups))
+    # Nothing here tells how long lists are, and no use is made of them.
+    nested = [k for k, field in enumerate(declared) if _is_nested(field.type)]
+    wanted = [name for k, name in enumerate(declared.names) if k not in nested] if nested else None
+    texts = [
+        field.name for field in declared if _is_text(field.type) and not _is_nested(field.type)
+    ]
+    try:
+        table = opened(source, read_dictionary=texts).read_row_groups(groups, wanted)
+    except (OSError, _arrow().ArrowNotImplementedError):
+        # Delta-encoded texts make no dictionary, and their size shows only as they are read.
+        batches = []
+        for batch in file.iter_batches(_LONG_TEXT, groups, wanted):
+            intake.take(batch.nbytes)
+            batches.append(batch)
+        table = _arrow().Table.from_batches(batches).combine_chunks()
+    for k in nested:
+        table = table.add_column(k, declared.names[k], _arrow().nulls(len(table)))
+    if table.column_names != declared.names:
+        raise ValueError("its columns are not those that it declares")
+    return _checked(table, intake), declared
+
+
+def _from_feather(source: Any, intake: Intake) -> tuple[Any, Any]:
+    words = np.frombuffer(source, "<u8", len(source) // 8)
+    lengths = words[:-1][np.isin(words.view("<u4")[2::2], _FRAMES)]
+    intake.take(int(lengths[lengths < 2**40].sum()))
+    file = _arrow(".dataset").IpcFileFormat().make_fragment(source)
+    intake.require(8 * file.count_rows() * len(file.physical_schema))
+    return _checked(_arrow(".feather").read_table(source), intake), file.physical_schema
+
+
+def _texts(values: Any, as_text: bool) -> list[str]:
+    if getattr(values.type, "unit", None) == "ns":  # Python's own times end at microseconds.
+        arrow, kind = _arrow(), str(values.type).partition("[")[0]
+        zone = [values.type.tz] if kind == "timestamp" else []
+        values = values.cast(getattr(arrow, kind)("us", *zone), safe=False)
+    return [spelled(value, as_text) for value in values.to_pylist()]
+
+
+def cells_of(column: Any, as_text: bool) -> Any:
+    """Floats, if the column has them and may be, or else its cells' text."""
+    kinds, dtype = _arrow().types, column.type
     if not as_text and (kinds.is_integer(dtype) or kinds.is_floating(dtype)):
         values = np.asarray(column).astype(float)
         if not (np.abs(values) > LARGEST).any():  # Otherwise the text's reader names the row.
@@ -77,53 +238,40 @@ def _cells(column: Any, as_text: bool) -> Any:
     texts: list[str] = []
     for chunk in column.chunks:
         if kinds.is_dictionary(dtype):
-            known = np.array([*map(spelled, chunk.dictionary.to_pylist()), ""], object)
+            known = np.array([*_texts(chunk.dictionary, as_text), ""], object)
             texts += known[np.asarray(chunk.indices.cast("int64").fill_null(-1))].tolist()
         else:
-            texts += map(spelled, chunk.to_pylist())
+            texts += _texts(chunk, as_text)
     return texts
 
 
-def open_sheet(raw: bytes, name: str, format: str) -> Sheet:
-    arrow = import_extra("pyarrow", "files")
-    try:
-        schema, table = (_parquet if format == "parquet" else _feather)(arrow.py_buffer(raw), name)
-        table.validate(full=True)  # Or a damaged offset would be followed.
-        (index, levels), names = _by_pandas(schema), schema.names
-        if table.column_names != names:
-            raise ValueError("its columns are not those that it declares")
-    except FBetaError:
-        raise
-    except (arrow.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
-        raise InputError(
-            f"{name} is damaged, or has a type that pyarrow cannot read ({error}): write it again"
-        ) from None
-
-    # pandas writes its index last, where the label is looked for, and names it if nobody has.
-    kept = [k for k, title in enumerate(names) if title not in index or not title.startswith("__")]
-    kept.sort(key=lambda k: names[k] not in index)
-    fields = [schema.field(k) for k in kept]
-    unread = [k for k, field in enumerate(fields) if _is_nested(field.type)]
-    if unread:
-        nested = listing([fields[k].name for k in unread])
-        notice(f"{name}: left out {nested}, whose values are nested: give each its own column")
-
-    def column(place: int, as_text: bool) -> Any:
-        if place in unread:
-            return [f"a value of type {fields[place].type}"] * len(table)
-        return _cells(table.column(kept[place]), as_text)
+def sheet_of(table: Any, description: str) -> Sheet:
+    """Of a `plain` table."""
+    roles, types = [*map(role_of, table.schema)], [*map(_values, table.schema.types)]
+    unread = [k for k, role in enumerate(roles) if role == "nested"]
+    if nested := listing([table.column_names[k] for k in unread]):
+        notice(f"left out {nested}, whose values are nested: give each its own column")
 
     def read(as_text: set[int]) -> Cells:
-        try:
-            columns = [column(place, place in as_text) for place in range(len(kept))]
-        except (OverflowError, arrow.ArrowException) as error:
-            raise InputError(
-                f"{name} has a value that cannot be read ({error}): correct it"
-            ) from None
+        with readable(f"this {description} file"):
+            columns = [cells_of(column, k in as_text) for k, column in enumerate(table.columns)]
         return columns, range(1, len(table) + 1)
 
-    declared = ("levels" if field.name in levels else _kind(field.type) for field in fields)
-    kinds = {k: kind for k, kind in enumerate(declared) if kind}
-    formats = {k: dates.ISO for k, kind in kinds.items() if kind == "date"}
-    titles = [field.name for field in fields]
-    return Sheet(format.title(), titles, True, read, "", kinds, formats, [], unread, ".")
+    sheet = Sheet(description, table.column_names, True, read, "", ignored=unread)
+    sheet.faults = dict.fromkeys(unread, "holds nested values: give each its own column")
+    sheet.keys = [k for k, role in enumerate(roles) if role == "key"]
+    sheet.types = {k: dtype for k, dtype in enumerate(types) if k not in sheet.keys}
+    sheet.decimals = {k: "." for k, dtype in enumerate(types) if not _is_text(dtype)}
+    sheet.kinds = {
+        k: "date" for k, own in enumerate(types) if str(own).startswith(("date", "timest"))
+    }
+    sheet.kinds |= {k: role for k, role in enumerate(roles) if role == "levels"}
+    sheet.dates = {k: dates.ISO for k, kind in sheet.kinds.items() if kind == "date"}
+    return sheet
+
+
+def open_sheet(raw: bytes, reading: Reading, format: str) -> Sheet:
+    read = from_parquet if format == "parquet" else _from_feather
+    with readable(reading.name, reading.intake):
+        table = plain(*read(copied(raw), reading.intake), reading.numbers)
+    return sheet_of(table, format.title())

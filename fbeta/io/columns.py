@@ -58,6 +58,18 @@ class Roles:
     #: The first column, if the last is the label only for its place.
     rival: list[int]
 
+    @property
+    def used(self) -> set[int]:
+        grouped = [] if self.group is None else [self.group]
+        return {
+            *self.features,
+            *self.labels,
+            *grouped,
+            *self.carried.values(),
+            *self.time,
+            *self.weight,
+        }
+
 
 def assign(
     sheet: Sheet,
@@ -98,7 +110,8 @@ def assign(
     if label == "auto":
         labels = _default_label(sheet, reading, [k for k in free if k not in as_prose])
         if not (like or sheet.label or sheet.names[labels[0]].lower() in LABEL_NAMES):
-            rival = [k for k in free[:1] if k not in labels + as_text + as_numbers + as_prose]
+            first = [k for k in free if k not in sheet.keys][:1]
+            rival = [k for k in first if k not in labels + as_text + as_numbers + as_prose]
     elif sorted(sheet.names[k] for k in labels) == sorted(reading.before.label):
         labels = [sheet.names.index(name) for name in reading.before.label]
     features = [k for k in free if k not in labels]

@@ -1,14 +1,16 @@
 """`read_data`: from any supported file to features and labels."""
 
+from dataclasses import replace
 from typing import Any
 
 from fbeta.data.table import Layout
 from fbeta.errors import InputError
-from fbeta.io import arff, arrow, delimited, excel, libsvm, tabular
+from fbeta.io import arff, arrow, delimited, excel, libsvm, parquet, tabular
 from fbeta.io.columns import Columns, assign
+from fbeta.io.files import Intake, Paths, files_of, name_of
 from fbeta.io.reading import Data, Reading
 from fbeta.io.sheet import Sheet, joined, with_own_names
-from fbeta.io.text import Paths, decoded, files_of, name_of, read_bytes
+from fbeta.io.text import decoded
 from fbeta.runtime import notices
 from fbeta.runtime.checks import one_of
 
@@ -38,6 +40,7 @@ def read_data(
     weight: str | int | None = None,
     sheet: str | None = None,
     unlabelled: str | None = None,
+    every_row: bool = False,
 ) -> Data:
     """Read delimited text, Parquet, Feather, Excel, LIBSVM or ARFF, compressed or not.
 
@@ -60,6 +63,8 @@ def read_data(
         A model's ``layout_``, to read the file as its training file was read.
     format, delimiter, decimal, header, encoding, index_base, sparse, date_format, sheet, unlabelled
         Each overrides a guess: see docs/formats.md.
+    every_row : bool
+        Take no row below the header for a note or a total.
 
     Returns
     -------
@@ -71,28 +76,33 @@ def read_data(
         raise InputError(f"date_format is written like %d/%m/%Y, not {date_format!r}")
     if index_base not in (0, 1, None):
         raise InputError(f"index_base must be 0 or 1, not {index_base!r}")
-    files = files_of(path)
-    names = [name_of(path) for path in files]
-    reading = Reading(name_of(names), like, date_format, encoding, unlabelled)
+    name = name_of(path)
+    reading = Reading(
+        name, Intake(name), like, date_format, encoding, unlabelled, header, sheet, every_row
+    )
 
-    def opened(file: Any, name: str) -> Sheet | str:
+    def opened(file: str) -> Sheet | str:
         """A table, or LIBSVM's text."""
-        reading.add(raw := read_bytes(file))
-        part = Reading(name, like, date_format, encoding)
+        raw, own = reading.intake.read(file), replace(reading, name=name_of(file))
         starts = arrow.STARTS | excel.STARTS
         kind = next((kind for start, kind in starts.items() if raw.startswith(start)), format)
         if kind in arrow.STARTS.values():
-            return arrow.open_sheet(raw, name, str(kind))
+            return arrow.open_sheet(raw, own, str(kind))
         if kind == "excel":
-            return excel.open_sheet(raw, part, sheet, header)
-        content = decoded(raw, name, encoding, reading.before.encoding)
+            return excel.open_sheet(raw, own)
+        content = decoded(raw, own.name, encoding, reading.before.encoding)
         kind = kind or ("csv" if delimiter else _guess_format(content, like))
         if kind == "csv":
-            return delimited.open_sheet(content, part, delimiter, header)
-        return arff.open_sheet(content, name) if kind == "arff" else content
+            return delimited.open_sheet(content, own, delimiter)
+        return arff.open_sheet(content, own.name) if kind == "arff" else content
 
     with notices.warned(stacklevel=2):
-        parts: list[Any] = list(map(opened, files, names))
+        found: Any = (
+            parquet.sheets(path, reading)
+            if parquet.is_parquet(path)
+            else ((opened(file), name_of(file)) for file in files_of(path))
+        )
+        parts, names = zip(*found, strict=True)
         chosen = ignore, categorical, numeric, text, group, carry, time, weight
         if all(isinstance(part, Sheet) for part in parts):
             table = joined(

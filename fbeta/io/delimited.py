@@ -7,22 +7,38 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data import cells
 from fbeta.data.matrices import LARGEST
 from fbeta.errors import InputError
-from fbeta.io import dialect, orange
+from fbeta.io import asides, dialect, orange
 from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
-from fbeta.io.sheet import Cells, Sheet
+from fbeta.io.sheet import Cells, Sheet, kept
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+#: What a spreadsheet shows in a cell that it could not calculate.
+_ERROR = re.compile(
+    r"#(?<![^\n,;\t|\"]#)(DIV/0!|NAME\?|REF!|VALUE!|NUM!|NULL!|SPILL!|CALC!)(?![^\n,;\t|\"])"
+)
 
 
-def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool | None) -> Sheet:
+def _without_errors(text: str, reading: Reading) -> str:
+    """Unless a model has one as a category."""
+    known = reading.like.words | reading.like.classes if reading.like else ()
+    found = {own[0] for own in _ERROR.finditer(text)}
+    if not found or any(cell.lower() in known for cell in found):
+        return text
+    text, count = _ERROR.subn("#N/A", text)
+    notice(f"{reading.name}: {count:,} cell(s) with {listing(sorted(found))} count as missing")
+    return text
+
+
+def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
     """Find the delimiter, the header and the first row of data."""
-    name = reading.name
-    lines = text.split("\n")
+    name, header = reading.name, reading.header
+    lines = (text := _without_errors(text, reading)).split("\n")
     if declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0], re.IGNORECASE):
         delimiter, lines[0] = delimiter or declared[1], ""
     mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
@@ -49,13 +65,8 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     place, first = find_header(top, width, header or (declared_roles and True), reading.like, text)
     if first >= len(sample):
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
-    if skipped := [line for k, (line, _) in enumerate(sample[:first]) if k != place]:
-        shown = listing(skipped, 5)
-        notice(
-            f"{name}: passed over line(s) {shown} above the data, as a title or units",
-            "titles",
-            name,
-        )
+    above = {line: row for k, (line, row) in enumerate(sample[:first]) if k != place}
+    asides.report(name, above, "see --header and --no-header")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
@@ -79,11 +90,13 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None, header: bool 
     )
 
     def read(as_text: set[int]) -> Cells:
-        numbers = set(dialect.numeric_columns(top[first:], width)) - as_text
+        numeric = dialect.numeric_columns(top[first:], width)
+        numbers = set(numeric) - as_text
         if not reading.like and any(re.search(re.escape(m) + "0[0-9]", text) for m in mark + "\n"):
             numbers -= body.padded()
-        plain = mark != ";" or dialect.decimal_mark(itertools.chain(*top[first:])) == "."
-        return (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
+        plain = mark != ";" or cells.decimal_mark(itertools.chain(*top[first:])) == "."
+        found = (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
+        return body.without_asides(*found, numeric, reading)
 
     how = dialect.DELIMITERS.get(mark, repr(mark))
     description = f"text separated by {how}, {'no' if place is None else 'with a'} header"
@@ -108,6 +121,8 @@ class _Body:
     ) -> None:
         self.lines, self.start, self.mark = lines, start, mark
         self.width, self.name, self.header = width, name, header
+        #: The rows that may be notes, by their numbers; and comments and headers, by their lines.
+        self.thin, self.remarks = dict[int, list[str]](), dict[int, list[str]]()
 
     def padded(self) -> set[int]:
         """The columns that have a cell like 007, which a number would not keep."""
@@ -140,21 +155,21 @@ class _Body:
         numbered: list[int] = []
         room = max(self.width, len(self.header or ()))
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
-            if row == self.header:
-                notice(f"{self.name}, line {line}: passed over a repeat of the header", "headers")
-            elif len(row) >= self.width and not "".join(row[room:]).strip():
-                if "".join(row[self.width :]).strip():
-                    notice(
-                        f"{self.name}, line {line}: passed over cells in columns without a name",
-                        "unnamed cells",
-                    )
-                numbered.append(line)
-                for column, cell in zip(columns, row, strict=False):
-                    column.append(cell)
-            elif not dialect.is_comment(row) or (
-                row[0][1:2].strip() and any(map(dialect.is_number, row))
-            ):
+            if row == self.header or (len(row) != self.width and asides.is_remark(row)):
+                self.remarks[line] = row
+                continue
+            if "".join(row[room:]).strip():
                 raise ragged(self.name, line, row, self.width)
+            if "".join(row[self.width :]).strip():
+                notice(
+                    f"{self.name}, line {line}: passed over cells in columns without a name",
+                    "unnamed cells",
+                )
+            if asides.is_thin(row := row[: self.width], self.width):
+                self.thin[len(numbered)] = row
+            numbered.append(line)
+            for column, cell in zip(columns, row + [""] * (self.width - len(row)), strict=True):
+                column.append(cell)
         if reading.like and numbered:  # Predictions are often pasted beside the input.
             between = enumerate(self.lines[: numbered[-1] - self.start], self.start)
             if blank := [k for k, line in between if not line.strip(self.mark + " ")]:
@@ -164,6 +179,22 @@ class _Body:
                     self.name,
                 )
         return columns, numbered
+
+    def without_asides(
+        self, columns: list[Any], lines: Sequence[int], numeric: list[int], reading: Reading
+    ) -> Cells:
+        known = reading.like.words if reading.like else ()
+        rows = (
+            [] if reading.every_row else asides.Asides(columns, self.thin, numeric, known).found()
+        )
+        for row in sorted(self.thin.keys() - set(rows)):
+            if len(self.thin[row]) < self.width:
+                raise ragged(self.name, lines[row], self.thin[row], self.width)
+        passed = {lines[row]: [column[row] for column in columns] for row in rows}
+        asides.report(self.name, self.remarks | passed, "give --every-row")
+        keep = np.ones(len(lines), bool)
+        keep[rows] = False
+        return kept(columns, lines, keep)
 
 
 def ragged(name: str, line: int, row: Sequence[str], width: int) -> InputError:

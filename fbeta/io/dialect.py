@@ -95,16 +95,6 @@ def guess_delimiter(lines: Sequence[str]) -> str:
     return best if scores.get(best) else ","
 
 
-def decimal_mark(column: Iterable[str]) -> str | None:
-    """The mark shown by the first cell that can be read in only one way."""
-    for cell in column:
-        if "," in cell or "." in cell:
-            point, comma = (cells.number(cell, mark) is not None for mark in ".,")
-            if point != comma:
-                return "." if point else ","
-    return None
-
-
 def is_ambiguous(cell: str, delimiter: str) -> bool:
     """Whether 1,234 or 1.234 could as well be a thousand as one in this kind of file."""
     found = re.fullmatch(r"\s*[+-]?[1-9]\d{0,2}([.,])\d{3}\s*", cell)

@@ -1,69 +1,150 @@
-"""A workbook's sheet. Its titles and header are found as those of delimited text are."""
+"""A workbook's sheet. Its cells become text, and are then read as delimited text is."""
 
 import csv
 import io
 import warnings
 import zipfile
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import accumulate
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
+from fbeta.data import cells
 from fbeta.data.frames import spelled
 from fbeta.errors import FBetaError, InputError
 from fbeta.io import delimited
 from fbeta.io.reading import Reading
-from fbeta.io.sheet import Sheet, require_small
+from fbeta.io.sheet import Cells, Sheet
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 
 STARTS = {b"PK\x03\x04": "excel"}
+#: Sheets are compared by their first so many rows.
+_TOP = 200
+#: A row and a column, from 0.
+Place = tuple[int, int]
 
 
-def _rows(raw: bytes, name: str, title: str | None) -> tuple[str, list[tuple[Any, ...]]]:
-    with zipfile.ZipFile(io.BytesIO(raw)) as archive:
-        if "xl/workbook.xml" not in archive.namelist():
-            raise InputError(f"{name} is a zip archive, and no Excel workbook: unpack it")
-        require_small(sum(member.file_size for member in archive.infolist()), name)
+def _chosen(book: Any, reading: Reading) -> Any:
+    """As named; else as in training; else the first with the model's columns, or with a table."""
+    pages = [page for page in book.worksheets if page.sheet_state == "visible"]
+    titles, name = [page.title for page in pages], reading.name
+    if reading.sheet is not None and reading.sheet not in book.sheetnames:
+        raise InputError(f"{name} has no sheet {reading.sheet!r}: use one of {listing(titles)}")
+    if reading.sheet is not None or len(pages) == 1:
+        return book[reading.sheet or titles[0]]
+
+    def top(page: Any) -> list[str]:
+        page.reset_dimensions()
+        rows = page.iter_rows(max_row=_TOP, values_only=True)
+        return [cells.key(cell) for row in rows for cell in row if cell is not None]
+
+    tops, like = list(map(top, pages)), reading.like
+    wanted = {*map(cells.key, like.numbers | like.categories)} if like and like.named else set()
+    merits = [
+        (title == reading.before.sheet, wanted <= set(own), 4 * len(own) >= max(map(len, tops)))
+        for title, own in zip(titles, tops, strict=True)
+    ]
+    page = pages[merits.index(max(merits))]
+    notice(
+        f"{name}: of the sheets {listing(titles)}, read {page.title!r}; --sheet names another",
+        "sheets",
+        name,
+    )
+    return page
+
+
+def _markup(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Place]]:
+    """Merged ranges, and formulas without a value. openpyxl tells neither as it streams."""
+    if not any(tag in xml for tag in (b"mergeCell", b"<f", b":f>", b":f ")):
+        return [], []
+    tools, merged, formulas = import_extra("openpyxl.utils", "files"), [], {}
+    for _, element in iterparse(io.BytesIO(xml)):
+        if element.tag.endswith("}mergeCell"):
+            merged.append(tools.range_boundaries(element.get("ref")))
+        elif element.tag.endswith("}row"):
+            for cell in (cell for cell in element if cell.find("{*}f") is not None):
+                row, column = tools.coordinate_to_tuple(cell.get("r", "A1"))
+                formulas[row - 1, column - 1] = cell.findtext("{*}v") or cell.get("t") == "str"
+            element.clear()
+    # Programs that calculate nothing may write 0, and ask for the calculation.
+    all_zero = uncalculated and set(formulas.values()) == {"0"}
+    return merged, [place for place, value in formulas.items() if all_zero or not value]
+
+
+def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Place]]:
+    """The sheet, its cells with merged ones filled downward, and its formulas without a value."""
+    archive = zipfile.ZipFile(io.BytesIO(raw))
+    if "xl/workbook.xml" not in archive.namelist():
+        raise InputError(f"{reading.name} is a zip archive, and no Excel workbook: unpack it")
+    reading.intake.require(sum(member.file_size for member in archive.infolist()))
     book = import_extra("openpyxl", "files").load_workbook(io.BytesIO(raw), True, data_only=True)
-    titles = [page.title for page in book.worksheets if page.sheet_state == "visible"]
-    if title is not None and title not in book.sheetnames:
-        raise InputError(f"{name} has no sheet {title!r}: use one of {listing(titles)}")
-    if title is None and len(titles) > 1:
-        notice(
-            f"{name}: read the first of the sheets {listing(titles)}; --sheet names another",
-            "sheets",
-            name,
-        )
-    sheet, rows, size = book[title or titles[0]], [], 0
-    sheet.reset_dimensions()  # Some programs write them wrongly.
-    for row in sheet.iter_rows(values_only=True):
-        rows.append(row)
-        size += 8 * (len(row) + 8) + sum(len(cell) for cell in row if isinstance(cell, str))
-        require_small(size, name)
-    return sheet.title, rows
+    page, rows = _chosen(book, reading), []
+    page.reset_dimensions()  # Some programs write them wrongly.
+    for row in page.iter_rows(values_only=True):
+        rows.append(list(row))
+        reading.intake.take(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
+    uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+    merged, unsaved = _markup(archive.read(page._worksheet_path), uncalculated)
+    for row, column in unsaved:
+        rows[row][column] = None
+    for left, top, _, bottom in merged:
+        value = rows[top - 1][left - 1 : left] if top <= len(rows) else []
+        for row in rows[top:bottom] if value else ():
+            reading.intake.take(8 * left + len(str(value)))
+            row += [None] * (left - len(row))
+            row[left - 1 : left] = value
+    return page, rows, unsaved
 
 
-def open_sheet(raw: bytes, reading: Reading, title: str | None, header: bool | None) -> Sheet:
+def _column(values: Sequence[Any]) -> tuple[list[str], str | None]:
+    """Its text, and the decimal mark if it has numbers. They take that of any stored as text."""
+    if not any(isinstance(value, float) for value in values):
+        return [spelled(value, not isinstance(value, timedelta)) for value in values], None
+    mark = cells.decimal_mark(value for value in values if isinstance(value, str)) or "."
+    return [str(k).replace(".", mark) if isinstance(k, float) else spelled(k) for k in values], mark
+
+
+def open_sheet(raw: bytes, reading: Reading) -> Sheet:
     try:
         with warnings.catch_warnings(action="ignore"):  # They are about styles.
-            title, rows = _rows(raw, reading.name, title)
+            page, rows, unsaved = _rows(raw, reading)
     except FBetaError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise.
         raise InputError(f"{reading.name} is a damaged workbook ({error}): save it again") from None
     used = sorted({k for row in rows for k, cell in enumerate(row) if cell is not None})
     if not used:
-        raise InputError(f"{reading.name}: the sheet {title!r} is empty; --sheet names another")
-    require_small(8 * len(rows) * len(used), reading.name)
-    grid = [[row[k] if k < len(row) else None for k in used] for row in rows]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(spelled, row) for row in grid)
-    sheet = delimited.open_sheet(text.getvalue(), reading, ",", header)
-    sheet.description, sheet.delimiter, sheet.decimal = f"Excel, sheet {title!r}", "", "."
-    for k, column in enumerate(zip(*grid, strict=True)):
-        given = [cell for cell in column if cell is not None]
-        if len(given) <= 2 and sheet.names[k : k + 1] == [f"Unnamed: {k}"]:
+        raise InputError(
+            f"{reading.name}: the sheet {page.title!r} is empty; --sheet names another"
+        )
+    reading.intake.require(8 * len(rows) * len(used))
+    columns = [_column([row[k] if k < len(row) else None for row in rows]) for k in used]
+    text, grid = io.StringIO(), list(zip(*(own for own, _ in columns), strict=True))
+    csv.writer(text, lineterminator="\n").writerows(grid)
+    sheet = delimited.open_sheet(text.getvalue(), reading, ",")
+    sheet.description, sheet.delimiter = f"Excel, sheet {page.title!r}", ""
+    sheet.title = page.title if page.parent.worksheets.index(page) else None
+    sheet.decimals = {k: mark for k, (_, mark) in enumerate(columns) if mark}
+    for k, (own, _) in enumerate(columns):
+        if sum(map(bool, own)) <= 2 and sheet.names[k : k + 1] == [f"Unnamed: {k}"]:
             sheet.ignored.append(k)  # It holds only a title.
-        elif all(isinstance(cell, str) for cell in given) and all(
-            cell.isdecimal() for cell in given[len(given) // 2 :]
-        ):
-            sheet.kinds[k] = "words"  # Codes that the workbook holds as text.
+    read = sheet.read
+
+    def with_faults(as_text: set[int]) -> Cells:
+        found, lines = read(as_text)
+        starts, kept = (
+            [*accumulate((1 + "".join(k).count("\n") for k in grid), initial=1)],
+            {*lines},
+        )
+        for row, column in reversed(unsaved):
+            if starts[row] in kept and column in used:
+                sheet.faults[used.index(column)] = (
+                    f"has a formula with no saved value, in row {row + 1}: open the workbook in a "
+                    "spreadsheet, recalculate and save it"
+                )
+        return found, lines
+
+    sheet.read = with_faults if unsaved else read
     return sheet

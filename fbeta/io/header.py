@@ -22,14 +22,18 @@ def find_header(
                 return place, _after(rows, place, numeric)
     if like and (names := like.by_place(width)):
         numeric = [k for k, name in enumerate(names) if like.is_number(name)]
-    first = next((k for k, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
+    data = [_is_data(row, width, numeric) for row in rows]
+    for k in range(len(rows) - 1):
+        data[k] &= data[k + 1] or not _numbers_columns(rows[k])
+    first = next((k for k, is_data in enumerate(data) if is_data), len(rows))
     # R leaves out the name of the first column, and numpy puts "#" before it.
     least = width - 1 if width > 3 else width
     lead = [k for k in range(first) if len(rows[k]) >= least and 2 * _filled(rows[k]) >= width]
     if header is False:
         return None, next((k for k in lead if len(rows[k]) >= width), first)
     if lead:
-        top = max(lead, key=lambda k: (_filled(set(rows[k])), not is_comment(rows[k])))
+        worded = [k for k in lead if not _numbers_columns(rows[k])] or lead
+        top = max(worded, key=lambda k: (_filled(set(rows[k])), not is_comment(rows[k])))
         return top, _after(rows, top, numeric)
     if first == len(rows):
         return None, first
@@ -43,6 +47,12 @@ def find_header(
 
 def _filled(row: Sequence[str] | set[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
+
+
+def _numbers_columns(row: list[str]) -> bool:
+    numbers = [cell.strip(" ()") for cell in row if cell.strip()]
+    counts = ([str(k + start) for k in range(len(numbers))] for start in (0, 1))
+    return len(numbers) > 1 and numbers in counts
 
 
 def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
@@ -60,6 +70,8 @@ def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
 
 def _after(rows: Rows, header: int, numeric: list[int]) -> int:
     """Where the data start: after the header, and after a row of units."""
+    if len(rows) > header + 2 and re.fullmatch(r"[-= ]*-[-= ]+", " ".join(rows[header + 1])):
+        return header + 2  # A line of dashes.
     if len(rows) < header + 3 or len(numeric) < 2:
         return header + 1
     row, below = rows[header + 1], rows[header + 2 :]

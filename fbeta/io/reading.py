@@ -1,8 +1,8 @@
 """The state of reading one file, and its result."""
 
-import hashlib
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from fbeta.data.table import Layout, Origin
 from fbeta.errors import InputError
 from fbeta.io import targets
+from fbeta.io.files import Intake
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
@@ -45,32 +46,41 @@ class Data:
     weights: Array | None = field(default=None, repr=False)
     #: Whether the times are seconds since 1970.
     dated: bool = field(default=False, repr=False)
+    #: The Arrow type of each carried column that has one.
+    types: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
+@dataclass(frozen=True)
 class Reading:
-    """``before`` is how the training file was read, if this one is read ``like`` it."""
+    """A file's name, and what the caller said of it."""
 
-    def __init__(
-        self,
-        name: str,
-        like: Layout | None,
-        date_format: str | None,
-        encoding: str | None = None,
-        unlabelled: str | None = None,
-    ) -> None:
-        self.name, self.like, self.date_format = name, like, date_format
-        self.encoding, self.unlabelled = encoding, unlabelled
-        self.before = like.origin if like else Origin()
-        self._size, self._digest = 0, hashlib.sha256()
+    name: str
+    intake: Intake
+    like: Layout | None = None
+    date_format: str | None = None
+    encoding: str | None = None
+    unlabelled: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    every_row: bool = False
 
-    def add(self, raw: bytes) -> None:
-        """The next of the bytes that are read."""
-        self._size += len(raw)
-        self._digest.update(raw)
+    @property
+    def before(self) -> Origin:
+        """How the training file was read, if this one is read ``like`` it."""
+        return self.like.origin if self.like else Origin()
+
+    @property
+    def features(self) -> Collection[str]:
+        return self.like.features if self.like else ()
+
+    @property
+    def numbers(self) -> Collection[str]:
+        """The columns that the model takes as numbers, and not as dates."""
+        return self.like.numbers.difference(self.like.dates) if self.like else ()
 
     def origin(self, *fields: Any, **named: Any) -> Origin:
-        name, digest = os.path.basename(os.path.normpath(self.name)), self._digest.hexdigest()
-        return replace(Origin(*fields, **named), name=name, size=self._size, sha256=digest)
+        name, digest = os.path.basename(os.path.normpath(self.name)), self.intake.digest.hexdigest()
+        return replace(Origin(*fields, **named), name=name, size=self.intake.size, sha256=digest)
 
     def labelled(
         self, columns: Sequence[Sequence[str]], lines: Sequence[int], declared: bool = False
@@ -79,7 +89,7 @@ class Reading:
         keep = np.ones(len(lines), dtype=bool)
         classes = None if declared else self.like.classes if self.like else ()
         if len(columns) == 1 and not (declared or self.like):
-            targets.require_plainly_missing(columns[0], self.unlabelled, self.name)
+            targets.require_plainly_missing(Counter(columns[0]), self.unlabelled, self.name)
         for column in columns:
             keep &= targets.has_label(column, classes, self.unlabelled)
         if not keep.any():

@@ -4,8 +4,9 @@ import csv
 import os
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
+from datetime import date, datetime
 from typing import Any, BinaryIO
 
 from fbeta.errors import InputError
@@ -40,10 +41,25 @@ def _holds_predictions(file: BinaryIO) -> bool:
 PREDICTIONS = FileKind("a file of predictions", _holds_predictions)
 
 
+def _typed(cells: Sequence[str], dtype: Any) -> Any:
+    """Carried cells in their own ``dtype``, or else in one that would be written as they are."""
+    arrow = import_extra("pyarrow", "files")
+    text = arrow.array([cell or None for cell in cells], "string")
+    for parse in () if dtype else (int, float, date.fromisoformat, datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            values = [parse(cell) if cell else None for cell in cells]
+            if all(not k or str(v) in (k, f"{k}.0") for k, v in zip(cells, values, strict=True)):
+                return arrow.array(values)
+    with suppress(arrow.ArrowException):
+        return text.cast(dtype or text.type)
+    return text
+
+
 def write_columns(
     path: str | None,
     carried: Mapping[str, Any],
     answers: Mapping[str, Any],
+    types: Mapping[str, Any],
     owner_only: bool = False,
 ) -> None:
     """To standard output if there is no path. Its ending tells the format."""
@@ -61,7 +77,8 @@ def write_columns(
         replacing(path, PREDICTIONS, owner_only) if path else nullcontext(sys.stdout.buffer) as file
     ):
         if ending in _WRITERS:
-            table = import_extra("pyarrow", "files").table(columns(slice(None)))
+            typed = {name: _typed(cells, types.get(name)) for name, cells in carried.items()}
+            table = import_extra("pyarrow", "files").table(columns(slice(None)) | typed)
             getattr(import_extra(f"pyarrow{ending}", "files"), _WRITERS[ending])(table, file)
             return
 

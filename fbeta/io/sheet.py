@@ -1,16 +1,16 @@
 """What the readers of tables have in common."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
 
 from fbeta.data.table import Layout
-from fbeta.errors import InputError, LimitError
-from fbeta.io.text import most_bytes
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
@@ -33,17 +33,34 @@ class Sheet:
     dates: dict[int, str] = field(default_factory=dict)
     label: list[int] = field(default_factory=list)
     ignored: list[int] = field(default_factory=list)
-    #: Set if the cells had types, so that their text is our own spelling of them.
-    decimal: str | None = None
+    #: The columns that only a folder's name holds.
+    keys: list[int] = field(default_factory=list)
+    #: The decimal mark of columns whose text is our own spelling of numbers, and Arrow's types.
+    decimals: dict[int, str] = field(default_factory=dict)
+    types: dict[int, Any] = field(default_factory=dict)
+    #: Why a column cannot be used, once it has been read.
+    faults: dict[int, str] = field(default_factory=dict)
+    #: In a workbook, unless it is the first.
+    title: str | None = None
 
 
-def require_small(size: float, name: str) -> None:
-    """Refuse a packed file that would take so many bytes."""
-    if size > 2**26 and size > (most := most_bytes()):
-        raise LimitError(
-            f"{name} unpacks to more than the {most / 2**30:.1f} GiB that can be read here: "
-            "split it, or train on Parquet files with --scheduler"
-        )
+def kept(columns: list[Any], lines: Sequence[int], keep: Array) -> Cells:
+    """The rows of a mask."""
+    if keep.all():
+        return columns, lines
+    some = [own[keep] if isinstance(own, np.ndarray) else [*compress(own, keep)] for own in columns]
+    return some, [*compress(lines, keep)]
+
+
+def require_same_columns(names: Mapping[str, Sequence[str]]) -> None:
+    """``names`` are by file."""
+    (first, usual), *others = names.items()
+    for file, own in others:
+        if odd := set(own) ^ set(usual):
+            raise InputError(
+                f"{file} and {first} differ in the column(s) {listing(sorted(odd))}: "
+                "give only the parts of one table"
+            )
 
 
 def with_own_names(sheet: Sheet, file: str, like: Layout | None) -> Sheet:
@@ -79,19 +96,17 @@ def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
     """One table, from parts that have the same columns in any order."""
     first = sheets[0]
     for sheet, file in zip(sheets, files, strict=True):
-        if (sheet.delimiter, sheet.decimal) != (first.delimiter, first.decimal):
+        if sheet.delimiter != first.delimiter:
             raise InputError(f"{file} and {files[0]} are written differently: save them alike")
-        if odd := set(sheet.names) ^ set(first.names):
-            raise InputError(
-                f"{file} and {files[0]} differ in the column(s) {listing(sorted(odd))}: "
-                "give only the parts of one table"
-            )
+    require_same_columns({file: sheet.names for file, sheet in zip(files, sheets, strict=True)})
     places = [[sheet.names.index(name) for name in first.names] for sheet in sheets]
+    faults: dict[int, str] = {}
 
     def read(as_text: set[int]) -> Cells:
         parts, lines = [], list[int]()
         for sheet, file, order in zip(sheets, files, places, strict=True):
             columns, numbers = sheet.read({order[k] for k in as_text})
+            faults.update({order.index(k): f"of {file} {own}" for k, own in sheet.faults.items()})
             if len(numbers):
                 parts.append([columns[k] for k in order])
             lines += map(type("Line", (_Line,), {"file": file}), numbers)
@@ -103,4 +118,4 @@ def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
         whole = [np.concatenate(pieces) if all(k) else [*chain(*pieces)] for pieces, k in pairs]
         return whole, lines
 
-    return first if len(sheets) == 1 else replace(first, read=read)
+    return first if len(sheets) == 1 else replace(first, read=read, faults=faults)

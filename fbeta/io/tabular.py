@@ -1,6 +1,5 @@
 """From a sheet's cells to typed columns, labels and groups."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,9 +13,8 @@ from fbeta.errors import InputError
 from fbeta.io import dialect, targets
 from fbeta.io.columns import Roles
 from fbeta.io.reading import Data, Reading
-from fbeta.io.sheet import Sheet
+from fbeta.io.sheet import Sheet, kept
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
@@ -26,26 +24,22 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
     maybe_numbers -= set(roles.carried.values())
     same_kind = reading.before.delimiter == sheet.delimiter
     inherited = reading.before.decimal if same_kind else None
-    decimal, inherited = (sheet.decimal, None) if sheet.decimal else (decimal, inherited)
     if "," in (decimal, inherited):
-        maybe_numbers.clear()  # The fast parser knows only the point.
+        maybe_numbers &= set(sheet.decimals)  # The fast parser knows only the point.
     columns, lines = sheet.read(set(range(len(sheet.names))) - maybe_numbers)
+    for k in roles.used.intersection(sheet.faults):
+        raise InputError(f"{reading.name}: column {sheet.names[k]!r} {sheet.faults[k]}")
     for first, last in zip(roles.rival, roles.labels, strict=False) if columns else ():
         ends = [sheet.names[first], sheet.names[last]]
         targets.require_one_candidate(columns[first], columns[last], ends, reading.name)
     exact = all(roles.kinds.get(k) == "levels" for k in roles.labels)
     keep = reading.labelled([columns[k] for k in roles.labels if columns], lines, exact)
-    if not keep.all():
-        lines = list(itertools.compress(lines, keep))
-        columns = [
-            c[keep] if isinstance(c, np.ndarray) else list(itertools.compress(c, keep))
-            for c in columns
-        ]
+    columns, lines = kept(columns, lines, keep)
     for k in roles.presumed:
         _require_labels(columns[k], k, reading)
     typed, decimal = _features(sheet, reading, roles, columns, lines, decimal, inherited)
     for k in [] if reading.like else list(typed):
-        if len(typed) > 1 and k not in roles.kinds and _counts_rows(typed[k].values):
+        if len(typed) > 1 and k not in roles.kinds and _counts_rows(sheet.names[k], typed[k]):
             notice(
                 f"column {sheet.names[k]!r} numbers the rows, so it is left out; --numeric "
                 "keeps it",
@@ -76,6 +70,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             sheet.delimiter,
             decimal,
             encoding=reading.encoding,
+            sheet=sheet.title,
         ),
         declared=frozenset(sheet.names[k] for k in declared),
         texts=frozenset(sheet.names[k] for k in typed if roles.kinds.get(k) == "text"),
@@ -112,6 +107,7 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
         times=times.values if times else None,
         weights=weights.values if weights else None,
         dated=bool(times and times.date_format),
+        types={name: sheet.types[k] for name, k in roles.carried.items() if k in sheet.types},
     )
 
 
@@ -140,33 +136,33 @@ def _features(
         return f"{reading.name}, line {lines[row]}, column {sheet.names[place]!r}"
 
     marks = {
-        k: "."
-        if isinstance(columns[k], np.ndarray)
-        else decimal or dialect.decimal_mark(columns[k])
+        k: "." if isinstance(columns[k], np.ndarray) else decimal or cells.decimal_mark(columns[k])
         for k in roles.features
-        if roles.kinds.get(k, "number") == "number"
+        if roles.kinds.get(k, "number") == "number" and k not in sheet.decimals
     }
     usual = next(filter(None, marks.values()), None)
     typed, stored = {}, reading.like.dates if reading.like else {}
     for k in roles.features:
+        name, kind = sheet.names[k], roles.kinds.get(k)
         if isinstance(columns[k], np.ndarray):
-            typed[k] = Typed(columns[k])
+            typed[k] = kinds.of_numbers(columns[k], name, kind)
             continue
         for row, cell in enumerate(columns[k] if k in marks and not usual else ()):
-            as_in_training = inherited and inherited in cell
+            as_in_training = inherited and (inherited in cell or not sheet.delimiter)
             if not as_in_training and dialect.is_ambiguous(cell, sheet.delimiter):
                 raise InputError(
                     f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
                     "separate thousands or decimals: give --decimal . or --decimal ,"
                 )
-        name, kind = sheet.names[k], roles.kinds.get(k)
-        mark = marks.get(k) or usual or inherited or "."
+        mark = sheet.decimals.get(k) or marks.get(k) or usual or inherited or "."
         format = sheet.dates.get(k) or reading.date_format or stored.get(name)
         column = [cell.strip() for cell in columns[k]] if kind == "levels" else columns[k]
         typed[k] = kinds.typed(column, name, partial(where, k), kind, mark, format)
     return typed, usual or inherited or "."
 
 
-def _counts_rows(column: Array) -> bool:
-    """Whether a column goes up by one from row to row."""
-    return column.dtype.kind == "f" and len(column) >= 10 and bool((np.diff(column) == 1).all())
+def _counts_rows(name: str, column: Typed) -> bool:
+    """Whether a column goes up by one from row to row, and is not said to be a rank."""
+    if column.values.dtype.kind != "f" or column.symbol or kinds.RANK_NAME.search(name):
+        return False
+    return len(column.values) >= 10 and bool((np.diff(column.values) == 1).all())

@@ -34,16 +34,16 @@ def has_label(
     )
 
 
-def require_plainly_missing(column: Sequence[str], missing: str | None, name: str) -> None:
+def require_plainly_missing(column: Counter[str], missing: str | None, name: str) -> None:
     """Among classes that are words, ask what a label such as NA means if many rows have it."""
     counts = Counter[str]()
-    for cell, count in Counter(column).items():
+    for cell, count in column.items():
         counts[cells.label_key(cell)] += count
     classes = {key: count for key, count in counts.items() if key not in cells.MISSING}
     if all(cells.number(key) is not None for key in classes):
         return
     for key in sorted(_NAMELIKE.intersection(counts) - {cells.label_key(missing)}):
-        if counts[key] >= max(3, min(*classes.values(), len(column) / 20)):
+        if counts[key] >= max(3, min(*classes.values(), column.total() / 20)):
             cell = next(cell.strip() for cell in column if cells.label_key(cell) == key)
             raise InputError(
                 f"{name}: {counts[key]:,} rows have the label {cell!r}. If it is a class, name "

@@ -219,8 +219,8 @@ def of_scores(
 
     def moved(cut: float, clear: float, slack: float) -> str:
         before, now = np.average(then > cut, weights=weight), int((values > cut).sum())
-        ends = (np.average(then > cut + step, weights=weight) for step in (slack, -slack))
-        nearest = min(1.0, float(np.clip(now / len(values), *ends)))
+        least, most = (np.average(then > cut + step, weights=weight) for step in (slack, -slack))
+        nearest = min(1.0, float(np.clip(now / len(values), least, most)))
         if worth * _surprise(nearest * len(then), len(then), now, len(values), clear) <= needed:
             return ""
         return f"{now / len(values):.0%} of the rows, against {before:.0%} in training"

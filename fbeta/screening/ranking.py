@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.encoding import INDICATORS, prose_columns
+from fbeta.data.encoding import INDICATORS
+from fbeta.data.fitting import prose_columns
 from fbeta.data.rows import Rows
 from fbeta.data.scaling import Scaler
 from fbeta.data.schema import as_input, fit_schema
@@ -27,7 +28,8 @@ def as_rows(given: Any) -> Matrix:
     X = as_input(given, False)
     if isinstance(X, Table):
         X = replace(X, texts=X.texts or frozenset(prose_columns(X)))
-    X = fit_schema(X, rows := np.arange(X.shape[0]), Origin(), INDICATORS)[1]
+    rows = np.arange(X.shape[0])
+    X = fit_schema(X, rows, np.zeros_like(rows), Origin(), INDICATORS)[1]
     X = sparse.csr_array(X if sparse.issparse(X) else Scaler.fit("standard", X, rows)(X))
     return X / (np.sqrt((X.data**2).sum() / len(rows)) or 1.0)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from fbeta.errors import InputError, LimitError
 from fbeta.io.atomic import FileKind, replacing
-from fbeta.io.text import MODEL_MAGIC
+from fbeta.io.files import MODEL_MAGIC
 
 MODEL = FileKind.starting("a model", MODEL_MAGIC)
 MOST_BYTES = 2**31

@@ -149,6 +149,10 @@ def _word_weights(column: Mapping[str, Any], encoding: str) -> Array | None:
     return array(column["weights"], "f", len(column["weights"]) or 1, len(column["categories"]) + 1)
 
 
+def _amounts(symbol: Any, size: Any, decimal: Any) -> Amounts:
+    return Amounts(str(symbol), finite(size), one_of("decimal", decimal, (".", ",")))
+
+
 def _schema(record: Mapping[str, Any]) -> Schema:
     columns = tuple(
         Column(
@@ -163,7 +167,7 @@ def _schema(record: Mapping[str, Any]) -> Schema:
             _word_weights(entry, record["encoding"]),
             tuple(map(str, entry["spellings"])),
             whole("word_rules", entry["word_rules"]),
-            entry["amounts"] and Amounts(str(entry["amounts"][0]), finite(entry["amounts"][1])),
+            entry["amounts"] and _amounts(*entry["amounts"]),
             bool(entry["pooled"]),
         )
         for entry in record["columns"]
@@ -181,7 +185,10 @@ def _schema(record: Mapping[str, Any]) -> Schema:
     expect(all(isinstance(text, str) for text in texts), "names")
     expect(origin.index_base in (0, 1, None) and origin.decimal in (".", ",", None), "origin")
     expect(
-        all(isinstance(k, str | None) for k in (origin.encoding, origin.name, origin.sha256)),
+        all(
+            isinstance(k, str | None)
+            for k in (origin.encoding, origin.name, origin.sha256, origin.sheet)
+        ),
         "origin",
     )
     expect(isinstance(origin.size, int if origin.name else type(None)), "origin")

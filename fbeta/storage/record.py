@@ -45,6 +45,7 @@ ORIGIN = (
     "name",
     "size",
     "sha256",
+    "sheet",
 )
 SELECTION = ("criterion", "optimizer", "reason", "converged", "rows", "evaluations", "iterations")
 

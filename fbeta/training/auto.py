@@ -5,7 +5,8 @@ from scipy import sparse
 
 from fbeta import findings
 from fbeta.data import words
-from fbeta.data.encoding import CODES, fit_columns, prose_columns
+from fbeta.data.encoding import CODES
+from fbeta.data.fitting import fit_columns, prose_columns
 from fbeta.data.rows import Rows
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -64,7 +65,9 @@ def _has_other_columns(table: Labelled, texts: frozenset[str]) -> bool:
     assert isinstance(table.X, Table)
     try:
         with notices.collected():  # Encoding will give them.
-            return bool(fit_columns(table.X[table.used], CODES, table.unread | texts))
+            return bool(
+                fit_columns(table.X[table.used], table.classes, CODES, table.unread | texts)
+            )
     except InputError:
         return False
 

@@ -42,11 +42,8 @@ class Encoded:
     @classmethod
     def of(cls, table: Labelled, schema: Schema, X: Matrix) -> "Encoded":
         """With each row that has weight on its own."""
-        classes = table.indicators[used := table.used]
-        if classes.shape[1] > 1:
-            classes = np.unique(classes, axis=0, return_inverse=True)[1]
-        weight = table.weight[used]
-        alone = Twins(used, np.arange(len(used)), classes.ravel().astype(int), weight)
+        weight = table.weight[used := table.used]
+        alone = Twins(used, np.arange(len(used)), table.classes, weight)
         return cls(table, schema, X, used, weight, table.units.take(used), alone)
 
     def encoded_as(self, schema: Schema, X: Matrix) -> "Encoded":
@@ -126,7 +123,7 @@ def encode(table: Labelled, method: Method) -> Encoded:
             source = replace(source, texts=method.texts)
         elif not encoding.keeps_missing:
             source = as_matrix(source)
-        schema, X = fit_schema(source, used, table.origin, encoding, table.unread)
+        schema, X = fit_schema(source, used, table.classes, table.origin, encoding, table.unread)
     return Encoded.of(replace(table, X=source), schema, X)
 
 

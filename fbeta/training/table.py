@@ -13,6 +13,7 @@ from fbeta.kernels.recipes import Fitted
 from fbeta.predict.config import Config, is_auto
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.lazy import lazy
 from fbeta.units.declared import declared_units
 from fbeta.units.proposals import Change
 from fbeta.units.times import Times
@@ -46,6 +47,14 @@ class Labelled:
         weight = self.weight.copy()
         weight[rows] = 0
         return replace(self, weight=weight)
+
+    @lazy
+    def classes(self) -> Array:
+        """For each row in use, the number of its class or set of labels."""
+        classes = self.indicators[self.used]
+        if classes.shape[1] > 1:
+            classes = np.unique(classes, axis=0, return_inverse=True)[1]
+        return classes.ravel().astype(int)
 
     def declaring(self, change: Change) -> "Labelled":
         """A column of groups is no feature."""

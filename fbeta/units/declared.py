@@ -30,7 +30,7 @@ def as_times(X: Any, given: Any, rows: int) -> tuple[Any, bool]:
     values = np.asarray(unmasked(values_of(X, "times", given)))
     if values.shape != (rows,):
         raise InputError(f"times has shape {values.shape}: give one for each of {rows} rows")
-    times, date_format, _ = as_column(values, "times", None, None)
+    times, date_format, *_ = as_column(values, "times", None, None)
     if times.dtype.kind != "f":
         raise InputError(
             f"times must be dates or numbers, not text such as {max(times)[:40]!r}: convert them"

@@ -81,5 +81,11 @@ def test_a_terminal_gets_no_escape(monkeypatch):
         "Terminal", (), {"isatty": lambda _: True, "write": lambda _, b: written.append(b)}
     )
     monkeypatch.setattr("sys.stdout", type("Out", (), {"buffer": terminal()}))
-    write_columns(None, {}, {"reason": np.array(["a\x1b[2J"], object)})
+    write_columns(None, {}, {"reason": np.array(["a\x1b[2J"], object)}, {})
     assert b"".join(written) == b"reason\na\\x1b[2J\n"
+
+
+def test_the_search_is_shown_only_to_those_who_ask(cli):
+    assert "evaluations of span" not in cli("train", DIABETES, "-o", "m")[0]
+    assert "evaluations of span" in cli("inspect", "m", "--verbose")[0]
+    assert "sigma = " in cli("train", DIABETES, "--solver", "smo")[0]

@@ -41,7 +41,7 @@ def test_the_commands(cli, tmp_path):
         and cheap["estimate"]["recall"] > 0.97
     )
     assert (
-        "no training rows kept"
+        "with no training rows"
         in cli(
             "train", "d.csv", "--label", "diabetes", "--kernel", "rbf", "--compact", "-o", "small"
         )[0]

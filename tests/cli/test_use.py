@@ -25,7 +25,7 @@ def table(n, seed):
 def test_the_commands(cli):
     X.assign(label=Y).to_csv("a", index=False)
     NEW[:60].assign(minutes=NEW.minutes * 60, label=NEW_Y[:60]).to_csv("b", index=False)
-    assert "Leading columns: minutes, town" in cli("train", "a", "-o", "m", "--report", "r.png")[0]
+    assert "leading columns: minutes, town" in cli("train", "a", "-o", "m", "--report", "r.png")[0]
     out, err = cli("predict", "m", "a", "--reasons", 4)
     for row, minutes in zip(csv.DictReader(io.StringIO(out)), X.minutes, strict=True):
         reasons = {row[f"reason_{k}"]: row[f"reason_{k}_value"] for k in (1, 2, 3, 4)}

@@ -216,6 +216,27 @@ def test_the_command(processes, tmp_path, capsys):
     assert "--holdout does not go with --scheduler" in capsys.readouterr().err
 
 
+@pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
+def test_a_folder_is_read_as_it_is_locally(processes, cli, monkeypatch):
+    monkeypatch.setattr("fbeta.cli.folders.PARTITION", 5000)
+    table = orders(900).rename(columns={"label": "outcome"})
+    table["outcome"] = table.outcome.mask(table.index % 50 == 0).mask(table.index == 1, "Fine ")
+    table.insert(0, "amount", table.pop("c").map("{:.2f}".format).str.replace(".", ","))
+    for k, key in enumerate(["2023", "2024", "__HIVE_DEFAULT_PARTITION__"]):
+        os.makedirs(folder := f"orders/year={key}")
+        kind = table.kind.astype("category") if k else table.kind.str.encode("utf-8")
+        table.assign(kind=kind)[300 * k :][:300].to_parquet(f"{folder}/a", row_group_size=100)
+    os.makedirs("orders/_temporary")
+    table.to_parquet("orders/_temporary/a")
+    cli("train", "orders", "-o", "here")
+    shown, said = cli("train", "orders", "--scheduler", processes.scheduler_address, "-o", "there")
+    assert "9 partitions" in shown and "column outcome" in shown and "skipped 18 row" in said
+    assert cli("predict", "here", "orders")[0] == cli("predict", "there", "orders")[0]
+    table.drop(columns="a").to_parquet("orders/year=2024/b")
+    refused = cli("train", "orders", "--scheduler", processes.scheduler_address, status=2)[1]
+    assert "differ in the column(s) 'a'" in refused
+
+
 @pytest.mark.parametrize("method", ["predict", "decision_function", "predict_proba"])
 def test_lazy_answers_are_those_of_the_model_that_was_asked(method):
     X, y = blobs()

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 from fbeta import FBetaSVC, load
+from fbeta.data.frames import from_frame
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
 from support import DATA, blobs, quiet
@@ -183,3 +184,8 @@ def test_years_of_two_digits(year, format, tmp_path):
     days = pd.Series([day.replace(year=year) for day in DAYS], dtype="datetime64[s]")
     table = read_data(write(tmp_path / "a", day=days.dt.strftime(format), a=X[:, 0], label=Y)).X
     assert np.array_equal(table.columns[0], days.astype(int))
+
+
+def test_a_few_numbers_with_common_words_are_categories():
+    years = [*map(str, range(1, 21))] * 20 + [">20"] * 50 + ["<1"] * 20
+    assert from_frame(pd.DataFrame({"experience": years})).columns[0].tolist() == years

@@ -111,7 +111,7 @@ def changed(line, row):
         (changed(2, ("1", "Paris", "2")), "file, line 2: 3 fields"),
         (changed(5, ("1", "Paris", "2", "no", "x")), "file, line 5: 5 fields.*'x'"),
         (changed(5, ("about 3", "Paris", "2", "no")), "file, line 5, column 'size': 'about 3'"),
-        (changed(2, ("#DIV/0!", "Paris", "2", "no")), "line 2"),
+        (changed(2, ("#OOPS!", "Paris", "2", "no")), "line 2"),
         (changed(5, ("inf", "Paris", "2", "no")), "line 5.*infinite"),
         (changed(5, ("1", '"Paris', "2", "no")), "line 5.*quotes"),
         ("a;b\n1,234;x\n5;y\n", "line 2.*ambiguous.*--decimal"),

@@ -1,10 +1,8 @@
-import datetime
 import io
 import sys
 import zipfile
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
@@ -55,7 +53,7 @@ def test_files_train_as_their_frame_does(tmp_path):
         assert FBetaSVC().fit(data.X, data.y).score(X, y) == pytest.approx(
             expected.score(X, y), abs=0.03
         )
-        assert (read_data(path).X.columns[-1].dtype == object) == (path.suffix != ".csv")
+        assert read_data(path).X.columns[-1][1] == 101
 
 
 def test_several_files_are_one_table(tmp_path, cli):
@@ -93,21 +91,6 @@ def test_typed_files_keep_their_numbers_and_their_label(tmp_path):
         assert data.X.names == ("sex", "kg") and data.X.columns[1][0] == 82.125 and all(data.y == 1)
 
 
-def test_a_workbook_with_titles_and_sheets(tmp_path):
-    book = openpyxl.Workbook()
-    book.active.append(["Read me"])
-    sheet = book.create_sheet("Orders")
-    for row in (["Orders of March"], [], [None, "amount", "day", "label"]):
-        sheet.append(row)
-    for k in range(12):
-        sheet.append([None, k * 1.5, datetime.date(2021, 3, 1 + k), "ab"[k % 2]])
-    book.save(path := tmp_path / "a.xlsx")
-    data = read_data(path, sheet="Orders")
-    assert data.X.names == ("amount", "day") and data.X.columns[0][3] == 4.5 and data.lines[0] == 4
-    with pytest.raises(InputError, match="use one of 'Sheet', 'Orders'"):
-        read_data(path, sheet="orders")
-
-
 @pytest.mark.parametrize("place", [0, 1, 3])
 def test_a_damaged_file_and_a_missing_extra(place, tmp_path, monkeypatch):
     path = as_files(visits(20)[0], tmp_path)[place]
@@ -121,7 +104,7 @@ def test_a_damaged_file_and_a_missing_extra(place, tmp_path, monkeypatch):
 
 
 def test_what_unpacks_hugely_is_refused_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("fbeta.io.text.MOST_BYTES", 2**26)
+    monkeypatch.setattr("fbeta.io.files.MOST_BYTES", 2**26)
     zeros = pa.table({"a": np.zeros(6_000_000), "label": np.zeros(6_000_000, "i1")})
     pq.write_table(zeros, tmp_path / "a.parquet")
     pa.feather.write_feather(zeros, tmp_path / "a.feather", compression="zstd")

@@ -77,6 +77,6 @@ def test_a_rare_flag_that_is_the_only_signal_leads_everywhere(cli):
     assert model.relevances_[-1] > 0.5
     order = list(table.columns[np.argsort(-model.relevances_)])
     assert list(out["importances"]) == order
-    assert f"Leading columns: {', '.join(order)}" in cli("inspect", "m")[0]
+    assert f"leading columns: {', '.join(order)}" in cli("inspect", "m")[0]
     (bars,) = (ax for ax in plots.report(model).axes if ax.get_title() == "What it goes by")
     assert [label.get_text() for label in bars.get_yticklabels()] == order

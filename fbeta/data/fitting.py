@@ -1,0 +1,166 @@
+"""Deciding from the training rows how each column is encoded."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fbeta.data import cells, kinds, words
+from fbeta.data.amounts import Amounts
+from fbeta.data.encoding import Column, Encoding, level_key, texts_of
+from fbeta.data.table import Table
+from fbeta.errors import InputError
+from fbeta.findings import note
+from fbeta.runtime import notices
+from fbeta.runtime.arrays import Array
+
+#: The categories that get an indicator: the commonest, or more if those tell the classes apart.
+MOST_CATEGORIES, _MOST_TELLING = 50, 500
+_SIGNIFICANT = 1e-3
+
+
+def _tells_apart(codes: Array, classes: Array) -> bool:
+    """By Pearson's chi-squared test."""
+    rows, columns = (np.unique(own, return_inverse=True)[1] for own in (codes, classes))
+    seen = np.zeros((rows.max(initial=0) + 1, columns.max(initial=0) + 1))
+    np.add.at(seen, (rows, columns), 1)
+    if min(seen.shape) < 2:
+        return False
+    expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / seen.sum()
+    freedom = (seen.shape[0] - 1) * (seen.shape[1] - 1)
+    return bool(chdtrc(freedom, ((seen - expected) ** 2 / expected).sum()) < _SIGNIFICANT)
+
+
+def _is_rank(name: str, values: Array, classes: Array) -> bool:
+    """Whether numbers that all differ tell the classes apart, and not as the ids of sorted rows do.
+
+    Those are in the order of the rows, or else leave the classes in a few runs.
+    """
+    if kinds.is_id_name(name):
+        return False
+    order = np.argsort(values)
+    in_order = abs(np.sign(np.diff(order)).mean()) > 0.5
+    apart = np.count_nonzero(np.diff(classes[order])) <= classes.max()
+    if (in_order or apart) and not kinds.RANK_NAME.search(name):
+        return False
+    return _tells_apart(np.arange(len(order)) * 10 // len(order), classes[order])
+
+
+def _with_indicators(column: Column, values: Array, classes: Array, counts: Counter[str]) -> Column:
+    """With the rarer categories as ``others``."""
+    ranked, most = column.categories, MOST_CATEGORIES
+    if len(ranked) <= most:
+        return column
+    codes = column.codes(values, column.exact)
+    rarer = (codes >= most) & (codes < _MOST_TELLING)
+    most = _MOST_TELLING if _tells_apart(codes[rarer], classes[rarer]) else most
+    told = min(most, sum(counts[level] > 1 for level in ranked) or most)
+    if told < len(ranked):
+        note("many categories", column.name, levels=len(ranked), kept=told)
+    return replace(column, categories=ranked[:told], others=ranked[told:])
+
+
+def _fit_numbers(
+    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
+) -> Column:
+    present = values[np.isfinite(values)]
+    format = table.dates.get(name)
+    only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
+    certain = name in table.declared or format or only
+    if not certain and kinds.is_numbered(name, present) and not _is_rank(name, values, classes):
+        note("ids", name)
+        return Column(name, "unused")
+    if not certain and kinds.is_recurring_id(name, present):
+        ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
+        if (column := _fit_words(name, ids, classes, table, encoding)).kind == "category":
+            note("recurring ids", name)
+        return column
+    middle = float(np.median(present))
+    if format:
+        return Column(name, "date", middle, date_format=format)
+    mark = "," if name in table.commas else "."
+    amounts = Amounts(table.symbols.get(name, ""), float(np.abs(present).mean()), mark)
+    return Column(name, "number", middle, amounts=amounts)
+
+
+def _is_prose(levels: Collection[str], exact: bool) -> bool:
+    return not exact and words.is_prose(sorted(levels))
+
+
+def prose_columns(table: Table) -> list[str]:
+    """Those that would be left out as free text."""
+    return [
+        name
+        for name, values in zip(table.names, table.columns, strict=True)
+        if values.dtype.kind == "O" and _is_prose(set(values.tolist()), name in table.declared)
+    ]
+
+
+def _fit_words(
+    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
+) -> Column:
+    spelled, exact = (
+        Counter(values.tolist()) | Counter(table.levels.get(name)),
+        name in table.declared,
+    )
+    counts = Counter[str]()
+    for cell, count in spelled.items():
+        counts[cell if exact else level_key(cell)] += count
+    if fault := _fault(counts, exact):
+        note(fault, name)
+        return Column(name, "unused")
+    levels = counts if encoding.keeps_missing else filter(None, counts)
+    ranked = tuple(sorted(levels, key=lambda level: (-counts[level], level)))
+    spellings = () if exact else tuple(sorted(spelled))
+    column = Column(name, "category", categories=ranked, exact=exact, spellings=spellings)
+    return column if encoding.keeps_missing else _with_indicators(column, values, classes, counts)
+
+
+def _fault(counts: Counter[str], exact: bool) -> str:
+    """The kind of finding for which words are no categories, or ""."""
+    if not any(counts):
+        return "empty"
+    if _is_prose(counts, exact):
+        return "prose"
+    return "" if exact or kinds.recurs([n for level, n in counts.items() if level]) else "names"
+
+
+def _fit_column(
+    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
+) -> Column:
+    if name in table.texts:
+        found, rarity = words.vocabulary(texts_of(values))
+        if found:
+            return Column(
+                name, "text", categories=found, exact=True, factors=rarity, word_rules=words.NEWEST
+            )
+    elif values.dtype.kind == "f":
+        if np.isfinite(values).any():
+            return _fit_numbers(name, values, classes, table, encoding)
+    else:
+        return _fit_words(name, values, classes, table, encoding)
+    note("empty", name)
+    return Column(name, "unused")
+
+
+def fit_columns(
+    table: Table, classes: Array, encoding: Encoding, unread: Collection[str] = ()
+) -> tuple[Column, ...]:
+    """Decide how to encode each column. Those that are ``unread`` are no features."""
+    with notices.collected() as reasons:
+        columns = tuple(
+            Column(name, "unused")
+            if name in unread
+            else _fit_column(name, values, classes, table, encoding)
+            for name, values in zip(table.names, table.columns, strict=True)
+        )
+    if all(column.kind == "unused" for column in columns):
+        raise InputError(
+            f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "
+            "training needs numbers, or categories that recur"
+        )
+    notices.warn(*reasons)
+    has_text = any(column.kind == "text" for column in columns)
+    return encoding.beside_text(columns, table) if has_text else columns
