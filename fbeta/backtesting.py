@@ -159,7 +159,8 @@ def backtest(
         now = np.flatnonzero(numbers == number)
         past = np.flatnonzero((numbers < number - gap) & (numbers >= number - gap - reach))
         if not _has_cases(labels[past]):
-            periods += [Period(name, len(now), len(past), note="too few cases")] * bool(periods)
+            note = f"under {_LEAST_CASES} positives to train on"
+            periods += [Period(name, len(now), len(past), note=note)] * bool(periods)
             continue
         with notices.collected():  # They would come again for each period.
             try:

@@ -124,6 +124,23 @@ def stays(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
     return pd.DataFrame({"arrived": arrived, "left": arrived + nights}), nights > 6
 
 
+def shops(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """Too many levels for the centres to span, each with a risk of its own."""
+    rng = np.random.default_rng(seed)
+    shop, size = rng.integers(200, size=count), rng.normal(size=(count, 3)).round(2)
+    table = pd.DataFrame(size, columns=[*"abc"]).assign(shop=[f"shop {k}" for k in shop])
+    return table, 3 * (shop % 3 == 0) + size[:, 0] + rng.logistic(size=count) > 2.5
+
+
+def seasons(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """The risk changes from month to month, so that there are two fits."""
+    rng = np.random.default_rng(seed)
+    day, size = np.sort(rng.integers(700, size=count)), rng.normal(size=count).round(2)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    table = pd.DataFrame({"day": days.strftime("%Y-%m-%d"), "size": size})
+    return table, 2 * np.sin(day / 17) + 1.5 * size + rng.logistic(size=count) > 2
+
+
 def thai(texts: Any) -> list[str]:
     """Each letter as one of Thai, without spaces, and an emoji for "!"."""
     letters = {97 + k: 0xE01 + k for k in range(26)} | {ord(" "): None, ord("!"): 0x1F600}
@@ -171,6 +188,20 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
             stays(LARGER_NEW, 1)[0] * 9,
         ),
         "learned_twins": (learned, {"X": X[columns].iloc[again], "y": y[again]}, *rows),
+        "learned_rules": (learned | {"monotone": {"amount": 1, "age": -1}}, table, *rows),
+        "learned_rows": (learned | {"keep_rows": True}, table, *rows),
+        "learned_levels": (
+            learned | {"plan": Plan("low_rank", landmarks=30)},
+            {"X": shops(2000, 0)[0], "y": shops(2000, 0)[1]},
+            shops(LARGER_NEW, 1)[0],
+            shops(LARGER_NEW, 1)[0].assign(shop="none"),
+        ),
+        "learned_routed": (
+            learned,
+            {"X": seasons(900, 0)[0][:700], "y": seasons(900, 0)[1][:700]},
+            seasons(LARGER_NEW, 1)[0],
+            seasons(LARGER_NEW, 1)[0].assign(size=99.0),
+        ),
         "compact": ({**learned, "keep_rows": True}, table, *rows),
         "recalibrated": (learned, table, *rows),
         "text_thai": ({}, {"X": thai(X.note), "y": y}, thai(new.note), thai(moved.note)),

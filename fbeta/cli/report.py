@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.data.rows import Rows
 from fbeta.data.scaling import SCALES
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.layout import table as table
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.predict.facts import measures
+from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
 
 _MOST_REPORTED = 100
@@ -197,7 +199,8 @@ def model_lines(model: FBetaSVC, record: dict[str, Any], verbose: bool) -> list[
         if ruled := [str(k) for k, own in (model.monotone or {}).items() if own == sign]:
             lines.append(f"  the score can only {title} with {', '.join(ruled)}")
     if leading := list(record.get("importances", ()))[:5]:
-        lines.append(f"  leading columns: {', '.join(leading)}")
+        what = "words" if inner.schema.has_text and record["kernel"] != "learned" else "columns"
+        lines.append(f"  leading {what}: {', '.join(leading)}")
     is_research = any(np.ravel(record["sigma"]))
     return lines + (_search_lines(model, record) if verbose or is_research else [])
 
@@ -212,3 +215,15 @@ def say_drift(model: FBetaSVC, X: Any) -> None:
         say(f"notice: {what} has drifted: {how}")
     if rest := [name for name, _ in moved[5:]]:
         say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")
+
+
+def say_overlap(model: FBetaSVC, X: Any, path: str) -> None:
+    """Warn if a model is scored on its own training rows."""
+    if profile := fitted(model).profile:
+        with notices.collected():  # Predicting gives them.
+            rows = next(fitted(model).split(X))[2]
+        if seen := profile.sketch.overlap(Rows(rows, np.arange(rows.shape[0]))):
+            say(
+                f"warning: {path} was trained on about {seen:.0%} of these rows, so its scores are "
+                "too good: evaluate it on others"
+            )

@@ -77,6 +77,7 @@ def _evaluate(args: argparse.Namespace) -> None:
     tested, subgroups = prediction.scores(data.y, data.weights), {}
     scores = report.scores_record(tested, model)
     report.say_drift(model, data.X)
+    report.say_overlap(model, data.X, args.model)
     names = report.accepted_names(model)
     beta = float(model.beta)
     positive = names[0] if len(names) == 1 else None
@@ -97,6 +98,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         with notices.collected():  # They are about the same file.
             theirs = read_labelled(args.data, other, options.reading(args))
             record["against"] = review.against(prediction, fitted(other).predict(theirs.X), data)
+        report.say_overlap(other, theirs.X, args.against)
         lines += review.against_lines(record["against"], args.against, beta)
     write_report(args.report, model, tested, subgroups)
     report.show(lines + report.written_lines(args.report), record, args.json)

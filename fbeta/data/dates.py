@@ -68,6 +68,8 @@ def seconds(cell: str, format: str) -> float | None:
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         except (ValueError, re.error):
             continue
+    if quarter := re.fullmatch(r"(\d{4})[ -]?Q([1-4])", text):
+        text = f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}-01"
     return cells.number(text) if cells.ISO_DATE.fullmatch(text) else None
 
 

@@ -29,8 +29,8 @@ def _tells_apart(codes: Array, classes: Array) -> bool:
     if min(seen.shape) < 2:
         return False
     expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / seen.sum()
-    freedom = (seen.shape[0] - 1) * (seen.shape[1] - 1)
-    return bool(chdtrc(freedom, ((seen - expected) ** 2 / expected).sum()) < _SIGNIFICANT)
+    dof = (seen.shape[0] - 1) * (seen.shape[1] - 1)
+    return bool(chdtrc(dof, ((seen - expected) ** 2 / expected).sum()) < _SIGNIFICANT)
 
 
 def _is_rank(name: str, values: Array, classes: Array) -> bool:

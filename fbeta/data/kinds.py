@@ -98,7 +98,7 @@ def typed(
         remedy = ", or declare the column categorical (--categorical) or drop it (--ignore)"
         raise InputError(
             f"{where(list(column).index(words[0]))}: {words[0].strip()[:40]!r} is not {what}, "
-            "unlike the rest of its column: correct it, empty the cell"
+            "unlike the rest of its column: correct it or empty the cell"
             + (", or give --date-format" if format else "" if kind else remedy)
         )
     found = np.array(list(map(values.__getitem__, column)), dtype=float)
@@ -164,7 +164,7 @@ def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, floa
         values |= {c: _TRUTHS[c.strip().lower()] for c in present if c.strip().lower() in _TRUTHS}
     iso = [cell for cell in present if cells.ISO_DATE.fullmatch(cell.strip())]
     # Spreadsheets turn some numbers into dates.
-    return values | dict.fromkeys(iso) if 2 * len(iso) < len(present) else values
+    return values | dict.fromkeys(iso) if len(iso) < len(present) else values
 
 
 def _is_text(name: str, counts: Counter[str], present: list[str], words: list[str]) -> bool:
@@ -185,7 +185,7 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
         codes = []
     if not words and all(map(str.isdecimal, bare)):
         codes = list(filter(_PADDED.fullmatch, bare))
-    if codes:
+    if codes and recurs(counts.values()):  # Otherwise they will be left out, as ids.
         notice(
             f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as "
             "categories",
@@ -206,8 +206,8 @@ def is_numbered(name: str, present: Array) -> bool:
     if ID_NAME.fullmatch(name):
         return different > 0.95 * len(present)
     # Measurements in so narrow a range would have coincided at least ten times.
-    crowded = different**2 > 20 * (np.ptp(present) + 1) and different >= 50
-    return different == len(present) and (crowded or bool(_SERIAL_NAME.fullmatch(name)))
+    too_dense = different**2 > 20 * (np.ptp(present) + 1) and different >= 50
+    return different == len(present) and (too_dense or bool(_SERIAL_NAME.fullmatch(name)))
 
 
 def is_recurring_id(name: str, present: Array) -> bool:

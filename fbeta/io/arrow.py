@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -62,18 +62,23 @@ def _is_text(dtype: Any) -> bool:
     return "string" in str(dtype) or "binary" in str(dtype)
 
 
+def _is_number(dtype: Any) -> bool:
+    return bool(_arrow().types.is_integer(dtype) or _arrow().types.is_floating(dtype))
+
+
 def _is_nested(dtype: Any) -> bool:
     return bool(_arrow().types.is_nested(_values(dtype)))
 
 
 def _cast(column: Any, dtype: Any) -> Any:
     """A dictionary of the right values stays one, so that a text that recurs is held once."""
+    arrow, own = _arrow(), _values(column.type)
     if getattr(column.type, "value_type", column.type) == dtype:
         return column
-    try:
-        return column.cast(dtype, safe=_is_text(dtype))
-    except _arrow().ArrowException:
-        return _arrow().chunked_array([[spelled(value) for value in column.to_pylist()]], "string")
+    if _is_text(own) or not _is_text(dtype):
+        with suppress(arrow.ArrowException):
+            return column.cast(dtype, safe=_is_text(dtype))
+    return arrow.chunked_array([cells_of(column, not arrow.types.is_duration(own))], "string")
 
 
 def _frequency(field: Any) -> str | None:
@@ -108,6 +113,12 @@ def plain(table: Any, declared: Any, numbers: Collection[str]) -> Any:
         # pandas names its index if nobody has.
         if not (field.name in index and field.name.startswith("__")):
             found.append((field_of(field.name, column.type, role), column))
+    for own in (own for own in index if isinstance(own, dict) and own["name"] is not None):
+        steps = range(own["start"], own["stop"], own["step"])  # It stores only these.
+        whole = steps if len(steps) == len(table) else [None] * len(table)
+        if (name := str(own["name"])) not in declared.names:
+            found.insert(0, (field_of(name, arrow.int64()), arrow.array(whole, "int64")))
+            index = [*index, name]
     found.sort(key=lambda pair: pair[0].name not in index)  # The label is looked for last.
     return arrow.table([column for _, column in found], schema=arrow.schema(k for k, _ in found))
 
@@ -128,7 +139,12 @@ def common_schema(schemas: Mapping[str, Any]) -> Any:
     arrow, names, fields = _arrow(), next(iter(schemas.values())).names, []
     ordered = ([schema.field(k) for k in _in_order(schema, names)] for schema in schemas.values())
     for name, *own in zip(names, *ordered, strict=True):
-        alone = [arrow.schema([(name, dtype)]) for dtype in {_values(one.type) for one in own}]
+        types = {_values(one.type) for one in own}
+        if any(map(_is_number, types)):  # Beside numbers, a boolean is 0 or 1.
+            types.discard(arrow.bool_())
+        if any(map(arrow.types.is_temporal, types)):  # pandas writes an empty column as numbers.
+            types = {dtype for dtype in types if not _is_number(dtype)}
+        alone = [arrow.schema([(name, dtype)]) for dtype in types]
         try:
             dtype = arrow.unify_schemas(alone, promote_options="permissive").types[0]
         except arrow.ArrowException:
@@ -137,10 +153,19 @@ def common_schema(schemas: Mapping[str, Any]) -> Any:
     return arrow.schema(fields)
 
 
-def conformed(table: Any, schema: Any) -> Any:
+def conformed(table: Any, schema: Any, name: str) -> Any:
     """With the columns, types and roles of a `common_schema`."""
-    pairs = zip(_in_order(table.schema, schema.names), schema, strict=True)
-    columns = [_cast(table.column(place), field.type) for place, field in pairs]
+    columns = []
+    for place, field in zip(_in_order(table.schema, schema.names), schema, strict=True):
+        column = table.column(place)
+        if _arrow().types.is_temporal(field.type) and _is_number(column.type):
+            if not np.isnan(np.asarray(column).astype(float)).all():
+                raise InputError(
+                    f"{name} has plain numbers in column {field.name!r}, where other files have "
+                    "dates or times: write them alike"
+                )
+            column = _arrow().nulls(len(column))
+        columns.append(_cast(column, field.type))
     fields = [field.with_type(column.type) for field, column in zip(schema, columns, strict=True)]
     return _arrow().table(columns, schema=_arrow().schema(fields))
 
@@ -229,7 +254,7 @@ def _texts(values: Any, as_text: bool) -> list[str]:
 def cells_of(column: Any, as_text: bool) -> Any:
     """Floats, if the column has them and may be, or else its cells' text."""
     kinds, dtype = _arrow().types, column.type
-    if not as_text and (kinds.is_integer(dtype) or kinds.is_floating(dtype)):
+    if not as_text and _is_number(dtype):
         values = np.asarray(column).astype(float)
         if not (np.abs(values) > LARGEST).any():  # Otherwise the text's reader names the row.
             return values

@@ -15,13 +15,16 @@ from fbeta.runtime.notices import notice
 
 _TOTAL = re.compile(
     r"\W*((grand |sub-?)?totals?\b.{0,30}|.{1,30} total|sum|all|mean|average|avg|count|median"
-    r"|min(imum)?|max(imum)?|std|summe|gesamt\w*|somme|suma|totaal|totale|итого|всего|[合总総][计計])\W*",
+    r"|min(imum)?|max(imum)?|std|st(andar)?d\.? ?dev\w*|variance"
+    r"|summe|gesamt\w*|somme|suma|totaal|totale|итого|всего|[合总総][计計])\W*",
     re.IGNORECASE,
 )
 #: A total is named in one of the first so many columns, and checked on so many of numbers.
 _NAMING, _CHECKED = 4, 12
 #: Fewer rows show too little of what a row of data looks like.
 _FEW_ROWS = 5
+#: The most rows below the data that show nothing by themselves.
+_LONGEST_FOOT = 10
 #: Cells of more words may be prose, which a note is not told from.
 _FEW_WORDS = 3
 
@@ -29,7 +32,9 @@ _FEW_WORDS = 3
 def report(name: str, rows: Mapping[int, Sequence[Any]], remedy: str) -> None:
     """Say which lines were passed over."""
     if rows:
-        example = next((str(k).strip() for k in rows[min(rows)] if str(k).strip()), "")
+        example = next(
+            filter(None, (str(k).strip().removesuffix(".0") for k in rows[min(rows)])), ""
+        )
         notice(
             f"{name}: passed over line(s) {listing(sorted(rows), 5)}, as titles, notes or totals, "
             f"such as {example[:40]!r}. If they are data, {remedy}",
@@ -51,25 +56,52 @@ def is_thin(row: list[str], width: int) -> bool:
 class Asides:
     """Among rows in ``columns``. The ``thin`` ones are also given as they were written.
 
-    ``numeric`` are the columns of numbers, and ``known`` the keys of a model's categories.
+    Those ``apart`` follow an empty line. ``numeric`` are the columns of numbers, and ``known`` the
+    keys of a model's categories.
     """
 
     def __init__(
         self,
         columns: list[Any],
         thin: Mapping[int, list[str]],
+        apart: Collection[int],
         numeric: list[int],
         known: Collection[str],
     ) -> None:
         self.columns, self.thin, self.numeric, self.known = columns, thin, numeric, known
-        self.rows, self.width, self._usual = len(columns[0]), len(columns), dict[int, set[str]]()
+        self.rows, self.width, self.apart = len(columns[0]), len(columns), apart
+        self._usual = dict[int, set[str]]()
 
     def found(self) -> list[int]:
-        last = self.rows - 1
-        while last > 0 and (self._is_note(last, below=True) or self._is_last_total(last)):
-            last -= 1
-        among = [row for row in self.thin if row <= last and self._is_note(row, below=False)]
-        return sorted({*among, *self._subtotals(last), *range(last + 1, self.rows)})
+        end = self._end()
+        among = [row for row in self.thin if row < end and self._is_note(row, below=False)]
+        return sorted({*among, *self._subtotals(end - 1), *range(end, self.rows)})
+
+    def _end(self) -> int:
+        """Of the data: at a total, a note or an empty line, below which no row looks like data."""
+        end = self.rows
+        for row in range(self.rows - 1, 0, -1):
+            stray = self._is_stray(row)
+            if (
+                self._is_note(row, below=True)
+                or (stray and row in self.apart)
+                or self._is_total(row)
+            ):
+                end = row
+            elif not (stray or row in self._named) or end - row > _LONGEST_FOOT:
+                break
+        return end
+
+    def _filled(self, row: int) -> list[tuple[int, str]]:
+        filled = [(k, cell) for k, cell in enumerate(self.thin.get(row, ())) if cell.strip()]
+        return filled or [(0, "")]
+
+    def _is_stray(self, row: int) -> bool:
+        """Whether it is thin, and starts with words that its column does not have."""
+        place, first = self._filled(row)[0]
+        if self.width < 3 or not is_word(first) or cells.key(first) in self.known:
+            return False
+        return bool(self._usual_in(place)) and first not in self._usual_in(place)
 
     def _usual_in(self, place: int) -> set[str]:
         if place not in self._usual:
@@ -81,17 +113,16 @@ class Asides:
         """Whether it reads as a sentence, and its column's cells do not."""
 
         def marks(text: str) -> int:
-            return len(text.split()) + _FEW_WORDS * bool(re.search(r":( |$)|^[(*]", text))
+            return len(text.split()) + (_FEW_WORDS + 1) * bool(re.search(r":( |$)|^[(*]", text))
 
         most = max(map(marks, self._usual_in(place)), default=np.inf)
-        return most <= _FEW_WORDS and marks(cell) > most
+        return most <= _FEW_WORDS and marks(cell) > _FEW_WORDS + 1
 
     def _is_note(self, row: int, below: bool) -> bool:
         """Words that fit nowhere. Among the data, only one cell of them."""
         if not (written := self.thin.get(row)):
             return False
-        filled = [(k, cell) for k, cell in enumerate(written) if cell.strip()]
-        (place, first), *rest = filled or [(0, "")]
+        (place, first), *rest = self._filled(row)
         short, figures = len(written) < self.width, any(is_number(cell) for _, cell in rest)
         if (rest and not below) or not (short or below or place in self.numeric):
             return False
@@ -134,9 +165,9 @@ class Asides:
         close = np.isclose(own, others.sum(axis=0), rtol=2e-3) & ((others != 0).sum(axis=0) > 1)
         return int((close & (own != 0)).sum()), int((~close & (np.abs(own) > 0)).sum())
 
-    def _is_last_total(self, row: int) -> bool:
+    def _is_total(self, row: int) -> bool:
         """Its numbers are sums, or it is named so and has nothing else that a row of data has."""
-        if row < _FEW_ROWS or not self.numeric:
+        if row < (2 if row in self._named else _FEW_ROWS) or not self.numeric:
             return False
         place = self._named.get(row)
         if place is None:
@@ -148,7 +179,9 @@ class Asides:
             return place is not None or right > max(1, 2 * wrong)
         others = [own[row] for k, own in enumerate(self.columns) if k != place]
         bare = "" in others and not any(isinstance(k, str) and is_word(k) for k in others)
-        return bare and self.columns[place].count(self.columns[place][row]) == 1
+        return (
+            bare and row >= _FEW_ROWS and self.columns[place].count(self.columns[place][row]) == 1
+        )
 
     def _subtotals(self, last: int) -> Iterator[int]:
         """Named rows that sum the rows before or after them. A category would seldom do so."""

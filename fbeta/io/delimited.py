@@ -62,11 +62,11 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
         if reading.like and reading.like.by_place(width):
             break
         width -= 1
-    place, first = find_header(top, width, header or (declared_roles and True), reading.like, text)
+    place, first = find_header(top, width, header or (declared_roles and True), reading, text)
     if first >= len(sample):
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     above = {line: row for k, (line, row) in enumerate(sample[:first]) if k != place}
-    asides.report(name, above, "see --header and --no-header")
+    asides.report(name, above, "give --every-row, or --no-header")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
@@ -184,9 +184,14 @@ class _Body:
         self, columns: list[Any], lines: Sequence[int], numeric: list[int], reading: Reading
     ) -> Cells:
         known = reading.like.words if reading.like else ()
-        rows = (
-            [] if reading.every_row else asides.Asides(columns, self.thin, numeric, known).found()
-        )
+        # The rows that follow an empty line.
+        apart = {
+            row
+            for row in self.thin
+            if row and not self.lines[lines[row] - self.start - 1].strip(self.mark + " ")
+        }
+        found = asides.Asides(columns, self.thin, apart, numeric, known).found
+        rows = [] if reading.every_row else found()
         for row in sorted(self.thin.keys() - set(rows)):
             if len(self.thin[row]) < self.width:
                 raise ragged(self.name, lines[row], self.thin[row], self.width)

@@ -4,22 +4,22 @@ import re
 from collections.abc import Sequence
 
 from fbeta.data import cells
-from fbeta.data.table import Layout
 from fbeta.io.dialect import is_comment, is_number, is_word, numeric_columns
+from fbeta.io.reading import Reading
 
 Rows = Sequence[list[str]]
 
 
 def find_header(
-    rows: Rows, width: int, header: bool | None, like: Layout | None, text: str
+    rows: Rows, width: int, header: bool | None, reading: Reading, text: str
 ) -> tuple[int | None, int]:
     """The places of the header, if there is one, and of the first row of data."""
-    numeric = numeric_columns(rows, width)
+    numeric, like = numeric_columns(rows, width), reading.like
     if like and like.named and header is not False:
         wanted = {cells.key(name) for name in like.numbers | like.categories}
         for place, row in enumerate(rows):
             if 2 * len(wanted.intersection(map(cells.key, row))) > len(wanted):
-                return place, _after(rows, place, numeric)
+                return place, _after(rows, place, numeric, reading)
     if like and (names := like.by_place(width)):
         numeric = [k for k, name in enumerate(names) if like.is_number(name)]
     data = [_is_data(row, width, numeric) for row in rows]
@@ -34,7 +34,7 @@ def find_header(
     if lead:
         worded = [k for k in lead if not _numbers_columns(rows[k])] or lead
         top = max(worded, key=lambda k: (_filled(set(rows[k])), not is_comment(rows[k])))
-        return top, _after(rows, top, numeric)
+        return top, _after(rows, top, numeric, reading)
     if first == len(rows):
         return None, first
     if like:
@@ -68,8 +68,10 @@ def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
     return numbers >= max(1, words) and not caption
 
 
-def _after(rows: Rows, header: int, numeric: list[int]) -> int:
+def _after(rows: Rows, header: int, numeric: list[int], reading: Reading) -> int:
     """Where the data start: after the header, and after a row of units."""
+    if reading.every_row:
+        return header + 1
     if len(rows) > header + 2 and re.fullmatch(r"[-= ]*-[-= ]+", " ".join(rows[header + 1])):
         return header + 2  # A line of dashes.
     if len(rows) < header + 3 or len(numeric) < 2:
@@ -78,6 +80,7 @@ def _after(rows: Rows, header: int, numeric: list[int]) -> int:
     recurs = any(
         a.strip() == b.strip() != "" for other in below for a, b in zip(row, other, strict=False)
     )
+    recurs |= bool(reading.like and reading.like.words.intersection(map(cells.key, row)) - {""})
     units = any(is_word(row[k]) for k in numeric if k < len(row)) and not any(map(is_number, row))
     return header + 2 if units and not recurs else header + 1
 

@@ -123,7 +123,9 @@ class Folder:
     def table(self, part: Part, intake: Intake, source: Any = None) -> Any:
         with arrow.readable(part.name, intake):
             read = arrow.from_parquet(source or part.fragment.open(), intake, part.groups)
-            return arrow.conformed(part.with_keys(arrow.plain(*read, self.numbers)), self.schema)
+            return arrow.conformed(
+                part.with_keys(arrow.plain(*read, self.numbers)), self.schema, part.name
+            )
 
 
 def sheets(paths: Paths, reading: Reading) -> Iterator[tuple[Sheet, str]]:

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from typing import Any, BinaryIO
 
 from fbeta.errors import InputError
@@ -50,6 +50,10 @@ def _typed(cells: Sequence[str], dtype: Any) -> Any:
             values = [parse(cell) if cell else None for cell in cells]
             if all(not k or str(v) in (k, f"{k}.0") for k, v in zip(cells, values, strict=True)):
                 return arrow.array(values)
+    if dtype and arrow.types.is_duration(dtype):
+        return arrow.array([timedelta(seconds=float(k)) if k else None for k in cells], dtype)
+    if dtype and arrow.types.is_time(dtype):
+        return arrow.array([time.fromisoformat(k) if k else None for k in cells], dtype)
     with suppress(arrow.ArrowException):
         return text.cast(dtype or text.type)
     return text

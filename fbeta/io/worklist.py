@@ -2,6 +2,7 @@
 
 import csv
 import io
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 
 import numpy as np
@@ -89,8 +90,9 @@ class Worklist:
         ending, text = "\r\n" if b"\r" in self.raw else "\n", io.StringIO()
         writer = csv.writer(text, delimiter=origin.delimiter, lineterminator=ending)
         writer.writerows(self.records.values())
-        # By its mark, a spreadsheet knows UTF-8.
-        encoding = origin.encoding or ("utf-8" if self.raw.isascii() else "utf-8-sig")
+        # A file in another encoding becomes UTF-8, which a spreadsheet knows by its mark.
+        is_plain = self.raw.decode(errors="ignore").encode() == self.raw.removeprefix(BOM_UTF8)
+        encoding = origin.encoding or ("utf-8" if is_plain else "utf-8-sig")
         unchanged = FileKind("the file as it was read", lambda file: file.read() == self.raw)
         with replacing(self.path, unchanged) as file:
             file.write(text.getvalue().encode(encoding))

@@ -1,4 +1,4 @@
-"""A model from its record in the newest format. docs/formats.md describes it."""
+"""A model from its record in the newest format. The package's docstring describes it."""
 
 import math
 from collections.abc import Mapping

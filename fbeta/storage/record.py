@@ -1,4 +1,4 @@
-"""A model as the record of the newest format. docs/formats.md describes it."""
+"""A model as the record of the newest format. The package's docstring describes it."""
 
 import math
 from dataclasses import asdict

@@ -81,6 +81,7 @@ def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> pr
     X, y, X_test, y_test = window(path, number, seed)
     model = FBetaSVC(kernel=kernel, n_jobs=1).fit(X, y)
     declared = FBetaSVC(kernel=kernel, n_jobs=1).fit(X, y, times=TIMES[tables.name_of(path)])
+    keeping = FBetaSVC(kernel=kernel, n_jobs=1, keep_rows=True).fit(X, y)
     peer = trees.LightGBM(1, seed, shuffled=False).fit(X, y) if peers else None
     rows = []
     for beta in BETAS:
@@ -88,6 +89,7 @@ def _forward(path: Path, number: int, seed: int, kernel: str, peers: bool) -> pr
         model, declared = (one.with_threshold(beta=beta) for one in (model, declared))
         row["later"], row["estimate"] = model.score(X_test, y_test), model.estimate_.fbeta
         row["with times"] = declared.score(X_test, y_test)
+        row["keep_rows"] = keeping.with_threshold(beta=beta).score(X_test, y_test)
         row["its estimate"] = declared.estimate_.fbeta
         low, high = model.estimate_.interval()
         row |= {"holds": low <= row["later"] <= high, "width": high - low, "LightGBM": np.nan}
@@ -120,13 +122,14 @@ def _windows(args: Namespace, kernel: str) -> None:
     found = import_extra("pandas", "bench").DataFrame(each(args, _forward, jobs))
     found.to_csv(args.out / f"time-{kernel}.csv", index=False)
     columns = ["later", "estimate", "LightGBM", "holds", "width", "with times", "its estimate"]
+    columns += ["keep_rows"]
     means = found.groupby("data", sort=False)[columns].mean()
     header = ["table", "later rows", "estimate", "LightGBM", "interval holds", "its width"]
     lines = [
         *means.reset_index().to_numpy().tolist(),
         ["mean", *map("{:.4f}".format, means.mean())],
     ]
-    table([*header, *columns[-2:]], lines)
+    table([*header, *columns[-3:]], lines)
     kept = found.kept[found.beta == 1]
     print(f"recall 0.8 at 90%: granted in {kept.count()} of {len(kept)}, held in {kept.sum():.0f}")
     high = (found.estimate - found.later > TOO_HIGH).sum()
@@ -145,6 +148,7 @@ def _in_use(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     tables.warm_up()
     X, y, X_test, y_test = past_and_future(path)
     methods: dict[str, Any] = {"fbeta": FBetaSVC(n_jobs=args.threads, random_state=seed)}
+    methods["keep_rows"] = FBetaSVC(n_jobs=args.threads, random_state=seed, keep_rows=True)
     methods |= {} if args.no_peers else {k: v(args.threads, seed) for k, v in tables.PEERS.items()}
     row: dict[str, Any] = {"data": tables.name_of(path)}
     for name, model in methods.items():

@@ -14,8 +14,6 @@ from fbeta import FBetaSVC
 from fbeta.metrics import count
 from fbeta.runtime.checks import import_extra
 
-#: They reward memorising.
-APART = ("hmeq", "amazon")
 TEXTS = ("sms_spam", "screening_depression", "screening_ace")
 
 
@@ -31,8 +29,7 @@ def _split(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
 def _both(path: Path, seed: int) -> list[dict[str, Any]]:
     tables.warm_up()
     X, y, *test = _split(path, seed)
-    name, folder = tables.name_of(path), path.parent.name.removeprefix("more-")
-    row: dict[str, Any] = {"data": name if name in APART else folder}
+    row: dict[str, Any] = {"data": path.parent.name}
     for title, keep in {"default": False, "keep_rows": True}.items():
         model = FBetaSVC(n_jobs=1, random_state=seed, keep_rows=keep).fit(X, y)
         row[title] = tables.mean_score(model, *test)
@@ -40,7 +37,7 @@ def _both(path: Path, seed: int) -> list[dict[str, Any]]:
 
 
 def cost(args: Namespace) -> None:
-    folders = (args.folder / name for name in ("tables", "more-tables", "sets", "mixed"))
+    folders = (args.folder / name for name in ("sets", "mixed"))
     paths = [path for folder in folders for path in tables.paths(Namespace(folder=folder))]
     paths += [next(args.folder.rglob(f"{name}.csv*")) for name in TEXTS]
     found = forward.each(args, _both, [(path, s) for path in paths for s in range(args.seeds)])

@@ -39,7 +39,6 @@ LARGE |= dict.fromkeys(
     40_000,
 )
 TEXT = {"airbnb": ["name"], "netflix": ["description", "title"]}
-FOR_RBF = {"adult", "bank", "amazon"}
 #: CatBoost is slow on large tables, so it runs only where it is known to be ahead.
 FOR_CATBOOST = {"amazon"}
 PEERS = {"LightGBM": trees.LightGBM, "CatBoost": trees.CatBoost}
@@ -101,6 +100,14 @@ def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
         model = FBetaSVC(beta, n_jobs=args.threads, random_state=seed)
         accepted = model.fit(X, y).predict(X_test) == 1
         record("learned", beta, accepted, time.perf_counter() - began, model.estimate_.fbeta)
+    began = time.perf_counter()
+    model = FBetaSVC(n_jobs=args.threads, random_state=seed, keep_rows=True).fit(X, y)
+    model.predict(X_test)
+    seconds = time.perf_counter() - began
+    for beta in BETAS:
+        record(
+            "keep_rows", beta, model.with_threshold(beta=beta).predict(X_test) == 1, seconds, None
+        )
     for name, make in ({} if args.no_peers else PEERS).items():
         began = time.perf_counter()
         peer = make(args.threads, seed, text=text or ()).fit(X, y)
@@ -174,7 +181,7 @@ def _full_size(args: Namespace, path: Path) -> list[list[Any]]:
     warm_up()
     X, y, X_test, y_test = split(path, 0, LARGE[name := name_of(path)])
     methods: dict[str, Any] = {"learned": FBetaSVC(n_jobs=args.threads)}
-    methods |= {"RBF": FBetaSVC(kernel="rbf", n_jobs=args.threads)} if name in FOR_RBF else {}
+    methods["keep_rows"] = FBetaSVC(keep_rows=True, n_jobs=args.threads)
     if not args.no_peers:
         peers = PEERS if name in FOR_CATBOOST else ["LightGBM"]
         methods |= {peer: PEERS[peer](args.threads, 0) for peer in peers}
@@ -206,7 +213,7 @@ def large(args: Namespace) -> None:
     found = [path for path in sorted(args.folder.rglob("*.csv*")) if name_of(path) in LARGE]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         lines = [line for part in pool.map(partial(_full_size, args), found) for line in part]
-    for method in ("learned", *(() if args.no_peers else ["LightGBM"])):
+    for method in ("learned", "keep_rows", *(() if args.no_peers else ["LightGBM"])):
         score, gap, *speeds = zip(*(line[2:] for line in lines if line[1] == method), strict=True)
         lines.append(
             ["mean", method, f"{fmean(score):.4f}", fmean(gap), *map(geometric_mean, speeds)]

@@ -89,3 +89,12 @@ def test_the_search_is_shown_only_to_those_who_ask(cli):
     assert "evaluations of span" not in cli("train", DIABETES, "-o", "m")[0]
     assert "evaluations of span" in cli("inspect", "m", "--verbose")[0]
     assert "sigma = " in cli("train", DIABETES, "--solver", "smo")[0]
+
+
+def test_evaluate_knows_its_training_rows(cli):
+    header, *rows = DIABETES.read_text().splitlines(keepends=True)
+    for name, own in {"old.csv": rows[:400], "new.csv": rows[400:]}.items():
+        Path(name).write_text("".join([header, *own]))
+        cli("train", name, "-o", name[:3])
+    said = cli("evaluate", "old", "new.csv", "--against", "new")[1]
+    assert "new was trained on about" in said and "old was" not in said

@@ -44,6 +44,8 @@ def in_scratch(tmp_path, monkeypatch):
             summed("Average", how=np.mean)[:-1].rpartition(",")[0] + ",",
         ],
         [HEADER, *ROWS, "Total,,,"],
+        [HEADER, *ROWS, summed("Total"), "Max,20,20,", "Std dev,1.5,1.5,"],
+        [HEADER, *ROWS, ",,,", "Notes,,,", "Prepared by,Ann,,", "Exchange rate,1.08,,"],
         [
             HEADER,
             *ROWS[:9],
@@ -100,6 +102,19 @@ def test_texts_without_labels_are_no_notes():
 def test_a_cut_row_is_an_error(last):
     with pytest.raises(InputError, match="line 62: . fields where 4"):
         read_data(written([HEADER, *ROWS, last]))
+
+
+def test_predict_drops_no_sparse_row(cli):
+    cli("train", written([HEADER, *ROWS]), "--kernel", "linear", "-o", "m")
+    for last in ["New Customer Ltd,,"], ["", "Oslo,,"]:
+        assert (
+            len(
+                cli("predict", "m", written(["town,a,b", "Oslo,1,2", "Lima,2,3", *last]))[0].split()
+            )
+            == 4
+        )
+    lines = ["town,a,b", "Oslo,tbc,", "Lima,2,3", "Lima,3,4"]
+    assert "'tbc' is not a number" in cli("predict", "m", written(lines), status=2)[1]
 
 
 def test_the_guess_can_be_overruled():

@@ -106,6 +106,7 @@ def test_every_container_gives_the_same_columns(spelling, seed, tmp_path_factory
             [29520, -3600, 172800, 60],
         ),
         (["Jan-1970", "Feb-1970"], [0, 31 * 86400]),
+        (["1970Q1", "1970-Q2"], [0, 90 * 86400]),
         (["01/1970", "02/1970"], [0, 31 * 86400]),
     ],
 )

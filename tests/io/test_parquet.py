@@ -60,6 +60,24 @@ def test_files_that_differ(tmp_path):
         read_data(tmp_path)
 
 
+def test_types_that_differ_between_files_keep_their_meaning(tmp_path):
+    first = TABLE[:2].assign(a=pd.Timedelta("1h"), churned=[True, False])
+    first.to_parquet(tmp_path / "0")
+    for wait, seconds in (np.nan, np.nan), ("0 days 02:00:00", 7200):
+        first.assign(a=wait, churned=[0, 1]).to_parquet(tmp_path / "1")
+        data = read_data(tmp_path)
+        np.testing.assert_array_equal(data.X.columns[0], [3600, 3600, seconds, seconds])
+        assert list(data.y) == [1, 0, 0, 1]
+    first.assign(a=3600).to_parquet(tmp_path / "1")
+    with pytest.raises(InputError, match="1 has plain numbers in column 'a'"):
+        read_data(tmp_path)
+
+
+def test_a_named_index_is_a_column(tmp_path):
+    TABLE.set_index(pd.RangeIndex(0, 840, 7, name="account")).to_parquet(tmp_path / "a")
+    assert read_data(tmp_path / "a", carry="account").carried["account"][:2] == ["0", "7"]
+
+
 def test_bytes_and_old_timestamps_and_nanoseconds_without_pandas(tmp_path):
     ends = [datetime.datetime(9999, 12, 31), datetime.datetime(2020, 1, 1)]
     table = pa.table({"end": ends, "kind": [b"card", b"\xff"], "label": [b"fraud", b"ok"]})
@@ -114,6 +132,8 @@ def test_carried_columns_keep_their_types(cli):
         "day": pa.array([datetime.date(2024, 1, 31)] * 120),
         "at": pa.array([0] * 120, pa.timestamp("ms", "Europe/Oslo")),
         "price": pa.array([decimal.Decimal("1.50")] * 120),
+        "wait": pa.array([datetime.timedelta(hours=1)] * 120),
+        "start": pa.array([datetime.time(8, 12)] * 120),
         "paid": pa.array([True, None] * 60),
     }
     TABLE.to_parquet("a")

@@ -1,4 +1,4 @@
-"""A prediction from a stored file by docs/formats.md alone, in plain NumPy."""
+"""A prediction from a stored file by the format's description alone, in plain NumPy."""
 
 import json
 import struct

@@ -1,4 +1,8 @@
-"""From format 1 to format 2."""
+"""From format 1 to format 2.
+
+Format 1 is not compressed, keeps its scalers by name, and lists a column as [name, kind, fill,
+categories]. It has no cells or profile.
+"""
 
 from collections.abc import Mapping
 from typing import Any

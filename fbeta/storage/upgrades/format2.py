@@ -1,4 +1,9 @@
-"""From format 2 to format 3."""
+"""From format 2 to format 3.
+
+Format 2 has scalers for metrics, per-feature weights in theta, a flag for the encoding, and one
+evidence for both classes. It has no pairs, second metric, repeats, periods, spellings or numbers
+of rows, and cuts words by the first rules.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

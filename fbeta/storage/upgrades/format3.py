@@ -1,4 +1,9 @@
-"""From format 3 to format 4."""
+"""From format 3 to format 4.
+
+Format 3 has a head's SVM in the head itself, with cells and repeats beside it, and a sigmoid for
+its calibration. Its sketch and relevances are made from its typical rows. Its resolution is 0, so
+it matches values exactly.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
