@@ -86,22 +86,22 @@ class Census:
     def by_class(self, size: float) -> Callable[[Given], Array]:
         return lambda given: self.rates(size)[self.classes(given)]
 
-    def by_doubt(self, pilot: Model) -> Callable[[Given], Array]:
+    def by_score(self, pilot: Model) -> Callable[[Given], Array]:
         """For two classes. A common row's chance goes by the root of its chance of being rare."""
         rates, rare = self.rates(self.most), int(self.rows.argmin())
         left_out, outlook = pilot.only().left_out(), pilot.only().outlook
 
-        def doubt(values: Array) -> Array:
+        def root_chance(values: Array) -> Array:
             p = outlook.probability(values)
             return np.sqrt(p if rare else 1 - p) + 1e-9
 
-        seen = doubt(left_out.values[left_out.positive != rare])
+        seen = root_chance(left_out.values[left_out.positive != rare])
         rate, scale = rates[1 - rare], 1.0
         for _ in range(30):  # Until the chances, which end at 1, have the mean that is wanted.
             scale *= rate / np.minimum(_EVEN * rate + scale * seen, 1).mean()
 
         def chances(given: Given) -> Array:
-            common = _EVEN * rate + scale * doubt(pilot.predict(given.X).values[:, 0])
+            common = _EVEN * rate + scale * root_chance(pilot.predict(given.X).values[:, 0])
             return np.where(self.classes(given) == rare, rates[rare], common)
 
         return chances

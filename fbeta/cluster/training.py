@@ -49,7 +49,7 @@ _PLENTY = 2000
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class InTransit:
     """A model on its way between workers, the numbers of its sample's rows, and its warnings."""
 
     #: As bytes: Dask hangs if a task fills a model's caches while it is being sent.
@@ -59,7 +59,7 @@ class Trained:
     warnings: list[Warning]
 
     @classmethod
-    def of(cls, model: Model, sample: Sample, warnings: list[Warning]) -> "Trained":
+    def of(cls, model: Model, sample: Sample, warnings: list[Warning]) -> "InTransit":
         """Without the parts that are computed on demand, whose caches cannot be pickled."""
 
         def bare(fit: Model) -> Model:
@@ -85,22 +85,22 @@ def _at_prevalence(prevalence: float | None, fit: Model) -> Model:
     return with_rules(fit, rules) if len(rules) == 1 else fit
 
 
-def _pilot(census: Census, parts: Sequence[Sample], counts: levels.Counts) -> Trained:
+def _pilot(census: Census, parts: Sequence[Sample], counts: levels.Counts) -> InTransit:
     """Trained on the classes as they were drawn, and set for them as they are."""
     with census.working(sample := Sample.joined(parts)) as found:
         config = replace(census.config, pos_label=census.positive, random_state=census.seed)
         model = train(replace(config, text=None), sample.given, levels.shared(counts))
         model = model.with_fits(partial(_at_prevalence, float(census.mass[1] / census.mass.sum())))
-    return Trained.of(model, sample, found)
+    return InTransit.of(model, sample, found)
 
 
-def _sampling_rates(census: Census, pilot: Trained) -> Callable[[Given], Array]:
+def _sampling_rates(census: Census, pilot: InTransit) -> Callable[[Given], Array]:
     if not census.is_binary:
         return census.by_class(census.most)
-    return lambda given: census.by_doubt(pilot.model())(given)
+    return lambda given: census.by_score(pilot.model())(given)
 
 
-def _summed(census: Census, pilot: Trained, number: int, *part: Any) -> list[list[Sums]]:
+def _summed(census: Census, pilot: InTransit, number: int, *part: Any) -> list[list[Sums]]:
     """For each of the pilot's fits."""
     rates = census.rates(census.most * _PILOT)
     return [
@@ -110,8 +110,8 @@ def _summed(census: Census, pilot: Trained, number: int, *part: Any) -> list[lis
 
 
 def _final(
-    census: Census, pilot: Trained, parts: Sequence[Sample], sums: list[list[Sums]]
-) -> Trained:
+    census: Census, pilot: InTransit, parts: Sequence[Sample], sums: list[list[Sums]]
+) -> InTransit:
     def refitted(fit: Model) -> Model:
         problems, own = problems_like(fit, given, first.reader), sums.pop()
         X, used = problems.data.X, problems.data.used
@@ -132,17 +132,17 @@ def _final(
         given, sums = sample.given._replace(sample_weight=weight), list(sums)
         first = pilot.model()
         model = first.with_fits(refitted)
-    return Trained.of(model, sample, [*pilot.warnings, *found])
+    return InTransit.of(model, sample, [*pilot.warnings, *found])
 
 
-def _finished(census: Census, trained: Trained, parts: Sequence[Sample]) -> Any:
+def _finished(census: Census, trained: InTransit, parts: Sequence[Sample]) -> Any:
     model = trained.model().with_fits(
         partial(_for_the_table, census, trained, Sample.joined(parts))
     )
     return pickles.packed_model(model, by_row=True), list(dict.fromkeys(trained.warnings))
 
 
-def _for_the_table(census: Census, trained: Trained, even: Sample, model: Model) -> Model:
+def _for_the_table(census: Census, trained: InTransit, even: Sample, model: Model) -> Model:
     """One fit with the table's own row numbers, and a profile of rows that were drawn evenly."""
     schema = model.schema
     with census.working(even):

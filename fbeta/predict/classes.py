@@ -10,7 +10,7 @@ from fbeta.predict.model import BinaryModel, Model
 #: A class with no more rows than this may show nothing when they are left out.
 TOO_FEW = 2
 #: The powers of its rarity by which a class's odds may be multiplied. Ties go to the first.
-_LEANINGS = (0.0, 0.2, -0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0)
+_POWERS = (0.0, 0.2, -0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0)
 
 
 def is_estimated(binary: BinaryModel) -> bool:
@@ -18,7 +18,7 @@ def is_estimated(binary: BinaryModel) -> bool:
     return bool(binary.outlook.calibration.slope and binary.left_out().positive.sum() > TOO_FEW)
 
 
-def leaning(model: Model) -> Model:
+def favouring_rare_classes(model: Model) -> Model:
     """The model with the rarer classes favoured, as far as that raises the expected mean F-beta.
 
     Each threshold is the best for its class alone. But when classes compete, a row is worth more
@@ -38,7 +38,7 @@ def leaning(model: Model) -> Model:
         fp = np.bincount(chosen, weight, len(parts)) - tp
         return float(fbeta_of(tp, fp, expected.sum(axis=0) - tp, model.beta).mean())
 
-    shifts = ratio(max(_LEANINGS, key=mean_fbeta) * rarity, model.gains)
+    shifts = ratio(max(_POWERS, key=mean_fbeta) * rarity, model.gains)
     pairs = zip(model.binaries, shifts.tolist(), strict=True)
     binaries = [binary.cut_at(binary.threshold - shift) for binary, shift in pairs]
     return replace(model, binaries=tuple(binaries))

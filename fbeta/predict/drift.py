@@ -83,7 +83,7 @@ def _counted(values: Array, common: list[float], edges: list[float]) -> Summary:
     return Summary(len(values), int(np.isnan(values).sum()), common, counts, edges, below)
 
 
-def _worth(units: Units, values: Array) -> float:
+def _evidence(units: Units, values: Array) -> float:
     return 1 / units.design_effect(values, np.ones(len(values)))
 
 
@@ -111,10 +111,10 @@ def summarise(
         edges = np.quantile(rest, _QUANTILES, method="nearest").tolist() if len(rest) else []
         missing, evidence = np.isnan(values), 0.0
         if len(present) and column.name not in clocks:
-            evidence = _worth(units.take(~missing), present)
+            evidence = _evidence(units.take(~missing), present)
         found[column.name] = _counted(values, common.tolist(), edges)._replace(
             evidence=evidence,
-            missing_evidence=_worth(units, missing) if missing.any() else 1.0,
+            missing_evidence=_evidence(units, missing) if missing.any() else 1.0,
             unseen=_lone(units.take(~missing), present) if column.kind == "category" else 1.0,
         )
     return found
@@ -151,15 +151,15 @@ def _as_then(values: Array, marks: list[float]) -> Array:
 
 
 def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any, ...]]:
-    """For each check: a row's worth, a count and its total then and now, and what to say."""
+    """For each check: a row's evidence, a count and its total then and now, and what to say."""
     values = _as_then(values, then.common + then.edges)
     now = _counted(values, then.common, then.edges)
     had = then.rows - then.missing
     have = now.rows - now.missing
 
-    def shares(what: str, a: float, n: int, b: int, m: int, worth: float = then.evidence) -> Any:
+    def shares(what: str, a: float, n: int, b: int, m: int, evidence: float = then.evidence) -> Any:
         text = f"{what} in {b / max(m, 1):.0%} of the rows, against {a / max(n, 1):.0%}"
-        return worth, a, n, b, m, text
+        return evidence, a, n, b, m, text
 
     yield shares("missing", then.missing, then.rows, now.missing, now.rows, then.missing_evidence)
     if column.kind == "date":  # Later dates are what new rows have, and somewhat earlier ones too.
@@ -202,7 +202,7 @@ def moved(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str,
     with notices.collected():  # Predicting gives them.
         for column, values in _series(schema, X):
             checks = _changes(column, summaries[column.name], values)
-            strength, text = max((worth * _surprise(*n), text) for worth, *n, text in checks)
+            strength, text = max((evidence * _surprise(*n), text) for evidence, *n, text in checks)
             if strength > needed:
                 found[column.name] = f"{text} in training"
     return found
@@ -213,15 +213,14 @@ def of_scores(
 ) -> Iterator[tuple[str, str]]:
     """How new rows' values differ from the left-out ones: in the share flagged, or a quartile."""
     then, weight = outlook.left_out.values, outlook.weight
-    evidence = outlook.left_out.evidence
-    worth = min(1.0, *(float(weight.mean()) * own for own in evidence if own))
+    evidence = min(1.0, *(float(weight.mean()) * own for own in outlook.left_out.evidence if own))
     needed = np.log(machines * _CHECKS / _FALSE_ALARMS)
 
     def moved(cut: float, clear: float, slack: float) -> str:
         before, now = np.average(then > cut, weights=weight), int((values > cut).sum())
         least, most = (np.average(then > cut + step, weights=weight) for step in (slack, -slack))
         nearest = min(1.0, float(np.clip(now / len(values), least, most)))
-        if worth * _surprise(nearest * len(then), len(then), now, len(values), clear) <= needed:
+        if evidence * _surprise(nearest * len(then), len(then), now, len(values), clear) <= needed:
             return ""
         return f"{now / len(values):.0%} of the rows, against {before:.0%} in training"
 

@@ -137,8 +137,8 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
             "pass fewer at a time",
         )
         gap = X[:, features] - usual.mean(axis=0)
-        worth = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
-        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ worth)
+        per_unit = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ per_unit)
         found[:, features[0]] -= parts.sum(axis=1)
         prefix = f"{column.name}=" if schema.width > 1 else ""
         yield [prefix + column.categories[k] for k in present], parts

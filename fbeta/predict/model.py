@@ -42,7 +42,7 @@ class BinaryModel:
     plan: str
     selection: Selection | None
     #: For sweeps, and not stored: the largest residual of any solve, and the last fit's cost.
-    worst: float = 0.0
+    worst_residual: float = 0.0
     iterations: int = 0
     #: The training rows' left-out values, once fresh rows have taken their place.
     original: LeftOut | None = None

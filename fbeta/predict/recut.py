@@ -11,7 +11,7 @@ from fbeta.data.labels import as_weights
 from fbeta.data.rows import Rows
 from fbeta.errors import InputError
 from fbeta.predict.calibration import Calibration
-from fbeta.predict.classes import TOO_FEW, is_estimated, leaning
+from fbeta.predict.classes import TOO_FEW, favouring_rare_classes, is_estimated
 from fbeta.predict.decision import GOALS, Decision, Rule, decide
 from fbeta.predict.histogram import with_histograms
 from fbeta.predict.left_out import LeftOut
@@ -166,7 +166,7 @@ def with_rules(model: Model, rules: list[Rule]) -> Model:
         return replace(binary, decision=decide(binary.left_out(), rule, old.calibration))
 
     model = replace(model, binaries=tuple(map(decided, model.binaries, rules)))
-    return leaning(model) if competing and rules[0].threshold is None else model
+    return favouring_rare_classes(model) if competing and rules[0].threshold is None else model
 
 
 def recut(

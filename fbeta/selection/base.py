@@ -91,7 +91,7 @@ class Choice:
     selection_bias: Callable[[], Array] | None = None
     #: As in `Fit`, over all points.
     residual: float = 0.0
-    worst: float = 0.0
+    worst_residual: float = 0.0
     #: The machine's degrees of freedom for each support vector, if the search has shown them.
     dof_per_vector: float = 1.0
     #: If the classes share them.

@@ -103,7 +103,7 @@ class OnAllRows(Objective):
     def __init__(self, problem: BinaryProblem, criterion: Criterion, work: Workspace) -> None:
         super().__init__()
         self.problem, self.criterion, self.work = problem, criterion, work
-        self.residual = self.worst = 0.0
+        self.residual = self.worst_residual = 0.0
 
     def _machine(self, theta: Theta) -> DualFit:
         return DualFit(self.problem.at(theta), theta, self.work)
@@ -113,7 +113,10 @@ class OnAllRows(Objective):
         try:
             judged = self._by_criterion(self.criterion, fit)
         finally:
-            self.residual, self.worst = max(self.residual, fit.residual), max(self.worst, fit.worst)
+            self.residual, self.worst_residual = (
+                max(self.residual, fit.residual),
+                max(self.worst_residual, fit.worst_residual),
+            )
         if judged.loss < self.least:
             self.fit = fit
         return judged

@@ -82,11 +82,13 @@ def first_width(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool
     if is_wide:  # Then the rows are too few to tell more, and always separable.
         wider = metric.distance_factors(1 / widening, 1 / widening)
         return coordinates.scaled(usual, {**wider, "C": widening**2})
-    if (first := loss(usual)) < FLAT * batch.blind_loss:
+    if (first := loss(usual)) < FLAT * batch.null_loss:
         return usual
     factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
     narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
-    return [usual, *narrow][int(np.argmin([first * batch.luck**2, *threads.each(loss, narrow)]))]
+    return [usual, *narrow][
+        int(np.argmin([first * batch.chance_ratio**2, *threads.each(loss, narrow)]))
+    ]
 
 
 def residuals(

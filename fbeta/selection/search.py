@@ -38,7 +38,12 @@ def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter]
     counts = len(problem), len(points), spent
     selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
     return Choice(
-        fit.problem, fit.theta, selection, fit, residual=objective.residual, worst=objective.worst
+        fit.problem,
+        fit.theta,
+        selection,
+        fit,
+        residual=objective.residual,
+        worst_residual=objective.worst_residual,
     )
 
 
@@ -47,12 +52,12 @@ def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
 
     Fine structure leaves no trace in the gradient at a wide kernel.
     """
-    flat = FLAT * objective.problem.blind_loss < objective.least < math.inf
+    flat = FLAT * objective.problem.null_loss < objective.least < math.inf
     if not (flat and "sigma2" in coordinates.at):
         return None
     place = coordinates.at["sigma2"].start
     found = None
-    to_beat = objective.problem.luck * objective.least
+    to_beat = objective.problem.chance_ratio * objective.least
     for width in np.arange(-_SCALE_STEP, coordinates.low[place], -_SCALE_STEP):
         u = np.where(np.arange(len(coordinates.start)) == place, width, coordinates.start)
         if (value := objective(u)[0]) < to_beat:

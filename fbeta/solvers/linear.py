@@ -38,7 +38,7 @@ class Rowwise:
         return self.X @ (self.X[rows].T @ coef)
 
 
-class Linear(NamedTuple):
+class Iterate(NamedTuple):
     """alpha, the intercept, and every row's decision value."""
 
     x: Array
@@ -121,7 +121,7 @@ def _descend(
         active = np.flatnonzero((Cw > 0) & ((x > 0) | (y * values < 1)))
 
 
-def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) -> Linear:
+def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) -> Iterate:
     X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
     ridge = np.r_[np.ones(len(w) - 1), 0.0]
     values = X @ w[:-1] + b
@@ -149,13 +149,13 @@ def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) 
         change = X @ turn[:-1] + turn[-1]
         size = step_size(w[:-1] @ turn[:-1], turn[:-1] @ turn[:-1], 1 - y * values, -y * change, Cw)
         w, values = w + size * turn, values + size * change
-    return Linear(Cw * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
+    return Iterate(Cw * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
 
 
-def minimize(gram: Rowwise, y: Array, Cw: Array, start: Linear | None, tol: float) -> Linear:
+def minimize(gram: Rowwise, y: Array, Cw: Array, start: Iterate | None, tol: float) -> Iterate:
     """``Cw`` is C w for each row, and 0 for one that is left out."""
     progress.pulse()
     x = np.zeros(len(y)) if start is None else np.where(Cw > 0, start.x, 0.0)
     b = float(np.average(y, weights=Cw)) if start is None else start.b
     b, values, passes, done = _descend(gram.parts, gram.diagonal, y, Cw, x, b, gram.X.shape[1], tol)
-    return Linear(x, b, values, round(passes)) if done else _newton(gram, y, Cw, x, b, tol)
+    return Iterate(x, b, values, round(passes)) if done else _newton(gram, y, Cw, x, b, tol)

@@ -32,7 +32,7 @@ _SEEDED = 0.4
 class _Cell(NamedTuple):
     machine: Any
     residual: float = 0.0
-    worst: float = 0.0
+    worst_residual: float = 0.0
 
 
 @jit_sum
@@ -93,7 +93,11 @@ class CellFit:
         self.partition, self.members = partition.cut(local, theta, size, self.pivots.vectors)
         self.values, self._left_out = base.values.copy(), self.offset.copy()
         self.cells: dict[int, _Cell] = {}
-        self.iterations, self.residual, self.worst = base.iterations, base.residual, base.worst
+        self.iterations, self.residual, self.worst_residual = (
+            base.iterations,
+            base.residual,
+            base.worst_residual,
+        )
 
     def trained(self, some: Sequence[int] | None = None) -> Self:
         """With ``some`` more of its cells trained, or all."""
@@ -105,7 +109,9 @@ class CellFit:
             new, threads.each(self._train, [self.members[k] for k in new]), strict=True
         )
         self.residual = max(self.residual, *(cell.residual for cell in self.cells.values()))
-        self.worst = max(self.worst, *(cell.worst for cell in self.cells.values()))
+        self.worst_residual = max(
+            self.worst_residual, *(cell.worst_residual for cell in self.cells.values())
+        )
         return self
 
     @lazy
@@ -155,7 +161,7 @@ class CellFit:
             else:
                 alone = fit.leave_out()
                 self._left_out[rows] = self.offset[rows] if alone is None else alone
-        return _Cell(fit.machine(), fit.residual, fit.worst)
+        return _Cell(fit.machine(), fit.residual, fit.worst_residual)
 
     def leave_out(self, exact: bool = False) -> Array:
         return self._left_out

@@ -78,7 +78,7 @@ class DualFit:
         self.weight = problem.weight
         self.cost = problem.cost
         self.C = float(theta["C"])
-        self.iterations, self.residual, self.worst = 0, 0.0, 0.0
+        self.iterations, self.residual, self.worst_residual = 0, 0.0, 0.0
         self._solution: Solution | None = None
         self._spans: Spans | None = None
 
@@ -114,7 +114,7 @@ class DualFit:
         if self.work.reuse and key is not None:
             starts[key] = self.C, solution.x
         self.iterations += solution.iterations
-        self.worst = max(self.worst, solution.residual)
+        self.worst_residual = max(self.worst_residual, solution.residual)
         if not solution.converged:
             self.residual = max(self.residual, solution.residual)
         return solution

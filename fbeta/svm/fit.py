@@ -24,7 +24,7 @@ class Fit(Protocol):
         """The largest of a solve that did not converge, or 0."""
 
     @property
-    def worst(self) -> float:
+    def worst_residual(self) -> float:
         """The largest residual of any solve."""
 
     @property

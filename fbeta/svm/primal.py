@@ -41,7 +41,7 @@ class PrimalFit:
         self, problem: BinaryProblem, theta: Theta, features: Features, guess: Array
     ) -> None:
         self.problem, self.theta, self.features = problem, theta, features
-        self.residual, self.worst, self.iterations = 0.0, 0.0, 0
+        self.residual, self.worst_residual, self.iterations = 0.0, 0.0, 0
         self.offset = np.zeros(len(problem)) if problem.offset is None else problem.offset
         #: The sums of products over the rows that are counted, which a refit goes on from.
         self.sums, self.counted = np.zeros((features.width + 1,) * 2), np.zeros(len(problem), bool)
@@ -99,7 +99,7 @@ class PrimalFit:
             residual = np.abs(slack).max(where=((slack > 0) != active) & (cost > 0), initial=0.0)
             progress.pulse(f"step {step + 1}, residual {residual:.1e}")
             if residual <= tolerance:
-                self.worst = max(self.worst, float(residual))
+                self.worst_residual = max(self.worst_residual, float(residual))
                 return new_w, new_values, H
             size, turn = 1.0, (new_w - w)[:-1]
             if step:
@@ -107,7 +107,7 @@ class PrimalFit:
                 size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
             w = w + size * (new_w - w)
             values = values + size * (new_values - values)
-        self.residual = self.worst = max(self.residual, float(residual))
+        self.residual = self.worst_residual = max(self.residual, float(residual))
         return w, values, H
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:

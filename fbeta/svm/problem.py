@@ -92,7 +92,7 @@ class BinaryProblem:
         return max(self.units.count(self.rare), self.rare.sum() / effect)
 
     @property
-    def blind_loss(self) -> float:
+    def null_loss(self) -> float:
         """sum(w slack²) of the best constant."""
         plus, total = self.cost[self.y > 0].sum(), self.cost.sum()
         return float(4 * plus * (total - plus) / total)
@@ -102,7 +102,7 @@ class BinaryProblem:
         return float(self.cost @ np.maximum(1 - self.y * values, 0) ** 2)
 
     @property
-    def luck(self) -> float:
+    def chance_ratio(self) -> float:
         """The factor by which the best of a few alternatives may lower a loss by chance."""
         return float(np.exp(-0.3 / self.rare.sum() ** 0.5))
 

@@ -34,7 +34,7 @@ class SparseFit:
         self,
         problem: BinaryProblem,
         theta: Theta,
-        starts: dict[Hashable, linear.Linear] | None = None,
+        starts: dict[Hashable, linear.Iterate] | None = None,
     ) -> None:
         self.problem = problem
         self.theta = theta
@@ -44,7 +44,7 @@ class SparseFit:
             problem.rows.shared["rowwise"] = linear.Rowwise(problem.rows.X)
         self.gram = problem.rows.shared["rowwise"]
 
-    def _solve(self, Cw: Array, key: Hashable, tol: float) -> linear.Linear:
+    def _solve(self, Cw: Array, key: Hashable, tol: float) -> linear.Iterate:
         start = self.starts.get(key) or next(reversed(self.starts.values()), None)
         found = self.starts[key] = linear.minimize(self.gram, self.problem.y, Cw, start, tol)
         self.iterations += found.passes
@@ -64,7 +64,7 @@ class SparseFit:
         return 0.0 if self.solution.converged else self.solution.residual
 
     @property
-    def worst(self) -> float:
+    def worst_residual(self) -> float:
         return self.solution.residual
 
     @lazy

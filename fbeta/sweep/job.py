@@ -99,7 +99,7 @@ def content_hash(data: Dataset) -> str:
 class Job:
     """``make`` is None for an `FBetaSVC` with ``params``.
 
-    Of rows in time it tests on one part of the latest: ``origin`` is which, and of how many.
+    Of rows in time it tests on one part of the latest: ``trial`` is which, and of how many.
     """
 
     def __init__(
@@ -112,11 +112,11 @@ class Job:
         seed: int,
         split: float | Splitter,
         split_name: str,
-        origin: tuple[int, int] = (0, 1),
+        trial: tuple[int, int] = (0, 1),
         has_text: bool = False,
     ) -> None:
         self.data_hash, self.make, self.params = data_hash, make, params
-        self.seed, self.split, self.origin = seed, split, origin
+        self.seed, self.split, self.trial = seed, split, trial
         #: The objects behind registered names, which a worker may not have registered.
         self.objects = {
             kind: registry.entries[name]
@@ -192,7 +192,7 @@ def _halves(job: Job, data: Dataset, model: Any) -> tuple[Given, Any, Any]:
         X = data.X if frame is None else frame
         return Given(X, data.y, None, data.groups, data.times), data.test[0], y_test
     units = declared_units(data.X, len(data.y), data.groups, data.times)
-    train, test = map(np.flatnonzero, units.held_out(data.y, job.seed, job.split, job.origin))
+    train, test = map(np.flatnonzero, units.held_out(data.y, job.seed, job.split, job.trial))
     X, X_test = data.X[train], data.X[test]
     if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
         X = np.asarray(X)[:, train]
@@ -260,7 +260,7 @@ def _selected(model: FBetaSVC) -> Row:
         binary.selection.evaluations for binary in binaries if binary.selection
     )
     row["iterations"] = sum((binary.selection or binary).iterations for binary in binaries)
-    row["residual"] = max(binary.worst for binary in binaries)
+    row["residual"] = max(binary.worst_residual for binary in binaries)
     row["stop_reason"] = "; ".join(
         dict.fromkeys(binary.selection.reason for binary in binaries if binary.selection)
     )

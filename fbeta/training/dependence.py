@@ -21,7 +21,7 @@ from fbeta.training.encode import Encoded
 from fbeta.training.private import without_individuals
 from fbeta.training.settle import Method
 from fbeta.units.made import made_rows
-from fbeta.units.proposals import CLEAR_IN_TIME, SAMPLE, Proposal
+from fbeta.units.proposals import LEAST_FALL_IN_TIME, SAMPLE, Proposal
 from fbeta.units.rounded import rounded_copies
 from fbeta.units.units import Units
 
@@ -75,7 +75,7 @@ def find_units(data: Encoded, method: Method) -> Encoded:
     """With the rows and units that this method can leave out, and the levels that it may keep."""
     data = data if method.plain else _with_both_classes(data)
     measured = data.schema.encoding.has_columns and not sparse.issparse(data.X)
-    if method.acts and measured and data.X.size <= _MOST_VALUES:
+    if method.acts_on_units and measured and data.X.size <= _MOST_VALUES:
         data = data if method.config.duplicates == "keep" else _without_rounded_copies(data)
         data = _without_made_rows(data)
     if not method.plain or method.config.duplicates == "merge":
@@ -100,7 +100,7 @@ def _sample(problem: BinaryProblem, codes: Array) -> tuple[BinaryProblem, Array]
     return sample, rows[drawn]
 
 
-def _memorises(fit: Fit, codes: Array, clear: float) -> bool:
+def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
     """Whether F-beta falls by so much when these units are left out, and not the declared ones."""
     sample, rows = _sample(fit.problem, codes)
     if len(np.unique(sample.y)) < 2 or not np.ptp(codes := codes[rows]):
@@ -112,13 +112,13 @@ def _memorises(fit: Fit, codes: Array, clear: float) -> bool:
         return Outlook(leave_out(probe.with_units(Units(codes))), sample.beta).expected_fbeta()
 
     together = fbeta(codes)
-    if fbeta(sample.units.codes) - together < clear:
+    if fbeta(sample.units.codes) - together < least_fall:
         return False
     # Leaving out many rows of one class costs something whoever they are, as in a sorted file.
     mixed, rng = codes.copy(), np.random.default_rng(0)
     for side in sample.y > 0, sample.y < 0:
         mixed[side] = rng.permutation(codes[side])
-    return fbeta(mixed) - together >= clear
+    return fbeta(mixed) - together >= least_fall
 
 
 def undeclared(
@@ -128,9 +128,9 @@ def undeclared(
     largest = sorted(fits, key=lambda pair: -pair[0].problem.rare.sum())[:_TESTED_CLASSES]
     for kind in kinds:
         for fit, binary in largest:
-            skilled = is_skilled(binary.outlook.scores(binary.threshold), CLEAR_IN_TIME)
+            skilled = is_skilled(binary.outlook.scores(binary.threshold), LEAST_FALL_IN_TIME)
             for proposal in data.proposals.of(kind, fit.problem.y > 0):
-                clear = proposal.clear
-                if clear is None or (skilled and _memorises(fit, proposal.codes, clear)):
+                least_fall = proposal.least_fall
+                if least_fall is None or (skilled and _memorises(fit, proposal.codes, least_fall)):
                     return proposal
     return None

@@ -76,14 +76,14 @@ class Encoded:
 
     def merge_duplicates(self, duplicates: str) -> "Encoded":
         """With each set of twins as one row, and the rows in the order of their content."""
-        twins = equal = Twins.of(self.comparable, self.classes, self.weight, self.units.ties())
+        twins = equal = Twins.of(self.comparable, self.classes, self.weight, self.units.sort_keys())
         if duplicates == "auto":
             two_classes = self.table.labels.positive is not None
-            twins = twins.doubtful(self.comparable, 0 if two_classes else None)
+            twins = twins.possible_copies(self.comparable, 0 if two_classes else None)
         elif duplicates == "keep":
             twins = twins.apart()
         kept, weight = twins.merged
-        units, used = twins.whole(self.table.units, kept), twins.rows[kept]
+        units, used = twins.units_at(self.table.units, kept), twins.rows[kept]
         merged = Encoded(
             self.table, self.schema, self.X, used, weight, units, twins, equal.sets[kept]
         )

@@ -78,7 +78,7 @@ def solve_and_leave_out(
     """If ``grouped``, a row leaves with its copies. ``rows`` are the caller's numbers."""
     if grouped and problem.units.codes is None:
         view = problem.metric.encoding.comparable(problem.rows)
-        twins = Twins.of(view, (problem.y > 0).astype(int), problem.weight).doubtful(view, 0)
+        twins = Twins.of(view, (problem.y > 0).astype(int), problem.weight).possible_copies(view, 0)
         units = Units(twins.sets[twins.rows.argsort()], "different row")
         problem = replace(problem, units=units) if twins.extra else problem
     fit = (

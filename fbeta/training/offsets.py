@@ -93,7 +93,9 @@ def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candida
     return max(trials, key=lambda trial: trial[0])[1:]
 
 
-def _mixed(scores: Array, start: Array, positive: Array, weight: Array) -> tuple[Array, float]:
+def _logistic_fit(
+    scores: Array, start: Array, positive: Array, weight: Array
+) -> tuple[Array, float]:
     """The factors of a logistic regression on these rows of scores, and its log-likelihood."""
 
     def likelihood(factors: Array) -> float:
@@ -121,7 +123,7 @@ def offsets(
         r, h = weight * (positive - p), weight * p * (1 - p)
         best, ridge, shifts = _most_promising(tried, r, h)
         scores, start = np.array([values, np.ones(len(r)), shifts]), np.array([slope, intercept, 0])
-        (slope, intercept, factor), gain = _mixed(scores, start, positive, weight)
+        (slope, intercept, factor), gain = _logistic_fit(scores, start, positive, weight)
         if not (gain > _LEAST_GAIN and min(slope, factor) > 0):
             break
         values, (above, below) = values + factor / slope * shifts, best.by_key(r, h)

@@ -22,9 +22,9 @@ from fbeta.training.cells import cells_on
 from fbeta.training.settle import Method
 
 #: Averages stand in for the exact machine with so many for each support vector, within limits.
-_A_VECTOR, _FEWEST, _MOST = 1.5, 400, 1100
-#: But there are no more for each row, unless there are so few rows.
-_A_ROW, _ALL = 0.5, 100
+_PER_VECTOR, _FEWEST, _MOST = 1.5, 400, 1100
+#: There are at most so many for each row, though so many are allowed on any table.
+_PER_ROW, _ALWAYS_ALLOWED = 0.5, 100
 #: They are smoother than rows, and so need this share of the C.
 _SMOOTHER = 0.7
 
@@ -74,10 +74,12 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
 
 
 def _centres_for(support: int, rows: int) -> int:
-    return int(min(np.clip(_A_VECTOR * support, _FEWEST, _MOST), max(_A_ROW * rows, _ALL)))
+    return int(
+        min(np.clip(_PER_VECTOR * support, _FEWEST, _MOST), max(_PER_ROW * rows, _ALWAYS_ALLOWED))
+    )
 
 
-def sharing(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:
+def with_shared_centres(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:
     """Classes of one kernel that all end on centres get the same ones, and so the same features."""
     first, theta = choices[0].problem, choices[0].theta
     if len(choices) == 1 or method.plan != plans.Plan() or not first.is_on_averages:

@@ -23,7 +23,7 @@ from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
 from fbeta.training.monotone import on_its_curves
-from fbeta.training.plan import sharing
+from fbeta.training.plan import with_shared_centres
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 
@@ -47,7 +47,7 @@ def select(problems: Problems) -> Callable[[int], Choice]:
         varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
         for problem in varied.values():
             method.admit(problem)
-        choices = sharing(learn(list(varied.values()), method.strategy), method)
+        choices = with_shared_centres(learn(list(varied.values()), method.strategy), method)
         shared |= zip(varied, choices, strict=True)
     return choice
 
@@ -84,7 +84,7 @@ def _best(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
     if strategy.criterion.has_gradient:
         memory.require(4 * len(rows) ** 2, f"a search on {len(rows):,} rows", 'use plan="auto"')
     # The first candidate is the usual one. The others must beat it by more than luck.
-    margin, to_beat = first.take(rows).luck, math.inf
+    margin, to_beat = first.take(rows).chance_ratio, math.inf
     selections: list[Any] = []
     for problem in candidates:
         progress.stage(f"searching on {len(rows):,} rows")
@@ -123,5 +123,5 @@ def _per_feature(shared: Choice, strategy: Strategy) -> Choice:
     strategy = replace(strategy, start=shared.theta)
     choice = search(problem, strategy, metric.parameters())
     residual = max(choice.residual, shared.residual)
-    worst = max(choice.worst, shared.worst)
-    return replace(choice, residual=residual, worst=worst)
+    worst_residual = max(choice.worst_residual, shared.worst_residual)
+    return replace(choice, residual=residual, worst_residual=worst_residual)

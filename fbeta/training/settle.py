@@ -101,7 +101,7 @@ class Method:
         return not (self.plain or self.config.assume_independent)
 
     @property
-    def acts(self) -> bool:
+    def acts_on_units(self) -> bool:
         """Whether to act on those. The paper's two criteria are left as published."""
         published = CRITERIA.declared(self.strategy.criterion, "published")
         return self.finds_units and not (published or self.single_rows)

@@ -12,7 +12,7 @@ import numpy as np
 from fbeta import findings
 from fbeta.data.given import Given
 from fbeta.errors import InputError
-from fbeta.predict.classes import leaning
+from fbeta.predict.classes import favouring_rare_classes
 from fbeta.predict.config import Config
 from fbeta.predict.decision import Decision, Rule, decide
 from fbeta.predict.histogram import with_histograms
@@ -92,7 +92,7 @@ def _for_undeclared(first: Trained, method: Method) -> Trained | None:
     if not (proposal := undeclared(data, first.fits, [k for k in KINDS if k not in done])):
         return None
     change, safer = proposal.change(), None
-    if method.acts:
+    if method.acts_on_units:
         with suppress(InputError):  # Too little is left, of the units or of the columns.
             safer = _train(model.config, partial(declaring, data, change, method), method)
     if safer is None:
@@ -128,9 +128,9 @@ def fit_class(
         left_out, decision = lambda: known, decide(known, rule)
         values = known.values if decision.calibration and decision.calibration.slope else fit.values
         decision = classes.of_single_example(fit, decision)
-    worst = max(fit.worst, choice.worst)
+    worst_residual = max(fit.worst_residual, choice.worst_residual)
     binary = BinaryModel(
-        machine, decision, left_out, planned.name, choice.selection, worst, fit.iterations
+        machine, decision, left_out, planned.name, choice.selection, worst_residual, fit.iterations
     )
     diagnose(choice, fit, binary, values, problems)
     return binary
@@ -166,7 +166,7 @@ def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) 
 
 def finished(model: Model, problems: Problems) -> Model:
     data = problems.data
-    model = leaning(model) if model.competing else model
+    model = favouring_rare_classes(model) if model.competing else model
     if data.schema.private:
         rows = np.asarray(model.binaries[0].left_out().rows)
         model = with_histograms(model, data.subjects(True).take(rows))

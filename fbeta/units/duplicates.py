@@ -106,10 +106,12 @@ class Twins:
     disputed: Array | None = None
 
     @classmethod
-    def of(cls, rows: Rows, classes: Array, weight: Array, ties: Sequence[Array] = ()) -> "Twins":
-        """Among standardised rows, whatever their classes. ``ties`` order equal rows."""
+    def of(
+        cls, rows: Rows, classes: Array, weight: Array, sort_keys: Sequence[Array] = ()
+    ) -> "Twins":
+        """Among standardised rows, whatever their classes. ``sort_keys`` order equal rows."""
         points = _projections(rows)
-        order = np.lexsort((*ties, -weight, classes, points[:, 0]))
+        order = np.lexsort((*sort_keys, -weight, classes, points[:, 0]))
         return cls(rows.index[order], _sets(points[order]), classes[order], weight[order])
 
     @lazy
@@ -146,7 +148,7 @@ class Twins:
         leaders = np.where(rows, np.arange(len(rows)), self.firsts[self.sets])
         return replace(self, sets=np.unique(leaders, return_inverse=True)[1], real=rows)
 
-    def doubtful(self, view: Rows, negative: int | None) -> "Twins":
+    def possible_copies(self, view: Rows, negative: int | None) -> "Twins":
         """Only the sets that may be copies. ``negative`` is that class, if there are just two.
 
         The others are real cases: the data are so discrete that twins arise by chance, their labels
@@ -213,7 +215,7 @@ class Twins:
         lost = np.where(is_usual & (self.sizes[self.sets[kept]] > 1), np.maximum(lost, 0), 0)
         return lost * (wanted / lost.sum())
 
-    def whole(self, units: Units, places: Array) -> Units:
+    def units_at(self, units: Units, places: Array) -> Units:
         """The units of the rows at these places, such that a set is never split.
 
         ``units`` are those of the caller's rows. Twins with different labels outlast merging, and

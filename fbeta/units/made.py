@@ -143,11 +143,11 @@ def made_rows(X: Array, members: Array) -> tuple[str, Array]:
     # In few columns chance makes straight lines too, though not as straight as float32 shows.
     limit, close = _STRAIGHT * np.quantile(real[:, 0], 0.1), _CLOSE * np.median(ways[:, 0])
     straight = np.mean(bends[:, 0] < limit) >= _SHARE
-    crowded = (
+    has_near_copies = (
         np.mean(lengths[:, 0] < close) >= 2 * _SHARE and _SHARE <= len(own) / len(others) < 1.2
     )
-    if not (straight or crowded) or _follow_each_other(points, limit):
+    if not (straight or has_near_copies) or _follow_each_other(points, limit):
         return nothing
-    if straight and (_lie_on_lines(points, limit) or (crowded and len(varying) > 4)):
+    if straight and (_lie_on_lines(points, limit) or (has_near_copies and len(varying) > 4)):
         return "interpolated", own[_on_lines(points, limit)]
-    return ("noisy copies", own[_noisy_copies(points, close)]) if crowded else nothing
+    return ("noisy copies", own[_noisy_copies(points, close)]) if has_near_copies else nothing

@@ -23,7 +23,7 @@ KINDS = ("subjects", "dates", "clusters", "row order", "disputed duplicates")
 #: They are tested on a sample of so many rows.
 SAMPLE = 1200
 #: Falls in F-beta that are clear. Blocks of time show only a part of what later rows will lose.
-CLEAR, CLEAR_IN_TIME = 0.08, 0.035
+LEAST_FALL, LEAST_FALL_IN_TIME = 0.08, 0.035
 #: Labels go together within units if their spread is so many standard errors above chance.
 _SIGNIFICANT, _BEYOND_DOUBT = 3.0, 9.0
 #: A block of time has no more rows, so that a sample holds several whole.
@@ -53,7 +53,7 @@ class Proposal:
     codes: Array
     change: Callable[[], Change]
     #: The fall in F-beta that counts. None if the proposal needs no test.
-    clear: float | None = CLEAR
+    least_fall: float | None = LEAST_FALL
 
 
 def excess(codes: Array, values: Array) -> float:
@@ -203,9 +203,9 @@ class Proposals:
             dates = np.asarray(change.times)[index]
             if np.ptp(dates) and (strength := _excess_in_time(dates, positive)) > _SIGNIFICANT:
                 own = np.ptp(dates) < _MOST_YEARS * 365 * 86_400 and strength > _BEYOND_DOUBT
-                clear = None if own or self._is_sorted_by(name) else CLEAR_IN_TIME
+                least_fall = None if own or self._is_sorted_by(name) else LEAST_FALL_IN_TIME
                 yield Proposal(
-                    "dates", _blocks(dates, positive), partial(self._by_date, name), clear
+                    "dates", _blocks(dates, positive), partial(self._by_date, name), least_fall
                 )
 
     def _by_date(self, name: str) -> Change:
@@ -218,7 +218,9 @@ class Proposals:
         if not (by_label or any(map(self._is_sorted_by, self._named("date")))):
             order = index.astype(float)
             if _excess_in_time(order, positive) > _SIGNIFICANT:
-                yield Proposal("row order", _blocks(order, positive), self._by_order, CLEAR_IN_TIME)
+                yield Proposal(
+                    "row order", _blocks(order, positive), self._by_order, LEAST_FALL_IN_TIME
+                )
 
     def _by_order(self) -> Change:
         """If a column tells the time, the rows go by that."""
@@ -230,12 +232,12 @@ class Proposals:
         return Change(times=places.astype(float))
 
     def _found_clusters(self, most: int) -> Array | None:
-        codes, doubted = np.full(len(self.rows), -1), np.flatnonzero(~self.real)
+        codes, possible_copies = np.full(len(self.rows), -1), np.flatnonzero(~self.real)
         if not self.schema.encoding.has_columns:
             return None
-        if (found := neighbours.clusters(self.rows.take(doubted), most)) is None:
+        if (found := neighbours.clusters(self.rows.take(possible_copies), most)) is None:
             return None
-        codes[doubted] = found
+        codes[possible_copies] = found
         for name in self._named("category"):
             # The levels of a category that recurs often are clusters too, and will come again.
             levels, known = _levels(self._column(name)[self.rows.index]), np.flatnonzero(codes >= 0)

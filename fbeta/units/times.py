@@ -70,8 +70,8 @@ class Times(Units):
         taken: dict[str, Any] = {"times": self.times[rows], "blocks": self.blocks[rows]}
         return replace(super().take(rows), **taken, groups=self.groups.take(rows))
 
-    def ties(self) -> tuple[Array, ...]:
-        return *self.groups.ties(), self.times
+    def sort_keys(self) -> tuple[Array, ...]:
+        return *self.groups.sort_keys(), self.times
 
     def subjects(self, used: Array, private: bool) -> Subjects:
         return self.groups.subjects(used, private)

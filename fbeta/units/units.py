@@ -81,7 +81,7 @@ class Units:
     def take(self, rows: Array | slice) -> Self:
         return self if self.codes is None else replace(self, codes=self.codes[rows])
 
-    def ties(self) -> tuple[Array, ...]:
+    def sort_keys(self) -> tuple[Array, ...]:
         """Keys by which to order rows that are otherwise equal."""
         return () if self.codes is None else (self.codes,)
 

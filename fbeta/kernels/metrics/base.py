@@ -60,7 +60,7 @@ class Residuals(NamedTuple):
     subjects: Subjects = Subjects()
 
 
-class Targets(Protocol):
+class TargetsLike(Protocol):
     """Embedded rows, laid out so that others can be measured against them."""
 
     def against(self, A: Matrix) -> Array:
@@ -107,7 +107,7 @@ class Metric:
         """Each column's part of the distance between embedded rows, which are broadcast."""
         raise NotImplementedError(f"{type(self).__name__} needs the method parts")
 
-    def targets(self, Z: Matrix) -> Targets:
+    def targets(self, Z: Matrix) -> TargetsLike:
         """An object whose ``against(A)`` is the distances to Z. By default it sums the `parts`."""
         return _ByParts(self, Z)
 
@@ -208,7 +208,9 @@ class BaseMetric(Metric):
         """Sums of `parts`, each moved to the encoded feature that it comes from."""
         return parts
 
-    def leaning(self, X: Matrix, reference: Matrix, Z: Array, slopes: Array) -> Array | float:
+    def pair_correction(
+        self, X: Matrix, reference: Matrix, Z: Array, slopes: Array
+    ) -> Array | float:
         """What to add `by_feature` to the reasons of encoded rows, for parts of two columns.
 
         Such a part's change from the ``reference`` to each vector of Z counts by its ``slopes``.
@@ -258,7 +260,7 @@ class Outside(BaseMetric):
     def parts(self, A: Array, B: Array) -> Array:
         return self.inner.parts(A, B)
 
-    def targets(self, Z: Matrix) -> Targets:
+    def targets(self, Z: Matrix) -> TargetsLike:
         return self.inner.targets(Z)
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:

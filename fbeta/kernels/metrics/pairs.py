@@ -72,7 +72,7 @@ def _best_intervals(bins: Array, slope: Array, curvature: Array) -> Array:
     return found
 
 
-def _doubtful_rows(missed: Residuals) -> Array:
+def _uncertain_rows(missed: Residuals) -> Array:
     """A sample by curvature, so that bins are narrow where the machine is unsure."""
     mass = np.cumsum(missed.curvature.sum(axis=0))
     return mass.searchsorted((np.arange(_SAMPLED) + 0.5) / _SAMPLED * mass[-1])
@@ -98,7 +98,7 @@ def paired_terms(missed: Residuals, numbers: Sequence[int], dates: Sequence[int]
     terms = list(_candidates(X, numbers, dates))
     slope = missed.slope.copy()
     chosen = list[Term]()
-    sampled = _doubtful_rows(missed)
+    sampled = _uncertain_rows(missed)
     bins = np.array([_bins(term.of(X), sampled) for term in terms], np.uint8).reshape(
         len(terms), len(X)
     )

@@ -13,7 +13,7 @@ from fbeta.data.schema import Schema
 from fbeta.data.subjects import averages
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
-from fbeta.kernels.metrics.base import BaseMetric, Residuals, Targets, Training
+from fbeta.kernels.metrics.base import BaseMetric, Residuals, TargetsLike, Training
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets, PreciseTargets
 from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
 from fbeta.kernels.metrics.pieces import PIECES, Pieces, embedded, fit_pieces
@@ -208,10 +208,10 @@ class Warped(BaseMetric):
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)
 
-    def targets(self, Z: Matrix) -> Targets:
+    def targets(self, Z: Matrix) -> TargetsLike:
         return (PreciseTargets if self.made.precise else MixedTargets)(self.pieces.measure, Z)
 
-    def depth(self, targets: Targets, Z: Matrix) -> int:
+    def depth(self, targets: TargetsLike, Z: Matrix) -> int:
         return Z.shape[1] * np.dtype(self.dtype).itemsize // 8
 
     def parts(self, A: Array, B: Array) -> Array:
@@ -224,12 +224,14 @@ class Warped(BaseMetric):
         return gaps
 
     def by_feature(self, parts: Array, features: int) -> Array:
-        """A part of two columns goes half to each, until `leaning` says otherwise."""
+        """A part of two columns goes half to each, until `pair_correction` says otherwise."""
         owners = self.pieces.owners
         halves = np.full(owners.size, 0.5), (np.arange(owners.size) // 2, owners.ravel())
         return parts @ sparse.csr_array(halves, (len(owners), features))
 
-    def leaning(self, X: Matrix, reference: Matrix, Z: Array, slopes: Array) -> Array | float:
+    def pair_correction(
+        self, X: Matrix, reference: Matrix, Z: Array, slopes: Array
+    ) -> Array | float:
         """By Shapley's rule, a column leads by what it does alone less what the other does."""
         owners = self.pieces.owners
         if not len(entries := np.flatnonzero(owners[:, 0] != owners[:, 1])):

@@ -38,7 +38,7 @@ def attribute(
     for run in blocks(X.shape[0], 4 * len(Z)):
         D = columns.targets.against(embedded[run]).astype(float)
         K, weights, total = kernel(D), np.zeros(D.shape), 0.0
-        leaning: Array | float = 0.0
+        correction: Array | float = 0.0
         for r, row in enumerate(_dense(references, used)):
             progress.pulse()
             change = D - starts[r]
@@ -47,8 +47,8 @@ def attribute(
             slopes *= coef
             weights = weights + slopes
             total = total - slopes @ metric.parts(row, Z)
-            leaning = leaning + metric.leaning(X[run], typical[r : r + 1], Z, slopes)
+            correction = correction + metric.pair_correction(X[run], typical[r : r + 1], Z, slopes)
         pairs = zip(weights, _dense(embedded[run], used), strict=True)
         of_rows = np.array([weight @ metric.parts(row, Z) for weight, row in pairs])
-        found.append((metric.by_feature(total + of_rows, len(used)) + leaning) / len(starts))
+        found.append((metric.by_feature(total + of_rows, len(used)) + correction) / len(starts))
     return np.vstack(found)
