@@ -1,6 +1,5 @@
 """A table's classes, and the chances by which their rows are drawn."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -56,8 +55,7 @@ class Census:
         if Labels.of(classes, np.ones(len(classes)), config.pos_label).positive is not None:
             place = positive_index(classes, sums[:, 0], config.pos_label)
             sums, named = np.array([sums.sum(axis=0) - sums[place], sums[place]]), [named[place]]
-        seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
-        return cls(config, seed, firsts, named, sums[:, 0], sums[:, 1], most)
+        return cls(config, config.draw_seed(), firsts, named, sums[:, 0], sums[:, 1], most)
 
     @property
     def is_binary(self) -> bool:

@@ -1,5 +1,6 @@
 """The estimator's parameters, as they stood at ``fit``."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -46,3 +47,7 @@ class Config:
     @property
     def fixed_threshold(self) -> float | None:
         return None if is_auto(self.threshold) else float(self.threshold)
+
+    def draw_seed(self) -> int:
+        """``random_state``, or a new one at each call if that is None."""
+        return secrets.randbits(32) if self.random_state is None else int(self.random_state)

@@ -104,10 +104,12 @@ def summarise(
         shown = values if column.kind == "category" else subjects.blurred(values)
         present = shown[~np.isnan(values)]
         levels, counts = np.unique(present, return_counts=True)
-        common, rest = levels[counts >= 0.3 * len(present)], present
-        if column.kind == "category":
+        if column.kind == "category":  # Levels have no order, and so no quantiles.
             common = levels[(levels >= 0) & (levels < _LEVELS) & (counts >= _LEAST_COUNT)]
-        rest = present[~np.isin(present, common)] if column.kind != "category" else present[:0]
+            rest = present[:0]
+        else:
+            common = levels[counts >= 0.3 * len(present)]
+            rest = present[~np.isin(present, common)]
         edges = np.quantile(rest, _QUANTILES, method="nearest").tolist() if len(rest) else []
         missing, evidence = np.isnan(values), 0.0
         if len(present) and column.name not in clocks:

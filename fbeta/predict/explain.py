@@ -173,8 +173,9 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
 
 def used_features(model: Model, X: Matrix) -> Array:
     """Those that can contribute anything in these encoded rows."""
-    stays_sparse = all(binary.machine.main.metric.keeps_sparse for binary in model.binaries)
-    return np.unique(X.indices) if stays_sparse and sparse.issparse(X) else np.arange(X.shape[1])
+    return (
+        np.unique(X.indices) if model.keeps_sparse and sparse.issparse(X) else np.arange(X.shape[1])
+    )
 
 
 def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:

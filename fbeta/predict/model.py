@@ -132,6 +132,10 @@ class Model:
         """Whether it holds no training row."""
         return self.schema.private or self.binaries[0].plan == "compact"
 
+    @property
+    def keeps_sparse(self) -> bool:
+        return all(binary.machine.main.metric.keeps_sparse for binary in self.binaries)
+
     def by_row(self) -> "Model":
         """With the training rows' own left-out values, if it has them."""
         binaries = (b.with_left_out(b.by_row or b.in_training()) for b in self.binaries)
@@ -182,8 +186,7 @@ class Model:
     def predict_encoded(self, X: Matrix) -> "Prediction":
         """f(x) under each machine, computed in blocks."""
         values = np.empty((X.shape[0], len(self.binaries)))
-        stays_sparse = all(binary.machine.main.metric.keeps_sparse for binary in self.binaries)
-        for part in blocks(len(values), stored_width(X) if stays_sparse else X.shape[1]):
+        for part in blocks(len(values), stored_width(X) if self.keeps_sparse else X.shape[1]):
             rows = X[part]
             for place, binary in enumerate(self.binaries):
                 values[part, place] = binary.machine.values(rows)

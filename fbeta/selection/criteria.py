@@ -121,8 +121,8 @@ class CrossValidation(_Counting):
     def __post_init__(self) -> None:
         whole("folds", self.folds, 2)
 
-    def left_out(self, fit: DualFit, shuffle: int = 0) -> LeftOut:
-        return resampling.by_folds(fit, self.folds, shuffle)
+    def left_out(self, fit: DualFit) -> LeftOut:
+        return resampling.by_folds(fit, self.folds)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from scipy.optimize import nnls
 from fbeta.kernels.base import Theta
 from fbeta.predict.machines import SVM, Machine, Sum
 from fbeta.runtime import linalg, progress, threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, evenly_spaced
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
@@ -178,7 +178,7 @@ class WideFit(PrimalFit):
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
         fewer = self.problem.take(np.flatnonzero(keep))
-        seeds = np.unique(np.linspace(0, len(fewer) - 1, self.features.width).astype(int))
+        seeds = evenly_spaced(len(fewer), self.features.width)
         features = Features(fewer, self.theta, centres_at(fewer, seeds))
         machine = PrimalFit(fewer, self.theta, features, self.values[keep]).machine()
         return machine.values_on(self.problem.rows)

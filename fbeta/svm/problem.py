@@ -16,7 +16,7 @@ from fbeta.kernels.ridge import ridge
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.machines import Curves
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, evenly_spaced
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import QP
 from fbeta.solvers.problem import Gram
@@ -108,7 +108,7 @@ class BinaryProblem:
 
     def spread(self) -> float:
         """V: half a typical distance."""
-        sample = self.rows.take(np.unique(np.linspace(0, len(self) - 1, 160).astype(int)))
+        sample = self.rows.take(evenly_spaced(len(self), 160))
         return self.metric.spread(sample, self.kernel)
 
     def under(self, metric: BaseMetric) -> "BinaryProblem":

@@ -52,21 +52,21 @@ def _neighbours_agree(
     return bool(np.corrcoef(foretold, residuals[asked])[0, 1] * len(asked) ** 0.5 > _CLEAR)
 
 
-def _promising(base: PrimalFit, theta: Theta, values: Array) -> tuple[bool, bool]:
-    """For cells under the first metric, and under a second."""
+def _promising(base: PrimalFit, theta: Theta) -> tuple[bool, bool]:
+    """Whether cells are likely to gain under the first metric, and under a second."""
     problem, metric = base.problem, base.problem.metric
     even = {param.name: param.unit for param in metric.parameters()}
     narrow = problem.at({**even, **metric.distance_factors(_NARROW)})
     return (
-        _neighbours_agree(problem, theta, values, base.features),
-        _neighbours_agree(replace(narrow, kernel=RBF()), {"sigma2": 0.5}, values),
+        _neighbours_agree(problem, theta, base.values, base.features),
+        _neighbours_agree(replace(narrow, kernel=RBF()), {"sigma2": 0.5}, base.values),
     )
 
 
 def cells_on(base: PrimalFit, theta: Theta, method: Method) -> CellFit | None:
     """Under the metric that gains more. "auto" does without them if neither gains."""
     problem, forced = base.problem, method.plan.name == "cells"
-    first, second = (True, True) if forced else _promising(base, theta, base.values)
+    first, second = (True, True) if forced else _promising(base, theta)
     second &= method.recipe.learns_locally
     if not (first or second):
         return None
@@ -78,7 +78,9 @@ def cells_on(base: PrimalFit, theta: Theta, method: Method) -> CellFit | None:
         values = base.values + mended.values - offset
         first = not levels or _neighbours_agree(problem, theta, values, base.features)
     local = replace(problem, offset=offset, curves=None), theta
-    kernels = [local] * first + ([learn_locally(*local, method.strategy)] if second else [])
+    kernels = [local] if first else []
+    if second:
+        kernels.append(learn_locally(*local, method.strategy))
     fits = [CellFit(base, *kernel, method.plan.cell_rows) for kernel in kernels]
     best = max(fits, key=lambda fit: fit.gain, default=None)
     return best.trained() if best and (forced or best.gain > _LEAST_GAIN) else None

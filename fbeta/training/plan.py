@@ -65,12 +65,18 @@ def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
     ):
         return plan.name, whole or DualFit(problem, theta, method.workspace())
 
-    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], theta)
-    guess = pilot.machine().values_on(problem.rows)
+    guess = _pilot_values(choice, plan)
     plan = method.plan_for(problem, int((problem.y * guess < 1).sum()))
     if plan.name not in plans.APPROXIMATE:
         return plan.name, DualFit(problem, theta, method.workspace())
     return _on_landmarks(choice, method, plan, guess)
+
+
+def _pilot_values(choice: Choice, plan: plans.Plan) -> Array:
+    """Every row's decision value under the search's machine, or else one on a subsample."""
+    problem = choice.problem
+    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
+    return pilot.machine().values_on(problem.rows)
 
 
 def _centres_for(support: int, rows: int) -> int:
@@ -102,8 +108,7 @@ def with_shared_centres(choices: Sequence[Choice], method: Method) -> Sequence[C
 def _on_centres(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
     """Where the exact machine would do, on somewhat more centres than it has support vectors."""
     problem = choice.problem
-    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
-    guess = pilot.machine().values_on(problem.rows)
+    guess = _pilot_values(choice, plan)
     support = int((problem.y * guess < 1).sum())
     plan = method.plan_for(problem, support)
     if plan.name in plans.APPROXIMATE:

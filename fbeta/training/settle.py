@@ -1,6 +1,5 @@
 """The estimator's parameters as the objects that they name, with every "auto" settled."""
 
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -225,9 +224,10 @@ def _keeps_rows(config: Config, recipe: Recipe, plan: Plan, is_sparse: bool) -> 
 def settle(config: Config, table: Labelled | None = None) -> Method:
     """Without a table, it raises for all that is wrong whatever the data are."""
     _checked(config)
-    seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
+    seed = config.draw_seed()
     config, texts = _without_autos(config, table, seed)
-    found = recipes(vars(config), bool(table and sparse.issparse(table.X)), bool(texts))
+    is_sparse = bool(table and sparse.issparse(table.X))
+    found = recipes(vars(config), is_sparse, bool(texts))
     if table:
         rows = Rows(table.X, table.used)
         found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
@@ -245,7 +245,5 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
     rule = Rule(float(config.beta), config.fixed_threshold)
     has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
     as_words = has_words and not found[0].metric.encoding.keeps_missing
-    keeps_rows = _keeps_rows(
-        config, found[0], plan, as_words or bool(table and sparse.issparse(table.X))
-    )
+    keeps_rows = _keeps_rows(config, found[0], plan, as_words or is_sparse)
     return Method(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)

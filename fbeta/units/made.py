@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, evenly_spaced
 from fbeta.runtime.jit import jit_sum
 
 #: Whether any rows were made is asked of so many, and a yes is checked on so many.
@@ -57,7 +57,7 @@ def _around(X: Array, seeds: Array, least: float) -> tuple[Array, Array, Array]:
 
 
 def _some(X: Array, most: int) -> Array:
-    return X[np.unique(np.linspace(0, len(X) - 1, most).astype(int))]
+    return X[evenly_spaced(len(X), most)]
 
 
 def _follow_each_other(points: Array, limit: float) -> bool:

@@ -13,7 +13,7 @@ from fbeta.kernels.linear import Precomputed
 from fbeta.kernels.metrics.base import half_typical
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.runtime import linalg
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, evenly_spaced
 
 _CHECKED_ROWS = 1500
 
@@ -43,7 +43,7 @@ def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
     if not isinstance(kernel, Precomputed):
         return kernel
     require_gram(rows.source)
-    sample = np.unique(np.linspace(0, len(rows) - 1, _CHECKED_ROWS).astype(int))
+    sample = evenly_spaced(len(rows), _CHECKED_ROWS)
     K = KernelValues().among(rows.take(sample))
     try:  # The allowance is for a matrix that was once float32.
         linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
