@@ -103,7 +103,8 @@ def parts_of(fit: Model, given: Given, numbers: Array) -> tuple[Array, Array]:
     groups, periods = _hashes(given), fit.binaries[0].left_out().periods
     folds = _FOLDS if groups is not None or periods is None else 1
     fold = ((numbers if groups is None else groups) % folds).astype(int)
-    others = np.eye(folds) == (folds == 1)
+    # With one fold, the periods alone keep a row from the sums that score it.
+    others = ~np.eye(folds, dtype=bool) if folds > 1 else np.ones((1, 1), bool)
     if periods is None:
         return fold, others
     earlier = np.tri(len(periods.spans), k=-1, dtype=bool)

@@ -31,7 +31,7 @@ class Sums(NamedTuple):
         return cls.of(some[0].features, *map(np.concatenate, columns))
 
     def candidate(self, place: int, own: Array, parts: Array, may: Array) -> Candidate:
-        """For a class, and rows with their ``own`` keys and parts, which ``may`` use others."""
+        """For a class, and rows with their ``own`` keys. Part i is scored from j if may[i, j]."""
         keys, level = np.unique(self.keys, return_inverse=True)
         rows, weight, *sums = self.values.T
         r, h = (sums[k] * rows.sum() / weight.sum() for k in (place, place + len(sums) // 2))

@@ -80,7 +80,7 @@ def _whole(census: Census, parts: Sequence[Sample]) -> Any:
 
 
 def _at_prevalence(prevalence: float | None, fit: Model) -> Model:
-    """Classes that compete have no such rule."""
+    """With its threshold set for this prevalence, unless it has several classes."""
     rules = [replace(rule, prevalence=prevalence) for rule in fit.rules]
     return with_rules(fit, rules) if len(rules) == 1 else fit
 

@@ -54,7 +54,7 @@ def _binned(old: LeftOut, runs: Array, keys: list[Array], ends: tuple[Array, Arr
         weight=_means(runs, old.weight)[first],
         rows=None,
         periods=periods and periods._replace(numbers=periods.numbers[first]),
-        selection_bias=None if bias is None else bias[old.positive[first] * 1],
+        selection_bias=None if bias is None else bias[old.positive[first].astype(int)],
         ties=ties,
     )
     return Histogram(bins, high, counts).spread_out()

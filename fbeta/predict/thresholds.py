@@ -16,7 +16,7 @@ def _least(hits: Array, misses: Array, confidence: float) -> Array:
 
 
 def _least_precision(outlook: Outlook, tp: Array, fp: Array, confidence: float) -> Array:
-    """The bound on counts that are shrunk to what each class is worth, and grown back after."""
+    """The bound on each class's effective counts, turned back into a precision on all rows."""
     *classes, prevalence = outlook.left_out.evidence
     scale = np.array([1, outlook.negative_weight])
     evidence = DISCOUNT * np.array(classes) / scale

@@ -62,7 +62,8 @@ def _merged(found: list[Warning]) -> Iterator[Warning]:
             yield from (first, *rest)
             continue
         names = list(dict.fromkeys(filter(None, (warning.subject for warning in rest))))
-        which = f", for {', '.join(names[:5])}{', ...' * (len(names) > 5)}" * (len(names) > 1)
+        listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
+        which = f", for {listed}" if len(names) > 1 else ""
         yield type(first)(
             f"{first} (and {len(rest):,} more like this{which}: {len(rest) + 1:,} in all)"
         )

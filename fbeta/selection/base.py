@@ -87,7 +87,7 @@ class Choice:
     #: The machine there, on the rows that the search used, and the left-out values of all rows.
     fit: Fit | None = None
     left_out: LeftOut | None = None
-    #: For each row, what its left-out value owes to the search's having seen it.
+    #: For each row, how far its left-out value is off because the search saw it.
     selection_bias: Callable[[], Array] | None = None
     #: As in `Fit`, over all points.
     residual: float = 0.0

@@ -34,8 +34,7 @@ def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter]
         stop = objective.descend(optimizer, coordinates, narrower)
     objective.work.last = None
     points, best, fit = tuple(objective.points), objective.best, objective.fit
-    spent = sum(point.iterations for point in points)
-    counts = len(problem), len(points), spent
+    counts = len(problem), len(points), sum(point.iterations for point in points)
     selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
     return Choice(
         fit.problem,

@@ -1,4 +1,4 @@
-"""What left-out values owe to the kernel's having been learned on their rows.
+"""How optimistic left-out values are because the kernel was learned on their rows.
 
 Hundreds of hyperparameters can fit the noise of a few positives, and leaving a row out of the
 machine does not take it out of the kernel. So the kernel is then learned once without each fold.

@@ -1,4 +1,4 @@
-"""The points that a primal fit expands in: rows as landmarks, or averages that are nobody."""
+"""The points that a primal fit expands in: rows as landmarks, or averages of several subjects."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
@@ -82,7 +82,7 @@ class Averages:
         Z = self.embedded(problem)
         return machine_of(problem, theta, Basis(None, None), coef, intercept, vectors=Z)
 
-    def of_nobody(self, problem: BinaryProblem) -> Self:
+    def unlike_members(self, problem: BinaryProblem) -> Self:
         """Without those that equal a member, as a vote on categories alone may, unless all do."""
         members = self._of_members(problem)
         equal: Any = np.isclose(members, self.embedded(problem)[:, None], 1e-3, 0).all(axis=2)
@@ -132,7 +132,7 @@ def _averages(problem: BinaryProblem, seeds: Array) -> Averages:
         D = targets.against(candidates[among.searchsorted(seeds[part])])
         found.append(subjects.nearest(lengths - 2 * D if problem.kernel.measure == "dot" else D))
     members = problem.rows.index[among[np.unique(np.vstack(found), axis=0)]]
-    centres = Averages(members, uneven(members.size).reshape(members.shape)).of_nobody(problem)
+    centres = Averages(members, uneven(members.size).reshape(members.shape)).unlike_members(problem)
     return centres if len(centres) else _about_the_mean(problem)
 
 

@@ -85,11 +85,11 @@ def content_hash(data: Dataset) -> str:
     """Changes with any value that could change a result."""
     X, digest = data.X, hashlib.sha256()
     parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
-    timed = [] if data.times is None else [data.times]
-    timed += [content_hash(checked(Dataset(*data.test)))] if data.test else []
+    optional = [] if data.times is None else [data.times]
+    optional += [content_hash(checked(Dataset(*data.test)))] if data.test else []
     if sparse.issparse(X):
         parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
-    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label, *timed)):
+    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label, *optional)):
         digest.update(repr(part.shape).encode())
         numeric = part.dtype.kind == "f"
         digest.update(part.astype("<f8").tobytes() if numeric else repr(part.tolist()).encode())

@@ -154,14 +154,16 @@ def workers(
         pool: Any = executor or stack.enter_context(LocalWorkers(count, sets))
         if hasattr(pool, "_client"):
             stack.enter_context(_on_cluster(pool._client, sets))
-        given = executor is None or hasattr(pool, "_client")
+        has_data = executor is None or hasattr(pool, "_client")
         where = (
             f"the scheduler {pool._client.scheduler.address}"
             if hasattr(pool, "_client")
             else "the executor"
         )
         try:
-            yield lambda todo: pool.submit(job.run, todo, None if given else sets[todo.data_hash])
+            yield lambda todo: pool.submit(
+                job.run, todo, None if has_data else sets[todo.data_hash]
+            )
         except NotRun as lost:
             raise FBetaError(
                 f"{where} did not run every job ({lost}); finished rows are kept: run the sweep "

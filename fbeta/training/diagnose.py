@@ -85,7 +85,9 @@ def diagnose(
         accepted = values > np.quantile(values, np.mean(problem.y < 0))
     _note_convergence(choice, fit, binary.machine)
     _note_degenerate(choice, accepted)
-    for sign, name in () if problems.method.plain else ((1, "positive"), (-1, "negative")):
+    if problems.method.plain:
+        return
+    for sign, name in (1, "positive"), (-1, "negative"):
         known, unit = problem.units.fewest(problem.y == sign)
         if known <= _FEW_ROWS:
             note("few cases", cases=plural(known, f"{name} {unit}"))

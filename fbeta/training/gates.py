@@ -28,6 +28,7 @@ def _periods(feature: int, times: Array) -> Within:
 
 
 def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
+    """A gate for rows that are nearer to a centre than those of other groups usually come."""
     svm = model.largest.main
     if not (isinstance(svm, Expansion) and svm.size and svm.kernel.measure in DISTANCES):
         return None
@@ -38,11 +39,11 @@ def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
 
 
 def _repeated(data: Encoded) -> Remembered | None:
-    """For equal rows whose labels differ, which makes them separate cases."""
+    """A gate for the sets of equal rows whose labels differ, which makes them separate cases."""
     if data.twins.disputed is None:
         return None
     _, sets, known = remembered(data, replace(data.twins, sets=data.twins.disputed))
-    never = Within(0, np.ones(1), np.zeros(1))
+    never = Within(0, np.ones(1), np.zeros(1))  # An empty interval, so no other row is known.
     return Remembered(never, known, np.ones(len(sets))) if len(sets) else None
 
 
@@ -61,9 +62,8 @@ def gate_of(change: Change, model: Model, data: Encoded, ruled: Collection[int])
 def _gate(change: Change, model: Model, data: Encoded) -> Machine | None:
     schema = model.schema
     if schema.private and change.groups is not None:
-        return (
-            None if change.columns else _repeated(data)
-        )  # Any other gate would have to hold the subjects.
+        # Any other gate would have to hold the subjects.
+        return None if change.columns else _repeated(data)
     if not change.columns:
         return None if change.groups is None else _near(model, data, change.groups)
     place = schema.names.index(change.columns[0])

@@ -28,7 +28,7 @@ from fbeta.units.units import Units
 def leave_out(
     choice: Choice, fit: Fit, problems: Problems, more: Sequence[Candidate]
 ) -> tuple[Machine, LeftOut]:
-    """The machine with any offsets, and values that owe nothing to their own rows."""
+    """The machine with any offsets, and its left-out values less the search's selection bias."""
     criterion = problems.method.strategy.criterion
     folds = criterion.folds if isinstance(criterion, CrossValidation) else resampling.FOLDS
     exact = isinstance(criterion, LeaveOneOut)

@@ -48,6 +48,7 @@ class _Ramp(NamedTuple):
         return _Ramp(self.feature, self.end, self.start, 1 - self.gap)
 
 
+#: A weight, and the one or two ramps that it multiplies.
 _Term = tuple[float, _Ramp, _Ramp | None]
 
 
@@ -74,8 +75,9 @@ def directions(data: Encoded, method: Method) -> dict[int, int]:
         place = schema.names.index(name)
         kind = schema.columns[place].kind if schema.columns else "number"
         if sign and kind not in (*NUMERIC, "unused"):
+            held = "categories" if kind == "category" else kind
             raise InputError(
-                f"column {name!r} holds {kind.replace('y', 'ies')}, without an order for a "
+                f"column {name!r} holds {held}, without an order for a "
                 "monotone rule: give it as numbers, or drop its rule"
             )
         is_ruled = sign and place in schema.owners

@@ -44,7 +44,7 @@ class Candidate(NamedTuple):
 
 
 def candidates(levels: Mapping[int, int]) -> list[list[int]]:
-    """Among features that have so many levels."""
+    """The features and pairs of features to try, given each feature's number of levels."""
     many = sorted((k for k in levels if levels[k] > _FEW_LEVELS), key=lambda k: -levels[k])
     return [*([k] for k in many), *map(list, combinations(many[:_PAIRED], 2))]
 
@@ -54,6 +54,7 @@ def _among(problem: BinaryProblem, X: Array, features: list[int], splits: list[S
     allowed = problem.subjects.share(places)
     allowed[places[(X[:, features] < 0).any(axis=1)]] = False
     without_one = replace(problem.subjects, least=problem.subjects.least + 1).share(places)
+    # A training row gets an offset only if its level has enough subjects besides its own.
     counts, own = (allowed & without_one)[places], problem.units.numbers(len(X))
     if problem.units.codes is not None and not splits:
         own = np.unique(places * (own.max() + 1) + own, return_inverse=True)[1]
@@ -96,7 +97,7 @@ def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candida
 def _logistic_fit(
     scores: Array, start: Array, positive: Array, weight: Array
 ) -> tuple[Array, float]:
-    """The factors of a logistic regression on these rows of scores, and its log-likelihood."""
+    """The coefficients on these rows of scores, and the log-likelihood gained over ``start``."""
 
     def likelihood(factors: Array) -> float:
         return -inner(weight, np.logaddexp(0, np.where(positive, -1, 1) * (factors @ scores)))

@@ -54,9 +54,9 @@ class Problems:
         training, rules = self._training, self._rules
         C = method.strategy.fixed.get("C", 0.0) * float(data.weight.mean())
         metric = recipe.start(training).suited_to(C)
-        for feature in filter(metric.reads, rules):
+        if read := [feature for feature in rules if metric.reads(feature)]:
             raise InputError(
-                f"this kernel reads column {data.schema.outputs[feature]!r}, so its monotone rule "
+                f"this kernel reads column {data.schema.outputs[read[0]]!r}, so its monotone rule "
                 "cannot be guaranteed: use the learned kernel, or a built-in one with scaling"
             )
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):

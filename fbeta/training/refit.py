@@ -44,13 +44,16 @@ def data_like(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Meth
 
 
 def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
-    """Its `data_like` these, under its kernel."""
+    """The `data_like` the model's, as a problem for each class under its kernel."""
     data, method = data_like(model, given, reader)
     return Problems(data, data.X, method, [model.fitted_kernel(model.binaries[0])])
 
 
 def require_same_units(model: Model, data: Encoded) -> None:
-    """Equal rows are units only in a table that has many."""
+    """Refuse data whose rows would be left out in smaller units than the model's were.
+
+    A "different row" counts as a row, since equal rows are units only in a table that has many.
+    """
     old, new = (
         unit.removeprefix("different ")
         for unit in (model.binaries[0].in_training().unit, data.units.noun)
@@ -76,6 +79,7 @@ def require_trained_on(model: Model, problems: Problems) -> None:
 
 
 def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+    """The usual `Planner`: the old hyperparameters, and the plan that suits the new rows."""
     method, seen = problems.method, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
     minus, plus = np.bincount(seen.positive, seen.weight, 2)

@@ -29,11 +29,12 @@ from fbeta.units.proposals import KINDS
 
 #: If this share of the rows is old, so are the centres and the typical rows.
 _MOSTLY = 0.5
+#: The actions of the findings that stay true of the new model.
 _LASTING = ("left out", "used as text", "used as categories", "pooled", "times", "groups")
 
 
 def _planned(seen: float, old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
-    """The kernel has ``seen`` a share of the rows, which owe it what the old ones did."""
+    """The kernel has ``seen`` a share of the rows, and so much of its selection bias remains."""
     svm = old.machine.main
     on_averages = problem.is_on_averages and old.plan != "cells" and np.ptp(problem.y)
     if seen > _MOSTLY and on_averages and isinstance(svm, Expansion):
@@ -45,7 +46,9 @@ def _planned(seen: float, old: BinaryModel, problem: BinaryProblem, problems: Pr
         planned = by_plan(old, problem, problems)
     if (bias := old.in_training().mean_bias()) is None:
         return planned
-    choice = replace(planned.choice, selection_bias=lambda: seen * bias[(problem.y > 0) * 1])
+    choice = replace(
+        planned.choice, selection_bias=lambda: seen * bias[(problem.y > 0).astype(int)]
+    )
     return planned._replace(choice=choice)
 
 

@@ -93,7 +93,7 @@ def _recurring(left_out: LeftOut, twins: Twins, values: Array) -> LeftOut:
 
 
 def _may_be_remembered(data: Encoded, twins: Twins) -> Array:
-    """Of the sets. Unless rows are kept, those of five subjects, if nothing shows them to be one.
+    """A mask of the sets. Unless rows are kept, a set needs five subjects who are not copies.
 
     Stacked tables and oversampled classes are copies, and a name or an id is one subject's.
     """

@@ -75,7 +75,8 @@ class Method:
 
     @property
     def searches(self) -> bool:
-        free = len(self.strategy.fixed) <= len(self.recipe.kernel.parameters(1.0))
+        """Whether anything is left to select: C, the kernel's parameters, a metric or a recipe."""
+        free = len(self.strategy.fixed) < 1 + len(self.recipe.kernel.parameters(1.0))
         return free or self.per_feature or self.recipe.learns or len(self.recipes) > 1
 
     @property
@@ -101,7 +102,7 @@ class Method:
 
     @property
     def acts_on_units(self) -> bool:
-        """Whether to act on those. The paper's two criteria are left as published."""
+        """Whether to train for the units that are found. The paper's criteria stay as published."""
         published = CRITERIA.declared(self.strategy.criterion, "published")
         return self.finds_units and not (published or self.single_rows)
 

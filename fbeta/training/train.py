@@ -165,6 +165,7 @@ def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) 
 
 
 def finished(model: Model, problems: Problems) -> Model:
+    """With the steps that need every class's final left-out values."""
     data = problems.data
     model = favouring_rare_classes(model) if model.competing else model
     if data.schema.private:

@@ -214,8 +214,8 @@ class Proposals:
 
     def _row_order(self, positive: Array) -> Iterator[Proposal]:
         index = self.rows.index
-        by_label = np.count_nonzero(np.diff(positive[index.argsort()])) <= 2
-        if not (by_label or any(map(self._is_sorted_by, self._named("date")))):
+        sorted_by_label = np.count_nonzero(np.diff(positive[index.argsort()])) <= 2
+        if not (sorted_by_label or any(map(self._is_sorted_by, self._named("date")))):
             order = index.astype(float)
             if _excess_in_time(order, positive) > _SIGNIFICANT:
                 yield Proposal(

@@ -2,7 +2,7 @@
 
 Leaving out single rows assumes that a new row is to the training rows as they are to each other.
 Where it is not, `Units` says what has to leave together. It gives every split, and tells how many
-independent observations the rows are worth.
+independent observations the rows amount to.
 """
 
 from dataclasses import dataclass, replace
@@ -158,7 +158,7 @@ class Units:
         return 1.0 if self.codes is None else design_effect(self.codes, values, weight)
 
     def evidence(self, positive: Array, values: Array, weight: Array) -> Evidence:
-        """What rows with these classes and decision values are worth."""
+        """The effective sample sizes of rows with these classes and decision values."""
 
         def of_class(rows: Array) -> float:
             if not (weights := weight[rows]).any():

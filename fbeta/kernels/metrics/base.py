@@ -211,7 +211,7 @@ class BaseMetric(Metric):
     def pair_correction(
         self, X: Matrix, reference: Matrix, Z: Array, slopes: Array
     ) -> Array | float:
-        """What to add `by_feature` to the reasons of encoded rows, for parts of two columns.
+        """What to add to `by_feature`'s halves of two-column parts, in the reasons of rows X.
 
         Such a part's change from the ``reference`` to each vector of Z counts by its ``slopes``.
         """

@@ -63,7 +63,7 @@ def _cycle(seconds: Array, part: int) -> Array:
     if part == WEEKDAY:
         return (days + 3) % 7  # 1970 began on a Thursday.
     dates = np.clip(np.nan_to_num(days), -1e9, 1e9).astype("datetime64[D]")
-    return dates.astype("datetime64[M]").astype(int) % 12 + 0 * days
+    return dates.astype("datetime64[M]").astype(int) % 12 + 0 * days  # NaN stays NaN.
 
 
 def _stand_in(values: Array, share: Array) -> list[float]:
