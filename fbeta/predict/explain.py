@@ -173,9 +173,9 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
 
 def used_features(model: Model, X: Matrix) -> Array:
     """Those that can contribute anything in these encoded rows."""
-    return (
-        np.unique(X.indices) if model.keeps_sparse and sparse.issparse(X) else np.arange(X.shape[1])
-    )
+    if model.keeps_sparse and sparse.issparse(X):
+        return np.unique(X.indices)
+    return np.arange(X.shape[1])
 
 
 def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:

@@ -113,10 +113,8 @@ class OnAllRows(Objective):
         try:
             judged = self._by_criterion(self.criterion, fit)
         finally:
-            self.residual, self.worst_residual = (
-                max(self.residual, fit.residual),
-                max(self.worst_residual, fit.worst_residual),
-            )
+            self.residual = max(self.residual, fit.residual)
+            self.worst_residual = max(self.worst_residual, fit.worst_residual)
         if judged.loss < self.least:
             self.fit = fit
         return judged

@@ -86,9 +86,8 @@ def first_width(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool
         return usual
     factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
     narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
-    return [usual, *narrow][
-        int(np.argmin([first * batch.chance_ratio**2, *threads.each(loss, narrow)]))
-    ]
+    losses = [first * batch.chance_ratio**2, *threads.each(loss, narrow)]
+    return [usual, *narrow][int(np.argmin(losses))]
 
 
 def residuals(

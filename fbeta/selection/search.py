@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,14 +37,8 @@ def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter]
     points, best, fit = tuple(objective.points), objective.best, objective.fit
     counts = len(problem), len(points), sum(point.iterations for point in points)
     selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
-    return Choice(
-        fit.problem,
-        fit.theta,
-        selection,
-        fit,
-        residual=objective.residual,
-        worst_residual=objective.worst_residual,
-    )
+    choice = Choice(fit.problem, fit.theta, selection, fit)
+    return replace(choice, residual=objective.residual, worst_residual=objective.worst_residual)
 
 
 def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:

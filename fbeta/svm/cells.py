@@ -93,11 +93,8 @@ class CellFit:
         self.partition, self.members = partition.cut(local, theta, size, self.pivots.vectors)
         self.values, self._left_out = base.values.copy(), self.offset.copy()
         self.cells: dict[int, _Cell] = {}
-        self.iterations, self.residual, self.worst_residual = (
-            base.iterations,
-            base.residual,
-            base.worst_residual,
-        )
+        self.iterations = base.iterations
+        self.residual, self.worst_residual = base.residual, base.worst_residual
 
     def trained(self, some: Sequence[int] | None = None) -> Self:
         """With ``some`` more of its cells trained, or all."""
@@ -108,10 +105,9 @@ class CellFit:
         self.cells |= zip(
             new, threads.each(self._train, [self.members[k] for k in new]), strict=True
         )
-        self.residual = max(self.residual, *(cell.residual for cell in self.cells.values()))
-        self.worst_residual = max(
-            self.worst_residual, *(cell.worst_residual for cell in self.cells.values())
-        )
+        for cell in self.cells.values():
+            self.residual = max(self.residual, cell.residual)
+            self.worst_residual = max(self.worst_residual, cell.worst_residual)
         return self
 
     @lazy

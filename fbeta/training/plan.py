@@ -80,9 +80,8 @@ def _pilot_values(choice: Choice, plan: plans.Plan) -> Array:
 
 
 def _centres_for(support: int, rows: int) -> int:
-    return int(
-        min(np.clip(_PER_VECTOR * support, _FEWEST, _MOST), max(_PER_ROW * rows, _ALWAYS_ALLOWED))
-    )
+    wanted = np.clip(_PER_VECTOR * support, _FEWEST, _MOST)
+    return int(min(wanted, max(_PER_ROW * rows, _ALWAYS_ALLOWED)))
 
 
 def with_shared_centres(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:

@@ -50,7 +50,7 @@ def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
 
 
 def require_same_units(model: Model, data: Encoded) -> None:
-    """Refuse data whose rows would be left out in smaller units than the model's were.
+    """Refuse data in other units than the model's, unless those were single rows.
 
     A "different row" counts as a row, since equal rows are units only in a table that has many.
     """

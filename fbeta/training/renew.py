@@ -46,9 +46,8 @@ def _planned(seen: float, old: BinaryModel, problem: BinaryProblem, problems: Pr
         planned = by_plan(old, problem, problems)
     if (bias := old.in_training().mean_bias()) is None:
         return planned
-    choice = replace(
-        planned.choice, selection_bias=lambda: seen * bias[(problem.y > 0).astype(int)]
-    )
+    side = (problem.y > 0).astype(int)
+    choice = replace(planned.choice, selection_bias=lambda: seen * bias[side])
     return planned._replace(choice=choice)
 
 
