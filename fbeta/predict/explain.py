@@ -137,8 +137,8 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
             "pass fewer at a time",
         )
         gap = X[:, features] - usual.mean(axis=0)
-        worth = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
-        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ worth)
+        per_unit = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ per_unit)
         found[:, features[0]] -= parts.sum(axis=1)
         prefix = f"{column.name}=" if schema.width > 1 else ""
         yield [prefix + column.categories[k] for k in present], parts
@@ -173,8 +173,9 @@ def _stored_alike(model: Model, X: Matrix) -> Matrix:
 
 def used_features(model: Model, X: Matrix) -> Array:
     """Those that can contribute anything in these encoded rows."""
-    stays_sparse = all(binary.machine.main.metric.keeps_sparse for binary in model.binaries)
-    return np.unique(X.indices) if stays_sparse and sparse.issparse(X) else np.arange(X.shape[1])
+    if model.keeps_sparse and sparse.issparse(X):
+        return np.unique(X.indices)
+    return np.arange(X.shape[1])
 
 
 def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,12 +35,10 @@ def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter]
         stop = objective.descend(optimizer, coordinates, narrower)
     objective.work.last = None
     points, best, fit = tuple(objective.points), objective.best, objective.fit
-    spent = sum(point.iterations for point in points)
-    counts = len(problem), len(points), spent
+    counts = len(problem), len(points), sum(point.iterations for point in points)
     selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
-    return Choice(
-        fit.problem, fit.theta, selection, fit, residual=objective.residual, worst=objective.worst
-    )
+    choice = Choice(fit.problem, fit.theta, selection, fit)
+    return replace(choice, residual=objective.residual, worst_residual=objective.worst_residual)
 
 
 def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
@@ -47,12 +46,12 @@ def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
 
     Fine structure leaves no trace in the gradient at a wide kernel.
     """
-    flat = FLAT * objective.problem.blind_loss < objective.least < math.inf
+    flat = FLAT * objective.problem.null_loss < objective.least < math.inf
     if not (flat and "sigma2" in coordinates.at):
         return None
     place = coordinates.at["sigma2"].start
     found = None
-    to_beat = objective.problem.luck * objective.least
+    to_beat = objective.problem.chance_ratio * objective.least
     for width in np.arange(-_SCALE_STEP, coordinates.low[place], -_SCALE_STEP):
         u = np.where(np.arange(len(coordinates.start)) == place, width, coordinates.start)
         if (value := objective(u)[0]) < to_beat:

@@ -16,7 +16,7 @@ from fbeta.kernels.ridge import ridge
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.machines import Curves
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, evenly_spaced
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import QP
 from fbeta.solvers.problem import Gram
@@ -92,7 +92,7 @@ class BinaryProblem:
         return max(self.units.count(self.rare), self.rare.sum() / effect)
 
     @property
-    def blind_loss(self) -> float:
+    def null_loss(self) -> float:
         """sum(w slack²) of the best constant."""
         plus, total = self.cost[self.y > 0].sum(), self.cost.sum()
         return float(4 * plus * (total - plus) / total)
@@ -102,13 +102,13 @@ class BinaryProblem:
         return float(self.cost @ np.maximum(1 - self.y * values, 0) ** 2)
 
     @property
-    def luck(self) -> float:
+    def chance_ratio(self) -> float:
         """The factor by which the best of a few alternatives may lower a loss by chance."""
         return float(np.exp(-0.3 / self.rare.sum() ** 0.5))
 
     def spread(self) -> float:
         """V: half a typical distance."""
-        sample = self.rows.take(np.unique(np.linspace(0, len(self) - 1, 160).astype(int)))
+        sample = self.rows.take(evenly_spaced(len(self), 160))
         return self.metric.spread(sample, self.kernel)
 
     def under(self, metric: BaseMetric) -> "BinaryProblem":

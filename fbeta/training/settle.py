@@ -1,6 +1,5 @@
 """The estimator's parameters as the objects that they name, with every "auto" settled."""
 
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -76,7 +75,8 @@ class Method:
 
     @property
     def searches(self) -> bool:
-        free = len(self.strategy.fixed) <= len(self.recipe.kernel.parameters(1.0))
+        """Whether anything is left to select: C, the kernel's parameters, a metric or a recipe."""
+        free = len(self.strategy.fixed) < 1 + len(self.recipe.kernel.parameters(1.0))
         return free or self.per_feature or self.recipe.learns or len(self.recipes) > 1
 
     @property
@@ -101,8 +101,8 @@ class Method:
         return not (self.plain or self.config.assume_independent)
 
     @property
-    def acts(self) -> bool:
-        """Whether to act on those. The paper's two criteria are left as published."""
+    def acts_on_units(self) -> bool:
+        """Whether to train for the units that are found. The paper's criteria stay as published."""
         published = CRITERIA.declared(self.strategy.criterion, "published")
         return self.finds_units and not (published or self.single_rows)
 
@@ -225,9 +225,10 @@ def _keeps_rows(config: Config, recipe: Recipe, plan: Plan, is_sparse: bool) -> 
 def settle(config: Config, table: Labelled | None = None) -> Method:
     """Without a table, it raises for all that is wrong whatever the data are."""
     _checked(config)
-    seed = secrets.randbits(32) if config.random_state is None else int(config.random_state)
+    seed = config.draw_seed()
     config, texts = _without_autos(config, table, seed)
-    found = recipes(vars(config), bool(table and sparse.issparse(table.X)), bool(texts))
+    is_sparse = bool(table and sparse.issparse(table.X))
+    found = recipes(vars(config), is_sparse, bool(texts))
     if table:
         rows = Rows(table.X, table.used)
         found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
@@ -245,7 +246,5 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
     rule = Rule(float(config.beta), config.fixed_threshold)
     has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
     as_words = has_words and not found[0].metric.encoding.keeps_missing
-    keeps_rows = _keeps_rows(
-        config, found[0], plan, as_words or bool(table and sparse.issparse(table.X))
-    )
+    keeps_rows = _keeps_rows(config, found[0], plan, as_words or is_sparse)
     return Method(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)
