@@ -38,8 +38,8 @@ def _drawn(found: "Scores", rng: np.random.Generator) -> "Scores":
     """Arrays of counts from Jeffreys' posterior, with each class shrunk to what it is worth."""
     scale = np.array([[1], [found.negative_weight]])
     counts = np.reshape([found.tp, found.fp, found.fn, found.tn], (2, 2, 1)) / scale
-    worth = np.array([[found.evidence], [found.negative_evidence or found.evidence]])
-    draws = rng.gamma(counts * worth * found.discount + 0.5, size=(2, 2, _DRAWS))
+    evidence = np.array([[found.evidence], [found.negative_evidence or found.evidence]])
+    draws = rng.gamma(counts * evidence * found.discount + 0.5, size=(2, 2, _DRAWS))
     if found.prevalence_evidence:
         sizes = counts.sum(axis=0) * found.prevalence_evidence * found.discount + 1
         draws *= rng.gamma(sizes, size=(2, _DRAWS)) / draws.sum(axis=0)

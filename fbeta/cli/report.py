@@ -199,7 +199,7 @@ def model_lines(model: FBetaSVC, record: dict[str, Any], verbose: bool) -> list[
         if ruled := [str(k) for k, own in (model.monotone or {}).items() if own == sign]:
             lines.append(f"  the score can only {title} with {', '.join(ruled)}")
     if leading := list(record.get("importances", ()))[:5]:
-        what = "words" if inner.schema.has_text and record["kernel"] != "learned" else "columns"
+        what = "columns" if set(leading) <= set(inner.reader.names) else "words"
         lines.append(f"  leading {what}: {', '.join(leading)}")
     is_research = any(np.ravel(record["sigma"]))
     return lines + (_search_lines(model, record) if verbose or is_research else [])

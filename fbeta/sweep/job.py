@@ -124,7 +124,8 @@ class Job:
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
         given = dict(params)
-        defaults = _DEFAULTS | ({"kernel": "linear"} if has_text or params.get("text") else {})
+        has_text = has_text or bool(params.get("text") and params["text"] != "auto")
+        defaults = _DEFAULTS | ({"kernel": "linear"} if has_text else {})
         #: What a sweep means by the settings that are not given.
         self.defaults = {"kernel": defaults["kernel"], "text": None}
         shown = {"beta": 1} if make else FBetaSVC().get_params() | defaults

@@ -48,7 +48,7 @@ def tidy(given: Iterable[Row]) -> list[Row]:
     if any(names.get(row.get("data_hash"), row.get("data")) != row.get("data") for row in rows):
         rows = [row | {"data": names[row["data_hash"]]} for row in rows]
         rows = list({key_of(row): row for row in rows}.values())
-    usual = {name: describe(value) for name, value in FBetaSVC().get_params().items()}
+    usual = {name: describe(value) for name, value in FBetaSVC(text=None).get_params().items()}
     more = {name: usual.get(name, "default") for name in factors(rows)[1 + len(SETTINGS) :]}
     rows = [{k: _other(row).get(k, value) for k, value in more.items()} | row for row in rows]
     for name in ("method", "kernel", "criterion", "optimizer", "solver"):

@@ -135,7 +135,7 @@ def test_a_version_1_file_is_extended_and_the_mix_is_said(tmp_path):
     old = read_results(shutil.copy(DATA / "results-v1.csv", tmp_path / "r"))
     (new,) = sweep({"a": blobs()}, tmp_path / "r")
     assert read_results(tmp_path / "r") == [*old, new] and old[0]["release"] == "1.0.0"
-    with pytest.warns(FBetaWarning, match="mix the releases 1.0.0, 2"):
+    with pytest.warns(FBetaWarning, match=f"mix the releases 1.0.0, {new['release']}"):
         summarise([*old, new], ["data"])
 
 

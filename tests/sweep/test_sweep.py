@@ -202,3 +202,8 @@ def test_a_finished_row_without_its_measures_is_named(column, cell, tmp_path):
         csv.writer(file, lineterminator="\n").writerows([header, row])
     with pytest.raises(InputError, match="line 2"):
         read_results(path)
+
+
+def test_text_left_to_fbeta_keeps_the_kernel(tmp_path):
+    (row,) = sweep({"a": blobs(80)}, tmp_path / "a.csv", grid={"text": ["auto"]}, repeats=1)
+    assert row["selected_kernel"] == "rbf"
