@@ -7,6 +7,7 @@ from fbeta.data.encoding import NUMERIC, Column, alike
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.export.graph import Graph, Tensor, joined, refusal
+from fbeta.runtime.checks import listing
 
 OUTPUTS = ("score", "prediction", "probability")
 _MOST_INPUTS = 10_000
@@ -55,8 +56,13 @@ def _by_words(graph: Graph, given: Tensor, texts: list[str]) -> Tensor:
 
 def encoded(graph: Graph, schema: Schema) -> Tensor:
     """As `Schema.matrix`."""
-    if schema.has_text or not schema.encoding.has_columns or schema.width > _MOST_INPUTS:
-        raise refusal(f"free text, a precomputed kernel or over {_MOST_INPUTS:,} columns")
+    if texts := [column.name for column in schema.columns if column.kind == "text"]:
+        raise InputError(
+            f"free text cannot be exported: train without {listing(texts)}, or serve this model "
+            "with fbeta.load"
+        )
+    if not schema.encoding.has_columns or schema.width > _MOST_INPUTS:
+        raise refusal(f"a precomputed kernel or over {_MOST_INPUTS:,} columns")
     parts = []
     for column in schema.columns or [Column(name, "number", np.nan) for name in schema.names]:
         if column.kind != "unused" and column.name in (*OUTPUTS, ""):

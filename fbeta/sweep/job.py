@@ -21,8 +21,6 @@ from fbeta.data.table import Table
 from fbeta.errors import FBetaError
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.predict.config import Config
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.runtime import notices, threads, version
 from fbeta.storage.objects import OWN
 from fbeta.sweep import peers
@@ -212,7 +210,7 @@ def _measure(job: Job, data: Dataset) -> Row:
     positive = None if labels.positive is None else labels.named[0]
     row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
 
-    began, p, ranking = time.perf_counter(), None, None
+    began = time.perf_counter()
     if isinstance(model, FBetaSVC):
         model.set_params(pos_label=positive).fit(*given)
         row["seconds"] = time.perf_counter() - began
@@ -220,7 +218,7 @@ def _measure(job: Job, data: Dataset) -> Row:
             prediction = fitted(model).predict(X_test)
         scores = prediction.scores(y_test)
         p = prediction.chances()[:, 0]
-        row, ranking = row | _selected(model), prediction.values[:, 0]
+        row |= _selected(model)
     else:
         beta, cut = job.params.get("beta", 1.0), None
         with warnings.catch_warnings(record=True) as caught:
@@ -235,19 +233,15 @@ def _measure(job: Job, data: Dataset) -> Row:
             scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
         else:
             scores = metrics.count(y_test == positive, ranking > cut, beta)
+        if ranking is not None and isinstance(scores, metrics.Scores):
+            scores = scores.ranked(y_test == positive, ranking, np.ones(len(ranking)))
 
     row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
     if isinstance(scores, metrics.Scores):
         row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
-        if ranking is not None:
-            row["test_average_precision"] = _average_precision(ranking, y_test == positive)
+        row["test_average_precision"] = scores.average_precision
         row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
     return row | {"accept_everything": scores.accept_everything().fbeta}
-
-
-def _average_precision(ranking: Any, actual: Any) -> float:
-    curve = Outlook(LeftOut.plain(ranking, actual), 1.0).tradeoff()
-    return float((np.diff(curve.recall, prepend=0) * curve.precision).sum())
 
 
 def _selected(model: FBetaSVC) -> Row:
