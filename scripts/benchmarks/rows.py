@@ -75,7 +75,8 @@ def levels(args: Namespace) -> None:
     coder = OneHotEncoder(handle_unknown="ignore").fit(X[["merchant"]])
     stack = import_extra("scipy.sparse", "bench").hstack
     A, B = (stack([coder.transform(Z[["merchant"]]), Z[["a"]].to_numpy()]) for Z in (X, X_test))
-    values = LogisticRegression(C=9, max_iter=1000).fit(A, y).decision_function(B)
+    # In units of the merchants' spread, the default penalty is their true prior.
+    values = LogisticRegression(max_iter=1000).fit(3 * A, y).decision_function(3 * B)
     lines.append(["4,700 merchants", "the true model, fitted", best_score(y_test, values), ""])
     table(["data", "method", "F-beta", "estimate - test"], lines)
 

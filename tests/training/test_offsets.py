@@ -31,7 +31,8 @@ def test_levels_count_without_being_centres(tmp_path):
     model = load(tmp_path / "m")
     assert kinds(model) == ["expansion", "levels"]
     A, B = (pd.get_dummies(rows) for rows in (X, new))
-    best = LogisticRegression(C=4).fit(A, y).predict_proba(B)[:, 1] > 0.33
+    # Doubled columns mean C = 4, which scikit-learn's releases name differently.
+    best = LogisticRegression().fit(2 * A, y).predict_proba(2 * B)[:, 1] > 0.33
     assert model.score(new, truth) > f1_score(truth, best) - 0.015
     assert model.estimate_.fbeta == pytest.approx(model.score(new, truth), abs=0.03)
     why = model.explain(new[:50])
