@@ -73,14 +73,20 @@ def cells_on(base: PrimalFit, theta: Theta, method: Method) -> CellFit | None:
     if (offset := base.leave_out()) is None:
         folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
         offset = split_values(base, [Split(~held, held) for held in folds])
-    if first and not forced:  # What a level's rows share is for its offset, which does it better.
-        levels, mended = offsets(problem, problem.left_out(offset))
-        values = base.values + mended.values - offset
-        first = not levels or _neighbours_agree(problem, theta, values, base.features)
+    # What a level's rows share is for its offset, which does it better. So cells are tried on top.
+    levels, mended = offsets(problem, problem.left_out(offset))
+    beneath = mended.values if levels else offset
+    if first and levels and not forced:
+        first = _neighbours_agree(problem, theta, base.values + beneath - offset, base.features)
     local = replace(problem, offset=offset, curves=None), theta
     kernels = [local] if first else []
     if second:
         kernels.append(learn_locally(*local, method.strategy))
-    fits = [CellFit(base, *kernel, method.plan.cell_rows) for kernel in kernels]
+    size = method.plan.cell_rows
+    fits = [CellFit(base, replace(own, offset=beneath), at, size) for own, at in kernels]
     best = max(fits, key=lambda fit: fit.gain, default=None)
-    return best.trained() if best and (forced or best.gain > _LEAST_GAIN) else None
+    if not best or not (forced or best.gain > _LEAST_GAIN):
+        return None
+    if levels:  # In the model itself the offsets come last, since Dask sums them over every row.
+        best = CellFit(base, replace(best.local, offset=offset), best.local_theta, size)
+    return best.trained()

@@ -13,9 +13,9 @@ from support import quiet
 FEW_LANDMARKS = {"kernel": "learned", "plan": Plan("low_rank", landmarks=40)}
 
 
-def payments(n, seed, spread=2.0):
-    rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(0, spread, 300)
-    merchant, amount = rng.integers(300, size=n), rng.normal(size=n)
+def payments(n, seed, spread=2.0, merchants=300):
+    rng, risk = np.random.default_rng(seed), np.random.default_rng(9).normal(0, spread, merchants)
+    merchant, amount = rng.integers(merchants, size=n), rng.normal(size=n)
     X = pd.DataFrame({"amount": amount, "merchant": [f"m{k}" for k in merchant]})
     return X, risk[merchant] + amount + rng.logistic(size=n) > 2
 
@@ -39,6 +39,12 @@ def test_levels_count_without_being_centres(tmp_path):
     assert why.base + why.contributions.sum(1) == pytest.approx(model.decision_function(new[:50]))
     with quiet():
         agrees(model, new[:200].replace({"m1": "unseen", "m2": None}), tmp_path)
+
+
+def test_cells_do_not_take_the_place_of_offsets():
+    """They would seem to gain on merchants, and then score 0.02 less than offsets alone."""
+    model = FBetaSVC().fit(*payments(9000, 0, 3.0, 1500))
+    assert kinds(model) == ["expansion", "levels"]
 
 
 def test_levels_that_tell_nothing_get_none():
