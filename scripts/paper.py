@@ -30,12 +30,12 @@ _LINEAR = {"kernel": "linear", "C": 1, "threshold": 0, "scale": None}
 PLAIN = {
     "F-beta SVM": _LINEAR,
     "standard SVM": _LINEAR | {"criterion": "radius_margin"},
-    "fbeta's default": {},
+    "span criterion": {},
 }
 SELECTED: dict[str, dict[str, Any]] = {
     "F-beta selection": PUBLISHED | {"criterion": "fbeta_bound"},
     "radius-margin": PUBLISHED | {"criterion": "radius_margin"},
-    "fbeta's default": {},
+    "span criterion": {},
 }
 
 
@@ -121,7 +121,7 @@ def descent(title: str, distance: float, repeats: int, left: Any, right: Any) ->
         right.plot(steps, [getattr(scores, name) for scores in along], ".-", label=label)
     levels = {
         "the paper's C and sigma": published[middle],
-        "fbeta's default": FBetaSVC(2, kernel="rbf").fit(X, y).score(X_test, y_test),
+        "span criterion": FBetaSVC(2, kernel="rbf").fit(X, y).score(X_test, y_test),
         "accept everything": along[0].accept_everything().fbeta,
     }
     for (name, level), colour in zip(levels.items(), ("C3", "C4", "0.4"), strict=True):
