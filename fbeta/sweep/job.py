@@ -210,7 +210,7 @@ def _measure(job: Job, data: Dataset) -> Row:
     positive = None if labels.positive is None else labels.named[0]
     row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
 
-    began = time.perf_counter()
+    began, p = time.perf_counter(), None
     if isinstance(model, FBetaSVC):
         model.set_params(pos_label=positive).fit(*given)
         row["seconds"] = time.perf_counter() - began
