@@ -5,8 +5,9 @@ import math
 import multiprocessing
 import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from concurrent.futures import Executor, Future
 from concurrent.futures.process import BrokenProcessPool
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -158,33 +159,39 @@ def _require_some_valid(jobs: Sequence[Job]) -> None:
 
 
 def _run(jobs: Sequence[Job], submit: Submit, done: results.Results, bar: Any) -> None:
-    queue, retried, lost = iter(jobs), set(), None
+    waiting, retried, lost = iter(jobs), set(), None
     running: dict[Future[Row], Job] = {}
+    # Ctrl-C inside `concurrent.futures.wait` can leave the futures locked, and the sweep hung.
+    finished: SimpleQueue[Future[Row]] = SimpleQueue()
+
+    def start(job: Job) -> None:
+        running[future := _submitted(submit, job)] = job
+        future.add_done_callback(finished.put)
+
     try:
-        while lost is None:
-            for job in itertools.islice(queue, _IN_FLIGHT - len(running)):
-                running[_submitted(submit, job)] = job
+        while lost is None or not finished.empty():
+            for job in itertools.islice(waiting, 0 if lost else _IN_FLIGHT - len(running)):
+                start(job)
             if not running:
                 return
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job = running.pop(future)
-                try:
-                    row = future.result()
-                except BrokenProcessPool:
-                    if job not in retried:
-                        retried.add(job)
-                        running[_submitted(submit, job)] = job
-                        continue
-                    row = job.failure(_DIED)
-                except Exception as error:  # A job's own errors are in its row.
-                    if type(error).__name__ != "KilledWorker":
-                        lost = error
-                        continue
-                    row = job.failure(f"{type(error).__name__}: {error}")
-                if job in retried and not row["error"]:
-                    row["warnings"] = f"a worker died; run again; {row['warnings']}".rstrip("; ")
-                done.add(row)
-                bar.update()
+            job = running.pop(future := finished.get())
+            try:
+                row = future.result()
+            except BrokenProcessPool:
+                if job not in retried:
+                    retried.add(job)
+                    start(job)
+                    continue
+                row = job.failure(_DIED)
+            except Exception as error:  # A job's own errors are in its row.
+                if type(error).__name__ != "KilledWorker":
+                    lost = error
+                    continue
+                row = job.failure(f"{type(error).__name__}: {error}")
+            if job in retried and not row["error"]:
+                row["warnings"] = f"a worker died; run again; {row['warnings']}".rstrip("; ")
+            done.add(row)
+            bar.update()
         raise NotRun(f"{type(lost).__name__}: {lost}".strip(": ")[:200])
     finally:
         for future in running:

@@ -65,8 +65,10 @@ def test_a_stopped_sweep_keeps_its_rows_and_does_only_the_rest(cli, how):
         while child.poll() is None and (not path.exists() or path.read_bytes().count(b"\n") < 8):
             time.sleep(0.005)
         child.send_signal(how)
-        # The pipes close only when the worker has gone too.
-        assert b"Traceback" not in child.communicate(timeout=60)[1]
+        try:  # The pipes close only when the worker has gone too.
+            assert b"Traceback" not in child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
     kept = path.read_bytes()
     assert 7 <= len(read_results(path)) < 20
     path.write_bytes(kept + b'1,0123,"cut sho')
