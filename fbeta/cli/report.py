@@ -17,6 +17,7 @@ from fbeta.io.layout import table as table
 from fbeta.io.output import printable
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.predict.facts import measures
+from fbeta.predict.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
 
@@ -205,13 +206,13 @@ def model_lines(model: FBetaSVC, record: dict[str, Any], verbose: bool) -> list[
     return lines + (_search_lines(model, record) if verbose or is_research else [])
 
 
-def say_drift(model: FBetaSVC, X: Any) -> None:
-    moved = list(model.drift(X).items()) if fitted(model).profile else []
-    moved.sort(key=lambda pair: pair[0] in fitted(model).reader.names)
+def say_drift(prediction: Prediction, X: Any) -> None:
+    model = prediction.model
+    with notices.warned(stacklevel=1):
+        moved = list(model.drift(X, prediction).items()) if model.profile else []
+    moved.sort(key=lambda pair: pair[0] in model.reader.names)
     for name, how in moved[:5]:
-        what = (
-            f"column {name!r}" if name in fitted(model).reader.names else "the " + name.strip("()")
-        )
+        what = f"column {name!r}" if name in model.reader.names else "the " + name.strip("()")
         say(f"notice: {what} has drifted: {how}")
     if rest := [name for name, _ in moved[5:]]:
         say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")

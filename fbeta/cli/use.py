@@ -63,7 +63,7 @@ def _predict(args: argparse.Namespace) -> None:
         columns |= reason_columns(fitted(model), data.X, count, args.adverse)
     if args.similar is not None:
         columns |= review.similar_columns(model, data.X, whole("--similar", args.similar))
-    report.say_drift(model, data.X)
+    report.say_drift(prediction, data.X)
     write_columns(args.output, data.carried, columns, data.types)
 
 
@@ -76,7 +76,7 @@ def _evaluate(args: argparse.Namespace) -> None:
         prediction = fitted(model).predict(data.X)
     tested, subgroups = prediction.scores(data.y, data.weights), {}
     scores = report.scores_record(tested, model)
-    report.say_drift(model, data.X)
+    report.say_drift(prediction, data.X)
     report.say_overlap(model, data.X, args.model)
     names = report.accepted_names(model)
     beta = float(model.beta)

@@ -256,7 +256,8 @@ class Model:
     def together(self, parts: Sequence[Scores]) -> Scores | MacroScores:
         return parts[0] if self.labels.positive is not None else MacroScores(tuple(parts))
 
-    def drift(self, X: Any) -> dict[str, str]:
+    def drift(self, X: Any, prediction: "Prediction | None" = None) -> dict[str, str]:
+        """A caller may have the ``prediction`` of these rows already."""
         if self.profile is None:
             raise InputError(
                 "this model has no record of its training columns, as with a precomputed kernel: "
@@ -264,7 +265,7 @@ class Model:
             )
         found, X = dict[str, str](), self.reader.checked(X)
         with notices.collected():  # Predicting gives them.
-            prediction = self.predict(X)
+            prediction = prediction or self.predict(X)
         for part in [own for _, own in prediction.parts if len(own.values)] or [prediction]:
             for title, binary, values in zip(
                 self.labels.titles, part.model.binaries, part.values.T, strict=True
