@@ -102,8 +102,8 @@ def _like(args: argparse.Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
     """The model to refit, and the data as it reads them."""
     own = {*options.model_params(args), *vars(args)} & {*options.MODEL, *options.SWITCHES, *_OWN}
     kinds = [k for k in ("positive", "ignore", "categorical", "numeric", "text") if vars(args)[k]]
-    for name in sorted([*own, *kinds]):
-        raise InputError(f"--like keeps the model's settings: drop --{name.replace('_', '-')}")
+    if given := sorted([*own, *kinds]):
+        raise InputError(f"--like keeps the model's settings: drop --{given[0].replace('_', '-')}")
     model = load(args.like).set_params(verbose=sys.stderr.isatty())
     model.n_jobs = vars(args).get("n_jobs", model.n_jobs)
     return model, read_labelled(args.data, model, options.reading(args) | {"carry": carry})

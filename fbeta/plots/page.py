@@ -223,10 +223,8 @@ def _captions(figure: Any, model: Model, tested: Scores | MacroScores | None) ->
 
 
 def _ruled(model: Model) -> dict[str, int]:
-    schema = model.schema
-    rules = {schema.name_of(key): sign for key, sign in (model.config.monotone or {}).items()}
-    used = {schema.names[place] for place in schema.owners}
-    return {name: sign for name, sign in rules.items() if sign and name in used}
+    used = {model.schema.names[place] for place in model.schema.owners}
+    return {name: sign for name, sign in model.monotone.items() if name in used}
 
 
 def panels_of(model: FBetaSVC, tested: Scores | MacroScores | None) -> Any:

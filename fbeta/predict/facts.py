@@ -35,7 +35,6 @@ def _limits(model: Model) -> list[str]:
 def facts(model: Model) -> dict[str, Any]:
     origin, schema = model.schema.origin, model.schema
     data = {"name": origin.name, "bytes": origin.size, "sha256": origin.sha256}
-    rules = (model.config.monotone or {}).items()
     return {
         "release": model.release,
         "data": data | {"rows": model.training_rows or None, "columns": schema.width},
@@ -43,7 +42,7 @@ def facts(model: Model) -> dict[str, Any]:
         "beta": model.beta,
         "kernel": KERNELS.name_of(model.binaries[0].machine.main.kernel),
         "rule": "; ".join(dict.fromkeys(map(str, model.rules))),
-        "monotone": {schema.name_of(key): int(sign) for key, sign in rules if sign},
+        "monotone": model.monotone,
         "findings": [{"text": str(one), "warning": one.is_warning} for one in model.findings],
         "estimate": measures(model.estimate()),
         "periods": [{"from": a, "to": b} | measures(own) for a, b, own in model.by_period()],

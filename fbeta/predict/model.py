@@ -136,6 +136,12 @@ class Model:
     def keeps_sparse(self) -> bool:
         return all(binary.machine.main.metric.keeps_sparse for binary in self.binaries)
 
+    @property
+    def monotone(self) -> dict[str, int]:
+        """The sign of each ruled column, by its name."""
+        rules = (self.config.monotone or {}).items()
+        return {self.schema.name_of(key): int(sign) for key, sign in rules if sign}
+
     def by_row(self) -> "Model":
         """With the training rows' own left-out values, if it has them."""
         binaries = (b.with_left_out(b.by_row or b.in_training()) for b in self.binaries)

@@ -68,10 +68,9 @@ class Screening:
             return self
         if rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < len(self.labels):
             raise InputError(f"rows must be whole numbers from 0 to {len(self.labels) - 1:,}")
-        for label in (
-            k for k in labels.tolist() if not (isinstance(k, int | float) and k in _TOLD)
-        ):
-            raise InputError(f"a label must be true or false, 1 or 0, not {label!r}")
+        for label in labels.tolist():
+            if not (isinstance(label, int | float) and label in _TOLD):
+                raise InputError(f"a label must be true or false, 1 or 0, not {label!r}")
         self.labels[rows] = labels == 1
         return self
 

@@ -79,8 +79,7 @@ class Averages:
         return problem.metric.averaged(self._of_members(problem), self.weights)
 
     def machine(self, problem: BinaryProblem, theta: Theta, coef: Array, intercept: float) -> SVM:
-        Z = self.embedded(problem)
-        return machine_of(problem, theta, Basis(None, None), coef, intercept, vectors=Z)
+        return Kept(self.embedded(problem)).machine(problem, theta, coef, intercept)
 
     def unlike_members(self, problem: BinaryProblem) -> Self:
         """Without those that equal a member, as a vote on categories alone may, unless all do."""
