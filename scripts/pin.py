@@ -210,6 +210,55 @@ def larger_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]
     }
 
 
+def timetable(days: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """Each day has its own risk, and only the month and the order of the rows show the time."""
+    rng, day = np.random.default_rng(seed), np.repeat(np.arange(days), 10)
+    hour = rng.uniform(6, 22, len(day)).round(1)
+    table = pd.DataFrame({"month": day // 15, "day": day % 15, "hour": hour})
+    risk = (hour - 14) / 5 + 2 * rng.normal(size=days)[day]
+    return table, risk + rng.logistic(size=len(day)) > 2
+
+
+def visits_of(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """Sixty patients, whose measures change little from one visit to the next."""
+    rng, each = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(60, 6))
+    who = rng.integers(60, size=count)
+    table = pd.DataFrame(rng.normal(each[who, :5], 0.02).round(3), columns=[*"abcde"])
+    return table.assign(site=[f"S{k}" for k in who]), each[who, 0] + 1.5 * each[who, 5] > 0.8
+
+
+def jittered(count: int, seed: int) -> tuple[pd.DataFrame, Any]:
+    """The positives are noisy copies of twenty rows."""
+    rng, y = np.random.default_rng(seed), np.arange(count) % 3 == 0
+    X = rng.normal(size=(count, 5))
+    X[y] = rng.normal(X[rng.integers(20, size=y.sum())] + 1, 0.02)
+    return pd.DataFrame(X.round(3), columns=[*"abcde"]), y
+
+
+def dependent_cases() -> dict[str, tuple[dict[str, Any], dict[str, Any], Any, Any]]:
+    """As `larger_cases`, for tables whose rows depend on each other."""
+    makers: dict[str, Any] = {
+        "row_order": (lambda seed: timetable(90 if seed == 0 else 120, seed), False),
+        "ids": (lambda seed: renamed(visits_of(400, seed), site="src"), True),
+        "people": (lambda seed: renamed(visits_of(400, seed), site="patient"), False),
+        "clusters": (lambda seed: renamed(visits_of(400, seed), site=None), True),
+        "noisy_copies": (lambda seed: jittered(450, seed), False),
+    }
+    found = {}
+    for name, (make, keep_rows) in makers.items():
+        (X, y), new = make(0), make(1)[0]
+        new = new[:: len(new) // LARGER_NEW]
+        moved = new.assign(**{new.columns[2]: 99.0})
+        params = {"kernel": "learned", "keep_rows": keep_rows}
+        found[f"learned_{name}"] = params, {"X": X, "y": y}, new, moved
+    return found
+
+
+def renamed(data: tuple[pd.DataFrame, Any], site: str | None) -> tuple[pd.DataFrame, Any]:
+    X, y = data
+    return X.rename(columns={"site": site}) if site else X.drop(columns="site"), y
+
+
 def as_json(rows: Any) -> Any:
     if isinstance(rows, pd.DataFrame):
         return json.loads(rows.to_json(orient="split", index=False))
@@ -240,7 +289,7 @@ def write_small(folder: Path) -> dict[str, Any]:
 
 def write_larger(folder: Path) -> dict[str, Any]:
     expected = {}
-    for name, (params, data, new, moved) in larger_cases().items():
+    for name, (params, data, new, moved) in (larger_cases() | dependent_cases()).items():
         model = FBetaSVC(0.8, **params).fit(**data)
         if name == "compact":
             model = model.compact(**data)

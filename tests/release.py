@@ -30,6 +30,8 @@ COMMANDS = [
     "compare",
     "export",
     "compile",
+    "backtest",
+    "screen",
 ]
 SWEEP = "sweep train.csv train.svm --beta 1 2 --repeats 2 -o results.csv".split()  # noqa: SIM905
 ATTRIBUTES = (
