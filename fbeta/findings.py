@@ -28,7 +28,7 @@ def _warned(text: str, category: type[FBetaWarning] = FBetaWarning) -> _Kind:
     return _Kind(category, "none", text)
 
 
-def _made(how: str) -> _Kind:
+def _dropped(how: str) -> _Kind:
     text = (
         f"{{made:,}} of the {{rows:,}} rows of class {{label}} {how}, so they are left out: beta "
         "and the threshold do the job of oversampling. If they are real, use "
@@ -37,12 +37,68 @@ def _made(how: str) -> _Kind:
     return _Kind(DataNotice, "dropped", text)
 
 
-def _acted(seen: str, whom: str, action: str) -> _Kind:
-    text = (
-        f"{seen}, so the model and its estimate are for {whom}: F-beta is {{after:.2f}} there, and "
-        "would seem {before:.2f} otherwise.{routed} If that is wrong, use assume_independent=True"
+class _Unit(NamedTuple):
+    """The words for a kind of unit that the caller did not declare."""
+
+    seen: str
+    new: str
+    known: str
+    action: str
+
+
+_UNITS = {
+    "dates": _Unit(
+        "the labels change with the dates in column {columns}",
+        "later rows",
+        "from within the training period",
+        "times",
+    ),
+    "row order": _Unit(
+        "consecutive rows have similar labels, as rows in time order do",
+        "later rows",
+        "whose {columns} is within that of training",
+        "times",
+    ),
+    "subjects": _Unit(
+        "column {columns} identifies someone or something with several rows",
+        "rows with a new {columns}",
+        "with a known {columns}",
+        "groups",
+    ),
+    "clusters": _Unit(
+        "the rows lie in tight clusters, as one person's rows or noisy copies do",
+        "new clusters",
+        "within a known cluster",
+        "groups",
+    ),
+    "disputed duplicates": _Unit(
+        'equal rows differ in label, so they are no copies (unless duplicates="merge")',
+        "unseen rows",
+        "that equal a training row",
+        "groups",
+    ),
+}
+
+
+def _of_units(unit: _Unit, found: "Finding") -> str:
+    if found.falls:
+        return (
+            f"{unit.seen}. The estimate of {{before:.2f}} is for rows like these, and F-beta may "
+            f"fall to {{after:.2f}} for {unit.new}, so the interval covers both. Before a promise, "
+            f"say which you mean: pass {unit.action}= to fit, or use assume_independent=True"
+        )
+    text = f"{unit.seen}, so the estimate of {{after:.2f}} is for {unit.new}. "
+    if found.figures["routed"]:
+        return text + (
+            f"The ordinary fit answers rows {unit.known}, and expects an F-beta of {{before:.2f}}. "
+            "If all new rows are like that, use assume_independent=True"
+        )
+    if unit.action == "times":  # Only release 3.0 stored this.
+        return text + "It would seem {before:.2f} otherwise"
+    return text + (
+        f"Rows {unit.known} could score {{before:.2f}}, but only with a model that may describe "
+        "single people: to allow that, use keep_rows=True"
     )
-    return _Kind(DataNotice, action, text)
 
 
 _DUPLICATES = (
@@ -51,14 +107,6 @@ _DUPLICATES = (
 )
 _LEAK = "column {columns} gives the label away, "
 _DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
-_ROUTED = " A second fit answers rows {}, and expects that higher figure."
-_KNOWN = {
-    "dates": "from within the training period",
-    "row order": "whose {columns} is within that of training",
-    "subjects": "with a known {columns}",
-    "clusters": "within a known cluster",
-    "disputed duplicates": "that equal a training row",
-}
 _DEGENERATE = "the model is degenerate: "
 _REMEDIES = {
     "features": "check that the features tell the classes apart",
@@ -78,6 +126,7 @@ _KINDS = {
         "looks like ids or names, so it is left out: to keep it, use --categorical, or in a "
         "DataFrame make it categorical"
     ),
+    "people": _left_out("identifies people, so it is left out: to keep it, use keep_rows=True"),
     "prose": _left_out(
         "looks like free text, so it is left out: to use its words, name it with --text, "
         "FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
@@ -89,7 +138,7 @@ _KINDS = {
     ),
     "recurring ids": _noted(
         "column {columns} looks like ids that recur, so it is read as categories: for a number, "
-        "use --numeric, or rename it",
+        "use --numeric, or in a DataFrame make it floats",
         "used as categories",
     ),
     "rare levels": _left_out(
@@ -109,6 +158,13 @@ _KINDS = {
     "constant labels": _noted("the label(s) {labels} {how} occur, so they are {how} predicted"),
     "copy of the label": _noted(_LEAK + "as a copy or a consequence of it would" + _DROP_IT),
     "telling gaps": _noted(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
+    "class weights": _noted(
+        "the sample weights only favour the rarer class, so they weight the training alone: the "
+        "threshold and the estimate are for the rows as they came. To catch more positives raise "
+        "beta, or for another share of them use with_threshold(prevalence=)",
+        "weighted",
+    ),
+    "weights": _noted("the threshold and the estimate count each row by its weight", "weighted"),
     # Rows that depend on each other.
     "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
     "duplicates": _noted(
@@ -122,25 +178,9 @@ _KINDS = {
         'left out. If they are separate cases, use duplicates="keep"',
         "dropped",
     ),
-    "interpolated": _made("lie between two others, as SMOTE's do"),
-    "noisy copies": _made("are noisy copies of others"),
-    "dates": _acted("the labels go with the dates in column {columns}", "later rows", "times"),
-    "row order": _acted(
-        "the labels go together in runs of consecutive rows, as rows in time do",
-        "later rows",
-        "times",
-    ),
-    "subjects": _acted("column {columns} names subjects of several rows", "new subjects", "groups"),
-    "clusters": _acted(
-        "the rows lie in tight clusters, as a subject's rows or noisy copies do",
-        "new clusters",
-        "groups",
-    ),
-    "disputed duplicates": _acted(
-        'equal rows differ in label, so they are no copies (unless duplicates="merge")',
-        "unseen rows",
-        "groups",
-    ),
+    "interpolated": _dropped("lie between two others, as SMOTE's do"),
+    "noisy copies": _dropped("are noisy copies of others"),  # Only release 3.0 stored this.
+    **{kind: _noted("", unit.action) for kind, unit in _UNITS.items()},
     "dependent rows": _warned(
         "the estimate may be far too good, since the rows depend on each other ({sign}), and this "
         "fit cannot allow for that: pass times= or groups=, with the default criterion"
@@ -154,6 +194,10 @@ _KINDS = {
         "score the model on others"
     ),
     # The fit.
+    "paper's machine": _noted(
+        "since {setting} is given, the kernel is RBF, which keeps training rows and seldom suits "
+        'categories or dates: to choose, give kernel="learned" or kernel="rbf"'
+    ),
     "solver": _warned(
         "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
         "scale the features, lower C, or try another solver",
@@ -172,6 +216,7 @@ _KINDS = {
     "one answer": _warned(
         _DEGENERATE + "it gives one answer, {answer}, for every unseen row; {remedy}"
     ),
+    "no signal": _warned(_DEGENERATE + "it does not tell this class from the others; {remedy}"),
     "narrow kernel": _warned(
         _DEGENERATE + "its kernel is so narrow that it memorises the training rows, and gives "
         "nearly every new row one answer; {remedy}"
@@ -212,13 +257,18 @@ class Finding:
         """Whether it casts doubt on the model, and is more than a notice."""
         return _KINDS[self.kind].category is not DataNotice
 
+    @property
+    def falls(self) -> dict[str, float]:
+        """By measure, how much less rows of new units may score than the estimate says."""
+        return {name: float(fall) for name, fall in dict(self.figures.get("falls", ())).items()}
+
     def __str__(self) -> str:
         words = {**self.figures, "columns": listing(self.columns)}
         words["remedy"] = _REMEDIES.get(self.figures.get("remedy", ""))
-        known = _KNOWN.get(self.kind, "").format_map(words)
-        words["routed"] = _ROUTED.format(known) if self.figures.get("routed") else ""
+        unit = _UNITS.get(self.kind)
+        text = _of_units(unit, self) if unit else _KINDS[self.kind].text
         which = f"class {self.figures['class']}: " if "class" in self.figures else ""
-        return which + _KINDS[self.kind].text.format_map(words)
+        return which + text.format_map(words)
 
     def warning(self) -> FBetaWarning:
         warning = _KINDS[self.kind].category(str(self))

@@ -1,7 +1,7 @@
 """Precision, recall and F-beta, always computed from counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -58,7 +58,8 @@ def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[
     if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
         means = np.clip(means - np.median(means) + point, 0, 1)
     low, high = np.quantile(means, [tail, 1 - tail])
-    return min(float(low), point), max(float(high), point)
+    low = max(0.0, min(low, point) - parts[0].falls.get(measure, 0.0))
+    return float(low), max(float(high), point)
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,6 +76,8 @@ class Scores:
         Of the rows that are accepted.
     auc, average_precision : float or None
         How well the decision values rank the rows, if there are values and both classes.
+    weighted : bool
+        Whether the rows count by their sample weights.
     """
 
     tp: float
@@ -93,6 +96,9 @@ class Scores:
     prevalence_evidence: float | None = field(default=None, compare=False)
     auc: float | None = field(default=None, compare=False)
     average_precision: float | None = field(default=None, compare=False)
+    weighted: bool = field(default=False, compare=False)
+    #: By measure, how much less new rows may score. An interval reaches down that much further.
+    falls: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     def ranked(self, actual: Array, values: Array, weight: Array) -> "Scores":
         """With the measures of these rows' decision values. Equal values are one step."""
@@ -143,7 +149,8 @@ class Scores:
         return scores_table(self)
 
     def __repr__(self) -> str:
-        return f"Scores({', '.join(f'{name}={getattr(self, name):.3f}' for name in MEASURES)})"
+        shown = ", ".join(f"{name}={getattr(self, name):.3f}" for name in MEASURES)
+        return f"Scores({shown}{', weighted=True' * self.weighted})"
 
 
 @dataclass(frozen=True)
@@ -201,7 +208,7 @@ def scores_table(found: Scores | MacroScores, titles: Sequence[Any] = (), captio
         for name, scores in (named if len(parts) > 1 else [("", found)])
     ]
     measures = [f"F{parts[0].beta:g}" if name == "fbeta" else name for name in MEASURES]
-    return html_table(["", *measures, "90% interval"], rows, caption)
+    return html_table(["weighted" * parts[0].weighted, *measures, "90% interval"], rows, caption)
 
 
 def count(
@@ -274,7 +281,8 @@ def scores(
     else:
         positive = codes == labels.positive_index(classes, counts, pos_label)
     weight = labels.as_weights(sample_weight, len(truth))
-    return count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
+    found = count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
+    return replace(found, weighted=not np.isin(weight, (0, 1)).all())
 
 
 def fbeta_score(

@@ -63,7 +63,8 @@ def accepted_names(model: FBetaSVC) -> list[str]:
 
 
 def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, Any]:
-    record = measures(scores)
+    weighted = (scores if isinstance(scores, Scores) else scores.micro).weighted
+    record = measures(scores) | {"weighted": weighted}
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in _COUNTS}
     by_class = zip(accepted_names(model), scores.per_class, strict=True)
@@ -74,6 +75,7 @@ def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, An
 
 def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
     """A table of `scores_record`s, by title."""
+    records = {title + ", weighted" * own["weighted"]: own for title, own in records.items()}
     rows: list[list[Any]] = [
         [
             "",

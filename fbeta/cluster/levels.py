@@ -75,7 +75,7 @@ def shared(counts: Counts) -> dict[str, Counter[str]]:
 
 def _times(fit: Model, given: Given) -> Any:
     """Those that the fit has, as the caller gave them or as it found them."""
-    dates = [one.columns[0] for one in fit.findings if one.kind == "dates"]
+    dates = [one.columns[0] for one in fit.found_units if one.kind == "dates"]
     if not dates:
         return None if given.times is None else as_times(given.X, given.times, len(given.X))[0]
     return as_column(np.asarray(values_of(given.X, "times", dates[0])), "", "date", None).values
@@ -83,7 +83,7 @@ def _times(fit: Model, given: Given) -> Any:
 
 def _can_be_summed(fit: Model) -> bool:
     """Whether a partition alone shows its rows' units."""
-    found = [one.kind for one in fit.findings if one.action in ("times", "groups")]
+    found = [one.kind for one in fit.found_units]
     return set(found) <= {"dates"} and bool(_features(fit))
 
 

@@ -90,7 +90,8 @@ def _pilot(census: Census, parts: Sequence[Sample], counts: levels.Counts) -> In
     with census.working(sample := Sample.joined(parts)) as found:
         config = replace(census.config, pos_label=census.positive, random_state=census.seed)
         model = train(replace(config, text=None), sample.given, levels.shared(counts))
-        model = model.with_fits(partial(_at_prevalence, float(census.mass[1] / census.mass.sum())))
+        counted = census.mass if model.is_weighted else census.rows
+        model = model.with_fits(partial(_at_prevalence, float(counted[1] / counted.sum())))
     return InTransit.of(model, sample, found)
 
 
@@ -113,7 +114,7 @@ def _final(
     census: Census, pilot: InTransit, parts: Sequence[Sample], sums: list[list[Sums]]
 ) -> InTransit:
     def refitted(fit: Model) -> Model:
-        problems, own = problems_like(fit, given, first.reader), sums.pop()
+        problems, own = problems_like(fit, given, first.reader, 1 / sample.chance), sums.pop()
         X, used = problems.data.X, problems.data.used
 
         def candidates(place: int) -> list[Candidate]:
@@ -128,8 +129,7 @@ def _final(
         return refit(_at_prevalence(None, fit), problems, more=candidates)
 
     with census.working(sample := Sample.joined(parts)) as found:
-        weight = as_weights(sample.given.sample_weight, len(sample.chance)) / sample.chance
-        given, sums = sample.given._replace(sample_weight=weight), list(sums)
+        given, sums = sample.given, list(sums)
         first = pilot.model()
         model = first.with_fits(refitted)
     return InTransit.of(model, sample, [*pilot.warnings, *found])

@@ -5,10 +5,10 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc
 
-from fbeta.data import cells, kinds, words
+from fbeta.data import cells, identifiers, words
 from fbeta.data.amounts import Amounts
+from fbeta.data.association import tells_apart
 from fbeta.data.encoding import Column, Encoding, level_key, texts_of
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -18,34 +18,6 @@ from fbeta.runtime.arrays import Array
 
 #: The categories that get an indicator: the commonest, or more if those tell the classes apart.
 MOST_CATEGORIES, _MOST_TELLING = 50, 500
-_SIGNIFICANT = 1e-3
-
-
-def _tells_apart(codes: Array, classes: Array) -> bool:
-    """By Pearson's chi-squared test."""
-    rows, columns = (np.unique(own, return_inverse=True)[1] for own in (codes, classes))
-    seen = np.zeros((rows.max(initial=0) + 1, columns.max(initial=0) + 1))
-    np.add.at(seen, (rows, columns), 1)
-    if min(seen.shape) < 2:
-        return False
-    expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / seen.sum()
-    dof = (seen.shape[0] - 1) * (seen.shape[1] - 1)
-    return bool(chdtrc(dof, ((seen - expected) ** 2 / expected).sum()) < _SIGNIFICANT)
-
-
-def _is_rank(name: str, values: Array, classes: Array) -> bool:
-    """Whether numbers that all differ tell the classes apart, and not as the ids of sorted rows do.
-
-    Those are in the order of the rows, or else leave the classes in a few runs.
-    """
-    if kinds.is_id_name(name):
-        return False
-    order = np.argsort(values)
-    in_order = abs(np.sign(np.diff(order)).mean()) > 0.5
-    apart = np.count_nonzero(np.diff(classes[order])) <= classes.max()
-    if (in_order or apart) and not kinds.RANK_NAME.search(name):
-        return False
-    return _tells_apart(np.arange(len(order)) * 10 // len(order), classes[order])
 
 
 def _with_indicators(column: Column, values: Array, classes: Array, counts: Counter[str]) -> Column:
@@ -55,7 +27,7 @@ def _with_indicators(column: Column, values: Array, classes: Array, counts: Coun
         return column
     codes = column.codes(values, column.exact)
     rarer = (codes >= most) & (codes < _MOST_TELLING)
-    most = _MOST_TELLING if _tells_apart(codes[rarer], classes[rarer]) else most
+    most = _MOST_TELLING if tells_apart(codes[rarer], classes[rarer]) else most
     told = min(most, sum(counts[level] > 1 for level in ranked) or most)
     if told < len(ranked):
         note("many categories", column.name, levels=len(ranked), kept=told)
@@ -65,14 +37,16 @@ def _with_indicators(column: Column, values: Array, classes: Array, counts: Coun
 def _fit_numbers(
     name: str, values: Array, classes: Array, table: Table, encoding: Encoding
 ) -> Column:
-    present = values[np.isfinite(values)]
+    present, its_classes = values[known := np.isfinite(values)], classes[known]
     format = table.dates.get(name)
-    only = len(table.names) == 1 and not kinds.ID_NAME.fullmatch(name)
+    only = len(table.names) == 1 and not identifiers.ID_NAME.fullmatch(name)
     certain = name in table.declared or format or only
-    if not certain and kinds.is_numbered(name, present) and not _is_rank(name, values, classes):
+    if not certain and identifiers.is_row_id(name, present, its_classes):
         note("ids", name)
         return Column(name, "unused")
-    if not certain and kinds.is_recurring_id(name, present):
+    if not certain and (
+        identifiers.is_person(name, values, classes) or identifiers.is_code(present, its_classes)
+    ):
         ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
         if (column := _fit_words(name, ids, classes, table, encoding)).kind == "category":
             note("recurring ids", name)
@@ -124,7 +98,8 @@ def _fault(counts: Counter[str], exact: bool) -> str:
         return "empty"
     if _is_prose(counts, exact):
         return "prose"
-    return "" if exact or kinds.recurs([n for level, n in counts.items() if level]) else "names"
+    recurring = identifiers.recurs([count for level, count in counts.items() if level])
+    return "" if exact or recurring else "names"
 
 
 def _fit_column(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells, dates, durations, kinds
+from fbeta.data.identifiers import ID_NAME
 from fbeta.data.kinds import Typed, table_of
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
@@ -136,8 +137,11 @@ def from_frame(
         values = _objects(series) if levels or "string" in dtype else np.asarray(series)
         kind = kind or ("levels" if levels else None)
         columns.append(as_column(values, name, kind, format))
-        measured = values.dtype.kind == "f" and not (expected or kinds.ID_NAME.fullmatch(name))
-        if levels or (measured and not np.isnan(values).any()):
+        # Whole numbers turn into floats where one is missing. Other floats are measurements.
+        measured = values.dtype.kind == "f" and not (expected or np.isnan(values).any())
+        if measured and ID_NAME.fullmatch(name):
+            measured = len(np.unique(values)) < len(values)
+        if levels or measured:
             declared.add(name)
     named = all(isinstance(label, str) for label in labels)
     return table_of(names, columns, named=named, declared=frozenset(declared))

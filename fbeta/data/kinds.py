@@ -3,32 +3,19 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fbeta.data import amounts, cells, dates, durations
+from fbeta.data.identifiers import recurs
 from fbeta.data.matrices import LARGEST
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
 
-ID_NAME = re.compile(r"(?i:|id|index|row|unnamed: \d+|.*[ _.-]id|id[ _.-].*)|.*[a-z](ID|Id)")
-PERSON_NAME = re.compile(
-    r"(?i:(account|acct|applicant|borrower|client|cust(omer)?|device|donor|employee|household|member"
-    r"|participant|patient|person|student|subject|user|e-?mail|phone)"
-    r"[ _.-]?(id|no|nr|nbr|num|number|key|code|name|address)?)"
-)
-#: Of things, and of those who handle cases, which new rows will have again.
-THING_NAME = re.compile(
-    "(?i)merchant|vendor|supplier|store|shop|branch|product|item|sku|brand|model|street|zip|post"
-    "|city|town|region|site|location|school|hospital|clinic|department|employer"
-    "|manager|mgr|agent|doctor|provider|teacher|inspector|operator"
-)
-_SERIAL_NAME = re.compile(r"(?i:.*[ _.-](number|num|no|nr|key)\.?|.*#)|.*[a-z](Number|No|Nr|Key)")
-RANK_NAME = re.compile("(?i)rank|position|placing")
 _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(date|dob|datum|fecha)(?![a-z])|_(at|on)$)|(?<!To)Date$"
 )
@@ -193,31 +180,3 @@ def _is_text(name: str, counts: Counter[str], present: list[str], words: list[st
             name,
         )
     return bool(codes)
-
-
-def is_id_name(name: str) -> bool:
-    return any(pattern.fullmatch(name) for pattern in (ID_NAME, PERSON_NAME, _SERIAL_NAME))
-
-
-def is_numbered(name: str, present: Array) -> bool:
-    """Whether numbers are ids: whole and all different, with a name or a density that says so."""
-    if np.any(np.mod(present, 1)) or (different := len(np.unique(present))) <= 4:
-        return False
-    if ID_NAME.fullmatch(name):
-        return different > 0.95 * len(present)
-    # Measurements in so narrow a range would have coincided at least ten times.
-    too_dense = different**2 > 20 * (np.ptp(present) + 1) and different >= 50
-    return different == len(present) and (too_dense or bool(_SERIAL_NAME.fullmatch(name)))
-
-
-def is_recurring_id(name: str, present: Array) -> bool:
-    """Whether whole numbers name things, so that their size means nothing."""
-    named = name and (ID_NAME.fullmatch(name) or PERSON_NAME.fullmatch(name))
-    return bool(named and not np.any(np.mod(present, 1)) and len(np.unique(present)) > 20)
-
-
-def recurs(counts: Collection[Any]) -> bool:
-    """Whether text with these counts of its values is categories, and not ids or names."""
-    total = sum(counts)
-    again = sum(count for count in counts if count > 1)
-    return len(counts) <= 4 or 4 * again >= total or max(counts) >= max(5, total / 20)

@@ -11,6 +11,7 @@ from scipy import sparse
 from fbeta.data.frames import is_frame, names_of
 from fbeta.data.matrices import unmasked
 from fbeta.errors import InputError, LimitError
+from fbeta.findings import note
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 
@@ -98,6 +99,24 @@ def as_weights(sample_weight: Any, n: int) -> Array:
     if not 1e-30 <= weight[weight > 0].min() <= weight.max() <= 1e30:
         raise InputError("sample weights must be 0, or lie between 1e-30 and 1e30: rescale them")
     return weight
+
+
+def without_class_weights(weight: Array, indicators: Array) -> tuple[Array, Array]:
+    """Split sample weights into what each row counts for, and its class weight.
+
+    Weights that depend on the class alone, and favour the rarer classes, say what to stress in
+    training. They do not say that new rows will have more positives.
+    """
+    used = weight > 0
+    if np.ptp(own := weight[used]):
+        classes = np.unique(indicators[used], axis=0, return_inverse=True)[1].ravel()
+        sizes = np.bincount(classes)
+        means = np.bincount(classes, own) / sizes
+        favours_rare = means[sizes.argmax()] <= means.min() * 1.001 and np.ptp(sizes)
+        if favours_rare and np.allclose(own, means[classes], 1e-3, 0):
+            note("class weights")
+            return used.astype(float), np.where(used, weight, 1.0)
+    return weight, np.ones(len(weight))
 
 
 def as_groups(groups: Any, n: int) -> Array | None:

@@ -32,7 +32,7 @@ def require(fit: DualFit, *, squared: bool = False, single_rows: bool = True) ->
 
 def as_scores(fit: DualFit, errors: Array) -> Scores:
     """The worst contingency matrix that so many errors allow."""
-    weight, positive = fit.problem.weight, fit.y > 0
+    weight, positive = fit.problem.counted_weight, fit.y > 0
     plus = float(weight[positive].sum())
     minus = float(weight[~positive].sum())
     fn = min(plus, float((weight * errors)[positive].sum()))
@@ -105,6 +105,6 @@ def vc_dimension(fit: DualFit) -> int:
 def vc(fit: DualFit, threshold: float) -> float:
     """The slides' bound on the true error rate, from that of training."""
     n, h = len(fit.y), vc_dimension(fit)
-    error = np.average((fit.values > threshold) != (fit.y > 0), weights=fit.weight)
+    error = np.average((fit.values > threshold) != (fit.y > 0), weights=fit.problem.counted_weight)
     capacity = h * (math.log(2 * n / h) + 1) - math.log((1 - VC_CONFIDENCE) / 4)
     return float(error) + 2 * math.sqrt(capacity / n)

@@ -57,7 +57,8 @@ def _of(scores: Scores, note: str) -> Estimate:
 def _training(fit: DualFit, threshold: float) -> Estimate:
     problem = fit.problem
     return _of(
-        count(problem.y > 0, fit.values > threshold, problem.beta, problem.weight), "optimistic"
+        count(problem.y > 0, fit.values > threshold, problem.beta, problem.counted_weight),
+        "optimistic",
     )
 
 
@@ -81,7 +82,7 @@ def _bound(rule: Callable[[DualFit], Array], *, squared: bool = False) -> Estima
 
 
 def _bounded(fit: DualFit, errors: Array, note: str) -> Estimate:
-    error = float(np.average(errors, weights=fit.problem.weight))
+    error = float(np.average(errors, weights=fit.problem.counted_weight))
     return replace(_of(bounds.as_scores(fit, errors), note), error=error)
 
 

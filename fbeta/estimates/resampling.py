@@ -15,10 +15,12 @@ HELD_OUT = 0.3
 _STRETCHED = 2
 
 
-def split_values(fit: Fit, splits: Sequence[Split], key: Hashable = None) -> Array:
+def split_values(
+    fit: Fit, splits: Sequence[Split], key: Hashable = None, in_time: bool = False
+) -> Array:
     """Each held row's value from a machine that is trained for its split. Others get NaN."""
     values = np.full(len(fit.problem), np.nan)
-    in_time = fit.problem.units.periods is not None
+    in_time |= fit.problem.units.periods is not None
     for number, (train, held) in enumerate(splits):
         refitted = fit.refit(train, (key, number))
         # A short past has its own share of positives, which is not the final machine's to suffer.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import cells, kinds
+from fbeta.data import cells, identifiers, kinds
 from fbeta.data.kinds import Typed
 from fbeta.errors import InputError
 from fbeta.io import dialect, targets
@@ -163,6 +163,6 @@ def _features(
 
 def _counts_rows(name: str, column: Typed) -> bool:
     """Whether a column goes up by one from row to row, and is not said to be a rank."""
-    if column.values.dtype.kind != "f" or column.symbol or kinds.RANK_NAME.search(name):
+    if column.values.dtype.kind != "f" or column.symbol or identifiers.RANK_NAME.search(name):
         return False
     return len(column.values) >= 10 and bool((np.diff(column.values) == 1).all())

@@ -1,9 +1,12 @@
 """The estimator's parameters, as they stood at ``fit``."""
 
+import copy
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
+
+import numpy as np
 
 
 def is_auto(value: Any) -> bool:
@@ -42,7 +45,11 @@ class Config:
 
     @classmethod
     def of(cls, estimator: Any) -> Self:
-        return cls(*(getattr(estimator, field.name) for field in fields(cls)))
+        config = cls(*(getattr(estimator, field.name) for field in fields(cls)))
+        if isinstance(state := estimator.random_state, np.random.RandomState | np.random.Generator):
+            # A model stores a number. Drawing it from a copy keeps the fit reproducible.
+            return replace(config, random_state=int.from_bytes(copy.deepcopy(state).bytes(4)))
+        return config
 
     @property
     def fixed_threshold(self) -> float | None:

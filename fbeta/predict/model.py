@@ -15,7 +15,7 @@ from fbeta.errors import InputError
 from fbeta.findings import Finding
 from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.recipes import Fitted
-from fbeta.metrics import MacroScores, Scores, count
+from fbeta.metrics import MEASURES, MacroScores, Scores, count
 from fbeta.predict import drift
 from fbeta.predict.config import Config, is_auto
 from fbeta.predict.decision import Decision, Rule
@@ -142,6 +142,21 @@ class Model:
         rules = (self.config.monotone or {}).items()
         return {self.schema.name_of(key): int(sign) for key, sign in rules if sign}
 
+    @property
+    def found_units(self) -> list[Finding]:
+        """The findings of the units that it was trained for, in the order of their fits."""
+        return [one for one in self.findings if one.action in ("times", "groups")]
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether its estimate counts rows by their sample weights."""
+        return any(one.kind == "weights" for one in self.findings)
+
+    @property
+    def doubts(self) -> list[Finding]:
+        """The findings that new rows may score less than the estimate. Fresh rows settle them."""
+        return [] if self.binaries[0].original else [one for one in self.findings if one.falls]
+
     def by_row(self) -> "Model":
         """With the training rows' own left-out values, if it has them."""
         binaries = (b.with_left_out(b.by_row or b.in_training()) for b in self.binaries)
@@ -243,10 +258,12 @@ class Model:
     def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
         """The scores of the left-out values."""
         parts = []
+        falls = {k: max(one.falls[k] for one in self.doubts) for k in MEASURES if self.doubts}
         for binary, answers in zip(self.binaries, self.left_out().accepted().T, strict=True):
             own, outlook = binary.left_out(), binary.outlook
             rows = own.positive[among], own.values[among], outlook.weight[among]
-            parts.append(outlook.count(answers, among).ranked(*rows))
+            counted = outlook.count(answers, among).ranked(*rows)
+            parts.append(replace(counted, falls=falls, weighted=self.is_weighted))
         return self.together(parts)
 
     def left_out(self) -> "Prediction":
@@ -330,9 +347,10 @@ class Prediction:
         labels, parts = self.model.labels, []
         y = labels.targets(y, len(self.values))
         weight = as_weights(sample_weight, len(y))[among]
+        weighted = not np.isin(weight, (0, 1)).all()
         columns = (k[among].T for k in (labels.indicators(y), self.accepted(), self.values))
         for actual, accepted, values in zip(*columns, strict=True):
             evidence = units.take(among).evidence(actual, values, weight) if units else None
             counted = count(actual, accepted, self.model.beta, weight, evidence)
-            parts.append(counted.ranked(actual, values, weight))
+            parts.append(replace(counted.ranked(actual, values, weight), weighted=weighted))
         return self.model.together(parts)

@@ -57,6 +57,8 @@ class BinaryProblem:
     coded: tuple[int, ...] = ()
     #: Of the features with monotone rules. A fit multiplies each weight by something at least 0.
     curves: Curves | None = None
+    #: The class weight within each row's ``weight``. Scores do not count it.
+    emphasis: Array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,6 +67,11 @@ class BinaryProblem:
     def cost(self) -> Array:
         """w: what a row's slack costs."""
         return self.weight * np.where(self.y > 0, self.positive_cost or self.beta**2, 1.0)
+
+    @property
+    def counted_weight(self) -> Array:
+        """What each row counts for in a score."""
+        return self.weight if self.emphasis is None else self.weight / self.emphasis
 
     @property
     def has_span(self) -> bool:
@@ -131,11 +138,12 @@ class BinaryProblem:
             units=self.units.take(rows),
             subjects=self.subjects.take(rows),
             offset=None if self.offset is None else self.offset[rows],
+            emphasis=None if self.emphasis is None else self.emphasis[rows],
         )
 
     def left_out(self, values: Array, part: Any = slice(None)) -> LeftOut:
         """These ``values`` as the left-out ones of its rows, or of a ``part`` of them."""
-        found = values[part], self.y[part] > 0, self.weight[part], self.rows.index[part]
+        found = values[part], self.y[part] > 0, self.counted_weight[part], self.rows.index[part]
         return LeftOut.among(self.units.take(part), *found)
 
     def expansion(self, theta: Theta, vectors: Matrix) -> KernelColumns:

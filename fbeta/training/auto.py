@@ -23,7 +23,7 @@ from fbeta.units.units import Units
 
 #: The settings of the paper's machine and its search.
 PAPERS = (
-    *("C", "sigma", "criterion", "optimizer", "solver", "loss", "widths", "scale", "plan"),
+    *("sigma", "criterion", "optimizer", "solver", "loss", "widths", "scale", "plan"),
     "reuse_solutions",
 )
 #: Prose is tried on so many rows and classes, and must rank them this many standard errors
@@ -31,8 +31,10 @@ PAPERS = (
 _TRIED_ROWS, _TRIED_CLASSES, _SIGNIFICANT = 5000, 5, 4.0
 
 
-def names_the_papers_machine(config: Config) -> bool:
-    return config.start is not None or not all(is_auto(vars(config)[name]) for name in PAPERS)
+def papers_settings(config: Config) -> list[str]:
+    """The settings that the caller gave, and that ask for the paper's machine."""
+    named = [name for name in PAPERS if not is_auto(vars(config)[name])]
+    return named if config.start is None else [*named, "start"]
 
 
 def _ranks_classes(texts: Array, table: Labelled, seed: int) -> bool:
@@ -98,7 +100,14 @@ def _is_wide(table: Labelled) -> bool:
 
 
 def kernel_of(config: Config, table: Labelled | None, texts: frozenset[str]) -> str:
-    if names_the_papers_machine(config):
+    if named := papers_settings(config):
+        X = table and table.X
+        if (
+            isinstance(X, Table)
+            and not texts
+            and (X.dates or any(x.dtype == object for x in X.columns))
+        ):
+            findings.note("paper's machine", setting=named[0])
         return "linear" if texts else "rbf"
     if table is None:
         return "learned"

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import leave_out
+from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.findings import note
-from fbeta.predict.model import BinaryModel
+from fbeta.metrics import MacroScores, Scores
+from fbeta.predict.model import Model
 from fbeta.predict.outlook import Outlook
 from fbeta.runtime.arrays import Array
 from fbeta.selection import samples
@@ -121,16 +123,42 @@ def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
     return fbeta(mixed) - together >= least_fall
 
 
+def _has_many_rare_levels(codes: Array) -> bool:
+    """Rare levels count as unseen, so a fit with many has already learned what to make of those."""
+    return bool(np.mean(np.bincount(codes)[codes] < LEAST) > 0.2)
+
+
 def undeclared(
-    data: Encoded, fits: Sequence[tuple[Fit, BinaryModel]], kinds: Sequence[str]
+    kind: str, data: Encoded, fits: Sequence[Fit | None], model: Model
 ) -> Proposal | None:
-    """The first proposal of these kinds that passes its test, for one of the largest classes."""
-    largest = sorted(fits, key=lambda pair: -pair[0].problem.rare.sum())[:_TESTED_CLASSES]
-    for kind in kinds:
-        for fit, binary in largest:
-            skilled = is_skilled(binary.outlook.scores(binary.threshold), LEAST_FALL_IN_TIME)
-            for proposal in data.proposals.of(kind, fit.problem.y > 0):
-                least_fall = proposal.least_fall
-                if least_fall is None or (skilled and _memorises(fit, proposal.codes, least_fall)):
-                    return proposal
+    """The first proposal of this kind that passes its test, for one of the largest classes."""
+    pairs = [(fit, binary) for fit, binary in zip(fits, model.binaries, strict=True) if fit]
+    for fit, binary in sorted(pairs, key=lambda pair: -pair[0].problem.rare.sum())[
+        :_TESTED_CLASSES
+    ]:
+        skilled = is_skilled(binary.outlook.scores(binary.threshold), LEAST_FALL_IN_TIME)
+        for proposal in data.proposals.of(kind, fit.problem.y > 0):
+            least_fall = proposal.least_fall
+            if kind == "subjects" and data.schema.private and _has_many_rare_levels(proposal.codes):
+                continue
+            if least_fall is None or (skilled and _memorises(fit, proposal.codes, least_fall)):
+                return proposal
     return None
+
+
+def on_new_units(units: Units, fits: Sequence[Fit | None], model: Model) -> Scores | MacroScores:
+    """The model's scores when its SVMs are trained again without the units that they score."""
+    model = model.by_row()
+    values = model.left_out().values
+    for place, fit in enumerate(fits):
+        if fit:
+            y, bias = fit.problem.y, model.binaries[place].left_out().selection_bias
+            splits = [
+                one for one in units.splits(y, fit.problem.seed, FOLDS) if np.ptp(y[one.train])
+            ]
+            found = split_values(fit, splits, "new units", bool(units.periods))
+            found -= 0 if bias is None else bias
+            np.copyto(values[: len(y), place], found, where=~np.isnan(found))
+    pairs = zip(model.binaries, values.T, strict=True)
+    moved = (b.with_left_out(replace(b.left_out(), values=own)) for b, own in pairs)
+    return replace(model, binaries=tuple(moved)).estimate()

@@ -54,14 +54,16 @@ def _note_convergence(choice: Choice, fit: Fit, machine: Machine) -> None:
         note("rounding", C=float(machine.main.theta["C"]), digits=str(digits.dtype), error=error)
 
 
-def _note_degenerate(choice: Choice, accepted: Array) -> None:
+def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
     problem, selection, remedy = choice.problem, choice.selection, "features"
     if selection is None:
         remedy = "search"
     elif selection.criterion != "span" and problem.has_span and not sparse.suits(problem):
         remedy = "criterion"
-    scores = count(problem.y > 0, accepted, problem.beta, problem.weight)
-    if accepted.all() or not accepted.any():
+    scores = count(problem.y > 0, accepted, problem.beta, problem.counted_weight)
+    if competes and not np.ptp(accepted * 1):  # Its answers also depend on the other classes.
+        note("no signal", remedy=remedy)
+    elif accepted.all() or not accepted.any():
         note("one answer", answer="positive" if accepted.all() else "negative", remedy=remedy)
     elif selection and not is_skilled(scores, _DROP) and _memorises(problem, choice.theta):
         note("narrow kernel", remedy=remedy)
@@ -84,7 +86,7 @@ def diagnose(
         # Alone this class would take every row, but the others will outbid it on its lowest.
         accepted = values > np.quantile(values, np.mean(problem.y < 0))
     _note_convergence(choice, fit, binary.machine)
-    _note_degenerate(choice, accepted)
+    _note_degenerate(choice, accepted, competes)
     if problems.method.plain:
         return
     for sign, name in (1, "positive"), (-1, "negative"):

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from fbeta.data.rows import as_dense
-from fbeta.kernels.metrics.scaled import DISTANCES
-from fbeta.predict.machines import Expansion, Machine, Remembered
+from fbeta.kernels.linear import Linear
+from fbeta.kernels.metrics.scaled import DISTANCES, Scaled
+from fbeta.predict import machines
+from fbeta.predict.machines import Basis, Expansion, Machine, Remembered
 from fbeta.predict.machines.gates import Near, Within
 from fbeta.predict.model import Model
 from fbeta.runtime.arrays import Array
@@ -60,18 +62,26 @@ def gate_of(change: Change, model: Model, data: Encoded, ruled: Collection[int])
 
 
 def _gate(change: Change, model: Model, data: Encoded) -> Machine | None:
-    schema = model.schema
-    if schema.private and change.groups is not None:
-        # Any other gate would have to hold the subjects.
-        return None if change.columns else _repeated(data)
+    schema, subjects = model.schema, data.subjects(model.schema.private).take(data.used)
     if not change.columns:
-        return None if change.groups is None else _near(model, data, change.groups)
+        if change.groups is None:
+            return None
+        if schema.private:  # Any other gate would have to hold the subjects.
+            return _repeated(data)
+        return _near(model, data, change.groups) if change.people else None
     place = schema.names.index(change.columns[0])
-    feature = schema.owners.index(place)
+    if not (owned := np.equal(schema.owners, place)).any():
+        return None
+    if owned.sum() > 1:  # The row has a known level if one of its indicators is set.
+        plain = Linear(), Scaled("dot"), {"C": 1.0}, Basis(None, None), np.empty(0)
+        return machines.Linear(*plain, -1e-9, owned.astype(float))
+    feature = int(owned.argmax())
     values = as_dense(data.X[data.used][:, [feature]])[:, 0].astype(float)
     if change.times is not None:
-        return _periods(feature, data.subjects(schema.private).take(data.used).blurred(values))
-    if schema.owners.count(place) > 1:  # Indicators tell only the commonest ids apart.
-        return None
-    ids = np.unique(values[~np.isnan(values)])
-    return Within(feature, ids, ids)
+        return _periods(feature, subjects.blurred(values))
+    ids, codes = np.unique(values, return_inverse=True)
+    # The code of an unseen or pooled level is negative.
+    ids = ids[
+        subjects.share(codes) & (ids >= (0 if schema.kinds[feature] == "category" else -np.inf))
+    ]
+    return Within(feature, ids, ids) if len(ids) else None

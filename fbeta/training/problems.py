@@ -52,7 +52,8 @@ class Problems:
         """The problem without its classes."""
         data, method, origin = self.data, self.method, None
         training, rules = self._training, self._rules
-        C = method.strategy.fixed.get("C", 0.0) * float(data.weight.mean())
+        emphasis = data.table.emphasis[data.used]
+        C = method.strategy.fixed.get("C", 0.0) * float((data.weight * emphasis).mean())
         metric = recipe.start(training).suited_to(C)
         if read := [feature for feature in rules if metric.reads(feature)]:
             raise InputError(
@@ -66,7 +67,8 @@ class Problems:
         return BinaryProblem(
             Rows(self.X, data.used, metric.embed, origin),
             y=np.zeros(len(data.used)),
-            weight=data.weight,
+            weight=data.weight * emphasis,
+            emphasis=emphasis,
             kernel=recipe.kernel,
             metric=metric,
             beta=method.rule.beta,
@@ -82,7 +84,6 @@ class Problems:
     def candidates(self, place: int) -> list[BinaryProblem]:
         """One class against the rest, under each recipe."""
         positive = self.data.table.indicators[self.data.used, place]
-        minus, plus = np.bincount(positive, self.data.weight, 2)
-        cost = self.method.positive_cost(float(minus / plus) if plus else 1.0)
+        cost = self.method.positive_cost(positive, self.views[0].weight)
         y = np.where(positive, 1.0, -1.0)
         return [replace(view, y=y, positive_cost=cost) for view in self.views]

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from fbeta.data.equality import occur_in
 from fbeta.data.given import Given
 from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.predict.model import BinaryModel, Model
+from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
@@ -23,29 +22,36 @@ from fbeta.training.repeats import with_repeats
 from fbeta.training.settle import Method, settle
 from fbeta.training.table import read_table
 from fbeta.training.train import each_class, finished, fit_class, joined
-from fbeta.units.proposals import KINDS
 
 #: Trains a class's machine again, given the old one.
 Planner = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
 
 
-def data_like(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Method]:
-    """With the columns and classes of one fit, and the units that it found."""
+def data_like(
+    model: Model, given: Given, reader: Schema, multiples: Array | float = 1.0
+) -> tuple[Encoded, Method]:
+    """Encode new data with the model's schema, in the units that its fit found.
+
+    If the rows are a sample, ``multiples`` says how many rows each stands for.
+    """
     kernel = model.fitted_kernel(model.binaries[0])
     table = read_table(
         given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
     )
+    table = replace(table, weight=table.weight * multiples)
     method = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
     data = find_units(encode(table, replace(method, recipes=[kernel])), method)
-    for found in (one for one in model.findings if one.kind in KINDS):
+    for found in model.found_units:
         table = data.table.declaring(data.proposals.change(found.kind, found.columns))
         data = find_units(Encoded.of(table, data.schema, data.X), method)
     return data, method
 
 
-def problems_like(model: Model, given: Given, reader: Schema) -> Problems:
-    """The `data_like` the model's, as a problem for each class under its kernel."""
-    data, method = data_like(model, given, reader)
+def problems_like(
+    model: Model, given: Given, reader: Schema, multiples: Array | float = 1.0
+) -> Problems:
+    """As `data_like`, and build one problem per class under the model's kernel."""
+    data, method = data_like(model, given, reader, multiples)
     return Problems(data, data.X, method, [model.fitted_kernel(model.binaries[0])])
 
 
@@ -82,10 +88,10 @@ def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Pla
     """The usual `Planner`: the old hyperparameters, and the plan that suits the new rows."""
     method, seen = problems.method, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
-    minus, plus = np.bincount(seen.positive, seen.weight, 2)
-    cost = method.positive_cost(minus / plus if plus else 1.0)
-    if cost and problem.positive_cost and "C" not in method.strategy.fixed:
-        theta["C"] *= (cost / problem.positive_cost) ** 0.5  # As the search would have set it.
+    before = method.positive_cost(seen.positive, seen.weight)
+    now = method.positive_cost(problem.y > 0, problems.data.weight)
+    if before and now and "C" not in method.strategy.fixed:
+        theta["C"] *= (before / now) ** 0.5  # As the search would have set it.
     return plan_for(Choice(problem, theta, old.selection), method)
 
 

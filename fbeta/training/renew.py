@@ -25,7 +25,6 @@ from fbeta.training.plan import Planned
 from fbeta.training.problems import Problems
 from fbeta.training.refit import by_plan, data_like, refit, require_same_units
 from fbeta.training.texts import score_texts
-from fbeta.units.proposals import KINDS
 
 #: If this share of the rows is old, so are the centres and the typical rows.
 _MOSTLY = 0.5
@@ -78,7 +77,7 @@ def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problem
 def _with_route(model: Model, new: Model, first: Model, problems: Problems) -> Model:
     """The ``first`` fit answers what is now known. The last finding of units says what that is."""
     data: Encoded = problems.data
-    found = [one for one in model.findings if one.kind in KINDS][-1]
+    found = model.found_units[-1]
     change = data.proposals.change(found.kind, found.columns)
     gate = gate_of(change, first, data, directions(data, problems.method))
     figures = {
@@ -93,8 +92,8 @@ def _with_route(model: Model, new: Model, first: Model, problems: Problems) -> M
 def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
     new, problems = _renewed(model, given, reader)
     # What was found of the columns and the units stays, since they do.
-    lasting = tuple(one for one in model.findings if one.action in _LASTING)
-    new = replace(new, findings=lasting)
+    lasting = tuple(one for one in model.findings if one.action in _LASTING or one.falls)
+    new = replace(new, findings=(*lasting, *problems.data.table.weighting))
     if model.route:
         new = _with_route(model, new, *_each_fit(model.route.model, given, reader))
     return new, problems

@@ -95,13 +95,10 @@ def _recurring(left_out: LeftOut, twins: Twins, values: Array) -> LeftOut:
 def _may_be_remembered(data: Encoded, twins: Twins) -> Array:
     """A mask of the sets. Unless rows are kept, a set needs five subjects who are not copies.
 
-    Stacked tables and oversampled classes are copies, and a name or an id is one subject's.
+    Stacked tables and oversampled classes are copies.
     """
-    schema = data.schema
-    if not schema.private:
+    if not data.schema.private:
         return twins.sizes > 1
-    if any(column.pooled or column.kind == "unused" for column in schema.columns):
-        return np.zeros(len(twins.sizes), bool)
     rows = np.r_[: len(twins.rows)] if twins.disputed is not None else twins.counted()
     shared = data.subjects(True).take(twins.rows[rows]).share(twins.sets[rows], len(twins.sizes))
     return shared & (twins.sizes >= LEAST * np.gcd.reduce(twins.sizes))

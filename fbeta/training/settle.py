@@ -20,6 +20,7 @@ from fbeta.kernels.registry import KERNELS
 from fbeta.predict.config import Config, is_auto
 from fbeta.predict.decision import Rule
 from fbeta.runtime import threads
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, Optimizer, Strategy
@@ -117,12 +118,13 @@ class Method:
         self.plan_for(problem)
         SOLVERS.declared(self.solver, "admit")(len(problem))
 
-    def positive_cost(self, odds: float) -> float | None:
-        """What a positive row's slack costs if not beta², given the odds against a positive."""
+    def positive_cost(self, positive: Array, weight: Array) -> float | None:
+        """What a positive row's slack costs among these rows, if not beta²."""
         power, criterion = self.recipe.cost_power, self.strategy.criterion
         if power and self.config.fixed_threshold is None and isinstance(criterion, Span):
             # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
-            return odds**power
+            minus, plus = np.bincount(positive, weight, 2)
+            return float(minus / plus) ** power if plus else 1.0
         return positive_cost(criterion)
 
 
@@ -183,7 +185,7 @@ def _without_autos(
 ) -> tuple[Config, frozenset[str]]:
     """With the kernel, the loss and the like named; and the columns of text."""
     kernel = config.kernel
-    free = is_auto(kernel) and not auto.names_the_papers_machine(config)
+    free = is_auto(kernel) and not auto.papers_settings(config)
     takes_prose = free or kernel == "learned" or isinstance(kernel, Learned)
     texts = auto.texts_of(config if takes_prose else replace(config, text=None), table, seed)
     usual = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from fbeta.data.given import Given
-from fbeta.data.labels import Labels, as_targets, as_weights, column_names
+from fbeta.data.labels import Labels, as_targets, as_weights, column_names, without_class_weights
 from fbeta.data.schema import Schema, as_input, origin_of
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
+from fbeta.findings import Finding, finding
 from fbeta.kernels.recipes import Fitted
 from fbeta.predict.config import Config, is_auto
 from fbeta.runtime import memory
@@ -36,12 +37,19 @@ class Labelled:
     weight: Array
     #: As the caller declared them, or would have.
     units: Units
+    #: Each row's class weight, which weighs in training alone.
+    emphasis: Array
     #: Pairs of a row that was left out as a copy, and its original.
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
 
     @property
     def used(self) -> Array:
         return np.flatnonzero(self.weight)
+
+    @property
+    def weighting(self) -> tuple[Finding, ...]:
+        """A record that the figures are weighted, if they are. It needs no warning."""
+        return () if np.isin(self.weight, (0, 1)).all() else (finding("weights"),)
 
     def without(self, rows: Array) -> "Labelled":
         weight = self.weight.copy()
@@ -89,4 +97,5 @@ def read_table(given: Given, config: Config, labels: Labels | None = None) -> La
         raise InputError("y has only one class: pass the rows that the model was trained on")
     labels = labels or Labels.of(y, weight, config.pos_label, column_names(given.y))
     units = declared_units(given.X, len(y), given.groups, given.times)
-    return Labelled(X, origin_of(given.X), unread, labels, labels.indicators(y), weight, units)
+    weight, emphasis = without_class_weights(weight, indicators := labels.indicators(y))
+    return Labelled(X, origin_of(given.X), unread, labels, indicators, weight, units, emphasis)

@@ -12,6 +12,8 @@ import numpy as np
 from fbeta import findings
 from fbeta.data.given import Given
 from fbeta.errors import InputError
+from fbeta.findings import Finding
+from fbeta.metrics import MEASURES
 from fbeta.predict.classes import favouring_rare_classes
 from fbeta.predict.config import Config
 from fbeta.predict.decision import Decision, Rule, decide
@@ -21,7 +23,7 @@ from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, progress, threads
 from fbeta.svm.fit import Fit
 from fbeta.training import classes
-from fbeta.training.dependence import find_units, undeclared
+from fbeta.training.dependence import find_units, on_new_units, undeclared
 from fbeta.training.diagnose import diagnose
 from fbeta.training.encode import Encoded, declaring, encode
 from fbeta.training.gates import gate_of
@@ -29,6 +31,7 @@ from fbeta.training.leaks import note_mistakes
 from fbeta.training.leaving import leave_out, leave_out_later
 from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate
+from fbeta.training.people import finding_of_people, without_people
 from fbeta.training.plan import Planned, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.repeats import with_repeats
@@ -40,16 +43,19 @@ from fbeta.units.proposals import KINDS
 
 
 class Trained(NamedTuple):
-    """A model, its data, each class's fit, and what was noticed on the way."""
+    """A model, its data, each class's fit if its label varies, and the warnings on the way."""
 
     model: Model
     data: Encoded
-    fits: list[tuple[Fit, BinaryModel]]
+    fits: list[Fit | None]
     warnings: list[Warning]
+
+    def noting(self, *found: Finding) -> "Trained":
+        return self._replace(model=replace(self.model, findings=(*self.model.findings, *found)))
 
 
 def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | None = None) -> Model:
-    """A machine for each class against the rest, for the units that new rows will be of.
+    """A machine for each class against the rest, and further ones for rows of new units.
 
     If the rows are a sample, ``levels`` are as in `Table`.
     """
@@ -57,11 +63,13 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         table = read_table(given, config)
         table = replace(table, X=replace(table.X, levels=levels)) if levels else table
         method = settle(config, table)
+        table, people = without_people(table, method)
         trained = _train(config, partial(encode, table, method), method)
-        while method.finds_units and (safer := _for_undeclared(trained, method)):
-            trained = safer
+        trained = trained.noting(*(finding_of_people(one, trained.model) for one in people))
+        for kind in KINDS if method.finds_units else ():
+            trained = _allowing_for(kind, trained, method)
         notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
-    return replace(trained.model, findings=tuple(found))
+    return replace(trained.model, findings=(*found, *table.weighting))
 
 
 def _train(config: Config, encoded: Callable[[], Encoded], method: Method) -> Trained:
@@ -69,42 +77,47 @@ def _train(config: Config, encoded: Callable[[], Encoded], method: Method) -> Tr
         data = find_units(encoded(), method)
         note_mistakes(data, method)
         problems = Problems(*score_texts(data, method), method, method.recipes)
-        choice_for, fits = select(problems), {}
+        choice_for, fits = select(problems), list[Fit | None]([None] * len(problems))
 
         def train_class(place: int) -> BinaryModel:
             planned = plan_for(choice_for(place), method)
-            binary = fit_class(planned, problems, method.rule)
-            fits[place] = planned.fit, binary
-            return binary
+            fits[place] = planned.fit
+            return fit_class(planned, problems, method.rule)
 
         model = joined(config, problems, each_class(train_class, problems))
         model = finished(with_repeats(model, problems.data), problems)
-    tested = [(fit, binary) for _, (fit, binary) in sorted(fits.items()) if fit]
-    return Trained(model, problems.data, tested, warnings)
+    return Trained(model, problems.data, fits, warnings)
 
 
-def _for_undeclared(first: Trained, method: Method) -> Trained | None:
-    """Trained again for units that the first fit memorises. That still answers their rows."""
+def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
+    """If the fit memorises units of this kind, add a second fit for rows of new ones.
+
+    That needs a gate, which tells such rows. Without one the first fit stays, and only its
+    estimate is qualified; unless the units are people, whom the model must not know.
+    """
     model, data = first.model, first.data
-    done = {one.kind for one in model.findings} | (
-        {"dates", "row order"} if data.units.periods else set()
-    )
-    if not (proposal := undeclared(data, first.fits, [k for k in KINDS if k not in done])):
-        return None
-    change, safer = proposal.change(), None
-    if method.acts_on_units:
+    if kind in ("dates", "row order") and data.units.periods:
+        return first
+    if not (proposal := undeclared(kind, data, first.fits, model)):
+        return first
+    if not method.acts_on_units:
+        warning = findings.finding("dependent rows", *proposal.columns, sign=kind)
+        return (
+            first if warning.kind in [one.kind for one in model.findings] else first.noting(warning)
+        )
+    change = data.proposals.change(kind, proposal.columns)
+    gate, before = gate_of(change, model, data, directions(data, method)), model.estimate()
+    if gate or change.people:
         with suppress(InputError):  # Too little is left, of the units or of the columns.
-            safer = _train(model.config, partial(declaring, data, change, method), method)
-    if safer is None:
-        findings.note("dependent rows", *change.columns, sign=proposal.kind)
-        return None
-    gate = gate_of(change, model, data, directions(data, method))
-    figures = {"before": model.estimate().fbeta, "after": safer.model.estimate().fbeta}
-    acted = findings.finding(proposal.kind, *change.columns, **figures, routed=bool(gate))
-    route = Route(gate, model) if gate else None
-    return safer._replace(
-        model=replace(safer.model, route=route, findings=(*model.findings, acted))
-    )
+            second = _train(model.config, partial(declaring, data, change, method), method)
+            figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
+            acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
+            routed = replace(second.model, route=Route(gate, model) if gate else None)
+            return second._replace(model=routed).noting(*model.findings, acted)
+    after = on_new_units(data.table.declaring(change).units.take(data.used), first.fits, model)
+    falls = {name: max(0.0, getattr(before, name) - getattr(after, name)) for name in MEASURES}
+    figures = {"before": before.fbeta, "after": after.fbeta, "falls": falls}
+    return first.noting(Finding(kind, change.columns, figures)) if falls["fbeta"] else first
 
 
 def fit_class(

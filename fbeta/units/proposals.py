@@ -1,14 +1,14 @@
 """Units that the caller did not declare, but that the columns or the rows' order suggest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.kinds import ID_NAME, PERSON_NAME, THING_NAME
+from fbeta.data.association import SIGNIFICANT, excess, level_codes, tells_by_size
+from fbeta.data.identifiers import MANY_LEVELS, groups_by, is_person
 from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
@@ -16,24 +16,18 @@ from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.lazy import lazy
 from fbeta.units import neighbours
 from fbeta.units.times import BLOCKS, PERIODS
-from fbeta.units.units import spread_between
 
-#: The kinds of units, in the order in which they are tried.
-KINDS = ("subjects", "dates", "clusters", "row order", "disputed duplicates")
-#: They are tested on a sample of so many rows.
+#: The kinds of units, in the order in which they are tried. Those that may replace the first fit
+#: come first. Ids come last, so that a later row with a known id gets a fit that has the id.
+KINDS = ("clusters", "disputed duplicates", "dates", "row order", "subjects")
+#: The number of rows on which a proposal is tested.
 SAMPLE = 1200
 #: Falls in F-beta that are clear. Blocks of time show only a part of what later rows will lose.
 LEAST_FALL, LEAST_FALL_IN_TIME = 0.08, 0.035
-#: Labels go together within units if their spread is so many standard errors above chance.
-_SIGNIFICANT, _BEYOND_DOUBT = 3.0, 9.0
-#: A block of time has no more rows, so that a sample holds several whole.
+#: The most rows in a block of time, so that a sample holds several whole blocks.
 _BLOCK_ROWS = 125
-#: Dates that span more years than this are births or the like, and not the rows' own.
-_MOST_YEARS, _MOST_UNDATED = 25, 0.1
-#: An id has at least so many levels. So many of the likeliest columns are tried.
-_LEVELS, _TRIED = 20, 2
-#: An id has such a name, or no more rows a level than this; or thrice as many if it is a number.
-_ROWS_AN_ID = 10
+#: Dates that span more than 25 years are likely to be births, and not the rows' own times.
+_LONGEST_SPAN = 25 * 365 * 86_400
 
 
 class Change(NamedTuple):
@@ -44,53 +38,27 @@ class Change(NamedTuple):
     times: Array | None = None
     dated: bool = False
     groups: Array | None = None
+    #: Whether the groups are taken for people, whom a model must not single out.
+    people: bool = False
 
 
-@dataclass(frozen=True, eq=False)
-class Proposal:
-    kind: str
+class Proposal(NamedTuple):
     #: For the test: the unit of each row in use, or -1.
     codes: Array
-    change: Callable[[], Change]
+    columns: tuple[str, ...] = ()
     #: The fall in F-beta that counts. None if the proposal needs no test.
     least_fall: float | None = LEAST_FALL
 
 
-def excess(codes: Array, values: Array) -> float:
-    """By how many standard errors the values go together within the units."""
-    ratio, count = spread_between(codes, values, np.ones(len(codes)))
-    return float((ratio - 1) * np.sqrt((count - 1) / 2 / max(1 - count / len(codes), 0.01)))
-
-
-def _levels(values: Array) -> Array:
-    """A number for each different value, in their order if they are numbers."""
-    if values.dtype.kind == "f":
-        return np.unique(values, return_inverse=True)[1]
-    places = {level: k for k, level in enumerate(dict.fromkeys(values.tolist()))}
-    return np.fromiter(map(places.__getitem__, values.tolist()), int, len(values))
-
-
-def _tells_by_size(levels: Array, positive: Array) -> bool:
-    """Whether neighbouring values have like labels, as a measure's do and an id's do not."""
-    means = np.bincount(levels, positive) / np.bincount(levels)
-    means -= means.mean()
-    return bool(means[1:] @ means[:-1] * len(means) ** 0.5 > _SIGNIFICANT * (means @ means))
-
-
-def _excess_in_time(order: Array, positive: Array) -> float:
-    """The most `excess` in stretches of a few lengths."""
-    level, rows = _levels(order), len(order)
+def _in_time(times: Array, positive: Array) -> Array | None:
+    """Blocks of time, none with much of either class. None unless the labels change with time."""
+    level, rows = level_codes(times), len(times)
     ranks = np.cumsum(np.bincount(level))[level] - 1
     counts = PERIODS, BLOCKS, 4 * BLOCKS, rows // 8 + 2
-    return max(excess(ranks * count // rows, positive) for count in counts)
-
-
-def _blocks(order: Array, positive: Array) -> Array:
-    """So cut that no block holds much of either class."""
-    level = _levels(order)
+    if max(excess(ranks * count // rows, positive) for count in counts) <= SIGNIFICANT:
+        return None
     mass = np.bincount(level, 0.5 / np.bincount(positive)[positive.astype(int)])
-    places = (np.cumsum(mass) - mass / 2) * max(BLOCKS, len(order) // _BLOCK_ROWS)
-    return places.astype(int)[level]
+    return ((np.cumsum(mass) - mass / 2) * max(BLOCKS, rows // _BLOCK_ROWS)).astype(int)[level]
 
 
 def _is_clock(values: Array) -> bool:
@@ -115,18 +83,30 @@ class Proposals:
 
     def of(self, kind: str, positive: Array) -> Iterator[Proposal]:
         """Those of one of the `KINDS` that a class's labels suggest."""
-        finders = self._subjects, self._dates, self._clusters, self._row_order, self._disputed
-        return finders[KINDS.index(kind)](positive)
+        finders = {"dates": self._dates, "row order": self._row_order, "subjects": self._subjects}
+        if kind in finders:
+            yield from finders[kind](positive)
+        elif (codes := self._sampled_clusters if kind == "clusters" else self.disputed) is not None:
+            yield Proposal(codes)
 
     def change(self, kind: str, columns: tuple[str, ...]) -> Change:
-        """What a finding of an earlier fit means for these rows."""
+        """What a proposal, or a finding of an earlier fit, means for these rows."""
+        places = np.arange(self.source.shape[0])
+        values = self._column(*columns) if columns else places
         if kind == "subjects":
-            return self._by_id(*columns)
+            people = is_person(columns[0], values[self.rows.index], self.classes)
+            return Change(columns, groups=groups_by(values), people=people)
         if kind == "dates":
-            return self._by_date(*columns)
+            return Change(columns, np.nan_to_num(values, nan=np.nanmedian(values)), dated=True)
         if kind == "row order":
-            return self._by_order()
-        return self._by_units(self._all_clusters() if kind == "clusters" else self.disputed)
+            return Change(columns, np.lexsort((places, values)).argsort().astype(float))
+        codes = self._clusters(len(self.rows)) if kind == "clusters" else self.disputed
+        groups = 2 * len(self.rows) + places
+        if codes is not None:
+            groups[self.rows.index[codes >= 0]] = codes[codes >= 0]
+        # A few large clusters are kinds of rows. The count is weighted by their sizes.
+        sizes = np.bincount(groups)[np.bincount(groups) > 1]
+        return Change(groups=groups, people=sizes.sum() ** 2 >= MANY_LEVELS * (sizes**2).sum())
 
     def _column(self, name: str) -> Array:
         place = self.schema.names.index(name)
@@ -140,98 +120,67 @@ class Proposals:
         measured = self.schema.encoding.has_columns and not sparse.issparse(self.source)
         return self.schema.names if kind == "number" and measured else []
 
-    def _some(self, names: list[str], rows: Array) -> Array:
-        """Of columns of numbers."""
-        place_of = {name: k for k, name in enumerate(self.schema.names)}
-        places = [place_of[name] for name in names]
-        if isinstance(self.source, Table):
-            return np.reshape([self.source.columns[k][rows] for k in places], (-1, len(rows))).T
-        return self.source[rows][:, places].astype(float) if names else np.empty((len(rows), 0))
+    @lazy
+    def _whole_numbers(self) -> dict[str, Array]:
+        """By name, some rows of each column of whole numbers, in the order of the file."""
+        if not (numbers := {*self._named("number")}):
+            return {}
+        some = self.source[np.sort(self.rows.index)[:: 1 + len(self.rows) // SAMPLE]]
+        columns = some.columns if isinstance(some, Table) else some.T
+        pairs = zip(self.schema.names, columns, strict=True)
+        return {k: x for k, x in pairs if k in numbers and not (np.floor(x) < x).any()}
 
     def _subjects(self, positive: Array) -> Iterator[Proposal]:
-        """The likeliest of the columns that have many levels, each of which recurs."""
+        """People, and then the two columns of many recurring levels that tell most of the label."""
         index, ranked = self.rows.index, []
-        some = self._some(numbers := self._named("number"), index[:: 1 + len(index) // 200])
-        whole = ~(some % 1 > 0).any(axis=0) & (np.ptp(np.nan_to_num(some), axis=0) >= _LEVELS - 1)
-        for name in [numbers[k] for k in np.flatnonzero(whole)] + self._named("category"):
-            codes = _levels(values := self._column(name)[index])
-            sizes, ordered = np.bincount(codes), values.dtype.kind == "f" and name in numbers
-            many = _LEVELS <= len(sizes) <= 0.75 * len(codes) and sizes.max() <= len(codes) / 5
-            named = ID_NAME.fullmatch(name) or PERSON_NAME.fullmatch(name)
-            # What recurs often, such as a town or an air pressure, new rows will have too.
-            seldom = sizes.mean() <= _ROWS_AN_ID * (3 if ordered else 1)
-            likely = many and (named or seldom) and not THING_NAME.search(name)
-            if likely and not (ordered and _tells_by_size(codes, positive)):
-                strength = np.inf if PERSON_NAME.fullmatch(name) else excess(codes, positive)
-                ranked.append((strength, name, codes))
-        for strength, name, codes in sorted(ranked, key=lambda entry: -entry[0])[:_TRIED]:
-            if PERSON_NAME.fullmatch(name):
-                yield Proposal("subjects", codes, partial(self._by_id, name), None)
-            elif strength > _SIGNIFICANT:
-                yield Proposal("subjects", codes, partial(self._by_id, name))
-
-    def _by_id(self, name: str) -> Change:
-        values = self._column(name)
-        nobody = values == "" if values.dtype.kind == "O" else np.isnan(values)
-        alone = len(values) + np.arange(len(values))
-        return Change(
-            (name,), groups=np.where(nobody, alone, np.unique(values, return_inverse=True)[1])
-        )
-
-    def _in_file_order(self, values: Array) -> Array:
-        return values[np.sort(self.rows.index)]
-
-    def _is_sorted_by(self, name: str) -> bool:
-        dates = self._in_file_order(self._column(name))
-        steps = np.diff(dates[~np.isnan(dates)])
-        return bool(
-            steps.any() and min((steps < 0).mean(), (steps > 0).mean()) < 0.01 * (steps != 0).mean()
-        )
+        numbers = [k for k, x in self._whole_numbers.items() if len(np.unique(x)) >= MANY_LEVELS]
+        for name in numbers + self._named("category"):
+            codes = level_codes(values := self._column(name)[index])
+            if is_person(name, values, self.classes):
+                yield Proposal(codes, (name,), None)
+            recurring = MANY_LEVELS <= codes.max() + 1 <= 0.75 * len(codes)
+            if recurring and not (name in numbers and tells_by_size(codes, positive)):
+                ranked.append((excess(codes, positive), name))
+        for strength, name in sorted(ranked, reverse=True)[:2]:
+            groups = groups_by(self._column(name)[index])
+            # A level that holds a large part of the rows cannot be left out.
+            if strength > SIGNIFICANT and np.bincount(groups).max() <= len(groups) / 5:
+                yield Proposal(groups, (name,))
 
     def _dates(self, positive: Array) -> Iterator[Proposal]:
-        """A date by which the file is sorted comes first, and then the latest."""
-        index = self.rows.index
-        names = [
-            k
-            for k in self._named("date")
-            if np.isnan(self._column(k)[index]).mean() <= _MOST_UNDATED
-        ]
-        for name in sorted(
-            names, key=lambda k: (self._is_sorted_by(k), np.nanmean(self._column(k)))
-        )[::-1]:
-            change = self._by_date(name)
-            dates = np.asarray(change.times)[index]
-            if np.ptp(dates) and (strength := _excess_in_time(dates, positive)) > _SIGNIFICANT:
-                own = np.ptp(dates) < _MOST_YEARS * 365 * 86_400 and strength > _BEYOND_DOUBT
-                least_fall = None if own or self._is_sorted_by(name) else LEAST_FALL_IN_TIME
-                yield Proposal(
-                    "dates", _blocks(dates, positive), partial(self._by_date, name), least_fall
-                )
-
-    def _by_date(self, name: str) -> Change:
-        dates = self._column(name)
-        return Change((name,), np.nan_to_num(dates, nan=np.nanmedian(dates)), dated=True)
+        """The columns of dates with which the labels change, the latest first."""
+        columns = {name: self._column(name)[self.rows.index] for name in self._named("date")}
+        for name in sorted(columns, key=lambda name: -np.nanmean(columns[name])):
+            dates = np.asarray(self.change("dates", (name,)).times)[self.rows.index]
+            usable = np.isnan(columns[name]).mean() <= 0.1 and np.ptp(dates)
+            if usable and (blocks := _in_time(dates, positive)) is not None:
+                least_fall = LEAST_FALL_IN_TIME if np.ptp(dates) > _LONGEST_SPAN else None
+                yield Proposal(blocks, (name,), least_fall)
 
     def _row_order(self, positive: Array) -> Iterator[Proposal]:
-        index = self.rows.index
-        sorted_by_label = np.count_nonzero(np.diff(positive[index.argsort()])) <= 2
-        if not (sorted_by_label or any(map(self._is_sorted_by, self._named("date")))):
-            order = index.astype(float)
-            if _excess_in_time(order, positive) > _SIGNIFICANT:
-                yield Proposal(
-                    "row order", _blocks(order, positive), self._by_order, LEAST_FALL_IN_TIME
-                )
+        """With the column of whole numbers that follows the order, if there is one."""
+        index = np.sort(self.rows.index)
+        by_label = np.count_nonzero(np.diff(positive[self.rows.index.argsort()])) <= 2
+        if by_label or (blocks := _in_time(self.rows.index, positive)) is None or self._is_grid():
+            return
+        likely = [name for name, some in self._whole_numbers.items() if _is_clock(some)]
+        clocks = [name for name in likely if _is_clock(self._column(name)[index])]
+        yield Proposal(blocks, tuple(clocks[:1]), LEAST_FALL_IN_TIME)
 
-    def _by_order(self) -> Change:
-        """If a column tells the time, the rows go by that."""
-        numbers, places = self._named("number"), np.arange(self.source.shape[0])
-        some = self._some(numbers, np.sort(self.rows.index)[:: 1 + len(self.rows) // 2000])
-        for name, values in zip(numbers, some.T, strict=True):
-            if _is_clock(values) and _is_clock(self._in_file_order(clock := self._column(name))):
-                return Change((name,), np.lexsort((places, clock)).argsort().astype(float))
-        return Change(times=places.astype(float))
+    def _is_grid(self) -> bool:
+        """Whether the rows are every combination of some values, which no later rows extend."""
+        names, combinations = self._named("number") + self._named("category"), 1
+        for name in names:
+            combinations *= int(level_codes(self._column(name)).max()) + 1
+            if combinations > self.source.shape[0]:
+                return False
+        return len(names) > 1 and combinations == self.source.shape[0]
 
-    def _found_clusters(self, most: int) -> Array | None:
+    @lazy
+    def _sampled_clusters(self) -> Array | None:
+        return self._clusters(SAMPLE)
+
+    def _clusters(self, most: int) -> Array | None:
         codes, possible_copies = np.full(len(self.rows), -1), np.flatnonzero(~self.real)
         if not self.schema.encoding.has_columns:
             return None
@@ -239,37 +188,15 @@ class Proposals:
             return None
         codes[possible_copies] = found
         for name in self._named("category"):
-            # The levels of a category that recurs often are clusters too, and will come again.
-            levels, known = _levels(self._column(name)[self.rows.index]), np.flatnonzero(codes >= 0)
-            if levels.max() + 1 < max(_LEVELS, len(codes) / _ROWS_AN_ID):
-                pairs, place, sizes = np.unique(
-                    np.c_[codes, levels][known], axis=0, return_inverse=True, return_counts=True
-                )
-                filled = 2 * sizes >= np.bincount(levels[known])[pairs[:, 1]]
-                pure = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
-                codes[known[(filled & pure)[place.ravel()]]] = -1
-        return codes if (codes >= 0).any() else None
-
-    @lazy
-    def _sampled_clusters(self) -> Array | None:
-        return self._found_clusters(SAMPLE)
-
-    def _all_clusters(self) -> Array | None:
-        return self._found_clusters(len(self.rows))
-
-    def _clusters(self, positive: Array) -> Iterator[Proposal]:
-        if (codes := self._sampled_clusters) is not None:
-            yield Proposal("clusters", codes, partial(self.change, "clusters", ()))
-
-    def _disputed(self, positive: Array) -> Iterator[Proposal]:
-        """Twins that were kept apart because their labels differ."""
-        if self.disputed is not None:
-            yield Proposal(
-                "disputed duplicates", self.disputed, partial(self._by_units, self.disputed)
+            # A cluster that is just one level of a category is tested as that category.
+            levels, known = (
+                level_codes(self._column(name)[self.rows.index]),
+                np.flatnonzero(codes >= 0),
             )
-
-    def _by_units(self, codes: Array | None) -> Change:
-        groups = 2 * len(self.rows) + np.arange(self.source.shape[0])
-        if codes is not None:
-            groups[self.rows.index[codes >= 0]] = codes[codes >= 0]
-        return Change(groups=groups)
+            pairs, place, sizes = np.unique(
+                np.c_[codes, levels][known], axis=0, return_inverse=True, return_counts=True
+            )
+            filled = 2 * sizes >= np.bincount(levels[known])[pairs[:, 1]]
+            pure = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
+            codes[known[(filled & pure)[place.ravel()]]] = -1
+        return codes if (codes >= 0).any() else None

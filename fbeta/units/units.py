@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
+from fbeta.data.association import spread_between
 from fbeta.data.labels import distinct
 from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
@@ -175,21 +176,6 @@ class Units:
 
 def grouped(codes: Array | None) -> Units:
     return Units() if codes is None else Units(codes, "group")
-
-
-def spread_between(codes: Array, values: Array, weight: Array) -> tuple[float, int]:
-    """The variance of a weighted mean as its units show it, over that as its rows do.
-
-    Also the number of units. If nothing varies, the ratio is that of units of equal rows.
-    """
-    totals = np.bincount(codes, weight)
-    parts = weight * (values - np.average(values, weights=weight))
-    count = int(np.count_nonzero(totals))
-    if count < 2 or not np.ptp(values.astype(float)):
-        return float((totals**2).sum() / (weight**2).sum()), count
-    # A unit pulls the mean towards itself, and so shows less than its own deviation.
-    between = np.bincount(codes, parts) ** 2 / np.maximum(1 - totals / totals.sum(), 1e-12)
-    return float(between.sum() / (parts**2).sum()), count
 
 
 def design_effect(codes: Array, values: Array, weight: Array) -> float:
