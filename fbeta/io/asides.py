@@ -1,7 +1,8 @@
 """Rows that are not data: titles, notes and totals. Labels play no part, so all commands agree."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,18 @@ from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
 from fbeta.runtime.notices import notice
 
-_TOTAL = re.compile(
-    r"\W*((grand |sub-?)?totals?\b.{0,30}|.{1,30} total|sum|all|mean|average|avg|count|median"
-    r"|min(imum)?|max(imum)?|std|st(andar)?d\.? ?dev\w*|variance"
-    r"|summe|gesamt\w*|somme|suma|totaal|totale|итого|всего|[合总総][计計])\W*",
-    re.IGNORECASE,
-)
-#: A total is named in one of the first so many columns, and checked on so many of numbers.
+#: The names of summary rows, with the statistics that each may hold in place of sums.
+_SUMMARIES: dict[str, list[Callable[[Array], Any]]] = {
+    r"(grand |sub-?)?totals?\b.{0,30}|.{1,30} total|sum|all|count"
+    r"|summe|gesamt\w*|somme|suma|totaal|totale|итого|всего|[合总総][计計]": [len, np.mean],
+    r"mean|average|avg": [np.mean],
+    r"median": [np.median],
+    r"min(imum)?": [np.min],
+    r"max(imum)?": [np.max],
+    r"std|st(andar)?d\.? ?dev\w*": [np.std, partial(np.std, ddof=1)],
+    r"variance": [np.var, partial(np.var, ddof=1)],
+}
+#: The number of leading columns that may name a total, and of numeric columns that are checked.
 _NAMING, _CHECKED = 4, 12
 #: Fewer rows show too little of what a row of data looks like.
 _FEW_ROWS = 5
@@ -27,6 +33,16 @@ _FEW_ROWS = 5
 _LONGEST_FOOT = 10
 #: Cells of more words may be prose, which a note is not told from.
 _FEW_WORDS = 3
+
+
+def _is_named(cell: str, names: str = "|".join(_SUMMARIES)) -> bool:
+    return bool(re.fullmatch(rf"\W*({names})\W*", cell, re.IGNORECASE))
+
+
+def _is_rounded(written: float, exact: float) -> bool:
+    """Whether they differ by at most half a unit of the last written digit."""
+    decimals = len(np.format_float_positional(written).partition(".")[2])
+    return bool(np.isclose(written, exact, rtol=1e-9, atol=0.5 * 10.0**-decimals))
 
 
 def report(name: str, rows: Mapping[int, Sequence[Any]], remedy: str) -> None:
@@ -139,9 +155,7 @@ class Asides:
         named = dict[int, int]()
         for place, column in enumerate(self.columns[:_NAMING]):
             short = (k for k in set(column) if len(k) < 50) if isinstance(column, list) else ()
-            if words := {
-                k for k in short if _TOTAL.fullmatch(k) and cells.key(k) not in self.known
-            }:
+            if words := {k for k in short if _is_named(k) and cells.key(k) not in self.known}:
                 named |= {row: place for row, cell in enumerate(column) if cell in words}
         return named
 
@@ -166,21 +180,42 @@ class Asides:
         return int((close & (own != 0)).sum()), int((~close & (np.abs(own) > 0)).sum())
 
     def _is_total(self, row: int) -> bool:
-        """Its numbers are sums, or it is named so and has nothing else that a row of data has."""
-        if row < (2 if row in self._named else _FEW_ROWS) or not self.numeric:
-            return False
+        """Whether its numbers summarise the rows above. Without a name, they must be sums."""
         place = self._named.get(row)
+        if row < (_FEW_ROWS if place is None else 2) or not self.numeric:
+            return False
         if place is None:
             first, own = self._numbers(slice(_FEW_ROWS)), self._numbers(slice(row, row + 1))
             if (np.abs(own) > np.abs(np.nan_to_num(first)).max(axis=0)).sum() < 2:
-                return False  # Which spares reading every number twice.
-        right, wrong = self._sums(row, [k for k in range(row) if k not in self._named])
-        if place is None or place in self.numeric or right >= max(1, wrong):
-            return place is not None or right > max(1, 2 * wrong)
-        others = [own[row] for k, own in enumerate(self.columns) if k != place]
-        bare = "" in others and not any(isinstance(k, str) and is_word(k) for k in others)
-        return (
-            bare and row >= _FEW_ROWS and self.columns[place].count(self.columns[place][row]) == 1
+                return False  # This spares parsing every number of an ordinary file twice.
+        # The named rows above may be subtotals, or data such as "Total Wine".
+        for rows in [k for k in range(row) if k not in self._named], slice(row):
+            right, wrong = self._sums(row, rows)
+            if place is None:
+                if right > max(1, 2 * wrong):
+                    return True
+            elif right >= max(1, wrong) or self._holds_named_statistic(row, rows):
+                return True
+        return place in self.numeric
+
+    def _holds_named_statistic(self, row: int, rows: Any) -> bool:
+        """Whether each of its numbers is what its name says of ``rows``, such as their mean."""
+        place, own = self._named[row], self._values[row]
+        name = self.columns[place][row]
+        others = [column[row] for k, column in enumerate(self.columns) if k != place]
+        if row < _FEW_ROWS or self.columns[place].count(name) > 1:
+            return False
+        if any(isinstance(cell, str) and is_word(cell) for cell in others):
+            return False  # It has a category or a date, as data do.
+        # A complete row of data can match by chance on one number, or on zeros and ones.
+        if "" not in others and np.isin(np.nan_to_num(own), (0, 1), invert=True).sum() < 2:
+            return False
+        statistics = next(found for names, found in _SUMMARIES.items() if _is_named(name, names))
+        columns = (column[~np.isnan(column)] for column in self._values[rows].T)
+        return all(
+            len(column) > 1 and any(_is_rounded(cell, of(column)) for of in statistics)
+            for cell, column in zip(own, columns, strict=True)
+            if not np.isnan(cell)
         )
 
     def _subtotals(self, last: int) -> Iterator[int]:

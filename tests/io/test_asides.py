@@ -119,3 +119,26 @@ def test_predict_drops_no_sparse_row(cli):
 
 def test_the_guess_can_be_overruled():
     assert len(read_data(written([HEADER, *ROWS, summed("Total")]), every_row=True).y) == 61
+
+
+@pytest.mark.parametrize("name", ["Min", "Max", "Total Wine", "Count", "Sum", "Average", "Total"])
+@pytest.mark.parametrize("cells", ["9.5,8.5,", "9.5,,1", ",8.5,0", "9.5,,"])
+def test_a_last_row_named_like_a_total_is_data_unless_its_numbers_are_totals(name, cells):
+    lines = [HEADER, *ROWS, f"{name},{cells}"]
+    assert len(read_data(written(lines), label=None).X) == 61
+
+
+@pytest.mark.parametrize(
+    ("name", "how"),
+    [("Min", np.min), ("Max", np.max), ("Median", np.median), ("Mean", np.mean), ("Std", np.std)],
+)
+def test_a_last_row_of_the_statistic_that_it_names_is_passed_over(name, how):
+    with pytest.warns(DataNotice, match="passed over line"):
+        assert len(read_data(written([HEADER, *ROWS, summed(name, how=how)])).y) == 60
+
+
+def test_a_total_may_include_a_row_that_is_named_like_one():
+    a, b, _ = VALUES.sum(axis=0) + 9
+    lines = [HEADER, *ROWS, "Total Wine,9,9,1", f"Total,{a:.2f},{b:.2f},"]
+    with pytest.warns(DataNotice, match="passed over line"):
+        assert len(read_data(written(lines)).y) == 61
