@@ -12,9 +12,11 @@ from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array, Matrix
 
 SCALES = ("standard", "rank", "asinh")
-#: The statistics come from at most so many random rows, and so many values at a time.
+#: The most rows to sample for the statistics, and the most values to sort at a time.
 _ROWS, _BLOCK = 200_000, 1_000_000
 _KNOTS, _SOME = 129, 50
+#: The ratio of sizes beyond which a sparse column is taken to be in other units than the rest.
+_ODD_RATIO = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +54,36 @@ class Scaler:
     def _fit_sparse(cls, kind: str, X: Matrix) -> "Scaler":
         if kind != "standard":
             raise InputError(f'scale={kind!r} would fill a sparse X: use "auto" or "standard"')
-        # From deviations, since squares of large, close values lose their digits.
-        (n, width), mean = X.shape, X.mean(axis=0)
-        stored = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
-        variance = (stored + (n - np.bincount(X.indices, minlength=width)) * mean**2) / n
-        varies = variance > 1e-24 * mean**2
-        factor = varies / np.sqrt(np.where(varies, variance, 1.0))
+        deviation = _moments(X)[1]
+        return cls._multiplying((deviation > 0) / np.where(deviation > 0, deviation, 1.0))
+
+    @classmethod
+    def for_odd_columns(cls, X: Matrix) -> "Scaler | None":
+        """Rescale only the columns of a sparse X that are in other units. None if there are none.
+
+        Indicators, counts and tf-idf stay as they are, since standardising them would inflate
+        the rare ones.
+        """
+        X = sparse.csr_array(X)
+        (mean, deviation), stored = _moments(X), np.bincount(X.indices, X.data != 0, X.shape[1])
+        density = np.maximum(stored, 1) / X.shape[0]
+        if not deviation.any():
+            return None
+        # Dividing by the density measures a column by its non-zeros, however rare they are.
+        spread, size = deviation / density**0.5, np.hypot(mean, deviation) / density**0.5
+        usual = np.quantile(size[deviation > 0], 0.1)
+        unit = max(usual, 1.0)
+        # A rare word may be repeated often in one text, but it adds little variance in all.
+        large = deviation > _ODD_RATIO * unit
+        # Common words are small on purpose, so a small column has to be further off.
+        small = (density > 0.5) & (spread > 0) & (spread < usual / _ODD_RATIO**2)
+        if not (odd := large | small).any():
+            return None
+        # A power of two multiplies exactly, and reveals little of any one row.
+        return cls._multiplying(2 ** np.round(np.log2(unit / np.where(odd, spread, unit))))
+
+    @classmethod
+    def _multiplying(cls, factor: Array) -> "Scaler":
         return cls("sparse", np.empty((0, len(factor))), np.zeros(len(factor)), factor)
 
     def blind_to(self, columns: Sequence[int] | Array) -> "Scaler":
@@ -121,6 +147,15 @@ def _plain(X: Array, coded: Array) -> Array:
     X = np.nan_to_num(X.astype(float), nan=-np.pi, copy=False)
     X[:, coded] = np.sin(X[:, coded] ** 2)
     return X
+
+
+def _moments(X: Matrix) -> tuple[Array, Array]:
+    """The mean and standard deviation of sparse columns. Mere rounding counts as no deviation."""
+    # Squares of large, close values lose their digits, so the mean is subtracted first.
+    (n, width), mean = X.shape, X.mean(axis=0)
+    stored = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
+    variance = (stored + (n - np.bincount(X.indices, minlength=width)) * mean**2) / n
+    return mean, np.sqrt(variance * (variance > 1e-24 * mean**2))
 
 
 def _statistics(kind: str, columns: Array, subjects: Subjects) -> tuple[Array, Array, Array]:

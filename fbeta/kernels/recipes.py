@@ -124,10 +124,8 @@ def recipes(params: Mapping[str, Any], is_sparse: bool, has_text: bool) -> list[
     is_sparse |= has_text  # Each word is a column.
     if is_sparse and params["widths"] != "shared":
         raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
-    scales = {
-        "auto": [None if is_sparse else "standard"],
-        "best": [None, "standard"] if is_sparse else SCALES,
-    }.get(scale, [scale])
+    best = ["auto", "standard"] if is_sparse else SCALES
+    scales = {"auto": best[:1], "best": best}.get(scale, [scale])
     return [Recipe(kernel, Scaling(kernel.measure, kind)) for kind in scales for kernel in kernels]
 
 

@@ -203,7 +203,7 @@ def test_libsvm_gives_the_model_of_its_csv_and_keeps_its_base_and_width(read, ba
 
 
 def test_a_wide_and_empty_libsvm_file_stays_sparse(read):
-    data = read(libsvm(np.c_[X, np.zeros((30, 500)), Y], 1))
+    data = read(libsvm(np.c_[X / [1500, 1], np.zeros((30, 500)), Y], 1))
     assert sparse.issparse(data.X) and "sparse" in data.description
     with quiet():
         assert FBetaSVC().fit(data.X, data.y).scale_ is None

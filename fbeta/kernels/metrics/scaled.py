@@ -22,14 +22,16 @@ class Scaling(BaseMetric):
     """A `Scaled` metric that has yet to see its rows."""
 
     measure: str
+    #: One of the `SCALES`, or None; or "auto", which is for sparse rows.
     kind: str | None
 
     def start(self, training: Training) -> "Scaled":
-        if self.kind is None:
-            return Scaled(self.measure)
-        rows = training.rows
-        scaler = Scaler.fit(self.kind, rows.source, np.sort(rows.index), training.subjects)
-        return Scaled(self.measure, scaler.blind_to([*training.clocks, *training.ruled]))
+        X, rows = training.rows.source, np.sort(training.rows.index)
+        if self.kind == "auto":
+            scaler = Scaler.for_odd_columns(X[rows])
+        else:
+            scaler = Scaler.fit(self.kind, X, rows, training.subjects) if self.kind else None
+        return Scaled(self.measure, scaler and scaler.blind_to([*training.clocks, *training.ruled]))
 
 
 @dataclass(frozen=True, eq=False)
