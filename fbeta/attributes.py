@@ -13,6 +13,7 @@ from fbeta.metrics import MacroScores, Scores, scores_table
 from fbeta.predict import cases
 from fbeta.predict.machines import Linear
 from fbeta.predict.model import BinaryModel, Model
+from fbeta.predict.outlook import Tradeoff
 from fbeta.runtime import conventions
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.markup import html_table
@@ -49,6 +50,13 @@ def _coef(binary: BinaryModel) -> Array:
     return main.weights
 
 
+def tradeoffs(model: Model) -> list[Tradeoff]:
+    """One for each machine. ``decision_function`` falls towards a positive ``classes_[0]``."""
+    gains = -model.gains if model.labels.positive == 0 else model.gains
+    pairs = zip(model.binaries, gains.tolist(), strict=True)
+    return [binary.outlook.tradeoff(binary.threshold, gain) for binary, gain in pairs]
+
+
 class Attributes(conventions.Classifier):
     _model: Model
     classes_: Array
@@ -65,7 +73,31 @@ class Attributes(conventions.Classifier):
     plan_ = _per_class(lambda binary: binary.plan)
     selection_ = _per_class(lambda binary: binary.selection)
     rule_ = _per_class(lambda binary: binary.decision.rule)
-    tradeoff_ = _per_class(lambda binary: binary.outlook.tradeoff())
+
+    @property
+    def tradeoff_(self) -> Any:
+        found = tradeoffs(fitted(self))
+        return found[0] if len(found) == 1 else found
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each input column's share of the effect on the scores, over all classes."""
+        model = fitted(self)
+        if model.profile is None:
+            raise AttributeError("feature_importances_ needs columns, not a precomputed kernel")
+        squares = np.zeros(model.schema.width)
+        for fit in model.fits:
+            # The effects of a text are listed by word, and count for the text's column.
+            places = dict(zip(fit.schema.outputs, fit.schema.owners, strict=True))
+            places |= {name: place for place, name in enumerate(fit.schema.names)}
+            measured = fit.profile.relevances() if fit.profile else ()
+            for binary, effects in zip(fit.binaries, measured, strict=False):
+                # In log odds the machines are comparable, and one without skill counts for nothing.
+                slope = binary.outlook.calibration.slope
+                for name, size in effects.items():
+                    squares[places[name] if len(squares) > 1 else 0] += (slope * size) ** 2
+        sizes = np.sqrt(squares)
+        return sizes / (sizes.sum() or 1.0)
 
     @property
     def relevances_(self) -> Any:

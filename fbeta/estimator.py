@@ -65,7 +65,8 @@ class FBetaSVC(Answers):
     threshold : float or "auto"
         0 is the paper's rule.
     scale : str or None
-        "standard", "rank", "asinh", "best" or None. "auto" is "standard", or None for sparse X.
+        "standard", "rank", "asinh", "best" or None. "auto" is "standard", but in a sparse X it
+        rescales only the columns that are far larger or smaller than the rest.
     loss : {"auto", "squared_hinge", "hinge"}
         "auto" is the squared hinge.
     widths : {"auto", "shared", "per_feature"}
@@ -109,6 +110,8 @@ class FBetaSVC(Answers):
     C_, sigma_, threshold_ : float
     estimate_ : Scores
         Leave-one-out precision, recall, specificity and F-beta.
+    feature_importances_ : ndarray
+        Each column's share of the effect on the scores, as ``SelectFromModel`` takes it.
     rule_, findings_
         What the threshold was chosen for, and a list of what the fit noticed.
     selection_ : Selection or None
@@ -236,6 +239,7 @@ class FBetaSVC(Answers):
         self,
         threshold: float | None = None,
         *,
+        probability: float | None = None,
         recall: float | None = None,
         precision: float | None = None,
         confidence: float | None = None,
@@ -252,12 +256,17 @@ class FBetaSVC(Answers):
     ) -> Self:
         """A copy with another threshold, without retraining. Its estimate and probabilities follow.
 
-        Give one of ``threshold``, ``recall``, ``precision``, ``share`` and ``costs``. Without
-        one, the threshold is the best for F-beta; but fresh rows alone keep the model's ``rule_``.
+        Give one of ``threshold``, ``probability``, ``recall``, ``precision``, ``share`` and
+        ``costs``. Without one, the threshold is the best for F-beta; but fresh rows alone keep the
+        model's ``rule_``.
 
         Parameters
         ----------
         threshold : float
+            On the SVM's raw output, as ``threshold_`` is. ``tradeoff_`` converts between scales.
+        probability : float
+            Flag the rows whose probability of being positive is higher. ``rule_`` keeps the
+            threshold that this equals, so give it again after `refit`.
         recall, precision : float
             The least that the estimate must reach; the other is then as high as it can be.
         confidence : float
@@ -282,7 +291,9 @@ class FBetaSVC(Answers):
             raise InputError("fresh rows need both X and y: give the other too")
         fresh = None if X is None else in_memory(Given(X, y, sample_weight, groups, times))
         with self._working():
-            moved = recut(fitted(self), fresh, assume_new, costs=costs, **wishes)
+            moved = recut(
+                fitted(self), fresh, assume_new, costs=costs, probability=probability, **wishes
+            )
         return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
 
     def compare_estimates(

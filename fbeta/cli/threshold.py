@@ -15,7 +15,8 @@ from fbeta.predict.decision import GOALS
 from fbeta.storage.container import MODEL
 
 _FLAGS = {
-    "threshold": "this threshold",
+    "threshold": "this threshold, on the SVM's raw output",
+    "probability": "flag the rows whose probability of being positive is higher",
     "recall": "the best precision at this recall",
     "precision": "the best recall at this precision",
     "share": "accept at most this share of the rows",
@@ -23,6 +24,7 @@ _FLAGS = {
     "beta": "serve this beta",
     "prevalence": "the share of positives among the rows to come",
 }
+_GOALS = {*GOALS, "probability"}
 _RECALLS = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -39,7 +41,7 @@ def add_commands(commands: Any) -> None:
     options.add_reading(parser, "label", "group", "time", "weight")
     rules = parser.add_mutually_exclusive_group()
     for name, text in _FLAGS.items():
-        (rules if name in GOALS else parser).add_argument(
+        (rules if name in _GOALS else parser).add_argument(
             f"--{name}", type=float, metavar="X", help=text
         )
     rules.add_argument(
@@ -54,17 +56,28 @@ def add_commands(commands: Any) -> None:
 
 
 def _tradeoff(model: FBetaSVC) -> list[dict[str, Any]]:
-    rows = []
-    for name, binary in zip(report.accepted_names(model), fitted(model).binaries, strict=True):
+    rows, inner = [], fitted(model)
+    for name, binary, gain in zip(
+        report.accepted_names(model), inner.binaries, inner.gains.tolist(), strict=True
+    ):
         curve = binary.outlook.tradeoff()
         cuts = curve.threshold[
             np.minimum(curve.recall.searchsorted(_RECALLS), len(curve.recall) - 1)
         ]
         for cut in sorted({binary.threshold, *cuts.tolist()}, reverse=True):
+            margin = gain * (cut - binary.threshold)
             scores = binary.outlook.scores(cut)
             row = {
                 "class": name,
                 "threshold": cut,
+                # `decision_function` rises towards the second class, but the score that
+                # ``fbeta predict`` writes always rises towards the positive one.
+                **(
+                    {"score": 0.0 - margin, "predict_score": margin}
+                    if inner.labels.positive == 0
+                    else {"score": margin}
+                ),
+                "probability": float(binary.outlook.probability(np.array(cut))),
                 "share": (scores.tp + scores.fp) / (scores.tp + scores.fp + scores.fn + scores.tn),
             }
             row |= {k: getattr(scores, k) for k in ("precision", "recall", "fbeta")}
@@ -87,7 +100,7 @@ def _threshold(args: argparse.Namespace) -> None:
     model = model.with_threshold(**wishes) if wishes else model
     record = report.model_record(model)
     # Classes that compete have no trade-off of their own.
-    if set(wishes) & {*GOALS} or fitted(model).labels.kind == "multiclass":
+    if set(wishes) & _GOALS or fitted(model).labels.kind == "multiclass":
         lines = [
             f"Threshold: {np.round(model.threshold_, 4)}, set for {fitted(model).rules[0]}",
             "",
@@ -98,15 +111,9 @@ def _threshold(args: argparse.Namespace) -> None:
             [*(row | {"chosen": "chosen" if row["chosen"] else ""}).values()]
             for row in record["tradeoff"]
         ]
-        header = [
-            "class",
-            "threshold",
-            "share accepted",
-            "precision",
-            "recall",
-            f"F{record['beta']:g}",
-            "",
-        ]
+        titles = {"share": "share accepted", "fbeta": f"F{record['beta']:g}", "chosen": ""}
+        titles["predict_score"] = "score in fbeta predict"
+        header = [titles.get(key, key) for key in record["tradeoff"][0]]
         lines = [*report.table([header, *rows]), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
     with together():

@@ -15,9 +15,9 @@ from fbeta.runtime.lazy import lazy
 #: What a left-out row counts for in an interval or a promise. The same rows chose the kernel and
 #: the threshold, and at 1 both fail too often in ``scripts/benchmark.py decisions``.
 DISCOUNT = 0.6
-#: Whatever the sigmoid says, a threshold scores within this much of the best on the rows.
+#: A threshold from the sigmoid must score within this much of the best one on the left-out rows.
 _SLACK = 0.04
-#: A threshold is corrected so many times, each by the rows near the last.
+#: The number of fixed-point iterations that correct a threshold by the rows near it.
 _CORRECTIONS = 3
 
 
@@ -27,13 +27,22 @@ class Tradeoff:
 
     Attributes
     ----------
-    threshold, precision, recall, fbeta : ndarray
+    threshold : ndarray
+        On the SVM's raw output, as ``threshold_`` and ``with_threshold`` have it.
+    score : ndarray
+        The same cut on ``decision_function``. Rows above it are flagged, or rows below it if the
+        positive class is ``classes_[0]``.
+    probability : ndarray
+        The same cut on the probability of the positive class.
+    precision, recall, fbeta : ndarray
     """
 
     threshold: Array
     precision: Array
     recall: Array
     fbeta: Array
+    score: Array
+    probability: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +98,12 @@ class Outlook:
         between = -(levels + np.r_[levels[1:], levels[-1] + 0.01]) / 2
         return np.minimum(between, np.nextafter(-levels, -np.inf)), tp, fp
 
-    def tradeoff(self) -> Tradeoff:
+    def tradeoff(self, threshold: float = 0.0, gain: float = 1.0) -> Tradeoff:
+        """The score of a value is ``gain * (value - threshold)``."""
         cuts, tp, fp = self.counts
         fbeta = fbeta_of(tp, fp, tp[-1] - tp, self.beta)
-        return Tradeoff(cuts.copy(), ratio(tp, tp + fp), ratio(tp, tp[-1]), fbeta)
+        scales = gain * (cuts - threshold), self.probability(cuts)
+        return Tradeoff(cuts.copy(), ratio(tp, tp + fp), ratio(tp, tp[-1]), fbeta, *scales)
 
     def expected_fbeta(self) -> float:
         """F*: the best F-beta that the sigmoid expects, which is steadier than a counted one."""
@@ -110,14 +121,16 @@ class Outlook:
         if not self.calibration.slope:  # Without information, accepting everything scores best.
             everything = float(values.min() - 2 * np.ptp(values) - 2)
             noise = max(self.left_out.positive.sum(), 1) ** -0.5
-            return self._held_to(fbeta, everything, max(_SLACK, noise))
+            return self._nearest_good_cut(fbeta, everything, max(_SLACK, noise))
         cut = self._value_at(self.expected_fbeta() / (1 + self.beta**2))
-        return self._held_to(fbeta, cut, _SLACK)
+        return self._nearest_good_cut(fbeta, cut, _SLACK)
 
     def cheapest_threshold(self, miss: float, false_alarm: float) -> float:
         _, tp, fp = self.counts
         saved = (miss * tp - false_alarm * fp) / (miss * tp[-1])
-        return self._held_to(saved, self._value_at(false_alarm / (miss + false_alarm)), _SLACK)
+        return self._nearest_good_cut(
+            saved, self._value_at(false_alarm / (miss + false_alarm)), _SLACK
+        )
 
     def _value_at(self, chance: float) -> float:
         """Where a row has this chance of being positive, by the sigmoid and the rows near there."""
@@ -128,7 +141,7 @@ class Outlook:
             cut = wanted - local_error(logits, rows.positive, rows.weight, cut)
         return float((cut - offset) / slope)
 
-    def _held_to(self, merits: Array, cut: float, slack: float) -> float:
+    def _nearest_good_cut(self, merits: Array, cut: float, slack: float) -> float:
         """The cut, or the nearest that is within ``slack`` of the best of the `counts`' merits."""
         values = self.left_out.values
         # The counts are noisier if positives are few, or if each negative stands for many.

@@ -1,15 +1,17 @@
 """The same machines under another rule, or on fresh rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from fbeta.data.given import Given
 from fbeta.data.labels import as_weights
 from fbeta.data.rows import Rows
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.predict.calibration import Calibration
 from fbeta.predict.classes import TOO_FEW, favouring_rare_classes, is_estimated
 from fbeta.predict.decision import GOALS, Decision, Rule, decide
@@ -18,7 +20,7 @@ from fbeta.predict.left_out import LeftOut
 from fbeta.predict.model import BinaryModel, Model
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import fraction, is_number, positive
-from fbeta.runtime.notices import notice
+from fbeta.runtime.notices import notice, warn
 from fbeta.units.declared import declared_units
 from fbeta.units.units import Evidence
 
@@ -37,7 +39,7 @@ def _costs(costs: Any) -> tuple[float, float]:
 
 
 def _each(name: str, wish: Any, count: int) -> list[Any]:
-    """A wish checked, for each of so many classes."""
+    """Check a wish, and return its value for each of ``count`` classes."""
     if name in ("beta", "costs"):
         return [positive(name, wish) if name == "beta" else _costs(wish)] * count
     wishes = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish] * count
@@ -47,15 +49,16 @@ def _each(name: str, wish: Any, count: int) -> list[Any]:
         raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {wish!r}")
     if name != "threshold" and not all(0 < value <= 1 for value in wishes):
         raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
-    return [fraction(name, value) if name == "prevalence" else float(value) for value in wishes]
+    is_fraction = name in ("prevalence", "probability")
+    return [fraction(name, value) if is_fraction else float(value) for value in wishes]
 
 
-def _rules(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[Rule]:
-    """Without wishes, the model's own. Its beta lasts, as does its prevalence on the same rows."""
-    if len(set(wishes) & set(GOALS)) > 1 or not (wishes or fresh):
+def _checked(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[dict[str, Any]]:
+    """Check the wishes, and return those of each class."""
+    if len(set(wishes) & {*GOALS, "probability"}) > 1 or not (wishes or fresh):
         raise InputError(
-            "give exactly one of threshold, recall, precision, share and costs, or else beta, "
-            "prevalence or fresh rows"
+            "give exactly one of threshold, probability, recall, precision, share and costs, or "
+            "else beta, prevalence or fresh rows"
         )
     if "confidence" in wishes and not {"recall", "precision"} & set(wishes):
         raise InputError("confidence is for a promise: give recall= or precision= with it")
@@ -65,13 +68,33 @@ def _rules(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[Rule]:
             "fit that class against the rest with pos_label"
         )
     each = {name: _each(name, wish, len(model.binaries)) for name, wish in wishes.items()}
-    return [
-        replace(
-            Rule(rule.beta, prevalence=None if fresh else rule.prevalence) if wishes else rule,
-            **{name: values[place] for name, values in each.items()},
+    return [{name: each[name][place] for name in each} for place in range(len(model.binaries))]
+
+
+def _rule(binary: BinaryModel, wishes: Mapping[str, Any], fresh: bool) -> Rule:
+    """Without wishes, the machine's own. Its beta lasts, as does its prevalence on the same rows.
+
+    A probability becomes the threshold at which this machine's own sigmoid reaches it.
+    """
+    old, fields = binary.decision.rule, dict(wishes)
+    if not wishes:
+        return old
+    probability = fields.pop("probability", None)
+    rule = replace(Rule(old.beta, prevalence=None if fresh else old.prevalence), **fields)
+    if probability is None:
+        return rule
+    slope, offset = replace(binary.outlook, prevalence=rule.prevalence).sigmoid
+    if not slope:
+        raise InputError(
+            "the model's scores do not tell the classes apart, so every row has the same "
+            "probability: give share= instead, or train on better features"
         )
-        for place, rule in enumerate(model.rules)
-    ]
+    return replace(rule, threshold=float((logit(probability) - offset) / slope))
+
+
+def _with_wishes(wishes: list[dict[str, Any]], fresh: bool, fit: Model) -> Model:
+    rules = [_rule(binary, own, fresh) for binary, own in zip(fit.binaries, wishes, strict=True)]
+    return fit if rules == fit.rules and not fresh else with_rules(fit, rules)
 
 
 def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
@@ -94,7 +117,9 @@ def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
     return replace(fresh, evidence=evidence)
 
 
-def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array, rules: list[Rule]) -> Model:
+def _recalibrated(
+    model: Model, X: Matrix, fresh: Given, weight: Array, cut: Callable[[Model], Model]
+) -> Model:
     """One fit, with the values of the fresh rows that have weight in place of its left-out ones."""
     labels, used, binaries = model.labels, np.flatnonzero(weight), []
     units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times).take(used)
@@ -115,14 +140,15 @@ def _recalibrated(model: Model, X: Matrix, fresh: Given, weight: Array, rules: l
         binaries.append(replace(binary.with_left_out(left_out), decision=decision, original=past))
     slopes = np.array([binary.outlook.calibration.slope for binary in binaries])
     gains = slopes if labels.kind == "multiclass" else model.gains
-    model = replace(model, binaries=tuple(binaries), gains=gains)
-    model = with_rules(model, rules)
+    model = cut(replace(model, binaries=tuple(binaries), gains=gains))
     if not model.schema.private:
         return model
     return with_histograms(model, units.subjects(np.arange(len(used)), True))
 
 
-def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool, rules: list[Rule]) -> Model:
+def _on_fresh_rows(
+    model: Model, fresh: Given, assume_new: bool, cut: Callable[[Model], Model]
+) -> Model:
     """Each fit is judged by the rows that it answers, if it has enough of them."""
     parts = list(model.split(fresh.X))
     X = parts[0][2]
@@ -138,12 +164,12 @@ def _on_fresh_rows(model: Model, fresh: Given, assume_new: bool, rules: list[Rul
     for place, (fit, rows, X) in enumerate(parts):
         try:
             own = np.bincount(rows, weight[rows], len(weight))
-            fits[place] = _recalibrated(fit, X, fresh, own, rules)
+            fits[place] = _recalibrated(fit, X, fresh, own, cut)
         except _Uninformative as error:
             refusals[place] = str(error)
     if len(refusals) == len(fits):
         raise InputError(refusals[int(np.argmax([len(rows) for _, rows, _ in parts]))])
-    fits = [with_rules(fit, rules) if k in refusals else fit for k, fit in enumerate(fits)]
+    fits = [cut(fit) if k in refusals else fit for k, fit in enumerate(fits)]
     if 0 in refusals:
         notice(
             "nearly all of these rows are of known periods or subjects, so they set only the fit "
@@ -169,12 +195,33 @@ def with_rules(model: Model, rules: list[Rule]) -> Model:
     return favouring_rare_classes(model) if competing and rules[0].threshold is None else model
 
 
+def _warn_of_one_answer(model: Model) -> None:
+    """A fixed threshold that flags all left-out rows or none was likely meant on another scale."""
+    left_out = model.left_out()
+    columns = model.labels.titles, model.binaries, left_out.values.T, left_out.accepted().T
+    for title, binary, values, flagged in zip(*columns, strict=True):
+        if flagged.any() and not flagged.all():
+            continue
+        ends = np.array([values.min(), values.max()])
+        low, high = binary.outlook.probability(ends)
+        warn(
+            FBetaWarning(
+                f"a threshold of {binary.threshold:.4g} flags "
+                f"{'every' if flagged.any() else 'no'} row of the left-out ones as {title!r}. It "
+                f"is on the SVM's raw output, which runs from {ends[0]:.3g} to {ends[1]:.3g} "
+                f"there (probabilities {low:.3g} to {high:.3g}), and is neither a probability nor "
+                "a value of decision_function: give a threshold, or probability=, in its range"
+            )
+        )
+
+
 def recut(
     model: Model, fresh: Given | None = None, assume_new: bool = False, **wishes: Any
 ) -> Model:
-    """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
+    """``wishes`` are the fields of a `Rule` and "probability", each None unless it is wanted."""
     wishes = {name: wish for name, wish in wishes.items() if wish is not None}
-    rules = _rules(model, wishes, fresh is not None)
-    if fresh:
-        return _on_fresh_rows(model, fresh, assume_new, rules)
-    return model.with_fits(lambda fit: fit if rules == fit.rules else with_rules(fit, rules))
+    cut = partial(_with_wishes, _checked(model, wishes, bool(fresh)), bool(fresh))
+    model = _on_fresh_rows(model, fresh, assume_new, cut) if fresh else model.with_fits(cut)
+    if model.rules[0].threshold is not None:
+        _warn_of_one_answer(model)
+    return model

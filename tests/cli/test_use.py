@@ -62,3 +62,20 @@ def test_time_holds_out_the_latest_rows(cli):
     assert read_results("r")[0]["test_fbeta"] == pytest.approx(record["test"]["fbeta"])
     assert "estimated by period" in cli("train", "a", *flags[:2])[0]
     assert "needs a date" in cli("train", "a", "--time", "town", *flags[2:], status=2)[1]
+
+
+@pytest.mark.parametrize("rare", ["fraud", "scam"])
+def test_the_threshold_table_gives_scores_and_probabilities(cli, rare):
+    X.assign(label=np.where(Y == "ok", Y, rare)).to_csv("a", index=False)
+    cli("train", "a", "-o", "m", "--probability")
+    assert {"score", "probability"} < set(cli("threshold", "m")[0].splitlines()[0].split())
+    row, model = json.loads(cli("threshold", "m", "--json")[0])["tradeoff"][2], load("m")
+    cli("threshold", "m", "--probability", row["probability"], "-o", "n")
+    moved = load("n")
+    assert moved.threshold_ == pytest.approx(row["threshold"])
+    second = moved.predict(X) == model.classes_[1]
+    assert np.array_equal(model.decision_function(X) > row["score"], second)
+    written = pd.read_csv(io.StringIO(cli("predict", "m", "a")[0]))
+    flagged = written.score > row.get("predict_score", row["score"])
+    assert np.array_equal(flagged, moved.predict(X) == rare)
+    assert "flags no row" in cli("threshold", "m", "--threshold", 50)[1]

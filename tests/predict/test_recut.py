@@ -1,9 +1,14 @@
+from copy import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import precision_score
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
+from fbeta.estimator import fitted
+from fbeta.predict.model import Route
 from support import quiet
 
 
@@ -71,3 +76,47 @@ def test_fresh_rows_of_one_period_keep_the_spread_between_periods():
         )
     )
     assert min(after) > max(0.6 * before, 2 * alone)
+
+
+@pytest.mark.parametrize("positive", ["bad", "ok"])
+def test_the_tradeoff_gives_each_cut_as_a_score_and_a_probability(positive):
+    model = FBetaSVC(kernel="rbf", pos_label=positive, probability=True).fit(X, Y)
+    curve, place = model.tradeoff_, list(model.classes_).index(positive)
+    scores, chances = model.decision_function(NEW), model.predict_proba(NEW)[:, place]
+    for k in (30, 150, 400):
+        moved = model.with_threshold(curve.threshold[k]).predict(NEW)
+        assert np.array_equal(scores > curve.score[k], moved == model.classes_[1])
+        assert np.array_equal(chances > curve.probability[k], moved == positive)
+
+
+def test_the_tradeoffs_scores_allow_for_the_gains_of_competing_classes():
+    y = np.digitize(X[:, 0] + X[:, 1] ** 2, [0, 2])
+    model = FBetaSVC(kernel="rbf").fit(X, y)
+    for place, curve in enumerate(model.tradeoff_):
+        flagged = model.left_out_[:, place] > curve.score[99]
+        assert np.mean(flagged[y == place]) == pytest.approx(curve.recall[99])
+
+
+@pytest.mark.parametrize("more", [{}, {"prevalence": 0.02}, {"X": NEW, "y": NEW_Y}])
+def test_a_threshold_may_be_given_as_a_probability(model, more):
+    moved = model.with_threshold(probability=0.1, **more)
+    assert np.array_equal(moved.predict(NEW) == "bad", moved.predict_proba(NEW)[:, 0] > 0.1)
+    for wrong in ({"probability": 1}, {"probability": 0.1, "recall": 0.5}):
+        with pytest.raises(InputError, match="probability"):
+            model.with_threshold(**wrong)
+
+
+def test_each_fit_of_a_routed_model_is_cut_at_the_probability(model):
+    other = fitted(FBetaSVC(kernel="rbf", C=0.01).fit(X, Y))
+    gate = fitted(FBetaSVC(kernel="linear", keep_rows=True).fit(X, X[:, 2] > 0)).only().machine
+    routed = copy(model)._adopt(replace(fitted(model), route=Route(gate, other)))
+    moved = routed.with_threshold(probability=0.1)
+    assert np.array_equal(moved.predict(NEW) == "bad", moved.predict_proba(NEW)[:, 0] > 0.1)
+    again = moved.with_threshold(X=NEW, y=NEW_Y)
+    assert np.array_equal(again.predict(NEW), moved.predict(NEW))
+
+
+@pytest.mark.parametrize(("threshold", "flags"), [(50, "no row"), (-50, "every row")])
+def test_a_threshold_beyond_all_values_names_the_scale(model, threshold, flags):
+    with pytest.warns(FBetaWarning, match=f"flags {flags}.*raw.*probability="):
+        model.with_threshold(threshold)
