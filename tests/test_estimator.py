@@ -2,6 +2,7 @@ import pickle
 import re
 import tomllib
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.feature_selection import RFE
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -20,7 +22,7 @@ from sklearn.svm import SVC
 from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC, load
-from fbeta.errors import InputError
+from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimator import fitted
 from fbeta.predict.calibration import local_error
 from fbeta.selection import BFGS, Plan
@@ -208,7 +210,8 @@ def test_the_tradeoff_and_moving_the_threshold():
     model = FBetaSVC().fit(X, Y)
     curve, before = model.tradeoff_, model.threshold_
     for k in (0, 50, 150, -1):
-        moved = model.with_threshold(curve.threshold[k]).estimate_
+        with pytest.warns(FBetaWarning, match="every row") if k == -1 else nullcontext():
+            moved = model.with_threshold(curve.threshold[k]).estimate_
         assert (moved.precision, moved.recall, moved.fbeta) == pytest.approx(
             (curve.precision[k], curve.recall[k], curve.fbeta[k])
         )
@@ -304,3 +307,60 @@ def test_notebooks_show_tables_and_no_markup():
     assert all("<td>" in page and "<script>" not in page and "<b>" not in page for page in pages)
     assert "&lt;script&gt;" in pages[0] and "&lt;b&gt;a" in pages[2]
     assert f"{model.estimate_.fbeta:.3f}" in pages[5] and FBetaSVC()._repr_html_() is None
+
+
+@pytest.mark.parametrize("kernel", ["auto", "rbf"])
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame, sparse.csr_array])
+@pytest.mark.parametrize("cuts", [[0.5], [-0.7, 0.7]])
+def test_select_from_model_keeps_the_columns_that_matter(kernel, form, cuts):
+    A = np.random.default_rng(0).normal(size=(300, 6))
+    y = np.digitize(A[:, 1] - A[:, 4], cuts)
+    with quiet():  # No linear machine can single out the middle class.
+        selector = SelectFromModel(FBetaSVC(kernel=kernel)).fit(form(A), y)
+    assert selector.get_support(indices=True).tolist() == [1, 4]
+    shares = selector.estimator_.feature_importances_
+    assert shares.sum() == pytest.approx(1) and shares[[1, 4]].sum() > 0.7
+
+
+@pytest.mark.parametrize("kernel", ["auto", "linear"])
+def test_feature_importances_are_by_column_for_categories_and_text(kernel):
+    rng = np.random.default_rng(0)
+    town, word = rng.choice(list("abcd"), 300), rng.choice(["good", "bad"], 300)
+    notes = [f"it was {own} on day {k % 9}" for k, own in enumerate(word)]
+    table = pd.DataFrame({"noise": rng.normal(size=300), "town": town, "note": notes, "same": 1})
+    with quiet():
+        model = FBetaSVC(kernel=kernel, text=["note"]).fit(table, (town < "c") & (word == "bad"))
+    noise, *used, same = model.feature_importances_
+    assert min(used) > 0.2 > noise and same == 0
+
+
+def beside_indicators(n, raw, seed):
+    rng = np.random.default_rng(seed)
+    levels, z = rng.integers(40, size=(n, 3)), rng.normal(size=n)
+    indicators = np.eye(40)[levels].reshape(n, -1)
+    return sparse.csr_array(np.c_[indicators, raw(z)]), 2 * (levels[:, 0] < 10) + z > 1.5
+
+
+@pytest.mark.parametrize("n", [450, 2000])
+@pytest.mark.parametrize(
+    "raw",
+    [
+        lambda z: 1e4 * z,
+        lambda z: 1e4 + 1e3 * z,
+        lambda z: 1e4 + 30 * z,
+        lambda z: 1e7 * np.exp(z / 4),
+        lambda z: 1e-4 * z,
+        lambda z: np.c_[z, 1e4 * np.cos(1e3 * z) ** 2],
+    ],
+)
+def test_a_raw_column_does_not_drown_sparse_indicators(n, raw, tmp_path):
+    FBetaSVC().fit(*beside_indicators(n, raw, 0)).save(tmp_path / "m")
+    assert load(tmp_path / "m").score(*beside_indicators(2000, raw, 1)) > (0.9 if n > 500 else 0.8)
+
+
+@pytest.mark.parametrize("norm", ["l2", None])
+def test_tf_idf_stays_unscaled(norm):
+    counts = np.random.default_rng(0).poisson(5 / np.arange(1, 400), (600, 399))
+    counts[:6, -1] = 40  # A rare word that a few texts repeat.
+    words = TfidfTransformer(norm=norm).fit_transform(counts)
+    assert FBetaSVC().fit(words, counts[:, 9] > 0).scale_ is None
