@@ -52,7 +52,7 @@ class FBetaSVC(Answers):
         "learned", "rbf", "laplacian", "best" (the better of those two), "linear", "polynomial",
         "sigmoid" or "precomputed"; a `Learned`; or another model's ``fitted_kernel_``. "auto" is
         "learned", but "linear" for text alone, sparse rows, or ten columns of numbers a row. It is
-        "rbf" if any of C, sigma, start, criterion, optimizer, solver, loss, widths, scale, plan
+        "rbf" if any of sigma, start, criterion, optimizer, solver, loss, widths, scale, plan
         or reuse_solutions is given.
     criterion : str or Criterion
         "span", "fbeta_bound", "radius_margin", "cv", "holdout", "loo", "xi_alpha",
@@ -96,8 +96,8 @@ class FBetaSVC(Answers):
         The columns of a DataFrame that hold free text. "auto" takes those whose words tell the
         classes apart on left-out rows.
     assume_independent : bool
-        Whether to take the rows as independent. Otherwise ``fit`` looks for time, subjects and
-        copies that were not declared, and acts on them: see ``findings_``.
+        Whether to take the rows as independent. Otherwise ``fit`` looks for time, groups and
+        copies that were not declared: see ``findings_``. People are groups either way.
     keep_rows : bool or "auto"
         Whether the model may hold training rows. If not, nothing in it describes fewer than five
         rows, or groups. "auto" is False, except for the paper's machine.
@@ -221,6 +221,7 @@ class FBetaSVC(Answers):
         y : array-like
             A label for each row, or a 0/1 column for each of several labels.
         sample_weight : array-like, optional
+            Weights that only favour the rarer class weight the training, but not the estimate.
         groups : array-like or str, optional
             Rows with the same value, such as one patient's, are left out together, so that the
             model and its estimate are for new groups. A column that is named is no feature.
@@ -265,8 +266,7 @@ class FBetaSVC(Answers):
         threshold : float
             On the SVM's raw output, as ``threshold_`` is. ``tradeoff_`` converts between scales.
         probability : float
-            Flag the rows whose probability of being positive is higher. ``rule_`` keeps the
-            threshold that this equals, so give it again after `refit`.
+            Flag the rows whose probability of being positive is higher.
         recall, precision : float
             The least that the estimate must reach; the other is then as high as it can be.
         confidence : float

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from fbeta.errors import ConvergenceWarning, DataNotice, FBetaWarning
 from fbeta.runtime import notices
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 
 
@@ -93,7 +94,7 @@ def _of_units(unit: _Unit, found: "Finding") -> str:
             f"The ordinary fit answers rows {unit.known}, and expects an F-beta of {{before:.2f}}. "
             "If all new rows are like that, use assume_independent=True"
         )
-    if unit.action == "times":  # Only release 3.0 stored this.
+    if unit.action == "times":  # Only stored models have this.
         return text + "It would seem {before:.2f} otherwise"
     return text + (
         f"Rows {unit.known} could score {{before:.2f}}, but only with a model that may describe "
@@ -179,7 +180,7 @@ _KINDS = {
         "dropped",
     ),
     "interpolated": _dropped("lie between two others, as SMOTE's do"),
-    "noisy copies": _dropped("are noisy copies of others"),  # Only release 3.0 stored this.
+    "noisy copies": _dropped("are noisy copies of others"),  # Only stored models have this.
     **{kind: _noted("", unit.action) for kind, unit in _UNITS.items()},
     "dependent rows": _warned(
         "the estimate may be far too good, since the rows depend on each other ({sign}), and this "
@@ -279,6 +280,11 @@ class Finding:
 
 def finding(kind: str, *columns: str, **figures: Any) -> Finding:
     return Finding(kind, columns, figures, _KINDS[kind].action)
+
+
+def weighting(weight: Array) -> tuple[Finding, ...]:
+    """The record that an estimate is weighted, if it is. This needs no warning."""
+    return () if ((weight == 0) | (weight == 1)).all() else (finding("weights"),)
 
 
 def note(kind: str, *columns: str, **figures: Any) -> None:

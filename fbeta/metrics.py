@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fbeta.data import labels
 from fbeta.errors import InputError
+from fbeta.findings import weighting
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
 from fbeta.runtime.markup import html_table
@@ -282,7 +283,7 @@ def scores(
         positive = codes == labels.positive_index(classes, counts, pos_label)
     weight = labels.as_weights(sample_weight, len(truth))
     found = count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
-    return replace(found, weighted=not np.isin(weight, (0, 1)).all())
+    return replace(found, weighted=bool(weighting(weight)))
 
 
 def fbeta_score(

@@ -24,7 +24,6 @@ _FLAGS = {
     "beta": "serve this beta",
     "prevalence": "the share of positives among the rows to come",
 }
-_GOALS = {*GOALS, "probability"}
 _RECALLS = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
@@ -41,7 +40,7 @@ def add_commands(commands: Any) -> None:
     options.add_reading(parser, "label", "group", "time", "weight")
     rules = parser.add_mutually_exclusive_group()
     for name, text in _FLAGS.items():
-        (rules if name in _GOALS else parser).add_argument(
+        (rules if name in GOALS else parser).add_argument(
             f"--{name}", type=float, metavar="X", help=text
         )
     rules.add_argument(
@@ -100,7 +99,7 @@ def _threshold(args: argparse.Namespace) -> None:
     model = model.with_threshold(**wishes) if wishes else model
     record = report.model_record(model)
     # Classes that compete have no trade-off of their own.
-    if set(wishes) & _GOALS or fitted(model).labels.kind == "multiclass":
+    if set(wishes) & {*GOALS} or fitted(model).labels.kind == "multiclass":
         lines = [
             f"Threshold: {np.round(model.threshold_, 4)}, set for {fitted(model).rules[0]}",
             "",

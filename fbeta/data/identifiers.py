@@ -47,8 +47,8 @@ def is_row_id(name: str, present: Array, classes: Array) -> bool:
         return False
     # Measurements in so narrow a range would have coincided at least ten times.
     dense = different == len(present) >= 50 and different**2 > 20 * (np.ptp(present) + 1)
-    named = ID_NAME.fullmatch(name) or _SERIAL_NAME.fullmatch(name)
-    if not (dense or (named and different > 0.95 * len(present))):
+    least = 0.5 if ID_NAME.fullmatch(name) else 0.95 if _SERIAL_NAME.fullmatch(name) else 1
+    if not (dense or different > least * len(present)):
         return False
     order = np.argsort(present)
     # The ids of a sorted file tell the classes apart too, but follow the rows or the labels.

@@ -105,7 +105,7 @@ class Scaler:
 class Comparable:
     """The standard scaling, for rows with missing values and category codes.
 
-    The columns come out in an ``order`` that goes by their content.
+    The columns come out in an ``order`` that goes by their content, without the constant ones.
     """
 
     coded: Array
@@ -120,9 +120,10 @@ class Comparable:
         standard = Scaler.fit("standard", sample, np.arange(len(sample)))
         standard = _without_rounding(standard, sample[:: 1 + len(sample) // _SOME])
         # Columns with the same values differ in the rows that those fall on.
-        waves = np.sin(standard(sample) + 1)
-        marks = (waves * np.cos(waves.sum(axis=1, keepdims=True) / X.shape[1] ** 0.5)).sum(axis=0)
-        return cls(coded, standard, np.argsort(marks, kind="stable"))
+        varying = _varying(standard)
+        waves = np.sin(standard(sample)[:, varying] + 1)
+        marks = (waves * np.cos(waves.sum(axis=1, keepdims=True) / len(varying) ** 0.5)).sum(axis=0)
+        return cls(coded, standard, varying[np.argsort(marks, kind="stable")])
 
     def __call__(self, X: Array) -> Array:
         return np.take(self.standard(_plain(X, self.coded)), self.order, axis=1)
@@ -132,7 +133,15 @@ def comparable(rows: Rows) -> Rows:
     """Standardised rows in which copies stay close."""
     X, index = rows.source, np.sort(rows.index)
     some = X[index[:: 1 + len(index) // _SOME]]
-    return Rows(X, rows.index, _without_rounding(Scaler.fit("standard", X, index), some))
+    standard = _without_rounding(Scaler.fit("standard", X, index), some)
+    if sparse.issparse(X):
+        return Rows(X, rows.index, standard)
+    return Rows(X, rows.index, Comparable(np.empty(0, int), standard, _varying(standard)))
+
+
+def _varying(scaler: Scaler) -> Array:
+    """The columns that are not constant, or the first if all are."""
+    return np.flatnonzero(scaler.factor) if scaler.factor.any() else np.zeros(1, int)
 
 
 def _without_rounding(scaler: Scaler, some: Matrix) -> Scaler:

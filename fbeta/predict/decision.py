@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+from scipy.special import logit
+
 from fbeta.predict import thresholds
 from fbeta.predict.calibration import Calibration
 from fbeta.predict.left_out import LeftOut
 from fbeta.predict.outlook import Outlook
 
 #: A rule has at most one of these. With none, it asks for the best F-beta.
-GOALS = ("threshold", "recall", "precision", "share", "costs")
+GOALS = ("threshold", "probability", "recall", "precision", "share", "costs")
 
 
 @dataclass(frozen=True, repr=False)
@@ -17,7 +19,7 @@ class Rule:
 
     Attributes
     ----------
-    beta, threshold, recall, precision, confidence, share, costs, prevalence
+    beta, threshold, recall, precision, confidence, share, costs, prevalence, probability
         As `fbeta.FBetaSVC.with_threshold` takes them, and None where they were not given.
     """
 
@@ -29,6 +31,7 @@ class Rule:
     share: float | None = None
     costs: tuple[float, float] | None = None
     prevalence: float | None = None
+    probability: float | None = None
 
     @property
     def given(self) -> dict[str, object]:
@@ -40,6 +43,8 @@ class Rule:
     def __str__(self) -> str:
         if self.threshold is not None:
             goal = f"a threshold of {self.threshold:.4g}"
+        elif self.probability:
+            goal = f"a probability above {self.probability:g}"
         elif self.share:
             goal = f"at most {100 * self.share:g}% of the rows"
         elif self.costs:
@@ -72,6 +77,9 @@ def decide(left_out: LeftOut, rule: Rule, calibration: Calibration | None = None
     outlook = Outlook(left_out, rule.beta, rule.prevalence, calibration)
     if rule.threshold is not None:
         threshold = rule.threshold
+    elif rule.probability and outlook.calibration.slope:
+        slope, offset = outlook.sigmoid
+        threshold = float((logit(rule.probability) - offset) / slope)
     elif rule.share:
         threshold = thresholds.for_share(outlook, rule.share)
     elif rule.recall:

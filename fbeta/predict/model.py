@@ -12,7 +12,7 @@ from fbeta.data.labels import Labels, as_weights
 from fbeta.data.rows import blocks, stacked, stored_width
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
-from fbeta.findings import Finding
+from fbeta.findings import Finding, weighting
 from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.recipes import Fitted
 from fbeta.metrics import MEASURES, MacroScores, Scores, count
@@ -108,6 +108,11 @@ class Model:
     def reader(self) -> Schema:
         """The schema that has every column that any of the `fits` uses."""
         return self.fits[-1].schema
+
+    @property
+    def widest(self) -> "Model":
+        """The first of the `fits` that uses every column."""
+        return max(self.fits, key=lambda fit: len(set(fit.schema.owners)))
 
     @property
     def thresholds(self) -> Array:
@@ -218,17 +223,17 @@ class Model:
 
     def relevances(self, place: int) -> Array | None:
         """For a machine, each column's share of the effect on its score, if that is known."""
-        if self.profile is None or sparse.issparse(self.profile.typical):
+        if (profile := self.widest.profile) is None or sparse.issparse(profile.typical):
             return None
-        sizes = self.profile.relevances()[place]
+        sizes = profile.relevances()[place]
         shares = np.abs([sizes.get(name, 0.0) for name in self.schema.names])
         return shares / (shares.sum() or 1.0)
 
     def leading(self) -> dict[str, float]:
         """The columns or words that have an effect on the scores, with its size; largest first."""
-        squares = Counter[str]()
+        squares, fit = Counter[str](), self.widest
         for sizes, gain in zip(
-            self.profile.relevances() if self.profile else (), self.gains, strict=False
+            fit.profile.relevances() if fit.profile else (), fit.gains, strict=False
         ):
             squares.update({name: (gain * size) ** 2 for name, size in sizes.items() if size})
         return {name: (square / len(self.gains)) ** 0.5 for name, square in squares.most_common()}
@@ -347,7 +352,7 @@ class Prediction:
         labels, parts = self.model.labels, []
         y = labels.targets(y, len(self.values))
         weight = as_weights(sample_weight, len(y))[among]
-        weighted = not np.isin(weight, (0, 1)).all()
+        weighted = bool(weighting(weight))
         columns = (k[among].T for k in (labels.indicators(y), self.accepted(), self.values))
         for actual, accepted, values in zip(*columns, strict=True):
             evidence = units.take(among).evidence(actual, values, weight) if units else None

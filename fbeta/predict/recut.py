@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
 
 from fbeta.data.given import Given
-from fbeta.data.labels import as_weights
+from fbeta.data.labels import as_weights, without_class_weights
 from fbeta.data.rows import Rows
 from fbeta.errors import FBetaWarning, InputError
+from fbeta.findings import weighting
 from fbeta.predict.calibration import Calibration
 from fbeta.predict.classes import TOO_FEW, favouring_rare_classes, is_estimated
 from fbeta.predict.decision import GOALS, Decision, Rule, decide
@@ -55,13 +55,15 @@ def _each(name: str, wish: Any, count: int) -> list[Any]:
 
 def _checked(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[dict[str, Any]]:
     """Check the wishes, and return those of each class."""
-    if len(set(wishes) & {*GOALS, "probability"}) > 1 or not (wishes or fresh):
+    if len(set(wishes) & set(GOALS)) > 1 or not (wishes or fresh):
         raise InputError(
             "give exactly one of threshold, probability, recall, precision, share and costs, or "
             "else beta, prevalence or fresh rows"
         )
     if "confidence" in wishes and not {"recall", "precision"} & set(wishes):
         raise InputError("confidence is for a promise: give recall= or precision= with it")
+    if "confidence" in wishes and model.doubts and not fresh:
+        raise InputError(f"a promise is refused, since {model.doubts[0]}")
     if model.labels.kind == "multiclass" and (odd := set(wishes) - {"threshold", "beta"}):
         raise InputError(
             f"the classes compete for each row, so no threshold assures a {max(odd)}: "
@@ -72,24 +74,15 @@ def _checked(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[dict[
 
 
 def _rule(binary: BinaryModel, wishes: Mapping[str, Any], fresh: bool) -> Rule:
-    """Without wishes, the machine's own. Its beta lasts, as does its prevalence on the same rows.
-
-    A probability becomes the threshold at which this machine's own sigmoid reaches it.
-    """
-    old, fields = binary.decision.rule, dict(wishes)
-    if not wishes:
-        return old
-    probability = fields.pop("probability", None)
-    rule = replace(Rule(old.beta, prevalence=None if fresh else old.prevalence), **fields)
-    if probability is None:
-        return rule
-    slope, offset = replace(binary.outlook, prevalence=rule.prevalence).sigmoid
-    if not slope:
+    """Without wishes, the machine's own. Its beta lasts, and on the same rows its prevalence."""
+    old = binary.decision.rule
+    if "probability" in wishes and not binary.outlook.calibration.slope:
         raise InputError(
             "the model's scores do not tell the classes apart, so every row has the same "
             "probability: give share= instead, or train on better features"
         )
-    return replace(rule, threshold=float((logit(probability) - offset) / slope))
+    lasting = Rule(old.beta, prevalence=None if fresh else old.prevalence)
+    return replace(lasting, **wishes) if wishes else old
 
 
 def _with_wishes(wishes: list[dict[str, Any]], fresh: bool, fit: Model) -> Model:
@@ -152,7 +145,10 @@ def _on_fresh_rows(
     """Each fit is judged by the rows that it answers, if it has enough of them."""
     parts = list(model.split(fresh.X))
     X = parts[0][2]
-    weight = as_weights(fresh.sample_weight, X.shape[0])
+    weight, labels = as_weights(fresh.sample_weight, X.shape[0]), model.labels
+    weight, _ = without_class_weights(
+        weight, labels.indicators(labels.targets(fresh.y, len(weight)))
+    )
     given = Rows(X, np.flatnonzero(weight))
     if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
         raise InputError(
@@ -175,7 +171,8 @@ def _on_fresh_rows(
             "nearly all of these rows are of known periods or subjects, so they set only the fit "
             "for such rows: the estimate, which is for others, is from training"
         )
-    return model.with_fits(lambda _: fits.pop())
+    kept = [one for one in model.findings if one.kind != "weights"]
+    return replace(model.with_fits(lambda _: fits.pop()), findings=(*kept, *weighting(weight)))
 
 
 def with_rules(model: Model, rules: list[Rule]) -> Model:
@@ -218,10 +215,10 @@ def _warn_of_one_answer(model: Model) -> None:
 def recut(
     model: Model, fresh: Given | None = None, assume_new: bool = False, **wishes: Any
 ) -> Model:
-    """``wishes`` are the fields of a `Rule` and "probability", each None unless it is wanted."""
+    """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
     wishes = {name: wish for name, wish in wishes.items() if wish is not None}
     cut = partial(_with_wishes, _checked(model, wishes, bool(fresh)), bool(fresh))
     model = _on_fresh_rows(model, fresh, assume_new, cut) if fresh else model.with_fits(cut)
-    if model.rules[0].threshold is not None:
+    if model.rules[0].threshold is not None or model.rules[0].probability:
         _warn_of_one_answer(model)
     return model

@@ -1,6 +1,6 @@
 """Models as files and as pickles. Both hold a versioned record of plain values and arrays.
 
-The header of format 4
+The header of format 5
 ----------------------
 fbeta, release, params
     the releases that wrote it and that trained it, and the parameters. An object is its registered

@@ -93,7 +93,7 @@ def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, Proble
     new, problems = _renewed(model, given, reader)
     # What was found of the columns and the units stays, since they do.
     lasting = tuple(one for one in model.findings if one.action in _LASTING or one.falls)
-    new = replace(new, findings=(*lasting, *problems.data.table.weighting))
+    new = replace(new, findings=(*lasting, *findings.weighting(problems.data.table.weight)))
     if model.route:
         new = _with_route(model, new, *_each_fit(model.route.model, given, reader))
     return new, problems

@@ -9,7 +9,6 @@ from fbeta.data.labels import Labels, as_targets, as_weights, column_names, with
 from fbeta.data.schema import Schema, as_input, origin_of
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
-from fbeta.findings import Finding, finding
 from fbeta.kernels.recipes import Fitted
 from fbeta.predict.config import Config, is_auto
 from fbeta.runtime import memory
@@ -45,11 +44,6 @@ class Labelled:
     @property
     def used(self) -> Array:
         return np.flatnonzero(self.weight)
-
-    @property
-    def weighting(self) -> tuple[Finding, ...]:
-        """A record that the figures are weighted, if they are. It needs no warning."""
-        return () if np.isin(self.weight, (0, 1)).all() else (finding("weights"),)
 
     def without(self, rows: Array) -> "Labelled":
         weight = self.weight.copy()

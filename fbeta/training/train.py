@@ -69,7 +69,7 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         for kind in KINDS if method.finds_units else ():
             trained = _allowing_for(kind, trained, method)
         notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
-    return replace(trained.model, findings=(*found, *table.weighting))
+    return replace(trained.model, findings=(*found, *findings.weighting(table.weight)))
 
 
 def _train(config: Config, encoded: Callable[[], Encoded], method: Method) -> Trained:
@@ -113,6 +113,8 @@ def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
             figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
             acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
             routed = replace(second.model, route=Route(gate, model) if gate else None)
+            if gate and change.groups is not None:  # Little skill on new groups is no fault.
+                second = second._replace(warnings=first.warnings)
             return second._replace(model=routed).noting(*model.findings, acted)
     after = on_new_units(data.table.declaring(change).units.take(data.used), first.fits, model)
     falls = {name: max(0.0, getattr(before, name) - getattr(after, name)) for name in MEASURES}

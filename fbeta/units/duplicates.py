@@ -39,9 +39,10 @@ _FEW_CONFLICTS = 0.02
 
 
 def _projections(rows: Rows) -> Array:
-    directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, rows.features))
+    width = rows.read(slice(1)).shape[1]
+    directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, width))
     # The first sets the rows' order, and with it every seeded split.
-    directions[0] = np.random.default_rng(0).uniform(1, 2, rows.features)
+    directions[0] = np.random.default_rng(0).uniform(1, 2, width)
     if sparse.issparse(rows.source):
         found = rows.X @ directions.T
     else:
@@ -76,7 +77,7 @@ def _sets(points: Array) -> Array:
 def chance(rows: Rows) -> float:
     """How many of these different rows a new row would equal, were the columns independent."""
     X = rows.read(slice(None, None, 1 + len(rows) // (next(rows.blocks()).stop + 1)))
-    if rows.features <= _FEW_COLUMNS:
+    if X.shape[1] <= _FEW_COLUMNS:
         # A column that the others determine, as among indicators, adds nothing.
         X = as_dense(X)
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)

@@ -48,7 +48,7 @@ def _parts(rows: Rows) -> list[Array]:
     """Halved again and again across random directions, which seldom part near rows."""
     rng, parts = np.random.default_rng(0), [np.arange(len(rows))]
     while len(parts[0]) > _PART:
-        heights = rows.X @ rng.normal(size=rows.features)
+        heights = rows.X @ rng.normal(size=rows.X.shape[1])
         parts = [
             half for part in parts for half in np.array_split(part[heights[part].argsort()], 2)
         ]

@@ -91,7 +91,7 @@ def test_dates_booleans_and_nullable_integers_are_numbers():
         }
     )
     with pytest.warns(DataNotice, match="filled 1 missing"):
-        model = FBetaSVC(kernel="rbf").fit(frame, Y)
+        model = FBetaSVC(kernel="rbf", assume_independent=True).fit(frame, Y)
     assert model.encoded_names_ == list(frame) and model.estimate_.fbeta > 0.65
 
 

@@ -113,7 +113,12 @@ def test_each_fit_of_a_routed_model_is_cut_at_the_probability(model):
     moved = routed.with_threshold(probability=0.1)
     assert np.array_equal(moved.predict(NEW) == "bad", moved.predict_proba(NEW)[:, 0] > 0.1)
     again = moved.with_threshold(X=NEW, y=NEW_Y)
-    assert np.array_equal(again.predict(NEW), moved.predict(NEW))
+    assert np.array_equal(again.predict(NEW) == "bad", again.predict_proba(NEW)[:, 0] > 0.1)
+
+
+def test_a_refit_keeps_the_probability(model):
+    new = model.with_threshold(probability=0.1).refit(*rows(600, 2, -1))
+    assert np.array_equal(new.predict(NEW) == "bad", new.predict_proba(NEW)[:, 0] > 0.1)
 
 
 @pytest.mark.parametrize(("threshold", "flags"), [(50, "no row"), (-50, "every row")])

@@ -44,7 +44,7 @@ def test_the_kernel_goes_by_the_data(rows, y, kernel, tmp_path):
 @pytest.mark.parametrize(
     "named",
     [
-        *({"C": 2}, {"sigma": 2}, {"start": {"C": 1}}, {"criterion": "span"}, {"solver": "smo"}),
+        *({"sigma": 2}, {"start": {"C": 1}}, {"criterion": "span"}, {"solver": "smo"}),
         *({"optimizer": "bfgs"}, {"loss": "squared_hinge"}, {"widths": "shared"}, {"scale": None}),
         *({"plan": "exact"}, {"reuse_solutions": True}),
     ],
@@ -71,7 +71,8 @@ def test_a_sweep_keeps_rbf():
         (True, {}, "useful prose"),
         (False, {}, "prose"),
         (True, {"text": None}, "prose"),
-        (True, {"C": 1}, "prose"),
+        (True, {"C": 1}, "useful prose"),
+        (True, {"sigma": 1}, "prose"),
     ],
 )
 def test_prose_is_used_if_it_tells_the_classes_apart(telling, params, kind):

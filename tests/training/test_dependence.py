@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 from scipy.stats import beta
 
-from fbeta import FBetaSVC, metrics
+from fbeta import FBetaSVC, load, metrics
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimator import fitted
 from support import blobs, quiet, ring
@@ -54,19 +54,25 @@ def width(scores, measure="fbeta"):
 
 
 @both
-def test_wandering_columns_get_the_model_that_times_would_give(kernel):
-    held = []
+def test_the_order_of_the_rows_widens_the_interval_and_holds_back_a_promise(kernel, tmp_path):
+    held, promise = [], {"recall": 0.6, "confidence": 0.9}
     for seed in range(4):
         walk, model = wandering(5000, 9, seed), FBetaSVC(kernel=kernel)
         X, y = walk[:, :8], walk[:, 8] > 0.5
-        assert acted(model, X[:1000], y[:1000]) == [("row order",)]
-        figures, estimate = model.findings_[-1].figures, model.estimate_
-        assert figures["before"] > figures["after"] + 0.1 and figures["after"] == estimate.fbeta
-        assert estimate.fbeta < estimate.accept_everything().fbeta + 0.08
-        low, high = estimate.interval()
+        assert not acted(model, X[:1000], y[:1000])
+        (found,), (low, high) = model.findings_, model.estimate_.interval()
+        assert (found.kind, found.action) == ("row order", "none")
+        assert low < found.figures["after"] < model.estimate_.fbeta - 0.1
         held.append(low < model.score(X[1000:], y[1000:]) < high)
-    assert not acted(model, X[:1000], y[:1000], times=np.arange(1000))
-    assert model.estimate_ == estimate and sum(held) >= 3
+    assert sum(held) >= 3
+    model.save(tmp_path / "m")
+    with quiet():
+        for one in model, load(tmp_path / "m"), model.refit(X[:1000], y[:1000]):
+            assert one.estimate_.interval()[0] < found.figures["after"]
+            with pytest.raises(InputError, match="times= .*assume_independent=True"):
+                one.with_threshold(**promise)
+    model.fit(X[:1000], y[:1000], times=np.arange(1000)).with_threshold(**promise)
+    model.set_params(assume_independent=True).fit(X[:1000], y[:1000]).with_threshold(**promise)
 
 
 def test_a_file_in_order_with_no_column_of_dates():
@@ -173,10 +179,10 @@ def test_groups_of_unrelated_rows_change_little():
 
 def test_twenty_positives_count_as_twenty_whatever_they_weigh():
     X, y = blobs(1000, share=0.02, gap=3)
-    heavy = FBetaSVC().fit(X, y, np.where(y > 0, 10, 1))
+    heavy = FBetaSVC().fit(X, y, np.where(y > 0, 0.1, 1))
     found = heavy.estimate_
     for measure, hits, misses in (
-        ("recall", found.tp / 10, found.fn / 10),
+        ("recall", found.tp * 10, found.fn * 10),
         ("specificity", found.tn, found.fp),
     ):
         expected = beta(0.6 * hits + 0.5, 0.6 * misses + 0.5).interval(0.9)
@@ -237,4 +243,6 @@ def test_an_estimate_for_later_rows_is_at_most_0_15_too_good(
     rows = np.sort(np.r_[:500, np.tile(np.arange(0, 500, 2), copies)])
     declared = {"groups": rows if grouped else None, "times": rows if timed else None}
     acted(model := FBetaSVC(kernel=kernel), rng.normal(X[rows], jitter), y[rows], **declared)
-    assert model.estimate_.fbeta < model.score(X[500:], y[500:]) + 0.15
+    # If only the order shows the time, the figure for later rows is the finding's.
+    later = [one.figures["after"] for one in model.findings_ if one.kind == "row order"]
+    assert min([model.estimate_.fbeta, *later]) < model.score(X[500:], y[500:]) + 0.15

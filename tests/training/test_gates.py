@@ -116,7 +116,7 @@ def test_the_command_says_what_it_did_and_can_be_told_not_to(tmp_path, capsys):
     X.assign(label=y)[known].to_csv(path := tmp_path / "days.csv", index=False)
     assert main(["train", str(path)]) == 0
     said = capsys.readouterr()
-    assert "estimate are for later rows" in said.err and "by period" in said.out
+    assert "is for later rows" in said.err and "by period" in said.out
     assert "--assume-independent" in said.err
     assert main(["train", str(path), "--assume-independent"]) == 0
     assert "later rows" not in "".join(capsys.readouterr())

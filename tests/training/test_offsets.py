@@ -27,7 +27,7 @@ def kinds(model):
 
 def test_levels_count_without_being_centres(tmp_path):
     (X, y), (new, truth) = payments(4000, 0), payments(8000, 1)
-    FBetaSVC(**FEW_LANDMARKS).fit(X, y).save(tmp_path / "m")
+    FBetaSVC(**FEW_LANDMARKS, assume_independent=True).fit(X, y).save(tmp_path / "m")
     model = load(tmp_path / "m")
     assert kinds(model) == ["expansion", "levels"]
     A, B = (pd.get_dummies(rows) for rows in (X, new))
@@ -43,7 +43,7 @@ def test_levels_count_without_being_centres(tmp_path):
 
 def test_cells_do_not_take_the_place_of_offsets():
     """They would seem to gain on merchants, and then score 0.02 less than offsets alone."""
-    model = FBetaSVC().fit(*payments(9000, 0, 3.0, 1500))
+    model = FBetaSVC(assume_independent=True).fit(*payments(9000, 0, 3.0, 1500))
     assert kinds(model) == ["expansion", "levels"]
 
 

@@ -104,7 +104,7 @@ def test_copies_of_all_rows_that_are_no_twins_leave_together(kernel, how):
         A = np.random.default_rng(0).normal(A, 0.02 * X.std(axis=0))
     else:
         A = np.c_[A, np.repeat([0, 1, 2], len(X))]
-    with pytest.warns(DataNotice, match="model and its estimate are for new"):
+    with pytest.warns(DataNotice, match="is for new clusters"):
         estimate = FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3)).estimate_.fbeta
     assert estimate == pytest.approx(FBetaSVC(kernel=kernel).fit(X, Y).estimate_.fbeta, abs=0.06)
 

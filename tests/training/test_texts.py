@@ -101,7 +101,7 @@ def test_a_text_column_among_others(cli):
             name, index=False
         )
     assert "'note' is free text whose words tell" in cli("train", "a")[1]
-    assert "'note' looks like free text" in (err := cli("train", "a", "--C", 1)[1])
+    assert "'note' looks like free text" in (err := cli("train", "a", "--sigma", 1)[1])
     assert "--text" in err
     out, err = cli("train", "a", "--text", "note", "--test", "b", "--json", "-o", "m")
     assert json.loads(out)["kernel"] == "learned" and json.loads(out)["test"]["fbeta"] > 0.95

@@ -1,11 +1,17 @@
 """Each old format's record, as the record of the next format that means the same."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fbeta.storage.upgrades import format1, format2, format3
 
-_STEPS = [format1.upgrade, format2.upgrade, format3.upgrade]
+# Format 5 only adds kinds of rules, findings and words, so a record of format 4 is one of it.
+_STEPS: list[Callable[[Mapping[str, Any]], Mapping[str, Any]]] = [
+    format1.upgrade,
+    format2.upgrade,
+    format3.upgrade,
+    dict,
+]
 NEWEST = len(_STEPS) + 1
 
 
