@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
 
 LEAST = 5
+#: A gross outlier lies this many times the other values' range beyond them.
+_GROSS = 10
 #: The golden ratio's fraction, whose multiples never repeat.
 _UNEVEN = 0.6180339887498949
 
@@ -55,24 +57,6 @@ def uneven(count: int) -> Array:
     return 0.85 + 0.3 * (np.arange(1, count + 1) * _UNEVEN % 1)
 
 
-def averages(members: Array, coded: Array | slice, weights: Array | None = None) -> Array:
-    """Along the second axis. A ``coded`` entry is one that several share, or else -1.
-
-    A value is missing if most of them are.
-    """
-    count, size, _ = members.shape
-    weights = uneven(count * size).reshape(count, size) if weights is None else weights
-    present, first = ~np.isnan(members), np.fmax.reduce(members, axis=1)
-    mass = np.einsum("ik,ikj->ij", weights, present)
-    gaps = np.einsum("ik,ikj->ij", weights, np.where(present, members - first[:, None], 0))
-    means = np.where(2 * present.sum(axis=1) > size, first + gaps / np.maximum(mass, 1e-9), np.nan)
-    levels = np.sort(members[..., coded], axis=1)
-    votes = (levels[:, :, None] == levels[:, None]).sum(axis=2)
-    winners = np.take_along_axis(levels, votes.argmax(axis=1)[:, None], 1)[:, 0]
-    means[:, coded] = np.where(votes.max(axis=1) > 1, winners, -1)
-    return means.astype(members.dtype)
-
-
 @dataclass(frozen=True, eq=False)
 class Subjects:
     """Each row's subject: its group, or without ``codes`` the row itself."""
@@ -112,29 +96,108 @@ class Subjects:
         found = _nearest(np.ascontiguousarray(D, np.float32), self.numbers(D.shape[1]), self.least)
         return np.sort(found[:, (found >= 0).all(axis=0)])
 
+    def _limits(self, ordered: Array) -> tuple[float, float]:
+        """Return the limits beyond which a sorted column's values are gross outliers.
+
+        They go by the fifth subject from each end, so under five subjects lie beyond either.
+        """
+        first = last = min(self.least, len(ordered))
+        if self.codes is not None:
+            first = int(self.runs(ordered).searchsorted(1))
+            last = int(self.take(np.s_[::-1]).runs(ordered[::-1]).searchsorted(1))
+        low, high = ordered[first - 1], ordered[-last]
+        inside = ordered.searchsorted(high, "right") - ordered.searchsorted(low)
+        if 2 * inside < len(ordered):  # The column is too short to have tails.
+            return -np.inf, np.inf
+        return low - _GROSS * (high - low), high + _GROSS * (high - low)
+
+    def _tamed(self, values: Array) -> tuple[Array, Array]:
+        """Return the column `without_exceptions`, and the rows that stay rare, sorted by value."""
+        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
+        out, own = np.array(values, float), self.take(order)
+        ordered = out[order]
+        level = ordered.searchsorted(ordered)
+        rare = ~own.share(level)[level]
+        if not rare.any():
+            return out, order[rare]
+        low, high = own._limits(ordered)
+        clipped = np.minimum(np.maximum(ordered, low), high)
+        ordinary = rare & (clipped == ordered)
+        if own.share(ordinary.astype(int), 2)[1]:
+            out[order] = clipped
+            return out, order[rare]
+        common = np.zeros(1) if rare.all() else ordered[~rare]
+        out[order[rare]] = common[((common[1:] + common[:-1]) / 2).searchsorted(ordered[rare])]
+        return out, order[:0]
+
+    def without_exceptions(self, values: Array) -> Array:
+        """Replace the values that would show through any mean or scale of a column.
+
+        A value is rare if under five subjects have it. Gross outliers are clipped. If the other
+        rare values are of under five subjects in all, each rare value becomes the nearest common
+        one, or 0 if there is none. Missing values stay missing.
+        """
+        return self._tamed(values)[0] if self.private else values
+
+    def may_have_exceptions(self, X: Matrix) -> Array:
+        """Screen the columns of a sparse X, which are too many to take one by one.
+
+        A column is flagged if under five subjects have its rare values, or its large ones.
+        """
+        entries = X.tocoo()
+        order = np.lexsort((entries.data, entries.col))
+        column, value, width = entries.col[order].astype(int), entries.data[order], X.shape[1]
+        own = replace(self, codes=self.numbers(X.shape[0])[entries.row[order]])
+        level = np.cumsum((np.diff(column, prepend=-1) != 0) | (np.diff(value, prepend=0) != 0))
+        rare = ~own.share(level)[level]
+        largest = np.zeros(width)
+        np.maximum.at(largest, column, np.abs(value))
+        large = np.abs(value) > largest[column] / _GROSS
+        enough = [own.take(some).share(column[some], width) for some in (rare, large)]
+        return (np.bincount(column[rare], minlength=width) > 0) & ~(enough[0] & enough[1])
+
     def blurred(self, values: Array) -> Array:
-        """A column in which each value that too few have is a mean of enough subjects' values."""
+        """Return the column `without_exceptions`, with rare values as means of five subjects."""
         if not self.private:
             return values
-        order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
-        ordered, out = values[order], np.array(values, float)
-        level = np.cumsum(np.r_[False, ordered[1:] != ordered[:-1]])[: len(order)]
-        rare = ~self.take(order).share(level)[level]
-        rows, x, own = order[rare], ordered[rare].astype(float), self.take(order[rare])
+        out, rows = self._tamed(values)
         if not len(rows):
             return out
-        if not own.share(np.zeros(len(rows), int))[0]:
-            common = ordered[~rare]
-            out[rows] = (
-                common[np.minimum(common.searchsorted(x), len(common) - 1)] if len(common) else 0
-            )
-            return out
+        x, own = out[rows], self.take(rows)
         runs = own.runs(x)
         weight = uneven(len(x)) * np.r_[True, x[1:] != x[:-1]]
         out[rows] = (np.bincount(runs, weight * x) / np.bincount(runs, weight))[runs]
-        if rare.all() and not runs[-1]:  # Their spread describes them all too.
+        if len(rows) == np.count_nonzero(~np.isnan(out)) and not runs[-1]:
+            # One mean would make the column constant. Their spread describes them all too.
             out[rows] += x.std() * np.linspace(-1.4, 1.5, len(x))
         return out
 
     def blurred_columns(self, X: Array) -> Array:
         return np.transpose(list(map(self.blurred, X.T))).reshape(X.shape) if self.private else X
+
+    def averages(
+        self, X: Array, members: Array, coded: Array | slice, weights: Array | None = None
+    ) -> Array:
+        """Average the rows of X that each row of ``members`` numbers.
+
+        A ``coded`` entry is one that several share, or else -1. A value is missing if most are.
+        """
+        (count, size), rows = members.shape, X[members]
+        weights = uneven(count * size).reshape(count, size) if weights is None else weights
+        # Beside four zeros, a mean would be one value times a known weight. So where values are
+        # tied or missing, the blurred ones are averaged.
+        tied = ~np.asarray((np.diff(np.sort(rows, axis=1), axis=1) > 0).all(axis=1))
+        tied[:, coded] = False
+        some = tied.any(axis=0)
+        blurred = self.blurred_columns(X[:, some])[members]
+        rows[..., some] = np.where(tied[:, None, some], blurred, rows[..., some])
+        present, first = ~np.isnan(rows), np.fmax.reduce(rows, axis=1)
+        mass = np.einsum("ik,ikj->ij", weights, present)
+        gaps = np.einsum("ik,ikj->ij", weights, np.where(present, rows - first[:, None], 0))
+        means = first + gaps / np.maximum(mass, 1e-9)
+        means[2 * present.sum(axis=1) <= size] = np.nan
+        levels = np.sort(rows[..., coded], axis=1)
+        votes = (levels[:, :, None] == levels[:, None]).sum(axis=2)
+        winners = np.take_along_axis(levels, votes.argmax(axis=1)[:, None], 1)[:, 0]
+        means[:, coded] = np.where(votes.max(axis=1) > 1, winners, -1)
+        return means.astype(X.dtype)

@@ -11,7 +11,7 @@ from scipy import sparse
 from fbeta.data.rows import Rows, as_float
 from fbeta.data.schema import Schema
 from fbeta.data.sketch import Sketch
-from fbeta.data.subjects import Subjects, averages
+from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.predict.drift import Summary, summarise
 from fbeta.runtime.arrays import Array, Matrix
@@ -47,7 +47,7 @@ def _averaged(schema: Schema, rows: Rows, subjects: Subjects, count: int) -> Mat
     Z = schema.encoding.comparable(Rows(X, np.arange(len(X))), schema.kinds).X
     members = subjects.nearest((Z * Z).sum(axis=1) - 2 * Z[_spread(np.arange(len(Z)), count)] @ Z.T)
     coded = np.equal(schema.kinds, "category") & schema.encoding.keeps_missing
-    return averages(X[members], coded)
+    return subjects.averages(X, members, coded)
 
 
 def profile_of(

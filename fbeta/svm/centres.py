@@ -56,41 +56,11 @@ class Landmarks:
 
 
 @dataclass(frozen=True, eq=False)
-class Averages:
-    """Each is a weighted mean of its ``members``, as the metric has embedded them.
-
-    So a weekday or a ratio is the members' mean too, and not that of their mean date or amounts.
-    """
-
-    members: Array
-    weights: Array
-
-    def __len__(self) -> int:
-        return len(self.members)
-
-    def take(self, part: Array | slice) -> Self:
-        return replace(self, members=self.members[part], weights=self.weights[part])
-
-    def _of_members(self, problem: BinaryProblem) -> Array:
-        Z = _view(problem, self.members.ravel()).read(slice(None))
-        return Z.reshape(*self.members.shape, Z.shape[1])
-
-    def embedded(self, problem: BinaryProblem) -> Array:
-        return problem.metric.averaged(self._of_members(problem), self.weights)
-
-    def machine(self, problem: BinaryProblem, theta: Theta, coef: Array, intercept: float) -> SVM:
-        return Kept(self.embedded(problem)).machine(problem, theta, coef, intercept)
-
-    def unlike_members(self, problem: BinaryProblem) -> Self:
-        """Without those that equal a member, as a vote on categories alone may, unless all do."""
-        members = self._of_members(problem)
-        equal: Any = np.isclose(members, self.embedded(problem)[:, None], 1e-3, 0).all(axis=2)
-        return self.take(np.flatnonzero(equal.all(axis=1) | ~equal.any(axis=1)))
-
-
-@dataclass(frozen=True, eq=False)
 class Kept:
-    """The averages of an earlier fit, as its metric embedded them."""
+    """Weighted means of rows, as the metric has embedded them.
+
+    So a weekday or a ratio is the rows' mean too, and not that of their mean date or amounts.
+    """
 
     vectors: Array
 
@@ -107,16 +77,30 @@ class Kept:
         return machine_of(problem, theta, Basis(None, None), coef, intercept, vectors=self.vectors)
 
 
-def _about_the_mean(problem: BinaryProblem) -> Averages:
+def _means(problem: BinaryProblem, members: Array, weights: Array) -> Kept:
+    """Average the problem's rows that each row of ``members`` numbers.
+
+    A mean that equals one of its rows, as a vote on categories may, is dropped unless all do.
+    """
+    rows, places = np.unique(members, return_inverse=True)
+    Z, places = problem.rows.read(rows), places.reshape(members.shape)
+    means = problem.metric.averaged(Z, problem.subjects.take(rows), places, weights)
+    equal: Any = np.isclose(Z[places], means[:, None], 1e-3, 0).all(axis=2)
+    return Kept(means[equal.all(axis=1) | ~equal.any(axis=1)])
+
+
+def _about_the_mean(problem: BinaryProblem) -> Kept:
     """Means of all rows, tilted along each column. A machine on these is nearly linear."""
-    rows = problem.rows.take(np.s_[:: 1 + len(problem) // 200])
-    gaps = (rows.X - rows.X.mean(axis=0)).T[:_FEW_ROWS]
+    rows = np.arange(0, len(problem), 1 + len(problem) // 200)
+    Z = problem.rows.read(rows)
+    gaps = (Z - Z.mean(axis=0)).T[:_FEW_ROWS]
     tilts = gaps / np.maximum(np.abs(gaps).max(axis=1, keepdims=True), 1e-30)
     weights = (1 + 0.8 * np.r_[tilts, -tilts]) * uneven(len(rows))
-    return Averages(np.tile(rows.index, (len(weights), 1)), weights)
+    members = np.tile(np.arange(len(rows)), (len(weights), 1))
+    return Kept(problem.metric.averaged(Z, problem.subjects.take(rows), members, weights))
 
 
-def _averages(problem: BinaryProblem, seeds: Array) -> Averages:
+def _averages(problem: BinaryProblem, seeds: Array) -> Kept:
     """Of each seed and its nearest rows of other subjects and any class.
 
     Centres that mix the classes owe little to any label, so leverages can leave rows out.
@@ -130,8 +114,8 @@ def _averages(problem: BinaryProblem, seeds: Array) -> Averages:
     for part in blocks(len(seeds), 4 * len(among)):
         D = targets.against(candidates[among.searchsorted(seeds[part])])
         found.append(subjects.nearest(lengths - 2 * D if problem.kernel.measure == "dot" else D))
-    members = problem.rows.index[among[np.unique(np.vstack(found), axis=0)]]
-    centres = Averages(members, uneven(members.size).reshape(members.shape)).unlike_members(problem)
+    members = among[np.unique(np.vstack(found), axis=0)]
+    centres = _means(problem, members, uneven(members.size).reshape(members.shape))
     return centres if len(centres) else _about_the_mean(problem)
 
 

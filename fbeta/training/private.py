@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import NUMERIC, Column
+from fbeta.data.rows import as_dense
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -59,11 +60,12 @@ def _with_shared_levels(
     )
 
 
-def _shared(place: int, data: Encoded, subjects: Subjects) -> Column:
+def _shared(place: int, values: Array, data: Encoded, subjects: Subjects) -> Column:
+    """The ``values`` are those of the rows in use, and are blurred if they are numbers."""
     column, table = data.schema.columns[place], cast(Table, data.table.X)
-    values = table.columns[place][data.used]
     if column.kind in NUMERIC:
-        return replace(column, fill=float(np.nanmedian(subjects.blurred(values))))
+        amounts = column.amounts and column.amounts._replace(size=float(np.nanmean(abs(values))))
+        return replace(column, fill=float(np.nanmedian(values)), amounts=amounts)
     if column.kind == "unused":
         return column
     if column.kind == "category":
@@ -79,22 +81,40 @@ def _shared(place: int, data: Encoded, subjects: Subjects) -> Column:
     return Column(column.name, "unused")
 
 
-def _without_rare_features(X: Matrix, used: Array, subjects: Subjects) -> Matrix:
-    """A column that is 0 but for a few subjects would show their values in its weight or scale."""
+def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
+    """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
+    schema, X, twins = data.schema, data.X, data.twins
+    read = np.isin(schema.kinds, NUMERIC)
     if sparse.issparse(X):
-        shared = _shared_features(X[used], subjects)
-        return X if shared[X.indices].all() else sparse.csr_array(X * shared)
-    some = X[used[:: 1 + len(used) // 200]]
-    likely = np.flatnonzero(np.count_nonzero(some, axis=0) <= len(some) // 4)
-    rare = likely[~_shared_features(sparse.csr_array(X[:, likely][used]), subjects)]
-    return X * ~np.isin(np.arange(X.shape[1]), rare) if X[:, rare].any() else X
+        shared = _shared_features(X[data.used], subjects)
+        X = X if shared[X.indices].all() else sparse.csr_array(X * shared)
+        read &= subjects.may_have_exceptions(X[data.used])
+    elif not schema.encoding.keeps_missing:
+        read[:] = True  # In a refit, an indicator may be rare too.
+    originals = np.empty(len(twins.sizes), int)
+    originals[twins.sets[twins.merged[0]]] = np.arange(len(data.used))
+    source, originals = X.tocsc() if sparse.issparse(X) else X, originals[twins.sets]
+    for feature in np.flatnonzero(read):
+        old = as_dense(source[:, feature : feature + 1])[data.used, 0]
+        new = subjects.without_exceptions(old)
+        if (moved := np.abs(new - old) > 0).any():
+            X = X.tolil() if sparse.issparse(X) else X.copy() if X is source else X
+            copies = moved[originals]  # A merged copy follows the row that stands for it.
+            X[twins.rows[copies], feature] = new[originals[copies]]
+            X[data.used, feature] = new
+    return X.tocsr() if sparse.issparse(X) else X
 
 
 def without_individuals(data: Encoded) -> Encoded:
     """The data encoded by what enough subjects share. Copies of a row have been merged by now."""
     schema, X, subjects = data.schema, data.X, data.subjects(True).take(data.used)
     if not schema.private and schema.columns:
-        columns = tuple(_shared(place, data, subjects) for place in range(schema.width))
+        table = cast(Table, data.table.X)[data.used]
+        shown = tuple(
+            subjects.blurred(values) if column.kind in NUMERIC else values
+            for column, values in zip(schema.columns, table.columns, strict=True)
+        )
+        columns = tuple(_shared(k, values, data, subjects) for k, values in enumerate(shown))
         if all(column.kind == "unused" for column in columns):
             raise InputError(
                 f"no category or word is shared by {subjects.least} rows or groups, so a model "
@@ -103,8 +123,11 @@ def without_individuals(data: Encoded) -> Encoded:
         pairs = zip(columns, schema.columns, strict=True)
         changed = any(new.categories != old.categories for new, old in pairs)
         schema = replace(schema, columns=columns)
-        X = schema.matrix(data.table.X, training=True) if changed else X
+        if schema.has_text:
+            columns = schema.encoding.beside_text(columns, replace(table, columns=shown))
+            schema = replace(schema, columns=columns)
+        if changed or not schema.encoding.keeps_missing:  # The old fill may be one row's value.
+            X = schema.matrix(data.table.X, training=True)
         schema = schema.knowing_gaps(X)
-    if not schema.encoding.keeps_missing:
-        X = _without_rare_features(X, data.used, subjects)
-    return data.encoded_as(replace(schema, private=True), X)
+    data = data.encoded_as(replace(schema, private=True), X)
+    return replace(data, X=_without_exceptions(data, subjects))

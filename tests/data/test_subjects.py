@@ -38,3 +38,13 @@ def test_blurring_leaves_only_shared_values(pairs):
     shared = np.array([len(set(codes[values == value])) >= 5 for value in values])
     assert np.array_equal(blurred[shared], values[shared])
     assert len(set(values[~shared])) < 2 or not np.isin(values[~shared], blurred).any()
+
+
+def test_exceptions_become_the_nearest_common_value_and_gross_outliers_are_clipped():
+    tamed = Subjects(None, 5).without_exceptions
+    usual = np.repeat([0.0, 10.0], 5)
+    assert tamed(np.r_[usual, 1, 9, 1e6]).tolist() == [*usual, 0, 10, 10]
+    assert np.array_equal(tamed(np.r_[np.nan, 7.0, 7.0]), [np.nan, 0, 0], equal_nan=True)
+    spread = np.arange(100.0)
+    assert np.array_equal(tamed(spread), spread)
+    assert np.array_equal(tamed(np.r_[spread, 1e6]), tamed(np.r_[spread, 1e9]))

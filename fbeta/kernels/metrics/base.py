@@ -10,7 +10,7 @@ from fbeta.data.encoding import INDICATORS, Encoding
 from fbeta.data.rows import Rows, as_dense, as_float, blocks
 from fbeta.data.scaling import Comparable
 from fbeta.data.schema import Schema
-from fbeta.data.subjects import Subjects, averages
+from fbeta.data.subjects import Subjects
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array, Matrix
@@ -170,9 +170,9 @@ class BaseMetric(Metric):
         """Its parts that are of two columns, each with its share of the distances among Z."""
         return {}
 
-    def averaged(self, members: Array, weights: Array) -> Array:
-        """Of embedded rows, along the second axis."""
-        return averages(members, slice(0), weights)
+    def averaged(self, Z: Array, subjects: Subjects, members: Array, weights: Array) -> Array:
+        """Average the embedded rows of Z that each row of ``members`` numbers."""
+        return subjects.averages(Z, members, slice(0), weights)
 
     def cached(self, X: Array) -> tuple["BaseMetric", Array]:
         """The same distances, from rows on which the work that no parameter changes is done."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from fbeta.data.encoding import CODES
 from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
-from fbeta.data.subjects import averages
+from fbeta.data.subjects import Subjects
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed
 from fbeta.kernels.metrics.base import BaseMetric, Residuals, TargetsLike, Training
@@ -198,9 +198,9 @@ class Warped(BaseMetric):
     def embed_new(self, X: Matrix) -> Array:
         return self._embedded(self.pieces.place(as_dense(X), new=True))
 
-    def averaged(self, members: Array, weights: Array) -> Array:
+    def averaged(self, Z: Array, subjects: Subjects, members: Array, weights: Array) -> Array:
         terms, smooth, codes = self.pieces.measure
-        Z = averages(members, slice(terms + smooth, terms + smooth + codes), weights)
+        Z = subjects.averages(Z, members, slice(terms + smooth, terms + smooth + codes), weights)
         # More digits would only make the model's file larger.
         Z[:, : terms + smooth] = Z[:, : terms + smooth].clip(-6e4, 6e4).astype(np.float16)
         return Z
