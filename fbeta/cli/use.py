@@ -11,6 +11,7 @@ from fbeta.errors import InputError
 from fbeta.estimator import fitted, load
 from fbeta.io import read_data
 from fbeta.io.results import PREDICTIONS, write_columns
+from fbeta.predict.facts import stored_lines, stored_names
 from fbeta.predict.promises import Promise
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
@@ -120,6 +121,8 @@ def _inspect(args: argparse.Namespace) -> None:
     for kind, title in titles.items():
         if names := [name for name, its_kind in record["columns"].items() if its_kind == kind]:
             lines.append(f"  {title}: {listing(names, 20)}")
+    record["stored"] = stored_names(fitted(model))
+    lines += stored_lines(fitted(model))
     lines += [*report.model_lines(model, record, args.verbose), ""]
     lines += report.scores_lines({"estimated": record["estimate"]}, record["beta"])
     if found := [f"  {options.in_flags(str(finding))}" for finding in model.findings_]:

@@ -14,6 +14,24 @@ def measures(scores: Scores | MacroScores) -> dict[str, Any]:
     return found | {"accept_everything": scores.accept_everything().fbeta}
 
 
+def stored_names(model: Model) -> dict[str, list[str]]:
+    """Name the columns whose levels, and those whose words, any of the model's fits stores."""
+    columns = [column for fit in model.fits for column in fit.schema.columns]
+    return {
+        what: list(dict.fromkeys(column.name for column in columns if column.kind == kind))
+        for what, kind in (("levels", "category"), ("words", "text"))
+    }
+
+
+def stored_lines(model: Model) -> list[str]:
+    """Every name is given, since a reviewer must check each of these columns."""
+    return [
+        f"The model stores the {what} of {', '.join(map(repr, names))}."
+        for what, names in stored_names(model).items()
+        if names
+    ]
+
+
 def _limits(model: Model) -> list[str]:
     left_out = model.binaries[0].left_out()
     new = "later rows" if left_out.periods else f"new {left_out.unit.removeprefix('different ')}s"
@@ -24,6 +42,7 @@ def _limits(model: Model) -> list[str]:
         "Nothing in it describes fewer than five subjects. That is not differential privacy."
         if model.schema.private
         else "It may hold training rows, names or rare words: share it as you would the data.",
+        *stored_lines(model),
     ]
     if model.route:
         limits.append("A second fit answers rows of known periods or subjects: see the findings.")
