@@ -148,17 +148,15 @@ def undeclared(
 
 def on_new_units(units: Units, fits: Sequence[Fit | None], model: Model) -> Scores | MacroScores:
     """The model's scores when its SVMs are trained again without the units that they score."""
-    model = model.by_row()
-    values = model.left_out().values
+    binaries = list(model.by_row().binaries)
     for place, fit in enumerate(fits):
         if fit:
-            y, bias = fit.problem.y, model.binaries[place].left_out().selection_bias
-            splits = [
-                one for one in units.splits(y, fit.problem.seed, FOLDS) if np.ptp(y[one.train])
-            ]
+            old, y = binaries[place].left_out(), fit.problem.y
+            splits = [k for k in units.splits(y, fit.problem.seed, FOLDS) if np.ptp(y[k.train])]
             found = split_values(fit, splits, "new units", bool(units.periods))
-            found -= 0 if bias is None else bias
-            np.copyto(values[: len(y), place], found, where=~np.isnan(found))
-    pairs = zip(model.binaries, values.T, strict=True)
-    moved = (b.with_left_out(replace(b.left_out(), values=own)) for b, own in pairs)
-    return replace(model, binaries=tuple(moved)).estimate()
+            found -= 0 if old.selection_bias is None else old.selection_bias
+            found = np.where(np.isnan(found), old.values[: len(y)], found)
+            evidence = units.evidence(y > 0, found, old.weight[: len(y)])
+            new = replace(old, values=np.r_[found, old.values[len(y) :]], evidence=evidence)
+            binaries[place] = binaries[place].with_left_out(new)
+    return replace(model, binaries=tuple(binaries), findings=()).estimate()

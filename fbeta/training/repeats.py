@@ -8,6 +8,7 @@ right for real repeats and harmless for copies, since those never come again.
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logit
 
 from fbeta.data.equality import KnownRows, resolution_of
@@ -109,7 +110,11 @@ def remembered(data: Encoded, twins: Twins) -> tuple[Array, Array, KnownRows]:
     allowed = _may_be_remembered(data, twins)
     sets = np.argsort(-twins.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
     rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
-    resolution = resolution_of(data.X[data.used[:: 1 + len(data.used) // _MOST_SETS]])
+    some = data.used[:: 1 + len(data.used) // _MOST_SETS]
+    sample = data.X[some]
+    if not sparse.issparse(sample):  # A quartile is one row's value.
+        sample = data.subjects(data.schema.private).take(some).blurred_columns(sample)
+    resolution = resolution_of(sample)
     return allowed, sets, KnownRows(rows, resolution)
 
 

@@ -49,7 +49,11 @@ def score_texts(data: Encoded, method: Method) -> tuple[Encoded, Matrix]:
     if not left_out:
         return data, data.X
     schema = replace(data.schema, columns=tuple(columns))
-    data = replace(data, schema=schema, X=schema.matrix(table, training=True))
+    scored = schema.matrix(table, training=True)
+    # The other features stay as they are, since their exceptional values have been replaced.
+    others = data.X[:, np.not_equal(data.schema.kinds, "text")]
+    scored[:, np.not_equal(schema.kinds, "text")] = others
+    data = replace(data, schema=schema, X=scored)
     X = data.X.copy()
     X[np.ix_(data.used, np.equal(schema.kinds, "text"))] = np.transpose(left_out)
     return data, X

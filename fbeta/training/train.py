@@ -11,7 +11,7 @@ import numpy as np
 
 from fbeta import findings
 from fbeta.data.given import Given
-from fbeta.errors import InputError
+from fbeta.errors import ConvergenceWarning, DataNotice, InputError
 from fbeta.findings import Finding
 from fbeta.metrics import MEASURES
 from fbeta.predict.classes import favouring_rare_classes
@@ -113,13 +113,31 @@ def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
             figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
             acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
             routed = replace(second.model, route=Route(gate, model) if gate else None)
-            if gate and change.groups is not None:  # Little skill on new groups is no fault.
-                second = second._replace(warnings=first.warnings)
-            return second._replace(model=routed).noting(*model.findings, acted)
+            warnings = _warnings(first, second, by_group=bool(gate) and change.times is None)
+            return second._replace(model=routed, warnings=warnings).noting(*model.findings, acted)
     after = on_new_units(data.table.declaring(change).units.take(data.used), first.fits, model)
-    falls = {name: max(0.0, getattr(before, name) - getattr(after, name)) for name in MEASURES}
+    falls = {
+        k: max(0.0, before.interval(measure=k)[0] - after.interval(measure=k)[0]) for k in MEASURES
+    }
     figures = {"before": before.fbeta, "after": after.fbeta, "falls": falls}
-    return first.noting(Finding(kind, change.columns, figures)) if falls["fbeta"] else first
+    return (
+        first.noting(Finding(kind, change.columns, figures))
+        if after.fbeta < before.fbeta
+        else first
+    )
+
+
+def _warnings(first: Trained, second: Trained, by_group: bool) -> list[Warning]:
+    """What the first fit said of the data, and the warnings of the fit that gives the estimate.
+
+    If the second fit is only for unseen groups, it is no fault that it has little skill.
+    """
+    of_data = [one for one in first.warnings if isinstance(one, DataNotice)]
+    serious = ConvergenceWarning if by_group else Warning
+    of_fit = [
+        k for k in second.warnings if isinstance(k, serious) and not isinstance(k, DataNotice)
+    ]
+    return [*(first.warnings if by_group else of_data), *of_fit]
 
 
 def fit_class(

@@ -138,7 +138,8 @@ def _windows(args: Namespace, kernel: str) -> None:
 
 
 def _actions(model: FBetaSVC) -> str:
-    acted = [one for one in model.findings_ if one.action in ("times", "groups", "dropped")]
+    actions = "times", "groups", "dropped", "merged"
+    acted = [one for one in model.findings_ if one.action in actions or one.falls]
     acted += [one for one in model.findings_ if one.kind == "copy of the label"]
     return "; ".join(" ".join((one.kind, *one.columns)) for one in acted)
 
@@ -176,8 +177,9 @@ def in_use(args: Namespace) -> None:
 def _found(path: Path, seed: int) -> list[list[Any]]:
     """On rows split at random, where any action can only cost."""
     tables.warm_up()
-    X, y, X_test, y_test = tables.split(
-        path, seed, 600 if path.suffix == ".csv" else tables.TRAIN_ROWS
+    is_small = path.suffix == ".csv"
+    X, y, X_test, y_test = (
+        tables.split(path, seed, 600) if is_small else tables.usual_split(path, seed)
     )
     spent = [0.0]
 
@@ -204,7 +206,7 @@ def _found(path: Path, seed: int) -> list[list[Any]]:
 
 
 def findings(args: Namespace) -> None:
-    folders = [args.folder / name for name in ("tables", "more-tables", "sets")]
+    folders = [args.folder / name for name in ("tables", "more-tables", "rare", "sets")]
     paths = [path for folder in folders for path in sorted(folder.glob("*.csv*"))]
     paths = [path for path in paths if tables.name_of(path) not in tables.NOT_CAPPED]
     lines = each(args, _found, [(path, seed) for path in paths for seed in range(args.seeds)])

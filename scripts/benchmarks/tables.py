@@ -31,7 +31,11 @@ NOT_CAPPED = {"readmission"}
 UNTUNED = (
     *("marketing_campaign", "ozone_8hr", "qsar_biodeg", "rain_australia", "seismic_bumps"),
     *("stroke", "travel_claims", "vehicle_fraud"),
+    *("card_fraud", "device_failure", "financial_distress", "fleet_claims", "motorcycle_claims"),
 )
+#: The tables with under 5% positives, and their most rows to train on and to test on.
+RARE = (*UNTUNED[-5:], "backdoor", "belgian_injury", "bioassay_362", "pc5", "webpage")
+RARE_ROWS = 15_000, 30_000
 #: With the most rows to train on.
 LARGE = dict.fromkeys(("flights", "readmission", "adult", "bank", "amazon"), math.inf)
 LARGE |= dict.fromkeys(
@@ -61,14 +65,21 @@ def read(path: Path) -> Any:
     return X
 
 
-def split(path: Path, seed: int, most: float = TRAIN_ROWS) -> tuple[Any, Any, Any, Any]:
-    """A stratified training set in file order, and at most `TEST_ROWS` of the rest."""
+def split(
+    path: Path, seed: int, most: float = TRAIN_ROWS, tested: int = TEST_ROWS
+) -> tuple[Any, Any, Any, Any]:
+    """A stratified training set in file order, and at most ``tested`` rows of the rest."""
     X = read(path)
     y, rng = X.pop("label").to_numpy(), np.random.default_rng(seed)
     chosen = protocol.stratified(y, int(min(len(y) // 2, most)), rng)
     test = np.flatnonzero(~chosen)
-    test = np.sort(rng.permutation(test)[:TEST_ROWS]) if len(test) > TEST_ROWS else test
+    test = np.sort(rng.permutation(test)[:tested]) if len(test) > tested else test
     return X[chosen], y[chosen], X.iloc[test], y[test]
+
+
+def usual_split(path: Path, seed: int) -> tuple[Any, Any, Any, Any]:
+    """The `split` of a table's protocol. Tables with rare positives need more rows."""
+    return split(path, seed, *(RARE_ROWS if name_of(path) in RARE else (TRAIN_ROWS, TEST_ROWS)))
 
 
 @cache
@@ -86,7 +97,7 @@ def warm_up() -> None:
 def _measure(args: Namespace, path: Path, seed: int) -> protocol.Rows:
     """Every method on one split, in one process. The time is for one fit and its prediction."""
     warm_up()
-    X, y, X_test, y_test = split(path, seed)
+    X, y, X_test, y_test = usual_split(path, seed)
     rows, text = [], TEXT.get(name_of(path))
 
     def record(method: str, beta: float, accepted: Any, seconds: float, estimate: Any) -> None:
@@ -122,8 +133,8 @@ def paths(args: Namespace) -> list[Path]:
     return [path for path in found if name_of(path) not in NOT_CAPPED]
 
 
-def scores(args: Namespace) -> None:
-    jobs = [(path, seed) for path in paths(args) for seed in range(args.seeds)]
+def scores(args: Namespace, found: list[Path] | None = None) -> None:
+    jobs = [(path, seed) for path in found or paths(args) for seed in range(args.seeds)]
     with ProcessPoolExecutor(args.jobs, multiprocessing.get_context("spawn")) as pool:
         done = pool.map(partial(_measure, args), *zip(*jobs, strict=True))
         rows = [row for part in tqdm(done, total=len(jobs), disable=None) for row in part]
@@ -222,4 +233,10 @@ def large(args: Namespace) -> None:
     table(header, [[*line[:-1], round(line[-1])] for line in lines])
 
 
-PARTS = {"scores": scores, "large": large}
+def rare(args: Namespace) -> None:
+    if not (found := [path for path in args.folder.rglob("*.csv*") if name_of(path) in RARE]):
+        raise SystemExit(f"{args.folder} and its folders have none of {', '.join(RARE)}")
+    scores(args, sorted(found))
+
+
+PARTS = {"scores": scores, "large": large, "rare": rare}

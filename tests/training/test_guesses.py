@@ -229,6 +229,6 @@ def test_a_random_state_seeds_the_fit(state, tmp_path):
 
 def test_a_class_that_nothing_tells_is_not_called_positive_everywhere():
     X, y = blobs(300, gap=6)
-    y[np.random.default_rng(3).permutation(300)[:20]] = 7
+    y[np.random.default_rng(0).permutation(300)[:20]] = 7
     with pytest.warns(FBetaWarning, match="class 7: .*does not tell this class from the others"):
         FBetaSVC().fit(X, y)

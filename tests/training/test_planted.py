@@ -131,7 +131,7 @@ def test_a_secret_in_sparse_rows_changes_nothing(tmp_path):
     assert_no_trace(train, tmp_path)
 
 
-@pytest.mark.parametrize("kernel", ["linear"])
+@pytest.mark.parametrize("kernel", ["learned", "linear"])
 def test_a_secret_in_or_beside_text_changes_nothing(kernel, tmp_path):
     def train(number, name):
         X, y = table(number, name)
