@@ -20,9 +20,9 @@ from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import Encoded
 from fbeta.training.private import without_individuals
 from fbeta.training.settle import Method
-from fbeta.units.made import made_rows
 from fbeta.units.proposals import LEAST_FALL_IN_TIME, SAMPLE, Proposal
 from fbeta.units.rounded import rounded_copies
+from fbeta.units.synthetic import synthetic_rows
 from fbeta.units.units import Units
 
 #: A sample takes more units until it has so many rows of the rarer class.
@@ -47,9 +47,8 @@ def _without_made_rows(data: Encoded) -> Encoded:
     points = np.nan_to_num(data.X[np.ix_(used, numbers)].astype(float))
     classes = zip(table.labels.titles, data.indicators.T, strict=True)
     for name, members in list(classes)[:_MOST_CLASSES]:
-        how, rows = made_rows(points, members)
-        if len(rows):
-            note(how, label=repr(name), made=len(rows), rows=int(members.sum()))
+        if len(rows := synthetic_rows(points, members)):
+            note("interpolated", label=repr(name), made=len(rows), rows=int(members.sum()))
             dropped.append(used[rows])
     return (
         Encoded.of(table.without(np.concatenate(dropped)), data.schema, data.X) if dropped else data
