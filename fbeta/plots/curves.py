@@ -15,8 +15,8 @@ from fbeta.runtime.checks import import_extra
 
 def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
     """By the place of each column that has a curve: its knots, and the learned u at each."""
-    metric = fitted(model).only().machine.main.metric
-    owners = fitted(model).schema.owners
+    metric = fitted(model).widest.only().machine.main.metric
+    owners = fitted(model).widest.schema.owners
     if not isinstance(metric, Warped):
         return {}
     pieces = metric.pieces
@@ -36,7 +36,7 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
         raise InputError(
             'only kernel="learned" has curves, and only for numbers and dates: plot relevances'
         )
-    schema, shares = fitted(model).schema, model.relevances_
+    schema, shares = fitted(model).widest.schema, model.relevances_
     top = sorted(curves, key=lambda place: -shares[place])[:most]
     if axes is None:
         figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")

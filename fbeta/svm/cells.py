@@ -85,7 +85,8 @@ class CellFit:
         assert local.offset is not None
         self.base, self.problem, self.theta, self.size = base, base.problem, base.theta, size
         self.local, self.local_theta, self.offset = local, theta, local.offset
-        pivots = base.features.centres.take(partition.pivots(len(base.features.centres)))
+        hardest = np.sort(np.argsort(local.y * local.offset, kind="stable")[: len(local) // 2])
+        pivots = centres_at(local, hardest[partition.pivots(len(hardest))])
         unweighted = pivots.machine(local, theta, np.zeros(len(pivots)), 0.0)
         self.pivots = cast(
             Expansion, replace(unweighted, basis=unweighted.basis._replace(rows=None))

@@ -54,8 +54,12 @@ class Times(Units):
     def periods(self) -> Periods:
         numbers = blocks_of(self.times, PERIODS)
         # A model keeps these, so a period begins and ends at no single subject's time.
-        times = self.subjects(np.arange(len(numbers)), True).blurred(self.times)
-        by_period = (times[numbers == number] for number in range(numbers.max() + 1))
+        subjects = self.subjects(np.arange(len(numbers)), True)
+        times = subjects.blurred(self.times)
+        # A rare time may have been averaged with others from far outside its period.
+        usable = np.abs(times - self.times) <= np.ptp(self.times) / (4 * BLOCKS)
+        usable |= np.bincount(numbers, usable)[numbers] == 0
+        by_period = (times[usable & (numbers == number)] for number in range(numbers.max() + 1))
         return Periods(
             numbers, np.array([(times.min(), times.max()) for times in by_period]), self.dated
         )

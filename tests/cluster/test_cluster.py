@@ -117,7 +117,12 @@ def test_a_sample_stands_for_a_large_table(little_room, kernel, rows, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"kernel": "learned"}, {"C": 1, "sigma": 2, "threshold": 0, "plan": "exact"}]
+    "settings",
+    [
+        {},
+        {"kernel": "learned"},
+        {"kernel": "rbf", "C": 1, "sigma": 2, "threshold": 0, "plan": "exact"},
+    ],
 )
 def test_every_result_may_travel_to_another_worker(little_room, monkeypatch, settings):
     X, y = parts(orders(12_000))

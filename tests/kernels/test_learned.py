@@ -45,7 +45,7 @@ TABLE, NEW = table(900, 0), table(3000, 1)
 @pytest.fixture(scope="module")
 def model():
     with pytest.warns(DataNotice, match="'id'"):
-        return learned(probability=True).fit(*TABLE)
+        return learned(probability=True, assume_independent=True).fit(*TABLE)
 
 
 def test_a_table_is_used_as_it_is(model):
@@ -76,7 +76,7 @@ def test_it_is_stored_whole(model, tmp_path):
 
 def test_the_curves():
     with quiet():
-        model = learned().fit(*NEW)
+        model = learned(assume_independent=True).fit(*NEW)
     axes = plots.learned_curves(model, plots.panels(6))
     curves = {ax.get_xlabel(): ax.lines[0].get_data() for ax in axes}
     assert set(curves) == {"amount", "age", "day", "noise"}

@@ -178,7 +178,9 @@ def towns(n, seed):
     return frame, (frame.x + 2 * frame.town.isin([*"adk"]) + 0.3 * rng.normal(size=n)) > 1.5
 
 
-@pytest.mark.parametrize("params", [{"kernel": "learned"}, {}, {"widths": "per_feature"}], ids=repr)
+@pytest.mark.parametrize(
+    "params", [{"kernel": "learned"}, {}, {"kernel": "rbf", "widths": "per_feature"}], ids=repr
+)
 def test_the_kernel_matrix_and_the_fitted_kernel_are_the_models_own(params, tmp_path):
     (A, y), (B, y_new) = towns(200, 0), towns(300, 1)
     model = FBetaSVC(keep_rows=True, **params).fit(A, y)

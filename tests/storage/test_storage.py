@@ -35,7 +35,11 @@ CASES = {
         X,
         Y,
     ),
-    "table": ({"scale": "rank", "widths": "per_feature"}, FRAME, np.where(Y > 0, "=x", "y")),
+    "table": (
+        {"kernel": "rbf", "scale": "rank", "widths": "per_feature"},
+        FRAME,
+        np.where(Y > 0, "=x", "y"),
+    ),
     "classes": ({"scale": "best", "probability": True}, X, np.digitize(X[:, 0], [0, 1])),
     "plain classes": ({"C": 1, "sigma": 2, "threshold": 0}, X, np.digitize(X[:, 0], [0, 1])),
     "rest": ({"pos_label": 2, "kernel": "linear"}, X, np.digitize(X[:, 0], [0, 1])),

@@ -72,7 +72,7 @@ def test_a_sweep_keeps_rbf():
         (False, {}, "prose"),
         (True, {"text": None}, "prose"),
         (True, {"C": 1}, "useful prose"),
-        (True, {"sigma": 1}, "prose"),
+        (True, {"kernel": "rbf"}, "prose"),
     ],
 )
 def test_prose_is_used_if_it_tells_the_classes_apart(telling, params, kind):

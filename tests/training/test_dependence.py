@@ -55,7 +55,7 @@ def width(scores, measure="fbeta"):
 
 @both
 def test_the_order_of_the_rows_widens_the_interval_and_holds_back_a_promise(kernel, tmp_path):
-    held, promise = [], {"recall": 0.6, "confidence": 0.9}
+    held, promise = [], {"recall": 0.3, "confidence": 0.9}
     for seed in range(4):
         walk, model = wandering(5000, 9, seed), FBetaSVC(kernel=kernel)
         X, y = walk[:, :8], walk[:, 8] > 0.5
