@@ -71,6 +71,9 @@ class Tensor:
     def argmax(self, axis: int = 0) -> "Tensor":
         return self.graph.node("ArgMax", [self], np.int64, axis=axis, keepdims=0)
 
+    def nonzero(self) -> "Tensor":
+        return self.graph.node("NonZero", [self], np.int64)
+
     def clip(self, low: Any, high: Any) -> "Tensor":
         return self.op("Max", low).op("Min", high)
 
@@ -119,12 +122,19 @@ class Graph:
         self.nodes.append(self.onnx.helper.make_node(kind, given, [name], **attributes))
         return Tensor(self, name, dtype)
 
-    def words(self, texts: Tensor, most: int) -> Tensor:
-        """A row of words for each text. Past the ``most``, the rest of a text is one word."""
-        names = next(self.names), next(self.names)
-        split = self.onnx.helper.make_node("StringSplit", [texts.name], names, maxsplit=most)
-        self.nodes.append(split)
-        return Tensor(self, names[0], object)
+    def words(self, texts: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
+        """All the texts' words in one list, as ``str.split`` cuts them, and each word's owner."""
+        # StringSplit takes one delimiter, and onnxruntime's default is only the plain space.
+        for space in filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1))):
+            names, delimiter = (next(self.names), next(self.names)), space.strip(" ")
+            split = self.onnx.helper.make_node(
+                "StringSplit", [texts.name], names, delimiter=delimiter
+            )
+            self.nodes.append(split)
+            pieces = Tensor(self, names[0], object)
+            filled = self.places(pieces, [""]).nonzero()
+            texts, owners = pieces.by("GatherND", filled.op("Transpose")), owners[filled[0]]
+        return texts, owners
 
     def places(self, keys: Tensor, listed: Sequence[Any]) -> Tensor:
         """Each key's place among those ``listed``, or their number if it is not there."""
@@ -132,19 +142,25 @@ class Graph:
         found = {"values_int64s": list(range(len(listed))), "default_int64": len(listed)}
         return self.node("LabelEncoder", [keys], np.int64, domain="ai.onnx.ml", **given, **found)
 
+    def _subgraph(self, function: Callable[..., Tensor], *inputs: Tensor) -> Any:
+        """The nodes of a function from vectors to a vector."""
+        outer, self.nodes = self.nodes, []
+        ends = [self._info(one, [None]) for one in inputs], [self._info(function(*inputs), [None])]
+        inner, self.nodes = self.nodes, outer
+        return self.onnx.helper.make_graph(inner, "part", *ends)
+
+    def when(self, condition: Tensor, function: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
+        """The function's result, which is computed only if the condition holds."""
+        then, other = self._subgraph(function), self._subgraph(lambda: otherwise.op("Identity"))
+        return self.node("If", [condition], otherwise.dtype, then_branch=then, else_branch=other)
+
     def each_row(self, X: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
         """A row at a time, since a whole batch's gaps to every vector would not fit in memory."""
-        outer = self.nodes
-        self.nodes = []
-        row = Tensor(self, next(self.names), X.dtype)
-        result = function(row)
-        ends = [self._info(row, [None])], [self._info(result, [None])]
-        body = self.onnx.helper.make_graph(self.nodes, "row", *ends)
-        self.nodes = outer
+        body = self._subgraph(function, Tensor(self, next(self.names), X.dtype))
         # A scan needs a row, so an empty batch is lent one.
         count = self.node("Shape", [X], np.int64, end=1)
         padded = X.by("Pad", (1 - count).op("Max", 0) * [0, 0, 1, 0])
-        scanned = self.node("Scan", [padded], result.dtype, body=body, num_scan_inputs=1)
+        scanned = self.node("Scan", [padded], X.dtype, body=body, num_scan_inputs=1)
         return scanned.by("Slice", [0], count, [0])
 
     def serialised(

@@ -145,3 +145,23 @@ def test_a_graph_that_would_be_too_large_is_refused_before_it_is_built(tmp_path)
             model.export(tmp_path / "m.onnx")
 
     assert peak_memory(refused) < 5e7
+
+
+@pytest.mark.parametrize("kernel", ["learned", "linear"])
+def test_any_whitespace_in_a_category(kernel, tmp_path):
+    rng, spaces = np.random.default_rng(0), [*filter(str.isspace, map(chr, range(0x10000)))]
+
+    def padded(cell):
+        before, between, after = (
+            "".join(rng.choice(spaces, rng.integers(k, 5))) for k in (0, 1, 0)
+        )
+        return before + cell.replace(" ", between) + after
+
+    rows = pd.DataFrame(
+        {"town": rng.choice(["New York", "York New", "York", ""], 200), "a": X.a[:200]}
+    )
+    rows["size"] = rng.choice(["S", "L"], 200)
+    model = FBetaSVC(kernel=kernel).fit(rows, (rows.town == "New York") | (rows["size"] == "S"))
+    rows.loc[:9, "town"] = "New York New York"
+    for new in rows, rows.assign(town="", size="\t"):
+        agrees(model, new.assign(town=new.town.map(padded), size=new["size"].map(padded)), tmp_path)
