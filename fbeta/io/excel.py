@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 import zipfile
 from collections.abc import Sequence
@@ -20,10 +21,52 @@ from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 
 STARTS = {b"PK\x03\x04": "excel"}
-#: Sheets are compared by their first so many rows.
+#: Spreadsheets that openpyxl cannot read, by a file that only they contain.
+_OTHER_FORMATS = {
+    "xl/workbook.bin": "a binary workbook (.xlsb)",
+    "content.xml": "an OpenDocument file (.ods)",
+}
+#: The number of rows by which sheets are compared.
 _TOP = 200
 #: A row and a column, from 0.
 Place = tuple[int, int]
+
+
+def _unescaped(cell: Any) -> Any:
+    """With Excel's escapes, such as _x000D_, decoded, and line ends as in a text file."""
+    if not (isinstance(cell, str) and ("_x" in cell or "\r" in cell)):
+        return cell
+    text = re.sub(
+        "(_x[0-9A-Fa-f]{4}_)+",
+        lambda run: bytes.fromhex(re.sub("[_x]", "", run[0])).decode("utf-16-be", "replace"),
+        cell,
+    )
+    return re.sub("\r+\n?", "\n", text)
+
+
+def _opened(archive: zipfile.ZipFile, name: str) -> Any:
+    files = archive.namelist()
+    other = next((kind for file, kind in _OTHER_FORMATS.items() if file in files), None)
+    if not other and "xl/workbook.xml" not in files:
+        raise InputError(f"{name} is a zip archive, and no Excel workbook: unpack it")
+    if other or b"purl.oclc.org/ooxml/spreadsheetml" in archive.read("xl/workbook.xml"):
+        raise InputError(
+            f"{name} is {other or 'a Strict Open XML (OOXML) workbook'}, which cannot be read: "
+            "save it as an ordinary Excel workbook (.xlsx), or as CSV"
+        )
+    reader = import_extra("openpyxl.reader.excel", "files").ExcelReader(
+        archive.fp, read_only=True, data_only=True
+    )
+    reader.read()
+    # openpyxl deletes each "x005F_", which marks text that only looks like an escape. Nesting the
+    # mark in itself leaves one for `_unescaped`.
+    if "xl/sharedStrings.xml" in files and b"x005F_" in (
+        xml := archive.read("xl/sharedStrings.xml")
+    ):
+        nested = io.BytesIO(xml.replace(b"x005F_", b"x005x005F_F_"))
+        strings = import_extra("openpyxl.reader.strings", "files")
+        reader.shared_strings[:] = strings.read_string_table(nested)
+    return reader.wb
 
 
 def _chosen(book: Any, reading: Reading) -> Any:
@@ -38,7 +81,7 @@ def _chosen(book: Any, reading: Reading) -> Any:
     def top(page: Any) -> list[str]:
         page.reset_dimensions()
         rows = page.iter_rows(max_row=_TOP, values_only=True)
-        return [cells.key(cell) for row in rows for cell in row if cell is not None]
+        return [cells.key(_unescaped(cell)) for row in rows for cell in row if cell is not None]
 
     tops, like = list(map(top, pages)), reading.like
     wanted = {*map(cells.key, like.numbers | like.categories)} if like and like.named else set()
@@ -76,14 +119,11 @@ def _markup(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Place]]:
 def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Place]]:
     """The sheet, its cells with merged ones filled downward, and its formulas without a value."""
     archive = zipfile.ZipFile(io.BytesIO(raw))
-    if "xl/workbook.xml" not in archive.namelist():
-        raise InputError(f"{reading.name} is a zip archive, and no Excel workbook: unpack it")
     reading.intake.require(sum(member.file_size for member in archive.infolist()))
-    book = import_extra("openpyxl", "files").load_workbook(io.BytesIO(raw), True, data_only=True)
-    page, rows = _chosen(book, reading), []
+    page, rows = _chosen(_opened(archive, reading.name), reading), []
     page.reset_dimensions()  # Some programs write them wrongly.
     for row in page.iter_rows(values_only=True):
-        rows.append(list(row))
+        rows.append(list(map(_unescaped, row)))
         reading.intake.take(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
     uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     merged, unsaved = _markup(archive.read(page._worksheet_path), uncalculated)

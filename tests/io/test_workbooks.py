@@ -94,3 +94,58 @@ def test_the_sheet_is_found_and_remembered(cli):
     assert len(cli("predict", "m", Path("b.xlsx"))[0].split()) == 4
     with pytest.raises(InputError, match="use one of 'Cover', 'Old', 'New'"):
         read_data("a.xlsx", sheet="new")
+
+
+def rewritten(path, change):
+    with zipfile.ZipFile(path) as old:
+        files = change({name: old.read(name) for name in old.namelist()})
+    with zipfile.ZipFile(path, "w") as new:
+        for name, content in files.items():
+            new.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_escapes_and_carriage_returns(shared, tmp_path):
+    written = {
+        "a_x000D_\nb": "a\nb",
+        "a&#13;b": "a\nb",
+        "a_x005F_x000D_b": "a_x000D_b",
+        "a_xD83D__xDE00_": "a\N{GRINNING FACE}",
+    }
+    texts = [*written, "yes", "yes_x000D_", "yes&#13;", "no"]
+    rows = [["note", "b", "label"], *([f"T{k % 4}", k / 2, f"T{4 + k % 4}"] for k in range(20))]
+
+    def change(files):
+        def cell(found):
+            inline = f't="inlineStr"><is><t>{texts[int(found[1])]}</t></is>'
+            return f't="s"><v>{found[1]}</v>' if shared else inline
+
+        page, main = (
+            "xl/worksheets/sheet1.xml",
+            "schemas.openxmlformats.org/spreadsheetml/2006/main",
+        )
+        files[page] = re.sub(r't="inlineStr"><is><t>T(.)</t></is>', cell, files[page].decode())
+        items = "".join(f"<si><t>{text}</t></si>" for text in texts)
+        files["xl/sharedStrings.xml"] = f'<sst xmlns="http://{main}">{items}</sst>'
+        kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+        listed = f'<Override PartName="/xl/sharedStrings.xml" ContentType="{kind}"/></Types>'
+        files["[Content_Types].xml"] = (
+            files["[Content_Types].xml"].decode().replace("</Types>", listed)
+        )
+        return files
+
+    data = read_data(rewritten(workbook(tmp_path / "a.xlsx", s=rows), change), carry="note")
+    assert list(data.y) == ["yes", "yes", "yes", "no"] * 5
+    assert data.carried["note"] == [*written.values()] * 5
+
+
+def test_other_spreadsheets_are_named(tmp_path):
+    spaces = b"schemas.openxmlformats.org/spreadsheetml/2006", b"purl.oclc.org/ooxml/spreadsheetml"
+    for kind, change in {
+        "Strict": lambda files: {name: xml.replace(*spaces) for name, xml in files.items()},
+        "xlsb": lambda files: {"xl/workbook.bin": b"\x83"},
+        "ods": lambda files: {"content.xml": b""},
+    }.items():
+        with pytest.raises(InputError, match=f"{kind}.*: save it as"):
+            read_data(rewritten(workbook(tmp_path / "a", s=ROWS), change))
