@@ -3,8 +3,11 @@
 import os
 import secrets
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -60,16 +63,44 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
+def _cleaning_up_on_sigterm() -> Iterator[None]:
+    """Let the block's ``finally`` clauses run before SIGTERM ends the process."""
+    received = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        raise SystemExit(128 + number)
+
+    # Only the main thread can set a handler, and a program's own handler stays in charge.
+    in_main = threading.current_thread() is threading.main_thread()
+    if ours := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGTERM)
+
+
+@contextmanager
 def _renamed_to(target: Path, owner_only: bool) -> Iterator[Path]:
     # Not by tempfile, whose files only their owner can read.
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        yield partial
-        if target.exists() and not owner_only:
-            shutil.copymode(target, partial)
-        os.replace(partial, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _cleaning_up_on_sigterm():
+        try:
+            yield partial
+            if target.exists() and not owner_only:
+                shutil.copymode(target, partial)
+            if target.exists() and sys.platform != "win32":
+                # One at a time, since a user who may not set the owner may still set the group.
+                for ids in (-1, target.stat().st_gid), (target.stat().st_uid, -1):
+                    with suppress(OSError):
+                        os.lchown(partial, *ids)
+            os.replace(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 @contextmanager
