@@ -36,8 +36,16 @@ class _Locations(caching.CompileResultCacheImpl):
 class _Cache(caching.FunctionCache):
     _impl_class = _Locations
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with suppress(Exception):  # Unpickling a damaged file may raise anything. Compile again.
+            return super().load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
+            try:
+                self._cache_file._load_index()
+            except Exception:  # numba cannot add to a damaged index, so start an empty one.
+                self.flush()
             super().save_overload(signature, compiled)
 
 
