@@ -207,14 +207,23 @@ def _checked(table: Any, intake: Intake) -> Any:
     return table
 
 
-def from_parquet(source: Any, intake: Intake, groups: list[int] | None = None) -> tuple[Any, Any]:
-    """Some row groups as a table, and the schema that the file declares."""
+def from_parquet(
+    source: Any,
+    intake: Intake,
+    groups: list[int] | None = None,
+    only: Collection[str] | None = None,
+) -> tuple[Any, Any]:
+    """Some row groups as a table, and the file's schema. Columns not in ``only`` are left null."""
     declared, sizes = (file := opened(source)).schema_arrow, group_sizes(file)
     groups = list(range(len(sizes))) if groups is None else groups
     intake.take(sum(sizes[group] for group in groups))
     # Nothing here tells how long lists are, and no use is made of them.
-    nested = [k for k, field in enumerate(declared) if _is_nested(field.type)]
-    wanted = [name for k, name in enumerate(declared.names) if k not in nested] if nested else None
+    unread = [
+        k
+        for k, field in enumerate(declared)
+        if _is_nested(field.type) or (only is not None and field.name not in only)
+    ]
+    wanted = [name for k, name in enumerate(declared.names) if k not in unread] if unread else None
     texts = [
         field.name for field in declared if _is_text(field.type) and not _is_nested(field.type)
     ]
@@ -227,8 +236,9 @@ def from_parquet(source: Any, intake: Intake, groups: list[int] | None = None) -
             intake.take(batch.nbytes)
             batches.append(batch)
         table = _arrow().Table.from_batches(batches).combine_chunks()
-    for k in nested:
-        table = table.add_column(k, declared.names[k], _arrow().nulls(len(table)))
+    for k in unread:
+        dtype = None if _is_nested(declared.types[k]) else _values(declared.types[k])
+        table = table.add_column(k, declared.names[k], _arrow().nulls(len(table), dtype))
     if table.column_names != declared.names:
         raise ValueError("its columns are not those that it declares")
     return _checked(table, intake), declared
@@ -244,10 +254,16 @@ def _from_feather(source: Any, intake: Intake) -> tuple[Any, Any]:
 
 
 def _texts(values: Any, as_text: bool) -> list[str]:
+    arrow = _arrow()
     if getattr(values.type, "unit", None) == "ns":  # Python's own times end at microseconds.
-        arrow, kind = _arrow(), str(values.type).partition("[")[0]
+        kind = str(values.type).partition("[")[0]
         zone = [values.type.tz] if kind == "timestamp" else []
         values = values.cast(getattr(arrow, kind)("us", *zone), safe=False)
+    if getattr(values.type, "tz", None):
+        try:
+            arrow.scalar(0, values.type).as_py()
+        except (ValueError, LookupError):  # A fixed offset needs no time-zone database.
+            values = values.cast(arrow.timestamp(values.type.unit, "+00:00"))
     return [spelled(value, as_text) for value in values.to_pylist()]
 
 
@@ -270,20 +286,40 @@ def cells_of(column: Any, as_text: bool) -> Any:
     return texts
 
 
+def time_fault(column: Any) -> str | None:
+    """Why a column of dates or times cannot be used, if Python cannot hold its extremes."""
+    arrow, dtype = _arrow(), _values(column.type)
+    if arrow.types.is_temporal(dtype) and not arrow.types.is_interval(dtype):
+        whole = column.cast(dtype).cast(f"int{dtype.bit_width}")
+        extremes = _arrow(".compute").min_max(whole).as_py().values()
+        try:
+            _texts(arrow.array(extremes, whole.type).cast(dtype), True)
+        except (OverflowError, ValueError):
+            return (
+                'has a time that is "infinity", or outside the years 1 to 9999: make those cells '
+                "null, or leave the column out"
+            )
+    return None
+
+
 def sheet_of(table: Any, description: str) -> Sheet:
     """Of a `plain` table."""
     roles, types = [*map(role_of, table.schema)], [*map(_values, table.schema.types)]
+    faults = {k: fault for k, column in enumerate(table.columns) if (fault := time_fault(column))}
     unread = [k for k, role in enumerate(roles) if role == "nested"]
     if nested := listing([table.column_names[k] for k in unread]):
         notice(f"left out {nested}, whose values are nested: give each its own column")
 
     def read(as_text: set[int]) -> Cells:
         with readable(f"this {description} file"):
-            columns = [cells_of(column, k in as_text) for k, column in enumerate(table.columns)]
+            columns = [
+                [""] * len(table) if k in faults else cells_of(column, k in as_text)
+                for k, column in enumerate(table.columns)
+            ]
         return columns, range(1, len(table) + 1)
 
     sheet = Sheet(description, table.column_names, True, read, "", ignored=unread)
-    sheet.faults = dict.fromkeys(unread, "holds nested values: give each its own column")
+    sheet.faults = faults | dict.fromkeys(unread, "holds nested values: give each its own column")
     sheet.keys = [k for k, role in enumerate(roles) if role == "key"]
     sheet.types = {k: dtype for k, dtype in enumerate(types) if k not in sheet.keys}
     sheet.decimals = {k: "." for k, dtype in enumerate(types) if not _is_text(dtype)}

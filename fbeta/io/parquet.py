@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import iglob
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -62,14 +64,35 @@ def _keys(folders: str) -> dict[str, str | None]:
     return {unquote(name): None if key == _NO_KEY else unquote(key) for name, key in pairs}
 
 
+def _table_format(filesystem: Any, folder: PurePosixPath) -> str | None:
+    """The format that keeps a log of deleted rows in this folder, or beside it, if any does."""
+    fs = import_extra("pyarrow.fs", "files")
+    with suppress(OSError, ValueError):  # A folder above the data may be closed to this user.
+        for log, kind in ("_delta_log", "a Delta"), (".hoodie", "a Hudi"):
+            if filesystem.get_file_info(str(folder / log)).type == fs.FileType.Directory:
+                return kind
+        if folder.name == "data":
+            beside = filesystem.get_file_info(fs.FileSelector(str(folder.parent / "metadata")))
+            if any(file.path.endswith(".metadata.json") for file in beside):
+                return "an Iceberg"
+    return None
+
+
 def _parts(path: str) -> Iterator[tuple[Part, dict[str, str | None]]]:
     """Each file with the keys inside ``path``, and the keys that ``path`` itself ends in."""
     source = path if "://" in path else os.path.abspath(path)
-    if os.path.isdir(os.path.join(source, "_delta_log")):
-        raise InputError(f"{path} is a Delta table, whose files may hold deleted rows: export it")
     with arrow.readable(path):
         nothing = import_extra("pyarrow", "files").schema([])
         dataset = import_extra("pyarrow.dataset", "files").dataset(source, nothing, "parquet")
+    files = dataset.files
+    if "://" not in path:  # A link may lead into a table.
+        files = [os.path.realpath(file).replace(os.sep, "/") for file in files]
+    for folder in sorted({above for file in files for above in PurePosixPath(file).parents}):
+        if kind := _table_format(dataset.filesystem, folder):
+            raise InputError(
+                f"{path} has files of {kind} table ({folder}), which may hold deleted rows: "
+                "export the table to plain Parquet in another folder"
+            )
     root = source.split("://")[-1].replace(os.sep, "/").rstrip("/")
     for fragment in sorted(dataset.get_fragments(), key=lambda one: by_number(one.path)):
         inner = fragment.path.removeprefix(root)
@@ -120,9 +143,12 @@ class Folder:
         parts = [self.parts[place]._replace(groups=groups) for (place, _), groups in pieces.items()]
         return replace(self, parts=parts)
 
-    def table(self, part: Part, intake: Intake, source: Any = None) -> Any:
+    def table(
+        self, part: Part, intake: Intake, source: Any = None, only: Collection[str] | None = None
+    ) -> Any:
+        """With ``only``, the other columns are not read, and are null."""
         with arrow.readable(part.name, intake):
-            read = arrow.from_parquet(source or part.fragment.open(), intake, part.groups)
+            read = arrow.from_parquet(source or part.fragment.open(), intake, part.groups, only)
             return arrow.conformed(
                 part.with_keys(arrow.plain(*read, self.numbers)), self.schema, part.name
             )
