@@ -78,7 +78,8 @@ def train(args: argparse.Namespace) -> None:
         names, roles = _roles(args, folder, file)
         label, kinds = names[roles.labels[0]], {names[k]: kind for k, kind in roles.kinds.items()}
         classes, sizes = _classes(folder, label, kinds.get(label) == "levels", file)
-        table = frame_of(folder, [k for k in kinds if kinds[k] == "levels"], label, classes)
+        levels = [name for name, kind in kinds.items() if kind == "levels"]
+        table = frame_of(folder, [names[k] for k in roles.used], levels, label, classes)
         texts = [name for name, kind in kinds.items() if kind == "text"]
         model = FBetaSVC(
             **options.model_params(args), text=texts or "auto", verbose=sys.stderr.isatty()

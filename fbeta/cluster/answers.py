@@ -30,7 +30,8 @@ def lazily(method: Callable[[Any], Any], X: Any, dtype: Any, columns: Any = None
     """A Dask Series with X's index, or a DataFrame if the answer has these ``columns``."""
     pandas, index = import_extra("pandas", "cluster"), X._meta.index
     if columns is None:
-        meta = pandas.Series(np.empty(0, dtype), index)
+        # Dask cannot derive a Parquet schema from a column of objects.
+        meta = pandas.Series([], index, "string" if np.dtype(dtype).kind == "U" else dtype)
     else:
         meta = pandas.DataFrame(np.empty((0, len(columns)), dtype), index, columns)
     # Bound to the function, where Dask takes neither for a task or a frame of its own.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.cluster import tasks
+from fbeta.errors import InputError
 from fbeta.io import arrow, targets
 from fbeta.io.files import Intake
 from fbeta.io.parquet import Folder, Part
@@ -18,12 +19,12 @@ from fbeta.runtime.checks import import_extra
 PARTITION = 2**27
 
 
-def _table(folder: Folder, part: Part) -> Any:
-    return folder.table(part, Intake(part.name))
+def _table(folder: Folder, part: Part, only: Collection[str]) -> Any:
+    return folder.table(part, Intake(part.name), only=only)
 
 
 def cells_in(folder: Folder, part: Part, name: str) -> list[str]:
-    return list(arrow.cells_of(_table(folder, part)[name], True))
+    return list(arrow.cells_of(_table(folder, part, [name])[name], True))
 
 
 def _counted(folder: Folder, name: str, parts: list[Part]) -> Counter[str]:
@@ -50,6 +51,8 @@ def _frame(
     pyarrow, columns = import_extra("pyarrow", "cluster"), {}
     for field in folder.schema:
         column = table[field.name].cast(field.type)
+        if fault := arrow.time_fault(column):
+            raise InputError(f"column {field.name!r} {fault}")
         columns[field.name] = column.dictionary_encode() if field.name in levels else column
     found = [classes.get(cell) for cell in arrow.cells_of(table[label], True)]
     columns[label] = pyarrow.array(found, pyarrow.array(classes.values()).type)
@@ -57,11 +60,15 @@ def _frame(
 
 
 def frame_of(
-    folder: Folder, levels: Collection[str], label: str, classes: Mapping[str, Any]
+    folder: Folder,
+    used: Collection[str],
+    levels: Collection[str],
+    label: str,
+    classes: Mapping[str, Any],
 ) -> Any:
-    """``levels`` are the columns of declared categories. Rows without a label are left out."""
+    """The labelled rows. Only ``used`` columns are read; ``levels`` are declared categories."""
     bare, dask = replace(folder, parts=[]), import_extra("dask.dataframe", "cluster")
     convert = partial(_frame, bare, levels, label, classes)
     meta = dask.utils.clear_known_categories(convert(folder.schema.empty_table()))
-    readers = [partial(_table, bare, part) for part in folder.parts]
+    readers = [partial(_table, bare, part, used) for part in folder.parts]
     return dask.from_map(lambda read: convert(read()), readers, meta=meta, enforce_metadata=False)

@@ -8,12 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.cluster import tasks
 from fbeta.data.given import Given
 from fbeta.data.labels import as_targets, as_weights, distinct
 from fbeta.errors import InputError
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra, listing
+
+
+def _projected(frame: Any) -> Any:
+    """The frame with its unused columns left unread, if that keeps each row in its partition."""
+    blockwise = import_extra("dask.dataframe.dask_expr._expr", "cluster").Blockwise
+    if frame is None or not all(isinstance(step, blockwise) for step in frame.expr.walk()):
+        return frame
+    simpler = frame.simplify()
+    return simpler if simpler.npartitions == frame.npartitions else frame
 
 
 def partitions(given: Given) -> list[Any]:
@@ -67,6 +77,15 @@ def aligned(given: Given) -> Given:
         ):
             raise InputError(f"X and {name} have different rows: take both from the same frame")
     return given
+
+
+def counting(given: Given) -> list[Any]:
+    """For each partition, the task of its `census`. It reads only the labels and weights."""
+    narrow = given._replace(y=_projected(given.y), sample_weight=_projected(given.sample_weight))
+    return [
+        tasks.task(census, k, part.y, part.sample_weight)
+        for k, part in enumerate(partitions(narrow))
+    ]
 
 
 def census(number: int, y: Any, weight: Any) -> tuple[int, dict[Any, Array]]:

@@ -9,6 +9,8 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 from distributed.protocol.pickle import dumps, loads
@@ -16,7 +18,9 @@ from distributed.protocol.pickle import dumps, loads
 from fbeta import FBetaSVC, load
 from fbeta.cli import main
 from fbeta.cluster import training
+from fbeta.cluster.folders import counts, frame_of
 from fbeta.errors import FBetaError, InputError
+from fbeta.io.parquet import Folder
 from fbeta.metrics import fbeta_score
 from support import blobs
 
@@ -250,3 +254,37 @@ def test_lazy_answers_are_those_of_the_model_that_was_asked(method):
     expected, lazy = (getattr(model, method)(A) for A in (table, dd.from_pandas(table, 2)))
     model.fit(-table, y)
     assert np.allclose(lazy.compute(scheduler="sync"), expected)
+
+
+@pytest.mark.parametrize("classes", [("no", "yes"), (False, True), (0, 1)])
+def test_predictions_can_be_written(classes, tmp_path):
+    X, _ = parts(orders(200), 0)
+    model = FBetaSVC(kernel="linear").fit(X, np.array(classes, object)[(X.a > 0.5) * 1])
+    model.predict(dd.from_pandas(X, 2)).to_frame("answer").to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path).answer.tolist() == model.predict(X).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
+def test_counting_labels_reads_one_column(tmp_path):
+    def read(k, columns=None):
+        asked.append(columns)
+        return table[100 * k :][:100][columns or table.columns]
+
+    table, asked = orders(300).assign(label=["late", "fine", "fine"] * 100), []
+    frame = dd.from_map(read, range(3), meta=table[:0])
+    FBetaSVC(kernel="linear").fit(frame.drop(columns="label"), frame.label)
+    assert asked[:3] == [["label"]] * 3
+    # The other columns' pages are destroyed, so reading them would fail.
+    table.to_parquet(path := tmp_path / "a")
+    raw, label = path.read_bytes(), pq.read_metadata(path).row_group(0).column(4)
+    path.write_bytes(raw[:4].ljust(start := label.dictionary_page_offset, b"\xff") + raw[start:])
+    assert counts(Folder.of(path), "label") == table.label.value_counts().to_dict()
+
+
+def test_infinity_matters_only_in_a_column_that_is_used(tmp_path):
+    until = pa.array([0, 2**63 - 1], pa.timestamp("us", "UTC"))
+    pq.write_table(pa.table({"until": until, "y": [0, 1]}), tmp_path / "a")
+    folder, classes = Folder.of(tmp_path), {"0": 0, "1": 1}
+    assert len(frame_of(folder, ["y"], [], "y", classes).compute()) == 2
+    with pytest.raises(InputError, match="column 'until' has .*infinity"):
+        frame_of(folder, ["y", "until"], [], "y", classes).compute()
