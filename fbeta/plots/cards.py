@@ -1,9 +1,7 @@
 """One HTML page for a reviewer, which needs no other file and runs no script."""
 
-import base64
-import io
 import os
-import warnings
+import re
 from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
@@ -12,6 +10,7 @@ from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.output import printable
 from fbeta.metrics import MacroScores, Scores
+from fbeta.plots.figures import rendered
 from fbeta.plots.page import panels_of
 from fbeta.predict.facts import facts, measures
 from fbeta.predict.promises import Promise
@@ -23,13 +22,13 @@ _START = (
 CARD = FileKind("a model card", lambda file: file.read(len(_START)) == _START.encode())
 _HEAD = """<meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+  content="default-src 'none'; style-src 'unsafe-inline'">
 <title>Model card</title><style>
 body { font: 16px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }
 table { border-collapse: collapse; display: block; overflow-x: auto }
 th, td { padding: .25em .8em; border-bottom: 1px solid #ddd; text-align: left }
 td + td { white-space: nowrap }
-p, li, h1 { overflow-wrap: anywhere } img { max-width: 100% }
+p, li, h1 { overflow-wrap: anywhere } svg { max-width: 100%; height: auto }
 .warning { background: #fde8e6; border-left: 5px solid #c0392b; padding: .6em 1em }
 </style>"""
 
@@ -91,11 +90,12 @@ def _about(known: Mapping[str, Any]) -> list[str]:
 
 
 def _picture(model: FBetaSVC, tested: Scored | None) -> str:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
-        panels_of(model, tested).savefig(png := io.BytesIO(), format="png", dpi=90)
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return f'<img alt="The trade-off, the calibration, and the effects of columns" src="{source}">'
+    """Inline SVG, so that the browser draws the columns' names with its own fonts."""
+    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    svg = rendered(panels_of(model, tested), "svg", metadata=unsigned).decode()
+    title = _tag("title", "The trade-off, the calibration, and the effects of columns")
+    # HTML needs neither the XML prologue nor the namespaces.
+    return re.sub(r'(?s).*?<svg .*?(width=.*?viewBox=".*?").*?>', rf"<svg \1>{title}", svg, count=1)
 
 
 def card(

@@ -1,5 +1,6 @@
 """What all plots share: axes, users' text, and files."""
 
+import io
 import os
 import re
 import warnings
@@ -28,7 +29,7 @@ def literal(text: Any) -> str:
 
 
 def panels(count: int, across: int = 3, figure: Any = None) -> list[Any]:
-    """So many axes, by default in a new figure that needs no display."""
+    """``count`` axes, by default in a new figure that needs no display."""
     across = min(across, count)
     down = -(-count // across)
     figure = figure or import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
@@ -42,8 +43,16 @@ def require_format(path: str | os.PathLike[str]) -> str:
     return one_of("picture format", Path(path).suffix[1:].lower(), ("png", "pdf", "svg", "jpg"))
 
 
+def rendered(figure: Any, format: str, **options: Any) -> bytes:
+    """In SVG the labels stay text, which the viewer can show in any script."""
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "fbeta"}
+    with import_extra("matplotlib", "plot").rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
+        figure.savefig(file := io.BytesIO(), format=format, dpi=100, **options)
+    return file.getvalue()
+
+
 def save(figure: Any, path: str | os.PathLike[str]) -> None:
     """Write a figure, all or nothing."""
-    with replacing(path, PICTURE) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
-        figure.savefig(file, format=require_format(path), dpi=100)
+    with replacing(path, PICTURE) as file:
+        file.write(rendered(figure, require_format(path)))

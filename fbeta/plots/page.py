@@ -22,6 +22,15 @@ def _short(text: Any) -> str:
     return literal(text if len(text := str(text)) <= 28 else text[:27] + "…")
 
 
+def _percent(share: float, _: Any) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _ceiling(share: float) -> float:
+    """The upper limit of an axis of shares, which are all small if positives are rare."""
+    return share if 0 < share < 1 else 1.02
+
+
 def _tradeoff(ax: Any, binary: BinaryModel, tested: Scores | MacroScores | None) -> None:
     curve = binary.outlook.tradeoff()
     chosen = binary.outlook.scores(binary.threshold)
@@ -36,13 +45,21 @@ def _tradeoff(ax: Any, binary: BinaryModel, tested: Scores | MacroScores | None)
     ax.plot(chosen.recall, chosen.precision, "*", color=ACCENT, markersize=14, label=counts)
     if tested is not None:
         ax.plot(tested.recall, tested.precision, "D", color="k", label="on held-out rows")
-    ax.set(xlim=(0, 1.02), ylim=(0, 1.02), title="Finding more costs more false alarms")
+    # The first few flags have an erratic precision, so they do not set the scale.
+    highest = max(
+        *curve.precision[curve.recall >= 0.1], chosen.precision, (tested or chosen).precision
+    )
+    ax.set(
+        xlim=(0, 1.02),
+        ylim=(0, _ceiling(1.6 * highest)),
+        title="Finding more costs more false alarms",
+    )
     ax.set(
         xlabel="share of the positives found (recall)",
         ylabel="share of flags that are right (precision)",
     )
-    ax.xaxis.set_major_formatter("{x:.0%}")
-    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.xaxis.set_major_formatter(_percent)
+    ax.yaxis.set_major_formatter(_percent)
     ax.legend(fontsize="small")
 
 
@@ -90,15 +107,16 @@ def _calibration(ax: Any, binaries: tuple[BinaryModel, ...]) -> None:
     said, seen = (
         [np.average(values[run], weights=weight[run]) for run in runs] for values in (p, actual)
     )
-    ax.plot([0, 1], [0, 1], ":", color="0.5", label="perfect")
+    top = min(1, _ceiling(1.15 * max(*said, *seen)))
+    ax.plot([0, top], [0, top], ":", color="0.5", label="perfect")
     ax.plot(said, seen, "o", label="this model")
     ax.set(
         xlabel="probability given",
         ylabel="share that were positive",
         title="Can its probabilities be trusted?",
     )
-    ax.xaxis.set_major_formatter("{x:.0%}")
-    ax.yaxis.set_major_formatter("{x:.0%}")
+    ax.xaxis.set_major_formatter(_percent)
+    ax.yaxis.set_major_formatter(_percent)
     ax.legend(fontsize="small")
 
 
@@ -117,7 +135,12 @@ def _by_period(ax: Any, model: Model, tested: Scores | MacroScores | None) -> No
     if tested is not None:
         ax.plot(count, tested.fbeta, "*", color=ACCENT, markersize=14)
     ax.set_xticks(places, names, rotation=30, ha="right", rotation_mode="anchor")
-    ax.set(ylim=(0, 1.02), ylabel=f"F{model.beta:g}", title="How it did in each period")
+    highest = max(*blind, *(scores.fbeta for scores in parts), estimate.interval()[1])
+    ax.set(
+        ylim=(0, _ceiling(1.5 * highest)),
+        ylabel=f"F{model.beta:g}",
+        title="How it did in each period",
+    )
     ax.set(xlabel="start of the period")
     ax.legend(fontsize="small")
 
@@ -164,7 +187,7 @@ def _curve(ax: Any, model: Model, profile: Any, name: str) -> None:
         ax.tick_params(
             axis="x", labelrotation=30 * (column.kind == "date" or abs(values[-1]) > 1e4)
         )
-    (ax.xaxis if levels else ax.yaxis).set_major_formatter(lambda x, _: f"{100 * x:.3g}%")
+    (ax.xaxis if levels else ax.yaxis).set_major_formatter(_percent)
     ax.set_title("If only this column changed")
 
 

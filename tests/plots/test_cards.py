@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from fbeta import __version__, load
+from fbeta import FBetaSVC, __version__, load, plots
 from support import DATA, blobs
 
 HOSTILE = '<script>alert("x")</script>'
@@ -17,7 +17,7 @@ def parsed(path):
     parser, tags, texts = HTMLParser(), [], []
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
-    parser.feed(Path(path).read_text())
+    parser.feed(Path(path).read_text("utf-8"))
     return tags, " ".join(texts)
 
 
@@ -35,8 +35,8 @@ def test_the_card_and_the_export_say_the_same(cli):
             cli("train", "a.csv", *flags, "--report", "c.html", "-o", "m", "--json")[0]
         )
     (tags, text), raw = parsed("c.html"), Path("a.csv").read_bytes()
-    assert "script" not in dict(tags) and text.count(HOSTILE) == 2
-    assert all(own["src"].startswith("data:") for _, own in tags if "src" in own)
+    assert "script" not in dict(tags) and text.count(HOSTILE) >= 2
+    assert all(own.get("xlink:href", "#")[0] == "#" and "src" not in own for _, own in tags)
     expected = ["a.csv", f"{len(raw):,} bytes", hashlib.sha256(raw).hexdigest(), __version__]
     expected += ["the best F1", "never falls as b rises", str(load("m").findings_[0]), "By period"]
     expected += [f"{own['fbeta']:.2f} (" for own in (record["test"], *record["by"].values())]
@@ -73,3 +73,14 @@ def test_an_old_model_has_a_card_with_its_own_release(cli):
 def test_help_has_the_research_flags_apart(cli):
     everyday, research = cli("train", "--help")[0].split("research (")
     assert "--beta X" in everyday and "--solver" not in everyday and "--solver" in research
+
+
+def test_a_name_in_any_script_is_text_and_axes_fit_rare_positives(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(4000, 2)), columns=["年齢", "b"])
+    model = FBetaSVC(kernel="linear").fit(X, rng.random(4000) < 0.012 * np.exp(0.7 * X["年齢"]))
+    plots.card(model, tmp_path / "c.html")
+    assert "年齢" in parsed(tmp_path / "c.html")[1]
+    tradeoff, calibration = plots.report(model).axes[:2]
+    assert 0.2 < model.estimate_.precision / tradeoff.get_ylim()[1] < 0.7
+    assert calibration.lines[1].get_xdata().max() > 0.5 * calibration.get_xlim()[1]
