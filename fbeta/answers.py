@@ -54,7 +54,12 @@ class Answers(Attributes):
         if is_distributed(X):
             several = fitted(self).labels.kind == "multilabel"
             columns = self.classes_ if several else None
-            return lazily(copy(self).predict, X, self.classes_.dtype, columns)
+            dtype = (
+                np.array(self.classes_.tolist()).dtype
+                if self.classes_.dtype == object
+                else self.classes_.dtype
+            )
+            return lazily(copy(self).predict, X, dtype, columns)
         with self._working():
             return fitted(self).labels.decode(self._model.predict(X).accepted())
 

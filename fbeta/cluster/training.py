@@ -180,9 +180,7 @@ def train_distributed(config: Config, given: Given) -> Model:
     """As `train`, for a Dask DataFrame. Every stage runs on a worker."""
     settle(config)
     runner, parts = tasks.Runner(), samples.partitions(given)
-    counts = [
-        tasks.task(samples.census, k, part.y, part.sample_weight) for k, part in enumerate(parts)
-    ]
+    counts = samples.counting(given)
     census = Census.of(config, runner.results("counting the labels", counts), MOST_ROWS)
     sent, total = tasks.opaque(census), census.firsts[-1]
 
