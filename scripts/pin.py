@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Write samples of what this release stores, for the tests of every later one.
 
-Run it once for a release, into a new folder of tests/data. It writes a model file and a pickle of
-each kind of model with the values that they give, a half-finished sweep, and the manual's
-programs and interface.
+Run it once, at the released commit, into a folder of tests/data that is named by the version. It
+writes a model file and a pickle of each kind of model with the values that they give, a
+half-finished sweep, and the manual's programs and interface.
 Larger learned and text models come with their intervals, promises, reasons and drift as well.
 """
 
@@ -304,16 +304,10 @@ def write_larger(folder: Path) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="a new folder, such as tests/data/1.0.0")
-    parser.add_argument(
-        "--larger-only",
-        action="store_true",
-        help="only the larger models and the interface, for a folder such as 2.0.0-COMMIT",
-    )
-    arguments = parser.parse_args()
-    folder = arguments.folder.resolve()
+    folder = parser.parse_args().folder.resolve()
     folder.mkdir()
     warnings.simplefilter("ignore")
-    expected = ({} if arguments.larger_only else write_small(folder)) | write_larger(folder)
+    expected = write_small(folder) | write_larger(folder)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     manual = "".join(page.read_text(encoding="utf-8") for page in pages)

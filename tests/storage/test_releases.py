@@ -17,8 +17,7 @@ from support import DATA, DIABETES, ROOT, arguments, blobs, program, quiet
 
 FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
 SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
-RELEASES = [folder for folder in FOLDERS if (folder / "results.csv").exists()]
-every_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda path: path.name)
+every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
 OPENERS = {
     "file": load,
     "pickle": lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()),
@@ -39,7 +38,7 @@ def assert_same(found, expected, tol, where=""):
         assert (found, type(found)) == (expected, type(expected)), where
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+@every_release
 def test_every_model_that_a_release_pinned_is_there_to_be_opened(folder):
     expected = json.loads((folder / "expected.json").read_text())
     opened = {path.stem: load(path) for path in SAMPLES if path.parent == folder}
@@ -100,7 +99,7 @@ def test_a_half_finished_sweep_runs_only_the_rest(folder, cli):
     assert len(after) == 8 == Path("results.csv").read_text().count("\n") - 1
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
+@every_release
 def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
     pinned, now = json.loads((folder / "interface.json").read_text()), release.interface()
     for key, names in pinned["names"].items():

@@ -61,7 +61,7 @@ def test_it_needs_the_groups_that_fit_had():
 
 
 def test_a_model_of_an_earlier_release():
-    old, A = load(DATA / "2.1.0-cd68286" / "learned_pairs.fbeta"), blobs(500, 4)[0] * 9
+    old, A = load(DATA / "2.1.0" / "learned_pairs.fbeta"), blobs(500, 4)[0] * 9
     A = np.resize(A, (500, old.n_features_in_)) + fitted(old).profile.typical.mean(axis=0)
     A = pd.DataFrame(A, columns=getattr(old, "feature_names_in_", None))
     assert old.refit(A, y := old.predict(A)).score(A, y) > 0.9
