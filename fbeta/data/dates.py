@@ -31,6 +31,9 @@ _SHAPE = re.compile(
     r"(,? +\d+:[\d:.]+( ?[ap]m| utc)?)?",
     re.IGNORECASE,
 )
+#: The time zone that follows a time of day, and a format that has nothing between its digits.
+_ZONE = re.compile(r":\d\d(?:[.,]\d+)? ?([+-])(\d\d):?(\d\d)?")
+_DIGITS = re.compile("(%[YymdHMS])+")
 #: A spreadsheet counts days from 1900. These are its numbers for 1970 and for 2050.
 SERIAL, _EPOCH, _LAST_SERIAL = re.compile(r"\s*\d{5}([.,]\d*)?\s*"), 25_569, 54_789
 _JAVA = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d"}
@@ -55,14 +58,39 @@ def of_serials(values: Array) -> Array | None:
     return None
 
 
+def utc_offset(cell: str) -> int:
+    """The seconds by which the clock of a date is ahead of UTC, or 0 if it names no time zone."""
+    sign, hours, minutes = zone.groups("0") if (zone := _ZONE.search(cell)) else "+00"
+    return int(sign + hours) * 3600 + int(sign + minutes) * 60
+
+
+def of_digits(values: Array, format: str) -> Array | None:
+    """Seconds since 1970, if every number is a date in a format such as %Y%m%d."""
+    # With zeros before it, a small number such as 105 would pass for a date in 2000.
+    if not (_DIGITS.fullmatch(format) and (values >= 10 ** (len(format) - 2)).any()):
+        return None
+    distinct, places = np.unique(values, return_inverse=True)
+    found = np.full(len(distinct), np.nan)
+    for place, value in enumerate(distinct[~np.isnan(distinct)].tolist()):
+        if (moment := seconds(str(value), format)) is None:
+            return None
+        found[place] = moment
+    return found[places]
+
+
 def seconds(cell: str, format: str) -> float | None:
     """Since 1970, or None if the cell is no such date. An ISO date cannot be misread."""
     text = cells.unquoted(cell)
+    if are_digits := _DIGITS.fullmatch(format) and text.removesuffix(".0").isdecimal():
+        # A number has lost its leading zeros, and strptime would read 202312 as 2 January.
+        text = text.removesuffix(".0").zfill(len(format) + 2 * format.count("Y"))
     # A spreadsheet leaves out the time at midnight.
     attempts = () if format == ISO else dict.fromkeys((format, re.sub(",? %[HI].*", "", format)))
     for attempt in attempts:
         try:
             moment = datetime.strptime(text, attempt)
+            if are_digits and moment.year < 1800:  # It is more likely an amount.
+                continue
             if "%y" in attempt and moment.year >= _PIVOT:
                 moment = moment.replace(year=moment.year - 100)
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

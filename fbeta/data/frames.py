@@ -36,6 +36,22 @@ def rows_of(frame: Any, rows: Array) -> Any:
     return frame.take(rows) if hasattr(type(frame), "take") else frame[rows]
 
 
+def filled_cells(X: Any) -> dict[str, int]:
+    """By column, the number of values that are not missing. Empty unless X is a table."""
+    columns = zip(X.names, X.columns, strict=True) if isinstance(X, Table) else ()
+    return {
+        name: int(np.sum(cells.as_text(x.tolist()) != "" if x.dtype.kind == "O" else ~np.isnan(x)))
+        for name, x in columns
+    }
+
+
+def utc_offsets(times: Any) -> Array:
+    """For each of a column's dates, the seconds by which its own clock is ahead of UTC."""
+    if np.asarray(times).dtype.kind in "biuf":
+        return np.zeros(len(times))
+    return np.array([dates.utc_offset(str(moment)) for moment in _objects(times)])
+
+
 def _objects(series: Any) -> Array:
     """Not through numpy, which pads texts to the longest, and makes floats of whole numbers."""
     convert = getattr(series, "to_pylist", None) or getattr(series, "to_list", None)
@@ -152,7 +168,7 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")
     if values.ndim == 1 and values.dtype.kind in "biuf" and not as_text:
-        return kinds.of_numbers(values.astype(float), name, kind)
+        return kinds.of_numbers(values.astype(float), name, kind, format)
     if (kind, values.dtype.kind) == ("date", "m"):
         raise InputError(f"column {name!r} held dates in training, and now durations: pass dates")
     if (kind, values.dtype.kind) == ("number", "M"):

@@ -105,13 +105,15 @@ def typed(
         return Typed(found, format)
     are_dates = present and cells.ISO_DATE.fullmatch(present[0].strip())
     symbol = unit or ("dates" if are_dates else amounts.symbol_of(present, name))
-    return (Typed(found) if symbol else of_numbers(found, name, kind))._replace(
+    return (Typed(found) if symbol else of_numbers(found, name, kind, date_format))._replace(
         symbol=symbol, decimal=decimal
     )
 
 
-def of_numbers(values: Array, name: str, kind: str | None) -> Typed:
-    """Numbers as they are, or as dates if a spreadsheet has written those as its own numbers."""
+def of_numbers(values: Array, name: str, kind: str | None, format: str | None = None) -> Typed:
+    """Numbers as they are, or as dates if they are in that ``format`` or are a spreadsheet's."""
+    if format and kind != "number" and (seconds := dates.of_digits(values, format)) is not None:
+        return Typed(seconds, format)
     may_be_dates = kind == "date" or (not kind and _DATE_NAME.search(name))
     if may_be_dates and (seconds := dates.of_serials(values)) is not None:
         notice(
@@ -147,8 +149,9 @@ def _date_format(present: list[str], name: str, kind: str | None, given: str | N
 
 def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, float | None]:
     values = {cell: cells.number(cell, decimal) for cell in present}
-    if declared:  # A column that was boolean in a DataFrame.
-        values |= {c: _TRUTHS[c.strip().lower()] for c in present if c.strip().lower() in _TRUTHS}
+    truths = {c: _TRUTHS[c.strip().lower()] for c in present if c.strip().lower() in _TRUTHS}
+    if declared or len(truths) == len(present):  # A DataFrame's booleans are 1 and 0 too.
+        values |= truths
     iso = [cell for cell in present if cells.ISO_DATE.fullmatch(cell.strip())]
     # Spreadsheets turn some numbers into dates.
     return values | dict.fromkeys(iso) if len(iso) < len(present) else values

@@ -144,8 +144,9 @@ def _features(
     typed, stored = {}, reading.like.dates if reading.like else {}
     for k in roles.features:
         name, kind = sheet.names[k], roles.kinds.get(k)
+        format = sheet.dates.get(k) or reading.date_format or stored.get(name)
         if isinstance(columns[k], np.ndarray):
-            typed[k] = kinds.of_numbers(columns[k], name, kind)
+            typed[k] = kinds.of_numbers(columns[k], name, kind, format)
             continue
         for row, cell in enumerate(columns[k] if k in marks and not usual else ()):
             as_in_training = inherited and (inherited in cell or not sheet.delimiter)
@@ -155,7 +156,6 @@ def _features(
                     "separate thousands or decimals: give --decimal . or --decimal ,"
                 )
         mark = sheet.decimals.get(k) or marks.get(k) or usual or inherited or "."
-        format = sheet.dates.get(k) or reading.date_format or stored.get(name)
         column = [cell.strip() for cell in columns[k]] if kind == "levels" else columns[k]
         typed[k] = kinds.typed(column, name, partial(where, k), kind, mark, format)
     return typed, usual or inherited or "."

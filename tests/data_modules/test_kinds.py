@@ -189,3 +189,26 @@ def test_years_of_two_digits(year, format, tmp_path):
 def test_a_few_numbers_with_common_words_are_categories():
     years = [*map(str, range(1, 21))] * 20 + [">20"] * 50 + ["<1"] * 20
     assert from_frame(pd.DataFrame({"experience": years})).columns[0].tolist() == years
+
+
+def test_true_and_false_in_a_file_are_as_in_a_frame(cli):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.normal(size=200).round(3), "late": rng.random(200) < 0.4})
+    y = X.a + X.late + rng.normal(size=200) > 1
+    X.assign(label=y).to_csv("a.csv", index=False)
+    cli("train", "a.csv", "--increasing", "late", "-o", "m")
+    expected = FBetaSVC(monotone={"late": 1}).fit(X, y).decision_function(X)
+    assert load("m").decision_function(X) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("format", ["%Y%m%d", "%d%m%Y", "%y%m%d", "%Y%m"])
+def test_digits_that_are_declared_as_dates_are_dates(format, cli):
+    days = pd.date_range("2003-01-01", periods=120, freq="MS")
+    X = pd.DataFrame({"day": days.strftime(format).astype(int), "a": np.arange(120) % 7 + 1001})
+    X.assign(label=X.a > 1004).to_csv("a.csv", index=False)
+    data = read_data("a.csv", date_format=format)
+    assert list(data.X.dates) == ["day"]
+    assert list(data.X.columns[0]) == [day.timestamp() for day in days]
+    model = FBetaSVC(kernel="rbf", assume_independent=True).fit(data.X, data.y)
+    for again in X, X.to_dict("records"), read_data("a.csv", like=model.layout_).X:
+        assert model.decision_function(again) == pytest.approx(model.decision_function(data.X))
