@@ -273,7 +273,7 @@ def reading(args: argparse.Namespace, *, columns: bool = True) -> dict[str, Any]
 def in_flags(message: str) -> str:
     """A message of the library, with its parameters named as flags. Users' quoted text stays."""
     flags = {"pos_label": "positive", "random_state": "seed", "n_jobs": "jobs", "groups": "group"}
-    flags |= {"times": "time", "assume_new": "assume-new"}
+    flags |= {"times": "time", "sample_weight": "weight", "assume_new": "assume-new"}
     flags |= {
         name: name.replace("_", "-") for name in (*MODEL, *SWITCHES, *_FIELDS, *_READING, "start")
     }

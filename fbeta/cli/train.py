@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from fbeta import plots
-from fbeta.cli import folders, options, report, review
+from fbeta.cli import folders, holdout, options, report, review
 from fbeta.cli.outputs import report_kind, require_outputs, write_report
+from fbeta.data.given import Given
 from fbeta.errors import InputError
 from fbeta.estimates.comparison import METHODS
 from fbeta.estimator import FBetaSVC, fitted, load
@@ -26,7 +27,6 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, plural
 from fbeta.storage.container import MODEL
 from fbeta.training.settle import settle
-from fbeta.units.declared import declared_units
 
 _OWN = ("increasing", "decreasing", "probability", "start")
 
@@ -106,15 +106,20 @@ def _like(args: argparse.Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
         raise InputError(f"--like keeps the model's settings: drop --{given[0].replace('_', '-')}")
     model = load(args.like).set_params(verbose=sys.stderr.isatty())
     model.n_jobs = vars(args).get("n_jobs", model.n_jobs)
-    return model, read_labelled(args.data, model, options.reading(args) | {"carry": carry})
+    # A refit also looks at the columns that are no features, such as people's ids.
+    layout = model.layout_
+    unused = set(layout.features) - layout.numbers - layout.categories
+    layout = dataclasses.replace(layout, exact=layout.exact | unused)
+    data = read_data(args.data, like=layout, carry=carry, **options.reading(args))
+    return model, dataclasses.replace(data, y=matching(data.y, model.classes_))
 
 
 def model_and_data(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:
     return (_like if args.like else _prepare)(args, carry)
 
 
-def _declared(data: Data) -> dict[str, Any]:
-    return {"sample_weight": data.weights, "groups": data.groups, "times": data.times}
+def _given(data: Data) -> Given:
+    return Given(data.X, data.y, data.weights, data.groups, data.times)
 
 
 def _summary(args: argparse.Namespace, model: FBetaSVC, data: Data) -> tuple[list[str], Any]:
@@ -165,16 +170,16 @@ def _train(args: argparse.Namespace) -> None:
     if args.test and args.test != "-":
         os.stat(args.test)
     model, data = model_and_data(args, [*filter(None, [args.by]), *(args.carry or ())])
-    X, y, declared, tested = data.X, data.y, _declared(data), {}
-    kept = np.arange(len(y))
+    kept, tested = np.arange(len(data.y)), {}
     levels = review.subgroups(next(iter(data.carried.values()))) if args.by else None
-    if args.holdout is not None:
-        units = declared_units(X, len(y), data.groups, data.times)
+    given, refits = _given(data), bool(args.like)
+    if args.holdout is None:
+        model = (model.refit if refits else model.fit)(*given)
+    else:
         share = fraction("--holdout", args.holdout)
-        kept, rows = map(np.flatnonzero, units.held_out(y, args.seed, share))
-        X, y = X[kept], y[kept]
-        declared = {name: values[kept] for name, values in declared.items() if values is not None}
-    model = (model.refit if args.like else model.fit)(X, y, **declared)
+        model, kept, rows, units = holdout.trained(model, given, refits, share, args.seed)
+        given = holdout.take(given, kept)
+    y = given.y
     lines, record = _summary(args, model, data)
     if args.holdout is not None:
         title = "latest" if args.time else "held out"
@@ -200,7 +205,7 @@ def _train(args: argparse.Namespace) -> None:
         record["by"] = review.subgroup_records(model, levels, subgroups)
         lines += review.subgroup_lines(record["by"], record["beta"])
         # The report is for others.
-        whose = declared.get("groups") if data.groups is not None else np.arange(len(y))
+        whose = given.groups if data.groups is not None else np.arange(len(y))
         subgroups = review.of_enough_subjects(subgroups, levels, np.asarray(whose)[left_out.rows])
     with together():
         if args.output:
@@ -208,7 +213,7 @@ def _train(args: argparse.Namespace) -> None:
         if args.left_out:
             _write_left_out(args.left_out, model, data, kept)
         if args.plot:
-            plots.save(plots.overview(model, X, y, **declared), args.plot)
+            plots.save(plots.overview(model, **given._asdict()), args.plot)
         write_report(args.report, model, next(iter(tested.values()), None), subgroups)
     written = report.written_lines(args.output, args.plot, args.report, args.left_out)
     report.show(lines + written, record, args.json)
@@ -216,9 +221,8 @@ def _train(args: argparse.Namespace) -> None:
 
 def _estimate(args: argparse.Namespace) -> None:
     model, data = _prepare(args)
-    declared = _declared(data)
-    model.fit(data.X, data.y, **declared)
-    found = model.compare_estimates(data.X, data.y, args.method, **declared)
+    given = _given(data)
+    found = model.fit(*given).compare_estimates(methods=args.method, **given._asdict())
     lines, record = _summary(args, model, data)
     rows: list[list[Any]] = [
         ["method", "error", "precision", "recall", f"F{model.beta:g}", "seconds"]

@@ -4,14 +4,21 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from fbeta import findings
+from fbeta.data.frames import filled_cells
 from fbeta.data.given import Given
+from fbeta.data.labels import as_labels, distinct
 from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema
+from fbeta.data.subjects import LEAST
+from fbeta.errors import InputError
 from fbeta.predict.machines import Curves, Expansion
 from fbeta.predict.model import BinaryModel, Model, Route
+from fbeta.predict.profile import Profile
 from fbeta.predict.relevances import with_relevances
+from fbeta.runtime.checks import listing
 from fbeta.selection.base import Choice
 from fbeta.svm.centres import Kept
 from fbeta.svm.features import Features
@@ -24,6 +31,7 @@ from fbeta.training.monotone import directions
 from fbeta.training.plan import Planned
 from fbeta.training.problems import Problems
 from fbeta.training.refit import by_plan, data_like, refit, require_same_units
+from fbeta.training.settle import Method
 from fbeta.training.texts import score_texts
 
 #: If this share of the rows is old, so are the centres and the typical rows.
@@ -58,9 +66,43 @@ def _like(old: BinaryModel, new: Curves | None) -> Curves | None:
     return new
 
 
-def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
+def _variation(profile: Profile | None) -> dict[str, int]:
+    """By column, the number of rows that differ from its commonest value."""
+    summaries = profile.summaries() if profile else {}
+    return {name: own.rows - max([own.missing, *own.counts]) for name, own in summaries.items()}
+
+
+def _checked(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Method]:
+    """As `data_like`, but refuse data of which a refit would ignore some part."""
+    anew, kinds = "train anew with fit (or without --like)", {one.kind for one in model.findings}
+    if given.sample_weight is None and kinds & {"weights", "class weights"}:
+        raise InputError(f"the model was trained with weights: give sample_weight, or {anew}")
+    if given.groups is None and "groups" in kinds:
+        raise InputError(f"the model was trained with groups: give groups=, or {anew}")
+    if model.labels.kind in ("binary", "multiclass") and np.ndim(given.y):
+        found = distinct(as_labels(np.ravel(given.y)))[0].tolist()
+        if unknown := [label for label in found if label not in model.labels.classes.tolist()]:
+            raise InputError(f"the model has no class {listing(unknown)}: {anew}")
     data, method = data_like(model, given, reader)
     require_same_units(model, data)
+    for name, own, side in zip(model.labels.titles, model.binaries, data.indicators.T, strict=True):
+        if np.ptp(1 * side) > np.ptp(1 * own.in_training().positive):
+            raise InputError(f"the label {name!r} was constant, and is no longer: {anew}")
+    filled = filled_cells(data.table.X)
+    if lost := [k for one in model.found_units for k in one.columns if filled.get(k) == 0]:
+        raise InputError(f"the model needs the column(s) {listing(lost)}: give them, or {anew}")
+    old = {} if sparse.issparse(data.X) else _variation(model.profile)
+    old |= {one.columns[0]: 0 for one in model.findings if one.kind == "empty"}
+    if flat := [name for name, rows in old.items() if rows < LEAST]:
+        new = filled | _variation(data.profile(None))
+        # The counts are of a sample, so a value that is merely rare must not raise an alarm.
+        if alive := [name for name in flat if new.get(name, 0) >= LEAST * (2 + old[name])]:
+            raise InputError(f"column {listing(alive)} was constant, and is no longer: {anew}")
+    return data, method
+
+
+def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
+    data, method = _checked(model, given, reader)
     profile, kernel = model.profile, model.fitted_kernel(model.binaries[0])
     seen = profile.sketch.overlap(Rows(data.X, data.used)) if profile else 0.0
     note_mistakes(data, method)

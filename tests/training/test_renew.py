@@ -87,3 +87,69 @@ def test_the_commands(cli):
     ends = np.quantile(f1(new, rows) - f1(old, rows), [0.05, 0.95])
     assert found["interval"] == pytest.approx(ends, abs=0.004)
     assert "decisions changed" in cli("evaluate", "new", DIABETES, "--against", "old")[0]
+
+
+def test_a_new_class_is_refused():
+    three = np.digitize(X.income, X.income.quantile([0.3, 0.6]))[:300]
+    for y in three, three > 0:
+        model = FBetaSVC().fit(X[:300], y.astype(int))
+        with pytest.raises(InputError, match=r"no class 7.*\bfit\b"):
+            model.refit(X[:300], np.where(np.arange(300) < 30, 7, y))
+    rest = FBetaSVC(pos_label=2).fit(X[:300], three)
+    assert rest.refit(X[:300], np.where(three, three, 7)).score(X[:300], three) > 0.9
+
+
+@pytest.mark.parametrize("before", [0.0, np.nan, "a", None, [1.0] + [0.0] * 299])
+def test_values_in_a_column_that_was_constant_are_refused(before, cli):
+    old, y = X[:300].assign(extra=before), Y[:300]
+    new = old.assign(extra=np.where(y, "a", "b") if before in ("a", None) else y + 0.5)
+    model = FBetaSVC().fit(old, y)
+    assert model.refit(old, y).score(old, y) == pytest.approx(model.score(old, y), abs=0.05)
+    with pytest.raises(InputError, match="'extra' was constant"):
+        model.refit(new, y)
+    for name, table in ("old.csv", old), ("new.csv", new):
+        table.assign(label=y).to_csv(name, index=False)
+    cli("train", "old.csv", "-o", "m")
+    assert "without --like" in cli("train", "new.csv", "--like", "m", status=2)[1]
+
+
+def test_a_label_that_never_occurred_is_refused():
+    A = blobs(200, 3)[0]
+    labels = (A > 0) * [1, 1, 0]
+    model = FBetaSVC().fit(A, labels)
+    with pytest.raises(InputError, match="label 2 was constant"):
+        model.refit(A, A > 0)
+    assert np.mean(model.refit(A, labels).predict(A) == labels) > 0.95
+
+
+def test_a_constant_column_of_an_array():
+    A, y = blobs(200)
+    with pytest.raises(InputError, match="'x0' was constant"):
+        FBetaSVC().fit(A * [0, 1, 1, 1], y).refit(A, y)
+
+
+@pytest.mark.parametrize("weight", [1 + np.arange(300) % 3, 1 + 2 * Y[:300]], ids=["row", "class"])
+def test_it_needs_weights_if_fit_had_them(weight, cli):
+    X[:300].assign(w=weight, label=1 * Y[:300]).to_csv("a.csv", index=False)
+    cli("train", "a.csv", "--weight", "w", "-o", "first")
+    cli("train", "a.csv", "--like", "first", "--weight", "w", "-o", "second")
+    assert "--weight" in cli("train", "a.csv", "--like", "second", status=2)[1]
+    assert not fitted(load("second").refit(X[:300], Y[:300], np.ones(300))).is_weighted
+
+
+def test_people_stay_groups(cli):
+    table = X[:300].assign(patient=[f"P{k // 3}" for k in range(300)])
+    table.assign(label=Y[:300]).to_csv("a.csv", index=False)
+    cli("train", "a.csv", "-o", "old")
+    cli("train", "a.csv", "--like", "old", "-o", "new")
+    assert load("new").estimate_.evidence == pytest.approx(load("old").estimate_.evidence, rel=0.05)
+    with pytest.raises(InputError, match="'patient'"):
+        FBetaSVC().fit(table, Y[:300]).refit(X[:300], Y[:300])
+
+
+def test_it_needs_groups_beside_times():
+    groups, times = np.arange(300) // 2, np.arange(300)
+    model = FBetaSVC().fit(X[:300], Y[:300], groups=groups, times=times)
+    again = model.refit(X[:300], Y[:300], groups=groups, times=times)
+    with pytest.raises(InputError, match="give groups="):
+        again.refit(X[:300], Y[:300], times=times)
