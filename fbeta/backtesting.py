@@ -1,29 +1,39 @@
 """How a model would have done, period by period, had it been trained again before each."""
 
 import copy
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.data.frames import rows_of
-from fbeta.errors import InputError
+from fbeta.data.dates import of_digits
+from fbeta.data.frames import rows_of, utc_offsets
+from fbeta.errors import InputError, LimitError
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.io.layout import table
 from fbeta.metrics import MacroScores, Scores
-from fbeta.predict.promises import Promise
+from fbeta.predict.promises import Promise, testable
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.checks import whole
+from fbeta.runtime.checks import one_of, positive, whole
 from fbeta.runtime.markup import html_table
-from fbeta.units.calendar import calendar_periods
-from fbeta.units.declared import as_times
+from fbeta.units.declared import as_times, values_of
 
-#: A past needs so many rows that are not of its commonest class.
+#: The fewest training rows that are not of the commonest class.
 _LEAST_CASES = 20
 #: The kernel is learned anew once this share of the past is rows that it has not seen.
 _UNSEEN = 0.5
+MOST_PERIODS = 1000
+#: NumPy's unit, how many of it a period has, and how many before 1970 one began.
+_CALENDAR: dict[str, tuple[Any, int, int]] = {
+    "day": ("D", 1, 0),
+    "week": ("D", 7, 3),
+    "month": ("M", 1, 0),
+    "quarter": ("M", 3, 0),
+    "year": ("Y", 1, 0),
+}
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,10 @@ class Period:
     promise: Promise | None = None
     note: str = ""
 
+    def seen(self, measure: str) -> float | None:
+        """A measure of the ``scores``, or None if it is undefined, as recall without positives."""
+        return getattr(self.scores and testable(self.scores, measure), measure, None)
+
 
 @dataclass(frozen=True)
 class Backtest:
@@ -63,9 +77,9 @@ class Backtest:
         rows = [[*header, "precision", "recall", "AUC", "share expected", "share flagged", ""]]
         for one in self.periods:
             figures: list[Any] = [None] * 7
-            if (expected := one.estimate) and (seen := one.scores):
-                figures = [expected.fbeta, seen.fbeta, seen.precision, seen.recall, seen.auc]
-                figures += [expected.share, seen.share]
+            if expected := one.estimate:
+                seen = map(one.seen, ("fbeta", "precision", "recall", "auc"))
+                figures = [expected.fbeta, *seen, expected.share, one.seen("share")]
             said = (
                 one.promise and f"{one.promise.measure} {one.promise.set:g} {one.promise.verdict}"
             )
@@ -81,6 +95,31 @@ class Backtest:
     def _repr_html_(self) -> str:
         header, *rows = self.cells()
         return html_table(header, [["" if cell is None else cell for cell in row] for row in rows])
+
+
+def calendar_periods(times: Array, dated: bool, every: str | float) -> tuple[Array, dict[int, str]]:
+    """Each row's period by number, and the start of each that has rows. Weeks start on Monday."""
+    for format in ("%Y%m", "%Y%m%d") if isinstance(every, str) and not dated else ():
+        if (seconds := of_digits(times, format)) is not None:
+            return calendar_periods(seconds, True, every)
+    if dated != isinstance(every, str):
+        wanted = ", ".join(_CALENDAR) if dated else "a number, the length of a period"
+        kind = "dates" if dated else "numbers"
+        raise InputError(f"the times are {kind}, so every must be {wanted}: not {every!r}")
+    if isinstance(every, str):
+        unit, length, early = _CALENDAR[one_of("every", every, _CALENDAR)]
+        moments = np.floor(times).astype("datetime64[s]").astype(f"datetime64[{unit}]")
+        numbers = (moments.astype(int) + early) // length
+        starts = (np.unique(numbers) * length - early).astype(f"datetime64[{unit}]").astype(str)
+    else:
+        # Numbers may skip, as from 202312 to 202401, so only periods that have rows are counted.
+        firsts, numbers = np.unique(np.floor(times / positive("every", every)), return_inverse=True)
+        starts = np.char.mod("%.10g", firsts * every)
+    if len(starts) > MOST_PERIODS:
+        raise LimitError(
+            f"that makes {len(starts):,} periods, over {MOST_PERIODS:,}: use longer ones"
+        )
+    return numbers, dict(zip(np.unique(numbers).tolist(), starts.tolist(), strict=True))
 
 
 def _some(given: Any, rows: Array) -> Any:
@@ -109,12 +148,15 @@ class _Origins:
         }
         self.wishes |= {k: self.wishes[k][0] for k in ("beta", "costs") if k in self.wishes}
 
-    def trained_on(self, past: Array) -> FBetaSVC:
-        own = [_some(argument, past) for argument in self.given]
+    def _trained(self, past: Array, own: list[Any]) -> FBetaSVC:
         if np.isin(past, self.learned_on).mean() > 1 - _UNSEEN:
-            self.last = self.last.refit(*own)
-        else:
-            self.last, self.learned_on = self.last.fit(*own), past
+            with suppress(InputError):  # A new class or column needs a new kernel.
+                return self.last.refit(*own)
+        model, self.learned_on = self.last.fit(*own), past
+        return model
+
+    def trained_on(self, past: Array, times: Any) -> FBetaSVC:
+        self.last = self._trained(past, [_some(given, past) for given in (*self.given, times)])
         return self.last.with_threshold(**self.wishes) if self.wishes else self.last
 
 
@@ -139,20 +181,23 @@ def backtest(
     X, y, times, sample_weight, groups
         As for ``fit``.
     every : {"day", "week", "month", "quarter", "year"} or float
-        A number is the length of a period, for times that are numbers.
+        Dates go by their own time zone's calendar. For times that are numbers, give the length
+        of a period; ``window`` and ``gap`` then count only the periods that have rows.
     window : int, optional
-        Train on so many periods. By default, on all.
+        The number of periods to train on. By default, all.
     gap : int
-        Leave out so many periods before each, as their labels would not yet be known.
+        The number of periods to leave out before each, as their labels would not yet be known.
 
     Returns
     -------
     Backtest
     """
     labels, gap = np.asarray(y), whole("gap", gap, 0)
-    numbers, names = calendar_periods(*as_times(X, times, len(labels)), every)
+    moments, dated = as_times(X, times, len(labels))
+    local = moments + utc_offsets(values_of(X, "times", times))
+    numbers, names = calendar_periods(local, dated, every)
     reach = np.inf if window is None else whole("window", window)
-    origins, periods = _Origins(model, X, y, sample_weight, groups, times), list[Period]()
+    origins, periods = _Origins(model, X, y, sample_weight, groups), list[Period]()
     if getattr(model, "pos_label_", None) is not None:
         origins.last.pos_label = model.pos_label_
     for number, name in names.items():
@@ -164,7 +209,8 @@ def backtest(
             continue
         with notices.collected():  # They would come again for each period.
             try:
-                fit = origins.trained_on(past)
+                # Rows that all have one time cannot be split into earlier and later ones.
+                fit = origins.trained_on(past, times if np.ptp(moments[past]) else None)
                 scores = fit.scores(*(_some(own, now) for own in (X, y, sample_weight)))
             except InputError as error:
                 periods.append(Period(name, len(now), len(past), note=str(error)))

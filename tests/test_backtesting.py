@@ -3,11 +3,13 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from fbeta import FBetaSVC, backtest, plots
+from fbeta.backtesting import calendar_periods
 from fbeta.errors import InputError
-from fbeta.units.calendar import calendar_periods
 
 
 def year(n=1800):
@@ -73,3 +75,78 @@ def test_the_command(cli):
     assert [one["name"] for one in found] == ["2024-04", "2024-07", "2024-10"]
     assert found[2]["scores"]["fbeta"] < 0.4 < 0.7 < found[1]["scores"]["fbeta"]
     assert "--time" in cli("backtest", "a.csv", status=2)[1]
+
+
+def months(count=5, rows=120):
+    """Each month has one date, its first."""
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"day": pd.date_range("2023-11-01", periods=count, freq="MS").repeat(rows)})
+    X["a"] = rng.normal(size=len(X))
+    return X, np.array(X.a + 0.3 * rng.normal(size=len(X)) > 0.4)
+
+
+NAMES = ["2023-12", "2024-01", "2024-02", "2024-03"]
+
+
+def periods(cli, file, *flags):
+    return json.loads(cli("backtest", file, "--time", "day", "--json", *flags)[0])["periods"]
+
+
+@pytest.mark.parametrize("how", ["pandas", "polars", "arrow", "csv", "parquet"])
+def test_periods_follow_the_local_calendar(how, cli):
+    A, y = months(3)
+    A["day"] = A.day.dt.tz_localize("Europe/Berlin")
+    if how in ("csv", "parquet"):
+        getattr(A.assign(label=y), f"to_{how}")("a", index=False)
+        names = [one["name"] for one in periods(cli, "a")]
+    else:
+        A = {"pandas": pd.DataFrame, "polars": pl.from_pandas, "arrow": pa.table}[how](A)
+        names = [one.name for one in backtest(FBetaSVC(), A, y, "day").periods]
+    assert names == NAMES[:2]
+
+
+@pytest.mark.parametrize(
+    ("format", "flags"),
+    [
+        ("%Y%m", ["--every", 1]),
+        ("%Y%m", []),
+        ("%Y%m%d", ["--every", 100]),
+        ("%Y%m%d", ["--date-format", "%Y%m%d"]),
+        ("%d%m%y", ["--date-format", "%d%m%y"]),
+    ],
+)
+def test_a_gap_holds_at_the_turn_of_the_year(format, flags, cli):
+    A, y = months(4)
+    A.assign(day=A.day.dt.strftime(format).astype(int), label=y).to_csv("a.csv", index=False)
+    found = periods(cli, "a.csv", "--gap", 1, *flags)
+    assert [one["training_rows"] for one in found] == [120, 240]
+    assert "--every" in flags or [one["name"] for one in found] == NAMES[1:3]
+
+
+def test_one_date_to_train_on_and_a_month_without_positives(cli):
+    A, y = months()
+    y[-120:] = False
+    model = FBetaSVC(assume_independent=True).fit(A, y).with_threshold(recall=0.8)
+    found = backtest(model, A, y, "day", window=1)
+    assert [one.name for one in found.periods] == NAMES
+    assert all(one.scores.fbeta > 0.7 for one in found.periods[:-1])
+    last = dict(zip(found.cells()[0], found.cells()[-1], strict=True))
+    assert last["recall"] is last["F1"] is found.periods[-1].promise.seen is None
+    assert np.isnan(plots.backtest(found).axes[1].lines[1].get_ydata()[-1])
+    A.assign(label=y).to_csv("a.csv", index=False)
+    scores = periods(cli, "a.csv", "--window", 1)[-1]["scores"]
+    assert scores["recall"] is scores["recall_interval"] is scores["fbeta"] is None
+
+
+def test_the_kernel_is_learned_anew_when_a_column_comes_alive():
+    A, y = months(6)
+    A["b"] = np.where(np.arange(720) < 480, 0, y + 0.1 * A.a + 1)
+    A.loc[480:, "a"] = 0.0
+    assert backtest(FBetaSVC(), A, y, "day").periods[-1].scores.fbeta > 0.9
+
+
+def test_a_class_that_comes_later_is_learned():
+    A, y = months(6)
+    A.loc[480::4, "a"] += 9
+    y = np.digitize(A.a, [-0.6, 0.2, 5])
+    assert backtest(FBetaSVC(), A, y, "day").periods[-1].scores.per_class[3].recall > 0.9

@@ -2,6 +2,7 @@
 
 import argparse
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
 from fbeta import plots
@@ -9,9 +10,11 @@ from fbeta.backtesting import backtest
 from fbeta.cli import options, report
 from fbeta.cli.outputs import require_outputs
 from fbeta.cli.train import model_and_data
+from fbeta.data.dates import utc_offset
 from fbeta.errors import InputError
 from fbeta.plots.figures import PICTURE
 from fbeta.predict.facts import measures
+from fbeta.predict.promises import testable
 
 
 def _length(text: str) -> str | float:
@@ -31,7 +34,7 @@ def add_commands(commands: Any) -> None:
     options.add_data(parser)
     texts = "day, week, month (the default), quarter or year; a length, for times that are numbers"
     parser.add_argument("--every", type=_length, default="month", metavar="PERIOD", help=texts)
-    parser.add_argument("--window", type=int, metavar="N", help="train on so many periods (all)")
+    parser.add_argument("--window", type=int, metavar="N", help="periods to train on (all)")
     parser.add_argument("--gap", type=int, default=0, metavar="N", help="periods until labels come")
     parser.add_argument("--like", metavar="MODEL", help="use this model's settings and rule")
     parser.add_argument("--plot", metavar="FILE", help="draw the periods")
@@ -39,14 +42,31 @@ def add_commands(commands: Any) -> None:
     options.add_training(parser)
 
 
+def _local(seconds: float, offset: int) -> datetime:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
+    return moment.astimezone(timezone(timedelta(seconds=offset)))
+
+
+def _record(scores: Any) -> dict[str, Any]:
+    """With None for a measure that no row bears on."""
+    record = measures(scores) | {"share": scores.share}
+    for name in "fbeta", "precision", "recall":
+        tested = testable(scores, name)
+        record[name] = tested and getattr(tested, name)
+        interval = f"{name}_interval".removeprefix("fbeta_")
+        record[interval] = tested and tested.interval(measure=name)
+    return record
+
+
 def _backtest(args: argparse.Namespace) -> None:
     require_outputs(args, plot=PICTURE)
     if not args.time:
         raise InputError("a backtest needs the rows' times: name their column with --time")
-    model, data = model_and_data(args)
+    model, data = model_and_data(args, args.time)
     times: Any = data.times
     if data.dated:
-        times = times.astype("datetime64[s]")
+        offsets = [*map(utc_offset, next(iter(data.carried.values())))]
+        times = [*map(_local, times, offsets)] if any(offsets) else times.astype("datetime64[s]")
     periods = args.every, args.window, args.gap
     found = backtest(
         model, data.X, data.y, times, *periods, sample_weight=data.weights, groups=data.groups
@@ -55,10 +75,7 @@ def _backtest(args: argparse.Namespace) -> None:
         plots.save(plots.backtest(found), args.plot)
     record = [
         vars(one)
-        | {
-            k: own and measures(own) | {"share": own.share}
-            for k, own in (("estimate", one.estimate), ("scores", one.scores))
-        }
+        | {k: vars(one)[k] and _record(vars(one)[k]) for k in ("estimate", "scores")}
         | {"promise": one.promise and one.promise._asdict()}
         for one in found.periods
     ]

@@ -18,9 +18,6 @@ def backtest(found: Backtest) -> Any:
     measures |= {"auc": "Ranking (AUC)", "share": "Share flagged"}
     axes, places = panels(len(measures)), np.arange(len(periods))
 
-    def series(field: str, measure: str) -> Any:
-        return np.array([getattr(getattr(one, field), measure, None) for one in periods], float)
-
     for ax, (measure, title) in zip(axes, measures.items(), strict=True):
         if measure in ("fbeta", "recall", "precision"):
             spans = [
@@ -28,8 +25,10 @@ def backtest(found: Backtest) -> Any:
                 for p in periods
             ]
             ax.fill_between(places, *np.transpose(spans), color="0.9", label="its 90% interval")
-        ax.plot(places, series("estimate", measure), "--", color="0.4", label="expected before")
-        ax.plot(places, series("scores", measure), "o-", label="what happened")
+        pairs = [(getattr(one.estimate, measure, None), one.seen(measure)) for one in periods]
+        expected, seen = np.array(pairs, float).T
+        ax.plot(places, expected, "--", color="0.4", label="expected before")
+        ax.plot(places, seen, "o-", label="what happened")
         if promise and promise.measure == measure:
             ax.axhline(promise.set, color=ACCENT, label="the rule's limit")
         step = 1 + len(periods) // _MOST_TICKS

@@ -6,12 +6,26 @@ from fbeta.metrics import MacroScores, Scores
 from fbeta.predict.decision import Rule
 
 
+def testable(scores: Scores | MacroScores, measure: str) -> Scores | MacroScores | None:
+    """The scores of the classes for which a measure is defined, or None if there are none.
+
+    Precision needs flagged rows, and recall and F-beta need positives.
+    """
+
+    def is_defined(own: Scores) -> bool:
+        return measure == "share" or own.tp + (own.fp if measure == "precision" else own.fn) > 0
+
+    if isinstance(scores, Scores):
+        return scores if is_defined(scores) else None
+    return MacroScores(parts) if (parts := tuple(filter(is_defined, scores.per_class))) else None
+
+
 class Promise(NamedTuple):
     """A rule's ``measure``, the limit that it was ``set`` to, and what was ``seen``."""
 
     measure: str
     set: float
-    seen: float
+    seen: float | None
     #: "kept", "missed", "missed, within chance", or "not tested" if no row bears on it.
     verdict: str
 
@@ -26,15 +40,15 @@ class Promise(NamedTuple):
         if not (least := rule.recall or rule.precision):
             return None
         measure = "recall" if rule.recall else "precision"
-        seen, high = getattr(scores, measure), scores.interval(measure=measure)[1]
-        tested = pooled.tp + (pooled.fn if rule.recall else pooled.fp)
-        return cls(
-            measure, least, seen, _verdict(seen >= least, high >= least) if tested else "not tested"
-        )
+        if not (tested := testable(scores, measure)):
+            return cls(measure, least, None, "not tested")
+        seen, high = getattr(tested, measure), tested.interval(measure=measure)[1]
+        return cls(measure, least, seen, _verdict(seen >= least, high >= least))
 
     def __str__(self) -> str:
         limit = "at most" if self.measure == "share" else "at least"
-        return f"a {self.measure} of {limit} {self.set:g}: {self.verdict}, at {self.seen:.3f}"
+        seen = "" if self.seen is None else f", at {self.seen:.3f}"
+        return f"a {self.measure} of {limit} {self.set:g}: {self.verdict}{seen}"
 
 
 #: Standard errors to the end of a 90% interval.
