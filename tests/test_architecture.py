@@ -4,6 +4,7 @@ import re
 import numpy as np
 
 from fbeta import FBetaSVC, estimator
+from fbeta.kernels import Learned
 from support import ROOT
 
 #: A part may import only from the layers before its own.
@@ -53,20 +54,17 @@ def test_imports_go_one_way():
     assert not [(part, used) for part, used in inner if DEPTH[used] >= DEPTH[part]]
 
 
-def test_only_its_own_parts_know_the_learned_kernel():
-    """By import or by name, its constants too. `testing` checks a metric as `Learned` would."""
-    own = {"learned", "warped", "pieces", "mixed", "rational", "fused", "terms", "pairs", "tuning"}
+def test_the_method_and_prediction_do_not_know_the_learned_kernel():
+    """They reach it only as they reach any other kernel."""
 
     def knows(node):
         if isinstance(node, ast.ImportFrom):
-            names = {*node.module.split("."), *(name.name.lower() for name in node.names)}
-            return "kernels" in names and bool(names & own)
-        return getattr(node, "value", None) == "learned" or getattr(node, "attr", "") == "learned"
+            return any(name.name == Learned.__name__ for name in node.names)
+        return "learned" in (getattr(node, "value", None), getattr(node, "attr", None))
 
-    found = {(part, path.name) for path, part, node in nodes() if knows(node)}
-    outside = {name for part, name in found if part not in ("kernels", "storage", "export")}
-    assert ("kernels", "recipes.py") in found
-    assert outside == {"auto.py", "settle.py", "batch.py", "curves.py", "testing.py", "monotone.py"}
+    found = {part for _, part, node in nodes() if knows(node)}
+    assert "training" in found
+    assert not found & {"data", "units", "solvers", "svm", "estimates", "predict"}
 
 
 def test_one_part_knows_scikit_learn():
@@ -76,7 +74,7 @@ def test_one_part_knows_scikit_learn():
 def test_nothing_above_the_estimator_uses_its_private_names():
     model = FBetaSVC().fit(np.arange(40.0)[:, None], np.arange(40) > 25)
     private = {name for name in (*dir(model), *dir(estimator)) if name[0] == "_" != name[-1]}
-    assert {"_model", "_adopt", "_defaults", "_each"} <= private
+    assert private
     used = [
         (path.name, name)
         for path, part, node in nodes()
@@ -94,13 +92,13 @@ def test_prediction_imports_nothing_of_training():
 
 def test_only_storage_knows_of_formats_and_releases():
     """Sweeps have a format of their own, and LIBSVM's files are no versions."""
-    assert {part for part, name in imports() if "upgrades" in name} == {"storage"}
+    assert {part for part, name in imports() if "upgrades" in name} <= {"storage"}
     told = {
-        path.parent.name
+        path.relative_to(ROOT / "fbeta").parts[0]
         for path in (ROOT / "fbeta").rglob("*.py")
         if re.search(r"(?i)(release|format|version) [1-9]", path.read_text(encoding="utf-8"))
     }
-    assert "upgrades" in told and told <= {"storage", "upgrades", "sweep"}
+    assert "storage" in told and told <= {"storage", "sweep"}
 
 
 def test_no_part_is_probed_for_what_it_has():

@@ -1,4 +1,3 @@
-import warnings
 from functools import cache
 
 import numpy as np
@@ -7,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fbeta import FBetaSVC
-from fbeta.errors import DataNotice, FBetaWarning
+from fbeta.errors import DataNotice
 from fbeta.metrics import MacroScores
-from support import blobs, diabetes
+from support import blobs, diabetes, quiet
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
 
@@ -83,17 +82,14 @@ def test_discrete_data_are_not_twins(kernel):
     grouped=st.booleans(),
     seed=st.integers(0, 99),
 )
-def test_an_estimate_is_at_most_0_15_too_good_or_comes_with_a_warning(
-    kernel, share, copies, jitter, flips, grouped, seed
-):
+def test_an_estimate_is_at_most_0_15_too_good(kernel, share, copies, jitter, flips, grouped, seed):
     (A, y), rng = blobs(250, 6, seed, gap=1.5), np.random.default_rng(seed)
     rows = np.r_[:250, np.tile(np.arange(int(share * 250)), copies)]
     A, y = rng.normal(A[rows], jitter), y[rows] * np.where(rng.random(len(rows)) < flips, -1, 1)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with quiet():
         model = FBetaSVC(kernel=kernel).fit(A, y, groups=rows if grouped else None)
     gap = model.estimate_.fbeta - model.score(*blobs(4000, 6, 100, gap=1.5))
-    assert gap < 0.15 or any(one.category is FBetaWarning for one in caught)
+    assert gap < 0.15
 
 
 @both
