@@ -167,6 +167,7 @@ _KINDS = {
     ),
     "weights": _noted("the threshold and the estimate count each row by its weight", "weighted"),
     # Rows that depend on each other.
+    "groups": _noted("the estimate is for new groups, as they were declared", "left out"),
     "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
     "duplicates": _noted(
         _DUPLICATES + ", and the estimate is for unseen rows. If new rows repeat as these do, "

@@ -67,7 +67,7 @@ def require_same_units(model: Model, data: Encoded) -> None:
     if old not in (new, "row"):
         raise InputError(
             f"the model's estimate leaves out a {old} at a time, and this one would a {new}: "
-            "pass groups and times as fit had them"
+            "pass groups and times as fit had them (--group, --time)"
         )
 
 

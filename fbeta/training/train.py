@@ -69,6 +69,8 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         for kind in KINDS if method.finds_units else ():
             trained = _allowing_for(kind, trained, method)
         notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
+    if given.groups is not None and (given.times is not None or people):
+        found.append(findings.finding("groups"))  # A refit cannot tell this from the units.
     return replace(trained.model, findings=(*found, *findings.weighting(table.weight)))
 
 

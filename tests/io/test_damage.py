@@ -47,10 +47,14 @@ def test_damaged_feather_gives_our_error_or_a_table(tmp_path):
 def test_parquet_with_checksums_never_gives_other_values(tmp_path):
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table(FRAME), path, compression="none", write_page_checksum=True)
+    assert np.array_equal(read_data(path).X.columns[0], FRAME.amount)
+    read = 0
     for _ in flipped(path, 400):
         with contextlib.suppress(InputError), quiet():
-            data = read_data(path)
-            assert np.array_equal(data.X.columns[0], FRAME.amount)
+            assert np.array_equal(read_data(path).X.columns[0], FRAME.amount)
+            read += 1
+    # Some bytes, such as those of the statistics, are never read.
+    assert 0 < read < 400
 
 
 @pytest.mark.parametrize("write", [pq.write_table, pa.feather.write_feather])

@@ -66,7 +66,7 @@ def test_a_warning_comes_before_any_figure(cli):
 
 
 def test_an_old_model_has_a_card_with_its_own_release(cli):
-    cli("inspect", DATA / "2.1.0-cd68286" / "learned_pairs.fbeta", "--report", "c.html")
+    cli("inspect", DATA / "2.1.0" / "learned_pairs.fbeta", "--report", "c.html")
     assert "fbeta 2.1.0" in (text := parsed("c.html")[1]) and "may hold training rows" in text
 
 

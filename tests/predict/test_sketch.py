@@ -37,7 +37,7 @@ def test_rows_that_recur_by_chance_are_fresh(levels):
 
 
 def test_a_model_from_before_sketches_knows_its_typical_rows():
-    old = load(DATA / "2.1.0-cd68286" / "learned_pairs.fbeta")
+    old = load(DATA / "2.1.0" / "learned_pairs.fbeta")
     rows = fitted(old).profile.typical
     with pytest.raises(InputError, match="trained on"):
         old.with_threshold(X=rows, y=rows[:, 1] - rows[:, 0] > 6)
