@@ -1,98 +1,236 @@
-"""A CSV file that a reviewer fills in, and that keeps the state of a screening in two columns."""
+"""A CSV file that a reviewer fills in, and that keeps the state of a screening in two columns.
 
-import csv
-import io
-from codecs import BOM_UTF8
-from dataclasses import dataclass
+Every cell is kept as the file spells it, with its quotes, so that it is written back unchanged.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.io.atomic import FileKind, replacing
-from fbeta.io.reading import Data
+from fbeta.io.columns import Columns, find
+from fbeta.io.dialect import SAMPLE
+from fbeta.io.sheet import Sheet
 from fbeta.io.targets import FLAGS
 from fbeta.io.text import decoded
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.notices import notice
 
 ROUND = "screening_round"
-_ANSWERS = FLAGS | {"include": 1, "included": 1, "relevant": 1, "": -1}
+_ANSWERS = FLAGS | {"include": 1, "included": 1, "relevant": 1}
 _ANSWERS |= {"exclude": 0, "excluded": 0, "irrelevant": 0}
+_QUOTED = r' *"((?:[^"]|"")*+)" *'
 
 
-@dataclass(frozen=True, eq=False)
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+    ending: str
+
+    def text(self, place: int) -> str:
+        """A cell's value, without its quotes. A short record has blanks at its end."""
+        cell = self.cells[place] if place < len(self.cells) else ""
+        quoted = re.fullmatch(_QUOTED, cell)
+        return (quoted[1].replace('""', '"') if quoted else cell).strip()
+
+    @property
+    def width(self) -> int:
+        """The number of cells up to the last that is filled."""
+        return next((k + 1 for k in reversed(range(len(self.cells))) if self.text(k)), 0)
+
+
+def _records(text: str, delimiter: str, quoting: bool) -> Iterator[_Record]:
+    """Quotes enclose a cell only if they stand at both of its ends. Any others are text."""
+    mark = re.escape(delimiter)
+    quoted = f"{_QUOTED}|" if quoting else ""
+    line, row = 1, []
+    for found in re.finditer(rf"(?P<cell>{quoted}[^{mark}\r\n]*)(?P<end>{mark}|\r*\n|\r|\Z)", text):
+        row.append(found["cell"])
+        if found["end"] != delimiter:
+            yield _Record(line, row, found["end"])
+            line, row = line + 1 + len(re.findall(r"\r\n?|\n", delimiter.join(row))), []
+
+
+def _dialect(text: str, delimiter: str | None) -> tuple[str, bool]:
+    """The delimiter that cuts the first records most evenly, and whether cells may be quoted."""
+
+    def evenness(mark: str) -> tuple[float, bool]:
+        records = (record for record in _records(text, mark, True) if record.width)
+        widths = [len(record.cells) for record in islice(records, SAMPLE)] or [1]
+        return widths.count(mode(widths)) * (mode(widths) > 1) / len(widths), widths[0] > 1
+
+    names = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    if delimiter and len(delimiter := names.get(delimiter, delimiter)) > 1:
+        raise InputError(f"the delimiter must be one character or 'tab', not {delimiter!r}")
+    mark = delimiter or max("\t;,|", key=evenness)
+    if not (delimiter or any(evenness(mark))):
+        return ",", True
+    # Databases write tab files without quoting, so there a stray quote must not join two lines.
+    tabs = {line.count("\t") for line in re.split(r"[\r\n]+", text)[1:] if line.strip()}
+    return mark, mark != "\t" or len(tabs) > 1 or tabs == {0}
+
+
+def _find_header(records: list[_Record], label: str) -> int:
+    """The first record that names the labels or rounds, or else that is too wide to be a title."""
+    for place, record in enumerate(records):
+        if {label.lower(), ROUND} & {record.text(k).lower() for k in range(record.width)}:
+            return place
+    usual = mode(record.width for record in reversed(records))
+    return next(place for place, record in enumerate(records) if record.width >= usual)
+
+
+def _decode(raw: bytes, path: str, encoding: str | None) -> tuple[str, str]:
+    """The text with its own line ends, and the encoding in which to write it back."""
+    decoded(raw, path, encoding)  # It refuses what is not text.
+    found = encoding or json.detect_encoding(raw)
+    try:
+        return raw.decode(found), encoding or ("utf-8" if found == "utf-8" else "utf-8-sig")
+    except UnicodeError:
+        # Western text becomes UTF-8. Runs of high bytes may be another script, so they are kept.
+        other = re.search(rb"[\x80-\xff]{2}|[\x81\x8d\x8f\x90\x9d]", raw)
+        return (raw.decode("latin-1"), "latin-1") if other else (raw.decode("cp1252"), "utf-8-sig")
+
+
+def _typed(column: list[str], decimal: str | None) -> Array:
+    decimal = decimal or cells.decimal_mark(column[:SAMPLE]) or "."
+    sample = [*islice(filter(None, column), SAMPLE)]
+    if 2 * sum(cells.number(cell, decimal) is None for cell in sample) > len(sample):
+        return cells.as_text(column)
+    numbers = {cell: cells.number(cell, decimal) for cell in set(column)}
+    return np.array([numbers[cell] for cell in column], float)
+
+
+def _holds_decisions(name: str, column: list[str]) -> bool:
+    """Whether most cells are a yes or a no, and they or the name speak of including rows."""
+    keys = [cells.label_key(cell) for cell in column if 0 < len(cell) < 20]
+    words = r"[ie][nx]clu|relevan|eligib|label|decision|screen|keep|select|accept|^class$|^target$"
+    is_answers = 2 * sum(key in _ANSWERS for key in keys) > sum(map(bool, column))
+    return is_answers and any(re.search(words, word) for word in {name.lower(), *keys})
+
+
+def round_text(number: int, pool: int) -> str:
+    """A round as the file has it. A random sample also says how many rows it was drawn from."""
+    return f"{number} (random from {pool})" if pool else str(number)
+
+
 class Worklist:
-    """Every record of the file by its first line, so that all are written back as they were."""
+    """The rows of a reading list, with their labels and rounds."""
 
-    path: str
-    raw: bytes
-    records: dict[int, list[str]]
-    header: list[str]
-    data: Data
-
-    @classmethod
-    def of(cls, path: str, data: Data) -> "Worklist":
-        """``data`` is what `read_data` made of the file."""
-        origin = data.X.origin
-        plain = path.lower().endswith((".csv", ".tsv", ".txt")) and origin.delimiter in [*",;\t|"]
-        if not (plain and data.X.named):
-            raise InputError(f"screening writes to its file: save {path} as CSV, with a header")
-        with open(path, "rb") as file:
-            raw = file.read()
-        text, records, line = decoded(raw, path, origin.encoding), {}, 1
-        reader = csv.reader(io.StringIO(text), delimiter=origin.delimiter)
-        for record in reader:
-            records[line], line = record, reader.line_num + 1
-        names = set(origin.columns)
-        above = [records[line] for line in records if line < data.lines[0]]
-        header = max(above, key=lambda record: len(names & {cell.strip() for cell in record}))
-        fitting = (len(names) <= len(records.get(line, ())) for line in data.lines)
-        if not all(fitting) or any(len(records[line]) > len(header) for line in data.lines):
-            raise InputError(f"{path} has stray quotes or cells: save it again as CSV")
-        return cls(path, raw, records, header, data)
+    def __init__(
+        self,
+        path: str,
+        label: str | None = None,
+        delimiter: str | None = None,
+        encoding: str | None = None,
+        every_row: bool | None = None,
+    ) -> None:
+        self.path, self._raw, self._asked = path, Path(path).read_bytes(), label
+        is_ris = re.search(rb"(?m)^\W*TY  - ", self._raw[:1000])
+        if is_ris or not path.lower().endswith((".csv", ".tsv", ".tab", ".txt")):
+            what = f"{path} is a RIS file: export it" if is_ris else f"save {path}"
+            raise InputError(f"screening writes to its file, and {what} as CSV, with a header")
+        text, self._encoding = _decode(self._raw, path, encoding)
+        self._bom = "\ufeff" * text.startswith("\ufeff")
+        self._delimiter, quoting = _dialect(text := text.removeprefix(self._bom), delimiter)
+        self._records = list(_records(text, self._delimiter, quoting))
+        filled = [record for record in self._records if record.width]
+        self.label = label or "label"
+        if len(filled) < 2:
+            raise InputError(f"{path} needs a header, and rows below it")
+        top = 0 if every_row else _find_header(filled[: min(SAMPLE, len(filled) - 1)], self.label)
+        self._header, self.rows = filled[top], filled[top + 1 :]
+        if top:
+            notice(
+                f"{path}: line {self._header.line} is taken as the header; --every-row overrides"
+            )
+        self._names = [self._header.text(k) for k in range(len(self._header.cells))]
+        if wide := [row.line for row in self.rows if row.width > len(self._names)]:
+            raise InputError(
+                f"{path}, line {wide[0]} has more cells than the header: check its quotes, "
+                "or give --delimiter"
+            )
 
     def _place(self, name: str) -> int:
         """A column is added if it is not there."""
-        if name in (names := self.data.X.origin.columns):
-            return names.index(name)
-        if name not in self.header:
-            self.header.append(name)
-        return self.header.index(name)
+        if name.lower() not in map(str.lower, self._names):
+            self._names.append(name)
+        return [*map(str.lower, self._names)].index(name.lower())
 
-    def _column(self, name: str) -> list[str]:
-        place = self._place(name)
-        for line in self.data.lines:
-            self.records[line] += [""] * (len(self.header) - len(self.records[line]))
-        return [self.records[line][place].strip() for line in self.data.lines]
+    def _column(self, place: int) -> list[str]:
+        return [row.text(place) for row in self.rows]
 
-    def labels(self, name: str) -> Array:
-        """1, 0, or -1 for a blank."""
-        column = self._column(name)
-        for line, cell in zip(self.data.lines, column, strict=True):
-            if cells.label_key(cell) not in _ANSWERS:
+    def features(self, ignore: Columns, text: Columns, decimal: str | None) -> Table:
+        """The columns to rank by: floats where most cells are numbers, and otherwise text."""
+        sheet = Sheet("", self._names, True, lambda as_text: ([], []))
+        ignored, texts = find(ignore, sheet, self.path), find(text, sheet, self.path)
+        is_new = not self._asked and self.label not in map(str.lower, self._names)
+        ignored += [self._place(self.label), self._place(ROUND)]
+        columns, prose = {}, set()
+        for place in sorted(set(range(len(self._names))).difference(ignored)):
+            name, column = self._names[place], self._column(place)
+            if is_new and _holds_decisions(name, column):
                 raise InputError(
-                    f"{self.path}, line {line}: the label {cell[:40]!r} is neither yes nor no: "
-                    "write yes, no, 1, 0, include or exclude, or leave it blank"
+                    f"{self.path}: the column {name!r} seems to hold your decisions: give "
+                    f'--label "{name}" if it does, and --ignore "{name}" if not'
                 )
-        return np.array([_ANSWERS[cells.label_key(cell)] for cell in column])
+            name = name if name and name not in columns else f"{name} ({place + 1})"
+            prose |= {name} if place in texts else set()
+            columns[name] = cells.as_text(column) if place in texts else _typed(column, decimal)
+        if not columns:
+            raise InputError(f"{self.path} has no column to rank by: add the titles or abstracts")
+        return Table(tuple(columns), tuple(columns.values()), texts=frozenset(prose))
+
+    def labels(self, unlabelled: str | None, offered: Array) -> Array:
+        """1, 0, or -1 for a row that is unread."""
+        keys = [cells.label_key(cell, ",") for cell in self._column(self._place(self.label))]
+        answers = _ANSWERS | {"": -1, cells.label_key(unlabelled or "", ","): -1}
+        # Some tools write -1 for unread. It is plainly a no only if it is the one spelling of no,
+        # and the unread rows are blank.
+        is_plain = "" in keys and sum(answers.get(key) == 0 for key in set(keys)) == 1
+        for row, key, was_offered in zip(self.rows, keys, offered, strict=True):
+            if key not in answers or (
+                key == "-1" and not (answers[key] or is_plain or was_offered)
+            ):
+                cell = row.text(self._place(self.label))[:40]
+                raise InputError(
+                    f"{self.path}, line {row.line}: the label {cell!r} is neither yes nor no: "
+                    f'give --unlabelled="{cell}" if it marks unread rows, or else write yes, no, '
+                    "1, 0, include or exclude"
+                )
+        return np.array([answers[key] for key in keys])
 
     def rounds(self) -> Array:
-        column = [cells.key(cell, ",") or "0" for cell in self._column(ROUND)]
-        for line, cell in zip(self.data.lines, column, strict=True):
-            if not (cell.isdecimal() and len(cell) < 10):
-                raise InputError(f"{self.path}, line {line}: {ROUND} is no number: empty it")
-        return np.array(list(map(int, column)))
+        """Each row's round, and the number of rows that it was drawn from, or 0 for either."""
+        pairs = []
+        for row, cell in zip(self.rows, self._column(self._place(ROUND)), strict=True):
+            key = cells.key(cell, ",") or "0"
+            if not (found := re.fullmatch(r"(\d{1,9})(?: \(random from (\d{1,9})\))?", key)):
+                raise InputError(f"{self.path}, line {row.line}: {ROUND} is no round: empty it")
+            pairs.append([*map(int, found.groups("0"))])
+        return np.array(pairs).T
 
-    def write(self, rounds: Array) -> None:
-        place, origin = self._place(ROUND), self.data.X.origin
-        for line, number in zip(self.data.lines, rounds, strict=True):
-            self.records[line][place] = str(number or "")
-        ending, text = "\r\n" if b"\r" in self.raw else "\n", io.StringIO()
-        writer = csv.writer(text, delimiter=origin.delimiter, lineterminator=ending)
-        writer.writerows(self.records.values())
-        # A file in another encoding becomes UTF-8, which a spreadsheet knows by its mark.
-        is_plain = self.raw.decode(errors="ignore").encode() == self.raw.removeprefix(BOM_UTF8)
-        encoding = origin.encoding or ("utf-8" if is_plain else "utf-8-sig")
-        unchanged = FileKind("the file as it was read", lambda file: file.read() == self.raw)
+    def offer(self, rows: Array, mark: str) -> None:
+        """Write the file, with ``mark`` as the round of these rows."""
+
+        def quoted(cell: str) -> str:
+            is_plain = self._delimiter not in cell and '"' not in cell
+            return cell if is_plain else '"' + cell.replace('"', '""') + '"'
+
+        self._header.cells.extend(map(quoted, self._names[len(self._header.cells) :]))
+        for record in self.rows:
+            record.cells.extend([""] * (len(self._names) - len(record.cells)))
+        for row in rows:
+            self.rows[row].cells[self._place(ROUND)] = quoted(mark)
+        lines = (self._delimiter.join(record.cells) + record.ending for record in self._records)
+        unchanged = FileKind("the file as it was read", lambda file: file.read() == self._raw)
         with replacing(self.path, unchanged) as file:
-            file.write(text.getvalue().encode(encoding))
+            file.write((self._bom + "".join(lines)).encode(self._encoding))

@@ -1,22 +1,26 @@
-"""Screening whole collections, from one known positive and one known negative."""
+"""Screening whole collections: how much is read, and how often the stop comes too early."""
 
 import time
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import scale
 from sklearn.svm import LinearSVC
 
 from benchmarks import forward
 from benchmarks.protocol import table
 from fbeta import Screening
 from fbeta.runtime.checks import import_extra
+from fbeta.screening import ranking
 
-COLLECTIONS = ("screening_depression", "screening_ace")
+COLLECTIONS = ("screening_depression", "screening_ace", "sms_spam", "ai4i")
 TOPICS = ("earn", "acq", "money-fx", "grain", "crude", "trade", "interest", "ship", "wheat", "corn")
-TARGET, STARTS = 0.95, 10
+TARGET, STARTS, RUNS = 0.95, 10, 400
+HARD = ("both ends", "a fifth like negatives", "reversed ranker")
 #: A round has this share of the rows.
 ROUND = 0.01
 
@@ -38,13 +42,16 @@ def _runs(args: Namespace, name: str) -> list[dict[str, Any]]:
     else:
         frame = frame[frame.split == "train"]
         y = np.array([name in topics.split(";") for topics in frame["labels"]])
-    words, size = TfidfVectorizer(sublinear_tf=True).fit_transform(frame.text), int(ROUND * len(y))
-    screening, rows = Screening(frame.text), []
-    for start in range(STARTS):
+    if "text" in frame:
+        X, words = frame.text, TfidfVectorizer(sublinear_tf=True).fit_transform(frame.text)
+    else:
+        X = frame.drop(columns="label")
+        words = scale(import_extra("pandas", "bench").get_dummies(X).astype(float))
+    X, size, rows = ranking.as_rows(X), int(ROUND * len(y)), []
+    for start in range(STARTS * (4 if name in COLLECTIONS else 1)):
         rng = np.random.default_rng(start)
         known = [int(rng.choice(np.flatnonzero(side))) for side in (y, ~y)]
-        screening.labels[:], screening.rounds[:] = -1, 0
-        screening.tell(known, y[known])
+        screening = Screening(X, start).tell(known, y[known])
         began, reached = time.perf_counter(), 1.0
         while screening.recall(0.95) < TARGET:
             screening.tell(offered := screening.next(size), y[offered])
@@ -68,4 +75,29 @@ def everything(args: Namespace) -> None:
     table(["collection", *means], lines)
 
 
-PARTS: dict[str, Callable[[Namespace], None]] = {"everything": everything}
+def _hard_runs(name: str) -> list[dict[str, Any]]:
+    """Each run has 1,000 rows, of which 200 are positive, and starts from 20 of those."""
+    scores, sign, rows = ranking.scores, -1 if name == "reversed ranker" else 1, []
+    for seed in range(RUNS):
+        rng = np.random.default_rng(seed)
+        X, y = rng.normal(size=(1000, 4)), np.arange(1000) < 200
+        X[:160, 0] += 5
+        X[160:200, 0] += {"both ends": -5, "a fifth like negatives": 0}.get(name, 5)
+        screening, row = Screening(X, seed).tell(np.arange(20), y[:20]), {"collection": name}
+        with mock.patch.object(ranking, "scores", lambda *given: sign * scores(*given)):
+            for target in (0.81, 0.9):  # The first is just above the share that is easy to find.
+                while screening.recall(0.95) < target:
+                    screening.tell(offered := screening.next(25), y[offered])
+                row[f"false stops at {target}"] = np.mean(screening.labels[y] == 1) < target
+                row[f"read at {target}"] = np.mean(screening.labels >= 0)
+        rows.append(row)
+    return rows
+
+
+def hard(args: Namespace) -> None:
+    found = forward.each(args, _hard_runs, [(name,) for name in HARD])
+    means = import_extra("pandas", "bench").DataFrame(found).groupby("collection").mean()
+    table(["collection", *means], means.reset_index().to_numpy().tolist())
+
+
+PARTS: dict[str, Callable[[Namespace], None]] = {"everything": everything, "hard": hard}
