@@ -19,7 +19,7 @@ from fbeta.screening import ranking
 
 COLLECTIONS = ("screening_depression", "screening_ace", "sms_spam", "ai4i")
 TOPICS = ("earn", "acq", "money-fx", "grain", "crude", "trade", "interest", "ship", "wheat", "corn")
-TARGET, STARTS, RUNS = 0.95, 10, 400
+TARGET, STARTS, TOPIC_STARTS, RUNS = 0.95, 10, 3, 400
 HARD = ("both ends", "a fifth like negatives", "reversed ranker")
 #: A round has this share of the rows.
 ROUND = 0.01
@@ -48,7 +48,7 @@ def _runs(args: Namespace, name: str) -> list[dict[str, Any]]:
         X = frame.drop(columns="label")
         words = scale(import_extra("pandas", "bench").get_dummies(X).astype(float))
     X, size, rows = ranking.as_rows(X), int(ROUND * len(y)), []
-    for start in range(STARTS * (4 if name in COLLECTIONS else 1)):
+    for start in range(STARTS if name in COLLECTIONS else TOPIC_STARTS):
         rng = np.random.default_rng(start)
         known = [int(rng.choice(np.flatnonzero(side))) for side in (y, ~y)]
         screening = Screening(X, start).tell(known, y[known])
