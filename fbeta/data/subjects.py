@@ -52,6 +52,19 @@ def _nearest(D: Array, subjects: Array, least: int) -> Array:
     return found
 
 
+@jit
+def _shared(keys: Array, subjects: Array, count: int, least: int) -> Array:
+    known, seen = np.zeros(count, np.int8), np.empty((count, least), np.int32)
+    for i, key in enumerate(keys):
+        new = known[key] < least
+        for k in range(known[key] if new else 0):
+            new &= seen[key, k] != subjects[i]
+        if new:
+            seen[key, known[key]] = subjects[i]
+            known[key] += 1
+    return known == least
+
+
 def uneven(count: int) -> Array:
     """Weights near 1. The plain mean of evenly spaced values would be one of them."""
     return 0.85 + 0.3 * (np.arange(1, count + 1) * _UNEVEN % 1)
@@ -83,9 +96,10 @@ class Subjects:
 
     def share(self, keys: Array, count: int = 0) -> Array:
         """For each of at least ``count`` keys from 0, whether enough subjects have it."""
-        if self.codes is not None and len(keys):
-            keys = np.unique(keys * (size := int(self.codes.max()) + 1) + self.codes) // size
-        return np.bincount(keys, minlength=count) >= self.least
+        if self.codes is None or not len(keys):
+            return np.bincount(keys, minlength=count) >= self.least
+        count = max(count, int(keys.max()) + 1)
+        return _shared(keys.astype(np.int64), self.numbers(len(keys)), count, self.least)
 
     def runs(self, keys: Array) -> Array:
         """For rows in the order of their ``keys``, the numbers of stretches of enough subjects."""
@@ -140,21 +154,29 @@ class Subjects:
         return self._tamed(values)[0] if self.private else values
 
     def may_have_exceptions(self, X: Matrix) -> Array:
-        """Screen the columns of a sparse X, which are too many to take one by one.
+        """Screen the columns of a CSC matrix, which are too many to take one by one.
 
         A column is flagged if under five subjects have its rare values, or its large ones.
         """
-        entries = X.tocoo()
-        order = np.lexsort((entries.data, entries.col))
-        column, value, width = entries.col[order].astype(int), entries.data[order], X.shape[1]
-        own = replace(self, codes=self.numbers(X.shape[0])[entries.row[order]])
-        level = np.cumsum((np.diff(column, prepend=-1) != 0) | (np.diff(value, prepend=0) != 0))
-        rare = ~own.share(level)[level]
-        largest = np.zeros(width)
-        np.maximum.at(largest, column, np.abs(value))
-        large = np.abs(value) > largest[column] / _GROSS
-        enough = [own.take(some).share(column[some], width) for some in (rare, large)]
-        return (np.bincount(column[rare], minlength=width) > 0) & ~(enough[0] & enough[1])
+        width, sizes = X.shape[1], np.abs(X.data)
+        column = np.repeat(np.arange(width), np.diff(X.indptr))
+        own = replace(self, codes=self.numbers(X.shape[0])[X.indices])
+        largest = np.maximum.reduceat(np.append(sizes, 0), X.indptr[:-1])
+        large = sizes > largest[column] / _GROSS
+        flagged = ~own.take(large).share(column[large], width)
+        # A value can only be common if it recurs, and in tf-idf few do.
+        ordered = np.sort(X.data)
+        recurring = np.unique(
+            ordered[self.least - 1 :][ordered[self.least - 1 :] == ordered[: 1 - self.least]]
+        )
+        rare = np.ones(len(column), bool)
+        if len(recurring):
+            place = np.minimum(recurring.searchsorted(X.data), len(recurring) - 1)
+            some = np.flatnonzero(recurring[place] == X.data)
+            level = np.unique(column[some] * len(recurring) + place[some], return_inverse=True)[1]
+            rare[some] = ~own.take(some).share(level)[level]
+        flagged |= ~own.take(rare).share(column[rare], width)
+        return flagged & (np.bincount(column[rare], minlength=width) > 0)
 
     def blurred(self, values: Array) -> Array:
         """Return the column `without_exceptions`, with rare values as means of five subjects."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import NUMERIC, Column
-from fbeta.data.rows import as_dense
+from fbeta.data.rows import stacked
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.errors import InputError
@@ -19,8 +19,9 @@ from fbeta.training.encode import Encoded
 
 def _shared_features(X: Matrix, subjects: Subjects) -> Array:
     """Of sparse rows."""
-    rows, features = X.nonzero()
-    return subjects.take(rows).share(features.astype(np.int64), X.shape[1])
+    X = sparse.csr_array(X)
+    rows, stored = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), X.data != 0
+    return subjects.take(rows[stored]).share(X.indices[stored], X.shape[1])
 
 
 def _with_shared_words(column: Column, words: Matrix, subjects: Subjects) -> Column:
@@ -83,26 +84,32 @@ def _shared(place: int, values: Array, data: Encoded, subjects: Subjects) -> Col
 
 def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
     """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
-    schema, X, twins = data.schema, data.X, data.twins
-    read = np.isin(schema.kinds, NUMERIC)
+    X, twins = data.X, data.twins
+    read = np.isin(data.schema.kinds, NUMERIC)
     if sparse.issparse(X):
         shared = _shared_features(X[data.used], subjects)
-        X = X if shared[X.indices].all() else sparse.csr_array(X * shared)
-        read &= subjects.may_have_exceptions(X[data.used])
-    elif not schema.encoding.keeps_missing:
-        read[:] = True  # In a refit, an indicator may be rare too.
-    originals = np.empty(len(twins.sizes), int)
+        X = sparse.csr_array(
+            (X.data * shared[X.indices], X.indices.copy(), X.indptr.copy()), X.shape
+        )
+        X.eliminate_zeros()
+        old = X[data.used].tocsc()
+        new = old.copy()
+        for k in np.flatnonzero(read & subjects.may_have_exceptions(new)):
+            own = slice(*new.indptr[k : k + 2])
+            new.data[own] = subjects.take(new.indices[own]).without_exceptions(new.data[own])
+    else:
+        old, new = X[data.used], X[data.used]
+        # In a refit, an indicator may be rare too.
+        for k in np.flatnonzero(read | (not data.schema.encoding.keeps_missing)):
+            new[:, k] = subjects.without_exceptions(old[:, k])
+    if not (moved := (abs(new - old) > 0).sum(axis=1) > 0).any():
+        return X
+    # A merged copy follows the row that stands for it.
+    originals, source = np.empty(len(twins.sizes), int), np.full(X.shape[0], -1)
     originals[twins.sets[twins.merged[0]]] = np.arange(len(data.used))
-    source, originals = X.tocsc() if sparse.issparse(X) else X, originals[twins.sets]
-    for feature in np.flatnonzero(read):
-        old = as_dense(source[:, feature : feature + 1])[data.used, 0]
-        new = subjects.without_exceptions(old)
-        if (moved := np.abs(new - old) > 0).any():
-            X = X.tolil() if sparse.issparse(X) else X.copy() if X is source else X
-            copies = moved[originals]  # A merged copy follows the row that stands for it.
-            X[twins.rows[copies], feature] = new[originals[copies]]
-            X[data.used, feature] = new
-    return X.tocsr() if sparse.issparse(X) else X
+    source[twins.rows], source[data.used] = originals[twins.sets], np.arange(len(data.used))
+    replaced = (source >= 0) & moved[source]
+    return stacked([X, new])[np.where(replaced, X.shape[0] + source, np.arange(X.shape[0]))]
 
 
 def without_individuals(data: Encoded) -> Encoded:

@@ -31,7 +31,7 @@ _BEYOND_CHANCE = 20
 _LEAST_AGREEMENT = 0.5
 #: One or two cases are common ones if they have this many times the rows of any other.
 _COMMON = 10
-_FEW_COLUMNS = 200
+_FEW_COLUMNS, _SAMPLED_VALUES = 200, 100_000
 #: A class that grew by less than this share of another's growth was not multiplied with it.
 _ALONE = 0.1
 #: A share of rows too small to move an estimate, and to be worth the slower span with units.
@@ -76,7 +76,7 @@ def _sets(points: Array) -> Array:
 
 def chance(rows: Rows) -> float:
     """How many of these different rows a new row would equal, were the columns independent."""
-    X = rows.read(slice(None, None, 1 + len(rows) // (next(rows.blocks()).stop + 1)))
+    X = rows.read(slice(None, None, 1 + len(rows) * rows.width // _SAMPLED_VALUES))
     if X.shape[1] <= _FEW_COLUMNS:
         # A column that the others determine, as among indicators, adds nothing.
         X = as_dense(X)
