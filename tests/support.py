@@ -1,18 +1,20 @@
 """Data and independent reference computations for the tests."""
 
 import io
+import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+import time
 import tracemalloc
 import warnings
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
-import clarabel
 import numpy as np
+import pytest
 from scipy import sparse
 
 from fbeta.errors import ConvergenceWarning, FBetaWarning
@@ -22,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 DIABETES = DATA / "diabetes.csv"
 BACKENDS = ["auto", *available_solvers()]
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
 
 def diabetes(rows=None, standardise=True):
@@ -46,6 +50,7 @@ def ring(n=300, seed=0, noise=0.3, extra=0):
 
 def interior_point(problem):
     """The optimum by Clarabel, which shares nothing with the backends."""
+    clarabel = pytest.importorskip("clarabel", exc_type=ImportError)
     n, boxed = len(problem), np.isfinite(problem.u)
     A = sparse.csc_matrix(np.vstack([problem.s, -np.eye(n), np.eye(n)[boxed]]))
     settings = clarabel.DefaultSettings()
@@ -55,6 +60,23 @@ def interior_point(problem):
     b = np.r_[problem.t, np.zeros(n), problem.u[boxed]]
     P = sparse.csc_matrix(np.triu(problem.Q))
     return clarabel.DefaultSolver(P, problem.p, A, b, cones, settings).solve()
+
+
+def polars():
+    """The library. The test is skipped where its compiled part does not load."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Polars binary is missing")
+        import polars
+    if not polars.__version__:
+        pytest.skip("polars does not load here")
+    return polars
+
+
+def require_dask_clock():
+    """Skip under Wine, where Dask's scheduler would wait for ever for Windows's coarse clock."""
+    is_fine = len({time.time() for _ in range(100)}) > 20
+    if sys.platform == "win32" and sys.version_info < (3, 13) and is_fine:
+        pytest.skip("Dask's scheduler does not start with this clock")
 
 
 def violation(problem, x):

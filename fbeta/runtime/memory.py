@@ -3,7 +3,6 @@
 import ctypes
 import os
 import sys
-from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -25,21 +24,21 @@ def keep_freed_pages() -> None:
 def capacity() -> float:
     """Bytes that this process may use: the least of the machine's, its container's and its own."""
     limits = [cgroups.memory()]
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     if sys.platform == "win32":
-        kilobytes = ctypes.c_ulonglong()
-        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.pointer(kilobytes))
-        limits.append(1024 * kilobytes.value)
-    with suppress(ImportError):
+        # MEMORYSTATUSEX starts with its own size in bytes, and then has the physical memory.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        limits.append(status[1])
+    else:
         import resource
 
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
         limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
 
 
 def require(doubles: float, what: str, remedy: str) -> None:
-    """Raise `LimitError` unless so many float64 values fit comfortably."""
+    """Raise `LimitError` unless ``doubles`` float64 values fit comfortably in memory."""
     needed = 8 * doubles
     if needed > 1e8 and needed > 0.7 * capacity():
         raise LimitError(

@@ -5,14 +5,16 @@ Threads live for one call only, so a forked child inherits no pool.
 
 import ctypes
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from importlib import import_module
 from numbers import Integral
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from scipy.linalg import cython_blas
@@ -67,16 +69,25 @@ def budget() -> int:
 @cache
 def _blas() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
     """Get and set the thread count of scipy's BLAS and of numpy's, if they are OpenBLAS or MKL."""
+    if sys.platform == "win32":
+        # Windows finds a symbol only in the DLL that defines it, so every loaded DLL is asked.
+        loaded, process, size = (ctypes.c_void_p * 4096)(), ctypes.c_void_p(-1), ctypes.c_ulong()
+        ctypes.windll.psapi.EnumProcessModules(
+            process, loaded, ctypes.sizeof(loaded), ctypes.byref(size)
+        )
+        libraries = [ctypes.CDLL("", handle=handle) for handle in loaded if handle]
+    else:
+        modules = cython_blas, import_module("numpy._core._multiarray_umath")
+        libraries = [ctypes.CDLL(module.__file__) for module in modules]
     found: list[Any] = []
-    for module in (cython_blas, import_module("numpy._core._multiarray_umath")):
-        library = ctypes.CDLL(module.__file__)
+    for library in libraries:
         found += [(library[g], library[s]) for g, s in _BLAS_NAMES if hasattr(library, g)][:1]
     return found
 
 
 @contextmanager
 def limit(threads: int) -> Iterator[None]:
-    """Use at most so many threads within the block, none of them BLAS's.
+    """Use at most ``threads`` threads within the block, none of them BLAS's.
 
     Its threads spin while they wait for each other, which is ruinous on a busy machine.
     """
@@ -94,6 +105,13 @@ def limit(threads: int) -> Iterator[None]:
                 set_count(before)
 
 
+def next_from(queue: SimpleQueue[T]) -> T:
+    """Wait for an item. On Windows, Ctrl-C cannot interrupt a wait that has no timeout."""
+    while True:
+        with suppress(Empty):
+            return queue.get(timeout=0.1)
+
+
 def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Map over the items on the budget's threads. An error or Ctrl-C stops them all."""
     workers = min(budget(), len(items))
@@ -109,11 +127,14 @@ def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
             set_count(1)
         return function(item)
 
+    finished: SimpleQueue[Future[R]] = SimpleQueue()
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = [pool.submit(copy_context().run, work, item) for item in items]
-            for future in as_completed(futures):
-                future.result()
+            for future in futures:
+                future.add_done_callback(finished.put)
+            for _ in futures:
+                next_from(finished).result()
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)

@@ -174,7 +174,7 @@ def _run(jobs: Sequence[Job], submit: Submit, done: results.Results, bar: Any) -
                 start(job)
             if not running:
                 return
-            job = running.pop(future := finished.get())
+            job = running.pop(future := threads.next_from(finished))
             try:
                 row = future.result()
             except BrokenProcessPool:

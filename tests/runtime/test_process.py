@@ -1,11 +1,11 @@
 """How a fit shares its process: memory, Ctrl-C, threads, forks, the cache and output."""
 
 import os
-import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -13,7 +13,7 @@ from fbeta import FBetaSVC
 from fbeta.runtime import cgroups, linalg, memory, threads
 from fbeta.runtime.jit import interruptible
 from fbeta.solvers import SMO
-from support import BACKENDS, ROOT, blobs, python, quiet, ring
+from support import BACKENDS, ROOT, blobs, needs_fork, needs_memory_cap, python, quiet, ring
 
 X, Y = ring(200)
 NEW = ring(3000, seed=1)[0]
@@ -43,7 +43,7 @@ def test_ctrl_c_stops_every_backend(fit):
     # The child counts its own processor time, which a busy machine does not stretch. Left
     # alone, each fit would take far longer than is allowed.
     code = f"""
-import os, signal, sys, threading, time, warnings, numpy as np
+import signal, threading, time, warnings, numpy as np
 from support import blobs
 from fbeta import FBetaSVC
 warnings.simplefilter("ignore")
@@ -54,7 +54,7 @@ FBetaSVC(C=1, sigma=1).fit(*blobs(1600))
 def interrupt():
     global sent
     sent = time.process_time()
-    os.kill(os.getpid(), signal.SIGINT)
+    signal.raise_signal(signal.SIGINT)
 threading.Timer(1, interrupt).start()
 try:
     {fit}
@@ -62,6 +62,38 @@ except KeyboardInterrupt:
     print(time.process_time() - sent)
 """
     assert float(python(code, cwd=ROOT / "tests").split()[-1]) < 3
+
+
+def test_ctrl_c_ends_a_wait_for_threads_or_for_a_sweeps_job():
+    # A signal that is raised in another thread wakes no waiting lock, just as Ctrl-C on Windows.
+    code = """
+import faulthandler, signal, threading, time
+from concurrent.futures import Executor, Future
+from fbeta.runtime import progress, threads
+from fbeta.sweep import sweep
+signal.signal(signal.SIGINT, signal.default_int_handler)
+faulthandler.dump_traceback_later(60, exit=True)
+def interrupt():
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+class Stalled(Executor):
+    def submit(self, *args):
+        interrupt()
+        return Future()
+def endless(is_last):
+    if is_last:
+        interrupt()
+    while True:
+        progress.pulse()
+        time.sleep(0.01)
+data = {"a": ([[k] for k in range(40)], [0, 1] * 20)}
+for wait in lambda: threads.each(endless, [0, 1]), lambda: sweep(data, executor=Stalled()):
+    try:
+        with threads.limit(2):
+            wait()
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    assert python(code) == "stopped\n" * 2
 
 
 def test_fits_from_several_threads():
@@ -74,6 +106,7 @@ def test_fits_from_several_threads():
     np.testing.assert_allclose(together, [fit(solver) for solver in BACKENDS], atol=1e-3)
 
 
+@needs_fork
 def test_a_fit_in_a_forked_child():
     code = """
 import os, warnings
@@ -118,7 +151,7 @@ def test_nothing_is_printed_unless_asked(solver, capfd):
     assert not out and "evaluations" in err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+@needs_memory_cap
 def test_limits_refuse_under_a_memory_cap(tmp_path):
     code = """
 import gzip, resource, numpy as np
@@ -157,9 +190,13 @@ for attempt in (
     assert python(code, cwd=tmp_path, env=os.environ | {"OMP_NUM_THREADS": "1"}) == "refused\n" * 12
 
 
+def test_the_capacity_is_at_most_the_machines_memory():
+    assert 1e8 < memory.capacity() <= psutil.virtual_memory().total
+
+
 def test_blas_keeps_to_the_budget_and_gets_its_own_count_back():
     def count():
-        return min(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 
     class Spy:
         def minimize(self, problem, start):
@@ -169,7 +206,7 @@ def test_blas_keeps_to_the_budget_and_gets_its_own_count_back():
     seen = []
     with threadpool_limits(2, "blas"):
         FBetaSVC(C=1, sigma=1, solver=Spy(), n_jobs=1).fit(X, Y)
-        assert (seen, count()) == ([1], 2)
+        assert (seen, count()) == ([{1}], {2})
 
 
 @pytest.mark.parametrize("n", [1, 80, 81, 333])
@@ -216,7 +253,7 @@ def test_a_containers_limits(membership, files, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     for name in ("memory", "cores"):
         monkeypatch.setattr(cgroups, name, getattr(cgroups, name).__wrapped__)
