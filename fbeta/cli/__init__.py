@@ -1,6 +1,7 @@
 """The ``fbeta`` command. Results go to standard output; progress and notices to standard error."""
 
 import argparse
+import errno
 import os
 import sys
 import warnings
@@ -50,6 +51,16 @@ def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__
     say(f"{'notice' if issubclass(category, DataNotice) else 'warning'}: {in_flags(str(message))}")
 
 
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports one as EINVAL, which has other causes too, so a second write confirms it."""
+    if error.errno == errno.EINVAL and not error.filename:
+        try:
+            print(flush=True)
+        except OSError:
+            return True
+    return isinstance(error, BrokenPipeError)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     for stream in (sys.stdout, sys.stderr):
@@ -65,16 +76,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             status = args.run(args) or 0
             sys.stdout.flush()
             return status
-    except BrokenPipeError:
-        # Python would otherwise report the failure again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except KeyboardInterrupt:
         say("fbeta: interrupted")
         return 130
     except FBetaError as error:
         problem = in_flags(str(error))
     except OSError as error:
+        if _is_closed_pipe(error):
+            # Python would otherwise report the failure again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError:
         problem = "out of memory: use fewer rows, or --plan low_rank"

@@ -232,6 +232,11 @@ def test_standard_input_and_a_closed_pipe(tmp_path):
         assert child.stdout.readline() == b"prediction,score\n"
         child.stdout.close()
         assert not [line for line in child.stderr if b"compiling" not in line]
+    assert child.returncode == 141
+    # Short output meets the closed pipe only when it is flushed.
+    with subprocess.Popen([*COMMAND, "inspect", "m"], cwd=tmp_path, **pipes) as child:
+        child.stdout.close()
+        assert (child.stderr.read(), child.wait()) == (b"", 141)
 
 
 def test_the_interval_of_held_out_rows_allows_for_their_groups(cli):

@@ -1,4 +1,4 @@
-import resource
+import errno
 import subprocess
 import sys
 from pathlib import Path
@@ -56,6 +56,7 @@ def test_errors_name_the_flag(cli, flags, named):
 
 
 def test_a_failed_write_names_its_file(tmp_path):
+    resource = pytest.importorskip("resource")
     command = [sys.executable, "-B", "-m", "fbeta", "train", DIABETES, "-o", tmp_path / "m"]
     subprocess.run(command, check=True, capture_output=True)
     done = subprocess.run(
@@ -65,6 +66,14 @@ def test_a_failed_write_names_its_file(tmp_path):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)),
     )
     assert done.returncode == 2 and f"{tmp_path / 'm'}: File too large" in done.stderr
+
+
+def test_an_invalid_argument_is_not_taken_for_a_closed_pipe(cli, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("fbeta.cli.import_modules", refuse)
+    assert "Invalid argument" in cli("train", DIABETES, status=2)[1]
 
 
 def test_a_control_character_in_a_label_leaves_a_valid_picture(cli):
