@@ -7,9 +7,12 @@ from pathlib import Path
 
 from fbeta import FBetaSVC
 
+#: The exit status after `dying`. Windows has no SIGKILL, but its SIGTERM cannot be caught either.
+KILLED = signal.SIGTERM if os.name == "nt" else -signal.SIGKILL
+
 
 def dying(**params):
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.kill(os.getpid(), abs(KILLED))
 
 
 def dying_once(marker, **params):

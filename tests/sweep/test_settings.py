@@ -151,7 +151,7 @@ def test_an_edited_helper_of_a_method_makes_new_jobs(tmp_path):
 
 def test_one_file_under_two_paths_is_one_data_set(cli):
     write("a.csv")
-    os.symlink("a.csv", "link.csv")
+    os.link("a.csv", "link.csv")
     with pytest.warns(DataNotice, match="same data"):
         first = sweep(["a.csv", "link.csv"], "r", grid={"C": [1, 9]}, repeats=2)
     again = sweep([whole := os.path.abspath("a.csv")], "r", grid={"C": [1, 9]}, repeats=3)

@@ -1,7 +1,6 @@
 import csv
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -19,7 +18,7 @@ from fbeta.errors import FBetaWarning, InputError
 from fbeta.solvers import SMO, register_solver
 from fbeta.sweep import read_results, results, summarise, sweep
 from fbeta.units.units import Units
-from support import DATA, DIABETES, ROOT, blobs
+from support import DATA, DIABETES, ROOT, blobs, require_dask_clock
 
 SETS = {"one": blobs(100), "=two": blobs(100, seed=1)}
 SCORES = ("data", "beta", "seed", "selected_C", "selected_threshold", "test_fbeta", "tp")
@@ -55,16 +54,29 @@ def test_rows_are_what_fitting_by_hand_gives(tmp_path):
     )
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.parametrize("how", ["kill", "interrupt"])
 def test_a_stopped_sweep_keeps_its_rows_and_does_only_the_rest(cli, how):
     arguments = ["sweep", str(DIABETES), "--beta", "1", "2", "--repeats", "10", "-o", "r.csv"]
     path, pipes = Path("r.csv"), {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    code = "import signal, sys; signal.signal(2, signal.default_int_handler)\n"
-    code += "from fbeta.cli import main; sys.exit(main())"
+    # The child raises its own SIGINT when told to, since Windows cannot send one to a process.
+    code = """
+import os, signal, sys, threading, time
+from fbeta.cli import main
+def interrupt():
+    while not os.path.exists("stop"):
+        time.sleep(0.005)
+    signal.raise_signal(signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+sys.exit(main())
+"""
     with subprocess.Popen([sys.executable, "-c", code, *arguments], **pipes) as child:
         while child.poll() is None and (not path.exists() or path.read_bytes().count(b"\n") < 8):
             time.sleep(0.005)
-        child.send_signal(how)
+        if how == "kill":
+            child.kill()
+        else:
+            Path("stop").touch()
         try:  # The pipes close only when the worker has gone too.
             assert b"Traceback" not in child.communicate(timeout=60)[1]
         finally:
@@ -167,13 +179,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
             "--scheduler-file",
             tmp_path / "s.json",
         ]
-        environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")}
+        environment = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
         child = stack.enter_context(
             subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.DEVNULL)
         )
         stack.callback(child.kill)
         return child
 
+    require_dask_clock()
     options = {"grid": {"beta": [1, 2]}, "repeats": 6}
     with ExitStack() as stack:
         start("dask_scheduler", "--port", "0")
@@ -184,7 +197,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
         methods = {"m": partial(sweep_methods.dying_once, str(tmp_path / "marker"))}
         with pytest.warns(FBetaWarning, match="lost the worker"):
             remote = sweep(SETS, tmp_path / "r.csv", methods=methods, executor=address, **options)
-        assert sorted(str(worker.poll()) for worker in workers) == ["-9", "None"]
+        assert {worker.poll() for worker in workers} == {sweep_methods.KILLED, None}
     assert scores(remote) == scores(here(SETS, **options))
 
 

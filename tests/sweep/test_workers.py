@@ -16,7 +16,7 @@ from fbeta import FBetaSVC
 from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.solvers import SMO
 from fbeta.sweep import Thresholded, read_results, sweep, workers
-from support import blobs, python
+from support import blobs, needs_fork, python, require_dask_clock
 
 X, Y = blobs()
 
@@ -34,6 +34,7 @@ class Bare:
 
 @pytest.fixture
 def cluster():
+    require_dask_clock()
     with LocalCluster(
         n_workers=1,
         threads_per_worker=1,
@@ -93,6 +94,7 @@ def test_settings_that_a_repr_hides_make_different_jobs(tmp_path):
     ]
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore")
 def test_a_forked_pool_does_not_keep_the_results_locked(tmp_path):
     from concurrent.futures import ProcessPoolExecutor
@@ -166,6 +168,6 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch):
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
     rows = sweep({"blobs": blobs()}, tmp_path / "r.csv")
     assert read_results(tmp_path / "r.csv") == rows and not rows[0]["error"]
