@@ -95,9 +95,12 @@ class LocalWorkers(Executor):
         with self.lock:
             self.closed = True
             for pool in self.pools:
-                for process in list((pool._processes or {}).values()):
+                processes = list((pool._processes or {}).values())
+                # Before the kill: on Windows, a pool can hang if told to stop as its worker dies.
+                pool.shutdown(wait=False, cancel_futures=True)
+                for process in processes:
                     process.kill()
-                pool.shutdown(cancel_futures=True)
+                    process.join()
         self.threads.shutdown()
 
 
