@@ -1,7 +1,6 @@
 """Large generated data. Each fit has a process of its own, so that its peak memory is known."""
 
 import multiprocessing
-import resource
 import sys
 import time
 from argparse import Namespace
@@ -45,6 +44,10 @@ def documents(n: int, seed: int) -> tuple[Any, np.ndarray]:
 
 def _peak() -> str:
     """This process's memory at its highest, in GB."""
+    if sys.platform == "win32":  # It has no getrusage.
+        return ""
+    import resource
+
     unit = 1 if sys.platform == "darwin" else 1024
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9:.2f}"
 

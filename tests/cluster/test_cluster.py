@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import threading
 
 import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -22,7 +22,7 @@ from fbeta.cluster.folders import counts, frame_of
 from fbeta.errors import FBetaError, InputError
 from fbeta.io.parquet import Folder
 from fbeta.metrics import fbeta_score
-from support import blobs
+from support import blobs, require_dask_clock
 
 LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
 # Dask's own complaints as workers come and go.
@@ -51,6 +51,7 @@ def little_room(monkeypatch):
 
 @pytest.fixture(scope="module")
 def processes():
+    require_dask_clock()
     with LocalCluster(n_workers=2, **LOCAL) as cluster:
         yield cluster
 
@@ -78,7 +79,7 @@ def test_a_lost_worker_changes_nothing(processes, little_room, monkeypatch):
         kept = keep(runner, stage, tasks)
         if stage.startswith("scoring"):
             (holder, *_), pids = client.who_has(kept[0])[kept[0].key], client.run(os.getpid)
-            os.kill(pids[holder], signal.SIGKILL)
+            psutil.Process(pids[holder]).kill()
             killed.append(holder)
         return kept
 
@@ -92,6 +93,7 @@ def test_a_lost_worker_changes_nothing(processes, little_room, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_lost_scheduler_is_named():
+    require_dask_clock()
     X, y = parts(orders(300), 1)
     # Without a worker, the fit is still waiting when the scheduler goes.
     cluster = LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOCAL)

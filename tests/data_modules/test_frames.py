@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.feather
 import pytest
@@ -11,7 +10,7 @@ from fbeta import FBetaSVC
 from fbeta.data import cells
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
-from support import peak_memory, quiet
+from support import peak_memory, polars, quiet
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 
@@ -59,13 +58,13 @@ def test_every_container_gives_the_same_scores(model, tmp_path, size, seed, grad
         X[:size].astype({"grade": grade, "member": member}),
     )
     files = [read_data(path, label=None, like=model.layout_).X for path in as_files(X, tmp_path)]
-    polars = pl.from_pandas(X.astype({"grade": float}))
+    frame = polars().from_pandas(X.astype({"grade": float}))
     for own in (
         X,
-        polars,
+        frame,
         pa.Table.from_pandas(X),
         X.to_dict("records"),
-        polars.to_dicts(),
+        frame.to_dicts(),
         *files,
     ):
         assert model.decision_function(own) == pytest.approx(expected, abs=1e-6)
@@ -74,7 +73,7 @@ def test_every_container_gives_the_same_scores(model, tmp_path, size, seed, grad
 @KERNELS
 def test_a_few_rows_of_polars_with_only_numbers_and_dates(kernel):
     X, y = visits(200)
-    frame = pl.from_pandas(X[["amount", "day", "wait"]].fillna({"amount": 0}))
+    frame = polars().from_pandas(X[["amount", "day", "wait"]].fillna({"amount": 0}))
     model = FBetaSVC(kernel=kernel).fit(frame, y)
     assert model.decision_function(frame[:5]) == pytest.approx(model.decision_function(frame)[:5])
 
@@ -146,7 +145,7 @@ def test_columns_that_are_too_good_or_new(kernel):
 
 
 def test_one_long_cell_costs_its_own_length():
-    frame = pl.DataFrame(
+    frame = polars().DataFrame(
         {"a": np.arange(2000.0) % 17, "t": ["x" * 40_000] + ["a", "b"] * 999 + ["a"]}
     )
     model = FBetaSVC(C=1, sigma=1, threshold=0).fit(frame[1:60], np.arange(59) % 2)

@@ -3,7 +3,6 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -11,7 +10,7 @@ from fbeta import FBetaSVC, load
 from fbeta.data.frames import from_frame
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
-from support import DATA, blobs, quiet
+from support import DATA, blobs, polars, quiet
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
 
@@ -52,8 +51,8 @@ def test_declared_levels_stay_as_declared(levels, form, kernel, tmp_path):
         )
     frame = {
         "pandas": lambda: pd.DataFrame({"a": X[:, 0], "c": pd.Categorical(column)}),
-        "polars": lambda: pl.DataFrame(
-            {"a": X[:, 0], "c": pl.Series(column, dtype=pl.Enum(levels))}
+        "polars": lambda: polars().DataFrame(
+            {"a": X[:, 0], "c": polars().Series(column, dtype=polars().Enum(levels))}
         ),
         "arrow": lambda: pa.table({"a": X[:, 0], "c": pa.array(column).dictionary_encode()}),
         "csv": lambda: read_data(write(path, a=X[:, 0], c=column, label=y), categorical="c").X,
@@ -122,7 +121,9 @@ def test_numbers_that_differ_in_every_row_are_left_out(name, step):
     ],
 )
 def test_dates_are_read_by_one_format_that_the_model_keeps(format, tmp_path):
-    text, truth = [day.strftime(format) for day in DAYS], pd.DataFrame({"day": DAYS, "a": X[:, 0]})
+    # Windows's strftime has no %-d.
+    text = [day.strftime(format.replace("%-d", str(day.day))) for day in DAYS]
+    truth = pd.DataFrame({"day": DAYS, "a": X[:, 0]})
     data = read_data(write(tmp_path / "a", day=text, a=X[:, 0], label=Y))
     assert np.array_equal(data.X.columns[0], truth.day.astype("datetime64[s]").astype(int))
     FBetaSVC().fit(data.X, Y).save(tmp_path / "m")
@@ -150,15 +151,15 @@ def test_other_containers(kernel):
     frame = pd.DataFrame({"a": X[:, 0], "c": np.where(X[:, 1] > 1, "x", "y"), "day": DAYS})
     model = FBetaSVC(kernel=kernel).fit(frame, Y)
     expected = model.decision_function(frame)
-    for other in pa.Table.from_pandas(frame), pl.from_pandas(frame):
+    for other in pa.Table.from_pandas(frame), polars().from_pandas(frame):
         assert FBetaSVC(kernel=kernel).fit(other, Y).decision_function(other) == pytest.approx(
             expected
         )
     assert model.decision_function(frame.to_numpy()) == pytest.approx(expected)
     labels = pd.DataFrame({"p": pd.array([None, *(Y[1:] > 0)], "boolean"), "q": Y < 0})
     for data, remedy in [
-        ((pl.from_pandas(frame).lazy(), Y), "collect"),
-        ((pl.DataFrame({"v": X}), Y), "column of its own"),
+        ((polars().from_pandas(frame).lazy(), Y), "collect"),
+        ((polars().DataFrame({"v": X}), Y), "column of its own"),
         ((frame, labels), "drop that row"),
     ]:
         with pytest.raises(InputError, match=remedy):

@@ -15,7 +15,7 @@ import pytest
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
 from fbeta.io import read_data
-from support import blobs
+from support import blobs, needs_memory_cap
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 A, Y = blobs(120, 2, gap=4)
@@ -146,6 +146,7 @@ def test_carried_columns_keep_their_types(cli):
         assert pq.read_table("out.parquet", columns=names).equals(new.select(names))
 
 
+@needs_memory_cap
 def test_what_unpacks_hugely_is_refused_under_a_memory_cap(tmp_path):
     def table(rows, text):
         return pa.table({"text": [text] * rows, "label": [0] * rows})

@@ -192,6 +192,6 @@ def test_inspect_and_the_card_name_the_columns_whose_levels_or_words_are_stored(
     record = json.loads(cli("inspect", path, "--json")[0])
     assert record["stored"] == {"levels": ["colour", "declared"], "words": ["note"]}
     plots.card(model, tmp_path / "card.html")
-    for text in cli("inspect", path)[0], html.unescape((tmp_path / "card.html").read_text()):
+    for text in cli("inspect", path)[0], html.unescape((tmp_path / "card.html").read_text("utf-8")):
         assert "stores the levels of 'colour', 'declared'" in text
         assert "stores the words of 'note'" in text

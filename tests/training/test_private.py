@@ -3,6 +3,7 @@
 import pickle
 import re
 import stat
+import sys
 import zlib
 from pathlib import Path
 
@@ -193,7 +194,8 @@ def test_what_holds_rows_is_for_its_owner_and_is_not_exported_unasked(cli):
     cli("train", DIABETES, "--kernel", "rbf", "--compact", "-o", "nobody")
     assert "--keep-rows" in cli("export", "paper", "-o", "paper.onnx", status=2)[1]
     cli("export", "paper", "--keep-rows", "-o", "paper.onnx")
-    assert not any(map(shared, ["rows.csv", "paper", "paper.onnx"]))
+    if sys.platform != "win32":  # Windows has no owner-only mode.
+        assert not any(map(shared, ["rows.csv", "paper", "paper.onnx"]))
     assert shared("nobody") == shared("usual")
 
 

@@ -5,7 +5,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -16,7 +15,7 @@ from fbeta.errors import InputError
 from fbeta.selection import Plan
 from fbeta.sweep import Dataset, read_results, sweep
 from fbeta.units.times import units_of
-from support import blobs, quiet
+from support import blobs, polars, quiet
 
 X, Y = blobs(360, 3)
 DAYS = pd.date_range("2021-03-01", periods=360)
@@ -80,7 +79,7 @@ def test_every_form_of_time_gives_one_model_in_any_order():
     for times in (
         DAYS,
         pd.Series(DAYS.tz_localize("Asia/Tokyo")),
-        pl.Series(DAYS.date.tolist()),
+        polars().Series(DAYS.date.tolist()),
         DAYS.strftime("%Y-%m-%d").to_numpy(),
         DAYS.strftime("%d/%m/%Y"),
         DAYS.to_pydatetime(),
