@@ -25,6 +25,7 @@ def main() -> None:
             "quality",
             "estimates",
             "speed",
+            "reading",
             "solvers",
             "scale",
         ],
@@ -77,6 +78,7 @@ def main() -> None:
         estimates,
         forward,
         quality,
+        reading,
         rows,
         rules,
         scale,
@@ -105,6 +107,7 @@ def main() -> None:
         "quality": quality,
         "estimates": estimates,
         "speed": speed,
+        "reading": reading,
         "solvers": solvers,
         "scale": scale,
     }

@@ -1,11 +1,13 @@
 """What the text of a cell means: a missing value, a number, a date or a category."""
 
+import itertools
 import math
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +28,8 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9](?:\d?(?:,\d\d)+|\d{0,2})([, '])\d{3}(\1\d{3})*(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([. '])\d{3}(\1\d{3})*(,\d*)?"),
 }
+#: A number as programs write it, which is no date and has no unit.
+BARE = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?")
 
 
@@ -42,6 +46,8 @@ def unquoted(cell: str) -> str:
 
 def number(cell: str, decimal: str = ".") -> float | None:
     """The cell's value as a spreadsheet would show it, NaN if missing, or None for a word."""
+    if decimal == "." and BARE.fullmatch(cell):
+        return float(cell)
     text = unquoted(cell if cell.isascii() else _plain(cell))
     if text.lower() in MISSING_NUMBERS:
         return math.nan
@@ -120,7 +126,19 @@ def spellings(cells: Iterable[str], key: Callable[[str], str] = key) -> dict[str
     return {cell: usual.setdefault(key(cell), cell.strip()) for cell, _ in counted}
 
 
+def coded(column: Sequence[Any]) -> tuple[list[Any], Array]:
+    """The distinct values in the order in which they appear, and each row's place among them."""
+    known = defaultdict[Any, int](itertools.count().__next__)
+    places = np.fromiter(map(known.__getitem__, column), np.int32, len(column))
+    return list(known), places
+
+
+def each(convert: Callable[[Any], Any], column: Sequence[Any], dtype: type = object) -> Array:
+    """The converted cells, with one call of ``convert`` for each distinct value."""
+    distinct, places = coded(column)
+    return np.fromiter(map(convert, distinct), dtype, len(distinct))[places]
+
+
 def as_text(cells: Sequence[str]) -> Array:
     """A column of categories, with "" for a missing value."""
-    clean = {cell: "" if cell.strip().lower() in MISSING else cell.strip() for cell in set(cells)}
-    return np.array(list(map(clean.__getitem__, cells)), dtype=object)
+    return each(lambda cell: "" if cell.strip().lower() in MISSING else cell.strip(), cells)

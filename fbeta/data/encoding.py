@@ -106,18 +106,12 @@ class Column:
             return self._loose_places.get(level_key(cell), _UNSEEN)
 
         def first_place(cell: str) -> int:
-            return next((k for k in map(place, alike(cell)) if k != _UNSEEN), _UNSEEN)
+            forms = list(alike(cell))
+            if any(level.startswith("b'") for level in self.categories[:2]):  # Trained on bytes.
+                forms.append(repr(cell.encode()))
+            return next((k for k in map(place, forms) if k != _UNSEEN), _UNSEEN)
 
-        listed = texts_of(values)
-        known = {cell: place(cell) for cell in set(listed)}
-        known |= {
-            cell: first_place(cell) for cell in known if known[cell] == _UNSEEN and _is_typed(cell)
-        }
-        if any(
-            level.startswith("b'") for level in self.categories[:2]
-        ):  # Trained on bytes so spelled.
-            known |= {k: place(repr(k.encode())) for k in known if known[k] == _UNSEEN}
-        return np.fromiter(map(known.__getitem__, listed), int, len(listed))
+        return cells.each(first_place, texts_of(values), int)
 
 
 class Encoding:
@@ -220,10 +214,6 @@ def texts_of(values: Array) -> list[str]:
     return ["" if value != value else str(value) for value in values.tolist()]
 
 
-def _is_typed(cell: str) -> bool:
-    return cell[-1:].isdecimal() or cell.lower() in ("true", "false")
-
-
 def alike(cell: str) -> Iterator[str]:
     """The cell, and what a change of type would have made of it, as of 1 or 1.0 or True."""
     yield cell
@@ -287,11 +277,9 @@ def numbers(column: Column, values: Array, symbol: str = "") -> Array:
     """A column's values, checked against those of training."""
     name = column.name
     if values.dtype.kind != "f":
-        where = lambda row: f"row {row}, column {name!r}"  # noqa: E731
         mark = column.amounts.decimal if column.amounts else "."
-        values, _, symbol, _ = kinds.typed(
-            values.tolist(), name, where, column.kind, mark, column.date_format
-        )
+        coded = cells.coded(values.tolist())
+        values, _, symbol, _ = kinds.typed(*coded, name, column.kind, mark, column.date_format)
     if (bad := np.abs(values) > LARGEST).any():
         raise unusable(values[bad][0], int(bad.argmax()), repr(name))
     return in_training_units(name, column.amounts, symbol, values) if column.amounts else values

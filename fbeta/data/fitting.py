@@ -59,26 +59,21 @@ def _fit_numbers(
     return Column(name, "number", middle, amounts=amounts)
 
 
-def _is_prose(levels: Collection[str], exact: bool) -> bool:
-    return not exact and words.is_prose(sorted(levels))
-
-
 def prose_columns(table: Table) -> list[str]:
     """Those that would be left out as free text."""
     return [
         name
         for name, values in zip(table.names, table.columns, strict=True)
-        if values.dtype.kind == "O" and _is_prose(set(values.tolist()), name in table.declared)
+        if values.dtype.kind == "O" and name not in table.declared
+        if words.is_prose(sorted(set(values.tolist())))
     ]
 
 
 def _fit_words(
     name: str, values: Array, classes: Array, table: Table, encoding: Encoding
 ) -> Column:
-    spelled, exact = (
-        Counter(values.tolist()) | Counter(table.levels.get(name)),
-        name in table.declared,
-    )
+    spelled = Counter(values.tolist()) | Counter(table.levels.get(name))
+    exact = name in table.declared
     counts = Counter[str]()
     for cell, count in spelled.items():
         counts[cell if exact else level_key(cell)] += count
@@ -96,7 +91,7 @@ def _fault(counts: Counter[str], exact: bool) -> str:
     """The kind of finding for which words are no categories, or ""."""
     if not any(counts):
         return "empty"
-    if _is_prose(counts, exact):
+    if not exact and words.is_prose(sorted(counts)):
         return "prose"
     recurring = identifiers.recurs([count for level, count in counts.items() if level])
     return "" if exact or recurring else "names"

@@ -179,14 +179,14 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
         since = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         return Typed(since, dates.ISO, "dates" * (kind == "number"))
 
-    listed = values.tolist()
     try:
-        text = {value: spelled(value, as_text) for value in set(listed)}
+        distinct, places = cells.coded(values.tolist())
+        distinct = [spelled(value, as_text) for value in distinct]
     except TypeError:
         raise InputError(
             f"column {name!r} holds lists or other objects: give each value a column of its own"
         ) from None
-    column = list(map(text.__getitem__, listed))
     mark, format = (format, None) if kind == "number" else (None, format)
-    mark = (not as_text and cells.decimal_mark(column[:1000])) or mark or "."
-    return kinds.typed(column, name, lambda row: f"row {row}, column {name!r}", kind, mark, format)
+    early = distinct[: places[:1000].max(initial=0) + 1]
+    mark = (not as_text and cells.decimal_mark(early)) or mark or "."
+    return kinds.typed(distinct, places, name, kind, mark, format)

@@ -4,6 +4,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _DATE_NAME = re.compile(
 )
 _FAR_AHEAD = 366 * 86_400
 _TRUTHS = {"true": 1.0, "false": 0.0}
-_PADDED = re.compile(r"0\d+")
+_PADDED = re.compile(r"0(?<![\d.]0)\d+")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
 
 
@@ -48,66 +49,71 @@ def table_of(names: Sequence[str], columns: Sequence[Typed], **fields: Any) -> T
 
 
 def typed(
-    column: Sequence[str],
+    distinct: list[str],
+    places: Array,
     name: str,
-    where: Callable[[int], str],
     kind: str | None = None,
     decimal: str = ".",
     date_format: str | None = None,
+    where: Callable[[int], str] = "row {}".format,
 ) -> Typed:
-    """A column's cells as values. ``where`` names a row's place for an error.
+    """The values of a column that is `cells.coded`. ``where`` names a row's place for an error.
 
     A ``kind`` is final: "number", "date", "text", "words", or "levels", which are words to be taken
     letter for letter. ``date_format`` is tried before any other.
     """
-    if kind in ("levels", "text"):
-        return Typed(np.array(column, dtype=object))
-    if kind == "words":
-        return Typed(cells.as_text(column))
-    counts = Counter(column)
-    present = [cell for cell in counts if cells.unquoted(cell).lower() not in cells.MISSING_NUMBERS]
-    values: dict[str, float | None] = dict.fromkeys(counts, np.nan)
-    as_numbers = kind == "number" or (present and all(map(dates.SERIAL.fullmatch, present)))
+    written = np.array(distinct, dtype=object)
+    if kind in ("levels", "text", "words"):
+        return Typed((cells.as_text(distinct) if kind == "words" else written)[places])
+
+    def refused(cell: str, reason: str) -> InputError:
+        row = int(np.argmax(places == distinct.index(cell)))
+        return InputError(f"{where(row)}, column {name!r}: {cell.strip()[:40]!r} is {reason}")
+
+    values: dict[str, float | None] = dict.fromkeys(distinct, np.nan)
+    others = set(filterfalse(cells.BARE.fullmatch, values))
+    missing = {cell for cell in others if cells.unquoted(cell).lower() in cells.MISSING_NUMBERS}
+    present = list(filterfalse(missing.__contains__, values))
+    # Bare numbers need no search for dates, units or currencies, unless dates are expected.
+    bare = others == missing and kind != "date" and not date_format
+    as_numbers = bare or kind == "number" or (present and all(map(dates.SERIAL.fullmatch, present)))
     format = None if as_numbers else _date_format(present, name, kind, date_format)
-    unit = "" if format else durations.unit_of(present)
+    unit = "" if format or bare else durations.unit_of(present)
     if format:
         values |= {cell: dates.seconds(cell, format) for cell in present}
     elif unit:
         values |= {cell: durations.value(cell, unit) for cell in present}
+    elif bare and decimal == ".":
+        values.update(zip(present, map(float, present), strict=True))
     else:
         values |= _numbers(present, decimal, kind == "number")
     words = [cell for cell in present if values[cell] is None]
-    if not kind and not format and _is_text(name, counts, present, words):
-        return Typed(cells.as_text(column))
+    if not kind and not format and _is_text(name, written[places], present, words):
+        return Typed(cells.as_text(distinct)[places])
     if words:
         what = "a number" if not format else f"a date like {format}".replace("iso", "2020-12-31")
         what = "a time or a duration" if unit else what
         remedy = ", or declare the column categorical (--categorical) or drop it (--ignore)"
-        raise InputError(
-            f"{where(list(column).index(words[0]))}: {words[0].strip()[:40]!r} is not {what}, "
-            "unlike the rest of its column: correct it or empty the cell"
-            + (", or give --date-format" if format else "" if kind else remedy)
-        )
-    found = np.array(list(map(values.__getitem__, column)), dtype=float)
-    for row in np.flatnonzero(np.abs(found) > LARGEST)[:1]:
-        raise InputError(
-            f"{where(row)}: {column[row].strip()[:40]!r} is infinite or beyond ±{LARGEST:g}: "
-            "correct it, or empty the cell"
-        )
+        remedy = ", or give --date-format" if format else "" if kind else remedy
+        fault = f"not {what}, unlike the rest of its column: correct it or empty the cell{remedy}"
+        raise refused(words[0], fault)
+    found = np.fromiter(map(values.__getitem__, distinct), float)
+    for cell in written[np.abs(found) > LARGEST]:
+        raise refused(cell, f"infinite or beyond ±{LARGEST:g}: correct it, or empty the cell")
     if format and "%y" in format and (found > time.time() + _FAR_AHEAD).any():
         notice(
-            f"column {name!r} has years of two digits, and {column[int(np.nanargmax(found))]!r} "
+            f"column {name!r} has years of two digits, and {written[np.nanargmax(found)]!r} "
             "is taken to lie in the future: if it is a birth or the like, write the years in full",
             "short years",
             name,
         )
     if format:
-        return Typed(found, format)
+        return Typed(found[places], format)
     are_dates = present and cells.ISO_DATE.fullmatch(present[0].strip())
-    symbol = unit or ("dates" if are_dates else amounts.symbol_of(present, name))
-    return (Typed(found) if symbol else of_numbers(found, name, kind, date_format))._replace(
-        symbol=symbol, decimal=decimal
-    )
+    symbol = unit or ("dates" if are_dates else "" if bare else amounts.symbol_of(present, name))
+    found = found[places]
+    numbers = Typed(found) if symbol else of_numbers(found, name, kind, date_format)
+    return numbers._replace(symbol=symbol, decimal=decimal)
 
 
 def of_numbers(values: Array, name: str, kind: str | None, format: str | None = None) -> Typed:
@@ -157,10 +163,12 @@ def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, floa
     return values | dict.fromkeys(iso) if len(iso) < len(present) else values
 
 
-def _is_text(name: str, counts: Counter[str], present: list[str], words: list[str]) -> bool:
+def _is_text(name: str, column: Array, present: list[str], words: list[str]) -> bool:
     """A few words among measurements are not: as categories, those would lose their order."""
-    bare = [cells.unquoted(cell) for cell in present]
     numbers = len(present) - len(words)
+    if not numbers or not (words or _PADDED.search(" ".join(present))):
+        return bool(words)
+    counts, bare = Counter(column.tolist()), [cells.unquoted(cell) for cell in present]
     in_words = sum(counts[cell] for cell in words)
     in_numbers = sum(counts[cell] for cell in present) - in_words
     # "1", "2", "3", "more" are categories.

@@ -64,11 +64,6 @@ def is_remark(row: list[str]) -> bool:
     return is_comment(row) and not (row[0][1:2].strip() and any(map(is_number, row)))
 
 
-def is_thin(row: list[str], width: int) -> bool:
-    """Whether a row is empty enough to be a note."""
-    return len(row) < width or 2 * row.count("") >= width
-
-
 class Asides:
     """Among rows in ``columns``. The ``thin`` ones are also given as they were written.
 
@@ -164,7 +159,7 @@ class Asides:
             if isinstance(column, np.ndarray):
                 return column
             mark = cells.decimal_mark(column[:1000]) or "."
-            return [*map({cell: cells.number(cell, mark) for cell in set(column)}.get, column)]
+            return cells.each(partial(cells.number, decimal=mark), column, float)
 
         found = np.array([parsed(self.columns[k][rows]) for k in self.numeric[:_CHECKED]], float)
         return np.where(np.isfinite(found), found, np.nan).T

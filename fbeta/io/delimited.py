@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
 
     def read(as_text: set[int]) -> Cells:
         numeric = dialect.numeric_columns(top[first:], width)
-        numbers = set(numeric) - as_text
-        if not reading.like and any(re.search(re.escape(m) + "0[0-9]", text) for m in mark + "\n"):
-            numbers -= body.padded()
+        numbers = set(numeric) - as_text - (set() if reading.like else body.padded(text))
         plain = mark != ";" or cells.decimal_mark(itertools.chain(*top[first:])) == "."
         found = (body.quickly(numbers) if numbers and plain else None) or body.carefully(reading)
         return body.without_asides(*found, numeric, reading)
@@ -124,52 +123,55 @@ class _Body:
         #: The rows that may be notes, by their numbers; and comments and headers, by their lines.
         self.thin, self.remarks = dict[int, list[str]](), dict[int, list[str]]()
 
-    def padded(self) -> set[int]:
+    def padded(self, text: str) -> set[int]:
         """The columns that have a cell like 007, which a number would not keep."""
-        rows = (line.split(None if self.mark == " " else self.mark) for line in self.lines)
+        raw = np.frombuffer(text.encode(errors="replace"), np.uint8)
+        starts = (raw[:-2] == self.mark.encode()[-1]) | (raw[:-2] == ord("\n"))
+        if not (starts & (raw[1:-1] == ord("0")) & (raw[2:] - ord("0") < 10)).any():
+            return set()
+        rows = (line.split(self.mark.strip(" ") or None) for line in self.lines)
         return {k for row in rows for k, c in enumerate(row) if c[:1] == "0" and c[1:].isdecimal()}
 
     def quickly(self, numbers: set[int]) -> Cells | None:
         """By numpy's parser, or None if anything at all is unusual."""
         lines = self.lines[:-1] if not self.lines[-1] else self.lines
         fields = [("", float if place in numbers else object) for place in range(self.width)]
+        # Short cells recur, and looking one up is faster than parsing it. float() would take 1_0.
+        short = sum(map(len, lines)) < 3 * len(lines) * self.width
+        parsed = cache(lambda cell: np.nan if "_" in cell else float(cell))
+        converters: Any = dict.fromkeys(numbers, parsed) if short else None
+        mark = self.mark.strip(" ") or None
         try:
-            delimiter = None if self.mark == " " else self.mark
-            table = np.loadtxt(lines, fields, comments=None, delimiter=delimiter, ndmin=1)
+            found = np.loadtxt(lines, fields, None, mark, converters, unpack=True, ndmin=1)
         except (ValueError, TypeError):
             return None
-        columns = [table[field] for field in table.dtype.names or ()]
-        for place, column in enumerate(columns):
-            if place not in numbers:
-                columns[place] = text = column.tolist()
-                if '"' in "".join(text):
-                    return None
-            elif not np.abs(column).max() <= LARGEST:
-                return None
-        if len(table) != len(lines):
-            return None
-        return columns, range(self.start, self.start + len(lines))
+        columns = [own if k in numbers else own.tolist() for k, own in enumerate(found)]
+        usual = len(columns[0]) == len(lines) and all(
+            np.abs(own).max() <= LARGEST if k in numbers else '"' not in "".join(own)
+            for k, own in enumerate(columns)
+        )
+        return (columns, range(self.start, self.start + len(lines))) if usual else None
 
     def carefully(self, reading: Reading) -> Cells:
-        columns: list[list[str]] = [[] for _ in range(self.width)]
-        numbered: list[int] = []
-        room = max(self.width, len(self.header or ()))
+        # Equal cells share one string, which saves memory and keeps later passes in the cache.
+        flat, shared, numbered = list[str](), dict[str, str](), list[int]()
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
             if row == self.header or (len(row) != self.width and asides.is_remark(row)):
                 self.remarks[line] = row
                 continue
-            if "".join(row[room:]).strip():
-                raise ragged(self.name, line, row, self.width)
             if "".join(row[self.width :]).strip():
+                if "".join(row[max(self.width, len(self.header or ())) :]).strip():
+                    raise ragged(self.name, line, row, self.width)
                 notice(
                     f"{self.name}, line {line}: passed over cells in columns without a name",
                     "unnamed cells",
                 )
-            if asides.is_thin(row := row[: self.width], self.width):
+            del row[self.width :]
+            if len(row) < self.width or 2 * row.count("") >= self.width:
                 self.thin[len(numbered)] = row
             numbered.append(line)
-            for column, cell in zip(columns, row + [""] * (self.width - len(row)), strict=True):
-                column.append(cell)
+            flat += map(shared.setdefault, row, row)
+            flat += [""] * (self.width - len(row))
         if reading.like and numbered:  # Predictions are often pasted beside the input.
             between = enumerate(self.lines[: numbered[-1] - self.start], self.start)
             if blank := [k for k, line in between if not line.strip(self.mark + " ")]:
@@ -178,18 +180,15 @@ class _Body:
                     "empty lines",
                     self.name,
                 )
-        return columns, numbered
+        return [flat[k :: self.width] for k in range(self.width)], numbered
 
     def without_asides(
         self, columns: list[Any], lines: Sequence[int], numeric: list[int], reading: Reading
     ) -> Cells:
         known = reading.like.words if reading.like else ()
         # The rows that follow an empty line.
-        apart = {
-            row
-            for row in self.thin
-            if row and not self.lines[lines[row] - self.start - 1].strip(self.mark + " ")
-        }
+        above = {row: self.lines[lines[row] - self.start - 1] for row in self.thin if row}
+        apart = {row for row, line in above.items() if not line.strip(self.mark + " ")}
         found = asides.Asides(columns, self.thin, apart, numeric, known).found
         rows = [] if reading.every_row else found()
         for row in sorted(self.thin.keys() - set(rows)):

@@ -5,6 +5,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from fbeta.data import cells
 from fbeta.errors import InputError
@@ -16,25 +17,24 @@ _END = "\uffff"
 Row = tuple[int, list[str]]
 
 
-def rows_of(lines: Iterable[str], delimiter: str, name: str, first: int = 1) -> Iterator[Row]:
+def rows_of(lines: Sequence[str], delimiter: str, name: str, first: int = 1) -> Iterator[Row]:
     """The rows that are not blank, each with the line on which it starts."""
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
+
+    def parsed(some: Iterable[str], strict: bool = False) -> Any:
+        ended = ((k.replace("\t", " ").strip() if delimiter == " " else k) + "\n" for k in some)
+        return csv.reader(ended, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     # An unclosed quote would swallow the rest of the file as one cell, and so this last line too.
-    ended, raw = itertools.tee(line + "\n" for line in itertools.chain(lines, [_END]))
-    reader = csv.reader(ended, delimiter=delimiter, skipinitialspace=True)
-    line = first
+    reader, line = parsed(itertools.chain(lines, [_END])), first
     try:
         for row in reader:
-            if first + reader.line_num - line > 1 and (
-                _END in row[-1] or (delimiter == "\t" and any("\t" in cell for cell in row))
-            ):
-                raise csv.Error("a cell does not end")
-            if len(spanned := list(itertools.islice(raw, first + reader.line_num - line))) > 1:
+            if first + reader.line_num - line > 1:
+                if _END in row[-1] or (delimiter == "\t" and any("\t" in cell for cell in row)):
+                    raise csv.Error("a cell does not end")
                 # Two stray quotes would swallow the rows between them.
-                next(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
-            if "".join(row).strip() and row != [_END]:
+                next(parsed(lines[line - first : reader.line_num], strict=True))
+            if any(map(str.strip, row)) and row != [_END]:
                 yield line, row
             line = first + reader.line_num
     except csv.Error as error:
@@ -51,8 +51,8 @@ def with_quotes_as_text(lines: list[str]) -> list[str]:
 
 def is_number(cell: str) -> bool:
     """Under either decimal mark. A missing value is not a number."""
-    values = (cells.number(cell, mark) for mark in ".,")
-    return not cell.endswith(",") and any(v is not None and v == v for v in values)
+    value = cells.number(cell, ",") if (point := cells.number(cell)) is None else point
+    return value is not None and value == value and not cell.endswith(",")
 
 
 def is_word(cell: str) -> bool:
@@ -105,4 +105,4 @@ def numeric_columns(rows: Sequence[list[str]], width: int) -> list[int]:
     """The columns that hold more numbers than words, judged by the last few rows."""
     body = [row for row in rows if len(row) >= width]
     body = body[len(body) > 1 :][-9:]
-    return [k for k in range(width) if sum(is_number(row[k]) - is_word(row[k]) for row in body) > 0]
+    return [k for k in range(width) if sum(is_number(r[k]) or -is_word(r[k]) for r in body) > 0]

@@ -54,7 +54,7 @@ def _opened(archive: zipfile.ZipFile, name: str) -> Any:
             f"{name} is {other or 'a Strict Open XML (OOXML) workbook'}, which cannot be read: "
             "save it as an ordinary Excel workbook (.xlsx), or as CSV"
         )
-    reader = import_extra("openpyxl.reader.excel", "files").ExcelReader(
+    reader = import_extra("openpyxl", "files").reader.excel.ExcelReader(
         archive.fp, read_only=True, data_only=True
     )
     reader.read()

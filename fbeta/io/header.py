@@ -22,10 +22,13 @@ def find_header(
                 return place, _after(rows, place, numeric, reading)
     if like and (names := like.by_place(width)):
         numeric = [k for k, name in enumerate(names) if like.is_number(name)]
-    data = [_is_data(row, width, numeric) for row in rows]
-    for k in range(len(rows) - 1):
-        data[k] &= data[k + 1] or not _numbers_columns(rows[k])
-    first = next((k for k, is_data in enumerate(data) if is_data), len(rows))
+
+    def starts(k: int) -> bool:
+        """A row such as 1, 2, 3 counts as data only if the next row does."""
+        checked = rows[k : k + 1 + _numbers_columns(rows[k])]
+        return all(_is_data(row, width, numeric) for row in checked)
+
+    first = next(filter(starts, range(len(rows))), len(rows))
     # R leaves out the name of the first column, and numpy puts "#" before it.
     least = width - 1 if width > 3 else width
     lead = [k for k in range(first) if len(rows[k]) >= least and 2 * _filled(rows[k]) >= width]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,9 +81,8 @@ def read(sheet: Sheet, reading: Reading, roles: Roles, decimal: str | None) -> D
             return None
         only = replace(roles, features=places)
         with notices.collected():
-            (column,) = _features(sheet, reading, only, columns, lines, decimal, inherited)[
-                0
-            ].values()
+            found, _ = _features(sheet, reading, only, columns, lines, decimal, inherited)
+        column = found[places[0]]
         if column.values.dtype.kind != "f" or np.isnan(column.values).any():
             raise InputError(f"{reading.name}: {needs.format(repr(sheet.names[places[0]]))}")
         return column
@@ -132,11 +130,12 @@ def _features(
 ) -> tuple[dict[int, Typed], str]:
     """The typed features by place, and the file's decimal mark."""
 
-    def where(place: int, row: int) -> str:
-        return f"{reading.name}, line {lines[row]}, column {sheet.names[place]!r}"
+    def where(row: int) -> str:
+        return f"{reading.name}, line {lines[row]}"
 
+    coded = {k: cells.coded(columns[k]) for k in roles.features if isinstance(columns[k], list)}
     marks = {
-        k: "." if isinstance(columns[k], np.ndarray) else decimal or cells.decimal_mark(columns[k])
+        k: decimal or cells.decimal_mark(coded[k][0]) if k in coded else "."
         for k in roles.features
         if roles.kinds.get(k, "number") == "number" and k not in sheet.decimals
     }
@@ -145,19 +144,21 @@ def _features(
     for k in roles.features:
         name, kind = sheet.names[k], roles.kinds.get(k)
         format = sheet.dates.get(k) or reading.date_format or stored.get(name)
-        if isinstance(columns[k], np.ndarray):
+        if k not in coded:
             typed[k] = kinds.of_numbers(columns[k], name, kind, format)
             continue
-        for row, cell in enumerate(columns[k] if k in marks and not usual else ()):
+        distinct, places = coded[k]
+        for cell in distinct if k in marks and not usual else ():
             as_in_training = inherited and (inherited in cell or not sheet.delimiter)
             if not as_in_training and dialect.is_ambiguous(cell, sheet.delimiter):
                 raise InputError(
-                    f"{where(k, row)}: {cell.strip()!r} is ambiguous, since its mark may "
-                    "separate thousands or decimals: give --decimal . or --decimal ,"
+                    f"{where(columns[k].index(cell))}, column {name!r}: {cell.strip()!r} is "
+                    "ambiguous, since its mark may separate thousands or decimals: give "
+                    "--decimal . or --decimal ,"
                 )
         mark = sheet.decimals.get(k) or marks.get(k) or usual or inherited or "."
-        column = [cell.strip() for cell in columns[k]] if kind == "levels" else columns[k]
-        typed[k] = kinds.typed(column, name, partial(where, k), kind, mark, format)
+        distinct = [cell.strip() for cell in distinct] if kind == "levels" else distinct
+        typed[k] = kinds.typed(distinct, places, name, kind, mark, format, where)
     return typed, usual or inherited or "."
 
 
@@ -165,4 +166,5 @@ def _counts_rows(name: str, column: Typed) -> bool:
     """Whether a column goes up by one from row to row, and is not said to be a rank."""
     if column.values.dtype.kind != "f" or column.symbol or identifiers.RANK_NAME.search(name):
         return False
-    return len(column.values) >= 10 and bool((np.diff(column.values) == 1).all())
+    values = column.values
+    return len(values) >= 10 and values[1] - values[0] == 1 and bool((np.diff(values) == 1).all())

@@ -28,10 +28,7 @@ def has_label(
     """``classes`` are the keys of labels that are not missing, however they look; None is all."""
     missing = {"", (unlabelled or "").strip().lower()}
     missing |= set() if classes is None else cells.MISSING.difference(classes)
-    absent = {cell for cell in set(column) if cell.strip().lower() in missing}
-    return (
-        np.array([cell not in absent for cell in column]) if absent else np.ones(len(column), bool)
-    )
+    return cells.each(lambda cell: cell.strip().lower() not in missing, column, bool)
 
 
 def require_plainly_missing(column: Counter[str], missing: str | None, name: str) -> None:
@@ -82,20 +79,15 @@ def single(column: Sequence[str], decimal: str, declared: bool = False) -> tuple
         keys = {cell: repr(cell.strip()) for cell in keys}
     spelled = {k: cells.unquoted(v) for k, v in cells.spellings(column, keys.__getitem__).items()}
     whole = all(key.removeprefix("-").isdecimal() and len(key) < 16 for key in keys.values())
-    place = {cell: k for k, cell in enumerate(spelled)}
-    values = np.array(
-        [int(keys[cell]) if whole else spelled[cell] for cell in spelled],
-        dtype=int if whole else object,
-    )
-    return values[[place[cell] for cell in column]], sorted(set(spelled.values()))
+    values = {cell: int(keys[cell]) for cell in keys} if whole else spelled
+    return cells.each(values.get, column, int if whole else object), sorted(set(spelled.values()))
 
 
 def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> Array:
     """Several columns of yes and no, as a 0/1 matrix."""
     out = np.empty((len(lines), len(columns)), dtype=int)
     for place, column in enumerate(columns):
-        known = {cell: FLAGS.get(cells.label_key(cell), -1) for cell in set(column)}
-        out[:, place] = [known[cell] for cell in column]
+        out[:, place] = cells.each(lambda cell: FLAGS.get(cells.label_key(cell), -1), column, int)
         if out[row := int(out[:, place].argmin()), place] < 0:
             raise InputError(
                 f"{name}, line {lines[row]}: {column[row][:40]!r} is not 0, 1, yes or no, "
@@ -120,12 +112,11 @@ def matching(y: Array, classes: Array) -> Array:
     known = {cells.label_key(label): label for label in classes.tolist()}
     exact = {cells.key(label): label for label in classes.tolist()}
     same = set(classes.tolist())
-    found, codes = np.unique(y, return_inverse=True)
-    spelled = [
-        k if k in same else exact.get(cells.key(k), known.get(cells.label_key(k), k))
-        for k in found.tolist()
-    ]
-    return np.array(spelled, dtype=object)[codes]
+
+    def label(k: Any) -> Any:
+        return k if k in same else exact.get(cells.key(k), known.get(cells.label_key(k), k))
+
+    return cells.each(label, y.tolist())
 
 
 def named_label(found: Sequence[Any], text: str, name: str) -> Any:

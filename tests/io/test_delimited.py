@@ -112,3 +112,12 @@ def test_sliced_rows_keep_their_index_base(tmp_path):
     data = read_data(tmp_path / "a", sparse=True)
     model = FBetaSVC(kernel="rbf").fit(data.X[:80], data.y[:80])
     assert read_data(tmp_path / "b", like=model.layout_).X.toarray().tolist() == [[0, 3]]
+
+
+@pytest.mark.parametrize("odd", ["1_0", "007"])
+def test_a_code_far_down_among_short_numbers_stays_text(read, odd):
+    rows = "".join(f"{k % 3},{k % 7},{k % 2}\n" for k in range(100))
+    with pytest.warns(DataNotice) if odd == "007" else pytest.raises(InputError, match="line 102"):
+        table = read(f"a,b,label\n{rows}1,{odd},0\n").X
+        assert table.columns[0].tolist() == [k % 3 for k in range(100)] + [1]
+        assert table.columns[1][-1] == odd
