@@ -4,13 +4,14 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.subjects import LEAST
 from fbeta.runtime.arrays import Array, Matrix
 
 MOST_WORDS = 500_000
@@ -62,9 +63,13 @@ def _first_words_of(text: str) -> list[str]:
 
 
 #: A stored model keeps the rules that it was trained with.
-RULES, NEWEST = {1: _first_words_of, 2: words_of, 3: words_of}, 3
-#: From these rules on, unknown words count in the length of a row.
-_WHOLE_LENGTH = 3
+RULES, NEWEST = {1: _first_words_of, 2: words_of, 3: words_of, 4: words_of}, 4
+#: The first rules by which unknown words count in the length of a row, and by which pairs count.
+_WHOLE_LENGTH, _PAIRS = 3, 4
+
+
+def _pairs(words: list[str]) -> Iterator[str]:
+    return map(" ".join, itertools.pairwise(words))
 
 
 def is_prose(texts: Sequence[str]) -> bool:
@@ -77,8 +82,15 @@ def is_prose(texts: Sequence[str]) -> bool:
 
 
 def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]]:
-    """The words, the commonest first, and the inverse document frequency of each."""
-    counts = Counter(itertools.chain.from_iterable(set(words_of(text)) for text in texts))
+    """The words and their inverse document frequencies, the commonest first.
+
+    A pair of adjacent words counts as one more word if five texts share it.
+    """
+    counts, pairs = Counter[str](), Counter[str]()
+    for own in map(words_of, texts):
+        counts.update(set(own))
+        pairs.update(set(_pairs(own)))
+    counts.update({pair: count for pair, count in pairs.items() if count >= LEAST})
     words = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
     rarity = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[word] for word in words])))
     return tuple(words), tuple(rarity.tolist())
@@ -94,11 +106,13 @@ def tf_idf(
     """
     found, ends, width = [], [0], len(rarity)
     unknown: dict[str, int] = {}
-    for text in texts:
+    for own in map(RULES[rules], texts):
         found += [
             places[word] if word in places else unknown.setdefault(word, width + len(unknown))
-            for word in RULES[rules](text)
+            for word in own
         ]
+        if rules >= _PAIRS:
+            found += [place for place in map(places.get, _pairs(own)) if place is not None]
         ends.append(len(found))
     shape = len(texts), width + len(unknown)
     X = sparse.csr_array((np.ones(len(found)), np.array(found, int), ends), shape)

@@ -43,9 +43,11 @@ def test_words():
 
 def test_the_matrix_is_scikit_learns_tf_idf():
     schema = fitted(FBetaSVC(keep_rows=True).fit(TEXTS, Y[:, 0])).schema
-    theirs = TfidfVectorizer(
-        analyzer=words_of, sublinear_tf=True, vocabulary=schema.columns[0].categories
-    )
+    ours = schema.columns[0].categories
+    options = {"tokenizer": words_of, "token_pattern": None, "lowercase": False}
+    common = TfidfVectorizer(**options, ngram_range=(2, 2), min_df=5).fit(TEXTS).vocabulary_
+    assert {word for word in ours if " " in word} == set(common) != set()
+    theirs = TfidfVectorizer(**options, ngram_range=(1, 2), sublinear_tf=True, vocabulary=ours)
     new = [*NEW, "win win win", ""]
     assert schema.matrix(new).toarray() == pytest.approx(theirs.fit(TEXTS).transform(new).toarray())
 
