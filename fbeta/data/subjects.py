@@ -130,7 +130,7 @@ class Subjects:
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
         out, own = np.array(values, float), self.take(order)
         ordered = out[order]
-        level = ordered.searchsorted(ordered)
+        level = np.cumsum(np.append(False, ordered[1:] != ordered[:-1]))[: len(order)]
         rare = ~own.share(level)[level]
         if not rare.any():
             return out, order[rare]

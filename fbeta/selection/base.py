@@ -94,5 +94,7 @@ class Choice:
     worst_residual: float = 0.0
     #: The machine's degrees of freedom for each support vector, if the search has shown them.
     dof_per_vector: float = 1.0
+    #: Rough decision values of the rows, if the search has left any.
+    guess: Array | None = None
     #: If the classes share them.
     features: Features | None = None

@@ -31,8 +31,8 @@ class SearchTuning:
     #: They are drawn from at most so many rows.
     pool_rows: int = 40_000
     #: They grow between these sizes, since small ones are enough while the kernel is far off.
-    first_rows: int = 256
-    batch_rows: int = 1024
+    first_rows: int = 192
+    batch_rows: int = 704
     #: They shrink in proportion if the SVM has fewer degrees of freedom, or would have more
     #: support vectors than so many for each rare row; but to no less than this share.
     shrinking: float = 0.14
@@ -49,20 +49,20 @@ class SearchTuning:
 
     # The search.
     #: It takes at most steps * rows^power steps, and averages this last share of them.
-    steps: float = 10.0
+    steps: float = 6.0
     steps_power: float = 0.3
+    #: A second fit goes on from the first for this share of them.
+    further_steps: float = 0.35
     #: The steps also grow with this power of the number of classes.
     classes_power: float = 0.5
     averaged: float = 0.3
     #: It runs without each of so many folds, unless the rarer class has plenty of cases.
-    folds: int = 4
+    folds: int = 3
     plenty: int = 500
     plenty_a_column: int = 15
-    #: The rows on which the folds' kernels are compared.
-    probe_rows: int = 700
 
     # Adam.
-    learning_rate: float = 0.15
+    learning_rate: float = 0.23
     #: The decay of the first and second moments.
     momentum: float = 0.8
     memory: float = 0.95

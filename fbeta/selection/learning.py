@@ -1,9 +1,9 @@
 """The searches that learn a metric: one for all rows and classes, and a second for the cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from statistics import geometric_mean
 
 import numpy as np
@@ -20,7 +20,7 @@ from fbeta.selection.coordinates import Coordinates, started
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
 from fbeta.selection.methods import OPTIMIZERS, record
-from fbeta.selection.pools import Pool, first_width, for_batches, residuals
+from fbeta.selection.pools import Pool, best_start, for_batches, residuals
 from fbeta.selection.samples import boundary_rows
 from fbeta.selection.selection_bias import selection_bias
 from fbeta.svm.problem import BinaryProblem
@@ -46,18 +46,27 @@ def _rounded(value: float) -> float:
 class _Search:
     """One run of the optimiser without each of the ``folds``, which are masks of all rows."""
 
-    def __init__(self, pools: Sequence[Pool], folds: Sequence[Array], strategy: Strategy) -> None:
+    def __init__(
+        self,
+        pools: Sequence[Pool],
+        folds: Sequence[Array],
+        strategy: Strategy,
+        share_of_steps: float = 1.0,
+    ) -> None:
         self.pools, self.strategy, first = pools, strategy, pools[0].problem
-        self.share = 1 - folds[0].mean()
+        self.folds, self.share = folds, 1 - folds[0].mean()
         self.limit = batch_limit(strategy)
         batch = self.share * largest_batch(len(first), self.limit)
         self.unit = float(np.exp(np.mean([np.log(pool.unit_of_C(batch)) for pool in pools])))
         # Folds share the work, and their mean is as good as one longer run.
         steps = SEARCH.steps * len(first) ** SEARCH.steps_power / len(folds) ** 0.5
-        steps *= len(pools) ** SEARCH.classes_power
+        steps *= share_of_steps * len(pools) ** SEARCH.classes_power
         self.steps = OPTIMIZERS.declared(strategy.optimizer, "steps") or round(steps)
         largest = self.share * self.limit
-        sizes = np.geomspace(min(SEARCH.first_rows, largest), largest, self.steps)
+        sizes = np.geomspace(
+            min(SEARCH.first_rows, largest), largest, round(self.steps / share_of_steps)
+        )
+        sizes = sizes[-self.steps :]
         problems = self._measure_by(first.metric)
 
         def classes(seed: int, held: Array) -> list[Draws]:
@@ -71,10 +80,27 @@ class _Search:
         ]
         self.everything = classes(len(folds), np.zeros(len(folds[0]), bool))
         self.ends = [self.coordinates.start] * len(folds)
+
+    def start(self) -> None:
+        """Start each fold from what the columns tell alone of its labels, at a suitable width."""
+        usual, problem, starts = self.coordinates.start, self.everything[0].problem, []
+        for run in self.runs:
+            labelled = (
+                (k.problem.rows.source[k.problem.rows.index[k.rows]], k.problem.y[k.rows] > 0)
+                for k in run.classes
+            )
+            starts.append(
+                [self.coordinates.scaled(usual, k) for k in problem.metric.informed(labelled)]
+            )
+        place = 0
+        factors: Theta = {}
         with suppress(SolverError):
-            largest_class = max(self.everything, key=lambda draws: len(draws.rare))
-            start = first_width(largest_class, self.limit, self.coordinates, first.is_wide)
-            self.ends = [start] * len(folds)
+            draws = max(self.runs[0].classes, key=lambda draws: len(draws.rare))
+            is_wide = self.pools[0].problem.is_wide
+            place, factors = best_start(draws, self.limit, self.coordinates, starts[0], is_wide)
+        self.ends = [
+            self.coordinates.scaled(own[min(place, len(own) - 1)], factors) for own in starts
+        ]
 
     def _measure_by(self, metric: BaseMetric) -> list[BinaryProblem]:
         """Set the metric and its coordinates, and give each class's problem for batches."""
@@ -91,6 +117,11 @@ class _Search:
     def theta(self) -> Theta:
         return self.coordinates.theta(np.mean(self.ends, axis=0))
 
+    @property
+    def thetas(self) -> list[Theta]:
+        """The mean of the folds' parameters, and then each fold's."""
+        return [self.theta, *map(self.coordinates.theta, self.ends)]
+
     def descend(self, steps: int) -> Stop:
         """Go on in each fold, and tell the worst reason for stopping."""
         jobs = list(zip(self.runs, self.ends, strict=True))
@@ -104,7 +135,8 @@ class _Search:
 
     def values(self, place: int) -> Array:
         """The last decision values of a class's pool."""
-        return np.mean([run.classes[place].values for run in self.runs], axis=0)
+        values = np.array([run.classes[place].values for run in self.runs])
+        return values.sum(axis=0) / np.maximum(np.count_nonzero(values, axis=0), 1)
 
     def grow(self) -> None:
         """Give the metric parts for what it has missed so far."""
@@ -113,12 +145,22 @@ class _Search:
         missed = residuals(
             self.pools, self.everything, self.runs[0].useful_batch_size(self.limit), self.theta
         )
-        metric, carried = self.metric.grown(self.theta, missed)
-        thetas = [carried(self.coordinates.theta(end)) for end in self.ends]
+        metric, thetas = self.metric.grown(self.thetas, missed)
         for place, problem in enumerate(self._measure_by(metric)):
             for run in self.runs:
                 run.classes[place].problem = problem
         self.ends = [self.coordinates.of(theta) for theta in thetas]
+
+    def bias(self, place: int) -> Callable[[], Array] | None:
+        """A function for a class's `selection_bias`, if the search had folds."""
+        if len(self.folds) == 1:
+            return None
+        pool, count = self.pools[place], self.runs[0].useful_batch_size(SEARCH.batch_rows)
+        whole, pooled = (part.under(self.metric) for part in (pool.whole, pool.problem))
+        probed = boundary_rows(pool.problem, self.values(place), count)
+        return cache(
+            partial(selection_bias, whole, pooled, pool.rows, probed, self.thetas, self.folds)
+        )
 
     def selection(self, stop: Stop) -> Selection:
         """With a point for each step, as the mean over the folds, and one for the result."""
@@ -152,33 +194,52 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
     return whole.units.folds(rarity, whole.seed, SEARCH.folds)
 
 
-def learn(problems: Sequence[BinaryProblem], strategy: Strategy) -> list[Choice]:
-    """Search the parameters of the metric, the kernel and the SVM, for all classes together."""
-    pools = [Pool.of(problem) for problem in problems]
-    search = _Search(pools, folds := _folds(pools), strategy)
-    progress.stage(f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(folds))
+def learn(
+    problems: Sequence[BinaryProblem], strategy: Strategy, earlier: Sequence[Choice] = ()
+) -> list[Choice]:
+    """Search the parameters of the metric, the kernel and the SVM, for all classes together.
+
+    If the same rows have been learned ``earlier`` in other units, the search goes on from there.
+    """
+    followed = problems[0].metric.following(earlier[0].problem.metric) if earlier else None
+    if followed:
+        pools = [Pool.of(problem.under(followed[0])) for problem in problems]
+        search = _Search(pools, [np.zeros(len(problems[0]), bool)], strategy, SEARCH.further_steps)
+        search.ends = [search.coordinates.of(followed[1])]
+    else:
+        pools = [Pool.of(problem) for problem in problems]
+        search = _Search(pools, _folds(pools), strategy)
+        search.start()
+    progress.stage(
+        f"learning the kernel on {len(pools[0].rows):,} rows", search.steps * len(search.runs)
+    )
     scouting = int(SEARCH.scouting * search.steps) if search.metric.grows else 0
     if scouting:
         search.descend(scouting)
         with suppress(SolverError):  # Then the batches fail too, and that is reported.
             search.grow()
     selection = search.selection(search.descend(search.steps - scouting))
-    thetas = [search.theta, *map(search.coordinates.theta, search.ends)]
     rows = problems[0].under(search.metric).at(search.theta)
 
-    def probed(place: int) -> Array:
-        count = search.runs[0].useful_batch_size(SEARCH.probe_rows)
-        return boundary_rows(pools[place].problem, search.values(place), count)
-
     def choice(place: int, pool: Pool) -> Choice:
-        whole, pooled = (part.under(search.metric) for part in (pool.whole, pool.problem))
-        bias = partial(selection_bias, whole, pooled, pool.rows, probed(place), thetas, folds)
-        problem = replace(whole, rows=rows.rows, metric=rows.metric)
+        problem = replace(pool.whole, rows=rows.rows, metric=rows.metric)
+        bias = _inherited_bias(earlier[place], problem) if followed else search.bias(place)
         dof = float(np.mean([run.classes[place].dof_per_vector for run in search.runs]))
-        found = Choice(problem, selection.best.parameters, selection, dof_per_vector=dof)
-        return replace(found, selection_bias=bias) if len(folds) > 1 else found
+        guess = np.bincount(pool.rows, search.values(place), len(problem))
+        theta = selection.best.parameters
+        return Choice(
+            problem, theta, selection, selection_bias=bias, dof_per_vector=dof, guess=guess
+        )
 
     return [choice(*pair) for pair in enumerate(pools)]
+
+
+def _inherited_bias(earlier: Choice, problem: BinaryProblem) -> Callable[[], Array] | None:
+    """A kernel that goes on from another owes as much to each row as that one did."""
+    if (bias := earlier.selection_bias) is None:
+        return None
+    rows = problem.rows
+    return lambda: np.bincount(earlier.problem.rows.index, bias(), rows.source.shape[0])[rows.index]
 
 
 def learn_locally(

@@ -18,11 +18,6 @@ APPROXIMATE = ("low_rank", "cells")
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
 #: Without cells, so many landmarks match the exact machine. Larger tables get what costs as much.
 _MOST_LANDMARKS = 2500
-#: A machine is stiff if it has fewer degrees of freedom than this for each support vector.
-_STIFF = 0.16
-#: A stiff machine needs this factor times the root of its degrees of freedom in landmarks.
-_LANDMARKS = 17
-_FEWEST = 440
 
 
 @dataclass(frozen=True)
@@ -82,19 +77,3 @@ class Plan:
             more = _MOST_LANDMARKS * min(1, MOST_EXACT_ROWS / len(problem)) ** 0.5
             return replace(self, name=large, landmarks=max(self.landmarks, int(more)))
         return replace(self, name=large)
-
-
-def for_stiff(
-    plan: Plan, problem: BinaryProblem, solver: Solver, dof_per_vector: float
-) -> Plan | None:
-    """What "auto" is if the machine is so stiff that a few landmarks span it."""
-    if plan.name != "auto" or dof_per_vector > _STIFF:
-        return None
-    if plan.settled(problem, solver, "cells", MOST_EXACT_SUPPORT + 1).name != "cells":
-        return None
-    wanted = max(_LANDMARKS * (dof_per_vector * len(problem)) ** 0.5, _FEWEST)
-    landmarks = min(wanted, plan.landmarks)
-    # Cells go by close neighbours, and later rows have none that a stiff machine has missed.
-    is_local = len(problem) > MOST_EXACT_SUPPORT and not problem.units.periods
-    name = "cells" if is_local else "low_rank"
-    return replace(plan, name=name, landmarks=int(landmarks))

@@ -65,29 +65,33 @@ def for_batches(
     ]
 
 
-def first_width(draws: Draws, size: int, coordinates: Coordinates, is_wide: bool) -> Array:
-    """The usual start; a narrower one if the span is flat there; a wide one for wide data.
+def best_start(
+    draws: Draws, size: int, coordinates: Coordinates, starts: Sequence[Array], is_wide: bool
+) -> tuple[int, Theta]:
+    """The place of the best start, and factors that narrow it if the loss is flat there.
 
-    Neither fine structure nor a nearly linear boundary leaves much trace in the gradient.
+    Neither fine structure nor a nearly linear boundary leaves much trace in the gradient. So wide
+    data start with a wide kernel, since their rows are too few to tell more.
     """
-    usual, batch = coordinates.start, draws.draw(size, {})[1]
-    metric, widening = batch.metric, SEARCH.widening
+    metric, widening, batch = draws.problem.metric, SEARCH.widening, draws.draw(size, {})[1]
+    if not metric.distance_factors(1.0):  # It has no width to change.
+        return 0, {}
+    wider = {**metric.distance_factors(1 / widening, 1 / widening), "C": widening**2}
 
-    def loss(u: Array) -> float:
-        theta = coordinates.theta(u)
+    def loss(trial: tuple[int, Theta]) -> float:
+        theta = coordinates.theta(coordinates.scaled(starts[trial[0]], trial[1]))
         return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
 
-    if not metric.distance_factors(1.0):  # It has no width to change.
-        return usual
-    if is_wide:  # Then the rows are too few to tell more, and always separable.
-        wider = metric.distance_factors(1 / widening, 1 / widening)
-        return coordinates.scaled(usual, {**wider, "C": widening**2})
-    if (first := loss(usual)) < FLAT * batch.null_loss:
-        return usual
-    factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
-    narrow = [coordinates.scaled(usual, metric.distance_factors(factor)) for factor in factors]
-    losses = [first * batch.chance_ratio**2, *threads.each(loss, narrow)]
-    return [usual, *narrow][int(np.argmin(losses))]
+    trials: list[tuple[int, Theta]] = [
+        (place, wider if is_wide and not place else {}) for place in range(len(starts))
+    ]
+    losses = list(map(loss, trials))
+    if min(losses) >= FLAT * batch.null_loss and not is_wide:
+        factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
+        trials += (narrow := [(0, metric.distance_factors(factor)) for factor in factors])
+        losses += threads.each(loss, narrow)
+    losses[0] *= batch.chance_ratio**2
+    return trials[int(np.argmin(losses))]
 
 
 def residuals(

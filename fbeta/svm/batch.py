@@ -17,7 +17,7 @@ from fbeta.runtime.jit import jit, jit_sum
 from fbeta.runtime.lazy import lazy
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import BinaryProblem
-from fbeta.svm.span import by_group, by_member
+from fbeta.svm.span import by_group
 
 #: A constant in the kernel changes nothing, since the coefficients sum to 0. It keeps a narrow
 #: kernel's inverse from denormal numbers, which are 30 times slower.
@@ -61,6 +61,17 @@ def _scaled_rows(A: Array, factors: Array, used: Array) -> Array:
         row, source, factor = out[k], A[i], np.float32(factors[i])
         for j in range(len(row)):
             row[j] = factor * source[j]
+    return out
+
+
+@jit
+def _sums_by_unit(A: Array, factors: Array, units: Array) -> Array:
+    """For each unit, the sum of its rows of A, each times its factor."""
+    out = np.zeros((units.max() + 1, A.shape[1]), np.float32)
+    for i in range(len(units)):
+        row, source, factor = out[units[i]], A[i], np.float32(factors[i])
+        for j in range(len(row)):
+            row[j] += factor * source[j]
     return out
 
 
@@ -139,10 +150,7 @@ class BatchFit(DualFit):
         else:
             z = by_group(P, groups, 2 * cost * e / loss)
             units = np.unique(groups, return_inverse=True)[1]
-            left, right = (
-                by_member(part.astype(np.float32), units, units.max() + 1) @ P[:n]
-                for part in (z, moved)
-            )
+            left, right = (_sums_by_unit(P, part, units) for part in (z, moved))
             linalg.add_cross_products(G[:n, :n], left, right)
         u = _times(P[:n], z)
         _subtract_outer(G, u, c, True)

@@ -21,10 +21,13 @@ from fbeta.svm.problem import BinaryProblem
 
 #: By the bytes of a kernel value: how little of a centre may be new before it is dropped.
 _NEGLIGIBLE = {8: 1e-10, 4: 1e-4}
-#: The features of all rows are kept if they take no more bytes.
-_MOST_HELD = 2**28
 #: float32's rounding would outweigh the ridge of a larger C.
 _MOST_SINGLE = 30
+
+
+def _most_held() -> float:
+    """The features of all rows are kept if they take no more bytes than this."""
+    return max(2**28, memory.capacity() / 16)
 
 
 def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
@@ -67,7 +70,7 @@ class Features:
         L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.whitening = flushed(linalg.invert(L).astype(self.dtype))
         self.held: Array | None = None
-        if len(problem) * self.width * self.dtype.itemsize <= _MOST_HELD:
+        if len(problem) * self.width * self.dtype.itemsize <= _most_held():
             self.held = self.of(np.arange(len(problem)))
 
     def of(self, rows: Array) -> Array:

@@ -4,9 +4,8 @@ On a fixed set of rows with slack that is ridge regression, so Newton's method k
 phi phi' over those rows, and corrects them for the rows that change sides.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy.optimize import nnls
@@ -32,6 +31,13 @@ _ROUNDING = 8
 _LARGEST_UNIT = 1000
 #: A weight is held at 0 by so many times its curvature.
 _RIGID = 1e14
+
+
+def _larger_units(codes: Array) -> Iterator[Array]:
+    """The rows of each unit that has more than one."""
+    order = np.argsort(codes, kind="stable")
+    ends = np.flatnonzero(np.r_[True, np.diff(codes[order]) > 0, True])
+    return (order[low:high] for low, high in pairwise(ends) if high - low > 1)
 
 
 class PrimalFit:
@@ -128,16 +134,21 @@ class PrimalFit:
         leverage = self.problem.cost[rows] * self.counted[rows] * np.einsum("ij,ij->i", z, z)
         return flushed(z), 1 / np.maximum(1 - leverage, 1e-12)
 
-    def _without(self, rows: Array) -> Array:
-        """The values of some whole units' rows, each without its unit."""
-        (z, growth), codes = self.influence(rows), self.problem.units.take(rows).codes
+    def leaving(self, rows: Array) -> Callable[[Array | None], Array]:
+        """A function from the units of these rows to each row's value without its unit."""
+        z, growth = self.influence(rows)
         cost, slack = (self.problem.cost * self.counted)[rows], (self.problem.y - self.values)[rows]
-        moved = slack * (growth - 1)
-        ends: Any = [] if codes is None else np.flatnonzero(np.r_[True, np.diff(codes) > 0, True])
-        for unit in (slice(*pair) for pair in pairwise(ends) if pair[1] - pair[0] > 1):
-            H = (z[unit] @ z[unit].T) * cost[unit]
-            moved[unit] = np.linalg.solve((1 + 1e-6) * np.eye(len(H)) - H, H @ slack[unit])
-        return self.values[rows] - moved
+
+        def without(codes: Array | None) -> Array:
+            moved = slack * (growth - 1)
+            for unit in () if codes is None else _larger_units(codes):
+                active = unit[cost[unit] > 0]
+                H = (z[unit] @ z[active].T) * cost[active]
+                own = (1 + 1e-6) * np.eye(len(active)) - H[cost[unit] > 0]
+                moved[unit] = H @ np.linalg.solve(own, slack[active])
+            return self.values[rows] - moved
+
+        return without
 
     def leave_out(self, exact: bool = False) -> Array | None:
         """From the leverages of each unit."""
@@ -147,7 +158,9 @@ class PrimalFit:
         rows = np.flatnonzero(np.bincount(units, self.counted)[units])
         rows, values = rows[np.argsort(units[rows], kind="stable")], self.values.copy()
         parts = np.split(rows, np.unique(units[rows].searchsorted(units[rows[::2000]]))[1:])
-        values[rows] = np.concatenate(threads.each(self._without, parts))
+        values[rows] = np.concatenate(
+            threads.each(lambda k: self.leaving(k)(self.problem.units.take(k).codes), parts)
+        )
         return values
 
     def machine(self) -> Machine:

@@ -50,18 +50,35 @@ def _fold(G: Array, u: Array, c: Array) -> None:
         row[i] -= u[i] * c[i]
 
 
-def by_group(P: Array, groups: Array, right: Array) -> Array:
-    """P[G, G]⁻¹ right[G] for each group G; groups of one size are solved together."""
-    order = np.argsort(groups, kind="stable")
-    _, firsts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-    out = np.empty(len(right))
-    for size in np.unique(sizes):
-        members = order[firsts[sizes == size][:, None] + np.arange(size)]
-        parts = P[members[:, :, None], members[:, None, :]]
-        if size == len(P):  # P is singular, since nothing would be left to train on.
-            parts = parts + 1e-9 * P.diagonal().mean() * np.eye(size)
-        out[members] = np.linalg.solve(parts, right[members][..., None])[..., 0]
+@jit
+def _solve_blocks(P: Array, order: Array, ends: Array, right: Array) -> Array:
+    """By Gaussian elimination. Pivots are kept positive, which rounding could otherwise undo."""
+    out, low = np.empty(len(right)), 0
+    for high in ends:
+        members, size, low = order[low:high], high - low, high
+        A = np.empty((size, size + 1))
+        for i in range(size):
+            for j in range(i, size):
+                A[i, j] = P[members[i], members[j]]
+            A[i, size] = right[members[i]]
+        for k in range(size):
+            A[k, k] = max(A[k, k], 1e-9 * P[members[k], members[k]], 1e-100)
+            for i in range(k + 1, size):
+                row, pivot, factor = A[i, i:], A[k, i:], A[k, i] / A[k, k]
+                for j in range(len(row)):
+                    row[j] -= factor * pivot[j]
+        for k in range(size - 1, -1, -1):
+            for j in range(k + 1, size):
+                A[k, size] -= A[k, j] * A[j, size]
+            out[members[k]] = A[k, size] = A[k, size] / A[k, k]
     return out
+
+
+def by_group(P: Array, groups: Array, right: Array) -> Array:
+    """P[G, G]⁻¹ right[G] for each group G."""
+    order = np.argsort(groups, kind="stable")
+    ends = np.append(np.flatnonzero(np.diff(groups[order])) + 1, len(order))
+    return _solve_blocks(P, order, ends, right)
 
 
 def by_member(values: Array, groups: Array, count: int) -> sparse.csr_array:

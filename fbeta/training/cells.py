@@ -20,7 +20,7 @@ from fbeta.units.units import Split
 
 #: Cells that remove less of the left-out loss add as much noise.
 _LEAST_GAIN = 0.004
-#: The residuals of so many rows are compared with those of at most so many others.
+#: The most rows whose residuals are predicted, and the most rows from which they are.
 _ASKED, _OTHERS = 3000, 40_000
 #: Neighbours agree if they do by so many standard errors.
 _CLEAR = 2.5
@@ -31,18 +31,17 @@ _NARROW = 30.0
 def _neighbours_agree(
     problem: BinaryProblem, theta: Theta, values: Array, spanned: Features | None = None
 ) -> bool:
-    """Whether other units' residuals foretell a row's, through the kernel less what is ``spanned``.
-
-    With few rows in the margin that cannot be told, and cells cost little.
-    """
+    """Whether other units' residuals predict a row's, by the kernel less what is ``spanned``."""
     residuals = problem.cost * problem.y * np.maximum(1 - problem.y * values, 0)
     inside = np.flatnonzero(residuals)
     places = problem.units.take(inside).positions(problem.y[inside], problem.seed)
-    is_asked = places < np.clip(_ASKED / max(len(inside), 1), 0.15, 0.4)
+    is_asked = places < np.clip(
+        0.05, _ASKED / 10 / max(len(inside), 1), _ASKED / max(len(inside), 1)
+    )
     asked, others = inside[is_asked], inside[~is_asked]
-    if min(len(asked), len(others)) < _ASKED / 10:
-        return True
-    asked, others = asked[:: max(1, len(asked) // _ASKED)], others[:: 1 + len(others) // _OTHERS]
+    if len(others) < _ASKED / 3 or len(asked) < 2:  # The centres span these few rows.
+        return False
+    others = others[:: 1 + len(others) // _OTHERS]
     read, weights = problem.rows.read, residuals[others] - residuals[others].mean()
     foretold = problem.expansion(theta, read(others)).times(read(asked), weights)
     if spanned:

@@ -1,6 +1,6 @@
 """The units that are left out: those declared, and those that the rows show."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +11,14 @@ from fbeta.errors import InputError
 from fbeta.estimates.resampling import FOLDS, leave_out, split_values
 from fbeta.findings import note
 from fbeta.metrics import MacroScores, Scores
+from fbeta.predict.left_out import LeftOut
 from fbeta.predict.model import Model
 from fbeta.predict.outlook import Outlook
 from fbeta.runtime.arrays import Array
 from fbeta.selection import samples
 from fbeta.svm.dual import DualFit
 from fbeta.svm.fit import Fit
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.primal import PrimalFit, WideFit
 from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import Encoded
 from fbeta.training.private import without_individuals
@@ -30,7 +31,7 @@ from fbeta.units.units import Units
 #: A sample takes more units until it has so many rows of the rarer class.
 _RARE_ROWS = 250
 #: Limits on the search for rows that were made, and on the classes by which units are tested.
-_MOST_VALUES, _MOST_CLASSES, _TESTED_CLASSES = 2e7, 20, 3
+_MOST_VALUES, _MOST_CLASSES, TESTED_CLASSES = 2e7, 20, 3
 
 
 def _without_rounded_copies(data: Encoded) -> Encoded:
@@ -90,27 +91,31 @@ def find_units(data: Encoded, method: Method) -> Encoded:
     return without_individuals(data)
 
 
-def _sample(problem: BinaryProblem, codes: Array) -> tuple[BinaryProblem, Array]:
-    """Whole units, thinned only if the rarer class needs more of them; and the rows' numbers."""
-    rows = np.flatnonzero(codes >= 0)
+def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
+    """Whether F-beta falls by ``least_fall`` if these units are left out, not the declared ones."""
+    problem, rows = fit.problem, np.flatnonzero(codes >= 0)
+    # Take whole units, and more of them if the rarer class needs it.
     share = max(SAMPLE / len(rows), _RARE_ROWS / max(problem.rare[rows].sum(), 1))
     rows = rows[Units(codes[rows]).positions(problem.y[rows], problem.seed) < share]
-    if len(rows) <= SAMPLE:
-        return problem.take(rows), rows
-    sample, drawn = samples.subsample(problem.take(rows), SAMPLE)
-    return sample, rows[drawn]
-
-
-def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
-    """Whether F-beta falls by so much when these units are left out, and not the declared ones."""
-    sample, rows = _sample(fit.problem, codes)
+    rows = rows[np.bincount(codes[rows])[codes[rows]] <= SAMPLE]
+    sample = problem.take(rows)
     if len(np.unique(sample.y)) < 2 or not np.ptp(codes := codes[rows]):
         return False
-    everything = len(sample) == len(fit.problem)
-    probe = fit if everything and isinstance(fit, DualFit) else DualFit(sample, fit.theta)
+    if isinstance(fit, PrimalFit) and not isinstance(fit, WideFit):
+        without = fit.leaving(rows)
+    else:
+        if len(rows) > SAMPLE:
+            sample, drawn = samples.subsample(sample, SAMPLE)
+            codes = codes[drawn]
+        is_whole = len(sample) == len(problem)
+        probe = fit if is_whole and isinstance(fit, DualFit) else DualFit(sample, fit.theta)
+
+        def without(codes: Array | None) -> Array:
+            return leave_out(probe.with_units(Units(codes))).values
 
     def fbeta(codes: Array | None) -> float:
-        return Outlook(leave_out(probe.with_units(Units(codes))), sample.beta).expected_fbeta()
+        left_out = LeftOut(without(codes), sample.y > 0, sample.counted_weight)
+        return Outlook(left_out, sample.beta).expected_fbeta()
 
     together = fbeta(codes)
     if fbeta(sample.units.codes) - together < least_fall:
@@ -124,17 +129,13 @@ def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
 
 def _has_many_rare_levels(codes: Array) -> bool:
     """Rare levels count as unseen, so a fit with many has already learned what to make of those."""
-    return bool(np.mean(np.bincount(codes)[codes] < LEAST) > 0.2)
+    return bool(np.sum(np.bincount(codes)[codes] < LEAST) > min(100, len(codes) / 5))
 
 
-def undeclared(
-    kind: str, data: Encoded, fits: Sequence[Fit | None], model: Model
-) -> Proposal | None:
+def undeclared(kind: str, data: Encoded, fits: Mapping[int, Fit], model: Model) -> Proposal | None:
     """The first proposal of this kind that passes its test, for one of the largest classes."""
-    pairs = [(fit, binary) for fit, binary in zip(fits, model.binaries, strict=True) if fit]
-    for fit, binary in sorted(pairs, key=lambda pair: -pair[0].problem.rare.sum())[
-        :_TESTED_CLASSES
-    ]:
+    for place, fit in fits.items():
+        binary = model.binaries[place]
         skilled = is_skilled(binary.outlook.scores(binary.threshold), LEAST_FALL_IN_TIME)
         for proposal in data.proposals.of(kind, fit.problem.y > 0):
             least_fall = proposal.least_fall
@@ -145,17 +146,16 @@ def undeclared(
     return None
 
 
-def on_new_units(units: Units, fits: Sequence[Fit | None], model: Model) -> Scores | MacroScores:
+def on_new_units(units: Units, fits: Mapping[int, Fit], model: Model) -> Scores | MacroScores:
     """The model's scores when its SVMs are trained again without the units that they score."""
     binaries = list(model.by_row().binaries)
-    for place, fit in enumerate(fits):
-        if fit:
-            old, y = binaries[place].left_out(), fit.problem.y
-            splits = [k for k in units.splits(y, fit.problem.seed, FOLDS) if np.ptp(y[k.train])]
-            found = split_values(fit, splits, "new units", bool(units.periods))
-            found -= 0 if old.selection_bias is None else old.selection_bias
-            found = np.where(np.isnan(found), old.values[: len(y)], found)
-            evidence = units.evidence(y > 0, found, old.weight[: len(y)])
-            new = replace(old, values=np.r_[found, old.values[len(y) :]], evidence=evidence)
-            binaries[place] = binaries[place].with_left_out(new)
+    for place, fit in fits.items():
+        old, y = binaries[place].left_out(), fit.problem.y
+        splits = [k for k in units.splits(y, fit.problem.seed, FOLDS) if np.ptp(y[k.train])]
+        found = split_values(fit, splits, "new units", bool(units.periods))
+        found -= 0 if old.selection_bias is None else old.selection_bias
+        found = np.where(np.isnan(found), old.values[: len(y)], found)
+        evidence = units.evidence(y > 0, found, old.weight[: len(y)])
+        new = replace(old, values=np.r_[found, old.values[len(y) :]], evidence=evidence)
+        binaries[place] = binaries[place].with_left_out(new)
     return replace(model, binaries=tuple(binaries), findings=()).estimate()

@@ -10,7 +10,6 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans, samples
 from fbeta.selection.base import Choice
-from fbeta.selection.constants import SEARCH
 from fbeta.svm import sparse
 from fbeta.svm.centres import centres_at
 from fbeta.svm.dual import DualFit
@@ -21,12 +20,10 @@ from fbeta.svm.sparse import SparseFit
 from fbeta.training.cells import cells_on
 from fbeta.training.settle import Method
 
-#: Averages stand in for the exact machine with so many for each support vector, within limits.
-_PER_VECTOR, _FEWEST, _MOST = 1.5, 400, 1100
-#: There are at most so many for each row, though so many are allowed on any table.
-_PER_ROW, _ALWAYS_ALLOWED = 0.5, 100
-#: They are smoother than rows, and so need this share of the C.
-_SMOOTHER = 0.7
+#: The number of centres is this factor times the root of the SVM's degrees of freedom.
+_CENTRES_FACTOR, _FEWEST_CENTRES, _MOST_CENTRES = 18, 250, 1100
+#: An SVM on centres overfits less than the exact one on a batch, and so bears a larger C.
+_C_FACTOR = 1.4
 
 
 class Planned(NamedTuple):
@@ -50,49 +47,53 @@ def plan_for(choice: Choice, method: Method) -> Planned:
 
 
 def _fit(choice: Choice, method: Method) -> tuple[str, Fit]:
-    problem = choice.problem
-    theta = choice.theta
-    plan = method.plan_for(choice.problem)
+    problem, plan = choice.problem, method.plan_for(choice.problem)
+    if method.plan.name not in plans.APPROXIMATE and (problem.is_on_averages or problem.curves):
+        fit = _on_centres(choice, method, _centres_for(choice.dof_per_vector, len(problem)))
+        if len(problem) <= plans.MOST_EXACT_SUPPORT:
+            return "compact" if problem.is_on_averages else "low_rank", fit
+        # Cells go by close neighbours, which later rows do not have.
+        has_cells = method.recipe.large_plan == "cells" and not problem.units.periods
+        return _with_cells(fit, choice, method, has_cells)
     whole = choice.fit if choice.fit and choice.fit.problem is problem else None
     if method.by_path and sparse.suits(problem):
-        return "exact", whole if whole and choice.left_out else SparseFit(problem, theta)
-    if few_landmarks := plans.for_stiff(method.plan, problem, method.solver, choice.dof_per_vector):
-        return _on_landmarks(choice, method, few_landmarks, np.zeros(len(problem)))
-    if problem.is_on_averages or problem.curves:
-        return _on_centres(choice, method, plan)
-    if plan.name not in plans.APPROXIMATE and (
-        whole or plan.name == "exact" or len(problem) <= plans.MOST_EXACT_SUPPORT
-    ):
-        return plan.name, whole or DualFit(problem, theta, method.workspace())
-
-    guess = _pilot_values(choice, plan)
-    plan = method.plan_for(problem, int((problem.y * guess < 1).sum()))
+        return "exact", whole if whole and choice.left_out else SparseFit(problem, choice.theta)
+    if plan.name == "subsample" and not whole and len(problem) > plans.MOST_EXACT_SUPPORT:
+        choice = replace(choice, guess=_guess(choice, plan))
+        plan = method.plan_for(problem, int((problem.y * choice.guess < 1).sum()))
     if plan.name not in plans.APPROXIMATE:
-        return plan.name, DualFit(problem, theta, method.workspace())
-    return _on_landmarks(choice, method, plan, guess)
+        return plan.name, whole or DualFit(problem, choice.theta, method.workspace())
+    fit = _on_centres(choice, method, plan.landmarks)
+    return _with_cells(fit, choice, method, plan.name == "cells")
 
 
-def _pilot_values(choice: Choice, plan: plans.Plan) -> Array:
-    """Every row's decision value under the search's machine, or else one on a subsample."""
+def _guess(choice: Choice, plan: plans.Plan) -> Array:
+    """Rough decision values of all rows: the search's, or else those of an SVM on a subsample."""
+    if choice.guess is not None:
+        return choice.guess
     problem = choice.problem
-    pilot = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
-    return pilot.machine().values_on(problem.rows)
+    fit = choice.fit or DualFit(samples.subsample(problem, plan.search_rows)[0], choice.theta)
+    return fit.machine().values_on(problem.rows)
 
 
-def _centres_for(support: int, rows: int) -> int:
-    wanted = np.clip(_PER_VECTOR * support, _FEWEST, _MOST)
-    return int(min(wanted, max(_PER_ROW * rows, _ALWAYS_ALLOWED)))
+def _centres_for(dof_per_vector: float, rows: int) -> int:
+    wanted = _CENTRES_FACTOR * (dof_per_vector * rows) ** 0.5
+    return int(min(np.clip(wanted, _FEWEST_CENTRES, _MOST_CENTRES), max(rows / 2, min(rows, 100))))
+
+
+def dof_of(centres: int, rows: int) -> float:
+    """The degrees of freedom per support vector for which these rows get this many centres."""
+    return (centres / _CENTRES_FACTOR) ** 2 / rows
 
 
 def with_shared_centres(choices: Sequence[Choice], method: Method) -> Sequence[Choice]:
-    """Classes of one kernel that all end on centres get the same ones, and so the same features."""
+    """Give the classes of one kernel the same centres, and so the same features."""
     first, theta = choices[0].problem, choices[0].theta
     if len(choices) == 1 or method.plan != plans.Plan() or not first.is_on_averages:
         return choices
     cases = np.array([choice.problem.rare.sum() for choice in choices])
     dof = np.average([choice.dof_per_vector for choice in choices], weights=cases)
-    stiff = plans.for_stiff(method.plan, first, method.solver, dof)
-    count = stiff.landmarks if stiff else _centres_for(len(first), len(first))
+    count = _centres_for(dof * len(choices) ** 0.5, len(first))
     shares = np.ceil(count * cases**0.5 / (cases**0.5).sum()).astype(int)
     by_class = [
         samples.of_rare_class(choice.problem, share)
@@ -104,24 +105,10 @@ def with_shared_centres(choices: Sequence[Choice], method: Method) -> Sequence[C
     return [replace(choice, features=features) for choice in choices]
 
 
-def _on_centres(choice: Choice, method: Method, plan: plans.Plan) -> tuple[str, Fit]:
-    """Where the exact machine would do, on somewhat more centres than it has support vectors."""
-    problem = choice.problem
-    guess = _pilot_values(choice, plan)
-    support = int((problem.y * guess < 1).sum())
-    plan = method.plan_for(problem, support)
-    if plan.name in plans.APPROXIMATE:
-        return _on_landmarks(choice, method, plan, guess)
-    count = _centres_for(support, len(problem))
-    name = "compact" if problem.is_on_averages else "low_rank"
-    return name, _primal(choice, method, count, _SMOOTHER, guess)
-
-
-def _primal(choice: Choice, method: Method, count: int, growth: float, guess: Array) -> PrimalFit:
-    """On so many centres. A C that was learned on batches is multiplied by ``growth``."""
-    problem, theta = choice.problem, choice.theta
+def _on_centres(choice: Choice, method: Method, count: int) -> PrimalFit:
+    problem, theta, guess = choice.problem, choice.theta, _guess(choice, method.plan)
     if method.recipe.learns and "C" not in method.strategy.fixed:
-        theta = {**theta, "C": theta["C"] * growth}
+        theta = {**theta, "C": theta["C"] * _C_FACTOR}
     features = choice.features or Features(
         problem, theta, centres_at(problem, samples.landmarks(problem, count, guess))
     )
@@ -129,11 +116,6 @@ def _primal(choice: Choice, method: Method, count: int, growth: float, guess: Ar
     return (WideFit if is_wide else PrimalFit)(problem, theta, features, guess)
 
 
-def _on_landmarks(
-    choice: Choice, method: Method, plan: plans.Plan, guess: Array
-) -> tuple[str, Fit]:
-    # Few landmarks overfit less.
-    fit = _primal(choice, method, plan.landmarks, SEARCH.most_growth, guess)
-    if plan.name == "cells" and (cells := cells_on(fit, choice.theta, method)):
-        return "cells", cells
-    return "low_rank", fit
+def _with_cells(fit: PrimalFit, choice: Choice, method: Method, tried: bool) -> tuple[str, Fit]:
+    cells = cells_on(fit, choice.theta, method) if tried else None
+    return ("cells", cells) if cells else ("low_rank", fit)

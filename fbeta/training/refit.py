@@ -16,7 +16,7 @@ from fbeta.svm.problem import BinaryProblem
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import Encoded, encode
 from fbeta.training.offsets import Candidate
-from fbeta.training.plan import Planned, plan_for
+from fbeta.training.plan import Planned, dof_of, plan_for
 from fbeta.training.problems import Problems
 from fbeta.training.repeats import with_repeats
 from fbeta.training.settle import Method, settle
@@ -92,7 +92,8 @@ def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Pla
     now = method.positive_cost(problem.y > 0, problems.data.weight)
     if before and now and "C" not in method.strategy.fixed:
         theta["C"] *= (before / now) ** 0.5  # As the search would have set it.
-    return plan_for(Choice(problem, theta, old.selection), method)
+    dof = dof_of(old.machine.main.size, len(seen.values))
+    return plan_for(Choice(problem, theta, old.selection, dof_per_vector=dof), method)
 
 
 def refit(

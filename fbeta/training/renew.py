@@ -15,6 +15,7 @@ from fbeta.data.schema import Schema
 from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
 from fbeta.predict.machines import Curves, Expansion
+from fbeta.predict.machines.expansion import references
 from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.profile import Profile
 from fbeta.predict.relevances import with_relevances
@@ -111,7 +112,10 @@ def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problem
     problems = Problems(*score_texts(data, method), method, [kernel])
     new = replace(refit(model, problems, partial(_planned, seen)), findings=())
     if profile and new.profile and seen > _MOSTLY and model.schema.private:
-        new = replace(new, profile=replace(new.profile, typical=profile.typical))
+        typical = profile.typical
+        if len(model.binaries) == 1:  # Reasons then compare with the same reference rows.
+            typical = references(typical, model.only().machine.values(typical, new=False))
+        new = replace(new, profile=replace(new.profile, typical=typical))
         new = with_relevances(new, problems.data.X, data.used, data.classes, data.weight)
     return new, problems
 

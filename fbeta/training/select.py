@@ -28,7 +28,7 @@ from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 
 
-def select(problems: Problems) -> Callable[[int], Choice]:
+def select(problems: Problems, earlier: Sequence[Choice] = ()) -> Callable[[int], Choice]:
     """What gives each class's choice. One search for a metric serves them all, and is run now."""
     method = problems.method
     shared: dict[int, Choice] = {}
@@ -47,7 +47,8 @@ def select(problems: Problems) -> Callable[[int], Choice]:
         varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
         for problem in varied.values():
             method.admit(problem)
-        choices = with_shared_centres(learn(list(varied.values()), method.strategy), method)
+        before = [earlier[place] for place in varied if earlier]
+        choices = with_shared_centres(learn(list(varied.values()), method.strategy, before), method)
         shared |= zip(varied, choices, strict=True)
     return choice
 

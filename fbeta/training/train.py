@@ -21,9 +21,10 @@ from fbeta.predict.histogram import with_histograms
 from fbeta.predict.model import BinaryModel, Model, Route
 from fbeta.predict.relevances import with_relevances
 from fbeta.runtime import notices, progress, threads
+from fbeta.selection.base import Choice
 from fbeta.svm.fit import Fit
 from fbeta.training import classes
-from fbeta.training.dependence import find_units, on_new_units, undeclared
+from fbeta.training.dependence import TESTED_CLASSES, find_units, on_new_units, undeclared
 from fbeta.training.diagnose import diagnose
 from fbeta.training.encode import Encoded, declaring, encode
 from fbeta.training.gates import gate_of
@@ -43,11 +44,15 @@ from fbeta.units.proposals import KINDS
 
 
 class Trained(NamedTuple):
-    """A model, its data, each class's fit if its label varies, and the warnings on the way."""
+    """A model, its data, each class's choice and fit, and the warnings on the way.
+
+    Only the largest classes keep their fit, since each holds matrices of its centres.
+    """
 
     model: Model
     data: Encoded
-    fits: list[Fit | None]
+    choices: list[Choice]
+    fits: dict[int, Fit]
     warnings: list[Warning]
 
     def noting(self, *found: Finding) -> "Trained":
@@ -74,21 +79,32 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
     return replace(trained.model, findings=(*found, *findings.weighting(table.weight)))
 
 
-def _train(config: Config, encoded: Callable[[], Encoded], method: Method) -> Trained:
+def _train(
+    config: Config, encoded: Callable[[], Encoded], method: Method, earlier: Sequence[Choice] = ()
+) -> Trained:
     with notices.collected() as warnings:
         data = find_units(encoded(), method)
         note_mistakes(data, method)
         problems = Problems(*score_texts(data, method), method, method.recipes)
-        choice_for, fits = select(problems), list[Fit | None]([None] * len(problems))
+        choice_for, choices, fits = select(problems, earlier), {}, dict[int, Fit]()
+        largest = np.argsort(-problems.data.indicators.std(axis=0), kind="stable")[:TESTED_CLASSES]
 
         def train_class(place: int) -> BinaryModel:
             planned = plan_for(choice_for(place), method)
-            fits[place] = planned.fit
+            choices[place] = replace(planned.choice, fit=None)
+            if planned.fit and place in largest:
+                fits[place] = planned.fit
             return fit_class(planned, problems, method.rule)
 
         model = joined(config, problems, each_class(train_class, problems))
         model = finished(with_repeats(model, problems.data), problems)
-    return Trained(model, problems.data, fits, warnings)
+    return Trained(
+        model,
+        problems.data,
+        [choices[k] for k in sorted(choices)],
+        dict(sorted(fits.items())),
+        warnings,
+    )
 
 
 def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
@@ -111,7 +127,8 @@ def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
     gate, before = gate_of(change, model, data, directions(data, method)), model.estimate()
     if gate or change.people:
         with suppress(InputError):  # Too little is left, of the units or of the columns.
-            second = _train(model.config, partial(declaring, data, change, method), method)
+            earlier = first.choices if change.groups is None else ()
+            second = _train(model.config, partial(declaring, data, change, method), method, earlier)
             figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
             acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
             routed = replace(second.model, route=Route(gate, model) if gate else None)

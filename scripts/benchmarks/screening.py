@@ -83,7 +83,8 @@ def _hard_runs(name: str) -> list[dict[str, Any]]:
         X, y = rng.normal(size=(1000, 4)), np.arange(1000) < 200
         X[:160, 0] += 5
         X[160:200, 0] += {"both ends": -5, "a fifth like negatives": 0}.get(name, 5)
-        screening, row = Screening(X, seed).tell(np.arange(20), y[:20]), {"collection": name}
+        screening = Screening(X, seed).tell(np.arange(20), y[:20])
+        row: dict[str, Any] = {"collection": name}
         with mock.patch.object(ranking, "scores", lambda *given: sign * scores(*given)):
             for target in (0.81, 0.9):  # The first is just above the share that is easy to find.
                 while screening.recall(0.95) < target:

@@ -91,7 +91,8 @@ def topics(args: Namespace) -> None:
     for name, texts, Y, train, groups in _tasks(args):
         vectorizer = TfidfVectorizer(sublinear_tf=True)
         X, X_test = vectorizer.fit_transform(texts[train]), vectorizer.transform(texts[~train])
-        FBetaSVC(kernel="linear").fit(X[:900], np.arange(900) % 2)  # Loads the compiled code.
+        # This loads the compiled code.
+        FBetaSVC(kernel="linear").fit(X, Y[train, 0], groups=groups)
         found = []
         for y in Y.T:
             for beta in BETAS:

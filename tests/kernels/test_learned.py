@@ -60,7 +60,7 @@ def test_a_table_is_used_as_it_is(model):
 def test_the_record_of_the_search(model):
     search = model.selection_
     assert (search.optimizer, search.criterion, search.rows) == ("adam", "span", 900)
-    assert search.best.value < search.points[0].value / 2 and 0.7 * search.best.C == model.C_
+    assert search.best.value < search.points[0].value / 2 and 1.4 * search.best.C == model.C_
     assert model.sigma_ is None and model.kernel_ == "learned"
 
 
@@ -160,7 +160,7 @@ def test_other_settings(params):
     if "C" in params:
         assert tried == {fit.C_} == {params["C"]}
     else:
-        assert min(tried) < fit.C_ / (2 if "plan" in params else 1) < max(tried)
+        assert min(tried) < fit.C_ / 1.4 < max(tried)
     if "threshold" in params:
         assert fit.threshold_ == params["threshold"]
     else:

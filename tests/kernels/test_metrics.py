@@ -87,8 +87,8 @@ def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
         X = np.c_[X, rng.integers(3, size=60)]
         first = metric_of(X, ["number", "number", "category", "category"])
         terms = [Term(0, 1, part, 1.5) for part in (SUM, RATIO, PRODUCT)]
-        pieces = first.pieces.with_terms(terms, X, np.ones(60), Subjects(), True, True)[0]
-        first = first.made.even(replace(pieces, crossed=np.array([[2, 3]])), pieces.measure)
+        pieces = first.pieces.with_terms(terms, X, np.ones(60), Subjects(), True, True)
+        first = first.made.even(replace(pieces, crossed=np.array([[2, 3]])))
     pieces, kernel = first.pieces, Learned()
     free = [*first.parameters(), Parameter("C", 0.2, 0, -9, 9), *kernel.parameters(1.0)]
     coordinates = Coordinates(free, {})

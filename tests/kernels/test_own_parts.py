@@ -121,7 +121,7 @@ def test_a_criterion_reads_the_fit_by_its_documented_names():
 
     with quiet():
         FBetaSVC(kernel="learned", criterion=Reading(), optimizer=Adam(steps=2)).fit(X, Y)
-    assert len(seen) == 8 and max(seen) < 1e-6
+    assert len(seen) == 6 and max(seen) < 1e-6
 
 
 def test_the_docs_metric_fits_saves_and_explains(docs, tmp_path):
@@ -233,7 +233,7 @@ def test_subclasses_are_honoured():
     near = FBetaSVC(kernel=replace(model.fitted_kernel_, kernel=Learned()), C=1, threshold=0)
     with quiet():
         assert (model.kernel_matrix(X) <= near.fit(X, Y).kernel_matrix(X)).all()
-    assert len(calls) == 4 and not np.allclose(model.kernel_matrix(X), near.kernel_matrix(X))
+    assert len(calls) == 3 and not np.allclose(model.kernel_matrix(X), near.kernel_matrix(X))
 
 
 def test_wrong_parts_are_refused_by_name(docs):

@@ -1,5 +1,7 @@
 """What the learned kernel finds beyond single columns: pairs, local structure, words, classes."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,10 +38,13 @@ def numbers(rule):
     return make
 
 
-def permits(n, seed):
-    rng, allowed = np.random.default_rng(seed), np.random.default_rng(7).random((12, 12)) < 0.3
-    codes = rng.integers(12, size=(n, 6))
-    frame = pd.DataFrame(np.array([*"abcdefghijkl"])[codes], columns=["role", "room", *"wxyz"])
+def permits(n, seed, levels=12):
+    rng, allowed = (
+        np.random.default_rng(seed),
+        np.random.default_rng(7).random((levels, levels)) < 0.3,
+    )
+    codes = rng.integers(levels, size=(n, 6))
+    frame = pd.DataFrame(np.array([*"abcdefghijklmnop"])[codes], columns=["role", "room", *"wxyz"])
     return frame, allowed[codes[:, 0], codes[:, 1]]
 
 
@@ -55,7 +60,7 @@ def test_a_common_level_is_not_told_by_its_count():
         (numbers(lambda X: (X.a / X.b).between(0.9, 1.2)), "a / b"),
         (numbers(lambda X: (X.c * X.e).between(1, 1.4)), "c * e"),
         (numbers(lambda X: (X.d - X.b).between(0.3, 0.6)), "d - b"),
-        (permits, "role & room"),
+        (partial(permits, levels=16), "role & room"),
     ],
 )
 def test_a_term_of_two_columns_is_found_named_and_stored(make, title, tmp_path):

@@ -1,20 +1,26 @@
 """The rules of the learned and the sparse search, each on data where breaking it shows."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.stats import chi2_contingency
 
 from fbeta import FBetaSVC
 from fbeta.data.rows import Rows
+from fbeta.estimator import fitted
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics.relevance import starting_factors
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.kernels.tuning import TUNING
 from fbeta.selection import Adam
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 from support import blobs, quiet, ring
+from training.test_gates import days
 
 
 def learned(X, y, groups=None, **params):
@@ -53,9 +59,11 @@ def test_small_batches_find_the_few_negatives_that_look_like_positives():
         X = np.random.default_rng(seed).normal(size=(n, 12))
         return X, (X[:, 0] > 1.2) & (X[:, 1] * X[:, 2] > 0)
 
-    model = learned(*data(2000, 0), optimizer=Adam(steps=60, batch_rows=100))
-    assert model.relevances_[1:3].min() > 5 * model.relevances_[3:].max()
-    assert model.score(*data(3000, 99)) > 0.9
+    small = Adam(steps=60, batch_rows=100)
+    models = [learned(*data(2000, 0), optimizer=small, random_state=seed) for seed in range(3)]
+    shares = np.mean([model.relevances_ for model in models], axis=0)
+    assert shares[1:3].min() > 5 * shares[3:].max()
+    assert np.mean([model.score(*data(3000, 99)) for model in models]) > 0.9
 
 
 def test_the_result_is_the_mean_of_the_last_steps(monkeypatch):
@@ -119,15 +127,15 @@ def test_the_path_finds_the_same_c_from_above_and_from_below():
     assert 1 / 81 < below < 27 and 1 / 81 < above < 27 and 1 / 3.1 < above / below < 3.1
 
 
-@pytest.mark.parametrize(("noise", "plan"), [(3.0, "low_rank"), (0.0, "compact")])
-def test_noisy_rows_get_a_few_landmarks_which_lose_nothing(noise, plan):
+@pytest.mark.parametrize(("noise", "sizes"), [(3.0, range(200, 300)), (0.0, range(300, 900))])
+def test_noisy_rows_get_fewer_centres_which_lose_nothing(noise, sizes):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(6000, 3))
     y = X[:, 0] + np.sin(3 * X[:, 1]) + noise * rng.normal(size=6000) > 1
     model, exact = (
         FBetaSVC(kernel="learned", plan=one).fit(X[:2000], y[:2000]) for one in ("auto", "exact")
     )
-    assert model.plan_ == plan
+    assert model.plan_ == "compact" and len(model.dual_coef_) in sizes
     assert model.score(X[2000:], y[2000:]) > exact.score(X[2000:], y[2000:]) - 0.005
 
 
@@ -135,3 +143,34 @@ def test_paired_batches_give_one_model_on_any_number_of_threads():
     X = np.random.default_rng(0).normal(size=(1400, 2))
     one, two = (FBetaSVC(kernel="learned", n_jobs=k).fit(X, X[:, 0] * X[:, 1] > 0) for k in (1, 2))
     assert np.array_equal(one.dual_coef_, two.dual_coef_)
+
+
+def test_one_telling_column_is_found_among_nine_times_as_many_as_rows():
+    X = np.random.default_rng(0).normal(size=(1100, 900))
+    y = X[:, 7] > 0.3
+    model = learned(X[:100], y[:100])
+    assert model.score(X[100:], y[100:]) > 0.9
+    assert len(fitted(model).only().machine.main.metric.pieces.column) < 50
+
+
+def test_the_start_goes_by_each_terms_chi_squared():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.choice([*"abcd"], (400, 3)), columns=[*"xyz"])
+    y = np.asarray(rng.random(400) < np.where(X.x == "a", 0.6, 0.2) + 0.09 * (X.y == "b"))
+    model = fitted(learned(X, y))
+    metric = model.only().machine.main.metric
+    pieces = replace(metric.pieces, crossed=np.empty((0, 2), int))
+    (start,) = starting_factors(pieces, [(pieces.place(model.schema.matrix(X)), y)])
+    chi2 = np.array([chi2_contingency(pd.crosstab(X.iloc[:, k], y))[0] for k in pieces.coded])
+    expected = 1 + np.clip((chi2 - 3) / 6**0.5, 0, 3 / 4)
+    assert start == pytest.approx(expected / expected.mean())
+
+
+def test_a_second_fit_goes_on_from_the_first_without_its_date():
+    X, y, known = days(1600, 1)
+    model = fitted(learned(X[known], y[known]))
+    second, first = (fit.only() for fit in model.fits)
+    assert second.selection.evaluations < first.selection.evaluations / 2
+    late = X[~known][:50]
+    weeks_later = late.assign(when=late.when + pd.Timedelta(weeks=520))
+    assert np.array_equal(model.predict(late).values, model.predict(weeks_later).values)

@@ -68,7 +68,7 @@ def test_rare_positives_at_size():
 
 
 def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("fbeta.svm.features._MOST_HELD", 2**22)
+    monkeypatch.setattr("fbeta.svm.features._most_held", lambda: 2**22)
     X, y = ring(150_000, extra=198)
     X[:, 2:] *= 0.01
     np.save(tmp_path / "X.npy", X.astype(np.float32))

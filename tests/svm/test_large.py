@@ -143,7 +143,8 @@ def test_a_partition_has_even_cells_unless_points_are_equal(n, different, size):
 def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
     easy, noisy = blobs(2500, gap=6), blobs(2500, gap=1)
-    assert [FBetaSVC().fit(*data).plan_ for data in (easy, noisy)] == ["compact", "low_rank"]
+    chosen = [FBetaSVC(kernel="rbf").fit(*data).plan_ for data in (easy, noisy)]
+    assert chosen == ["subsample", "low_rank"]
     assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
     X, y = board(4000, 0)
     flipped = np.random.default_rng(1).random(4000) < 0.1

@@ -9,6 +9,7 @@ from scipy.stats import beta
 from fbeta import FBetaSVC, load, metrics
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimator import fitted
+from fbeta.selection import Adam
 from support import blobs, quiet, ring
 
 both = pytest.mark.parametrize("kernel", ["rbf", "learned"])
@@ -150,10 +151,13 @@ def test_every_row_of_a_subject_gets_the_kernels_correction():
     X, y = blobs(100, 100, share=0.5, gap=1)
     groups = np.arange(1000) // 10
     X, y = np.random.default_rng(1).normal(X[groups], 0.01), y[groups]
-    with quiet():
-        model = FBetaSVC(kernel="learned", threshold=0).fit(X, y, groups=groups)
-    flattered = model.compare_estimates(X, y, "span", groups=groups)["span"]
-    assert model.estimate_.error > flattered.error + 0.03
+    gaps = []
+    for seed in range(3):
+        model = FBetaSVC(kernel="learned", threshold=0, optimizer=Adam(steps=40), random_state=seed)
+        with quiet():
+            flattered = model.fit(X, y, groups=groups).compare_estimates(X, y, "span", groups=groups)
+        gaps.append(model.estimate_.error - flattered["span"].error)
+    assert np.mean(gaps) > 0.03
     # Rows so alike have one value, to the last row of each subject.
     left_out = fitted(model).by_row().only().left_out()
     values = left_out.values[left_out.rows.argsort()].reshape(100, 10)

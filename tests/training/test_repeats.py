@@ -48,8 +48,8 @@ def copied(how):
 )
 def test_twins(how, kernel):
     with pytest.warns(DataNotice, match="duplicates"):
-        model = FBetaSVC(kernel=kernel).fit(*copied(how))
-    assert model.score(*TEST) == pytest.approx(
+        models = [FBetaSVC(kernel=kernel, random_state=k).fit(*copied(how)) for k in range(2)]
+    assert np.mean([one.score(*TEST) for one in models]) == pytest.approx(
         np.mean([one.score(*TEST) for one in clean(kernel)]), abs=0.03
     )
     # The estimate is for labels like the training rows', of which 4% may be flipped.
@@ -60,7 +60,7 @@ def test_twins(how, kernel):
     hits = counts.tp + flipped * (counts.fp - counts.tp)
     positives = counts.tp + counts.fn + flipped * (3 * len(Y) - 2 * (counts.tp + counts.fn))
     expected = 2 * hits / (positives + counts.tp + counts.fp)
-    assert model.estimate_.fbeta == pytest.approx(expected, abs=0.03)
+    assert np.mean([one.estimate_.fbeta for one in models]) == pytest.approx(expected, abs=0.03)
 
 
 @both

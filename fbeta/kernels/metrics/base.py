@@ -1,6 +1,6 @@
 """What a metric is: the way from encoded rows to the distances that a kernel is a function of."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -152,17 +152,24 @@ class BaseMetric(Metric):
         """
         return {}
 
+    def informed(self, classes: Iterable[tuple[Array, Array]]) -> list[Theta]:
+        """Starts to choose from, as factors by parameter, given each class's rows and labels."""
+        return [{}]
+
+    def following(self, earlier: "BaseMetric") -> "tuple[BaseMetric, Theta] | None":
+        """A metric and its parameters that go on from one learned on the same rows, if it can."""
+        return None
+
     @property
     def grows(self) -> bool:
         """Whether it has a use for `grown`."""
         return False
 
-    def grown(
-        self, theta: Theta, missed: Residuals
-    ) -> tuple["BaseMetric", Callable[[Theta], Theta]]:
-        """A metric with parts for what this one missed at ``theta``.
+    def grown(self, thetas: Sequence[Theta], missed: Residuals) -> "tuple[BaseMetric, list[Theta]]":
+        """A metric with parts for what this one missed, and without those that it does not need.
 
-        Also a function that turns parameters of this metric into those of the new one.
+        ``thetas`` are the folds' mean parameters and then each fold's. The latter are returned as
+        those of the new metric.
         """
         raise NotImplementedError
 

@@ -45,10 +45,10 @@ def _binned(values: Array, edges: Array) -> Array:
     """A missing value falls into the last bin."""
     bins = np.empty(len(values), np.uint8)
     for i in range(len(values)):
-        above = 0
-        for edge in edges:
-            above += values[i] <= edge
-        bins[i] = len(edges) - above
+        place = np.uint64(0)
+        for half in (32, 16, 8, 4, 2, 1):  # A binary search without branches.
+            place += np.uint64(half * (not values[i] <= edges[place + np.uint64(half - 1)]))
+        bins[i] = place
     return bins
 
 

@@ -117,8 +117,8 @@ class Pieces:
         subjects: Subjects,
         curves: bool,
         smooth: bool,
-    ) -> tuple["Pieces", Array]:
-        """With those of the terms that vary in X, and where each of its own terms has gone.
+    ) -> "Pieces":
+        """With those of the terms that vary in X as well.
 
         Without ``curves``, each rises in a straight line.
         """
@@ -130,13 +130,33 @@ class Pieces:
         new = dict(
             zip(_BY_TERM, [*(values[varies] for values in bare.values()), *shaped], strict=True)
         )
-        both = {name: np.concatenate([getattr(self, name), values]) for name, values in new.items()}
-        old = np.arange(len(self.column)) < len(self.standard)
-        is_smooth = np.r_[old, smooth & (new["rise"][:, 1] > 0)]
-        standard = both.pop("standard")[np.r_[old[old], is_smooth[len(old) :]]]
-        order = np.argsort(~is_smooth, kind="stable")
-        ordered = {name: values[order] for name, values in both.items()}
-        return replace(self, **ordered, standard=standard), order.argsort()[: len(old)]
+        order = np.argsort(~(is_smooth := smooth & (new["rise"][:, 1] > 0)), kind="stable")
+        added = {name: values[order] for name, values in new.items()}
+        added["standard"] = new["standard"][is_smooth]
+        return self.joined(replace(self, **added))
+
+    @lazy
+    def places(self) -> dict[tuple[int, int, int, str], int]:
+        """Each term's place, by a key that is the same in other `Pieces` of the same columns."""
+        keys = (
+            self.column.tolist(),
+            self.partner.tolist(),
+            self.part.tolist(),
+            map(str, self.special),
+        )
+        return {key: place for place, key in enumerate(zip(*keys, strict=True))}
+
+    def only(self, kept: Array) -> "Pieces":
+        """With the terms of this mask alone."""
+        fields = {name: getattr(self, name) for name in _BY_TERM}
+        return replace(self, **{name: x[kept[: len(x)]] for name, x in fields.items()})
+
+    def joined(self, other: "Pieces") -> "Pieces":
+        """With the other's terms too. The smooth terms of both come first."""
+        both = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in _BY_TERM}
+        rough = [np.arange(len(one.column)) >= len(one.standard) for one in (self, other)]
+        order, standard = np.argsort(np.concatenate(rough), kind="stable"), both.pop("standard")
+        return replace(self, **{name: x[order] for name, x in both.items()}, standard=standard)
 
 
 @jit
@@ -254,4 +274,4 @@ def fit_pieces(training: Training, curves: bool = True, smooth: bool = True) -> 
     X, share = np.asarray(X[::step], float), training.share[::step]
     subjects = training.subjects.take(training.rows.index[::step])
     terms = list(single_terms(training, X, share, subjects))
-    return replace(pieces, counts=counts).with_terms(terms, X, share, subjects, curves, smooth)[0]
+    return replace(pieces, counts=counts).with_terms(terms, X, share, subjects, curves, smooth)

@@ -1,6 +1,6 @@
 """The learned kernel's metric: a curve and a squared term for each number, a weight a category."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -12,9 +12,9 @@ from fbeta.data.rows import as_dense
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import Subjects
 from fbeta.kernels.base import Parameter, Theta
-from fbeta.kernels.metrics import mixed
+from fbeta.kernels.metrics import mixed, relevance
 from fbeta.kernels.metrics.base import BaseMetric, Residuals, TargetsLike, Training
-from fbeta.kernels.metrics.mixed import Mixed, MixedTargets, PreciseTargets
+from fbeta.kernels.metrics.mixed import MixedTargets, PreciseTargets
 from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
 from fbeta.kernels.metrics.pieces import PIECES, Pieces, embedded, fit_pieces
 from fbeta.kernels.metrics.terms import VALUE
@@ -26,6 +26,8 @@ from fbeta.runtime.lazy import lazy
 
 #: A larger C multiplies float32's rounding until it shows in the decision values.
 _MOST_C = 1000
+#: A new term was chosen for what it explains, so it starts with more weight than the mean.
+_NEW_TERM = 2.0
 
 
 @jit
@@ -58,6 +60,8 @@ class Warping(BaseMetric):
     #: Once it has seen them: how many, and the columns of dates that may be paired.
     rows: int = 1
     dates: tuple[int, ...] = ()
+    #: The number of terms and categories at the start, which share a distance of about 1.
+    entries: int = 1
     encoding = CODES
 
     def start(self, training: Training) -> "Warped":
@@ -65,13 +69,14 @@ class Warping(BaseMetric):
         pieces = fit_pieces(training, self.curves, self.smooth)
         kinds = training.kinds
         dates = tuple(k for k in training.order if kinds[k] == "date" and k not in training.ruled)
-        return replace(self, rows=len(training.rows), dates=dates).even(pieces, pieces.measure)
+        entries = max(1, pieces.measure.absolute + pieces.measure.codes)
+        return replace(self, rows=len(training.rows), dates=dates, entries=entries).even(pieces)
 
-    def even(self, pieces: Pieces, like: Mixed) -> "Warped":
-        """The metric in which all entries count alike: each as much as one of ``like`` would."""
+    def even(self, pieces: Pieces) -> "Warped":
+        """The metric in which all entries count alike."""
         share = TUNING.smooth_share if self.smooth else 0.0
         (_, smooth, codes) = pieces.measure
-        size, slope = np.array([1 - share, share / 2]) / max(1, like.absolute + like.codes)
+        size, slope = np.array([1 - share, share / 2]) / self.entries
         even = pieces.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
         return Warped(pieces, *even, self)
 
@@ -136,18 +141,21 @@ class Warped(BaseMetric):
     def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
         return {"all terms": factor * rough, "all smooth": factor}
 
+    def informed(self, classes: Iterable[tuple[Array, Array]]) -> list[Theta]:
+        placed = ((self._placed(X), positive) for X, positive in classes)
+        starts = relevance.starting_factors(self.pieces, placed)
+        return [{"term": factors, "smooth": factors[: len(self.slope)]} for factors in starts]
+
     @property
     def grows(self) -> bool:
         return self.made.paired and len(np.unique(self.pieces.owners)) > 1
 
-    def grown(self, theta: Theta, missed: Residuals) -> tuple["Warped", Callable[[Theta], Theta]]:
-        old, made, now, X = self.pieces, self.made, self.at(theta), missed.X
-        relevance = self.by_feature(
-            now.typical_parts(now.embed(X[:: 1 + len(X) // 256])), X.shape[1]
-        )
+    def grown(self, thetas: Sequence[Theta], missed: Residuals) -> tuple["Warped", list[Theta]]:
+        old, made, now, X = self.pieces, self.made, self.at(thetas[0]), missed.X
+        shares = self.by_feature(now.typical_parts(now.embed(X[:: 1 + len(X) // 256])), X.shape[1])
 
         def leading(columns: Any) -> list[int]:
-            return sorted(columns, key=lambda k: -relevance[k])[: TUNING.paired_columns]
+            return sorted(columns, key=lambda k: -shares[k])[: TUNING.paired_columns]
 
         curved = old.column[(old.part == VALUE) & (old.rise[:, 1] > 0)].tolist()
         numbers = [k for k in curved if k not in made.dates]
@@ -155,22 +163,37 @@ class Warped(BaseMetric):
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
-        pieces, places = old.with_terms(
+        needed = relevance.needed([theta["term"] for theta in thetas], len(self.rise))
+        pieces = old.only(needed).with_terms(
             terms, X, missed.share, missed.subjects, made.curves, made.smooth
         )
-        metric = made.even(replace(pieces, crossed=crossed), old.measure)
-        smooth = places[: old.measure.squared]
-        codes = len(pieces.column) + np.arange(len(old.coded))
-        moved = {"piece": places, "smooth": smooth, "term": np.r_[places, codes]}
+        metric = made.even(replace(pieces, crossed=crossed))
+        return metric, [metric._carried(old, theta) for theta in thetas[1:]]
 
-        def carried(theta: Theta) -> Theta:
-            shapes = {param.name: np.shape(param.unit) for param in metric.parameters()}
-            wider = {name: np.ones(shapes[name]) for name in moved if name in shapes}
-            for name, factors in wider.items():
-                factors[moved[name]] = theta[name]
-            return {**theta, **wider}
+    def _carried(self, old: Pieces, theta: Theta) -> Theta:
+        """The parameters of a metric on the ``old`` pieces, as this one's."""
+        source = np.array([old.places.get(key, -1) for key in self.pieces.places], int)
+        codes = np.arange(self.pieces.measure.codes)
+        codes = np.where(codes < old.measure.codes, len(old.column) + codes, -1)
+        moved = {"piece": source, "smooth": source[: len(self.slope)], "term": np.r_[source, codes]}
+        carried = dict(theta)
+        for name in moved.keys() & theta.keys():
+            new = np.full((1, *theta[name].shape[1:]), 1.0 if name == "piece" else _NEW_TERM)
+            carried[name] = np.concatenate([theta[name], new])[moved[name]]
+        return carried
 
-        return metric, carried
+    def following(self, earlier: BaseMetric) -> tuple["Warped", Theta] | None:
+        if not isinstance(earlier, Warped):
+            return None
+        old, new = earlier.pieces, self.pieces
+        plain = new.column[new.part == VALUE]
+        paired = (old.column != old.partner) & np.isin([old.column, old.partner], plain).all(axis=0)
+        kept = paired | np.array([key in new.places for key in old.places], bool)
+        # A date's gap to the row's own time is new, unless the earlier search had found it.
+        unknown = np.array([key not in old.places for key in new.places], bool)
+        gaps = unknown & (new.column != new.partner)
+        metric = replace(earlier.made, paired=False).even(old.only(kept).joined(new.only(gaps)))
+        return metric, metric._carried(old, earlier.theta)
 
     def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
         pieces, names = self.pieces, [schema.names[k] for k in schema.owners]
@@ -180,7 +203,7 @@ class Warped(BaseMetric):
             if k < terms + smooth:
                 title = pieces.term(k if k < terms else k - terms).title(names)
             else:
-                title = " & ".join(names[column] for column in pieces.owners[k])
+                title = " & ".join(names[column] for column in sorted(pieces.owners[k]))
             found[title] = found.get(title, 0.0) + float(parts[k] / (parts.sum() or 1.0))
         return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
