@@ -32,9 +32,7 @@ from fbeta.solvers import Solver
 from fbeta.storage import pickles
 from fbeta.svm.dual import CACHE_MB
 from fbeta.svm.features import is_exact
-from fbeta.training.compact import compact
-from fbeta.training.refit import exact_fit
-from fbeta.training.renew import renewed
+from fbeta.training.refit import compact, exact_fit, renewed
 from fbeta.training.settle import settle
 from fbeta.training.train import train
 

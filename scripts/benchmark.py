@@ -12,6 +12,7 @@ def main() -> None:
         "suite",
         choices=[
             "tables",
+            "lightgbm",
             "shapes",
             "structure",
             "ablation",
@@ -77,6 +78,7 @@ def main() -> None:
         decisions,
         estimates,
         forward,
+        lightgbm_race,
         quality,
         reading,
         rows,
@@ -94,6 +96,7 @@ def main() -> None:
 
     suites = {
         "tables": tables,
+        "lightgbm": lightgbm_race,
         "shapes": shapes,
         "structure": structure,
         "shipping": shipping,

@@ -12,7 +12,7 @@ from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import Encoded, encode
-from fbeta.training.people import without_people
+from fbeta.training.private import without_people
 from fbeta.training.refit import data_like
 from fbeta.training.settle import Method, settle
 from fbeta.training.table import read_table

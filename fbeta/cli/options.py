@@ -21,7 +21,7 @@ from fbeta.runtime.checks import listing
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS
 from fbeta.sweep.fields import with_fields
-from fbeta.training.auto import PAPERS
+from fbeta.training.settle import PAPERS
 
 
 def command(

@@ -24,22 +24,19 @@ from fbeta.runtime import notices, progress, threads
 from fbeta.selection.base import Choice
 from fbeta.svm.fit import Fit
 from fbeta.training import classes
-from fbeta.training.dependence import TESTED_CLASSES, find_units, on_new_units, undeclared
-from fbeta.training.diagnose import diagnose
+from fbeta.training.dependence import TESTED_CLASSES, find_units, gate_of, on_new_units, undeclared
+from fbeta.training.diagnose import diagnose, note_mistakes
 from fbeta.training.encode import Encoded, declaring, encode
-from fbeta.training.gates import gate_of
-from fbeta.training.leaks import note_mistakes
 from fbeta.training.leaving import leave_out, leave_out_later
 from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate
-from fbeta.training.people import finding_of_people, without_people
 from fbeta.training.plan import Planned, plan_for
-from fbeta.training.problems import Problems
+from fbeta.training.private import finding_of_people, without_people
+from fbeta.training.problems import Problems, score_texts
 from fbeta.training.repeats import with_repeats
 from fbeta.training.select import select
 from fbeta.training.settle import Method, settle
 from fbeta.training.table import read_table
-from fbeta.training.texts import score_texts
 from fbeta.units.proposals import KINDS
 
 

@@ -216,7 +216,7 @@ def test_cells_are_tried_only_if_neighbours_residuals_agree(fine, monkeypatch):
     monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
     X, squares = board(4000, 0)
     y = 3 * X[:, 0] + 2 * fine * squares + np.random.default_rng(1).logistic(size=4000) > 2
-    with mock.patch("fbeta.training.cells.CellFit", wraps=CellFit) as made:
+    with mock.patch("fbeta.training.plan.CellFit", wraps=CellFit) as made:
         FBetaSVC(kernel=Learned(pairs=False), plan=replace(SMALL_CELLS, name="auto")).fit(X, y)
     assert made.called == fine
 

@@ -155,7 +155,8 @@ def test_every_row_of_a_subject_gets_the_kernels_correction():
     for seed in range(3):
         model = FBetaSVC(kernel="learned", threshold=0, optimizer=Adam(steps=40), random_state=seed)
         with quiet():
-            flattered = model.fit(X, y, groups=groups).compare_estimates(X, y, "span", groups=groups)
+            model.fit(X, y, groups=groups)
+        flattered = model.compare_estimates(X, y, "span", groups=groups)
         gaps.append(model.estimate_.error - flattered["span"].error)
     assert np.mean(gaps) > 0.03
     # Rows so alike have one value, to the last row of each subject.
