@@ -1,3 +1,3 @@
 """The version number, where the build can read it without importing anything."""
 
-VERSION = "3.0.0"
+VERSION = "4.0.0.dev0"

@@ -31,13 +31,13 @@ class SearchTuning:
     #: They are drawn from at most so many rows.
     pool_rows: int = 40_000
     #: They grow between these sizes, since small ones are enough while the kernel is far off.
-    first_rows: int = 192
+    first_rows: int = 256
     batch_rows: int = 704
     #: They shrink in proportion if the SVM has fewer degrees of freedom, or would have more
     #: support vectors than so many for each rare row; but to no less than this share.
     shrinking: float = 0.14
     vectors_a_rare_row: float = 4.0
-    least_share: float = 0.3
+    least_share: float = 0.5
     #: Nor to less than the pool's rows over so many.
     large_rows: int = 50_000
     #: A batch holds no more of the rows, or of the rarer class, or it would follow their noise.
@@ -49,7 +49,7 @@ class SearchTuning:
 
     # The search.
     #: It takes at most steps * rows^power steps, and averages this last share of them.
-    steps: float = 6.0
+    steps: float = 6.5
     steps_power: float = 0.3
     #: A second fit goes on from the first for this share of them.
     further_steps: float = 0.35
@@ -62,7 +62,7 @@ class SearchTuning:
     plenty_a_column: int = 15
 
     # Adam.
-    learning_rate: float = 0.23
+    learning_rate: float = 0.2
     #: The decay of the first and second moments.
     momentum: float = 0.8
     memory: float = 0.95

@@ -105,7 +105,8 @@ def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
     """Whether F-beta falls by ``least_fall`` if these units are left out, not the declared ones."""
     problem, rows = fit.problem, np.flatnonzero(codes >= 0)
     # Take whole units, and more of them if the rarer class needs it.
-    share = max(SAMPLE / len(rows), _RARE_ROWS / max(problem.rare[rows].sum(), 1))
+    share = _RARE_ROWS / max(problem.rare[rows].sum(), 1)
+    share = np.clip(share * len(rows), SAMPLE, 4 * SAMPLE) / len(rows)
     rows = rows[Units(codes[rows]).positions(problem.y[rows], problem.seed) < share]
     rows = rows[np.bincount(codes[rows])[codes[rows]] <= SAMPLE]
     sample = problem.take(rows)

@@ -19,9 +19,7 @@ def _race(threads: int, split: Split, path: Path) -> list[list[Any]]:
     tables.warm_up()
     X, y, X_test, y_test = split(path)
     ours, peer = FBetaSVC(n_jobs=threads), trees.LightGBM(threads, 0)
-    works = [
-        lambda model=model: model.fit(X, y).decision_function(X_test) for model in (ours, peer)
-    ]
+    works = [lambda one=one: one.fit(X, y).decision_function(X_test) for one in (ours, peer)]
     (seconds, _), (theirs, values) = protocol.race(works, 1)
     scores = [tables.mean_score(model, X_test, y_test, values) for model in (ours, peer)]
     bias, fits = tables.mean_estimate(ours) - scores[0], len(fitted(ours).fits)

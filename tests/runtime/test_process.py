@@ -288,4 +288,4 @@ def rows(n, seed=0, shift=0.0):
 
 def test_progress_has_a_total(capsys):
     FBetaSVC(kernel="learned", verbose=True).fit(rows[:100], Y2[:100])
-    assert "learning the kernel on 100 rows: 0/42" in capsys.readouterr().err
+    assert "learning the kernel on 100 rows: 0/45" in capsys.readouterr().err

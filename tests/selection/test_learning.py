@@ -150,7 +150,7 @@ def test_one_telling_column_is_found_among_nine_times_as_many_as_rows():
     y = X[:, 7] > 0.3
     model = learned(X[:100], y[:100])
     assert model.score(X[100:], y[100:]) > 0.9
-    assert len(fitted(model).only().machine.main.metric.pieces.column) < 50
+    assert len(fitted(model).only().machine.main.metric.pieces.column) < 60
 
 
 def test_the_start_goes_by_each_terms_chi_squared():

@@ -110,7 +110,7 @@ def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
             changed = r"^((kernel|loss|widths|reuse_solutions|text) KEYWORD_ONLY) .*"
             parameters = [re.sub(changed, r"\1 'auto'", one) for one in parameters]
         if key == "fbeta.selection.Adam":  # And these.
-            parameters = [k.replace(" 0.15", " 0.23").replace(" 1024", " 704") for k in parameters]
+            parameters = [k.replace(" 0.15", " 0.2").replace(" 1024", " 704") for k in parameters]
         by_position = [one for one in parameters if "POSITIONAL" in one]
         assert own[: len(by_position)] == by_position and set(parameters) <= set(own), key
         assert not [one for one in set(own) - set(parameters) if one.endswith(" required")], key

@@ -12,7 +12,7 @@ from fbeta.runtime.jit import jit
 #: The number of bins in which a term is compared with the labels.
 _BINS = 8
 #: Beyond this number of terms, the least are dropped while their share of the weight is small.
-_KEPT_TERMS, _NEGLIGIBLE = 32, 0.05
+_KEPT_TERMS, _NEGLIGIBLE = 48, 0.05
 
 
 @jit
