@@ -15,6 +15,7 @@ import pandas as pd
 
 from fbeta import FBetaSVC
 from fbeta.cli import main
+from fbeta.errors import InputError
 from fbeta.io import read_data
 
 MODULES = "metrics io kernels selection svm solvers sweep testing plots errors".split()  # noqa: SIM905
@@ -73,12 +74,15 @@ def facts(model, rows, folder):
 def decisions(model, rows, moved, folder):
     """A two-class model's intervals, promise and reasons, and the drift of both sets of rows."""
     rows, moved = _opened(rows, model, folder), _opened(moved, model, folder)
-    promised, reasons = model.with_threshold(recall=0.7, confidence=0.9), model.explain(rows)
+    promise, reasons = None, model.explain(rows)
+    with suppress(InputError):  # It is refused if the fit doubts that the rows are independent.
+        promised = model.with_threshold(recall=0.7, confidence=0.9)
+        promise = [promised.threshold_, promised.estimate_.recall, promised.predict(rows)]
     return plain(
         {
             "interval": model.estimate_.interval(),
             "recall interval": model.estimate_.interval(0.8, "recall"),
-            "promise": [promised.threshold_, promised.estimate_.recall, promised.predict(rows)],
+            "promise": promise,
             "reasons": [reasons.columns, reasons.base, reasons.contributions],
             "drift": [
                 model.drift(rows),

@@ -36,7 +36,8 @@ route
     if there is a second fit: its ``model``, a record like this one, and the ``gate``, a machine
     with ``metrics`` of its own that is positive for the rows that it answers
 findings
-    each one's ``kind``, ``columns``, ``figures`` and ``action``
+    each one's ``kind``, ``columns``, ``figures`` and ``action``. The figure ``falls`` says by
+    measure how much further down the estimate's interval reaches
 profile
     up to 96 ``typical`` rows or averages for explanations, each column's ``summaries`` for drift,
     each SVM's ``relevances``, and a ``sketch`` of the training rows, as ``sums`` of hashes
