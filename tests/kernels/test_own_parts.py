@@ -76,7 +76,7 @@ def test_other_parts_find_the_two_columns_that_matter(params):
 def test_the_docs_criterion_and_profile(docs, tmp_path):
     with quiet():
         search = FBetaSVC(kernel="learned", criterion="smooth_fbeta", C=1, optimizer="bfgs")
-        search = search.fit(X, Y).selection_
+        search = search.fit(*ring(300, extra=4)).selection_
     assert search.criterion == "smooth_fbeta" and search.best.value < 0.9 * search.points[0].value
     model = FBetaSVC(kernel=Learned(profile="cauchy")).fit(X, Y)
     assert model.score(*NEW) > 0.75 and model.sigma_ > 0

@@ -46,7 +46,7 @@ def test_reasons_agree_in_sign_with_shapleys_on_models_with_pairs(seed, monkeypa
     with quiet():
         model = FBetaSVC(kernel="learned").fit(X, y)
     assert model.pairs_
-    exact, found = shapley(model, X[:100]), model.explain(X[:100]).contributions
+    exact, found = shapley(model, X[:300]), model.explain(X[:300]).contributions
     agree, sizes = np.sign(found) == np.sign(exact), np.abs([exact, found])
     assert agree[sizes.min(axis=0) > 0.1].all() and agree[sizes.max(axis=0) > 0.1].mean() > 0.97
     assert np.abs(found - exact).mean() < 0.15 * np.abs(exact).mean()

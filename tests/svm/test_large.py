@@ -148,8 +148,9 @@ def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
     X, y = board(4000, 0)
     flipped = np.random.default_rng(1).random(4000) < 0.1
-    few_landmarks = replace(SMALL_CELLS, name="auto")
-    assert FBetaSVC(kernel="learned", plan=few_landmarks).fit(X, y ^ flipped).plan_ == "cells"
+    monkeypatch.setattr("fbeta.training.plan._centres_for", lambda *_: 20)  # Too few for it.
+    auto = replace(SMALL_CELLS, name="auto")
+    assert FBetaSVC(kernel="learned", plan=auto).fit(X, y ^ flipped).plan_ == "cells"
     with pytest.raises(InputError, match="no cells"):
         FBetaSVC(kernel="linear", plan="cells").fit(*easy)
 

@@ -108,7 +108,7 @@ def test_a_function_that_workers_cannot_import():
     code = """
 import numpy as np, fbeta, fbeta.sweep
 def make(random_state): return fbeta.FBetaSVC()
-X = np.sin(np.arange(120.0) ** 2).reshape(60, 2)
+X = np.sin(np.arange(400.0) ** 2).reshape(200, 2)
 print(fbeta.sweep.sweep({"a": (X, X[:, 0] > 0)}, methods={"m": make})[0]["test_fbeta"])
 """
     assert float(python(code)) > 0.8

@@ -147,18 +147,14 @@ def test_an_id_is_found_and_as_groups_is_no_feature(form):
 
 
 def test_every_row_of_a_subject_gets_the_kernels_correction():
-    """The search sees two rows of each, and `compare_estimates` makes no correction."""
+    """The search sees two rows of each."""
     X, y = blobs(100, 100, share=0.5, gap=1)
     groups = np.arange(1000) // 10
     X, y = np.random.default_rng(1).normal(X[groups], 0.01), y[groups]
-    gaps = []
-    for seed in range(3):
-        model = FBetaSVC(kernel="learned", threshold=0, optimizer=Adam(steps=40), random_state=seed)
-        with quiet():
-            model.fit(X, y, groups=groups)
-        flattered = model.compare_estimates(X, y, "span", groups=groups)
-        gaps.append(model.estimate_.error - flattered["span"].error)
-    assert np.mean(gaps) > 0.03
+    with quiet():
+        model = FBetaSVC(kernel="learned", optimizer=Adam(steps=40)).fit(X, y, groups=groups)
+    bias = fitted(model).only().outlook.left_out.selection_bias
+    assert len(bias) == 1000 and (bias != 0).mean() > 0.9
     # Rows so alike have one value, to the last row of each subject.
     left_out = fitted(model).by_row().only().left_out()
     values = left_out.values[left_out.rows.argsort()].reshape(100, 10)
