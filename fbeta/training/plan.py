@@ -35,9 +35,9 @@ _C_FACTOR = 1.4
 _LEAST_GAIN = 0.004
 #: The most rows whose residuals are predicted, and the most rows from which they are.
 _ASKED, _OTHERS = 3000, 40_000
-#: Neighbours agree if they do by so many standard errors.
+#: The standard errors by which the correlation with the neighbours' residuals must exceed 0.
 _CLEAR = 2.5
-#: Close neighbours are those under the even metric, made so much narrower.
+#: The factor that narrows the metric of equal weights, so that only close neighbours count.
 _NARROW = 30.0
 
 
