@@ -27,6 +27,7 @@ def main() -> None:
             "estimates",
             "speed",
             "reading",
+            "interfaces",
             "solvers",
             "scale",
         ],
@@ -78,6 +79,7 @@ def main() -> None:
         decisions,
         estimates,
         forward,
+        interfaces,
         lightgbm_race,
         quality,
         reading,
@@ -111,6 +113,7 @@ def main() -> None:
         "estimates": estimates,
         "speed": speed,
         "reading": reading,
+        "interfaces": interfaces,
         "solvers": solvers,
         "scale": scale,
     }

@@ -211,6 +211,10 @@ class BaseMetric(Metric):
         """V: half a typical distance."""
         return half_typical(self.among(rows)) or 1.0
 
+    def weighted_parts(self, A: Array, Z: Array, W: Array) -> Array:
+        """For each row i of A, the sum over j of W[i, j] times its `parts` against Z[j]."""
+        return np.array([weights @ self.parts(row, Z) for row, weights in zip(A, W, strict=True)])
+
     def by_feature(self, parts: Array, features: int) -> Array:
         """Sums of `parts`, each moved to the encoded feature that it comes from."""
         return parts

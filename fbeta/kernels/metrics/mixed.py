@@ -131,31 +131,33 @@ class PreciseTargets:
 
 
 @jit_sum
-def _lead(power: int, first: Array, second: Array, others: Array, slopes: Array) -> Array:
-    out = np.empty(len(first))
-    for i in range(len(out)):
-        a, b, row, total = first[i], second[i], slopes[i], 0.0
-        if power == 0:
-            for j in range(len(others)):
-                total += row[j] * (1.0 * (a != others[j]) - (b != others[j]))
-        elif power == 1:
-            for j in range(len(others)):
-                total += row[j] * (abs(a - others[j]) - abs(b - others[j]))
-        else:
-            for j in range(len(others)):
-                total += row[j] * ((a - others[j]) ** 2 - (b - others[j]) ** 2)
-        out[i] = total
+def _weighted_parts(powers: Array, A: Array, columns: Array, W: Array) -> Array:
+    out = np.empty(A.shape)
+    for i in range(len(A)):
+        for k in range(A.shape[1]):
+            a, others, weights, total = A[i, k], columns[k], W[i], 0.0
+            if powers[k] == 0:
+                for j in range(len(others)):
+                    total += weights[j] if a != others[j] else 0.0
+            elif powers[k] == 1:
+                for j in range(len(others)):
+                    total += weights[j] * abs(a - others[j])
+            else:
+                for j in range(len(others)):
+                    total += weights[j] * (a - others[j]) ** 2
+            out[i, k] = total
     return out
 
 
-def lead(measure: Mixed, entry: int, first: Array, second: Array, Z: Array, slopes: Array) -> Array:
-    """For each row, sum(slopes * d): d is how much further from Z an entry is at ``first``."""
-    power = (
-        1 if entry < measure.absolute else 2 if entry < measure.absolute + measure.squared else 0
-    )
-    factor = 1.0 if power else 2.0 * Z[0, entry + measure.codes]
-    a, b, others = (np.ascontiguousarray(values, float) for values in (first, second, Z[:, entry]))
-    return factor * _lead(power, a, b, others, slopes)
+def weighted_parts(measure: Mixed, entries: Array, A: Array, Z: Array, W: Array) -> Array:
+    """For each row i and each of the ``entries``, sum W[i, j] times its distance to Z[j].
+
+    A has one column for each of the entries, and Z has whole embedded rows.
+    """
+    powers = np.repeat([1, 2, 0], measure)[entries]
+    factors = np.where(powers, 1, 2 * Z[0, entries + measure.codes])
+    A, columns = (np.ascontiguousarray(part, float) for part in (A, Z[:, entries].T))
+    return factors * _weighted_parts(powers, A, columns, W)
 
 
 @jit

@@ -246,6 +246,10 @@ class Warped(BaseMetric):
         gaps[..., terms + smooth :] = (gaps[..., terms + smooth :] != 0) * 2 * self.weight
         return gaps
 
+    def weighted_parts(self, A: Array, Z: Array, W: Array) -> Array:
+        entries = np.arange(sum(self.pieces.measure))
+        return mixed.weighted_parts(self.pieces.measure, entries, A[:, entries], Z, W)
+
     def by_feature(self, parts: Array, features: int) -> Array:
         """A part of two columns goes half to each, until `pair_correction` says otherwise."""
         owners = self.pieces.owners
@@ -262,14 +266,22 @@ class Warped(BaseMetric):
         columns, places = np.unique(owners[entries], return_inverse=True)
         alone = np.tile(reference, (len(columns), len(X), 1))
         alone[np.arange(len(columns)), :, columns] = X[:, columns].T
-        moved = self.embed(alone.reshape(-1, X.shape[1])).reshape(len(columns), len(X), -1)
-        found = np.zeros(X.shape)
-        for entry, (first, second) in zip(entries.tolist(), places.reshape(-1, 2), strict=True):
-            ends = moved[first, :, entry], moved[second, :, entry]
-            lead = mixed.lead(self.pieces.measure, entry, *ends, Z, slopes)
-            found[:, columns[first]] += lead / 2
-            found[:, columns[second]] -= lead / 2
-        return found
+        paired = self._paired_terms
+        moved = paired.embed(alone.reshape(-1, X.shape[1])).reshape(len(columns), len(X), -1)
+        own = np.flatnonzero(np.diff(paired.pieces.owners))
+        first, second = (
+            mixed.weighted_parts(self.pieces.measure, entries, moved[side, :, own].T, Z, slopes)
+            for side in places.reshape(-1, 2).T
+        )
+        sides = np.eye(X.shape[1])[owners[entries].T]
+        return (first - second) @ (sides[0] - sides[1]) / 2
+
+    @lazy
+    def _paired_terms(self) -> "Warped":
+        """This metric without the terms of single columns, which makes it quicker to embed."""
+        kept = self.pieces.column != self.pieces.partner
+        slope = self.slope[kept[: len(self.slope)]]
+        return replace(self, pieces=self.pieces.only(kept), rise=self.rise[kept], slope=slope)
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         # In float32, so at a size that cannot overflow.

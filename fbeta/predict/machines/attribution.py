@@ -14,10 +14,25 @@ from fbeta.data.rows import blocks
 from fbeta.kernels.gram import KernelColumns
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.jit import jit
 
 
 def _dense(X: Matrix, columns: Any) -> Array:
     return X[:, columns].toarray() if sparse.issparse(X) else X
+
+
+@jit
+def _secants(
+    D: Array, K: Array, start: Array, height: Array, tangent: Array, least: float, coef: Array
+) -> Array:
+    """Each coefficient times the kernel's slope from ``start`` to D; its tangent if they meet."""
+    slopes = np.empty(D.shape)
+    for i in range(len(D)):
+        for j in range(len(coef)):
+            change = D[i, j] - start[j]
+            secant = (K[i, j] - height[j]) / change
+            slopes[i, j] = coef[j] * (secant if abs(change) > least else tangent[j])
+    return slopes
 
 
 def attribute(
@@ -41,14 +56,10 @@ def attribute(
         correction: Array | float = 0.0
         for r, row in enumerate(_dense(references, used)):
             progress.pulse()
-            change = D - starts[r]
-            slopes = np.tile(tangents[r], (len(D), 1))
-            np.divide(K - heights[r], change, out=slopes, where=np.abs(change) > least)
-            slopes *= coef
-            weights = weights + slopes
+            slopes = _secants(D, K, starts[r], heights[r], tangents[r], least, coef)
+            weights += slopes
             total = total - slopes @ metric.parts(row, Z)
             correction = correction + metric.pair_correction(X[run], typical[r : r + 1], Z, slopes)
-        pairs = zip(weights, _dense(embedded[run], used), strict=True)
-        of_rows = np.array([weight @ metric.parts(row, Z) for weight, row in pairs])
+        of_rows = metric.weighted_parts(_dense(embedded[run], used), Z, weights)
         found.append((metric.by_feature(total + of_rows, len(used)) + correction) / len(starts))
     return np.vstack(found)
