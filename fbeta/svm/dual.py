@@ -143,13 +143,12 @@ class DualFit:
 
     def with_units(self, units: Units) -> "DualFit":
         """The same solved machine, leaving out other units."""
+        spans = self.spans().leaving(units.codes) if self.problem.has_span else None
         other = copy.copy(self)
         vars(other).pop("left_out", None)
-        other.gram = self.gram
+        other.gram, other._spans = self.gram, spans
         other.problem = replace(self.problem, units=units)
         other.work = Workspace(self.work.solver, self.work.cache_mb, reuse=False)
-        if self.problem.has_span:
-            other._spans = self.spans().leaving(units.codes)
         return other
 
     @lazy

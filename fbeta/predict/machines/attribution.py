@@ -43,7 +43,7 @@ def attribute(
     def kernel(D: Array) -> Array:
         return columns.kernel.values(D, columns.theta)
 
-    metric, Z = columns.metric, _dense(vectors, used)
+    metric, Z = columns.metric, np.asarray(_dense(vectors, used), float)
     embedded, references = metric.embed_new(X), metric.embed(typical)
     # Slopes need more digits than float32 has.
     starts = columns.targets.against(references).astype(float)
