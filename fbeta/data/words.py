@@ -84,7 +84,8 @@ def is_prose(texts: Sequence[str]) -> bool:
 def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]]:
     """The words and their inverse document frequencies, the commonest first.
 
-    A pair of adjacent words counts as one more word if five texts share it.
+    A pair of adjacent words counts as one more word if five texts share it. It has half the
+    weight, since at full weight pairs drown the few words that mark a rare class.
     """
     counts, pairs = Counter[str](), Counter[str]()
     for own in map(words_of, texts):
@@ -93,6 +94,7 @@ def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]
     counts.update({pair: count for pair, count in pairs.items() if count >= LEAST})
     words = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
     rarity = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[word] for word in words])))
+    rarity[[" " in word for word in words]] /= 2
     return tuple(words), tuple(rarity.tolist())
 
 
@@ -117,7 +119,7 @@ def tf_idf(
     shape = len(texts), width + len(unknown)
     X = sparse.csr_array((np.ones(len(found)), np.array(found, int), ends), shape)
     X.sum_duplicates()
-    rarest = rarity[-1] if rules >= _WHOLE_LENGTH else 0.0
+    rarest = rarity.max() if rules >= _WHOLE_LENGTH else 0.0
     X.data = (1 + np.log(X.data)) * np.where(
         X.indices < width, rarity.take(X.indices, mode="clip"), rarest
     )
