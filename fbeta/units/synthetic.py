@@ -10,7 +10,7 @@ import numpy as np
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 
-#: The neighbours among which a line's ends are sought: of all rows, and then of the real rows.
+#: The neighbours among which a line's ends are sought: while thinning, and in the last round.
 _NEIGHBOURS, _REAL_NEIGHBOURS = 40, 14
 #: The smallest share of a class that counts as evidence of oversampling.
 _LEAST_SHARE = 0.15
@@ -21,7 +21,8 @@ _BATCH = 64
 
 
 @jit
-def _write_lines(steps: Array, rows: Array, neighbours: Array, lines: Array) -> None:
+def _lines_among(steps: Array, rows: Array, neighbours: Array, chances: Array) -> Array:
+    lines, count = np.empty((neighbours.size * neighbours.shape[1] // 2, 3), np.int32), 0
     for i, z in enumerate(rows):
         for place, a in enumerate(neighbours[i]):
             for b in neighbours[i, :place]:
@@ -31,36 +32,36 @@ def _write_lines(steps: Array, rows: Array, neighbours: Array, lines: Array) -> 
                     if (steps[z, k] - steps[a, k]) * (steps[b, k] - steps[z, k]) < 0:
                         break
                 else:
-                    low, high, length, chance, best, midway = 0.0, 1.0, 0.0, 1.0, 1.0, True
+                    low, high, chance, best, midway = 0.0, 1.0, 1.0, 1.0, True
                     for k in range(steps.shape[1]):
                         part, span = abs(steps[z, k] - steps[a, k]), abs(steps[b, k] - steps[a, k])
                         low, high = max(low, (part - 1) / span), min(high, (part + 1) / span)
                         # A near-duplicate of one end is on any line from it, which proves nothing.
                         odds = max(1.0, min((span + 1) / 2, 2 * part, 2 * (span - part)))
-                        length += np.log((1 + span) * odds)
                         chance, best = chance / odds, max(best, odds)
                         midway &= abs(2 * part - span) <= 2
                     # The best column only determines t. Exact midpoints are a lattice's mark.
-                    lines[i, 3] += 1 if midway and best > _NEIGHBOURS**2 else chance * best
-                    if low <= high and length > lines[i, 2]:
-                        lines[i, 0], lines[i, 1], lines[i, 2] = a, b, length
+                    chances[i] += np.inf if midway and best > _NEIGHBOURS**2 else chance * best
+                    if low <= high:
+                        lines[count, 0], lines[count, 1], lines[count, 2] = z, a, b
+                        count += 1
+    return lines[:count].copy()
 
 
-def _lines(points: Array, steps: Array, rows: Array, pool: Array, count: int) -> tuple[Array, ...]:
-    """For each row: its longest line's ends and length, and the chance of any line by accident.
+def _lines(
+    points: Array, steps: Array, rows: Array, pool: Array, count: int = _NEIGHBOURS
+) -> tuple[Array, Array]:
+    """Every (z, a, b) with z on the line from a to b, and how many each z would have by chance.
 
-    The ends are among its ``count`` nearest rows of the pool. A length is 0 if there is no line.
-    It is a sum of logarithms, so that no column dominates, and counts less near an end.
+    z is one of the ``rows``, and a and b are among its ``count`` nearest rows of the ``pool``.
     """
-    lines, count, others = np.zeros((len(rows), 4)), min(count, len(pool) - 1), points[pool]
-    squares = np.einsum("ij,ij->i", others, others) / 2
-    for start in range(0, len(rows) if count > 1 else 0, _BATCH):
+    lines, chances, others = [np.empty((0, 3), np.int32)], np.zeros(len(rows)), points[pool]
+    squares, count = np.einsum("ij,ij->i", others, others) / 2, min(count, len(pool) - 1)
+    for start in range(0, len(rows) if count > 0 else 0, _BATCH):
         batch = rows[start : start + _BATCH]
-        distances = squares - points[batch] @ others.T
-        _write_lines(
-            steps, batch, pool[np.argpartition(distances, count)[:, : count + 1]], lines[start:]
-        )
-    return lines[:, :2].astype(int), lines[:, 2], np.minimum(lines[:, 3], 1)
+        nearest = np.argpartition(squares - points[batch] @ others.T, count)[:, : count + 1]
+        lines.append(_lines_among(steps, batch, pool[nearest], chances[start:]))
+    return np.vstack(lines), chances
 
 
 def _blocks(points: Array, rows: Array, rng: np.random.Generator) -> list[Array]:
@@ -72,33 +73,68 @@ def _blocks(points: Array, rows: Array, rng: np.random.Generator) -> list[Array]
     return [block for half in halves for block in _blocks(points, half, rng)]
 
 
+@jit
+def _drop(candidates: Array, on: Array, by_end: Array, starts: Array, kept: Array) -> None:
+    """Drop each candidate that is on a line, unless a dropped row would lose its last line.
+
+    Row ``on[k]`` lies on line k, and row c ends the lines ``by_end[starts[c] : starts[c + 1]]``.
+    """
+    counts, intact = np.zeros(len(kept), np.int64), np.ones(len(on), np.bool_)
+    for z in on:
+        counts[z] += 1
+    for c in candidates:
+        ended, needed = by_end[starts[c] : starts[c + 1]], counts[c] == 0
+        for k in ended:
+            counts[on[k]] -= intact[k]
+            needed |= counts[on[k]] == 0 and not kept[on[k]]
+        kept[c] = needed
+        for k in ended:
+            counts[on[k]] += intact[k] and needed
+            intact[k] &= needed
+
+
+def _needed(lines: Array, pool: Array, size: int) -> Array:
+    """A mask of few rows, such that every other row is on a line between two of them."""
+    on, ends = lines[:, 0].copy(), lines[:, 1:]
+    # SMOTE's real rows end many lines, so they are tried last. Each row has one vote, and shares
+    # it among its lines in proportion to their ends' votes, as in the EM algorithm.
+    votes = np.ones(size)
+    for _ in range(5):
+        shares = votes[ends[:, 0]] * votes[ends[:, 1]]
+        shares /= np.bincount(on, shares)[on]
+        votes = np.bincount(ends.ravel(), shares.repeat(2), size) + 1e-3
+    kept = np.bincount(on, minlength=size) == 0
+    kept[pool] = True
+    starts = np.r_[0, np.bincount(ends.ravel(), minlength=size).cumsum()]
+    _drop(pool[votes[pool].argsort(kind="stable")], on, ends.argsort(axis=None) // 2, starts, kept)
+    return kept
+
+
 def _on_lines(points: Array, steps: Array) -> Array:
-    """A class's synthetic rows. A row stays if it ends a line as long as any that it lies on."""
-    rest = rows = np.arange(len(points))
-    (length, chance, ended), rng = np.zeros((3, len(rows))), np.random.default_rng(0)
-    before, ends, corners = np.inf, np.zeros((len(rows), 2), int), np.ones(len(rows), bool)
-    # Crowded lines are thinned in rounds, until a round removes under 1% of the rows.
-    while len(rest) < 0.99 * before:
-        ended[rest] = 0
-        for k in _blocks(points, rest, rng):
-            ends[k], length[k], chance[k] = _lines(points, steps, k, k, _NEIGHBOURS)
-            np.maximum.at(ended, ends[k], length[k, None])
-        corners = length == 0 if len(rest) == len(rows) else corners
-        before, rest = len(rest), rest[length[rest] <= ended[rest]]
-    # Rows are then tested against the real ones: at first the corners, which lie on no line.
-    thinned, rest = length > ended, rest[corners[rest]]
-    certain = thinned & (chance < 1)
-    for k in rows, rows[~certain], rows:
-        ends[k], length[k], chance[k] = _lines(points, steps, k, rest, _REAL_NEIGHBOURS)
-        np.maximum.at(ended := np.zeros(len(rows)), ends, length[:, None])
-        rest = rows[kept := ~((found := length > ended) | certain)]
+    """A class's synthetic rows. Each is on a line between two rows that stay."""
+    rows, kept = np.arange(len(points)), np.ones(len(points), bool)
+    on_lattice = ~kept
+    for block in _blocks(points, rows, np.random.default_rng(0)):
+        lines, chances = _lines(points, steps, block, block)
+        kept &= _needed(lines, block, len(rows))
+        on_lattice[block] = np.isinf(chances)
+    before = np.inf
+    # Crowded lines are thinned in rounds, until a round removes under 5% of the rows.
+    while kept.sum() < 0.95 * before:
+        lines, chances = _lines(points, steps, rows, pool := rows[kept])
+        before, kept = len(pool), _needed(lines, pool, len(rows))
+    # SMOTE joins close neighbours, so a row comes back if only a long line that may be an
+    # accident explains it.
+    certain = lines[kept[lines[:, 1:]].all(axis=1) & (chances[lines[:, 0]] < 1)]
+    lines, chances = _lines(points, steps, rows, rows[kept], _REAL_NEIGHBOURS)
+    kept = _needed(lines := np.r_[lines, certain], rows[kept], len(rows))
+    lines = lines[(kept[lines] == (False, True, True)).all(axis=1)]
+    ends = np.sort(lines[np.unique(lines[:, 0], return_index=True)[1], 1:])
     # SMOTE's lines branch at their ends, unlike a trajectory's.
-    ends = ends[found & corners[ends].all(axis=1)]
-    degrees = np.sort(np.bincount(np.unique(np.sort(ends), axis=0).ravel())[ends])
-    branch = (degrees >= (2, 3)).all(axis=1).sum() >= _LEAST_SHARE * found.sum()
-    # Rows that only the thinning found are kept, unless they are enough to inflate the estimate.
-    kept &= ~thinned | (4 * (kept & thinned).sum() < kept.sum())
-    return rows[~kept & branch & (np.mean(found * (1 - chance)) >= _LEAST_SHARE)]
+    degrees = np.sort(np.bincount(np.unique(ends, axis=0).ravel())[ends])
+    branch = (degrees >= (2, 3)).all(axis=1).sum() >= _LEAST_SHARE * len(ends)
+    beyond_chance = np.mean((~kept & ~on_lattice) * (1 - chances.clip(max=1)))
+    return rows[~kept & branch & (beyond_chance >= _LEAST_SHARE)]
 
 
 def _canonical(X: Array, members: Array) -> tuple[Array, Array, Array]:
@@ -106,9 +142,11 @@ def _canonical(X: Array, members: Array) -> tuple[Array, Array, Array]:
     bits = (X + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
     bits = (bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> 32
-    columns = np.argsort((bits @ bits.sum(axis=0) + members) @ bits)
-    salts = np.random.default_rng(0).bit_generator.random_raw(len(columns)) | 1
-    _, first = np.unique(bits @ salts[np.argsort(columns)] + members, return_index=True)
+    salts = np.random.default_rng(0).bit_generator.random_raw(X.shape[1]) | 1
+    _, first = np.unique(bits @ salts + members, return_index=True)
+    bits, own = bits[first], members[first]
+    columns = np.argsort((bits @ bits.sum(axis=0) + own) @ bits)
+    first = first[np.argsort(bits @ salts[np.argsort(columns)] + own)]
     return X[first].take(columns, axis=1), members[first], first
 
 
@@ -135,12 +173,12 @@ def synthetic_rows(X: Array, members: Array) -> Array:
 
     def excess(view: tuple[Array, Array]) -> tuple[float, float]:
         """By how much the share of rows on lines exceeds chance, and the other classes' share."""
-        _, length, chance = _lines(*view, rows[:_BATCH], rows, _NEIGHBOURS)
-        if (share := np.mean(length > 0)) < _LEAST_SHARE:
+        lines, chances = _lines(*view, rows[:_BATCH], rows)
+        if (share := np.isin(rows[:_BATCH], lines[:, 0]).mean()) < _LEAST_SHARE:
             return -1, -1
         others = np.flatnonzero(~own)[: len(rows)]
-        usual = np.mean(_lines(*view, others[:_BATCH], others, _NEIGHBOURS)[1] > 0)
-        return float(share - chance.mean()), float(share - usual)
+        usual = np.isin(others[:_BATCH], _lines(*view, others[:_BATCH], others)[0][:, 0]).mean()
+        return float(share - chances.clip(max=1).mean()), float(share - usual)
 
     scores = np.array([excess(view) for view in views])
     if scores[best := scores.sum(axis=1).argmax()].max() < _LEAST_SHARE:

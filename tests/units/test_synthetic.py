@@ -62,6 +62,15 @@ def test_rows_that_were_cast_back_to_integers_are_found(cast, floats):
     assert_found(X, members, 1000)
 
 
+def test_real_rows_that_lie_on_lines_by_accident_stay():
+    """As in a census, one column decides who is a neighbour, and the others have usual values."""
+    rng = np.random.default_rng(0)
+    usual = np.where(rng.random((3200, 3)) < 0.6, 40, rng.integers(20, 60, (3200, 3)))
+    X = np.c_[rng.lognormal(12, 0.5, 3200), rng.normal(44, 10, 3200), usual].round()
+    X, members = oversampled(X, np.where(np.arange(3200) < 700, 1, -1), np.trunc)
+    assert_found(X, members, 3200)
+
+
 def test_categories_need_not_lie_on_the_line():
     X, members = oversampled(*records(), np.trunc)
     X[1000:, 5:] = np.random.default_rng(2).permutation(X[:700, 5:])
