@@ -5,8 +5,9 @@ import json
 import time
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,13 +23,17 @@ from fbeta.errors import FBetaError
 from fbeta.estimator import FBetaSVC, fitted
 from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads, version
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.lazy import lazy
 from fbeta.storage.objects import OWN
 from fbeta.sweep import peers
 from fbeta.sweep.fields import with_fields
 from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
 from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
+from fbeta.training.holdout import encoded, joined, memorised, whole_units
 from fbeta.training.settle import REGISTRIES, settle
 from fbeta.units.declared import declared_units
+from fbeta.units.units import Units
 
 #: From X, y and a seed to the training X and y, and the test X and y.
 Splitter: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
@@ -65,6 +70,24 @@ class Dataset:
 class _Framed(Dataset):
     #: The caller's DataFrame, which is what other libraries' classifiers expect.
     frame: Any = None
+
+    @lazy
+    def units(self) -> tuple[Units, Array]:
+        """What splits keep whole, and the rows that they share out, as for ``train --holdout``.
+
+        The default settings find them, so that every method gets the same split.
+        """
+        given = Given(self.X, self.y, None, self.groups, self.times)
+        model = FBetaSVC(pos_label=self.pos_label, n_jobs=1, random_state=0)
+        # Other methods may take data that the default refuses. Each job gives its own notices.
+        with suppress(FBetaError), notices.collected(), threads.limit(1):
+            data, method = encoded(given, Config.of(model))
+            units, real = whole_units(given, data, method)
+            # A fit is the only costly step, so it is made only if some column may name subjects.
+            if any(any(data.proposals.of("subjects", side)) for side in data.indicators.T):
+                units = reduce(joined, memorised(data, model.fit(*given).findings_), units)
+            return units.take(real), real
+        return declared_units(self.X, len(self.y), self.groups, self.times), np.arange(len(self.y))
 
 
 def checked(data: Dataset) -> Dataset:
@@ -190,8 +213,9 @@ def _halves(job: Job, data: Dataset, model: Any) -> tuple[Given, Any, Any]:
         y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
         X = data.X if frame is None else frame
         return Given(X, data.y, None, data.groups, data.times), data.test[0], y_test
-    units = declared_units(data.X, len(data.y), data.groups, data.times)
-    train, test = map(np.flatnonzero, units.held_out(data.y, job.seed, job.split, job.trial))
+    assert isinstance(data, _Framed)
+    units, real = data.units
+    train, test = (real[k] for k in units.held_out(data.y[real], job.seed, job.split, job.trial))
     X, X_test = data.X[train], data.X[test]
     if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
         X = np.asarray(X)[:, train]
