@@ -98,7 +98,7 @@ def _needed(lines: Array, pool: Array, size: int) -> Array:
     on, ends = lines[:, 0].copy(), lines[:, 1:]
     # SMOTE's real rows end many lines, so they are tried last. Each row has one vote, and shares
     # it among its lines in proportion to their ends' votes, as in the EM algorithm.
-    votes = np.ones(size)
+    votes: Array = np.ones(size)
     for _ in range(5):
         shares = votes[ends[:, 0]] * votes[ends[:, 1]]
         shares /= np.bincount(on, shares)[on]
@@ -134,7 +134,7 @@ def _on_lines(points: Array, steps: Array) -> Array:
     degrees = np.sort(np.bincount(np.unique(ends, axis=0).ravel())[ends])
     branch = (degrees >= (2, 3)).all(axis=1).sum() >= _LEAST_SHARE * len(ends)
     beyond_chance = np.mean((~kept & ~on_lattice) * (1 - chances.clip(max=1)))
-    return rows[~kept & branch & (beyond_chance >= _LEAST_SHARE)]
+    return np.flatnonzero(~kept & branch & (beyond_chance >= _LEAST_SHARE))
 
 
 def _canonical(X: Array, members: Array) -> tuple[Array, Array, Array]:
@@ -142,7 +142,7 @@ def _canonical(X: Array, members: Array) -> tuple[Array, Array, Array]:
     bits = (X + 0.0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
     bits = (bits ^ bits >> 32) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> 32
-    salts = np.random.default_rng(0).bit_generator.random_raw(X.shape[1]) | 1
+    salts: Array = np.random.default_rng(0).bit_generator.random_raw((X.shape[1],)) | 1
     _, first = np.unique(bits @ salts + members, return_index=True)
     bits, own = bits[first], members[first]
     columns = np.argsort((bits @ bits.sum(axis=0) + own) @ bits)
