@@ -102,6 +102,14 @@ def checked(data: Dataset) -> Dataset:
     return _Framed(X, y, groups, data.pos_label, times, data.test, frame)
 
 
+def finds_units(data: Dataset) -> bool:
+    """Whether splits differ from those that the declared groups and times alone would give."""
+    assert isinstance(data, _Framed)
+    (units, real), rows = data.units, len(data.y)
+    declared = declared_units(data.X, rows, data.groups, data.times)
+    return len(real) < rows or not np.array_equal(units.numbers(rows), declared.numbers(rows))
+
+
 def content_hash(data: Dataset) -> str:
     """Changes with any value that could change a result."""
     X, digest = data.X, hashlib.sha256()

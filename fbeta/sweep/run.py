@@ -20,7 +20,15 @@ from fbeta.runtime.checks import fraction, whole
 from fbeta.runtime.notices import notice
 from fbeta.sweep import results
 from fbeta.sweep.identity import describe
-from fbeta.sweep.job import Dataset, Job, Splitter, checked, content_hash, require_valid
+from fbeta.sweep.job import (
+    Dataset,
+    Job,
+    Splitter,
+    checked,
+    content_hash,
+    finds_units,
+    require_valid,
+)
 from fbeta.sweep.results import Row
 from fbeta.sweep.workers import NotRun, Submit, workers
 
@@ -115,6 +123,9 @@ def sweep(
         elif dataset.times is not None and not split:
             # A job's part of the latest rows follows from these and its seed.
             split_name = f"latest {split_name} in {repeats} from seed {seed}"
+        if not (split or dataset.test) and finds_units(dataset):
+            # Stored jobs that split these units must not be taken for the new ones.
+            split_name += " by units"
         for values in itertools.product(*grid.values()):
             given = dict(zip(grid, values, strict=True))
             for number, (title, method) in itertools.product(seeds, methods.items()):
