@@ -180,8 +180,10 @@ class Asides:
         if row < (_FEW_ROWS if place is None else 2) or not self.numeric:
             return False
         if place is None:
-            first, own = self._numbers(slice(_FEW_ROWS)), self._numbers(slice(row, row + 1))
-            if (np.abs(own) > np.abs(np.nan_to_num(first)).max(axis=0)).sum() < 2:
+            first = np.nan_to_num(self._numbers(slice(max(_FEW_ROWS, row // 100))))
+            # A sum exceeds each of its terms, unless some are negative: those are tested less.
+            first[_FEW_ROWS:, first.min(axis=0) < 0] = 0
+            if (np.abs(self._numbers(slice(row, row + 1))) > np.abs(first).max(axis=0)).sum() < 2:
                 return False  # This spares parsing every number of an ordinary file twice.
         # The named rows above may be subtotals, or data such as "Total Wine".
         for rows in [k for k in range(row) if k not in self._named], slice(row):

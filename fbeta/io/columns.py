@@ -29,7 +29,8 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
     text, names = str(wanted).strip(), sheet.names
     if isinstance(wanted, str):
         for spell in (str, cells.key):
-            if found := [k for k, name in enumerate(names) if spell(name) == spell(text)]:
+            own = spell(text)
+            if found := [k for k, name in enumerate(names) if spell(name) == own]:
                 if len(found) > 1:
                     raise InputError(f"{file} has several columns named {text!r}: rename them")
                 return found

@@ -3,7 +3,6 @@
 import itertools
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -112,6 +111,13 @@ def _names(row: list[str], width: int) -> list[str]:
     return [name or f"Unnamed: {place}" for place, name in enumerate(names)]
 
 
+class _Floats(dict[str, float]):
+    """Each cell's number, parsed when it is first looked up."""
+
+    def __missing__(self, cell: str) -> float:
+        return self.setdefault(cell, np.nan if "_" in cell else float(cell))  # float() takes 1_0.
+
+
 class _Body:
     """The lines from the first row of data on."""
 
@@ -126,20 +132,26 @@ class _Body:
     def padded(self, text: str) -> set[int]:
         """The columns that have a cell like 007, which a number would not keep."""
         raw = np.frombuffer(text.encode(errors="replace"), np.uint8)
-        starts = (raw[:-2] == self.mark.encode()[-1]) | (raw[:-2] == ord("\n"))
-        if not (starts & (raw[1:-1] == ord("0")) & (raw[2:] - ord("0") < 10)).any():
+        for start in range(0, len(raw), 2**16):  # In pieces that stay in the processor's cache.
+            own = raw[start : start + 2**16 + 2]
+            starts = (own[:-2] == self.mark.encode()[-1]) | (own[:-2] == ord("\n"))
+            if (starts & (own[1:-1] == ord("0")) & (own[2:] - ord("0") < 10)).any():
+                break
+        else:
             return set()
         rows = (line.split(self.mark.strip(" ") or None) for line in self.lines)
         return {k for row in rows for k, c in enumerate(row) if c[:1] == "0" and c[1:].isdecimal()}
 
     def quickly(self, numbers: set[int]) -> Cells | None:
-        """By numpy's parser, or None if anything at all is unusual."""
+        """By numpy's parser, or None if anything at all is unusual.
+
+        Measurements seldom recur, and `carefully` takes up to 20 times as long to read them.
+        """
         lines = self.lines[:-1] if not self.lines[-1] else self.lines
         fields = [("", float if place in numbers else object) for place in range(self.width)]
-        # Short cells recur, and looking one up is faster than parsing it. float() would take 1_0.
+        # Short cells recur, and looking one up is faster than parsing it.
         short = sum(map(len, lines)) < 3 * len(lines) * self.width
-        parsed = cache(lambda cell: np.nan if "_" in cell else float(cell))
-        converters: Any = dict.fromkeys(numbers, parsed) if short else None
+        converters: Any = dict.fromkeys(numbers, _Floats().__getitem__) if short else None
         mark = self.mark.strip(" ") or None
         try:
             found = np.loadtxt(lines, fields, None, mark, converters, unpack=True, ndmin=1)

@@ -51,7 +51,8 @@ def with_quotes_as_text(lines: list[str]) -> list[str]:
 
 def is_number(cell: str) -> bool:
     """Under either decimal mark. A missing value is not a number."""
-    value = cells.number(cell, ",") if (point := cells.number(cell)) is None else point
+    if (value := cells.number(cell)) is None and not cell.isidentifier():
+        value = cells.number(cell, ",")
     return value is not None and value == value and not cell.endswith(",")
 
 
@@ -105,4 +106,9 @@ def numeric_columns(rows: Sequence[list[str]], width: int) -> list[int]:
     """The columns that hold more numbers than words, judged by the last few rows."""
     body = [row for row in rows if len(row) >= width]
     body = body[len(body) > 1 :][-9:]
-    return [k for k in range(width) if sum(is_number(r[k]) or -is_word(r[k]) for r in body) > 0]
+    return [
+        k
+        for k, column in zip(range(width), zip(*body, strict=False), strict=False)
+        if all(map(cells.BARE.fullmatch, column))  # The usual case, and far quicker to check.
+        or sum(is_number(cell) or -is_word(cell) for cell in column) > 0
+    ]

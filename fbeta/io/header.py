@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from fbeta.data import cells
 from fbeta.io.dialect import is_comment, is_number, is_word, numeric_columns
@@ -63,7 +64,9 @@ def _is_data(row: list[str], width: int, numeric: list[int]) -> bool:
         return False
     if len(row) < width:  # A short row of numbers is a fault to report, not a title.
         return 2 * sum(map(is_number, row)) > width
-    numbers, words = (sum(test(row[k]) for k in numeric) for test in (is_number, is_word))
+    others = [row[k] for k in numeric if not cells.BARE.fullmatch(row[k])]
+    numbers = len(numeric) - len(others) + sum(map(is_number, others))
+    words = len([*islice(filter(is_word, others), numbers + 1)])  # More would change nothing.
     if not numbers + words:
         return 2 * _filled(row) > width
     # A spreadsheet pads a line such as "exported,2020-01-01" to the table's width.

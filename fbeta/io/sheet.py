@@ -95,6 +95,8 @@ class _Line(int):
 def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
     """One table, from parts that have the same columns in any order."""
     first = sheets[0]
+    if len(sheets) == 1:
+        return first
     for sheet, file in zip(sheets, files, strict=True):
         if sheet.delimiter != first.delimiter:
             raise InputError(f"{file} and {files[0]} are written differently: save them alike")
@@ -118,4 +120,4 @@ def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
         whole = [np.concatenate(pieces) if all(k) else [*chain(*pieces)] for pieces, k in pairs]
         return whole, lines
 
-    return first if len(sheets) == 1 else replace(first, read=read, faults=faults)
+    return replace(first, read=read, faults=faults)

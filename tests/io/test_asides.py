@@ -142,3 +142,12 @@ def test_a_total_may_include_a_row_that_is_named_like_one():
     lines = [HEADER, *ROWS, "Total Wine,9,9,1", f"Total,{a:.2f},{b:.2f},"]
     with pytest.warns(DataNotice, match="passed over line"):
         assert len(read_data(written(lines)).y) == 61
+
+
+@pytest.mark.parametrize("later", [(2, 3), (900, -900)], ids=["positive", "cancelling"])
+def test_a_total_without_a_name_below_a_long_table(later):
+    values = [1] * 6 + [*later] * 497
+    rows = [f"Oslo,{value},{value},{k % 2}" for k, value in enumerate(values)]
+    with pytest.warns(DataNotice, match="passed over line.s. 1002"):
+        data = read_data(written([HEADER, *rows, f",{sum(values)},{sum(values)},500"]))
+    assert len(data.y) == 1000

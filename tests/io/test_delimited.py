@@ -121,3 +121,12 @@ def test_a_code_far_down_among_short_numbers_stays_text(read, odd):
         table = read(f"a,b,label\n{rows}1,{odd},0\n").X
         assert table.columns[0].tolist() == [k % 3 for k in range(100)] + [1]
         assert table.columns[1][-1] == odd
+
+
+@pytest.mark.parametrize("offset", range(-3, 2))
+def test_a_padded_code_is_found_across_the_pieces_of_a_long_file(tmp_path, offset):
+    text = "zip,y\n" + "10,0\n11,1\n" * 6550
+    text += "12,0".ljust(2**16 + offset - len(text)) + "\n07,1\n"
+    (path := tmp_path / "a.csv").write_text(text)
+    with pytest.warns(DataNotice, match="codes such as '07'"):
+        assert read_data(path).X.columns[0][-1] == "07"
