@@ -252,7 +252,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
             parts.append(levels * column.factors[0] if column.factors else levels)
             strange = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
             if not (training or column.pooled) and (
-                unseen := sorted({str(value) or "(missing)" for value in values[strange]})
+                unseen := sorted({cell or "(missing)" for cell in set(map(str, values[strange]))})
             ):
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "

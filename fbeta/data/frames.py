@@ -29,7 +29,8 @@ def is_frame(X: Any) -> bool:
 
 
 def names_of(frame: Any) -> list[Any]:
-    return list(frame.column_names if hasattr(type(frame), "column_names") else frame.columns)
+    names = frame.column_names if hasattr(type(frame), "column_names") else frame.columns
+    return list(names.to_list() if hasattr(names, "to_list") else names)
 
 
 def rows_of(frame: Any, rows: Array) -> Any:
@@ -150,9 +151,16 @@ def from_frame(
         levels = dtype.startswith(_DECLARED)
         if dtype.startswith("period") and kind in (None, "date"):
             series = series.dt.to_timestamp()
+        places = None
+        # pandas finds these distinct values without making a Python object of each cell. That pays
+        # on long columns. Its hashing of Python's own strings would stop at a null character.
+        long = len(series) > 1000 and hasattr(series, "factorize")
+        texts_in_arrow = long and dtype.endswith(("str", "string", "string[pyarrow]"))
+        if (long and levels) or (texts_in_arrow and series.dtype.storage != "python"):
+            places, series = series.factorize(use_na_sentinel=False)
         values = _objects(series) if levels or "string" in dtype else np.asarray(series)
         kind = kind or ("levels" if levels else None)
-        columns.append(as_column(values, name, kind, format))
+        columns.append(as_column(values, name, kind, format, places))
         # Whole numbers turn into floats where one is missing. Other floats are measurements.
         measured = values.dtype.kind == "f" and not (expected or np.isnan(values).any())
         if measured and ID_NAME.fullmatch(name):
@@ -163,7 +171,10 @@ def from_frame(
     return table_of(names, columns, named=named, declared=frozenset(declared))
 
 
-def as_column(values: Array, name: str, kind: str | None, format: str | None) -> Typed:
+def as_column(
+    values: Array, name: str, kind: str | None, format: str | None, places: Array | None = None
+) -> Typed:
+    """With each row's ``places`` among them, ``values`` are the column's distinct objects."""
     as_text = kind in ("words", "levels")
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")
@@ -180,12 +191,13 @@ def as_column(values: Array, name: str, kind: str | None, format: str | None) ->
         return Typed(since, dates.ISO, "dates" * (kind == "number"))
 
     try:
-        distinct, places = cells.coded(values.tolist())
+        distinct, codes = cells.coded(values.tolist())
         distinct = [spelled(value, as_text) for value in distinct]
     except TypeError:
         raise InputError(
             f"column {name!r} holds lists or other objects: give each value a column of its own"
         ) from None
+    places = codes if places is None else codes[places]
     mark, format = (format, None) if kind == "number" else (None, format)
     early = distinct[: places[:1000].max(initial=0) + 1]
     mark = (not as_text and cells.decimal_mark(early)) or mark or "."

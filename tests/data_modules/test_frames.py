@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from fbeta import FBetaSVC
 from fbeta.data import cells
+from fbeta.data.frames import from_frame
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
 from support import peak_memory, polars, quiet
@@ -193,3 +194,30 @@ def test_dicts(table_model):
         )
     with pytest.raises(InputError, match="row 1 lacks 'noise'"):
         table_model.predict([records[0], {"minutes": 3}])
+
+
+TEXTS = ["b", None, "a\0x", "a\0y", "b"]
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype", "expected"),
+    [
+        *(
+            (TEXTS, dtype, ["b", "", "a\0x", "a\0y", "b"])
+            for dtype in ("string[python]", "string[pyarrow]", pd.ArrowDtype(pa.large_string()))
+        ),
+        (TEXTS[:3], pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string())), ["b", "", "a\0x"]),
+        ([2, None, 1, 2], pd.CategoricalDtype([1, 2, 3]), ["2", "", "1", "2"]),
+        (["1,5", None, "2"], "string[pyarrow]", [1.5, np.nan, 2]),
+    ],
+)
+def test_long_columns_that_pandas_factorises(values, dtype, expected):
+    series = pd.Series(values * 400, dtype=dtype)
+    (column,) = from_frame(pd.DataFrame({"x": series})).columns
+    np.testing.assert_equal(column.tolist(), expected * 400)
+
+
+def test_a_word_far_down_a_factorised_column_is_named_by_its_row():
+    frame = pd.DataFrame({"x": ["1", "2"] * 600 + ["two"]}, dtype="string[pyarrow]")
+    with pytest.raises(InputError, match="row 1200, column 'x': 'two'"):
+        from_frame(frame, [("number", None)])
