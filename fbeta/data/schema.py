@@ -192,9 +192,8 @@ class Schema:
         if is_frame(X):
             if self.named and all(isinstance(name, str) for name in names_of(X)):
                 # A column that the model does not use, such as the groups', need not come.
-                columns = [
-                    column for column in columns if column.name in {*self._readings, *names_of(X)}
-                ]
+                wanted = {*self._readings, *names_of(X)}
+                columns = [column for column in columns if column.name in wanted]
                 self._require_names(names_of(X), [column.name for column in columns])
             elif sorted(given := list(map(str, names_of(X)))) == sorted(self.names):
                 columns.sort(key=lambda column: given.index(column.name))
