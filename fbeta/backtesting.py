@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.data.dates import of_digits
+from fbeta.data.declared import as_times, values_of
 from fbeta.data.frames import rows_of, utc_offsets
 from fbeta.errors import InputError, LimitError
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.io.layout import table
 from fbeta.metrics import MacroScores, Scores
-from fbeta.predict.promises import Promise, testable
+from fbeta.model.attributes import fitted
+from fbeta.model.promises import Promise, testable
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole
 from fbeta.runtime.markup import html_table
-from fbeta.units.declared import as_times, values_of
 
 #: The fewest training rows that are not of the commonest class.
 _LEAST_CASES = 20

@@ -4,24 +4,48 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.data import labels
 from fbeta.errors import InputError
-from fbeta.findings import weighting
+from fbeta.runtime import labels
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
 from fbeta.runtime.markup import html_table
-from fbeta.units.units import Evidence, Units
 
 __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 
 MEASURES = ("precision", "recall", "specificity", "fbeta")
 RANKING = ("auc", "average_precision")
 _DRAWS = 4000
+
+
+class Evidence(NamedTuple):
+    """The effective sample size for each unit of weight: of each class, and of their proportion."""
+
+    positive: float = 1.0
+    negative: float = 1.0
+    #: None if it was not measured, and follows from the classes' own sizes.
+    prevalence: float | None = None
+
+    @classmethod
+    def of_weights(cls, positive: Array, weight: Array) -> "Evidence":
+        """For independent rows, by Kish's formula."""
+
+        def effective(factor: Array) -> float:
+            total = (weight * factor).sum()
+            return float(total / (weight**2 * factor).sum()) if total else 1.0
+
+        squares = (positive - np.average(positive, weights=weight)) ** 2
+        squares = squares if squares[weight > 0].any() else np.ones(len(weight))
+        return cls(effective(positive), effective(~positive), effective(squares))
+
+
+def is_weighted(weight: Array) -> bool:
+    """Whether sample weights do more than leave rows out."""
+    return not ((weight == 0) | (weight == 1)).all()
 
 
 def ratio(part: Any, whole: Any) -> Any:
@@ -221,7 +245,7 @@ def count(
 ) -> Scores:
     """`Scores` from two boolean arrays. Without ``evidence`` the rows count as independent."""
     weight = np.ones(len(actual)) if weight is None else weight
-    positive, negative, prevalence = evidence or Units().evidence(actual, predicted, weight)
+    positive, negative, prevalence = evidence or Evidence.of_weights(actual, weight)
     tn, fp, fn, tp = map(float, np.bincount(2 * actual + predicted, weight, minlength=4))
     return Scores(tp, fp, fn, tn, beta, positive, 1.0, 1.0, negative, prevalence)
 
@@ -283,7 +307,7 @@ def scores(
         positive = codes == labels.positive_index(classes, counts, pos_label)
     weight = labels.as_weights(sample_weight, len(truth))
     found = count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
-    return replace(found, weighted=bool(weighting(weight)))
+    return replace(found, weighted=is_weighted(weight))
 
 
 def fbeta_score(

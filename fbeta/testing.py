@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.data.rows import Rows
 from fbeta.errors import SolverError
 from fbeta.kernels import KERNELS, Kernel, Learned, Metric
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.learned import unlearned
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.scaled import MEASURES
-from fbeta.runtime.arrays import Array
+from fbeta.model.storage import metrics
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import Criterion, Optimizer, Stop
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS, positive_cost
+from fbeta.selection.task import Task
 from fbeta.solvers import QP, SOLVERS, Newton, Solver
 from fbeta.solvers.solution import check
-from fbeta.storage import metrics
-from fbeta.svm.builders import op3, op4, plain_problem
 from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.problem import op3, op4
 
 __all__ = ["check_criterion", "check_kernel", "check_metric", "check_optimizer", "check_solver"]
 
@@ -229,7 +229,7 @@ def check_criterion(criterion: str | Criterion) -> None:
     chosen, seen = CRITERIA.get(criterion), set()
     subject = f"criterion {CRITERIA.name_of(chosen)!r}"
     for C, sigma in ((1, 1.5), (30, 0.3), (0.2, 4), (20, 3)):
-        problem, theta = plain_problem(*_data(), C, sigma, 2, "rbf")
+        problem, theta = Task.from_arrays(*_data(), C, sigma, 2, "rbf")
         problem = replace(problem, positive_cost=positive_cost(chosen))
 
         def loss(name: str, factor: float, problem: Any = problem, theta: Any = theta) -> Any:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fbeta.cli import main
-from fbeta.training.settle import REGISTRIES
+from fbeta.model.config import REGISTRIES
 
 # FBETA_STRESS=10 runs ten times as many generated examples.
 settings.register_profile(

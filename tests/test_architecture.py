@@ -1,7 +1,10 @@
 import ast
 import re
+import subprocess
+import sys
 
 import numpy as np
+import pytest
 
 from fbeta import FBetaSVC, estimator
 from fbeta.kernels import Learned
@@ -11,18 +14,13 @@ from support import ROOT
 LAYERS = [
     {"errors"},
     {"runtime"},
-    {"findings"},
-    {"data"},
-    {"units", "kernels", "io"},
-    {"metrics", "export"},
-    {"predict", "solvers"},
+    {"metrics", "kernels", "solvers"},
     {"svm"},
-    {"estimates"},
     {"selection"},
+    {"data"},
+    {"io"},
+    {"model"},
     {"training"},
-    {"storage"},
-    {"cluster", "attributes"},
-    {"answers"},
     {"estimator"},
     {"sweep", "testing", "backtesting", "screening"},
     {"plots"},
@@ -48,14 +46,23 @@ def imports():
             yield from ((part, name.name.split(".")) for name in node.names)
 
 
+def loaded_by(code):
+    """The modules that a new process has loaded after running the code."""
+    program = f"import sys\n{code}\nprint(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    return done.stdout.splitlines()[-1].split()
+
+
 def test_imports_go_one_way():
     inner = {(part, name[1]) for part, name in imports() if name[0] == "fbeta" and name[1] != part}
     assert ("svm", "kernels") in inner
     assert not [(part, used) for part, used in inner if DEPTH[used] >= DEPTH[part]]
 
 
-def test_the_method_and_prediction_do_not_know_the_learned_kernel():
-    """They reach it only as they reach any other kernel."""
+def test_the_method_does_not_know_the_learned_kernel():
+    """It reaches it only as it reaches any other kernel."""
 
     def knows(node):
         if isinstance(node, ast.ImportFrom):
@@ -64,7 +71,7 @@ def test_the_method_and_prediction_do_not_know_the_learned_kernel():
 
     found = {part for _, part, node in nodes() if knows(node)}
     assert "training" in found
-    assert not found & {"data", "units", "solvers", "svm", "estimates", "predict"}
+    assert not found & {"data", "solvers", "svm", "selection"}
 
 
 def test_one_part_knows_scikit_learn():
@@ -84,19 +91,22 @@ def test_nothing_above_the_estimator_uses_its_private_names():
     assert not used
 
 
-def test_prediction_imports_nothing_of_training():
-    used = {name[1] for part, name in imports() if part == "predict" and name[0] == "fbeta"}
-    assert "kernels" in used
-    assert not used & {"solvers", "svm", "estimates", "selection", "training", "storage"}
+@pytest.mark.parametrize("part", ["kernels", "solvers", "svm", "selection"])
+def test_the_method_loads_without_the_product(part):
+    loaded = loaded_by(f"import fbeta.{part}")
+    parts = {name.split(".")[1] for name in loaded if name.startswith("fbeta.")}
+    assert part in parts and max(map(DEPTH.get, parts)) <= DEPTH["selection"]
 
 
 def test_only_storage_knows_of_formats_and_releases():
     """Sweeps have a format of their own, and LIBSVM's files are no versions."""
-    assert {part for part, name in imports() if "upgrades" in name} <= {"storage"}
     told = {
-        path.relative_to(ROOT / "fbeta").parts[0]
+        part
         for path in (ROOT / "fbeta").rglob("*.py")
-        if re.search(r"(?i)(release|format|version) [1-9]", path.read_text(encoding="utf-8"))
+        if re.search(
+            r"(?i)(release|format|version) [1-9]|\.upgrades", path.read_text(encoding="utf-8")
+        )
+        for part in ["storage" if "storage" in path.parts else path.relative_to(ROOT).parts[1]]
     }
     assert "storage" in told and told <= {"storage", "sweep"}
 
@@ -106,7 +116,8 @@ def test_no_part_is_probed_for_what_it_has():
     probing = [
         path.name
         for path, part, node in nodes()
-        if part in ("svm", "estimates", "selection", "training", "predict")
+        if part in ("svm", "selection", "training")
+        and path.parent.name != "cluster"  # Dask's objects are recognised without importing it.
         and isinstance(node, ast.Call)
         and (getattr(node.func, "id", ""), len(node.args)) in (("hasattr", 2), ("getattr", 3))
     ]

@@ -23,9 +23,9 @@ from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.estimator import fitted
-from fbeta.predict.calibration import local_error
+from fbeta.model.attributes import fitted
 from fbeta.selection import BFGS, Plan
+from fbeta.selection.left_out import local_error
 from support import ROOT, blobs, diabetes, python, quiet, ring
 
 X, Y = ring()

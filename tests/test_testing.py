@@ -8,10 +8,10 @@ import pytest
 from fbeta import testing
 from fbeta.kernels import Sigmoid
 from fbeta.kernels.rbf import RBF
+from fbeta.model.config import REGISTRIES
 from fbeta.selection import BFGS, Loss, Stop
 from fbeta.selection.criteria import Span
 from fbeta.solvers import QP, SMO, Attempt
-from fbeta.training.settle import REGISTRIES
 
 
 @pytest.mark.parametrize(

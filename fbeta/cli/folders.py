@@ -9,12 +9,9 @@ import numpy as np
 
 from fbeta.cli import options, report
 from fbeta.cli.outputs import write_report
-from fbeta.cluster.folders import PARTITION, cells_in, counts, frame_of, labels_of
-from fbeta.cluster.tasks import connect
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.io import arrow
-from fbeta.io.atomic import together
 from fbeta.io.columns import Roles, assign
 from fbeta.io.files import Intake, name_of
 from fbeta.io.parquet import Folder
@@ -25,8 +22,12 @@ from fbeta.io.targets import (
     require_one_candidate,
     require_plainly_missing,
 )
+from fbeta.model.attributes import fitted
+from fbeta.runtime.atomic import together
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
+from fbeta.training.cluster.folders import PARTITION, cells_in, counts, frame_of, labels_of
+from fbeta.training.cluster.tasks import connect
 
 _USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
 

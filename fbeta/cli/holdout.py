@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from fbeta.data.given import Given
-from fbeta.estimator import FBetaSVC, fitted
-from fbeta.predict.config import Config
+from fbeta.estimator import FBetaSVC
+from fbeta.model.attributes import fitted
+from fbeta.model.config import Config
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
+from fbeta.selection.units import Units
 from fbeta.training.holdout import encoded, joined, memorised, whole_units
 from fbeta.training.refit import data_like
-from fbeta.units.units import Units
 
 
 def take(given: Given, rows: Array) -> Given:

@@ -16,7 +16,7 @@ from fbeta.io.data import FORMATS
 from fbeta.io.files import name_of
 from fbeta.io.sheet import Sheet
 from fbeta.kernels import KERNELS
-from fbeta.predict.decision import GOALS
+from fbeta.model.decision import GOALS
 from fbeta.runtime.checks import listing
 from fbeta.selection.methods import CRITERIA, OPTIMIZERS
 from fbeta.solvers import SOLVERS

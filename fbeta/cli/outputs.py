@@ -10,9 +10,9 @@ import numpy as np
 from fbeta import plots
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
-from fbeta.io.atomic import FileKind, is_stream, require_writable
 from fbeta.plots.cards import CARD
 from fbeta.plots.figures import PICTURE
+from fbeta.runtime.atomic import FileKind, is_stream, require_writable
 from fbeta.runtime.checks import import_extra
 
 #: The arguments that name what a command reads.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.predict.explain import explain
-from fbeta.predict.model import Model
+from fbeta.model.explain import explain
+from fbeta.model.model import Model
 from fbeta.runtime import notices
 
 _ROWS_AT_A_TIME = 500

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.rows import Rows
-from fbeta.data.scaling import SCALES
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.io.layout import table as table
 from fbeta.io.output import printable
+from fbeta.kernels.scaling import SCALES
 from fbeta.metrics import MEASURES, MacroScores, Scores
-from fbeta.predict.facts import measures
-from fbeta.predict.model import Prediction
+from fbeta.model.attributes import fitted
+from fbeta.model.facts import measures
+from fbeta.model.model import Prediction
 from fbeta.runtime import notices
+from fbeta.runtime.arrays import Rows
 from fbeta.runtime.checks import listing
 
 _MOST_REPORTED = 100

@@ -8,17 +8,18 @@ import numpy as np
 
 from fbeta.cli import report
 from fbeta.data import cells
-from fbeta.data.labels import as_weights
 from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.io import Data
 from fbeta.metrics import paired
-from fbeta.predict import cases
-from fbeta.predict.model import Prediction
+from fbeta.model import cases
+from fbeta.model.attributes import fitted
+from fbeta.model.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing, plural
+from fbeta.runtime.labels import as_weights
 
 _MOST_SUBGROUPS = 100
 

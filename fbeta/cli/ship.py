@@ -10,8 +10,8 @@ from fbeta.cli import options
 from fbeta.cli.outputs import require_outputs
 from fbeta.data.table import Table
 from fbeta.estimator import FBetaSVC, load
-from fbeta.export.graph import ONNX
 from fbeta.kernels import KERNELS
+from fbeta.model.export.graph import ONNX
 from fbeta.selection import Plan
 
 

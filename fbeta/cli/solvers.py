@@ -13,20 +13,19 @@ from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data
 from fbeta.io.files import name_of
 from fbeta.io.targets import require_classes
-from fbeta.predict.config import Config
+from fbeta.model.config import Config
 from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole
 from fbeta.selection import samples
 from fbeta.selection.coordinates import parameters
+from fbeta.selection.task import Task
 from fbeta.solvers import QP, SOLVERS, solve
 from fbeta.solvers.auto import Auto
-from fbeta.svm.dual import CACHE_MB
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.problem import CACHE_MB
 from fbeta.training.dependence import find_units
-from fbeta.training.encode import encode
+from fbeta.training.encode import encode, read_table
 from fbeta.training.problems import Problems
 from fbeta.training.settle import settle
-from fbeta.training.table import read_table
 
 #: With their formats. "seconds" is the median of the "runs".
 _COLUMNS = {"problem": "", "backend": "", "start": "", "seconds": ".4f", "fastest": ".4f"}
@@ -64,14 +63,14 @@ def add_commands(commands: Any) -> None:
     options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text")
 
 
-def _problem(args: argparse.Namespace) -> tuple[BinaryProblem, dict[str, float]]:
+def _problem(args: argparse.Namespace) -> tuple[Task, dict[str, float]]:
     data = read_data(args.data, **options.reading(args))
     label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     params = {name: value for name, value in vars(args).items() if name in options.MODEL}
     config = Config.of(FBetaSVC(**params, pos_label=label, solver=Auto()))
     with notices.warned(stacklevel=1):
         method = settle(config, table := read_table(Given(data.X, data.y), config))
-        rows = find_units(encode(table, method), method)
+        rows = find_units(encode(table, method.recipe, method.texts), method)
         problems = Problems(rows, rows.X, method, method.recipes)
     if method.recipe.learns:
         raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
@@ -120,7 +119,7 @@ def _solvers(args: argparse.Namespace) -> None:
     repeats = None if args.repeats is None else whole("--repeats", args.repeats)
     (problem, theta), found = _problem(args), list[dict[str, Any]]()
 
-    def builder(svm: BinaryProblem, name: str) -> Callable[[float], QP]:
+    def builder(svm: Task, name: str) -> Callable[[float], QP]:
         def build(factor: float) -> QP:
             moved = {key: factor * value for key, value in theta.items()}
             return getattr(svm, name.lower())(svm.gram(moved, CACHE_MB), moved["C"])

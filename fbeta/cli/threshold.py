@@ -9,10 +9,11 @@ from fbeta.cli import options, report
 from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted, load
-from fbeta.io.atomic import together
-from fbeta.predict.decision import GOALS
-from fbeta.storage.container import MODEL
+from fbeta.estimator import FBetaSVC, load
+from fbeta.model.attributes import fitted
+from fbeta.model.decision import GOALS
+from fbeta.model.storage.container import MODEL
+from fbeta.runtime.atomic import together
 
 _FLAGS = {
     "threshold": "this threshold, on the SVM's raw output",

@@ -13,19 +13,20 @@ from fbeta.cli import folders, holdout, options, report, review
 from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.data.given import Given
 from fbeta.errors import InputError
-from fbeta.estimates.comparison import METHODS
-from fbeta.estimator import FBetaSVC, fitted, load
+from fbeta.estimator import FBetaSVC, load
 from fbeta.io import Data, read_data
-from fbeta.io.atomic import together
 from fbeta.io.files import Paths, name_of
 from fbeta.io.results import PREDICTIONS, write_columns
 from fbeta.io.targets import doubt_guess, matching, require_classes
+from fbeta.model.attributes import fitted
+from fbeta.model.config import Config
+from fbeta.model.storage.container import MODEL
 from fbeta.plots.figures import PICTURE
-from fbeta.predict.config import Config
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.atomic import together
 from fbeta.runtime.checks import fraction, listing, plural
-from fbeta.storage.container import MODEL
+from fbeta.selection.estimates import METHODS
 from fbeta.training.settle import settle
 
 _OWN = ("increasing", "decreasing", "probability", "start")

@@ -8,11 +8,12 @@ from fbeta.cli.outputs import report_kind, require_outputs, write_report
 from fbeta.cli.reasons import reason_columns
 from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
-from fbeta.estimator import fitted, load
+from fbeta.estimator import load
 from fbeta.io import read_data
 from fbeta.io.results import PREDICTIONS, write_columns
-from fbeta.predict.facts import stored_lines, stored_names
-from fbeta.predict.promises import Promise
+from fbeta.model.attributes import fitted
+from fbeta.model.facts import stored_lines, stored_names
+from fbeta.model.promises import Promise
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
 

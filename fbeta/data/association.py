@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from fbeta.runtime.arrays import Array
+from fbeta.selection.units import spread_between
 
 #: A statistic counts as significant if it lies this many standard errors above chance.
 SIGNIFICANT = 3.0
@@ -27,21 +28,6 @@ def tells_apart(codes: Array, classes: Array) -> bool:
     expected = np.outer(seen.sum(axis=1), seen.sum(axis=0)) / seen.sum()
     dof = (seen.shape[0] - 1) * (seen.shape[1] - 1)
     return bool(chdtrc(dof, ((seen - expected) ** 2 / expected).sum()) < 1e-3)
-
-
-def spread_between(codes: Array, values: Array, weight: Array) -> tuple[float, int]:
-    """The cluster-robust variance of a weighted mean, over its variance for independent rows.
-
-    Also returns the number of groups. If nothing varies, the ratio is that of groups of equal rows.
-    """
-    totals = np.bincount(codes, weight)
-    parts = weight * (values - np.average(values, weights=weight))
-    count = int(np.count_nonzero(totals))
-    if count < 2 or not np.ptp(values.astype(float)):
-        return float((totals**2).sum() / (weight**2).sum()), count
-    # A group pulls the mean towards itself, and so shows less than its own deviation.
-    between = np.bincount(codes, parts) ** 2 / np.maximum(1 - totals / totals.sum(), 1e-12)
-    return float(between.sum() / (parts**2).sum()), count
 
 
 def excess(codes: Array, values: Array) -> float:

@@ -11,13 +11,13 @@ from scipy import sparse
 
 from fbeta.data import cells, kinds, words
 from fbeta.data.amounts import Amounts, in_training_units
-from fbeta.data.matrices import LARGEST, unusable
-from fbeta.data.rows import Rows, as_float
-from fbeta.data.scaling import Comparable, comparable
 from fbeta.data.table import Table
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.scaling import Comparable, comparable
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.matrices import LARGEST, unusable
 from fbeta.runtime.notices import notice
 
 #: The kinds whose values are numbers. A date is its seconds since 1970.
@@ -206,6 +206,10 @@ class _KernelValues(Encoding):
 INDICATORS = Encoding()
 CODES = _Codes()
 KERNEL_VALUES = _KernelValues()
+
+
+def encoding_for(metric: BaseMetric) -> Encoding:
+    return CODES if metric.takes_codes else INDICATORS if metric.has_columns else KERNEL_VALUES
 
 
 def texts_of(values: Array) -> list[str]:

@@ -1,4 +1,4 @@
-"""When two values are the same: if rounding, or a cast to float32, could have parted them."""
+"""Finding rows among known ones, up to rounding."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,51 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import as_dense, blocks, stored_width
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, as_dense, blocks, stored_width
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.tolerance import resolution_of, same
 
-#: Values that are the same differ by at most this share of their column's spread.
-RADIUS = 1e-3
-#: What rounding to two places can do.
-_ROUNDING = 0.00501
-_SAMPLED, _PROJECTIONS = 2000, 4
-
-
-def resolution_of(X: Matrix) -> Array:
-    """For each column, `RADIUS` times its spread. The columns of a sparse X share one.
-
-    The spread is that of its different values, which neither outliers nor a common value sway.
-    """
-    X = X.data[:, None] if sparse.issparse(X) else X
-    if not len(X):
-        return np.zeros(X.shape[1])
-    values = np.sort(np.array(X[:: 1 + len(X) // _SAMPLED], float), axis=0)
-    values[1:][values[1:] == values[:-1]] = np.nan
-    values.sort(axis=0)
-    last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
-    low, high = np.nan_to_num(
-        np.take_along_axis(values, np.array([last // 4, last - last // 4]), 0)
-    )
-    return RADIUS * np.where(high > low, high - low, np.abs(high))
-
-
-def resolution_near(value: float, column: Array) -> float:
-    """For one value of a column: fine enough to part it from the others, down to six places."""
-    gap = np.abs(column - value).min(where=np.abs(column - value) > 0, initial=np.inf)
-    least = 1e-6 + np.finfo(np.float32).eps * abs(value)
-    return float(np.fmin(resolution_of(column[:, None])[0], max(gap / 4, least)))
-
-
-def tolerance(value: Any, resolution: Any) -> Array:
-    """How far from ``value`` another may be, and still be the same."""
-    return np.fmin(resolution, _ROUNDING + np.finfo(np.float32).eps * np.abs(value))
-
-
-def same(values: Array, value: Any, resolution: Any) -> Array:
-    """Element by element. One missing value is the same as another."""
-    near = np.abs(values - value) <= tolerance(value, resolution)
-    return near | (np.isnan(values) & np.isnan(value))
+_PROJECTIONS = 4
 
 
 @dataclass(frozen=True, eq=False)

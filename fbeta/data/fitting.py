@@ -10,9 +10,9 @@ from fbeta.data import cells, identifiers, words
 from fbeta.data.amounts import Amounts
 from fbeta.data.association import tells_apart
 from fbeta.data.encoding import Column, Encoding, level_key, texts_of
+from fbeta.data.findings import note
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.findings import note
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from fbeta.data import amounts, cells, dates, durations
 from fbeta.data.identifiers import recurs
-from fbeta.data.matrices import LARGEST
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
 
 _DATE_NAME = re.compile(

@@ -11,13 +11,12 @@ from fbeta.data import cells
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, numbers
 from fbeta.data.fitting import fit_columns
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
-from fbeta.data.matrices import as_matrix, unmasked
-from fbeta.data.rows import as_dense
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.matrices import as_matrix, unmasked
 from fbeta.runtime.notices import notice
 
 _FEW_ROWS = 100

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.equality import resolution_of
-from fbeta.data.rows import Rows, as_dense, blocks
 from fbeta.data.subjects import LEAST
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, blocks
+from fbeta.runtime.tolerance import resolution_of
 
 #: A model that may keep rows has so many sums for each, and so notices fewer of them.
 _SUMS_A_ROW, _MOST_SUMS = 64, 2**15

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fbeta.kernels.scaling import Blur
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
+from fbeta.selection.units import Units
 
 LEAST = 5
 #: A gross outlier lies this many times the other values' range beyond them.
@@ -71,7 +73,7 @@ def uneven(count: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Subjects:
+class Subjects(Blur):
     """Each row's subject: its group, or without ``codes`` the row itself."""
 
     codes: Array | None = None
@@ -79,8 +81,9 @@ class Subjects:
     least: int = 1
 
     @classmethod
-    def of(cls, codes: Array | None, used: Array, private: bool) -> "Subjects":
+    def of(cls, units: Units, used: Array, private: bool) -> "Subjects":
         """If the ``used`` rows have fewer than `LEAST`, everything must describe them all."""
+        codes = units.group_codes
         count = len(used) if codes is None else len(np.unique(codes[used]))
         return cls(codes, max(2, min(LEAST, count))) if private else cls()
 

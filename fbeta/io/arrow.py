@@ -9,12 +9,12 @@ import numpy as np
 
 from fbeta.data import dates
 from fbeta.data.frames import spelled
-from fbeta.data.matrices import LARGEST
 from fbeta.errors import FBetaError, InputError
 from fbeta.io.files import Intake
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet, require_same_columns
 from fbeta.runtime.checks import import_extra, listing
+from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
 
 STARTS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "feather"}

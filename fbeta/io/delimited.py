@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.matrices import LARGEST
 from fbeta.errors import InputError
 from fbeta.io import asides, dialect, orange
 from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet, kept
 from fbeta.runtime.checks import listing
+from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}

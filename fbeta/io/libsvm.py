@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.matrices import LARGEST, MOST_FEATURES
 from fbeta.data.table import Layout, SparseTable, Table
 from fbeta.errors import InputError
 from fbeta.io import targets
@@ -15,6 +14,7 @@ from fbeta.io.reading import Data, Reading
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.runtime.matrices import LARGEST, MOST_FEATURES
 from fbeta.runtime.notices import notice
 
 _ENTRY = [("index", np.int64), ("value", float)]

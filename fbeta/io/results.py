@@ -10,8 +10,8 @@ from datetime import date, datetime, time, timedelta
 from typing import Any, BinaryIO
 
 from fbeta.errors import InputError
-from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.output import csv_text, printable
+from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.checks import import_extra, listing
 
 _ROWS_A_WRITE = 10_000

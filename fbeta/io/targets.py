@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.labels import MOST_CLASSES, conventional, is_near_balance
+from fbeta.data.labels import MOST_CLASSES
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.runtime.labels import conventional, is_near_balance
 from fbeta.runtime.notices import notice
 
 #: In fewer rows any column may have just two values.

@@ -16,13 +16,13 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.columns import Columns, find
 from fbeta.io.dialect import SAMPLE
 from fbeta.io.sheet import Sheet
 from fbeta.io.targets import FLAGS
 from fbeta.io.text import decoded
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.notices import notice
 
 ROUND = "screening_round"

@@ -7,8 +7,7 @@ on a column of large, close values.
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import as_dense
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.jit import jit, jit_sum
 from fbeta.runtime.lanes import WIDTH64, full64, load, magnitude, store
 

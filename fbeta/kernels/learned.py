@@ -7,11 +7,13 @@ import numpy as np
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.kernels.metrics.base import BaseMetric, Metric, Outside
-from fbeta.kernels.metrics.scaled import DISTANCES
+from fbeta.kernels.metrics.given import KernelValues
+from fbeta.kernels.metrics.scaled import DISTANCES, MEASURES, Scaled
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.kernels.rational import Rational
 from fbeta.kernels.registry import KERNELS
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
 from fbeta.runtime.lazy import lazy
 
 _METHODS = [name for name in vars(Metric) if name[0] != "_"]
@@ -92,3 +94,17 @@ def unlearned(kernel: Learned) -> BaseMetric:
     if kernel.metric is not None:
         return Outside(kernel.metric)
     return Warping(kernel.curves, kernel.smooth, kernel.pairs)
+
+
+def unscaled(kernel: Kernel) -> Scaled:
+    """The metric of a kernel on rows as they are."""
+    if isinstance(kernel, Learned):
+        raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
+    if kernel.measure == "given":
+        return KernelValues()
+    if kernel.measure not in MEASURES:
+        raise InputError(
+            f"the kernel's measure {kernel.measure!r} is unknown: use one of {listing(MEASURES)}, "
+            "or give a Metric of your own to Learned"
+        )
+    return Scaled(kernel.measure)

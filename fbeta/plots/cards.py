@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
-from fbeta.estimator import FBetaSVC, fitted
-from fbeta.io.atomic import FileKind, replacing
+from fbeta.estimator import FBetaSVC
 from fbeta.io.output import printable
 from fbeta.metrics import MacroScores, Scores
+from fbeta.model.attributes import fitted
+from fbeta.model.facts import facts, measures
+from fbeta.model.promises import Promise
 from fbeta.plots.figures import rendered
 from fbeta.plots.page import panels_of
-from fbeta.predict.facts import facts, measures
-from fbeta.predict.promises import Promise
+from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.markup import html_table
 
 _START = (

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.metrics.warped import Warped
+from fbeta.model.attributes import fitted
 from fbeta.plots.figures import literal, panels
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra

@@ -7,8 +7,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from fbeta.io.atomic import FileKind, replacing
 from fbeta.io.output import printable
+from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.checks import import_extra, one_of
 
 PICTURE = FileKind(

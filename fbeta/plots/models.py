@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.given import Given
-from fbeta.data.rows import as_dense, as_float
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
+from fbeta.model.attributes import fitted
 from fbeta.plots.curves import curves_of, learned_curves
 from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
+from fbeta.runtime.arrays import as_dense, as_float
 from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
 from fbeta.selection.objectives import OnAllRows

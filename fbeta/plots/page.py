@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import Column
-from fbeta.estimator import FBetaSVC, fitted
+from fbeta.estimator import FBetaSVC
 from fbeta.metrics import MacroScores, Scores
+from fbeta.model.attributes import fitted
+from fbeta.model.drift import Summary
+from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels
-from fbeta.predict.drift import Summary
-from fbeta.predict.model import BinaryModel, Model
 from fbeta.runtime.arrays import Array
 
 _LEADING, _CURVES, _LEVELS, _FINDINGS = 10, 3, 8, 4

@@ -130,9 +130,17 @@ def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False
     return out
 
 
-def add_cross_products(out: Array, A: Array, B: Array) -> Array:
-    """Add A'B + B'A to the lower triangle of ``out``."""
-    _call(_typed("syr2k", A), b"U", b"N", len(out), len(A), 1.0, A, B, 1.0, out)
+def add_outer(out: Array, v: Array, scale: float) -> Array:
+    """Add ``scale`` vv' to all of ``out``."""
+    _call(
+        _typed("gemm", out), b"N", b"T", len(v), len(v), 1, float(scale), v[None], v[None], 1.0, out
+    )
+    return out
+
+
+def add_cross_products(out: Array, A: Array, B: Array, scale: float) -> Array:
+    """Add ``scale`` (A'B + B'A) to the lower triangle of ``out``."""
+    _call(_typed("syr2k", A), b"U", b"N", len(out), len(A), float(scale), A, B, 1.0, out)
     return out
 
 

@@ -8,14 +8,13 @@ from scipy import sparse
 
 from fbeta.data.encoding import INDICATORS
 from fbeta.data.frames import is_frame, names_of, series_of, spelled
-from fbeta.data.rows import Rows
-from fbeta.data.scaling import Scaler
 from fbeta.data.schema import as_input, fit_schema
 from fbeta.data.table import Origin, Table
 from fbeta.data.words import words_of
 from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.scaled import Scaled
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.kernels.scaling import Scaler
+from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
 

@@ -1,18 +1,90 @@
 """What a criterion and an optimiser are, and the record of a search."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.history import Point as Point  # Old pickles name these two here.
-from fbeta.predict.history import Selection as Selection
-from fbeta.predict.left_out import LeftOut
 from fbeta.runtime.arrays import Array
-from fbeta.svm.dual import DualFit, Workspace
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.task import ExactFit, Task
+from fbeta.svm.dual import Workspace
 from fbeta.svm.features import Features
-from fbeta.svm.fit import Fit
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.sparse import SparseFit
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A criterion at one choice of hyperparameters.
+
+    Attributes
+    ----------
+    parameters : dict
+        "C", and where they apply "sigma2", "offset" and "features" (the per-feature weights).
+    value : float
+        Infinite if no machine could be trained here.
+    gradient : dict or None
+        By the same names.
+    iterations : int
+        Spent by the solver.
+    C, sigma : float
+    alpha, intercept, sphere, radius2
+        The solutions of OP3 and OP4, where ``sphere`` is lambda. A model does not keep them, so
+        they are None except from `select` and `evaluate`.
+    """
+
+    parameters: dict[str, Any]
+    value: float
+    gradient: dict[str, Any] | None
+    iterations: int
+    alpha: Array | None = field(default=None, repr=False)
+    intercept: float | None = field(default=None, repr=False)
+    sphere: Array | None = field(default=None, repr=False)
+    radius2: float | None = field(default=None, repr=False)
+
+    @property
+    def C(self) -> float:
+        return self.parameters["C"]
+
+    @property
+    def sigma(self) -> float | None:
+        return self.parameters["sigma2"] ** 0.5 if "sigma2" in self.parameters else None
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """The record of a search.
+
+    Attributes
+    ----------
+    points : tuple of Point
+        In the order tried, for the scaling and kernel that won.
+    best : Point
+    criterion, optimizer : str
+    reason : str
+        Why the search stopped.
+    converged : bool
+    rows : int
+        How many the search used.
+    evaluations, iterations : int
+        Of the criterion and of the solver, for every scaling and kernel tried.
+    """
+
+    points: tuple[Point, ...]
+    best: Point
+    criterion: str
+    optimizer: str
+    reason: str
+    converged: bool
+    rows: int
+    evaluations: int
+    iterations: int
+
+    def __repr__(self) -> str:
+        return (
+            f"<Selection of {self.criterion} by {self.optimizer} on {self.rows} rows, "
+            f"{self.evaluations} evaluations: {self.reason}>"
+        )
 
 
 @dataclass(frozen=True)
@@ -38,7 +110,7 @@ class Criterion(Protocol):
     def has_gradient(self) -> bool:
         """If so, it is offered only the squared hinge loss on a definite kernel."""
 
-    def __call__(self, fit: DualFit) -> Loss:
+    def __call__(self, fit: ExactFit) -> Loss:
         """Judge one choice of hyperparameters."""
 
 
@@ -81,11 +153,11 @@ class Strategy:
 class Choice:
     """What any search returns: the ``problem`` under the chosen metric, and its hyperparameters."""
 
-    problem: BinaryProblem
+    problem: Task
     theta: Theta
     selection: Selection | None = None
     #: The machine there, on the rows that the search used, and the left-out values of all rows.
-    fit: Fit | None = None
+    fit: ExactFit | SparseFit[Task] | None = None
     left_out: LeftOut | None = None
     #: For each row, how far its left-out value is off because the search saw it.
     selection_bias: Callable[[], Array] | None = None
@@ -98,3 +170,7 @@ class Choice:
     guess: Array | None = None
     #: If the classes share them.
     features: Features | None = None
+
+    @property
+    def fit_on_all_rows(self) -> ExactFit | SparseFit[Task] | None:
+        return self.fit if self.fit and self.fit.problem is self.problem else None

@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.history import Point
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Stop, Strategy
+from fbeta.selection.base import Point, Stop, Strategy
 from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import Span
 from fbeta.selection.draws import Draws
 from fbeta.selection.methods import OPTIMIZERS
 from fbeta.selection.objectives import Judged, Objective
+from fbeta.selection.task import Task
 from fbeta.svm.batch import BatchFit
-from fbeta.svm.problem import BinaryProblem
 
 
 def batch_limit(strategy: Strategy) -> int:
@@ -118,7 +117,7 @@ class OnOneBatch(OnBatches):
     def run(
         self, coordinates: Coordinates, start: Array, steps: int, least_gain: float
     ) -> tuple[Array, Stop]:
-        self.batches = list[tuple[Draws, Array, BinaryProblem]]()
+        self.batches = list[tuple[Draws, Array, Task]]()
         return super().run(coordinates, start, steps, least_gain)
 
     def _judge(self, theta: dict[str, Any]) -> Judged:

@@ -11,10 +11,10 @@ from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive
 from fbeta.selection.base import Loss
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Task
 
 
-def parameters(problem: BinaryProblem, fixed: Theta, start: Theta) -> list[Parameter]:
+def parameters(problem: Task, fixed: Theta, start: Theta) -> list[Parameter]:
     """C and the kernel's own, if they are not fixed, in units that suit the data."""
     spread = problem.spread()
     of_kernel = problem.kernel.parameters(spread)

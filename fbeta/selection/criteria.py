@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.estimates import bounds, resampling
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import fraction, whole
+from fbeta.selection import error_bounds, validation
 from fbeta.selection.base import Loss
-from fbeta.svm.dual import DualFit
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
+from fbeta.selection.task import ExactFit
 
 #: Far less than one row can change a score.
 _TIE = 1e-13
@@ -21,7 +21,7 @@ class Span:
 
     has_gradient = True
 
-    def __call__(self, fit: DualFit) -> Loss:
+    def __call__(self, fit: ExactFit) -> Loss:
         return Loss(*fit.span_loss())
 
 
@@ -32,7 +32,7 @@ class FBetaBound:
     has_gradient = True
     published = True
 
-    def __call__(self, fit: DualFit) -> Loss:
+    def __call__(self, fit: ExactFit) -> Loss:
         rows, ball = fit.spans().rows, fit.sphere.support
         total = float((fit.cost * fit.solution.x).sum())
         # dK' moves c by -P dK' c, so one solve serves every hyperparameter.
@@ -60,8 +60,8 @@ class XiAlpha:
     has_gradient = False
     single_rows = True
 
-    def __call__(self, fit: DualFit) -> Loss:
-        return Loss(1 - bounds.as_scores(fit, bounds.xi_alpha(fit)).fbeta)
+    def __call__(self, fit: ExactFit) -> Loss:
+        return Loss(1 - error_bounds.as_scores(fit, error_bounds.xi_alpha(fit)).fbeta)
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ class SpanBound:
     single_rows = True
     needs_definite = True
 
-    def __call__(self, fit: DualFit) -> Loss:
-        worst = bounds.as_scores(fit, bounds.span_bound(fit))
+    def __call__(self, fit: ExactFit) -> Loss:
+        worst = error_bounds.as_scores(fit, error_bounds.span_bound(fit))
         return Loss(1 - worst.fbeta + _TIE * worst.error)  # F-beta is often 0 far and wide.
 
 
@@ -85,8 +85,8 @@ class VC:
     single_rows = True
     needs_definite = True
 
-    def __call__(self, fit: DualFit) -> Loss:
-        return Loss(bounds.vc(fit, fit.problem.threshold or 0.0))
+    def __call__(self, fit: ExactFit) -> Loss:
+        return Loss(error_bounds.vc(fit, fit.problem.threshold or 0.0))
 
 
 class _Counting:
@@ -94,10 +94,10 @@ class _Counting:
 
     has_gradient = False
 
-    def left_out(self, fit: DualFit) -> LeftOut:
+    def left_out(self, fit: ExactFit) -> LeftOut:
         raise NotImplementedError
 
-    def __call__(self, fit: DualFit) -> Loss:
+    def __call__(self, fit: ExactFit) -> Loss:
         left_out, threshold = self.left_out(fit), fit.problem.threshold
         outlook = Outlook(left_out, fit.problem.beta)
         cut = outlook.best_threshold() if threshold is None else threshold
@@ -116,13 +116,13 @@ class CrossValidation(_Counting):
     folds : int
     """
 
-    folds: int = resampling.FOLDS
+    folds: int = validation.FOLDS
 
     def __post_init__(self) -> None:
         whole("folds", self.folds, 2)
 
-    def left_out(self, fit: DualFit) -> LeftOut:
-        return resampling.by_folds(fit, self.folds)
+    def left_out(self, fit: ExactFit) -> LeftOut:
+        return validation.by_folds(fit, self.folds)
 
 
 @dataclass(frozen=True)
@@ -135,18 +135,18 @@ class Holdout(_Counting):
         The share of rows that is held out.
     """
 
-    fraction: float = resampling.HELD_OUT
+    fraction: float = validation.HELD_OUT
 
     def __post_init__(self) -> None:
         fraction("fraction", self.fraction)
 
-    def left_out(self, fit: DualFit) -> LeftOut:
-        return resampling.by_holdout(fit, self.fraction)
+    def left_out(self, fit: ExactFit) -> LeftOut:
+        return validation.by_holdout(fit, self.fraction)
 
 
 @dataclass(frozen=True)
 class LeaveOneOut(_Counting):
     """Exact leave-one-out."""
 
-    def left_out(self, fit: DualFit) -> LeftOut:
+    def left_out(self, fit: ExactFit) -> LeftOut:
         return fit.problem.left_out(fit.refit_each())

@@ -8,8 +8,8 @@ from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
 from fbeta.selection.constants import SEARCH
+from fbeta.selection.task import Task
 from fbeta.svm import partition
-from fbeta.svm.problem import BinaryProblem
 
 
 def largest_batch(rows: int, limit: int) -> int:
@@ -19,7 +19,7 @@ def largest_batch(rows: int, limit: int) -> int:
 class Draws:
     """Batches of the ``rows`` of a problem, which favour the rarer class and the hard rows."""
 
-    def __init__(self, problem: BinaryProblem, rows: Array, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Task, rows: Array, rng: np.random.Generator) -> None:
         self.problem, self.rows, self.rng = problem, rows, rng
         self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
         #: Each row's last decision value and left-out slack, and its cost once it has those.
@@ -27,7 +27,7 @@ class Draws:
         #: Of the last batch, as in `BatchFit`.
         self.dof_per_vector = 1.0
 
-    def draw(self, limit: int, theta: Theta) -> tuple[Array, BinaryProblem]:
+    def draw(self, limit: int, theta: Theta) -> tuple[Array, Task]:
         """A batch's rows, and their problem."""
         problem, rare, common = self.problem, self.rare, self.common
         size = largest_batch(len(self.rows), limit)
@@ -54,12 +54,12 @@ class Draws:
 class Neighbourhoods(Draws):
     """Each batch is a cell. Half way through the search they are cut anew, by the new metric."""
 
-    def __init__(self, problem: BinaryProblem, rows: Array, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Task, rows: Array, rng: np.random.Generator) -> None:
         super().__init__(problem, rows, rng)
         self.waiting: list[Array] = []
         self.values[:] = problem.offset
 
-    def draw(self, limit: int, theta: Theta) -> tuple[Array, BinaryProblem]:
+    def draw(self, limit: int, theta: Theta) -> tuple[Array, Task]:
         if not self.waiting:
             problem = self.problem.take(self.rows).at(theta)
             pivots = problem.rows.read(partition.pivots(len(problem)))

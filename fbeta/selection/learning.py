@@ -11,6 +11,7 @@ import numpy as np
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.scaling import Blur
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice, Point, Selection, Stop, Strategy
@@ -23,16 +24,14 @@ from fbeta.selection.methods import OPTIMIZERS, record
 from fbeta.selection.pools import Pool, best_start, for_batches, residuals
 from fbeta.selection.samples import boundary_rows
 from fbeta.selection.selection_bias import selection_bias
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Task
 
 
 def _objective(strategy: Strategy) -> type[OnBatches]:
     return OnBatches if OPTIMIZERS.declared(strategy.optimizer, "batch_rows") else OnOneBatch
 
 
-def _coordinates(
-    problem: BinaryProblem, strategy: Strategy, unit: float, rare: float
-) -> Coordinates:
+def _coordinates(problem: Task, strategy: Strategy, unit: float, rare: float) -> Coordinates:
     C = Parameter("C", unit, 0.0, 1 - SEARCH.C_reach, 1 + SEARCH.C_reach)
     every = [*problem.metric.parameters(), C, *problem.kernel.parameters(problem.spread())]
     return Coordinates(started(every, strategy.fixed, strategy.start), strategy.fixed, rare)
@@ -102,7 +101,7 @@ class _Search:
             self.coordinates.scaled(own[min(place, len(own) - 1)], factors) for own in starts
         ]
 
-    def _measure_by(self, metric: BaseMetric) -> list[BinaryProblem]:
+    def _measure_by(self, metric: BaseMetric) -> list[Task]:
         """Set the metric and its coordinates, and give each class's problem for batches."""
         problems = for_batches([pool.problem for pool in self.pools], metric, self.unit)
         rare = self.share * min(sum(problem.rare_cases for problem in problems), len(problems[0]))
@@ -138,12 +137,16 @@ class _Search:
         values = np.array([run.classes[place].values for run in self.runs])
         return values.sum(axis=0) / np.maximum(np.count_nonzero(values, axis=0), 1)
 
-    def grow(self) -> None:
+    def grow(self, blur: Blur) -> None:
         """Give the metric parts for what it has missed so far."""
         for place, draws in enumerate(self.everything):
             draws.values = self.values(place)
         missed = residuals(
-            self.pools, self.everything, self.runs[0].useful_batch_size(self.limit), self.theta
+            self.pools,
+            self.everything,
+            self.runs[0].useful_batch_size(self.limit),
+            self.theta,
+            blur,
         )
         metric, thetas = self.metric.grown(self.thetas, missed)
         for place, problem in enumerate(self._measure_by(metric)):
@@ -195,7 +198,7 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
 
 
 def learn(
-    problems: Sequence[BinaryProblem], strategy: Strategy, earlier: Sequence[Choice] = ()
+    problems: Sequence[Task], strategy: Strategy, blur: Blur, earlier: Sequence[Choice] = ()
 ) -> list[Choice]:
     """Search the parameters of the metric, the kernel and the SVM, for all classes together.
 
@@ -217,7 +220,7 @@ def learn(
     if scouting:
         search.descend(scouting)
         with suppress(SolverError):  # Then the batches fail too, and that is reported.
-            search.grow()
+            search.grow(blur)
     selection = search.selection(search.descend(search.steps - scouting))
     rows = problems[0].under(search.metric).at(search.theta)
 
@@ -234,7 +237,7 @@ def learn(
     return [choice(*pair) for pair in enumerate(pools)]
 
 
-def _inherited_bias(earlier: Choice, problem: BinaryProblem) -> Callable[[], Array] | None:
+def _inherited_bias(earlier: Choice, problem: Task) -> Callable[[], Array] | None:
     """A kernel that goes on from another owes as much to each row as that one did."""
     if (bias := earlier.selection_bias) is None:
         return None
@@ -242,9 +245,7 @@ def _inherited_bias(earlier: Choice, problem: BinaryProblem) -> Callable[[], Arr
     return lambda: np.bincount(earlier.problem.rows.index, bias(), rows.source.shape[0])[rows.index]
 
 
-def learn_locally(
-    problem: BinaryProblem, theta: Theta, strategy: Strategy
-) -> tuple[BinaryProblem, Theta]:
+def learn_locally(problem: Task, theta: Theta, strategy: Strategy) -> tuple[Task, Theta]:
     """A second metric and C, for what neighbours can add to the problem's ``offset``.
 
     A random batch cannot show what matters among close neighbours, so each batch is a cell. The

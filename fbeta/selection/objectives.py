@@ -7,19 +7,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fbeta.errors import SolverError
-from fbeta.estimates.resampling import split_values
 from fbeta.kernels.base import Theta
-from fbeta.predict.calibration import Calibration
-from fbeta.predict.history import Point
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Criterion, Optimizer, Stop
+from fbeta.selection.base import Criterion, Optimizer, Point, Stop
 from fbeta.selection.coordinates import Coordinates
+from fbeta.selection.left_out import Calibration
 from fbeta.selection.methods import OPTIMIZERS
+from fbeta.selection.task import ExactFit, Task
+from fbeta.selection.units import Split
+from fbeta.selection.validation import split_values
 from fbeta.svm.dual import DualFit, Workspace
-from fbeta.svm.problem import BinaryProblem
 from fbeta.svm.sparse import SparseFit
-from fbeta.units.units import Split
 
 
 class Judged(NamedTuple):
@@ -84,7 +83,7 @@ class Objective:
             raise self.failure
         return min(self.points, key=lambda point: point.value)
 
-    def _by_criterion(self, criterion: Criterion, fit: DualFit) -> Judged:
+    def _by_criterion(self, criterion: Criterion, fit: ExactFit) -> Judged:
         loss = criterion(fit)
         if not all(
             np.isfinite(part).all() for part in (loss.value, *(loss.gradient or {}).values())
@@ -98,14 +97,14 @@ class Objective:
 class OnAllRows(Objective):
     """A criterion of the machine on all rows. ``fit`` is the machine at the best point."""
 
-    fit: DualFit
+    fit: ExactFit
 
-    def __init__(self, problem: BinaryProblem, criterion: Criterion, work: Workspace) -> None:
+    def __init__(self, problem: Task, criterion: Criterion, work: Workspace) -> None:
         super().__init__()
         self.problem, self.criterion, self.work = problem, criterion, work
         self.residual = self.worst_residual = 0.0
 
-    def _machine(self, theta: Theta) -> DualFit:
+    def _machine(self, theta: Theta) -> ExactFit:
         return DualFit(self.problem.at(theta), theta, self.work)
 
     def _judge(self, theta: dict[str, Any]) -> Judged:
@@ -123,7 +122,7 @@ class OnAllRows(Objective):
 class OnFolds(Objective):
     """The log loss of a sparse linear machine's left-out values, under their sigmoid."""
 
-    def __init__(self, problem: BinaryProblem, splits: Sequence[Split]) -> None:
+    def __init__(self, problem: Task, splits: Sequence[Split]) -> None:
         super().__init__()
         self.problem, self.splits = problem, splits
         #: Each fold's last solution, and each point's left-out values.

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.errors import InputError, SolverError
-from fbeta.findings import Finding
+from fbeta.errors import ConvergenceWarning, InputError, SolverError
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array
@@ -21,16 +20,23 @@ from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
 from fbeta.selection.descent import BFGS
 from fbeta.selection.methods import choose_criterion, choose_optimizer, positive_cost, record
 from fbeta.selection.objectives import Judged, OnAllRows
+from fbeta.selection.task import ExactFit, Task
 from fbeta.solvers import SOLVERS, Solver
-from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
-from fbeta.svm.problem import BinaryProblem
 
 #: The paper's precision parameter.
 _EPSILON = 1e-6
+SOLVER_WARNING = (
+    "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
+    "scale the features, lower C, or try another solver"
+)
+SEARCH_WARNING = (
+    "the search did not converge ({reason}); the best point seen was kept: try another start, "
+    "optimizer or criterion, or more evaluations"
+)
 
 
-class _WithDerivatives(DualFit):
+class _WithDerivatives(DualFit[Task]):
     """Of a kernel matrix whose derivatives are ``given``, by name."""
 
     given: Mapping[str, Array]
@@ -43,18 +49,18 @@ class _WithDerivatives(DualFit):
 class _WithSolutions(OnAllRows):
     """Each point keeps the solutions of OP3 and OP4."""
 
-    def __init__(self, problem: BinaryProblem, criterion: str | Criterion, work: Workspace) -> None:
+    def __init__(self, problem: Task, criterion: str | Criterion, work: Workspace) -> None:
         chosen = choose_criterion(criterion, problem.loss, problem.kernel)
         SOLVERS.declared(work.solver, "admit")(len(problem))
         super().__init__(replace(problem, positive_cost=positive_cost(chosen)), chosen, work)
         self.derivatives: Mapping[str, Array] = {}
 
-    def _machine(self, theta: Theta) -> DualFit:
+    def _machine(self, theta: Theta) -> ExactFit:
         fit = _WithDerivatives(self.problem, theta, self.work)
         fit.given = self.derivatives
         return fit
 
-    def _by_criterion(self, criterion: Criterion, fit: DualFit) -> Judged:
+    def _by_criterion(self, criterion: Criterion, fit: ExactFit) -> Judged:
         judged = super()._by_criterion(criterion, fit)
         point = replace(judged.point, alpha=fit.solution.x, intercept=fit.solution.multiplier)
         if fit.problem.kernel.definite:  # Otherwise there is no feature space to enclose.
@@ -76,7 +82,7 @@ def _limited(param: Parameter, bounds: Any, started: bool) -> Parameter:
     return replace(param, start=min(max(param.start, low), high), low=low, high=high)
 
 
-def _coordinates(problem: BinaryProblem, start: Any, bounds: Any) -> Coordinates:
+def _coordinates(problem: Task, start: Any, bounds: Any) -> Coordinates:
     names = [param.name.removesuffix("2") for param in parameters(problem, {}, {})]
     for argument, given in (("start", start), ("bounds", bounds)):
         if not (isinstance(given, Mapping) and set(given) <= set(names)):
@@ -131,7 +137,7 @@ def select(
     Selection
         Each of its ``points`` has ``alpha``, ``intercept``, ``sphere`` and ``radius2``.
     """
-    problem = plain_problem(X, y, 1.0, 1.0, beta, kernel, loss)[0]
+    problem = Task.from_arrays(X, y, 1.0, 1.0, beta, kernel, loss)[0]
     work = Workspace(SOLVERS.get(solver), reuse=bool(reuse_solutions))
     objective = _WithSolutions(problem, criterion, work)
     if objective.criterion.has_gradient:
@@ -143,19 +149,17 @@ def select(
         stop = objective.descend(chosen, coordinates, coordinates.start)
     points, best = tuple(objective.points), objective.best
     if objective.residual:
-        warnings.warn(
-            Finding("solver", (), {"residual": objective.residual}).warning(), stacklevel=2
-        )
+        warnings.warn(SOLVER_WARNING.format(residual=objective.residual), ConvergenceWarning, 2)
     if not stop.converged:
-        warnings.warn(Finding("search", (), {"reason": stop.reason}).warning(), stacklevel=2)
+        warnings.warn(SEARCH_WARNING.format(reason=stop.reason), ConvergenceWarning, 2)
     stop = Stop(stop.reason, stop.converged and not objective.residual)
     counts = len(problem), len(points), sum(point.iterations for point in points)
     stop = _with_limits(stop, best, coordinates)
     return record(objective.criterion, chosen, points, best, stop, *counts)
 
 
-def _checked(derivatives: Mapping[str, ArrayLike], problem: BinaryProblem) -> dict[str, Array]:
-    if derivatives and problem.metric.encoding.has_columns:
+def _checked(derivatives: Mapping[str, ArrayLike], problem: Task) -> dict[str, Array]:
+    if derivatives and problem.metric.has_columns:
         raise InputError('derivatives are those of a kernel matrix: give kernel="precomputed"')
     found = {name: np.asarray(dK, dtype=float) for name, dK in derivatives.items()}
     for name, dK in found.items():
@@ -202,7 +206,7 @@ def evaluate(
     SolverError
         If the solver does not converge.
     """
-    problem, theta = plain_problem(X, y, C, sigma, beta, kernel, loss)
+    problem, theta = Task.from_arrays(X, y, C, sigma, beta, kernel, loss)
     objective = _WithSolutions(
         problem, criterion, work := Workspace(SOLVERS.get(solver), reuse=False)
     )

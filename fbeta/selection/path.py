@@ -7,16 +7,16 @@ import math
 
 import numpy as np
 
-from fbeta.estimates.resampling import FOLDS, at_full_size
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice, LossFunction, Selection, Stop
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.objectives import OnFolds
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Task
+from fbeta.selection.units import Split
+from fbeta.selection.validation import FOLDS, at_full_size
 from fbeta.svm.sparse import SparseFit
-from fbeta.units.units import Split
 
 #: log C moves by this much, at most so often, while the loss falls by this share.
 _STRIDE, _MOST_STEPS, _PROGRESS = math.log(3), 12, 0.005
@@ -45,7 +45,7 @@ class _Strides:
         return Stop(f"a further step gained under {_PROGRESS:.1%}", True)
 
 
-def search_path(problem: BinaryProblem, start: Theta) -> Choice:
+def search_path(problem: Task, start: Theta) -> Choice:
     splits = problem.units.splits(problem.y, problem.seed, FOLDS)
     if problem.units.periods:  # The last splits are the most like the machine on all rows.
         splits.reverse()
@@ -67,7 +67,7 @@ def search_path(problem: BinaryProblem, start: Theta) -> Choice:
     return Choice(problem, fit.theta, selection, fit, problem.left_out(values))
 
 
-def _length(problem: BinaryProblem) -> float:
+def _length(problem: Task) -> float:
     """A row's squared length, but not that of a few large columns.
 
     At the C that suits those, the others count for nothing, and the loss is flat.

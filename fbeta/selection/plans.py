@@ -7,10 +7,10 @@ from scipy import sparse
 from fbeta.errors import InputError
 from fbeta.kernels.linear import Linear
 from fbeta.runtime.checks import one_of, whole
+from fbeta.selection.task import Task
 from fbeta.solvers import Solver
 from fbeta.solvers.auto import Auto
 from fbeta.svm.features import is_exact
-from fbeta.svm.problem import BinaryProblem
 
 PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
 APPROXIMATE = ("low_rank", "cells")
@@ -45,16 +45,12 @@ class Plan:
         whole("landmarks", self.landmarks, 2)
         whole("cell_rows", self.cell_rows, 10)
 
-    def settled(
-        self, problem: BinaryProblem, solver: Solver, large: str, support: int = 0
-    ) -> "Plan":
+    def settled(self, problem: Task, solver: Solver, large: str, support: int = 0) -> "Plan":
         """This plan with "auto" decided, for a machine of about so many ``support`` vectors.
 
         ``large`` names the plan that suits the kernel on many rows.
         """
-        possible = (
-            problem.has_span and problem.metric.encoding.has_columns and isinstance(solver, Auto)
-        )
+        possible = problem.has_span and problem.metric.has_columns and isinstance(solver, Auto)
         if self.name in APPROXIMATE and not possible:
             raise InputError(
                 f'plan "{self.name}" needs the squared hinge loss, a definite kernel that is not '

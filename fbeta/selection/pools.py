@@ -6,35 +6,35 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbeta.data.rows import Rows
 from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.base import BaseMetric, Residuals
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
+from fbeta.kernels.scaling import Blur
 from fbeta.runtime import threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import samples
 from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.draws import Draws
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
 from fbeta.selection.search import FLAT
 from fbeta.selection.selection_bias import left_out_by
+from fbeta.selection.task import Task
+from fbeta.selection.units import Units
 from fbeta.svm.batch import BatchFit
-from fbeta.svm.problem import BinaryProblem
-from fbeta.units.units import Units
 
 
 @dataclass(frozen=True, eq=False)
 class Pool:
     """Some ``rows`` of the ``whole``, which stand for so many, as a weighted ``problem``."""
 
-    whole: BinaryProblem
-    problem: BinaryProblem
+    whole: Task
+    problem: Task
     rows: Array
     stands_for: int
 
     @classmethod
-    def of(cls, whole: BinaryProblem) -> "Pool":
+    def of(cls, whole: Task) -> "Pool":
         thinned, weight = samples.thinned(whole)
         pool = replace(whole.take(thinned), weight=weight)
         drawn = samples.subsample(pool, SEARCH.pool_rows)[1]
@@ -47,9 +47,7 @@ class Pool:
         return growth / (self.problem.positive_cost or 1) ** 0.5 / float(self.problem.weight.mean())
 
 
-def for_batches(
-    problems: Sequence[BinaryProblem], metric: BaseMetric, unit: float
-) -> list[BinaryProblem]:
+def for_batches(problems: Sequence[Task], metric: BaseMetric, unit: float) -> list[Task]:
     """Quick to take rows of, and weighted so that a C of this ``unit`` is 1 in a batch."""
     index = np.unique(np.concatenate([problem.rows.index for problem in problems]))
     metric, X = metric.cached(problems[0].rows.source[index])
@@ -95,16 +93,17 @@ def best_start(
 
 
 def residuals(
-    pools: Sequence[Pool], classes: Sequence[Draws], size: int, theta: Theta
+    pools: Sequence[Pool], classes: Sequence[Draws], size: int, theta: Theta, blur: Blur
 ) -> Residuals:
     """Under the machine of one more batch of each class."""
     whole = pools[0].whole
     rows = np.unique(np.concatenate([pool.rows for pool in pools]))
     rows = rows[:: math.ceil(len(rows) / SEARCH.paired_rows)]
+    # The classes share one generator, so drawing on several threads would not be repeatable.
+    batches = [draws.draw(size, theta) for draws in classes]
 
     def of_class(place: int) -> Array:
-        pool, draws = pools[place], classes[place]
-        drawn, batch = draws.draw(size, theta)
+        pool, draws, (drawn, batch) = pools[place], classes[place], batches[place]
         places = np.flatnonzero(np.isin(pool.rows, rows))
         values = left_out_by(batch, drawn, draws.problem, places, theta)
         positive = draws.problem.y[places] > 0
@@ -121,5 +120,7 @@ def residuals(
         return found
 
     share, slope, curvature = np.stack(threads.each(of_class, range(len(pools))), axis=1)
-    X, subjects = whole.rows.source[whole.rows.index[rows]], whole.subjects.take(rows)
-    return Residuals(X, share.sum(axis=0), slope, curvature, subjects)
+    index = whole.rows.index[rows]
+    return Residuals(
+        whole.rows.source[index], share.sum(axis=0), slope, curvature, blur.take(index)
+    )

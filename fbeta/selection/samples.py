@@ -5,10 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import Rows
-from fbeta.runtime.arrays import Array
-from fbeta.svm.problem import BinaryProblem
-from fbeta.units.units import Units
+from fbeta.runtime.arrays import Array, Rows
+from fbeta.selection.task import Task
+from fbeta.selection.units import Units
 
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
@@ -16,11 +15,11 @@ _RARE_SHARE = 0.1
 _ROWS_A_UNIT = 2
 
 
-def has_rare_class(problem: BinaryProblem) -> bool:
+def has_rare_class(problem: Task) -> bool:
     return bool(problem.rare.mean() < _RARE_SHARE)
 
 
-def _places(problem: BinaryProblem) -> Array:
+def _places(problem: Task) -> Array:
     """A random place for each row, whatever its unit."""
     return Units().positions(problem.y, problem.seed)
 
@@ -38,9 +37,7 @@ def draw(rare: Array, priority: Array, few: int, size: int) -> Array:
     return np.flatnonzero(chosen | _lowest(priority, ~rare, size - chosen.sum()))
 
 
-def subsample(
-    problem: BinaryProblem, size: int, pilot: Array | None = None
-) -> tuple[BinaryProblem, Array]:
+def subsample(problem: Task, size: int, pilot: Array | None = None) -> tuple[Task, Array]:
     """About ``size`` rows, weighted so that the classes keep their proportions, and their numbers.
 
     A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
@@ -65,17 +62,17 @@ def subsample(
     return replace(problem.take(rows), weight=weight[rows]), rows
 
 
-def landmarks(problem: BinaryProblem, count: int, guess: Array) -> Array:
+def landmarks(problem: Task, count: int, guess: Array) -> Array:
     """Rows within the margin of the ``guess``, half of each class if there are enough."""
     places = _places(problem) + (problem.y * guess >= 1)
     return draw(problem.rare, places, max(count // 2, count - int((~problem.rare).sum())), count)
 
 
-def of_rare_class(problem: BinaryProblem, count: int) -> Array:
+def of_rare_class(problem: Task, count: int) -> Array:
     return np.flatnonzero(_lowest(_places(problem), problem.rare, count))
 
 
-def boundary_rows(problem: BinaryProblem, values: Array, count: int) -> Array:
+def boundary_rows(problem: Task, values: Array, count: int) -> Array:
     """The rows that place the boundary: the rare class, and the hardest of the other."""
     priority = np.where(
         problem.rare, _places(problem), values * problem.y + 1e-9 * _places(problem)
@@ -95,7 +92,7 @@ def _likeness(rows: Rows, first: Array, second: Array) -> float:
     return float(1 - np.mean(within[between > 0] / between[between > 0])) if between.any() else 0.0
 
 
-def thinned(problem: BinaryProblem) -> tuple[Array, Array]:
+def thinned(problem: Task) -> tuple[Array, Array]:
     """Rows of each class in every unit, the fewer the more alike they are, and their weights.
 
     The span is a poor guide when many near rows leave at once.

@@ -13,7 +13,7 @@ from fbeta.selection.coordinates import Coordinates, parameters
 from fbeta.selection.criteria import Span
 from fbeta.selection.methods import record
 from fbeta.selection.objectives import OnAllRows
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Task
 
 #: A loss is flat if it is above this share of what no features at all would leave.
 FLAT = 0.9
@@ -21,7 +21,7 @@ FLAT = 0.9
 _SCALE_STEP = 2.0
 
 
-def search(problem: BinaryProblem, strategy: Strategy, more: Sequence[Parameter] = ()) -> Choice:
+def search(problem: Task, strategy: Strategy, more: Sequence[Parameter] = ()) -> Choice:
     """One run of the optimiser on all rows, over C, the kernel's parameters, and any ``more``."""
     objective = OnAllRows(problem, strategy.criterion, strategy.workspace())
     optimizer = strategy.optimizer

@@ -13,13 +13,11 @@ from fbeta.kernels.base import Theta
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.constants import SEARCH
+from fbeta.selection.task import Task
 from fbeta.svm.dual import DualFit
-from fbeta.svm.problem import BinaryProblem
 
 
-def left_out_by(
-    probe: BinaryProblem, probed: Array, problem: BinaryProblem, rows: Array, theta: Theta
-) -> Array:
+def left_out_by(probe: Task, probed: Array, problem: Task, rows: Array, theta: Theta) -> Array:
     """The values of a problem's ``rows``, each without its unit, by a machine on the ``probed``."""
     both = np.r_[probed, np.setdiff1d(rows, probed)]
     values = np.empty(len(problem))
@@ -30,8 +28,8 @@ def left_out_by(
 
 
 def selection_bias(
-    problem: BinaryProblem,
-    pool: BinaryProblem,
+    problem: Task,
+    pool: Task,
     pooled: Array,
     chosen: Array,
     thetas: Sequence[Theta],

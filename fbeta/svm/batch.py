@@ -11,13 +11,13 @@ import numpy as np
 
 from fbeta.kernels.base import Theta
 from fbeta.kernels.fused import Fused, fused
-from fbeta.runtime import linalg, symmetric
+from fbeta.runtime import symmetric
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.jit import jit, jit_sum
+from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 from fbeta.svm.dual import DualFit
-from fbeta.svm.problem import BinaryProblem
-from fbeta.svm.span import by_group
+from fbeta.svm.problem import Problem
+from fbeta.svm.span import single_projection, span_loss
 
 #: A constant in the kernel changes nothing, since the coefficients sum to 0. It keeps a narrow
 #: kernel's inverse from denormal numbers, which are 30 times slower.
@@ -30,68 +30,20 @@ def _with_ridge(A: Array, K: Array, ridge: Array) -> None:
         row, source = A[i], K[i]
         for j in range(i):
             row[j] = source[j] + np.float32(_LIFT)
-        row[i] = 1 + _LIFT + ridge[i]
+        row[i] = source[i] + _LIFT + ridge[i]
 
 
-@jit_sum
-def _times(A: Array, x: Array) -> Array:
-    """Ax, for the first len(x) columns."""
-    out, short = np.empty(len(A)), x.astype(np.float32)
-    for i in range(len(A)):
-        row, total = A[i], np.float32(0)
-        for j in range(len(short)):
-            total += row[j] * short[j]
-        out[i] = total
-    return out
+def projection(K: Array, ridge: Array) -> tuple[Array, Array]:
+    """The span rule's P, padded, and its v, from the lower triangle of a float32 kernel matrix."""
+    A = symmetric.padded(len(ridge))
+    _with_ridge(A, K, ridge)
+    return A, single_projection(A, len(ridge))
 
 
-@jit
-def _subtract_outer(A: Array, u: Array, v: Array, lower: bool) -> None:
-    short = v.astype(np.float32)
-    for i in range(len(u)):
-        row, factor = A[i], np.float32(u[i])
-        for j in range(i + 1 if lower else len(v)):
-            row[j] -= factor * short[j]
-
-
-@jit
-def _scaled_rows(A: Array, factors: Array, used: Array) -> Array:
-    out = np.empty((len(used), A.shape[1]), np.float32)
-    for k, i in enumerate(used):
-        row, source, factor = out[k], A[i], np.float32(factors[i])
-        for j in range(len(row)):
-            row[j] = factor * source[j]
-    return out
-
-
-@jit
-def _sums_by_unit(A: Array, factors: Array, units: Array) -> Array:
-    """For each unit, the sum of its rows of A, each times its factor."""
-    out = np.zeros((units.max() + 1, A.shape[1]), np.float32)
-    for i in range(len(units)):
-        row, source, factor = out[units[i]], A[i], np.float32(factors[i])
-        for j in range(len(row)):
-            row[j] += factor * source[j]
-    return out
-
-
-def projection(A: Array) -> Array | None:
-    """The span rule's P for K' on the support set, padded; None if that is singular in float32."""
-    n, P = len(A), symmetric.padded(len(A))
-    P[:n, :n] = A + _LIFT
-    try:
-        symmetric.invert(P, n)
-    except np.linalg.LinAlgError:
-        return None
-    v = _times(P[:n], np.ones(n))
-    _subtract_outer(P, v, v / v.sum(), True)
-    return P
-
-
-class BatchFit(DualFit):
+class BatchFit(DualFit[Problem]):
     """``guess`` holds the rows' last decision values. Without it, all is exact."""
 
-    def __init__(self, problem: BinaryProblem, theta: Theta, guess: Array | None) -> None:
+    def __init__(self, problem: Problem, theta: Theta, guess: Array | None) -> None:
         super().__init__(problem, theta)
         self.guess = guess
         #: The machine's degrees of freedom for each support vector, once the span has shown them.
@@ -118,47 +70,25 @@ class BatchFit(DualFit):
     def _in_float32(
         self, block: Fused, support: Array, rest: Array, slopes: bool
     ) -> tuple[float, dict[str, Any]]:
-        n = len(support)
-        y = self.y[support]
-        groups = self.problem.units.take(support).codes
-        offset = np.zeros(len(self.y)) if self.problem.offset is None else self.problem.offset
-        cost, P = self.cost[support], symmetric.padded(n)
-        ridge = 1 / (self.C * cost)
-        _with_ridge(P, block.K, ridge)
-        symmetric.invert(P, n)
-        if groups is not None and groups.min() == groups.max():
+        n, problem, y, cost = len(support), self.problem, self.y[support], self.cost[support]
+        groups = None if problem.groups is None else problem.groups[support]
+        if groups is not None and not np.ptp(groups):
             raise np.linalg.LinAlgError
-        v = _times(P[:n], np.ones(n))
-        free = _times(P[:n], y - offset[support])
-        b = free.sum() / v.sum()
-        c = free - b * v
-        _subtract_outer(P, v, v / v.sum(), False)
-        h = np.maximum(P.diagonal()[:n], 1e-12)
-        self.dof_per_vector = float((1 - ridge * h).mean())
-        moved = c / h if groups is None else by_group(P, groups, c)
-        e = np.where(y * c > 0, moved, 0.0)
-        loss, G = float((cost * e * e).sum()), symmetric.padded(n)
+        offset = np.zeros(len(self.y)) if problem.offset is None else problem.offset
+        ridge, target = 1 / (self.C * cost), y - offset[support]
+        inverse, v = projection(block.K, ridge)
+        b, c = v @ target / v.sum(), (inverse[:n, :n] @ target.astype(np.float32)).astype(float)
+        self.dof_per_vector = float((1 - ridge * inverse.diagonal()[:n]).mean())
+        G = symmetric.padded(n)
+        loss, e = span_loss(inverse, c, y, cost, groups, G[:n, :n] if slopes else None)
         if not 0 < loss < np.finfo(np.float32).max:
             raise np.linalg.LinAlgError
         if not slopes:
             return loss, {}
-        # G is that of the log loss, whose size suits float32.
-        if groups is None:
-            z = 2 * cost * e / h / loss
-            scaled = _scaled_rows(P, np.sqrt(2 * z * e), np.flatnonzero(e))
-            linalg.add_products(G[:n, :n], scaled, 1.0, of_columns=True)
-        else:
-            z = by_group(P, groups, 2 * cost * e / loss)
-            units = np.unique(groups, return_inverse=True)[1]
-            left, right = (_sums_by_unit(P, part, units) for part in (z, moved))
-            linalg.add_cross_products(G[:n, :n], left, right)
-        u = _times(P[:n], z)
-        _subtract_outer(G, u, c, True)
-        _subtract_outer(G, c, u, True)
         by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2 / self.C
         self.values = np.empty(len(self.y))
         self.slack = np.zeros(len(self.y))
         self.values[support] = y - ridge * c
-        self.values[rest] = _times(block.K[n:], c) + b + offset[rest]
+        self.values[rest] = block.K[n:] @ c.astype(np.float32) + b + offset[rest]
         self.slack[support] = y * e
         return loss, {k: loss * slope for k, slope in {"C": by_C, **block.derivatives(G)}.items()}

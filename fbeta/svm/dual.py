@@ -2,8 +2,7 @@
 
 import copy
 from collections.abc import Hashable
-from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, Self
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from fbeta.errors import InputError
 from fbeta.kernels.base import Theta
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
 from fbeta.kernels.ridge import ridge_derivative
-from fbeta.predict.machines.base import SVM
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
@@ -19,12 +17,10 @@ from fbeta.runtime.linalg import inner
 from fbeta.solvers import QP, SOLVERS, Solution, Solver
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.solution import check, not_convex
-from fbeta.svm.machines import machine_of, support_of
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.function import DecisionFunction
+from fbeta.svm.problem import CACHE_MB, BinaryProblem, Problem
 from fbeta.svm.span import Spans
-from fbeta.units.units import Units
 
-CACHE_MB = 1024.0
 #: The span costs O(|S|³); past this many support vectors, five refits are cheaper.
 MOST_SPANNED = 4000
 
@@ -49,7 +45,7 @@ class Workspace:
         return self.last[1]
 
 
-class DualFit:
+class DualFit(Generic[Problem]):
     """A `Fit`, and what a criterion is given.
 
     Attributes
@@ -69,7 +65,7 @@ class DualFit:
         R², from OP4.
     """
 
-    def __init__(self, problem: BinaryProblem, theta: Theta, work: Workspace | None = None) -> None:
+    def __init__(self, problem: Problem, theta: Theta, work: Workspace | None = None) -> None:
         self.problem = problem
         self.theta = theta
         self.work = work or Workspace(reuse=False)
@@ -132,22 +128,22 @@ class DualFit:
                 factor = self._solution.factor or Factor.of(self.qp, self._solution.support)
             except np.linalg.LinAlgError:
                 raise not_convex("the leave-one-out estimate") from None
-            self._spans = Spans(factor, self.coef, self.problem.units.codes)
+            self._spans = Spans(factor, self.coef, self.problem.groups)
         return self._spans
 
-    def solved_alike(self) -> "DualFit":
+    def solved_alike(self) -> "DualFit[Problem]":
         """A fit that has this one's solution, and nothing else of its work."""
         other = DualFit(self.problem, self.theta, self.work)
         other._solution, other.residual, other.gram = self.solution, self.residual, self.gram
         return other
 
-    def with_units(self, units: Units) -> "DualFit":
-        """The same solved machine, leaving out other units."""
-        spans = self.spans().leaving(units.codes) if self.problem.has_span else None
+    def regrouped(self, problem: Problem) -> Self:
+        """The same solved SVM, for a problem that differs only in its groups."""
+        spans = self.spans().leaving(problem.groups) if self.problem.has_span else None
         other = copy.copy(self)
         vars(other).pop("left_out", None)
         other.gram, other._spans = self.gram, spans
-        other.problem = replace(self.problem, units=units)
+        other.problem = problem
         other.work = Workspace(self.work.solver, self.work.cache_mb, reuse=False)
         return other
 
@@ -185,7 +181,7 @@ class DualFit:
 
     def span_loss(self) -> tuple[float, dict[str, Any]]:
         """sum(w e²) over the left-out slack e, and its `derivatives`."""
-        value, G = self.spans().loss(self.cost)
+        value, G = self.spans().loss(self.y, self.cost)
         return value, self.derivatives(self.spans().rows, G)
 
     def leave_out(self, exact: bool = False) -> Array | None:
@@ -200,10 +196,10 @@ class DualFit:
         values, gram = self.values, self.gram
         if len(more) > len(self.y):
             rest = more.rows.take(np.arange(len(self.y), len(more)))
-            values = np.r_[values, self.machine().values_on(rest)]
+            values = np.r_[values, self.function().values_on(rest)]
             values[len(self.y) :] += 0.0 if more.offset is None else more.offset[len(self.y) :]
             gram = more.gram(self.theta, 1)
-        return self.spans().leaving(more.units.codes).left_out(more.y, values, gram)
+        return self.spans().leaving(more.groups).left_out(more.y, values, gram)
 
     def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
         """Every row's decision value under a machine trained on the rows marked ``keep``.
@@ -224,7 +220,7 @@ class DualFit:
         # The span predicts each refit, exactly so if the rest of the support set stays.
         P = self.spans().projection() if self.problem.has_span else None
         values = self.values.copy()
-        units = self.problem.units.numbers(len(self.y))
+        units = self.problem.group_numbers()
         for unit in np.unique(units[self.solution.support]):
             held, guess = units == unit, self.solution.x.copy()
             if P is not None:
@@ -252,7 +248,7 @@ class DualFit:
             found |= problem.metric.pull_back(problem.rows.source[problem.rows.index[rows]], W)
         return found
 
-    def machine(self) -> SVM:
+    def function(self) -> DecisionFunction:
         support, intercept = self.solution.support, self.solution.multiplier
-        basis = support_of(self.problem, support)
-        return machine_of(self.problem, self.theta, basis, self.coef[support], intercept)
+        rows = self.problem.rows.index[support]
+        return DecisionFunction(self.problem, self.theta, rows, self.coef[support], intercept)

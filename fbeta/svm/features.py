@@ -3,20 +3,19 @@
 With K[Z, Z] = LL' on the centres Z, each row becomes phi = L⁻¹ k(Z, x).
 """
 
+from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from fbeta.data.rows import blocks
 from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
 from fbeta.runtime import linalg, memory, threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Matrix, Rows, blocks
 from fbeta.runtime.jit import jit
-from fbeta.svm.centres import Centres
 from fbeta.svm.problem import BinaryProblem
 
 #: By the bytes of a kernel value: how little of a centre may be new before it is dropped.
@@ -50,23 +49,42 @@ def flushed(A: Array) -> Array:
     return A
 
 
-class Features:
-    """For each of a problem's rows: phi, the terms of any curves, and 1. Classes can share them."""
+class Centres(NamedTuple):
+    """Nyström centres, as the metric embeds them, and their numbers if they are training rows."""
 
-    def __init__(self, problem: BinaryProblem, theta: Theta, centres: Centres) -> None:
-        memory.require(6 * len(centres) ** 2, f"{len(centres):,} landmarks", "use fewer")
-        self.rows, self.exact = problem.rows, is_exact(problem, len(centres))
-        Z = np.eye(problem.rows.features) if self.exact else centres.embedded(problem)
+    vectors: Matrix
+    rows: Array | None = None
+
+
+class Features:
+    """For each of a problem's rows: phi, any ``monotone`` features, and 1. Classes can share them.
+
+    ``monotone`` turns encoded rows into features whose weights must not be negative.
+    """
+
+    def __init__(
+        self,
+        problem: BinaryProblem,
+        theta: Theta,
+        centres: Centres,
+        monotone: Callable[[Array], Array] | None = None,
+    ) -> None:
+        count = centres.vectors.shape[0]
+        memory.require(6 * count**2, f"{count:,} landmarks", "use fewer")
+        self.rows, self.exact, self.monotone = problem.rows, is_exact(problem, count), monotone
+        Z = np.eye(problem.rows.features) if self.exact else centres.vectors
         K = problem.expansion(theta, Z).matrix(Z)
         self.dtype: Any = Z.dtype if theta["C"] <= _MOST_SINGLE else np.dtype(float)
         # Pivoting drops the centres that the others already span.
         L, order, rank, _ = lapack.dpstrf(
             K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
         )
-        kept, self.rank, self.curves = order[: max(1, rank)] - 1, max(1, rank), problem.curves
-        self.width = self.rank + (len(self.curves.weights) if self.curves else 0) + 1
-        self.centres = centres if self.exact else centres.take(kept)
-        self.expansion = problem.expansion(theta, Z[kept])
+        kept, self.rank = order[: max(1, rank)] - 1, max(1, rank)
+        self.width = self.rank + (monotone(self.rows.source[:1]).shape[1] if monotone else 0) + 1
+        self.centres = Centres(
+            Z[kept], None if self.exact or centres.rows is None else centres.rows[kept]
+        )
+        self.expansion = problem.expansion(theta, self.centres.vectors)
         L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
         self.whitening = flushed(linalg.invert(L).astype(self.dtype))
         self.held: Array | None = None
@@ -89,9 +107,9 @@ class Features:
                 else:
                     block[:] = self.expansion.matrix(Z)
                 linalg.times_triangle(self.whitening, block)
-                if curves := self.curves:
+                if self.monotone:
                     X = self.rows.source[self.rows.index[rows[part][run]]]
-                    out[part][run, self.rank : -1] = curves.terms(X) * curves.weights
+                    out[part][run, self.rank : -1] = self.monotone(X)
                 flushed(out[part][run])
 
         threads.split(fill, len(rows), len(rows) * self.width**2 // 16)
@@ -105,10 +123,16 @@ class Features:
         if (held := self.held) is not None:
             parts = threads.split(lambda k: linalg.matvec(held[k], w), len(held), 4 * held.size)
             return np.concatenate(parts)
-        coef, rows = self.coef(w), self.rows
-        parts = [self.expansion.times(rows.read(part), coef) for part in rows.blocks()]
-        curved = self.curves.times(w[self.rank : -1]).values_on(rows) if self.curves else 0.0
-        return np.concatenate(parts) + curved + w[-1]
+        return self.evaluated(self.rows, w)
+
+    def evaluated(self, rows: Rows, w: Array) -> Array:
+        """The decision values of any rows, from their kernel values and not their features."""
+        coef, values = self.coef(w), np.full(len(rows), w[-1])
+        for part in rows.blocks():
+            values[part] += self.expansion.times(rows.read(part), coef)
+            if self.monotone:
+                values[part] += self.monotone(rows.source[rows.index[part]]) @ w[self.rank : -1]
+        return values
 
     def summed(self, rows: Array, weights: Array) -> Array:
         """The weighted sum of some rows."""

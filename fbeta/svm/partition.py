@@ -1,22 +1,64 @@
 """Cutting the kernel's feature space into cells, at quantiles of principal components."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.machines.routed import Partition, widened
+from fbeta.kernels.gram import KernelColumns
 from fbeta.runtime import threads
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix
+from fbeta.runtime.jit import jit_sum
 from fbeta.svm.problem import BinaryProblem
 
 #: Rows are placed by their kernel values with so many pivots, in so many components.
 PIVOTS, _COMPONENTS = 256, 48
-_SAMPLE = 2000
 #: The kernel is widened for the pivots until its median among them is this.
 _LEAST_TYPICAL = 0.3
 #: A cut keeps this far from any training row, so that rounding cannot move one across it.
 _CLEARANCE = 1e-6
+
+
+@jit_sum
+def _descend(points: Array, normals: Array, cuts: Array, children: Array) -> Array:
+    cells = np.zeros(len(points), np.int64)
+    for i in range(len(points) if len(cuts) else 0):
+        node = 0
+        while node >= 0:
+            height = 0.0
+            for k in range(points.shape[1]):
+                height += points[i, k] * normals[node, k]
+            node = children[node, int(height > cuts[node])]
+        cells[i] = ~node
+    return cells
+
+
+def widened(to_pivots: KernelColumns, Z: Matrix, shrink: float) -> Array:
+    """Kernel values with the pivots, at ``shrink`` times the distance."""
+    return to_pivots.kernel.values(to_pivots.targets.against(Z) * shrink, to_pivots.theta)
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """A tree of hyperplanes. A child is a later node, or ~c for the cell c."""
+
+    #: From `widened` kernel values to principal components.
+    components: Array
+    normals: Array
+    cuts: Array
+    children: Array
+    shrink: float = 1.0
+
+    def cells(self, points: Array) -> Array:
+        return _descend(points, self.normals, self.cuts, self.children)
+
+    def paths(self) -> Array:
+        """For each node and cell: 1 if the cell lies above the node's cut, -1 if below, else 0."""
+        paths = np.zeros((len(self.cuts), len(self.cuts) + 1))
+        for node in reversed(range(len(paths))):
+            for child, sign in zip(self.children[node], (-1, 1), strict=True):
+                paths[node, ~child if child < 0 else paths[child] != 0] = sign
+        return paths
 
 
 def pivots(count: int) -> slice:
@@ -35,7 +77,7 @@ def _cut(points: Array, share: float) -> tuple[Array, float] | None:
     """The hyperplane that leaves about this share below it, if the points differ at all."""
     if not points.shape[1]:
         return None
-    sample = points[:: 1 + len(points) // _SAMPLE]
+    sample = points[:: 1 + len(points) // SAMPLE_ROWS]
     sample = sample - sample.mean(axis=0)
     normal = np.linalg.eigh(sample.T @ sample)[1][:, -1]
     heights = np.sort(points @ normal)

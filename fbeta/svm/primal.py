@@ -6,25 +6,23 @@ phi phi' over those rows, and corrects them for the rows that change sides.
 
 from collections.abc import Callable, Hashable, Iterator
 from itertools import pairwise
+from typing import Generic
 
 import numpy as np
 from scipy.optimize import nnls
 
 from fbeta.kernels.base import Theta
-from fbeta.predict.machines import SVM, Machine, Sum
 from fbeta.runtime import linalg, progress, threads
-from fbeta.runtime.arrays import Array, evenly_spaced
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
+from fbeta.solvers.auto import LOOSE
 from fbeta.solvers.newton import step_size
 from fbeta.solvers.solution import not_convex
-from fbeta.svm.centres import centres_at
 from fbeta.svm.features import Features, flushed
-from fbeta.svm.machines import machine_of, support_of
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.function import DecisionFunction
+from fbeta.svm.problem import Problem
 
 _MOST_STEPS = 100
-#: Converged when no row on the wrong side of the margin is further from it than this.
-_TOLERANCE = 1e-3
 #: A sum is off by up to so many of its last digits.
 _ROUNDING = 8
 #: A larger unit is left out by training again.
@@ -40,12 +38,10 @@ def _larger_units(codes: Array) -> Iterator[Array]:
     return (order[low:high] for low, high in pairwise(ends) if high - low > 1)
 
 
-class PrimalFit:
+class PrimalFit(Generic[Problem]):
     """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
 
-    def __init__(
-        self, problem: BinaryProblem, theta: Theta, features: Features, guess: Array
-    ) -> None:
+    def __init__(self, problem: Problem, theta: Theta, features: Features, guess: Array) -> None:
         self.problem, self.theta, self.features = problem, theta, features
         self.residual, self.worst_residual, self.iterations = 0.0, 0.0, 0
         self.offset = np.zeros(len(problem)) if problem.offset is None else problem.offset
@@ -81,7 +77,7 @@ class PrimalFit:
         rounding = _ROUNDING * np.finfo(self.features.dtype).eps * self.sums.diagonal()[:-1]
         H[np.diag_indices(len(H))] += np.maximum(ridge, rounding)
         try:
-            if self.features.curves:
+            if self.features.monotone:
                 H[(held := self._at_zero(H, sums[-1, :-1])), held] *= _RIGID
             return linalg.cholesky(H)
         except np.linalg.LinAlgError:
@@ -92,7 +88,7 @@ class PrimalFit:
     ) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
         y, C, m = self.problem.y, self.theta["C"], self.features.width - 1
-        tolerance = 1e-8 if len(y) <= m and self.features.dtype == np.float64 else _TOLERANCE
+        tolerance = 1e-8 if len(y) <= m and self.features.dtype == np.float64 else LOOSE
         w, values = np.zeros(m + 1), guess
         for step in range(_MOST_STEPS):
             active = (y * values < 1) & (cost > 0)
@@ -152,46 +148,31 @@ class PrimalFit:
 
     def leave_out(self, exact: bool = False) -> Array | None:
         """From the leverages of each unit."""
-        units = self.problem.units.numbers(len(self.values))
+        units = self.problem.group_numbers()
         if np.bincount(units).max() > _LARGEST_UNIT:
             return None
         rows = np.flatnonzero(np.bincount(units, self.counted)[units])
         rows, values = rows[np.argsort(units[rows], kind="stable")], self.values.copy()
         parts = np.split(rows, np.unique(units[rows].searchsorted(units[rows[::2000]]))[1:])
         values[rows] = np.concatenate(
-            threads.each(lambda k: self.leaving(k)(self.problem.units.take(k).codes), parts)
+            threads.each(lambda k: self.leaving(k)(self.problem.take(k).groups), parts)
         )
         return values
 
-    def machine(self) -> Machine:
-        if (curves := self.features.curves) is None:
-            return self._svm()
-        multiples = self.w[self.features.rank : -1]
-        return Sum((self._svm(), curves.times(np.where(multiples > 1e-9, multiples, 0))))
+    @property
+    def monotone_weights(self) -> Array:
+        weights = self.w[self.features.rank : -1]
+        return np.where(weights > 1e-9, weights, 0)
 
-    def _svm(self) -> SVM:
-        problem, features = self.problem, self.features
+    def function(self) -> DecisionFunction:
+        """The part of the decision function that comes from the kernel."""
+        problem, theta, features = self.problem, self.theta, self.features
         coef, intercept = features.coef(self.w), float(self.w[-1])
         if not features.exact:
-            return features.centres.machine(problem, self.theta, coef, intercept)
-        rows = np.flatnonzero(problem.y * self.values < 1)
-        dual = (self.theta["C"] * problem.cost * (problem.y - self.values))[rows]
+            vectors, rows = features.centres
+            return DecisionFunction(problem, theta, rows, coef, intercept, vectors)
+        support = np.flatnonzero(problem.y * self.values < 1)
+        dual = (theta["C"] * problem.cost * (problem.y - self.values))[support]
         weights = features.expansion.times(np.eye(problem.rows.features), coef)
-        return machine_of(problem, self.theta, support_of(problem, rows), dual, intercept, weights)
-
-
-class WideFit(PrimalFit):
-    """Among more columns than rows, an average is far nearer to its members than to any new row.
-
-    So a row is left out only by placing the centres without it.
-    """
-
-    def leave_out(self, exact: bool = False) -> None:
-        return None
-
-    def refit(self, keep: Array, key: Hashable = None) -> Array:
-        fewer = self.problem.take(np.flatnonzero(keep))
-        seeds = evenly_spaced(len(fewer), self.features.width)
-        features = Features(fewer, self.theta, centres_at(fewer, seeds))
-        machine = PrimalFit(fewer, self.theta, features, self.values[keep]).machine()
-        return machine.values_on(self.problem.rows)
+        rows = problem.rows.index[support]
+        return DecisionFunction(problem, theta, rows, dual, intercept, known_weights=weights)

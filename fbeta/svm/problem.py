@@ -1,32 +1,31 @@
 """A two-class problem, and the paper's OP3 and OP4 on it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from fbeta.data.rows import Rows
-from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
+from fbeta.kernels import KERNELS
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.gram import DenseGram, KernelColumns, LazyGram
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.learned import unscaled
 from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics.given import checked_kernel
 from fbeta.kernels.ridge import ridge
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.machines import Curves
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array, Matrix, evenly_spaced
+from fbeta.runtime.arrays import Array, Matrix, Rows, evenly_spaced
+from fbeta.runtime.checks import one_of, positive
 from fbeta.runtime.lazy import lazy
+from fbeta.runtime.matrices import as_matrix
 from fbeta.solvers import QP
+from fbeta.solvers.auto import EXACT_ROWS
 from fbeta.solvers.problem import Gram
-from fbeta.units.units import Units
 
 LOSSES = ("squared_hinge", "hinge")
-#: Above this many rows no n x n matrix is held.
-DENSE_ROWS = 1500
-#: With so many features for each row, all rows are about equally far apart.
-WIDE = 10
+#: The default budget for cached kernel rows.
+CACHE_MB = 1024.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,23 +41,35 @@ class BinaryProblem:
     metric: BaseMetric
     beta: float
     loss: str = "squared_hinge"
-    #: What is left out together.
-    units: Units = Units()
     #: What a positive row's slack costs beside a negative one's, if not beta².
     positive_cost: float | None = None
-    #: Where left-out values are cut when they are scored, if not at their best threshold.
-    threshold: float | None = None
-    #: Fixes the folds and subsamples.
-    seed: int = 0
-    #: Values that the rows already have from another machine, to which this one's are added.
+    #: Rows with the same code are left out together.
+    groups: Array | None = None
+    #: Decision values that the rows already have from another model, to which this one's add.
     offset: Array | None = None
-    subjects: Subjects = Subjects()
-    #: The features that are codes of levels.
-    coded: tuple[int, ...] = ()
-    #: Of the features with monotone rules. A fit multiplies each weight by something at least 0.
-    curves: Curves | None = None
-    #: The class weight within each row's ``weight``. Scores do not count it.
-    emphasis: Array | None = None
+
+    @classmethod
+    def from_arrays(
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        C: float,
+        sigma: float | None,
+        beta: float,
+        kernel: str | Kernel,
+        loss: str = "squared_hinge",
+    ) -> tuple[Self, dict[str, Any]]:
+        """Return a problem on X as it is, and its hyperparameters. Others are at their start."""
+        X, signs = as_matrix(X), np.asarray(y)
+        if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
+            raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
+        rows = Rows(X, np.arange(len(signs)))
+        chosen = checked_kernel(KERNELS.get(kernel), rows)
+        theta = {"C": positive("C", C)} | {k.name: k.first for k in chosen.parameters(1.0)}
+        if "sigma2" in theta:
+            theta["sigma2"] = positive("sigma", sigma) ** 2
+        settings = chosen, unscaled(chosen), positive("beta", beta), one_of("loss", loss, LOSSES)
+        return cls(rows, signs.astype(float), np.ones(len(signs)), *settings), theta
 
     def __len__(self) -> int:
         return len(self.y)
@@ -69,34 +80,9 @@ class BinaryProblem:
         return self.weight * np.where(self.y > 0, self.positive_cost or self.beta**2, 1.0)
 
     @property
-    def counted_weight(self) -> Array:
-        """What each row counts for in a score."""
-        return self.weight if self.emphasis is None else self.weight / self.emphasis
-
-    @property
     def has_span(self) -> bool:
         """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
-
-    @property
-    def is_on_averages(self) -> bool:
-        """Whether the machine must keep no rows, and cannot do without centres either."""
-        return self.subjects.private and not isinstance(self.kernel, Linear)
-
-    @property
-    def is_wide(self) -> bool:
-        return self.rows.features >= WIDE * len(self)
-
-    @lazy
-    def rare(self) -> Array:
-        """A mask of the smaller class."""
-        return self.y == (1 if self.y.sum() <= 0 else -1)
-
-    @lazy
-    def rare_cases(self) -> float:
-        """How many independent cases the rows of the smaller class amount to."""
-        effect = self.units.design_effect(self.rare, np.ones(len(self)))
-        return max(self.units.count(self.rare), self.rare.sum() / effect)
 
     @property
     def null_loss(self) -> float:
@@ -108,43 +94,32 @@ class BinaryProblem:
         """sum(w slack²) at these decision values."""
         return float(self.cost @ np.maximum(1 - self.y * values, 0) ** 2)
 
-    @property
-    def chance_ratio(self) -> float:
-        """The factor by which the best of a few alternatives may lower a loss by chance."""
-        return float(np.exp(-0.3 / self.rare.sum() ** 0.5))
-
     def spread(self) -> float:
         """V: half a typical distance."""
         sample = self.rows.take(evenly_spaced(len(self), 160))
         return self.metric.spread(sample, self.kernel)
 
-    def under(self, metric: BaseMetric) -> "BinaryProblem":
+    def under(self, metric: BaseMetric) -> Self:
         if metric is self.metric:  # Its rows may hold their distances.
             return self
         rows = Rows(self.rows.source, self.rows.index, metric.embed)
         return replace(self, rows=rows, metric=metric)
 
-    def at(self, theta: Theta) -> "BinaryProblem":
+    def at(self, theta: Theta) -> Self:
         """With the metric at these hyperparameters, if they include its own."""
         searched = any(param.name in theta for param in self.metric.parameters())
         return self.under(self.metric.at(theta)) if searched else self
 
-    def take(self, rows: Array) -> "BinaryProblem":
-        return replace(
-            self,
-            rows=self.rows.take(rows),
-            y=self.y[rows],
-            weight=self.weight[rows],
-            units=self.units.take(rows),
-            subjects=self.subjects.take(rows),
-            offset=None if self.offset is None else self.offset[rows],
-            emphasis=None if self.emphasis is None else self.emphasis[rows],
-        )
+    def _by_row(self, rows: Array) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("y", "weight", "groups", "offset")}
+        return {name: values[rows] for name, values in fields.items() if values is not None}
 
-    def left_out(self, values: Array, part: Any = slice(None)) -> LeftOut:
-        """These ``values`` as the left-out ones of its rows, or of a ``part`` of them."""
-        found = values[part], self.y[part] > 0, self.counted_weight[part], self.rows.index[part]
-        return LeftOut.among(self.units.take(part), *found)
+    def take(self, rows: Array) -> Self:
+        return replace(self, rows=self.rows.take(rows), **self._by_row(rows))
+
+    def group_numbers(self) -> Array:
+        """Each row's group. Without ``groups``, each row is its own."""
+        return np.arange(len(self)) if self.groups is None else self.groups
 
     def expansion(self, theta: Theta, vectors: Matrix) -> KernelColumns:
         return KernelColumns(self.kernel, self.metric, theta, vectors)
@@ -152,7 +127,7 @@ class BinaryProblem:
     def gram(self, theta: Theta, cache_mb: float) -> DenseGram | LazyGram:
         memory.keep_freed_pages()
         gram: DenseGram | LazyGram
-        if len(self) <= DENSE_ROWS or not self.metric.encoding.has_columns:
+        if len(self) <= EXACT_ROWS or not self.metric.has_columns:
             gram = DenseGram(self.kernel.values(self.metric.among(self.rows), theta))
         else:
             gram = LazyGram(self.expansion(theta, self.rows.X), self.rows.X, cache_mb)
@@ -186,3 +161,42 @@ class BinaryProblem:
             scale=2.0,
             convex=dual.convex,
         )
+
+
+#: Any kind of problem. A fit keeps the one that it was given.
+Problem = TypeVar("Problem", bound=BinaryProblem)
+
+
+def op3(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    C: float,
+    sigma: float | None = None,
+    beta: float = 1.0,
+    kernel: str | Kernel = "rbf",
+    loss: str = "squared_hinge",
+) -> QP:
+    """The dual of the F-beta machine, for `fbeta.solvers.solve`. Its x is alpha.
+
+    X is used as given, and y holds -1 and +1. The rest is as in `fbeta.FBetaSVC`.
+    """
+    problem, theta = BinaryProblem.from_arrays(X, y, C, sigma, beta, kernel, loss)
+    return problem.op3(problem.gram(theta, CACHE_MB), theta["C"])
+
+
+def op4(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    C: float,
+    sigma: float | None = None,
+    beta: float = 1.0,
+    kernel: str | Kernel = "rbf",
+) -> QP:
+    """The dual of the smallest sphere around the rows under K'. Its minimum is -R².
+
+    The parameters are those of `op3`.
+    """
+    problem, theta = BinaryProblem.from_arrays(X, y, C, sigma, beta, kernel)
+    return problem.op4(problem.gram(theta, CACHE_MB), theta["C"])

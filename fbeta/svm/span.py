@@ -10,9 +10,9 @@ import copy
 import numpy as np
 from scipy import sparse
 
-from fbeta.runtime import linalg
+from fbeta.runtime import linalg, symmetric
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.jit import jit, jit_sum
+from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers.factor import Factor
 from fbeta.solvers.problem import Gram
@@ -29,25 +29,6 @@ def _complete(P: Array, v: Array, total: float) -> None:
         for j in range(min(low + 16, len(P))):
             for i in range(max(low, j + 1), min(low + 16, len(P))):
                 P[j, i] = P[i, j]
-
-
-@jit
-def _column_squares(L: Array) -> Array:
-    out = np.zeros(len(L))
-    for i in range(len(L)):
-        for j in range(i + 1):
-            out[j] += L[i, j] ** 2
-    return out
-
-
-@jit_sum
-def _fold(G: Array, u: Array, c: Array) -> None:
-    """Given the lower triangle of T, make that of a matrix that acts as T - uc' does on dK'."""
-    for i in range(len(G)):
-        row = G[i]
-        for j in range(i):
-            row[j] = 2.0 * row[j] - u[i] * c[j] - u[j] * c[i]
-        row[i] -= u[i] * c[i]
 
 
 @jit
@@ -86,6 +67,48 @@ def by_member(values: Array, groups: Array, count: int) -> sparse.csr_array:
     return sparse.csr_array((values, (groups, np.arange(len(values)))), (count, len(values)))
 
 
+def single_projection(P: Array, n: int) -> Array:
+    """Overwrite a padded float32 A with P, and return v. A needs only its lower triangle.
+
+    Raises ``LinAlgError`` if A is singular in float32.
+    """
+    symmetric.invert(P, n)
+    v = P[:n, :n] @ np.ones(n, np.float32)
+    linalg.add_outer(P[:n, :n], v, -1 / v.sum(dtype=float))
+    return v.astype(float)
+
+
+def span_loss(
+    P: Array, c: Array, y: Array, cost: Array, groups: Array | None, G: Array | None = None
+) -> tuple[float, Array]:
+    """Return J = sum(cost e²) and e, for rows of the support set, and add J's slopes to G.
+
+    G gets the lower triangle of the symmetric matrix by which a change dK' adds
+    sum(G * dK') / 2 to log J. If the support set is only a guess, some alpha may be negative. Such
+    a row has no slack.
+    """
+    n, digits = len(c), P.dtype
+    h = np.maximum(P.diagonal()[:n], np.finfo(digits).tiny ** 0.3).astype(float)
+    moved = c / h if groups is None else by_group(P, groups, c)
+    e = np.where(y * c > 0, moved, 0.0)
+    loss = float((cost * e * e).sum())
+    if G is None or not 0 < loss < np.finfo(digits).max:
+        return loss, e
+    P, z = P[:n, :n], 2 * cost * e / loss
+    if groups is None:
+        z, used = z / h, np.flatnonzero(e)
+        scaled = P[used]
+        scaled *= np.sqrt(2 * z * e)[used, None].astype(digits)
+        linalg.add_products(G, scaled, 1.0, of_columns=True)
+    else:
+        z = by_group(P, groups, z)
+        names, groups = np.unique(groups, return_inverse=True)
+        left, right = (by_member(k.astype(digits), groups, len(names)) @ P for k in (z, moved))
+        linalg.add_cross_products(G, left, right, 1.0)
+    linalg.add_cross_products(G, z[None].astype(digits) @ P, c[None].astype(digits), -1.0)
+    return loss, e
+
+
 class Spans:
     """The span rule for the machine with coefficients ``coef``. ``rows`` is its support set."""
 
@@ -117,28 +140,18 @@ class Spans:
     def h(self) -> Array:
         """The diagonal of P, which alone costs half as much."""
         if self._h is None:
-            inverse = linalg.invert(self.factor.L.copy())
-            self._h = _column_squares(inverse) - self.v**2 / self.v.sum()
+            inverse = linalg.invert(np.tril(self.factor.L))
+            self._h = np.einsum("ij,ij->j", inverse, inverse) - self.v**2 / self.v.sum()
         return np.maximum(self._h, 1e-100)
 
-    def loss(self, cost: Array) -> tuple[float, Array]:
+    def loss(self, y: Array, cost: Array) -> tuple[float, Array]:
         """J = sum(w e²), and the G for which a change dK' on the support set adds sum(G * dK')."""
-        c, w, P = self.c, cost[self.rows], self.projection()
-        if self.groups is None:
-            h = self.h()
-            e = c / h
-            z = 2 * w * e / h
-            u = linalg.matvec(P, z)
-            P *= np.sqrt(z * e)
-            G = linalg.add_products(np.zeros(P.shape), P, 1.0)
-            _fold(G, u, c)
-        else:
-            names, groups = np.unique(self.groups[self.rows], return_inverse=True)
-            e = by_group(P, groups, c)
-            z = by_group(P, groups, 2 * w * e)
-            left, right = (by_member(part, groups, len(names)) @ P for part in (z, e))
-            G = left.T @ right - np.outer(linalg.matvec(P, z), c)
-        return float((w * e * e).sum()), G
+        rows, G = self.rows, np.zeros((len(self.rows),) * 2)
+        groups = None if self.groups is None else self.groups[rows]
+        loss = span_loss(self.projection(), self.c, y[rows], cost[rows], groups, G)[0]
+        G *= loss
+        G[np.diag_indices(len(G))] /= 2
+        return loss, G
 
     def left_out(self, y: Array, values: Array, gram: Gram) -> Array:
         """The decision value of each row when it is left out, along with its group."""

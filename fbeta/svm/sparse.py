@@ -1,20 +1,20 @@
 """The linear machine on sparse rows, in time and memory in proportion to their non-zeros."""
 
 from collections.abc import Hashable
+from typing import Generic
 
 import numpy as np
 from scipy import sparse
 
 from fbeta.kernels.base import Theta
 from fbeta.kernels.linear import Linear
-from fbeta.predict.machines.base import SVM
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
 from fbeta.solvers import linear
 from fbeta.solvers.auto import LOOSE
 from fbeta.solvers.solution import Attempt, Solution, check
-from fbeta.svm.machines import machine_of, support_of
-from fbeta.svm.problem import BinaryProblem
+from fbeta.svm.function import DecisionFunction
+from fbeta.svm.problem import BinaryProblem, Problem
 
 #: Below this, the span on a dense matrix is quick, and steadier than folds.
 _LEAST_ROWS = 500
@@ -27,12 +27,12 @@ def suits(problem: BinaryProblem) -> bool:
     return linear_kernel and sparse.issparse(problem.rows.source) and len(problem) > _LEAST_ROWS
 
 
-class SparseFit:
+class SparseFit(Generic[Problem]):
     """A `Fit`. ``starts`` holds the last solution under each key, for the next fit to begin at."""
 
     def __init__(
         self,
-        problem: BinaryProblem,
+        problem: Problem,
         theta: Theta,
         starts: dict[Hashable, linear.Iterate] | None = None,
     ) -> None:
@@ -82,14 +82,8 @@ class SparseFit:
         """
         return self._solve(np.where(keep, self.Cw / (keep.mean() or 1), 0), key, _ROUGH).values
 
-    def machine(self) -> SVM:
-        solution, rows = self.solution, self.problem.rows
-        coef = self.problem.y * solution.x
-        return machine_of(
-            self.problem,
-            self.theta,
-            support_of(self.problem, solution.support),
-            coef[solution.support],
-            solution.multiplier,
-            rows.X.T @ coef,
-        )
+    def function(self) -> DecisionFunction:
+        support, rows = self.solution.support, self.problem.rows
+        coef = self.problem.y * self.solution.x
+        found = rows.index[support], coef[support], self.solution.multiplier
+        return DecisionFunction(self.problem, self.theta, *found, known_weights=rows.X.T @ coef)

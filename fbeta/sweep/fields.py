@@ -6,9 +6,9 @@ from typing import Any
 
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
-from fbeta.predict.config import Config
+from fbeta.model.config import Config
+from fbeta.model.storage.objects import settings_of
 from fbeta.runtime.checks import listing, one_of
-from fbeta.storage.objects import settings_of
 from fbeta.training.settle import settle
 
 

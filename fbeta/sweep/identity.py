@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.storage.objects import OWN
+from fbeta.model.storage.objects import OWN
 
 _source = cache(inspect.getsource)
 _DEEPEST = 6

@@ -14,26 +14,27 @@ import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
+from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.given import Given
 from fbeta.data.labels import Labels, as_targets
 from fbeta.data.schema import as_input
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError
-from fbeta.estimator import FBetaSVC, fitted
-from fbeta.predict.config import Config
+from fbeta.estimator import FBetaSVC
+from fbeta.model.attributes import fitted
+from fbeta.model.config import REGISTRIES, Config
+from fbeta.model.storage.objects import OWN
 from fbeta.runtime import notices, threads, version
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.lazy import lazy
-from fbeta.storage.objects import OWN
+from fbeta.selection.units import Units
 from fbeta.sweep import peers
 from fbeta.sweep.fields import with_fields
 from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
 from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
 from fbeta.training.holdout import encoded, joined, memorised, whole_units
-from fbeta.training.settle import REGISTRIES, settle
-from fbeta.units.declared import declared_units
-from fbeta.units.units import Units
+from fbeta.training.settle import settle
 
 #: From X, y and a seed to the training X and y, and the test X and y.
 Splitter: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]

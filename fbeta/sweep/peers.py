@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.given import Given
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import FOLDS
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.runtime.arrays import Array
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
+from fbeta.selection.validation import FOLDS
 from fbeta.sweep.identity import describe
-from fbeta.units.declared import declared_units
 
 
 @dataclass(frozen=True, repr=False)

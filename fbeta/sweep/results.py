@@ -12,8 +12,8 @@ from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import InputError
-from fbeta.io.atomic import FileKind, replacing, require_writable
 from fbeta.io.output import csv_text, unguarded
+from fbeta.runtime.atomic import FileKind, replacing, require_writable
 from fbeta.sweep.identity import canonical, describe
 
 Row: TypeAlias = dict[str, Any]

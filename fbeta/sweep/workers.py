@@ -13,12 +13,12 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from fbeta.cluster.tasks import connect
 from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.sweep import job
 from fbeta.sweep.job import Dataset, Job
 from fbeta.sweep.results import Row
+from fbeta.training.cluster.tasks import connect
 
 Submit = Callable[[Job], "Future[Row]"]
 #: As text, since a worker without fbeta could not unpickle a function of it.

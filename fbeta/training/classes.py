@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fbeta.data.rows import Rows
-from fbeta.predict.classes import TOO_FEW, is_estimated
-from fbeta.predict.decision import Decision, Rule, decide
-from fbeta.predict.model import BinaryModel, Model
-from fbeta.svm.fit import Fit
-from fbeta.svm.machines import constant_machine
-from fbeta.svm.problem import BinaryProblem
+from fbeta.model.classes import TOO_FEW, is_estimated
+from fbeta.model.decision import Decision, Rule, decide
+from fbeta.model.machines.base import Machine
+from fbeta.model.model import BinaryModel, Model
+from fbeta.runtime.arrays import Rows
+from fbeta.selection.task import Fit, Task
 from fbeta.training.encode import Encoded
 
 #: Log odds against such a class on a typical row, which no other class's bid falls below.
@@ -45,9 +44,7 @@ def of_single_example(fit: Fit, decision: Decision) -> Decision:
     return replace(decision, threshold=trained.threshold)
 
 
-def constant(problem: BinaryProblem, rule: Rule) -> BinaryModel:
+def constant(problem: Task, machine: Machine, rule: Rule) -> BinaryModel:
     """The model of a label that every row has, or none."""
-    theta = {"C": 1.0} | {param.name: param.unit for param in problem.kernel.parameters(1.0)}
-    machine = constant_machine(problem, theta, float(problem.y[0]))
     left_out = problem.left_out(problem.y)
     return BinaryModel(machine, Decision(rule, None, 0.0), lambda: left_out, "exact", None)

@@ -6,35 +6,34 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import as_dense
+from fbeta.data.findings import note
 from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import FOLDS, leave_out, split_values
-from fbeta.findings import note
 from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.scaled import DISTANCES, Scaled
 from fbeta.metrics import MacroScores, Scores
-from fbeta.predict import machines
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.machines import Basis, Expansion, Machine, Remembered
-from fbeta.predict.machines.gates import Near, Within
-from fbeta.predict.model import Model
-from fbeta.predict.outlook import Outlook
-from fbeta.runtime.arrays import Array
+from fbeta.model import machines
+from fbeta.model.machines import Basis, Expansion, Machine, Remembered
+from fbeta.model.machines.gates import Near, Within
+from fbeta.model.model import Model
+from fbeta.runtime.arrays import Array, as_dense
 from fbeta.selection import samples
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
+from fbeta.selection.task import Fit
+from fbeta.selection.units import BLOCKS, Units
+from fbeta.selection.validation import FOLDS, leave_out, split_values
 from fbeta.svm.dual import DualFit
-from fbeta.svm.fit import Fit
-from fbeta.svm.primal import PrimalFit, WideFit
+from fbeta.svm.primal import PrimalFit
+from fbeta.training.centres import WideFit
 from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import Encoded
 from fbeta.training.private import without_individuals
 from fbeta.training.repeats import remembered
 from fbeta.training.settle import Method
-from fbeta.units.proposals import LEAST_FALL_IN_TIME, SAMPLE, Change, Proposal
-from fbeta.units.rounded import rounded_copies
-from fbeta.units.synthetic import synthetic_rows
-from fbeta.units.times import BLOCKS
-from fbeta.units.units import Units
+from fbeta.training.units.proposals import LEAST_FALL_IN_TIME, SAMPLE, Change, Proposal
+from fbeta.training.units.rounded import rounded_copies
+from fbeta.training.units.synthetic import synthetic_rows
 
 #: The rows of the rarer class that a sample should have.
 _RARE_ROWS = 250
@@ -122,7 +121,7 @@ def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
         probe = fit if is_whole and isinstance(fit, DualFit) else DualFit(sample, fit.theta)
 
         def without(codes: Array | None) -> Array:
-            return leave_out(probe.with_units(Units(codes))).values
+            return leave_out(probe.regrouped(replace(probe.problem, units=Units(codes)))).values
 
     def fbeta(codes: Array | None) -> float:
         left_out = LeftOut(without(codes), sample.y > 0, sample.counted_weight)

@@ -5,20 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
+from fbeta.data.findings import note
 from fbeta.data.labels import Labels
-from fbeta.data.rows import Rows
 from fbeta.data.table import Table
-from fbeta.findings import note
 from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.scaled import DISTANCES
 from fbeta.metrics import Scores, count
-from fbeta.predict.machines import Machine
-from fbeta.predict.model import BinaryModel
-from fbeta.runtime.arrays import Array
+from fbeta.model.machines import Machine
+from fbeta.model.model import BinaryModel
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
-from fbeta.svm.fit import Fit
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Fit, Task
 from fbeta.svm.sparse import suits
 from fbeta.training.encode import Encoded
 from fbeta.training.problems import Problems
@@ -110,7 +108,7 @@ def _telling_gaps(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
     return found
 
 
-def _memorises(problem: BinaryProblem, theta: Theta) -> bool:
+def _memorises(problem: Task, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
     if not (problem.kernel.measure in DISTANCES and 10 <= len(problem) <= _COMPARED):
         return False

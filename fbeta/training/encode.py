@@ -1,23 +1,104 @@
 """From the caller's rows to the matrix that is trained on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fbeta.data.matrices import as_matrix
-from fbeta.data.rows import Rows
-from fbeta.data.schema import Schema, fit_schema
+from fbeta.data.declared import declared_units, in_time
+from fbeta.data.duplicates import Twins
+from fbeta.data.encoding import encoding_for
+from fbeta.data.given import Given
+from fbeta.data.labels import Labels, as_targets, column_names, without_class_weights
+from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
 from fbeta.data.sketch import Sketch
 from fbeta.data.subjects import Subjects
-from fbeta.data.table import Table
-from fbeta.predict.profile import Profile, profile_of
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.data.table import Origin, Table
+from fbeta.errors import InputError
+from fbeta.model.config import Config, is_auto
+from fbeta.model.profile import Profile, profile_of
+from fbeta.model.recipes import Fitted, Recipe
+from fbeta.runtime import memory
+from fbeta.runtime.arrays import Array, Matrix, Rows
+from fbeta.runtime.labels import as_weights
 from fbeta.runtime.lazy import lazy
-from fbeta.training.settle import Method
-from fbeta.training.table import Labelled
-from fbeta.units.duplicates import Twins
-from fbeta.units.proposals import Change, Proposals
-from fbeta.units.units import Units
+from fbeta.runtime.matrices import as_matrix
+from fbeta.selection.units import Units
+from fbeta.training.units.proposals import Change, Proposals
+
+#: A fit holds about so many numbers for each column, however sparse the rows are.
+_PER_COLUMN = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """The caller's rows, checked but not yet encoded."""
+
+    X: Table | Matrix
+    origin: Origin
+    #: The columns that are no features.
+    unread: frozenset[str]
+    labels: Labels
+    indicators: Array
+    weight: Array
+    #: As the caller declared them, or would have.
+    units: Units
+    #: Each row's class weight, which weighs in training alone.
+    class_weight: Array
+    #: Pairs of a row that was left out as a copy, and its original.
+    copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
+
+    @property
+    def used(self) -> Array:
+        return np.flatnonzero(self.weight)
+
+    def without(self, rows: Array) -> "Labelled":
+        weight = self.weight.copy()
+        weight[rows] = 0
+        return replace(self, weight=weight)
+
+    @lazy
+    def classes(self) -> Array:
+        """For each row in use, the number of its class or set of labels."""
+        classes = self.indicators[self.used]
+        if classes.shape[1] > 1:
+            classes = np.unique(classes, axis=0, return_inverse=True)[1]
+        return classes.ravel().astype(int)
+
+    def declaring(self, change: Change) -> "Labelled":
+        """A column of groups is no feature."""
+        if change.times is not None:
+            return replace(self, units=in_time(change.times, self.units, change.dated))
+        assert change.groups is not None
+        unread = self.unread | {*change.columns}
+        # Their subjects were counted by other groups.
+        X = replace(self.X, levels={}) if isinstance(self.X, Table) else self.X
+        return replace(self, X=X, units=self.units.joined(change.groups), unread=unread)
+
+
+def named_texts(config: Config) -> list[str]:
+    if config.text is None or is_auto(config.text):
+        return []
+    given = [config.text] if isinstance(config.text, str) else config.text
+    if not isinstance(given, list | tuple):
+        raise InputError(f"text must be a list of the names of columns, not {given!r}")
+    return [*map(str, given)]
+
+
+def read_table(given: Given, config: Config, labels: Labels | None = None) -> Labelled:
+    """A fitted kernel knows the columns already, and a refit the ``labels`` too."""
+    unread = frozenset({given.groups} if isinstance(given.groups, str) else ())
+    schema: Schema | None = config.kernel.schema if isinstance(config.kernel, Fitted) else None
+    X = schema.checked(given.X) if schema else as_input(given.X, True, unread, named_texts(config))
+    width = X.shape[1]
+    memory.require(_PER_COLUMN * width, f"X, with {width:,} columns,", "drop those that are empty")
+    weight = as_weights(given.sample_weight, X.shape[0])
+    y = (labels.targets if labels else as_targets)(given.y, len(weight))
+    if labels and len(np.unique(labels.indicators(y)[weight > 0])) < 2:
+        raise InputError("y has only one class: pass the rows that the model was trained on")
+    labels = labels or Labels.of(y, weight, config.pos_label, column_names(given.y))
+    units = declared_units(given.X, len(y), given.groups, given.times)
+    weight, class_weight = without_class_weights(weight, indicators := labels.indicators(y))
+    return Labelled(X, origin_of(given.X), unread, labels, indicators, weight, units, class_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,9 +130,14 @@ class Encoded:
     def encoded_as(self, schema: Schema, X: Matrix) -> "Encoded":
         return replace(self, schema=schema, X=X, whole=self)
 
+    def with_table(self, table: Labelled) -> "Encoded":
+        """The same encoded rows, for a table that differs only in its units."""
+        whole = self.whole or self
+        return Encoded.of(table, whole.schema, whole.X)
+
     def subjects(self, private: bool) -> Subjects:
         """Of all of the table's rows."""
-        return self.table.units.subjects(self.used, private)
+        return Subjects.of(self.table.units, self.used, private)
 
     @lazy
     def clocks(self) -> list[int]:
@@ -106,30 +192,22 @@ class Encoded:
         units = self.table.units.take(rows.index)
         if units.codes is None and len(counted) > len(self.twins.sizes):
             units = Units(self.twins.sets[counted])
-        subjects = units.subjects(np.arange(len(rows)), self.schema.private)
+        subjects = Subjects.of(units, np.arange(len(rows)), self.schema.private)
         clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
         sketch = Sketch.of(Rows(self.X, self.twins.rows), self.schema.private)
         return profile_of(self.schema, self.table.X, rows, units, subjects, clocks, sketch)
 
 
-def encode(table: Labelled, method: Method) -> Encoded:
+def encode(table: Labelled, recipe: Recipe, texts: frozenset[str]) -> Encoded:
     """By the schema of a fitted kernel, or else by one that is fitted here."""
-    schema, encoding = method.recipe.schema, method.recipe.metric.encoding
+    schema, encoding = recipe.schema, encoding_for(recipe.metric)
     used, source = table.used, table.X
     if schema:
         X, source = schema.matrix(source, training=True), schema.ordered(source)
     else:
         if isinstance(source, Table):
-            source = replace(source, texts=method.texts)
+            source = replace(source, texts=texts)
         elif not encoding.keeps_missing:
             source = as_matrix(source)
         schema, X = fit_schema(source, used, table.classes, table.origin, encoding, table.unread)
     return Encoded.of(replace(table, X=source), schema, X)
-
-
-def declaring(data: Encoded, change: Change, method: Method) -> Encoded:
-    """The same rows in other units. New groups may take columns and levels away."""
-    table, whole = data.table.declaring(change), data.whole or data
-    if change.groups is not None:
-        return encode(table, method)
-    return Encoded.of(table, whole.schema, whole.X)

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from fbeta.data.findings import Finding
 from fbeta.data.given import Given
-from fbeta.data.labels import as_weights
-from fbeta.findings import Finding
-from fbeta.predict.config import Config
+from fbeta.model.config import Config
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.labels import as_weights
+from fbeta.selection.units import Units
 from fbeta.training.dependence import find_units
-from fbeta.training.encode import Encoded, encode
+from fbeta.training.encode import Encoded, encode, read_table
 from fbeta.training.private import without_people
 from fbeta.training.settle import Method, settle
-from fbeta.training.table import read_table
-from fbeta.units.units import Units
 
 
 def joined(units: Units, groups: Array | None) -> Units:
@@ -28,7 +27,9 @@ def joined(units: Units, groups: Array | None) -> Units:
 def encoded(given: Given, config: Config) -> tuple[Encoded, Method]:
     """The data as a fit with these settings would see them."""
     method = settle(config, table := read_table(given, config))
-    return find_units(encode(without_people(table, method)[0], method), method), method
+    return find_units(
+        encode(without_people(table, method)[0], method.recipe, method.texts), method
+    ), method
 
 
 def whole_units(given: Given, data: Encoded, method: Method) -> tuple[Units, Array]:

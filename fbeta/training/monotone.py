@@ -12,14 +12,13 @@ from fbeta.data.encoding import NUMERIC
 from fbeta.errors import InputError
 from fbeta.kernels.metrics.base import BaseMetric, Training
 from fbeta.kernels.metrics.pieces import shapes
-from fbeta.predict.machines import Curves
+from fbeta.model.machines import Curves
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.selection.task import Task
 from fbeta.solvers.auto import Auto
-from fbeta.svm.centres import Landmarks
-from fbeta.svm.features import Features
+from fbeta.svm.features import Centres, Features
 from fbeta.svm.primal import PrimalFit
-from fbeta.svm.problem import BinaryProblem
 from fbeta.training.encode import Encoded
 from fbeta.training.settle import Method
 
@@ -88,7 +87,7 @@ def directions(data: Encoded, method: Method) -> dict[int, int]:
 
 def _of_column(training: Training, feature: int, sign: int) -> tuple[list[_Term], list[_Ramp]]:
     """Its own terms, and its long ramps. All rise as the score may."""
-    values = training.subjects.take(training.rows.index).blurred(training.X[:, feature] * 1.0)
+    values = training.blur.take(training.rows.index).blurred(training.X[:, feature] * 1.0)
     terms, present = list[_Term](), values[~np.isnan(values)]
     if len(present) < len(values):
         flag = _Ramp(feature, _BEYOND, 2 * _BEYOND, 1.0)
@@ -142,12 +141,12 @@ def curves_for(
     return Curves(features, starts, ends, gaps, np.array(factors), weights)
 
 
-def on_its_curves(problem: BinaryProblem) -> BinaryProblem:
-    """For the search: what the kernel must add to the curves alone."""
-    if problem.curves is None or not np.ptp(problem.y):
+def on_curves(problem: Task, curves: Curves | None) -> Task:
+    """For the search: the problem of what the kernel must add to the curves alone."""
+    if curves is None or not np.ptp(problem.y):
         return problem
     theta = {param.name: param.first for param in problem.kernel.parameters(1.0)}
     theta["C"] = 1 / float(problem.weight.mean())
-    features = Features(problem, theta, Landmarks(problem.rows.index[:1]))
+    features = Features(problem, theta, Centres(problem.rows.read(slice(1))), curves.weighted_terms)
     alone = PrimalFit(problem, theta, features, np.zeros(len(problem)))
     return replace(problem, offset=alone.values)

@@ -4,7 +4,7 @@ With r = y - p and h = p (1 - p) at the left-out values, a level's offset goes b
 sum(r) / (sum(h) + ridge). A training row gets the same from the rows that may be used to score it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from fbeta.estimates.resampling import FOLDS
-from fbeta.predict.calibration import Calibration
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.machines import Levels
-from fbeta.predict.machines.levels import keys_of
+from fbeta.data.subjects import Subjects
+from fbeta.model.machines import Levels
+from fbeta.model.machines.levels import keys_of
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.linalg import inner
-from fbeta.svm.problem import BinaryProblem
-from fbeta.units.units import Split
+from fbeta.selection.left_out import Calibration, LeftOut
+from fbeta.selection.task import Task
+from fbeta.selection.units import Split
+from fbeta.selection.validation import FOLDS
 
 RIDGES = (0.5, 1.5, 4.0, 12.0, 40.0)
 #: Offsets are added while they gain so much in the left-out log-likelihood, at most so often.
@@ -49,11 +49,13 @@ def candidates(levels: Mapping[int, int]) -> list[list[int]]:
     return [*([k] for k in many), *map(list, combinations(many[:_PAIRED], 2))]
 
 
-def _among(problem: BinaryProblem, X: Array, features: list[int], splits: list[Split]) -> Candidate:
+def _among(
+    problem: Task, X: Array, features: list[int], splits: list[Split], subjects: Subjects
+) -> Candidate:
     keys, places = np.unique(keys_of(X, features), return_inverse=True)
-    allowed = problem.subjects.share(places)
+    allowed = subjects.share(places)
     allowed[places[(X[:, features] < 0).any(axis=1)]] = False
-    without_one = replace(problem.subjects, least=problem.subjects.least + 1).share(places)
+    without_one = replace(subjects, least=subjects.least + 1).share(places)
     # A training row gets an offset only if its level has enough subjects besides its own.
     counts, own = (allowed & without_one)[places], problem.units.numbers(len(X))
     if problem.units.codes is not None and not splits:
@@ -75,12 +77,15 @@ def _among(problem: BinaryProblem, X: Array, features: list[int], splits: list[S
     )
 
 
-def _own_candidates(problem: BinaryProblem) -> list[Candidate]:
-    X = problem.rows.source[problem.rows.index]
-    found = candidates({k: int(X[:, k].max()) + 1 for k in problem.coded})
+def candidates_among(problem: Task, coded: Array, subjects: Subjects) -> list[Candidate]:
+    """The candidates among the ``coded`` features. ``subjects`` are those of the source's rows."""
+    if not len(coded):
+        return []
+    X, subjects = problem.rows.source[problem.rows.index], subjects.take(problem.rows.index)
+    found = candidates({k: int(X[:, k].max()) + 1 for k in coded.tolist()})
     in_time = found and problem.units.periods
     splits = problem.units.splits(problem.y, problem.seed, FOLDS) if in_time else []
-    return [_among(problem, X, features, splits) for features in found]
+    return [_among(problem, X, features, splits, subjects) for features in found]
 
 
 def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candidate, float, Array]:
@@ -111,11 +116,9 @@ def _logistic_fit(
     return factors, likelihood(factors) - likelihood(start)
 
 
-def offsets(
-    problem: BinaryProblem, left_out: LeftOut, more: Sequence[Candidate] = ()
-) -> tuple[list[Levels], LeftOut]:
-    """For its coded features, and the left-out values with them. ``more`` know further rows."""
-    tried, found = [*more, *(_own_candidates(problem) if problem.coded else ())], list[Levels]()
+def offsets(left_out: LeftOut, tried: list[Candidate]) -> tuple[list[Levels], LeftOut]:
+    """Return the offsets of the candidates that gain, and the left-out values with them."""
+    found = list[Levels]()
     weight, positive = left_out.weight / left_out.weight.mean(), left_out.positive
     slope, intercept = Calibration.of(left_out) if tried else (0.0, 0.0)
     values = left_out.values

@@ -8,20 +8,18 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.encoding import NUMERIC, Column
+from fbeta.data.findings import Finding, finding, note
 from fbeta.data.identifiers import groups_by, is_person
-from fbeta.data.rows import stacked
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.findings import Finding, finding, note
-from fbeta.predict.model import Model
-from fbeta.predict.outlook import Outlook
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.model.model import Model
+from fbeta.runtime.arrays import Array, Matrix, stacked
 from fbeta.runtime.checks import listing
-from fbeta.training.encode import Encoded
+from fbeta.selection.outlook import Outlook
+from fbeta.training.encode import Encoded, Labelled
 from fbeta.training.settle import Method
-from fbeta.training.table import Labelled
-from fbeta.units.proposals import Change
+from fbeta.training.units.proposals import Change
 
 
 def without_people(table: Labelled, method: Method) -> tuple[Labelled, list[Change]]:
@@ -38,7 +36,7 @@ def without_people(table: Labelled, method: Method) -> tuple[Labelled, list[Chan
         grouped = table.declaring(change)
         sizes = [
             np.bincount(one).max()
-            for one in (groups, grouped.units.subjects(used, True).numbers(len(X)))
+            for one in (groups, Subjects.of(grouped.units, used, True).numbers(len(X)))
         ]
         # Chains through other groups can link most rows, and then nothing could be left out.
         if sizes[0] > 1 and sizes[1] <= max(sizes[0], len(X) / 2) and not method.single_rows:

@@ -6,20 +6,22 @@ from typing import Any, cast
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.rows import Rows, as_float
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import by_folds
 from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.scaled import Scaled
-from fbeta.kernels.recipes import Recipe
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.model.machines.curves import Curves
+from fbeta.model.recipes import Recipe
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.runtime.lazy import lazy
 from fbeta.selection.path import search_path
-from fbeta.svm.problem import BinaryProblem
+from fbeta.selection.task import Task
+from fbeta.selection.validation import by_folds
+from fbeta.training.centres import AveragedCentres, RowCentres
 from fbeta.training.encode import Encoded
 from fbeta.training.monotone import curves_for, directions
+from fbeta.training.offsets import Candidate, candidates_among
 from fbeta.training.settle import Method
 
 #: With five, the scores would be clearly weaker than those that new texts get.
@@ -31,10 +33,10 @@ def _trained(words: Rows, data: Encoded, positive: Array, seed: int) -> tuple[Ar
     if min(map(data.units.count, (positive, ~positive))) < 2:  # Nothing could be left out.
         return np.zeros(words.features + 1), np.zeros(len(words))
     y = np.where(positive, 1.0, -1.0)
-    problem = BinaryProblem(words, y, data.weight, Linear(), Scaled("dot"), 1.0, units=data.units)
+    problem = Task(words, y, data.weight, Linear(), Scaled("dot"), 1.0, units=data.units)
     choice: Any = search_path(replace(problem, seed=seed), {})
-    machine = choice.fit.machine()
-    return np.r_[machine.weights, machine.intercept], by_folds(choice.fit, _FOLDS).values
+    f = choice.fit.function()
+    return np.r_[f.weights, f.intercept], by_folds(choice.fit, _FOLDS).values
 
 
 def score_texts(data: Encoded, method: Method) -> tuple[Encoded, Matrix]:
@@ -70,6 +72,12 @@ class Problems:
 
     def __init__(self, data: Encoded, X: Matrix, method: Method, recipes: list[Recipe]) -> None:
         self.data, self.X, self.method = data, X, method
+        self.is_private = data.schema.private
+        #: Those of all rows of X.
+        self.subjects = data.subjects(self.is_private)
+        # A linear SVM is stored as its weights, so it reveals no centre.
+        averaged = self.is_private and not isinstance(recipes[0].kernel, Linear)
+        self.selector = AveragedCentres(self.subjects) if averaged else RowCentres()
         #: The classes share these, and with them the distances.
         self.views = list(map(self._view, recipes))
 
@@ -85,22 +93,29 @@ class Problems:
         data = self.data
         mass = np.bincount(data.classes, data.weight)
         share = data.weight / mass[data.classes] / np.count_nonzero(mass)
-        rows, subjects = Rows(self.X, data.used), data.subjects(data.schema.private)
+        rows, subjects = Rows(self.X, data.used), self.subjects
         return Training(rows, data.schema.kinds, share, data.clocks, subjects, [*self._rules])
 
-    def after_search(self, problem: BinaryProblem) -> BinaryProblem:
-        """With any curves as they suit its metric."""
-        if problem.curves is None:
-            return problem
-        curves = curves_for(self._training, self._rules, problem.metric)
-        return replace(problem, curves=curves, offset=None)
+    @lazy
+    def own_curves(self) -> Curves | None:
+        """The curves of the columns with monotone rules, before any metric is known."""
+        return curves_for(self._training, self._rules) if self._rules else None
 
-    def _view(self, recipe: Recipe) -> BinaryProblem:
+    def curves(self, problem: Task) -> Curves | None:
+        """The curves whose slopes may also depend on the leading columns of a problem's metric."""
+        return self.own_curves and curves_for(self._training, self._rules, problem.metric)
+
+    def offset_candidates(self, problem: Task) -> list[Candidate]:
+        """The categories, and pairs of them, whose levels might gain by an offset."""
+        coded = np.equal(self.data.schema.kinds, "category") & problem.metric.takes_codes
+        return candidates_among(problem, np.flatnonzero(coded), self.subjects)
+
+    def _view(self, recipe: Recipe) -> Task:
         """The problem without its classes."""
         data, method, origin = self.data, self.method, None
         training, rules = self._training, self._rules
-        emphasis = data.table.emphasis[data.used]
-        C = method.strategy.fixed.get("C", 0.0) * float((data.weight * emphasis).mean())
+        class_weight = data.table.class_weight[data.used]
+        C = method.strategy.fixed.get("C", 0.0) * float((data.weight * class_weight).mean())
         metric = recipe.start(training).suited_to(C)
         if read := [feature for feature in rules if metric.reads(feature)]:
             raise InputError(
@@ -110,12 +125,11 @@ class Problems:
         if isinstance(recipe.kernel, Linear) and not (metric.scale or sparse.issparse(data.X)):
             # Dot products of large, close values lose their digits.
             origin = np.median(as_float(data.X[data.used[:100]]), axis=0)
-        coded = np.equal(data.schema.kinds, "category") & data.schema.encoding.keeps_missing
-        return BinaryProblem(
+        return Task(
             Rows(self.X, data.used, metric.embed, origin),
             y=np.zeros(len(data.used)),
-            weight=data.weight * emphasis,
-            emphasis=emphasis,
+            weight=data.weight * class_weight,
+            class_weight=class_weight,
             kernel=recipe.kernel,
             metric=metric,
             beta=method.rule.beta,
@@ -123,12 +137,9 @@ class Problems:
             units=data.units,
             threshold=method.rule.threshold,
             seed=method.seed,
-            subjects=training.subjects.take(data.used),
-            coded=tuple(np.flatnonzero(coded).tolist()),
-            curves=curves_for(training, rules) if rules else None,
         )
 
-    def candidates(self, place: int) -> list[BinaryProblem]:
+    def candidates(self, place: int) -> list[Task]:
         """One class against the rest, under each recipe."""
         positive = self.data.table.indicators[self.data.used, place]
         cost = self.method.positive_cost(positive, self.views[0].weight)

@@ -7,44 +7,42 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from fbeta import findings
+from fbeta.data import findings
 from fbeta.data.equality import occur_in
 from fbeta.data.frames import filled_cells
 from fbeta.data.given import Given
-from fbeta.data.labels import as_labels, distinct
-from fbeta.data.rows import Rows
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import LEAST
 from fbeta.errors import InputError
-from fbeta.kernels.recipes import Fitted
-from fbeta.predict.machines import Curves, Expansion
-from fbeta.predict.machines.expansion import references
-from fbeta.predict.model import BinaryModel, Model, Route
-from fbeta.predict.profile import Profile
-from fbeta.predict.recut import with_rules
-from fbeta.predict.relevances import with_relevances
-from fbeta.runtime.arrays import Array
+from fbeta.model.machines import Curves, Expansion
+from fbeta.model.machines.expansion import references
+from fbeta.model.model import BinaryModel, Model, Route
+from fbeta.model.profile import Profile
+from fbeta.model.recipes import Fitted
+from fbeta.model.recut import with_rules
+from fbeta.model.relevances import with_relevances
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing
+from fbeta.runtime.labels import as_labels, distinct
 from fbeta.selection.base import Choice
-from fbeta.svm.centres import Kept
+from fbeta.selection.task import ExactFit, Task
 from fbeta.svm.dual import DualFit
-from fbeta.svm.features import Features
+from fbeta.svm.features import Centres, Features
 from fbeta.svm.primal import PrimalFit
-from fbeta.svm.problem import BinaryProblem
+from fbeta.training.centres import dof_of
 from fbeta.training.dependence import find_units, gate_of
 from fbeta.training.diagnose import note_mistakes
-from fbeta.training.encode import Encoded, encode
+from fbeta.training.encode import Encoded, encode, read_table
+from fbeta.training.final import Final, final_fit, primal_machine
 from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate
-from fbeta.training.plan import Planned, dof_of, plan_for
+from fbeta.training.pipeline import ClassJob, fit_model
 from fbeta.training.problems import Problems, score_texts
-from fbeta.training.repeats import with_repeats
 from fbeta.training.settle import Method, settle
-from fbeta.training.table import read_table
-from fbeta.training.train import each_class, finished, fit_class, joined, train
+from fbeta.training.train import train
 
 #: Trains a class's machine again, given the old one.
-Planner = Callable[[BinaryModel, BinaryProblem, Problems], Planned]
+Planner = Callable[[BinaryModel, Task, Problems], Final]
 #: If this share of the rows is old, so are the centres and the typical rows.
 _MOSTLY = 0.5
 #: The actions of the findings that stay true of the new model.
@@ -64,7 +62,7 @@ def data_like(
     )
     table = replace(table, weight=table.weight * multiples)
     method = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
-    data = find_units(encode(table, replace(method, recipes=[kernel])), method)
+    data = find_units(encode(table, kernel, method.texts), method)
     for found in model.found_units:
         table = data.table.declaring(data.proposals.change(found.kind, found.columns))
         data = find_units(Encoded.of(table, data.schema, data.X), method)
@@ -108,7 +106,7 @@ def require_trained_on(model: Model, problems: Problems) -> None:
         raise InputError("these are not the rows that the model was trained on: pass what fit had")
 
 
-def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+def by_plan(old: BinaryModel, problem: Task, problems: Problems) -> Final:
     """The usual `Planner`: the old hyperparameters, and the plan that suits the new rows."""
     method, seen = problems.method, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
@@ -117,7 +115,7 @@ def by_plan(old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Pla
     if before and now and "C" not in method.strategy.fixed:
         theta["C"] *= (before / now) ** 0.5  # As the search would have set it.
     dof = dof_of(old.machine.main.size, len(seen.values))
-    return plan_for(Choice(problem, theta, old.selection, dof_per_vector=dof), method)
+    return final_fit(Choice(problem, theta, old.selection, dof_per_vector=dof), problems)
 
 
 def refit(
@@ -130,18 +128,17 @@ def refit(
 
     A class may have ``more`` candidates for offsets than its rows show.
     """
+    jobs = []
+    for place, old in enumerate(model.binaries):
+        (problem,), svm = problems.candidates(place), old.machine.main
+        problem = replace(problem.under(svm.metric), kernel=svm.kernel)
+        jobs.append(
+            ClassJob(partial(planned, old, problem, problems), old.decision.rule, more(place))
+        )
+    return replace(fit_model(model.config, problems, jobs)[0], findings=model.findings)
 
-    def refit_class(place: int) -> BinaryModel:
-        old, (problem,) = model.binaries[place], problems.candidates(place)
-        problem = replace(problem.under(old.machine.main.metric), kernel=old.machine.main.kernel)
-        problem = problems.after_search(problem)
-        return fit_class(planned(old, problem, problems), problems, old.decision.rule, more(place))
 
-    again = joined(model.config, problems, each_class(refit_class, problems))
-    return replace(finished(with_repeats(again, problems.data), problems), findings=model.findings)
-
-
-def exact_fit(model: Model, given: Given) -> DualFit:
+def exact_fit(model: Model, given: Given) -> ExactFit:
     """The exact machine at a two-class model's hyperparameters, given its data again."""
     theta, problems = model.only().machine.main.theta, problems_like(model, given, model.reader)
     require_trained_on(model, problems)
@@ -152,15 +149,18 @@ def exact_fit(model: Model, given: Given) -> DualFit:
     return DualFit(problem, theta, problems.method.workspace())
 
 
-def _planned(seen: float, old: BinaryModel, problem: BinaryProblem, problems: Problems) -> Planned:
+def _planned(seen: float, old: BinaryModel, problem: Task, problems: Problems) -> Final:
     """The kernel has ``seen`` a share of the rows, and so much of its selection bias remains."""
     svm = old.machine.main
-    on_averages = problem.is_on_averages and old.plan != "cells" and np.ptp(problem.y)
+    on_averages = problems.selector.needs_centres and old.plan != "cells" and np.ptp(problem.y)
     if seen > _MOSTLY and on_averages and isinstance(svm, Expansion):
-        problem = replace(problem, curves=_like(old, problem.curves))
-        features = Features(problem, svm.theta, Kept(svm.vectors))
+        curves = _like(old, problems.curves(problem))
+        features = Features(
+            problem, svm.theta, Centres(svm.vectors), curves.weighted_terms if curves else None
+        )
         fit = PrimalFit(problem, svm.theta, features, old.machine.values_on(problem.rows))
-        planned = Planned(Choice(problem, svm.theta, old.selection), old.plan, fit)
+        machine = primal_machine(fit, curves, private=True)
+        planned = Final(Choice(problem, svm.theta, old.selection), old.plan, fit, lambda: machine)
     else:
         planned = by_plan(old, problem, problems)
     if (bias := old.in_training().mean_bias()) is None:

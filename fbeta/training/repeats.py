@@ -11,21 +11,20 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from fbeta.data.equality import KnownRows, resolution_of
-from fbeta.data.rows import as_float
+from fbeta.data.duplicates import Twins
+from fbeta.data.equality import KnownRows
+from fbeta.data.findings import note
 from fbeta.data.subjects import LEAST
-from fbeta.findings import note
 from fbeta.metrics import count
-from fbeta.predict.calibration import Calibration
-from fbeta.predict.classes import TOO_FEW
-from fbeta.predict.decision import decide
-from fbeta.predict.left_out import LeftOut, Ties
-from fbeta.predict.machines.remembered import Remembered
-from fbeta.predict.model import BinaryModel, Model
-from fbeta.predict.outlook import Outlook
-from fbeta.runtime.arrays import Array
+from fbeta.model.classes import TOO_FEW
+from fbeta.model.decision import decide
+from fbeta.model.machines.remembered import Remembered
+from fbeta.model.model import BinaryModel, Model
+from fbeta.runtime.arrays import Array, as_float
+from fbeta.runtime.tolerance import resolution_of
+from fbeta.selection.left_out import Calibration, LeftOut, Ties
+from fbeta.selection.outlook import Outlook
 from fbeta.training.encode import Encoded
-from fbeta.units.duplicates import Twins
 
 #: The largest sets are remembered, up to so many.
 _MOST_SETS = 10_000

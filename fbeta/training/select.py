@@ -1,7 +1,7 @@
 """Choosing hyperparameters: one search for each scaling and kernel, on the rows of the plan."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,42 +18,48 @@ from fbeta.selection.criteria import Span
 from fbeta.selection.learning import learn
 from fbeta.selection.methods import CRITERIA
 from fbeta.selection.path import search_path
+from fbeta.selection.plans import Plan
 from fbeta.selection.search import search
+from fbeta.selection.task import Task
 from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
-from fbeta.svm.problem import BinaryProblem
-from fbeta.training.monotone import on_its_curves
-from fbeta.training.plan import with_shared_centres
+from fbeta.training.monotone import on_curves
 from fbeta.training.problems import Problems
 from fbeta.training.settle import Method
 
 
-def select(problems: Problems, earlier: Sequence[Choice] = ()) -> Callable[[int], Choice]:
-    """What gives each class's choice. One search for a metric serves them all, and is run now."""
+def _candidates(problems: Problems, place: int) -> list[Task]:
+    return [on_curves(problem, problems.own_curves) for problem in problems.candidates(place)]
+
+
+def learn_kernel(problems: Problems, earlier: Sequence[Choice] = ()) -> dict[int, Choice]:
+    """Learn one kernel for all classes, and return their choices. A fixed kernel gives none."""
     method = problems.method
-    shared: dict[int, Choice] = {}
-
-    def candidates(place: int) -> list[BinaryProblem]:
-        return list(map(on_its_curves, problems.candidates(place)))
-
-    def choice(place: int) -> Choice:
-        found = shared.get(place) or _choose(candidates(place), method)
-        if found.problem.curves is None:
-            return found
-        return replace(found, problem=problems.after_search(found.problem), fit=None)
-
-    if method.recipe.learns:
-        firsts = {place: candidates(place)[0] for place in range(len(problems))}
-        varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
-        for problem in varied.values():
-            method.admit(problem)
-        before = [earlier[place] for place in varied if earlier]
-        choices = with_shared_centres(learn(list(varied.values()), method.strategy, before), method)
-        shared |= zip(varied, choices, strict=True)
-    return choice
+    if not method.recipe.learns:
+        return {}
+    firsts = {place: _candidates(problems, place)[0] for place in range(len(problems))}
+    varied = {place: problem for place, problem in firsts.items() if np.ptp(problem.y)}
+    for problem in varied.values():
+        method.admit(problem)
+    before = [earlier[place] for place in varied if earlier]
+    choices: Sequence[Choice] = learn(
+        [*varied.values()], method.strategy, problems.subjects, before
+    )
+    if len(choices) > 1 and method.plan == Plan():
+        choices = problems.selector.shared(choices)
+    return dict(zip(varied, choices, strict=True))
 
 
-def _choose(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
+def choose(problems: Problems, place: int, learned: Mapping[int, Choice]) -> Choice:
+    """Return a class's hyperparameters: those that were ``learned``, or those of its own search."""
+    choice = learned.get(place) or _choose(_candidates(problems, place), problems.method)
+    if problems.own_curves is None:
+        return choice
+    # The final fit trains the curves again, together with the kernel.
+    return replace(choice, problem=replace(choice.problem, offset=None), fit=None)
+
+
+def _choose(candidates: Sequence[Task], method: Method) -> Choice:
     """By the search that suits them. There is none if nothing is free."""
     first, strategy = candidates[0], method.strategy
     if not np.ptp(first.y):
@@ -71,7 +77,7 @@ def _choose(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
     return _best(candidates, method)
 
 
-def _best(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
+def _best(candidates: Sequence[Task], method: Method) -> Choice:
     """Search each candidate on the same rows."""
     first = candidates[0]
     strategy = method.strategy
@@ -103,7 +109,7 @@ def _best(candidates: Sequence[BinaryProblem], method: Method) -> Choice:
     return replace(best, problem=problem, selection=replace(selection, **spent))
 
 
-def _sample(problem: BinaryProblem, strategy: Strategy, size: int) -> tuple[Array, Array]:
+def _sample(problem: Task, strategy: Strategy, size: int) -> tuple[Array, Array]:
     """The rows to search on, and their weights."""
     sample, rows = samples.subsample(problem, size)
     if samples.has_rare_class(problem):
@@ -112,7 +118,7 @@ def _sample(problem: BinaryProblem, strategy: Strategy, size: int) -> tuple[Arra
         theta = {param.name: param.first for param in free} | dict(strategy.fixed)
         # The pilot weighs the classes as they are in its sample, so that it sees the rare one.
         pilot = DualFit(replace(problem.take(rows), loss="hinge"), theta, strategy.workspace())
-        sample, rows = samples.subsample(problem, size, pilot.machine().values_on(problem.rows))
+        sample, rows = samples.subsample(problem, size, pilot.function().values_on(problem.rows))
     return rows, sample.weight
 
 

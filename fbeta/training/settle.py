@@ -9,27 +9,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta import findings
-from fbeta.data import words
+from fbeta.data import findings, words
+from fbeta.data.duplicates import DUPLICATES
 from fbeta.data.encoding import CODES
 from fbeta.data.fitting import fit_columns, prose_columns
-from fbeta.data.rows import Rows
-from fbeta.data.scaling import SCALES
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import by_folds
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.given import checked_kernel
 from fbeta.kernels.metrics.scaled import Scaled
-from fbeta.kernels.recipes import Recipe, recipes
-from fbeta.kernels.registry import KERNELS
-from fbeta.predict.config import Config, is_auto
-from fbeta.predict.decision import Rule
+from fbeta.kernels.scaling import SCALES
+from fbeta.model.config import Config, is_auto
+from fbeta.model.decision import Rule
+from fbeta.model.recipes import Recipe, recipes
 from fbeta.runtime import notices, threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
-from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, Optimizer, Strategy
 from fbeta.selection.coordinates import hyperparameters
 from fbeta.selection.criteria import Span
@@ -41,14 +37,15 @@ from fbeta.selection.methods import (
     positive_cost,
 )
 from fbeta.selection.plans import Plan
+from fbeta.selection.task import WIDE, Task
+from fbeta.selection.units import Units
+from fbeta.selection.validation import by_folds
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.solvers.auto import Auto
 from fbeta.svm.dual import Workspace
-from fbeta.svm.problem import LOSSES, WIDE, BinaryProblem
+from fbeta.svm.problem import LOSSES
 from fbeta.svm.sparse import SparseFit
-from fbeta.training.table import Labelled
-from fbeta.units.duplicates import DUPLICATES
-from fbeta.units.units import Units
+from fbeta.training.encode import Labelled
 
 #: The settings of the paper's machine and its search.
 PAPERS = (
@@ -58,13 +55,6 @@ PAPERS = (
 #: Prose is tried on so many rows and classes, and must rank them this many standard errors
 #: better than chance.
 _TRIED_ROWS, _TRIED_CLASSES, _SIGNIFICANT = 5000, 5, 4.0
-#: By the parameter that takes their names.
-REGISTRIES: dict[str, Registry[Any]] = {
-    "kernel": KERNELS,
-    "criterion": CRITERIA,
-    "optimizer": OPTIMIZERS,
-    "solver": SOLVERS,
-}
 
 
 def papers_settings(config: Config) -> list[str]:
@@ -89,7 +79,7 @@ def _ranks_classes(texts: Array, table: Labelled, seed: int) -> bool:
         if min(units.count(side), units.count(~side)) < 5:
             continue
         y, view = np.where(side, 1.0, -1.0), Rows(X, np.arange(len(rows)))
-        problem = BinaryProblem(
+        problem = Task(
             view, y, np.ones(len(y)), Linear(), Scaled("dot"), 1.0, units=units, seed=seed
         )
         ranks = rankdata(by_folds(SparseFit(problem, {"C": 0.3})).values)
@@ -210,10 +200,10 @@ class Method:
     def workspace(self) -> Workspace:
         return Workspace(self.solver, float(self.config.cache_mb), reuse=False)
 
-    def plan_for(self, problem: BinaryProblem, support: int = 0) -> Plan:
+    def plan_for(self, problem: Task, support: int = 0) -> Plan:
         return self.plan.settled(problem, self.solver, self.recipe.large_plan, support)
 
-    def admit(self, problem: BinaryProblem) -> None:
+    def admit(self, problem: Task) -> None:
         """Refuse a plan or a solver that cannot work, before any search."""
         self.plan_for(problem)
         SOLVERS.declared(self.solver, "admit")(len(problem))
@@ -299,7 +289,7 @@ def _needs_rows(config: Config, recipe: Recipe, is_sparse: bool) -> str:
     """Why there can be no model without them, if there cannot."""
     if recipe.schema and not recipe.schema.private:
         return "the fitted kernel is of a model that keeps rows"
-    if not recipe.metric.encoding.has_columns:
+    if not recipe.metric.has_columns:
         return "a precomputed kernel has no columns to average"
     if isinstance(recipe.kernel, Linear):
         return ""
@@ -347,6 +337,6 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
     plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)
     rule = Rule(float(config.beta), config.fixed_threshold)
     has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
-    as_words = has_words and not found[0].metric.encoding.keeps_missing
+    as_words = has_words and not found[0].metric.takes_codes
     keeps_rows = _keeps_rows(config, found[0], plan, as_words or is_sparse)
     return Method(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)

@@ -1,43 +1,33 @@
 """One fit, from the caller's data to a model."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
-from fbeta import findings
+from fbeta.data import findings
+from fbeta.data.findings import Finding
 from fbeta.data.given import Given
 from fbeta.errors import ConvergenceWarning, DataNotice, InputError
-from fbeta.findings import Finding
 from fbeta.metrics import MEASURES
-from fbeta.predict.classes import favouring_rare_classes
-from fbeta.predict.config import Config
-from fbeta.predict.decision import Decision, Rule, decide
-from fbeta.predict.histogram import with_histograms
-from fbeta.predict.model import BinaryModel, Model, Route
-from fbeta.predict.relevances import with_relevances
-from fbeta.runtime import notices, progress, threads
+from fbeta.model.config import Config
+from fbeta.model.model import Model, Route
+from fbeta.runtime import notices
 from fbeta.selection.base import Choice
-from fbeta.svm.fit import Fit
-from fbeta.training import classes
-from fbeta.training.dependence import TESTED_CLASSES, find_units, gate_of, on_new_units, undeclared
-from fbeta.training.diagnose import diagnose, note_mistakes
-from fbeta.training.encode import Encoded, declaring, encode
-from fbeta.training.leaving import leave_out, leave_out_later
+from fbeta.selection.task import Fit
+from fbeta.training.dependence import find_units, gate_of, on_new_units, undeclared
+from fbeta.training.diagnose import note_mistakes
+from fbeta.training.encode import Encoded, Labelled, encode, read_table
+from fbeta.training.final import Final, final_fit
 from fbeta.training.monotone import directions
-from fbeta.training.offsets import Candidate
-from fbeta.training.plan import Planned, plan_for
+from fbeta.training.pipeline import ClassJob, fit_model
 from fbeta.training.private import finding_of_people, without_people
 from fbeta.training.problems import Problems, score_texts
-from fbeta.training.repeats import with_repeats
-from fbeta.training.select import select
+from fbeta.training.select import choose, learn_kernel
 from fbeta.training.settle import Method, settle
-from fbeta.training.table import read_table
-from fbeta.units.proposals import KINDS
+from fbeta.training.units.proposals import KINDS
 
 
 class Trained(NamedTuple):
@@ -66,7 +56,7 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         table = replace(table, X=replace(table.X, levels=levels)) if levels else table
         method = settle(config, table)
         table, people = without_people(table, method)
-        trained = _train(config, partial(encode, table, method), method)
+        trained = _train(config, method, table)
         trained = trained.noting(*(finding_of_people(one, trained.model) for one in people))
         for kind in KINDS if method.finds_units else ():
             trained = _allowing_for(kind, trained, method)
@@ -76,32 +66,30 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
     return replace(trained.model, findings=(*found, *findings.weighting(table.weight)))
 
 
+def _final_fit(problems: Problems, place: int, learned: Mapping[int, Choice]) -> Final:
+    return final_fit(choose(problems, place, learned), problems)
+
+
 def _train(
-    config: Config, encoded: Callable[[], Encoded], method: Method, earlier: Sequence[Choice] = ()
+    config: Config, method: Method, table: Labelled, earlier: Trained | None = None
 ) -> Trained:
+    """Fit one model. It reuses the encoding and the kernel of an ``earlier`` fit of these rows."""
     with notices.collected() as warnings:
-        data = find_units(encoded(), method)
+        data = (
+            earlier.data.with_table(table)
+            if earlier
+            else encode(table, method.recipe, method.texts)
+        )
+        data = find_units(data, method)
         note_mistakes(data, method)
         problems = Problems(*score_texts(data, method), method, method.recipes)
-        choice_for, choices, fits = select(problems, earlier), {}, dict[int, Fit]()
-        largest = np.argsort(-problems.data.indicators.std(axis=0), kind="stable")[:TESTED_CLASSES]
-
-        def train_class(place: int) -> BinaryModel:
-            planned = plan_for(choice_for(place), method)
-            choices[place] = replace(planned.choice, fit=None)
-            if planned.fit and place in largest:
-                fits[place] = planned.fit
-            return fit_class(planned, problems, method.rule)
-
-        model = joined(config, problems, each_class(train_class, problems))
-        model = finished(with_repeats(model, problems.data), problems)
-    return Trained(
-        model,
-        problems.data,
-        [choices[k] for k in sorted(choices)],
-        dict(sorted(fits.items())),
-        warnings,
-    )
+        learned = learn_kernel(problems, earlier.choices if earlier else ())
+        jobs = [
+            ClassJob(partial(_final_fit, problems, place, learned), method.rule)
+            for place in range(len(problems))
+        ]
+        model, choices, fits = fit_model(config, problems, jobs)
+    return Trained(model, problems.data, choices, fits, warnings)
 
 
 def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
@@ -124,8 +112,9 @@ def _allowing_for(kind: str, first: Trained, method: Method) -> Trained:
     gate, before = gate_of(change, model, data, directions(data, method)), model.estimate()
     if gate or change.people:
         with suppress(InputError):  # Too little is left, of the units or of the columns.
-            earlier = first.choices if change.groups is None else ()
-            second = _train(model.config, partial(declaring, data, change, method), method, earlier)
+            # New groups may take columns and levels away, so then nothing can be reused.
+            earlier = first if change.groups is None else None
+            second = _train(model.config, method, data.table.declaring(change), earlier)
             figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
             acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
             routed = replace(second.model, route=Route(gate, model) if gate else None)
@@ -154,70 +143,3 @@ def _warnings(first: Trained, second: Trained, by_group: bool) -> list[Warning]:
         k for k in second.warnings if isinstance(k, serious) and not isinstance(k, DataNotice)
     ]
     return [*(first.warnings if by_group else of_data), *of_fit]
-
-
-def fit_class(
-    planned: Planned, problems: Problems, rule: Rule, more: Sequence[Candidate] = ()
-) -> BinaryModel:
-    """Train one class's machine, leave its rows out, and apply the rule to their values."""
-    choice, fit, method = planned.choice, planned.fit, problems.method
-    if fit is None:
-        return classes.constant(choice.problem, rule)
-    if (
-        method.plain
-        and method.keeps_rows
-        and rule.threshold is not None
-        and not planned.is_approximate
-    ):
-        left_out, decision = leave_out_later(choice, method), Decision(rule, None, rule.threshold)
-        machine, values = fit.machine(), fit.values
-    else:
-        progress.stage("estimating")
-        machine, known = leave_out(choice, fit, problems, more)
-        left_out, decision = lambda: known, decide(known, rule)
-        values = known.values if decision.calibration and decision.calibration.slope else fit.values
-        decision = classes.of_single_example(fit, decision)
-    worst_residual = max(fit.worst_residual, choice.worst_residual)
-    binary = BinaryModel(
-        machine, decision, left_out, planned.name, choice.selection, worst_residual, fit.iterations
-    )
-    diagnose(choice, fit, binary, values, problems)
-    return binary
-
-
-def each_class(work: Callable[[int], BinaryModel], problems: Problems) -> list[BinaryModel]:
-    """Side by side. With several classes, a finding names its own."""
-
-    def noted(place: int) -> tuple[BinaryModel, list[Warning]]:
-        with threads.limit(threads.budget()), notices.collected() as found:
-            return work(place), found
-
-    done = threads.each(noted, range(len(problems)))
-    for title, (_, warnings) in zip(problems.data.table.labels.titles, done, strict=True):
-        notices.warn(*(findings.of_class(w, title) if len(done) > 1 else w for w in warnings))
-    return [binary for binary, _ in done]
-
-
-def joined(config: Config, problems: Problems, binaries: Sequence[BinaryModel]) -> Model:
-    data = problems.data
-    model = Model(
-        config,
-        data.schema,
-        data.table.labels,
-        tuple(binaries),
-        gains=np.ones(len(binaries)),
-        profile=data.profile(problems.views[0].rows.origin),
-        training_rows=len(data.table.weight),
-        copies=np.vstack([data.twins.copies(), data.table.copies]),
-    )
-    return classes.comparable(model, data) if model.competing else model
-
-
-def finished(model: Model, problems: Problems) -> Model:
-    """With the steps that need every class's final left-out values."""
-    data = problems.data
-    model = favouring_rare_classes(model) if model.competing else model
-    if data.schema.private:
-        rows = np.asarray(model.binaries[0].left_out().rows)
-        model = with_histograms(model, data.subjects(True).take(rows))
-    return with_relevances(model, data.X, data.used, data.classes, data.weight)

@@ -19,8 +19,8 @@ from benchmarks import protocol, tables, trees
 from benchmarks.protocol import BETAS, table
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
-from fbeta.estimator import fitted
 from fbeta.metrics import count
+from fbeta.model.attributes import fitted
 from fbeta.runtime.checks import import_extra
 from fbeta.training import train
 

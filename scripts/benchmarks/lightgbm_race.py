@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks import forward, protocol, tables, trees
 from fbeta import FBetaSVC
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 
 Split = Callable[[Path], tuple[Any, Any, Any, Any]]
 

@@ -18,8 +18,8 @@ from benchmarks.protocol import table, timed
 from benchmarks.rows import best_score, payments
 from benchmarks.tables import mean_estimate, mean_score
 from fbeta import FBetaSVC, plots
-from fbeta.cluster.tasks import Runner
 from fbeta.metrics import fbeta_score
+from fbeta.training.cluster.tasks import Runner
 
 SIZES = (1000, 10_000, 30_000, 100_000, 200_000, 1_000_000)
 PEER_SIZE, FILE_ROWS = 200_000, 250_000

@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks import tables, trees
 from benchmarks.protocol import table, timed
 from fbeta import FBetaSVC
-from fbeta.estimator import fitted
 from fbeta.metrics import count
+from fbeta.model.attributes import fitted
 from fbeta.runtime.checks import import_extra
 
 FLIPPED = 0.03

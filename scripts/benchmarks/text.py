@@ -16,9 +16,9 @@ from sklearn.svm import LinearSVC
 from benchmarks.protocol import BETAS, stratified, table, timed
 from fbeta import FBetaSVC
 from fbeta.metrics import MacroScores, count
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import import_extra
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
 
 PIECE = 50
 OTHERS = ("sms_spam", "screening_depression", "screening_ace")

@@ -9,9 +9,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
 from sklearn.pipeline import make_pipeline
 
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.runtime.checks import import_extra
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.outlook import Outlook
 
 TREES, PATIENCE, FOLDS = 1000, 50, 5
 

@@ -5,8 +5,8 @@ from scipy import sparse
 from scipy.stats import rankdata, zscore
 
 from fbeta import FBetaSVC
-from fbeta.data.scaling import Scaler
 from fbeta.errors import DataNotice, InputError
+from fbeta.kernels.scaling import Scaler
 from support import blobs, ring
 
 X, Y = blobs(100, 2)

@@ -13,11 +13,11 @@ from fbeta.kernels import KERNELS, Parameter, Polynomial, Sigmoid, register_kern
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.exponential import decay
 from fbeta.kernels.gram import KernelColumns, LazyGram
+from fbeta.kernels.learned import unscaled
 from fbeta.kernels.rbf import RBF
-from fbeta.kernels.recipes import unscaled
 from fbeta.kernels.ridge import ridge, ridge_derivative
+from fbeta.model.storage import objects
 from fbeta.runtime import threads
-from fbeta.storage import objects
 from fbeta.testing import check_kernel
 from support import ring, slope
 

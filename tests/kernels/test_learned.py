@@ -12,7 +12,7 @@ from sklearn.utils import estimator_checks
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import DataNotice, InputError
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from fbeta.selection import Adam
 from fbeta.sweep import sweep
 from support import DIABETES, blobs, quiet, ring

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fbeta.data.rows import Rows
 from fbeta.data.subjects import Subjects
 from fbeta.kernels import Learned, Parameter, rational
 from fbeta.kernels.metrics.base import Training
@@ -25,11 +24,11 @@ from fbeta.kernels.metrics.terms import (
 )
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.runtime import symmetric
+from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
 from fbeta.selection.coordinates import Coordinates
 from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
-from fbeta.units.units import Units
 
 
 def distances(measure, A, B):
@@ -111,7 +110,7 @@ def test_the_loss_is_that_of_refits_and_its_gradient_that_of_finite_differences(
         return np.log(cost @ slack**2)
 
     theta = coordinates.theta(u)
-    problem = BinaryProblem(Rows(X, rows), y, cost, kernel, first, 1.0, units=Units(groups))
+    problem = BinaryProblem(Rows(X, rows), y, cost, kernel, first, 1.0, groups=groups)
     problem = replace(problem, offset=offset) if second else problem
     fit = BatchFit(problem.at(theta), theta, guess)
     loss, slopes = fit.span_loss()

@@ -15,9 +15,9 @@ from sklearn.metrics import roc_auc_score
 from fbeta import FBetaSVC, load, testing
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.kernels import Learned, register_kernel
+from fbeta.model.config import REGISTRIES
 from fbeta.selection import Adam, Loss, Stop
 from fbeta.sweep import read_results, sweep
-from fbeta.training.settle import REGISTRIES
 from support import DIABETES, ROOT, quiet, ring
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")

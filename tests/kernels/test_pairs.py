@@ -10,8 +10,8 @@ from sklearn.metrics import f1_score
 from fbeta import FBetaSVC, load
 from fbeta.cli import main
 from fbeta.errors import InputError
-from fbeta.estimator import fitted
 from fbeta.kernels import Learned
+from fbeta.model.attributes import fitted
 from fbeta.selection import Plan
 from support import blobs, quiet
 

@@ -13,10 +13,10 @@ from fbeta.selection import evaluate
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.methods import CRITERIA
 from fbeta.selection.objectives import OnAllRows
+from fbeta.selection.task import Task
+from fbeta.selection.units import Units
 from fbeta.solvers import SMO, Newton
-from fbeta.svm.builders import plain_problem
 from fbeta.svm.dual import DualFit, Workspace
-from fbeta.units.units import Units
 from support import BACKENDS, blobs, diabetes, quiet, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
@@ -42,7 +42,7 @@ def test_reference_values(solver, criterion, beta, value, by_C, by_sigma2):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "linear", Polynomial(2, "auto")])
 @pytest.mark.parametrize("grouped", [False, True])
 def test_gradients_match_finite_differences(criterion, kernel, grouped):
-    problem, theta = plain_problem(*blobs(60), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    problem, theta = Task.from_arrays(*blobs(60), C=0.8, sigma=1.7, beta=2, kernel=kernel)
     rng = np.random.default_rng(0)
     groups = rng.integers(25, size=60) if grouped else None
     problem, loss = (
@@ -61,7 +61,7 @@ def test_gradients_match_finite_differences(criterion, kernel, grouped):
 @pytest.mark.parametrize("criterion", SMOOTH)
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 def test_per_feature_gradients_match_finite_differences(criterion, kernel):
-    problem, theta = plain_problem(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
+    problem, theta = Task.from_arrays(*blobs(60, 3), C=0.8, sigma=1.7, beta=2, kernel=kernel)
     weights = np.array([0.5, 1, 2])
     metric = Weighted(problem.metric.measure, weights=weights)
     trials = OnAllRows(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
@@ -86,7 +86,7 @@ def test_radius_margin_is_the_papers_loss_at_beta_one(C, sigma, beta):
 
 @pytest.mark.parametrize("grouped", [False, True])
 def test_the_span_equals_solving_again_on_the_rest_of_the_support_set(grouped):
-    problem, theta = plain_problem(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
+    problem, theta = Task.from_arrays(*blobs(60, gap=3), C=3, sigma=2, beta=2, kernel="rbf")
     units = np.arange(60) // 3 if grouped else np.arange(60)
     fit = DualFit(replace(problem, units=Units(units if grouped else None)), theta)
     found, K, support = fit.left_out, fit.gram.K, fit.solution.support
@@ -111,7 +111,7 @@ def test_evaluate_refuses_what_it_cannot_answer():
 
 @given(st.integers(0, 99), st.sampled_from([1, 3]), st.sampled_from(["rbf", "linear"]))
 def test_the_gradient_of_any_function_of_the_left_out_values(seed, size, kernel):
-    problem, theta = plain_problem(*blobs(45, 3, seed, gap=3), 4, 1.7, 2, kernel)
+    problem, theta = Task.from_arrays(*blobs(45, 3, seed, gap=3), 4, 1.7, 2, kernel)
     problem = replace(problem, units=Units(None if size == 1 else 2 * (np.arange(45) // size)))
     slopes = np.random.default_rng(seed).normal(size=45)
 

@@ -9,16 +9,16 @@ from scipy import sparse
 from scipy.stats import chi2_contingency
 
 from fbeta import FBetaSVC
-from fbeta.data.rows import Rows
-from fbeta.estimator import fitted
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.relevance import starting_factors
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.kernels.tuning import TUNING
+from fbeta.model.attributes import fitted
+from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
+from fbeta.selection.task import Task
 from fbeta.svm.batch import BatchFit
-from fbeta.svm.problem import BinaryProblem
 from support import blobs, quiet, ring
 from training.test_gates import days
 
@@ -78,7 +78,7 @@ def test_a_row_beyond_the_margin_adds_nothing_to_a_batchs_loss():
     X, y = blobs(60, 2, 0, share=0.5, gap=4)
     rows, theta = Rows(X, np.arange(60)), {"C": 1.0, "alpha": 1.0}
     metric = Warping().start(Training(rows, ["number"] * 2, np.full(60, 1 / 60)))
-    problem = BinaryProblem(rows, 1.0 * y, np.ones(60), Learned(), None, 1.0).under(metric)
+    problem = Task(rows, 1.0 * y, np.ones(60), Learned(), None, 1.0).under(metric)
     K = 1 / (1 + metric.among(problem.rows).astype(float))
     system = np.block([[K + np.eye(60), np.ones((60, 1))], [np.ones(60), 0]])
     margins = np.empty(60)
@@ -174,3 +174,16 @@ def test_a_second_fit_goes_on_from_the_first_without_its_date():
     late = X[~known][:50]
     weeks_later = late.assign(when=late.when + pd.Timedelta(weeks=520))
     assert np.array_equal(model.predict(late).values, model.predict(weeks_later).values)
+
+
+def test_several_classes_give_one_model_on_any_number_of_threads(monkeypatch):
+    """Threads may take the classes in any order."""
+    X = np.random.default_rng(0).normal(size=(2500, 4))
+    y = np.digitize(X[:, 0] + X[:, 2] * (X[:, 0] * X[:, 1] + X[:, 3] < 1), [0, 2])
+    expected = FBetaSVC(n_jobs=1).fit(X, y).decision_function(X)
+
+    def backwards(function, items):
+        return [function(item) for item in items[::-1]][::-1]
+
+    monkeypatch.setattr("fbeta.runtime.threads.each", backwards)
+    assert (FBetaSVC(n_jobs=1).fit(X, y).decision_function(X) == expected).all()

@@ -6,8 +6,8 @@ import pytest
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.selection import Plan, samples
+from fbeta.selection.task import Task
 from fbeta.svm import dual, primal
-from fbeta.svm.builders import plain_problem
 from support import blobs, ring
 
 
@@ -55,7 +55,7 @@ def test_the_seed_decides_and_threads_and_row_order_do_not(name):
 
 def test_a_subsample_keeps_rare_positives_and_the_hardest_negatives():
     X, y = blobs(20_000, share=0.004)
-    problem, pilot = plain_problem(X, y, 1, 1, 2, "rbf")[0], X.sum(axis=1)
+    problem, pilot = Task.from_arrays(X, y, 1, 1, 2, "rbf")[0], X.sum(axis=1)
     sample, rows = samples.subsample(problem, 1000, pilot)
     hardest = np.flatnonzero(y < 0)[np.argsort(-pilot[y < 0])[:460]]
     assert len(rows) == 1000 and set(np.flatnonzero(y > 0)) | set(hardest) <= set(rows)

@@ -9,12 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
 from fbeta.kernels.metrics.scaled import Scaled
-from fbeta.predict.calibration import Calibration
-from fbeta.predict.left_out import LeftOut
-from fbeta.predict.outlook import Outlook
 from fbeta.selection import BFGS, CrossValidation, GradientSteps, Grid, evaluate
+from fbeta.selection.left_out import Calibration, LeftOut
+from fbeta.selection.outlook import Outlook
+from fbeta.selection.units import Units
 from fbeta.svm.problem import BinaryProblem
-from fbeta.units.units import Units
 from support import BACKENDS, blobs, diabetes, quiet, ring
 
 PUBLISHED = {"criterion": "fbeta_bound", "start": {"C": 1, "sigma": 1}, "threshold": 0}

@@ -11,21 +11,22 @@ from scipy import sparse
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
-from fbeta.estimates.resampling import leave_out
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics.scaled import Weighted
+from fbeta.model.machines.build import machine_of
 from fbeta.selection import Plan, path, plans
+from fbeta.selection.task import Task
+from fbeta.selection.units import Units
+from fbeta.selection.validation import leave_out
 from fbeta.solvers import linear
 from fbeta.svm import partition
-from fbeta.svm.builders import plain_problem
-from fbeta.svm.cells import CellFit
-from fbeta.svm.centres import Landmarks
 from fbeta.svm.dual import DualFit
 from fbeta.svm.features import Features
 from fbeta.svm.primal import PrimalFit
 from fbeta.svm.sparse import SparseFit
-from fbeta.training import plan
-from fbeta.units.units import Units
+from fbeta.training import centres
+from fbeta.training.cells import CellFit
+from fbeta.training.centres import RowCentres
 from support import blobs, quiet, ring
 
 SMALL_CELLS = Plan("cells", landmarks=20, cell_rows=300)
@@ -37,17 +38,17 @@ def board(n, seed):
 
 
 def on_landmarks(problem, theta, count):
-    features = Features(problem, theta, Landmarks(np.arange(count)))
+    features = Features(problem, theta, RowCentres().at(problem, np.arange(count)))
     return PrimalFit(problem, theta, features, np.zeros(len(problem)))
 
 
 def test_one_cell_is_the_exact_machine():
     X, y = ring(300)
     assert FBetaSVC(plan="cells").fit(X, y).plan_ == "exact"
-    problem, theta = plain_problem(X, y, 3, 1, 2, "rbf")
+    problem, theta = Task.from_arrays(X, y, 3, 1, 2, "rbf")
     base = on_landmarks(problem, theta, 9)
-    fit = CellFit(base, replace(problem, offset=np.zeros(300)), theta, 300).trained()
-    assert fit.machine().parts[1].cells[0].values(X) == pytest.approx(
+    fit = CellFit(base, replace(problem, offset=np.zeros(300)), theta, 300, RowCentres()).trained()
+    assert fit.machine().cells[0].values(X) == pytest.approx(
         DualFit(problem, theta).values, abs=1e-5
     )
 
@@ -56,7 +57,7 @@ def test_one_cell_is_the_exact_machine():
 def test_landmarks_reach_the_optimum_of_least_squares_under_a_large_c(C):
     X, y = ring(2000)
     learned = FBetaSVC(kernel="learned").fit(X[:300], y[:300]).fitted_kernel_
-    with quiet(), mock.patch.object(plan, "PrimalFit", wraps=PrimalFit) as made:
+    with quiet(), mock.patch.object(centres, "PrimalFit", wraps=PrimalFit) as made:
         FBetaSVC(kernel=learned, C=C, plan=Plan("low_rank", landmarks=300)).fit(X, y)
     fit = PrimalFit(*made.call_args.args)
     problem, features, m = fit.problem, fit.features, fit.features.width - 1
@@ -89,15 +90,17 @@ def test_two_cells_come_far_closer_to_the_exact_machine_than_their_landmarks():
 @pytest.mark.parametrize("second", [False, True], ids=["one metric", "two"])
 def test_the_left_out_values_of_cells_are_those_of_refits(groups, second):
     X, y = ring(600)
-    problem, theta = plain_problem(X, y, 1, 0.7, 1, "rbf")
+    problem, theta = Task.from_arrays(X, y, 1, 0.7, 1, "rbf")
     problem = replace(problem, units=Units(groups))
     base = on_landmarks(problem, theta, 30)
     local = replace(problem, offset=leave_out(base).values)
     if second:
         stretched = Weighted("sqeuclidean", None, weights=np.array([4.0, 0.5]))
         local = local.under(stretched)
-    fit = CellFit(base, local, theta, 150).trained()
-    assert len(fit.members) == 4 and fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
+    fit = CellFit(base, local, theta, 150, RowCentres()).trained()
+    assert len(fit.members) == 4 and machine_of(base.function()).values(X) + fit.machine().values(
+        X
+    ) == pytest.approx(fit.values, abs=1e-6)
     rows = np.flatnonzero(y * fit.values < 0.5)[:40]
     units = problem.units.numbers(600)
     real = np.array([fit.refit(units != units[row])[row] for row in rows])
@@ -148,7 +151,7 @@ def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
     X, y = board(4000, 0)
     flipped = np.random.default_rng(1).random(4000) < 0.1
-    monkeypatch.setattr("fbeta.training.plan._centres_for", lambda *_: 20)  # Too few for it.
+    monkeypatch.setattr("fbeta.training.final.centre_count", lambda *_: 20)  # Too few for it.
     auto = replace(SMALL_CELLS, name="auto")
     assert FBetaSVC(kernel="learned", plan=auto).fit(X, y ^ flipped).plan_ == "cells"
     with pytest.raises(InputError, match="no cells"):
@@ -166,17 +169,17 @@ def documents(n, seed, size=1.0):
 @pytest.mark.parametrize(("C", "size"), [(0.01, 1), (1, 1), (300, 1), (1, 100)])
 def test_the_sparse_fit_is_the_exact_machine_and_its_refits_are_real(C, size, monkeypatch):
     X, y = documents(600, 0, size)
-    problem, theta = plain_problem(X, y, C, None, 2, "linear")
+    problem, theta = Task.from_arrays(X, y, C, None, 2, "linear")
     fit, exact, keep = SparseFit(problem, theta), DualFit(problem, theta), np.arange(600) % 5 > 0
     assert not fit.residual and fit.values == pytest.approx(exact.values, abs=5e-3)
-    assert fit.machine().values(X) == pytest.approx(fit.values, abs=1e-6)
+    assert machine_of(fit.function()).values(X) == pytest.approx(fit.values, abs=1e-6)
     refitted = DualFit(problem, {"C": C / keep.mean()}).refit(keep)
     assert np.abs(fit.refit(keep) - refitted)[~keep].mean() < 0.1 * exact.values.std()
 
 
 def test_a_sparse_fit_that_does_not_converge_says_so(monkeypatch):
     monkeypatch.setattr(linear, "_NEWTON_STEPS", 1)
-    assert SparseFit(*plain_problem(*documents(600, 0, 1000), 100, None, 1, "linear")).residual
+    assert SparseFit(*Task.from_arrays(*documents(600, 0, 1000), 100, None, 1, "linear")).residual
 
 
 def test_c_is_selected_on_all_sparse_rows():
@@ -217,13 +220,13 @@ def test_cells_are_tried_only_if_neighbours_residuals_agree(fine, monkeypatch):
     monkeypatch.setattr(plans, "MOST_EXACT_SUPPORT", 1000)
     X, squares = board(4000, 0)
     y = 3 * X[:, 0] + 2 * fine * squares + np.random.default_rng(1).logistic(size=4000) > 2
-    with mock.patch("fbeta.training.plan.CellFit", wraps=CellFit) as made:
+    with mock.patch("fbeta.training.cells.CellFit", wraps=CellFit) as made:
         FBetaSVC(kernel=Learned(pairs=False), plan=replace(SMALL_CELLS, name="auto")).fit(X, y)
     assert made.called == fine
 
 
 def test_classes_share_their_kernel_values():
     X = blobs(900)[0]
-    with mock.patch.object(plan, "Features", wraps=Features) as made:
+    with mock.patch.object(centres, "Features", wraps=Features) as made:
         model = FBetaSVC().fit(X[:600], X[:600].argmax(axis=1))
     assert made.call_count == 1 and model.score(X[600:], X[600:].argmax(axis=1)) > 0.85

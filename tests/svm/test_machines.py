@@ -5,8 +5,8 @@ from sklearn.svm import SVC, LinearSVC
 
 from fbeta import FBetaSVC
 from fbeta.errors import InputError, SolverError
-from fbeta.estimates import resampling
 from fbeta.kernels import Polynomial, Sigmoid
+from fbeta.selection import validation
 from support import BACKENDS, blobs, quiet, ring
 
 X, Y = blobs(80)
@@ -94,8 +94,8 @@ def test_an_indefinite_problem_is_refused_with_the_reason(solver):
 
 
 def test_a_plain_fit_leaves_rows_out_only_when_asked(monkeypatch):
-    calls, real = [], resampling.leave_out
-    monkeypatch.setattr(resampling, "leave_out", lambda *args: calls.append(1) or real(*args))
+    calls, real = [], validation.leave_out
+    monkeypatch.setattr(validation, "leave_out", lambda *args: calls.append(1) or real(*args))
     mine = X.copy()
     model = FBetaSVC(C=1, sigma=2, **PLAIN).fit(mine, Y)
     assert model.selection_ is None and not calls

@@ -15,9 +15,9 @@ import pytest
 import sweep_methods
 from fbeta import FBetaSVC
 from fbeta.errors import FBetaWarning, InputError
+from fbeta.selection.units import Units
 from fbeta.solvers import SMO, register_solver
 from fbeta.sweep import read_results, results, summarise, sweep
-from fbeta.units.units import Units
 from support import DATA, DIABETES, ROOT, blobs, require_dask_clock
 
 SETS = {"one": blobs(100), "=two": blobs(100, seed=1)}

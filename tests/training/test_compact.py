@@ -6,8 +6,8 @@ import pytest
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
-from fbeta.storage import container
-from fbeta.storage.upgrades import NEWEST
+from fbeta.model.storage import container
+from fbeta.model.storage.upgrades import NEWEST
 from support import blobs
 
 

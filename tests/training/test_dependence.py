@@ -8,7 +8,7 @@ from scipy.stats import beta
 
 from fbeta import FBetaSVC, load, metrics
 from fbeta.errors import FBetaWarning, InputError
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from fbeta.selection import Adam
 from support import blobs, quiet, ring
 

@@ -10,7 +10,7 @@ import pytest
 
 from fbeta import FBetaSVC, load
 from fbeta.cli import main
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from support import quiet
 
 

@@ -9,12 +9,12 @@ from scipy import sparse
 from scipy.optimize import lsq_linear
 
 from fbeta import FBetaSVC, load, plots
-from fbeta.cluster import training
 from fbeta.errors import InputError
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from fbeta.selection import Plan
 from fbeta.svm.primal import PrimalFit
-from fbeta.training import plan
+from fbeta.training import centres
+from fbeta.training.cluster import training
 from support import DIABETES, quiet
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
@@ -117,7 +117,9 @@ def test_the_rules_cost_little_and_a_free_model_breaks_them():
 
 def test_the_fit_is_the_bounded_optimum(monkeypatch):
     fits = []
-    monkeypatch.setattr(plan, "PrimalFit", lambda *args: fits.append(PrimalFit(*args)) or fits[-1])
+    monkeypatch.setattr(
+        centres, "PrimalFit", lambda *args: fits.append(PrimalFit(*args)) or fits[-1]
+    )
     FBetaSVC(kernel="rbf", C=3, sigma=2, monotone=RULES).fit(*loans(200, 0))
     (fit,), y = fits, fits[0].problem.y
     phi, root = fit.features.held, np.sqrt(3 * fit.problem.cost) * (y * fit.values < 1)

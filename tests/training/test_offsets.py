@@ -5,9 +5,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 from fbeta import FBetaSVC, load
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from fbeta.selection import Plan
-from predict.test_export import agrees
+from model.test_export import agrees
 from support import quiet
 
 FEW_LANDMARKS = {"kernel": "learned", "plan": Plan("low_rank", landmarks=40)}

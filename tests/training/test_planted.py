@@ -11,10 +11,10 @@ import pytest
 from scipy import sparse
 
 from fbeta import FBetaSVC, plots
-from fbeta.data.rows import Rows
+from fbeta.data.duplicates import Twins
 from fbeta.data.subjects import uneven
-from fbeta.estimator import fitted
-from fbeta.units.duplicates import Twins
+from fbeta.model.attributes import fitted
+from fbeta.runtime.arrays import Rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 ROWS = 150

@@ -14,12 +14,12 @@ import pandas as pd
 import pytest
 
 from fbeta import FBetaSVC, load, plots
-from fbeta.cluster import training
 from fbeta.errors import InputError
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
+from fbeta.model.storage import container
+from fbeta.model.storage.upgrades import NEWEST
 from fbeta.selection import Plan
-from fbeta.storage import container
-from fbeta.storage.upgrades import NEWEST
+from fbeta.training.cluster import training
 from support import DIABETES, blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")

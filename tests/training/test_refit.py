@@ -7,7 +7,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 from support import DATA, DIABETES, blobs
 from training.test_gates import days
 from training.test_monotone import loans

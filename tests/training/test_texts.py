@@ -9,10 +9,11 @@ import pytest
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
 
 from fbeta import FBetaSVC, load
 from fbeta.data.words import RULES, words_of
-from fbeta.estimator import fitted
+from fbeta.model.attributes import fitted
 
 
 def messages(n, seed):
@@ -49,7 +50,9 @@ def test_the_matrix_is_scikit_learns_tf_idf():
     assert {word for word in ours if " " in word} == set(common) != set()
     theirs = TfidfVectorizer(**options, ngram_range=(1, 2), sublinear_tf=True, vocabulary=ours)
     new = [*NEW, "win win win", ""]
-    assert schema.matrix(new).toarray() == pytest.approx(theirs.fit(TEXTS).transform(new).toarray())
+    weights = [0.5 if " " in word else 1 for word in ours]
+    expected = normalize(theirs.fit(TEXTS).transform(new).toarray() * weights)
+    assert schema.matrix(new).toarray() == pytest.approx(expected)
 
 
 def test_an_unknown_word_takes_as_much_of_the_length_as_the_rarest():

@@ -6,19 +6,23 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from fbeta.data.encoding import INDICATORS, Encoding
-from fbeta.data.rows import Rows, as_dense, as_float, blocks
-from fbeta.data.scaling import Comparable
-from fbeta.data.schema import Schema
-from fbeta.data.subjects import Subjects
 from fbeta.kernels.base import Kernel, Parameter, Theta
+from fbeta.kernels.scaling import Blur, Comparable
 from fbeta.runtime import memory
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import (
+    LARGE_SAMPLE_ROWS,
+    SAMPLE_ROWS,
+    Array,
+    Matrix,
+    Rows,
+    as_dense,
+    as_float,
+    blocks,
+)
 from fbeta.runtime.lazy import lazy
 
-#: Typical parts come from so many rows, each against so many others.
-_SAMPLED, _PARTNERS = 2000, 8
-_ORDERED = 40_000
+#: For typical parts of the distance, each sampled row is measured against this many others.
+_PARTNERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +35,8 @@ class Training:
     share: Array
     #: The columns that only tell the time, so that their later values will all be new.
     clocks: Sequence[int] = ()
-    #: Of all rows of the source.
-    subjects: Subjects = Subjects()
+    #: For all rows of the source.
+    blur: Blur = Blur()
     #: The columns that the metric must not read, since they have monotone rules.
     ruled: Sequence[int] = ()
 
@@ -44,7 +48,7 @@ class Training:
     def order(self) -> list[int]:
         """The columns, ordered by their content, so that their places decide nothing."""
         return Comparable.of(
-            self.rows.take(np.s_[:: 1 + len(self.rows) // _ORDERED]), self.kinds
+            self.rows.take(np.s_[:: 1 + len(self.rows) // LARGE_SAMPLE_ROWS]), self.kinds
         ).order.tolist()
 
 
@@ -57,7 +61,7 @@ class Residuals(NamedTuple):
     #: For each class and row: y - p, and p (1 - p), each times the row's weight.
     slope: Array
     curvature: Array
-    subjects: Subjects = Subjects()
+    blur: Blur = Blur()
 
 
 class TargetsLike(Protocol):
@@ -119,8 +123,10 @@ class Metric:
 class BaseMetric(Metric):
     """A `Metric` with all else that the package asks of one, which is not public."""
 
-    #: How it takes a table's columns.
-    encoding: ClassVar[Encoding] = INDICATORS
+    #: Whether it takes categories as codes and missing values as NaN, and not indicators and fills.
+    takes_codes: ClassVar[bool] = False
+    #: Whether a row holds features, and not its kernel values against the training rows.
+    has_columns: ClassVar[bool] = True
 
     def start(self, training: Training) -> "BaseMetric":
         return self
@@ -173,13 +179,18 @@ class BaseMetric(Metric):
         """
         raise NotImplementedError
 
-    def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
+    def pairs(self, Z: Array, names: Sequence[str]) -> dict[str, float]:
         """Its parts that are of two columns, each with its share of the distances among Z."""
         return {}
 
-    def averaged(self, Z: Array, subjects: Subjects, members: Array, weights: Array) -> Array:
-        """Average the embedded rows of Z that each row of ``members`` numbers."""
-        return subjects.averages(Z, members, slice(0), weights)
+    @property
+    def code_entries(self) -> slice:
+        """The entries of an embedded row that are codes of categories, which have no mean."""
+        return slice(0)
+
+    def rounded(self, Z: Array) -> Array:
+        """Embedded rows, with no more digits than are worth storing."""
+        return Z
 
     def cached(self, X: Array) -> tuple["BaseMetric", Array]:
         """The same distances, from rows on which the work that no parameter changes is done."""
@@ -234,11 +245,11 @@ class BaseMetric(Metric):
 
     def typical_parts(self, Z: Array) -> Array:
         """The sum of the `parts` over some random pairs of embedded rows."""
-        Z = Z[:: 1 + len(Z) // _SAMPLED]
+        Z = Z[:: 1 + len(Z) // SAMPLE_ROWS]
         others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
         return np.sum([self.parts(Z, other).sum(axis=0, dtype=float) for other in others], axis=0)
 
-    def relevances(self, shares: Array | None, schema: Schema) -> Array:
+    def relevances(self, shares: Array | None, owners: Sequence[int]) -> Array:
         """``relevances_``, given each column's share."""
         if shares is None:
             raise AttributeError("this model has no relevances_: use importances(X)")

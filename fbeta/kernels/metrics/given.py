@@ -4,16 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fbeta.data.encoding import KERNEL_VALUES
-from fbeta.data.matrices import require_gram
-from fbeta.data.rows import Rows
 from fbeta.kernels.base import Kernel
 from fbeta.kernels.gram import gather
 from fbeta.kernels.linear import Precomputed
 from fbeta.kernels.metrics.base import half_typical
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.runtime import linalg
-from fbeta.runtime.arrays import Array, Matrix, evenly_spaced
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_float, evenly_spaced
+from fbeta.runtime.matrices import require_gram
 
 _CHECKED_ROWS = 1500
 
@@ -21,7 +19,7 @@ _CHECKED_ROWS = 1500
 @dataclass(frozen=True, eq=False)
 class KernelValues(Scaled):
     measure: str = "given"
-    encoding = KERNEL_VALUES
+    has_columns = False
 
     def embed(self, X: Matrix) -> Matrix:
         return X
@@ -31,7 +29,7 @@ class KernelValues(Scaled):
         return K if some is None else gather(K, some, some)
 
     def _among(self, rows: Rows) -> Array:
-        return self.encoding.copied(rows.source, rows.index)
+        return as_float(rows.source[np.ix_(rows.index, rows.index)])
 
     def spread(self, rows: Rows, kernel: Kernel) -> float:
         K = self.among(rows)

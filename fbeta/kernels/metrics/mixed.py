@@ -144,7 +144,7 @@ def _weighted_parts(powers: Array, A: Array, columns: Array, W: Array) -> Array:
                     total += weights[j] * abs(a - others[j])
             else:
                 for j in range(len(others)):
-                    total += weights[j] * (a - others[j]) ** 2
+                    total += weights[j] * np.square(a - others[j])
             out[i, k] = total
     return out
 
@@ -156,7 +156,7 @@ def weighted_parts(measure: Mixed, entries: Array, A: Array, Z: Array, W: Array)
     """
     powers = np.repeat([1, 2, 0], measure)[entries]
     factors = np.where(powers, 1, 2 * Z[0, entries + measure.codes])
-    A, columns = (np.ascontiguousarray(part, float) for part in (A, Z[:, entries].T))
+    A, columns = (np.ascontiguousarray(part, A.dtype) for part in (A, Z[:, entries].T))
     return factors * _weighted_parts(powers, A, columns, W)
 
 

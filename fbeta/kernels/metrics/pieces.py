@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.scaling import outlier_limits
-from fbeta.data.subjects import Subjects
 from fbeta.kernels.metrics.base import Training
 from fbeta.kernels.metrics.mixed import Mixed
 from fbeta.kernels.metrics.terms import COUNT, Term, single_terms
+from fbeta.kernels.scaling import Blur, outlier_limits
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
@@ -114,7 +113,7 @@ class Pieces:
         terms: Sequence[Term],
         X: Array,
         share: Array,
-        subjects: Subjects,
+        blur: Blur,
         curves: bool,
         smooth: bool,
     ) -> "Pieces":
@@ -124,7 +123,7 @@ class Pieces:
         """
         fields = np.reshape(terms, (-1, len(Term._fields))).T
         bare = dict(zip(Term._fields, [*fields[:3].astype(int), *fields[3:]], strict=True))
-        values = subjects.blurred_columns(replace(self, **bare).values(X, self.level(X))).T
+        values = blur.blurred_columns(replace(self, **bare).values(X, self.level(X))).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
         shaped = shapes(values[varies], share / share.sum(), curves)
         new = dict(
@@ -272,6 +271,6 @@ def fit_pieces(training: Training, curves: bool = True, smooth: bool = True) -> 
     unseen = np.cumsum(levels) - 1
     counts[unseen] = np.minimum(counts[unseen], _POOLED_ROWS)
     X, share = np.asarray(X[::step], float), training.share[::step]
-    subjects = training.subjects.take(training.rows.index[::step])
-    terms = list(single_terms(training, X, share, subjects))
-    return replace(pieces, counts=counts).with_terms(terms, X, share, subjects, curves, smooth)
+    blur = training.blur.take(training.rows.index[::step])
+    terms = list(single_terms(training, X, share, blur))
+    return replace(pieces, counts=counts).with_terms(terms, X, share, blur, curves, smooth)

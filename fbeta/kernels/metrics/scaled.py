@@ -1,17 +1,16 @@
 """The fixed kernels' metrics: a measure between scaled rows, with or without a weight on each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from fbeta.data.rows import Rows, as_dense, as_float
-from fbeta.data.scaling import Scaler
-from fbeta.data.schema import Schema
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.kernels.distances import Targets, by_feature, from_origin
 from fbeta.kernels.metrics.base import BaseMetric, Training, half_typical
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.kernels.scaling import Scaler
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, as_float
 
 DISTANCES = ("sqeuclidean", "cityblock")
 MEASURES = (*DISTANCES, "dot")
@@ -30,7 +29,7 @@ class Scaling(BaseMetric):
         if self.kind == "auto":
             scaler = Scaler.for_odd_columns(X[rows])
         else:
-            scaler = Scaler.fit(self.kind, X, rows, training.subjects) if self.kind else None
+            scaler = Scaler.fit(self.kind, X, rows, training.blur) if self.kind else None
         return Scaled(self.measure, scaler and scaler.blind_to([*training.clocks, *training.ruled]))
 
 
@@ -100,9 +99,9 @@ class Weighted(Scaled):
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         return {"features": by_feature(self.measure, super().embed(X), W)}
 
-    def relevances(self, shares: Array | None, schema: Schema) -> Array:
+    def relevances(self, shares: Array | None, owners: Sequence[int]) -> Array:
         """A column's indicators divide its share by their weights."""
         if shares is None:
             return self.weights / self.weights.sum()
-        owners = schema.owners
+        owners = list(owners)
         return shares[owners] * self.weights / np.bincount(owners, self.weights)[owners]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fbeta.data.equality import resolution_near, same
-from fbeta.data.subjects import Subjects
 from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.scaling import Blur
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.tolerance import resolution_near, same
 
 #: What a term takes from its column, or from that and its partner.
 PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, SUM, RATIO, PRODUCT = range(9)
@@ -77,7 +77,7 @@ def _stand_in(values: Array, share: Array) -> list[float]:
     return [found[mass.argmax()]] if mass.max() > least else []
 
 
-def single_terms(training: Training, X: Array, share: Array, subjects: Subjects) -> Iterator[Term]:
+def single_terms(training: Training, X: Array, share: Array, blur: Blur) -> Iterator[Term]:
     """Those that every column gives before the search, judged on some of the training rows."""
     kinds, clocks = training.kinds, training.clocks
     patterns = set()
@@ -103,7 +103,7 @@ def single_terms(training: Training, X: Array, share: Array, subjects: Subjects)
                 yield Term(column, column, part)
         stand_in = _stand_in(values, share) if tied[column] else []
         for special in [np.nan, *stand_in] if incomplete[column] else stand_in:
-            resolution = resolution_near(special, subjects.blurred(values))
+            resolution = resolution_near(special, blur.blurred(values))
             flag = Term(column, column, SPECIAL, special, resolution)
             if (pattern := (flag.of(X) > 0).tobytes()) not in patterns:
                 patterns.add(pattern)

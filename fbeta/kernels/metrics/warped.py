@@ -7,10 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.encoding import CODES
-from fbeta.data.rows import as_dense
-from fbeta.data.schema import Schema
-from fbeta.data.subjects import Subjects
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import mixed, relevance
 from fbeta.kernels.metrics.base import BaseMetric, Residuals, TargetsLike, Training
@@ -20,7 +16,7 @@ from fbeta.kernels.metrics.pieces import PIECES, Pieces, embedded, fit_pieces
 from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.tuning import TUNING
 from fbeta.runtime import symmetric
-from fbeta.runtime.arrays import Array, Matrix
+from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.jit import jit
 from fbeta.runtime.lazy import lazy
 
@@ -62,7 +58,7 @@ class Warping(BaseMetric):
     dates: tuple[int, ...] = ()
     #: The number of terms and categories at the start, which share a distance of about 1.
     entries: int = 1
-    encoding = CODES
+    takes_codes = True
 
     def start(self, training: Training) -> "Warped":
         """All terms count alike, and a typical distance is about 1."""
@@ -98,7 +94,7 @@ class Warped(BaseMetric):
     #: The factors that are already in it.
     theta: Theta = field(default_factory=dict)
 
-    encoding = CODES
+    takes_codes = True
 
     def parameters(self) -> tuple[Parameter, ...]:
         return self._parameters
@@ -165,7 +161,7 @@ class Warped(BaseMetric):
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
         needed = relevance.needed([theta["term"] for theta in thetas], len(self.rise))
         pieces = old.only(needed).with_terms(
-            terms, X, missed.share, missed.subjects, made.curves, made.smooth
+            terms, X, missed.share, missed.blur, made.curves, made.smooth
         )
         metric = made.even(replace(pieces, crossed=crossed))
         return metric, [metric._carried(old, theta) for theta in thetas[1:]]
@@ -195,8 +191,8 @@ class Warped(BaseMetric):
         metric = replace(earlier.made, paired=False).even(old.only(kept).joined(new.only(gaps)))
         return metric, metric._carried(old, earlier.theta)
 
-    def pairs(self, Z: Array, schema: Schema) -> dict[str, float]:
-        pieces, names = self.pieces, [schema.names[k] for k in schema.owners]
+    def pairs(self, Z: Array, names: Sequence[str]) -> dict[str, float]:
+        pieces = self.pieces
         (terms, smooth, _), parts = pieces.measure, self.typical_parts(Z)
         found: dict[str, float] = {}
         for k in np.flatnonzero(pieces.owners[:, 0] != pieces.owners[:, 1]).tolist():
@@ -221,10 +217,12 @@ class Warped(BaseMetric):
     def embed_new(self, X: Matrix) -> Array:
         return self._embedded(self.pieces.place(as_dense(X), new=True))
 
-    def averaged(self, Z: Array, subjects: Subjects, members: Array, weights: Array) -> Array:
-        terms, smooth, codes = self.pieces.measure
-        Z = subjects.averages(Z, members, slice(terms + smooth, terms + smooth + codes), weights)
-        # More digits would only make the model's file larger.
+    @property
+    def code_entries(self) -> slice:
+        return slice(self.pieces.measure.absolute + len(self.slope), sum(self.pieces.measure))
+
+    def rounded(self, Z: Array) -> Array:
+        terms, smooth, _ = self.pieces.measure
         Z[:, : terms + smooth] = Z[:, : terms + smooth].clip(-6e4, 6e4).astype(np.float16)
         return Z
 
@@ -267,7 +265,8 @@ class Warped(BaseMetric):
         alone = np.tile(reference, (len(columns), len(X), 1))
         alone[np.arange(len(columns)), :, columns] = X[:, columns].T
         paired = self._paired_terms
-        moved = paired.embed(alone.reshape(-1, X.shape[1])).reshape(len(columns), len(X), -1)
+        moved = paired.embed(alone.reshape(-1, X.shape[1])).astype(float)
+        moved = moved.reshape(len(columns), len(X), -1)
         own = np.flatnonzero(np.diff(paired.pieces.owners))
         first, second = (
             mixed.weighted_parts(self.pieces.measure, entries, moved[side, :, own].T, Z, slopes)

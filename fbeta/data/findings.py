@@ -1,0 +1,304 @@
+"""What a fit noticed, and what it did about that. All of it is worded here."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from fbeta.errors import ConvergenceWarning, DataNotice, FBetaWarning
+from fbeta.metrics import is_weighted
+from fbeta.runtime import notices
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.selection.paper import SEARCH_WARNING, SOLVER_WARNING
+
+
+class _Kind(NamedTuple):
+    category: type[FBetaWarning]
+    action: str
+    text: str
+
+
+def _left_out(text: str) -> _Kind:
+    return _Kind(DataNotice, "left out", "column {columns} " + text)
+
+
+def _noted(text: str, action: str = "none") -> _Kind:
+    return _Kind(DataNotice, action, text)
+
+
+def _warned(text: str, category: type[FBetaWarning] = FBetaWarning) -> _Kind:
+    return _Kind(category, "none", text)
+
+
+def _dropped(how: str) -> _Kind:
+    text = (
+        f"{{made:,}} of the {{rows:,}} rows of class {{label}} {how}, so they are left out: beta "
+        "and the threshold do the job of oversampling. If they are real, use "
+        "assume_independent=True"
+    )
+    return _Kind(DataNotice, "dropped", text)
+
+
+class _Unit(NamedTuple):
+    """The words for a kind of unit that the caller did not declare."""
+
+    seen: str
+    new: str
+    known: str
+    action: str
+
+
+_UNITS = {
+    "dates": _Unit(
+        "the labels change with the dates in column {columns}",
+        "later rows",
+        "from within the training period",
+        "times",
+    ),
+    "row order": _Unit(
+        "consecutive rows have similar labels, as rows in time order do",
+        "later rows",
+        "whose {columns} is within that of training",
+        "times",
+    ),
+    "subjects": _Unit(
+        "column {columns} identifies someone or something with several rows",
+        "rows with a new {columns}",
+        "with a known {columns}",
+        "groups",
+    ),
+    "clusters": _Unit(
+        "the rows lie in tight clusters, as one person's rows or noisy copies do",
+        "new clusters",
+        "within a known cluster",
+        "groups",
+    ),
+    "disputed duplicates": _Unit(
+        'equal rows differ in label, so they are no copies (unless duplicates="merge")',
+        "unseen rows",
+        "that equal a training row",
+        "groups",
+    ),
+}
+
+
+def _of_units(unit: _Unit, found: "Finding") -> str:
+    if found.falls:
+        return (
+            f"{unit.seen}. The estimate of {{before:.2f}} is for rows like these, and F-beta may "
+            f"fall to {{after:.2f}} for {unit.new}, so the interval covers both. Before a promise, "
+            f"say which you mean: pass {unit.action}= to fit, or use assume_independent=True"
+        )
+    text = f"{unit.seen}, so the estimate of {{after:.2f}} is for {unit.new}. "
+    if found.figures["routed"]:
+        return text + (
+            f"The ordinary fit answers rows {unit.known}, and expects an F-beta of {{before:.2f}}. "
+            "If all new rows are like that, use assume_independent=True"
+        )
+    if unit.action == "times":  # Only stored models have this.
+        return text + "It would seem {before:.2f} otherwise"
+    return text + (
+        f"Rows {unit.known} could score {{before:.2f}}, but only with a model that may describe "
+        "single people: to allow that, use keep_rows=True"
+    )
+
+
+_DUPLICATES = (
+    "{copies:,} of {rows:,} rows are duplicates (exact or near copies of other rows): each set of "
+    "them counts as one row"
+)
+_LEAK = "column {columns} gives the label away, "
+_DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
+_DEGENERATE = "the model is degenerate: "
+_REMEDIES = {
+    "features": "check that the features tell the classes apart",
+    "search": 'leave C, sigma and threshold at "auto", and check that the features tell the '
+    "classes apart",
+    "criterion": 'try criterion="span" and threshold="auto", or another start',
+}
+
+_KINDS = {
+    # Columns.
+    "empty": _left_out("is empty, so it is left out: to keep it, fill in some values"),
+    "ids": _left_out(
+        "looks like ids, so it is left out: to keep it, use --numeric, or in a DataFrame make it "
+        "floats under a name that is not like id"
+    ),
+    "names": _left_out(
+        "looks like ids or names, so it is left out: to keep it, use --categorical, or in a "
+        "DataFrame make it categorical"
+    ),
+    "people": _left_out("identifies people, so it is left out: to keep it, use keep_rows=True"),
+    "prose": _left_out(
+        "looks like free text, so it is left out: to use its words, name it with --text, "
+        "FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
+    ),
+    "useful prose": _noted(
+        "column {columns} is free text whose words tell the classes apart, so they are used: to "
+        "leave it out, use --ignore or FBetaSVC(text=None)",
+        "used as text",
+    ),
+    "recurring ids": _noted(
+        "column {columns} looks like ids that recur, so it is read as categories: for a number, "
+        "use --numeric, or in a DataFrame make it floats",
+        "used as categories",
+    ),
+    "rare levels": _left_out(
+        "has no category or word that five rows or groups share, so it is left out: to use it, "
+        "use keep_rows=True"
+    ),
+    "many categories": _noted(
+        "column {columns} has {levels:,} categories: only the {kept} commonest are told apart",
+        "pooled",
+    ),
+    # Labels.
+    "common positive": _noted(
+        "the positive class is taken to be {label}, although {share:.0%} of the rows have it: name "
+        "the class to find with pos_label. Some of scikit-learn's wrappers renumber the labels, so "
+        "give those a y in which 1 is that class"
+    ),
+    "constant labels": _noted("the label(s) {labels} {how} occur, so they are {how} predicted"),
+    "copy of the label": _noted(_LEAK + "as a copy or a consequence of it would" + _DROP_IT),
+    "telling gaps": _noted(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
+    "class weights": _noted(
+        "the sample weights only favour the rarer class, so they weight the training alone: the "
+        "threshold and the estimate are for the rows as they came. To catch more positives raise "
+        "beta, or for another share of them use with_threshold(prevalence=)",
+        "weighted",
+    ),
+    "weights": _noted("the threshold and the estimate count each row by its weight", "weighted"),
+    # Rows that depend on each other.
+    "groups": _noted("the estimate is for new groups, as they were declared", "left out"),
+    "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
+    "duplicates": _noted(
+        _DUPLICATES + ", and the estimate is for unseen rows. If new rows repeat as these do, "
+        'expect an F-beta of {repeating:.2f}. Use duplicates="merge" for copies, or '
+        'duplicates="keep" for separate cases',
+        "merged",
+    ),
+    "rounded copies": _noted(
+        "{copies:,} of {rows:,} rows are duplicates (rounded copies of other rows), so they are "
+        'left out. If they are separate cases, use duplicates="keep"',
+        "dropped",
+    ),
+    "interpolated": _dropped("lie between two others, as SMOTE's do"),
+    "noisy copies": _dropped("are noisy copies of others"),  # Only stored models have this.
+    **{kind: _noted("", unit.action) for kind, unit in _UNITS.items()},
+    "dependent rows": _warned(
+        "the estimate may be far too good, since the rows depend on each other ({sign}), and this "
+        "fit cannot allow for that: pass times= or groups=, with the default criterion"
+    ),
+    "single group": _warned(
+        "all {side} rows are in one group, so the estimate is for more rows of that group, and "
+        "may be far too good for others: collect more groups"
+    ),
+    "seen by the kernel": _warned(
+        "the estimate may be too good, since the fitted kernel was learned on some of these rows: "
+        "score the model on others"
+    ),
+    # The fit.
+    "paper's machine": _noted(
+        "since {setting} is given, the kernel is RBF, which keeps training rows and seldom suits "
+        'categories or dates: to choose, give kernel="learned" or kernel="rbf"'
+    ),
+    "solver": _warned(SOLVER_WARNING, ConvergenceWarning),
+    "search": _warned(SEARCH_WARNING, ConvergenceWarning),
+    "rounding": _warned(
+        "C = {C:g} is too large for a kernel in {digits}, whose rounding moves the decision values "
+        "by {error:.2g} or more: lower C",
+        ConvergenceWarning,
+    ),
+    "one answer": _warned(
+        _DEGENERATE + "it gives one answer, {answer}, for every unseen row; {remedy}"
+    ),
+    "no signal": _warned(_DEGENERATE + "it does not tell this class from the others; {remedy}"),
+    "narrow kernel": _warned(
+        _DEGENERATE + "its kernel is so narrow that it memorises the training rows, and gives "
+        "nearly every new row one answer; {remedy}"
+    ),
+    "no skill": _warned(
+        _DEGENERATE + "it hardly tells the classes apart (estimated recall {recall:.2f}, "
+        "specificity {specificity:.2f}); {remedy}"
+    ),
+    "few cases": _warned(
+        "with only {cases} the estimate is unreliable (often off by 0.2 or more), and so is the "
+        "threshold: collect more"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that a fit noticed. ``str`` puts it in a sentence.
+
+    Attributes
+    ----------
+    kind : str
+    columns : tuple of str
+        Those that it is about.
+    figures : dict
+        What was measured. With several classes, "class" may name the one concerned.
+    action : str
+        What the fit did about it, or "none".
+    """
+
+    kind: str
+    columns: tuple[str, ...] = ()
+    figures: Mapping[str, Any] = field(default_factory=dict)
+    action: str = "none"
+
+    @property
+    def is_warning(self) -> bool:
+        """Whether it casts doubt on the model, and is more than a notice."""
+        return _KINDS[self.kind].category is not DataNotice
+
+    @property
+    def falls(self) -> dict[str, float]:
+        """By measure, how much less rows of new units may score than the estimate says."""
+        return {name: float(fall) for name, fall in dict(self.figures.get("falls", ())).items()}
+
+    def __str__(self) -> str:
+        words = {**self.figures, "columns": listing(self.columns)}
+        words["remedy"] = _REMEDIES.get(self.figures.get("remedy", ""))
+        unit = _UNITS.get(self.kind)
+        text = _of_units(unit, self) if unit else _KINDS[self.kind].text
+        which = f"class {self.figures['class']}: " if "class" in self.figures else ""
+        return which + text.format_map(words)
+
+    def warning(self) -> FBetaWarning:
+        warning = _KINDS[self.kind].category(str(self))
+        warning.finding, warning.kind = self, self.kind
+        warning.subject = self.figures.get("class") or listing(self.columns[:1])
+        return warning
+
+
+def finding(kind: str, *columns: str, **figures: Any) -> Finding:
+    return Finding(kind, columns, figures, _KINDS[kind].action)
+
+
+def weighting(weight: Array) -> tuple[Finding, ...]:
+    """The record that an estimate is weighted, if it is. This needs no warning."""
+    return (finding("weights"),) if is_weighted(weight) else ()
+
+
+def note(kind: str, *columns: str, **figures: Any) -> None:
+    """Tell the caller of a finding. A fit keeps those that are made while it runs."""
+    notices.warn(finding(kind, *columns, **figures).warning())
+
+
+def of_class(warning: Warning, label: Any) -> Warning:
+    """The same warning, about one of several classes."""
+    if not (isinstance(warning, FBetaWarning) and (found := warning.finding)):
+        return warning
+    return replace(found, figures={**found.figures, "class": repr(label)}).warning()
+
+
+@contextmanager
+def kept() -> Iterator[list[Finding]]:
+    """The block's findings, once it has succeeded. They still reach the caller as warnings."""
+    found = list[Finding]()
+    with notices.collected() as warnings:
+        yield found
+    found += [w.finding for w in warnings if isinstance(w, FBetaWarning) and w.finding]
+    notices.warn(*warnings)

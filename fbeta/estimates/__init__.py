@@ -1,1 +1,0 @@
-"""Estimates of generalisation that need a fit: resampling, bounds, and their comparison."""

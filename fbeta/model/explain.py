@@ -1,0 +1,268 @@
+"""Why a model gives a row its score, in the caller's own columns."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from scipy import sparse
+
+from fbeta.data.schema import Schema
+from fbeta.data.table import Table
+from fbeta.errors import InputError
+from fbeta.model.machines import Baseline, Expansion, Machine
+from fbeta.model.machines.expansion import references
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.profile import Profile
+from fbeta.runtime import memory, notices
+from fbeta.runtime.arrays import Array, Matrix, as_dense
+from fbeta.runtime.checks import whole
+from fbeta.runtime.markup import html_table
+
+#: Importances come from at most so many rows.
+_MOST_ROWS, _FEW_ROWS = 1000, 30
+_SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
+_NEGLIGIBLE = 1e-9
+
+
+class Reason(NamedTuple):
+    """A column, the row's value in it, and how far that pushes the row. A word has no value."""
+
+    column: str
+    value: Any
+    contribution: float
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """``base + contributions.sum(axis=1)`` is the decision function.
+
+    Attributes
+    ----------
+    columns : list of str
+        The columns of X. A text column gives the words that occur in these rows.
+    contributions : ndarray
+        Rows by columns, and by classes if there is a score for each.
+    base : float or ndarray
+        The score of a typical training row; for sparse rows or text, of an empty one. A model that
+        routes has one for each row, which is that of the fit that answers it.
+    towards : label or list
+        The class that a positive contribution speaks for; for each score, if there are several.
+    """
+
+    columns: list[str]
+    contributions: Array
+    base: Any
+    towards: Any = None
+    #: What gives a row's value in a column; and 1, or -1 if the class to find is not ``towards``.
+    _value: Callable[[int, str], Any] = field(default=lambda row, name: None, repr=False)
+    _sign: int = field(default=1, repr=False)
+
+    def top(self, k: int = 3, adverse: bool = True) -> list[list[Reason]]:
+        """For each row, up to ``k`` reasons that push it most towards the positive class.
+
+        With several classes, that is the row's likeliest. Unless ``adverse``, reasons against it
+        count too, and are negative.
+        """
+        parts = self._sign * self.contributions.reshape(*self.contributions.shape[:2], -1)
+        scores = (self.contributions.sum(axis=1) + self.base).reshape(len(parts), -1)
+        effects = parts[np.arange(len(parts)), :, scores.argmax(axis=1)]
+        sizes = effects if adverse else np.abs(effects)
+        ranked = np.argsort(-sizes, kind="stable")[:, : whole("k", k)]
+        return [
+            [
+                Reason(self.columns[j], self._value(row, self.columns[j]), float(effects[row, j]))
+                for j in leading
+                if sizes[row, j] > _NEGLIGIBLE
+            ]
+            for row, leading in enumerate(ranked)
+        ]
+
+    def _repr_html_(self) -> str:
+        parts = self.contributions.reshape(*self.contributions.shape[:2], -1)
+        labels = self.towards if self.contributions.ndim == 3 else [self.towards]
+        rows, scores = [], (self.contributions.sum(axis=1) + self.base).reshape(len(parts), -1)
+        for row, effects in enumerate(parts[:_SHOWN_ROWS]):
+            place = int(scores[row].argmax())
+            top = np.argsort(-np.abs(effects[:, place]), kind="stable")[:_SHOWN_COLUMNS]
+            reasons = [f"{self.columns[k]} {effects[k, place]:+.3f}" for k in top]
+            rows.append([row, labels[place], scores[row, place], *reasons])
+        header = ["row", "towards", "score", *(f"reason {k + 1}" for k in range(len(top)))]
+        return html_table(header, rows, f"{len(rows):,} of {len(parts):,} rows")
+
+
+def baseline_of(model: Model, machine: Machine, X: Matrix) -> Baseline:
+    """Typical rows; or for sparse rows, an empty one."""
+    mean = model.profile.mean if model.profile else np.empty(0)
+    if sparse.issparse(X) and machine.main.metric.keeps_sparse:
+        return Baseline(sparse.csr_array((1, X.shape[1])), mean)
+    if model.profile is None:
+        return Baseline(None, mean)
+    typical = model.profile.typical
+    return Baseline(references(typical, machine.values(typical, new=False)), mean)
+
+
+def _by_feature(model: Model, binary: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
+    """The parts of the machine's values, and its value at the baseline."""
+    machine = binary.machine
+    found, base = machine.explained(X, baseline_of(model, machine, X), used)
+    # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
+    # where the rest went.
+    sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
+    rest = machine.values(X) - base - found.sum(axis=1)
+    return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
+
+
+def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple[list[str], Array]]:
+    """Move what each text's scores contribute from ``found`` to its words, and give those.
+
+    A word gets its part of the score times what a unit of the score was worth in that row. The
+    text's own column keeps what it would contribute without any word.
+    """
+    schema, profile = model.schema, cast(Profile, model.profile)
+    for place, column in enumerate(schema.columns):
+        if column.weights is None:
+            continue
+        words = column.tf_idf(table.columns[place])
+        features = np.flatnonzero(np.equal(schema.owners, place))
+        present = np.unique(words.indices)
+        usual = profile.typical[:, features]
+        memory.require(
+            3 * len(X) * len(present) * found.shape[2],
+            "explaining these texts",
+            "pass fewer at a time",
+        )
+        gap = X[:, features] - usual.mean(axis=0)
+        per_unit = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
+        parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ per_unit)
+        found[:, features[0]] -= parts.sum(axis=1)
+        prefix = f"{column.name}=" if schema.width > 1 else ""
+        yield [prefix + column.categories[k] for k in present], parts
+
+
+def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
+    """The names to report, and for each used feature the place of its own among them."""
+    if not schema.has_text or schema.encoding.keeps_missing:
+        return list(schema.names), np.array(schema.owners, int)[used]
+    outputs = schema.outputs
+
+    def title(feature: int) -> str:
+        column = schema.columns[schema.owners[feature]]
+        if column.kind != "text":
+            return column.name
+        word = outputs[feature]
+        return word.removeprefix(f"{column.name}=") if schema.width == 1 else word
+
+    names = {column.name: None for column in schema.columns if column.kind != "text"}
+    titles = list(map(title, used))
+    places = {name: k for k, name in enumerate(names | dict.fromkeys(titles))}
+    return list(places), np.array([places[name] for name in titles], int)
+
+
+def _stored_alike(model: Model, X: Matrix) -> Matrix:
+    """X, sparse or dense as the rows of training were."""
+    main = model.binaries[0].machine.main
+    held = main.vectors if isinstance(main, Expansion) else X
+    held = model.profile.typical if model.profile else held
+    return sparse.csr_array(X) if sparse.issparse(held) else as_dense(X)
+
+
+def used_features(model: Model, X: Matrix) -> Array:
+    """Those that can contribute anything in these encoded rows."""
+    if model.keeps_sparse and sparse.issparse(X):
+        return np.unique(X.indices)
+    return np.arange(X.shape[1])
+
+
+def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:
+    """Of encoded rows to one machine's values, for the columns that can contribute."""
+    used = used_features(model, X)
+    names, places = _columns(model.schema, used)
+    present, places = np.unique(places, return_inverse=True)
+    parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(present))
+    return [names[k] for k in present], parts
+
+
+def _summing(places: Array, columns: int) -> Matrix:
+    """Adds up features by the ``places`` of their columns."""
+    features = np.arange(len(places))
+    return sparse.csr_array((np.ones(len(places)), (features, places)), (len(places), columns))
+
+
+def _value(schema: Schema, X: Any, row: int, name: str) -> Any:
+    """A number, a ``datetime``, a category, or NaN. A word or free text has None."""
+    if name not in schema.names:
+        return None
+    place = schema.names.index(name)
+    kind = schema.columns[place].kind if schema.columns else "number"
+    value = X.columns[place][row] if isinstance(X, Table) else X[row, place]
+    if kind == "text" or isinstance(value, str):
+        return None if kind == "text" else value or math.nan
+    if kind == "date" and not math.isnan(value):
+        return datetime(1970, 1, 1) + timedelta(seconds=float(value))
+    return float(value)
+
+
+def explain(model: Model, given: Any) -> Explanation:
+    """As ``decision_function`` gives the scores of the caller's rows."""
+    table, positive = model.reader.ordered(model.reader.checked(given)), model.labels.positive
+    found = replace(_by_machine(model, table), _value=partial(_value, model.reader, table))
+    if positive is None:
+        return found
+    sign, towards = 1 if positive else -1, model.labels.classes.tolist()[1]
+    base = sign * (found.base[..., 0] if found.base.ndim > 1 else float(found.base[0]))
+    parts = sign * found.contributions[..., 0]
+    return replace(found, contributions=parts, base=base, towards=towards, _sign=sign)
+
+
+def _by_machine(model: Model, table: Any) -> Explanation:
+    """The margins, with a last axis for the machines."""
+    if model.route is None:
+        return _of_one_fit(model, table)
+    split = [(fit, rows) for fit, rows, _ in model.split(table) if len(rows)]
+    with notices.collected():  # Splitting has given them.
+        parts = [(rows, _of_one_fit(fit, table[rows])) for fit, rows in split]
+    places = {k: n for n, k in enumerate(dict.fromkeys(k for _, one in parts for k in one.columns))}
+    base = np.empty((table.shape[0], len(model.binaries)))
+    effects = np.zeros((len(base), len(places), base.shape[1]))
+    for rows, one in parts:
+        base[rows] = one.base
+        effects[np.ix_(rows, np.array([places[name] for name in one.columns]))] = one.contributions
+    return Explanation(list(places), effects, base, model.labels.titles)
+
+
+def _of_one_fit(model: Model, given: Any) -> Explanation:
+    if not model.binaries[0].machine.main.metric.has_columns:
+        raise InputError("a precomputed kernel has no columns to explain: use another kernel")
+    table = model.schema.ordered(model.schema.checked(given))
+    X = _stored_alike(model, model.schema.matrix(table))
+    used = used_features(model, X)
+    names, places = _columns(model.schema, used)
+    size = X.shape[0] * (len(used) + len(names) * len(model.binaries))
+    memory.require(2 * size, f"explaining {X.shape[0]:,} rows", "pass fewer at a time")
+    summing = _summing(places, len(names))
+    found, bases = zip(
+        *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
+    )
+    by_feature = np.stack(found, axis=-1) * model.gains
+    words = list(_by_word(model, table, X, by_feature))
+    by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
+    names += [word for vocabulary, _ in words for word in vocabulary]
+    effects = np.hstack([by_column, *(parts for _, parts in words)])
+    if not np.isfinite(effects).all():
+        raise InputError("the kernel overflows on these rows: check their values")
+    base = (bases - model.thresholds) * model.gains
+    return Explanation(names, effects, base, model.labels.titles)
+
+
+def importances(model: Model, X: Any) -> dict[str, float]:
+    """The standard deviation of each column's contributions on some rows, the largest first."""
+    X = model.reader.ordered(model.reader.checked(X))
+    found = _by_machine(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
+    # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
+    mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
+    sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
+    return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}

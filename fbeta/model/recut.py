@@ -1,0 +1,224 @@
+"""The same machines under another rule, or on fresh rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fbeta.data.declared import declared_units
+from fbeta.data.findings import weighting
+from fbeta.data.given import Given
+from fbeta.data.labels import without_class_weights
+from fbeta.data.subjects import Subjects
+from fbeta.errors import FBetaWarning, InputError
+from fbeta.metrics import Evidence
+from fbeta.model.classes import TOO_FEW, favouring_rare_classes, is_estimated
+from fbeta.model.decision import GOALS, Decision, Rule, decide
+from fbeta.model.histogram import with_histograms
+from fbeta.model.model import BinaryModel, Model
+from fbeta.runtime.arrays import Array, Matrix, Rows
+from fbeta.runtime.checks import fraction, is_number, positive
+from fbeta.runtime.labels import as_weights
+from fbeta.runtime.notices import notice, warn
+from fbeta.selection.left_out import Calibration, LeftOut
+
+
+class _Uninformative(InputError):
+    """Too few rows, or none that a fit can tell apart."""
+
+
+def _costs(costs: Any) -> tuple[float, float]:
+    pair = list(costs) if np.iterable(costs) else []
+    if len(pair) != 2 or not all(is_number(cost) and cost > 0 for cost in pair):
+        raise InputError(
+            f"costs must be two positive numbers, of a miss and of a false alarm: not {costs!r}"
+        )
+    return float(pair[0]), float(pair[1])
+
+
+def _each(name: str, wish: Any, count: int) -> list[Any]:
+    """Check a wish, and return its value for each of ``count`` classes."""
+    if name in ("beta", "costs"):
+        return [positive(name, wish) if name == "beta" else _costs(wish)] * count
+    wishes = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish] * count
+    if len(wishes) != count or not all(map(is_number, wishes)):
+        raise InputError(f"{name} must be a finite number, or one for each class: not {wish!r}")
+    if name == "confidence" and not all(0.5 <= value < 1 for value in wishes):
+        raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {wish!r}")
+    if name != "threshold" and not all(0 < value <= 1 for value in wishes):
+        raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
+    is_fraction = name in ("prevalence", "probability")
+    return [fraction(name, value) if is_fraction else float(value) for value in wishes]
+
+
+def _checked(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[dict[str, Any]]:
+    """Check the wishes, and return those of each class."""
+    if len(set(wishes) & set(GOALS)) > 1 or not (wishes or fresh):
+        raise InputError(
+            "give exactly one of threshold, probability, recall, precision, share and costs, or "
+            "else beta, prevalence or fresh rows"
+        )
+    if "confidence" in wishes and not {"recall", "precision"} & set(wishes):
+        raise InputError("confidence is for a promise: give recall= or precision= with it")
+    if "confidence" in wishes and model.doubts and not fresh:
+        raise InputError(f"a promise is refused, since {model.doubts[0]}")
+    if model.labels.kind == "multiclass" and (odd := set(wishes) - {"threshold", "beta"}):
+        raise InputError(
+            f"the classes compete for each row, so no threshold assures a {max(odd)}: "
+            "fit that class against the rest with pos_label"
+        )
+    each = {name: _each(name, wish, len(model.binaries)) for name, wish in wishes.items()}
+    return [{name: each[name][place] for name in each} for place in range(len(model.binaries))]
+
+
+def _rule(binary: BinaryModel, wishes: Mapping[str, Any], fresh: bool) -> Rule:
+    """Without wishes, the machine's own. Its beta lasts, and on the same rows its prevalence."""
+    old = binary.decision.rule
+    if "probability" in wishes and not binary.outlook.calibration.slope:
+        raise InputError(
+            "the model's scores do not tell the classes apart, so every row has the same "
+            "probability: give share= instead, or train on better features"
+        )
+    lasting = Rule(old.beta, prevalence=None if fresh else old.prevalence)
+    return replace(lasting, **wishes) if wishes else old
+
+
+def _with_wishes(wishes: list[dict[str, Any]], fresh: bool, fit: Model) -> Model:
+    rules = [_rule(binary, own, fresh) for binary, own in zip(fit.binaries, wishes, strict=True)]
+    return fit if rules == fit.rules and not fresh else with_rules(fit, rules)
+
+
+def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
+    """Fresh rows of one period cannot show how periods differ, so the past's spread is kept.
+
+    That is the variance by which its evidence fell short of independent rows'.
+    """
+
+    def widened(own: float, old: float, new: Any, before: Any) -> float:
+        weight, total = past.weight[before], fresh.weight[new].sum()
+        excess = max(0.0, 1 / old / weight.sum() - (weight**2).sum() / weight.sum() ** 2)
+        return float(1 / (1 / own + excess * total))
+
+    now, then = fresh.evidence, past.evidence
+    evidence = Evidence(
+        widened(now.positive, then.positive, fresh.positive, past.positive),
+        widened(now.negative, then.negative, ~fresh.positive, ~past.positive),
+        widened(now.prevalence or 1, then.prevalence or 1, slice(None), slice(None)),
+    )
+    return replace(fresh, evidence=evidence)
+
+
+def _recalibrated(
+    model: Model, X: Matrix, fresh: Given, weight: Array, cut: Callable[[Model], Model]
+) -> Model:
+    """One fit, with the values of the fresh rows that have weight in place of its left-out ones."""
+    labels, used, binaries = model.labels, np.flatnonzero(weight), []
+    units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times).take(used)
+    indicators = labels.indicators(labels.targets(fresh.y, len(weight)))[used]
+    values = model.predict_encoded(X[used]).values
+    for binary, title, scores, actual in zip(
+        model.binaries, labels.titles, values.T, indicators.T, strict=True
+    ):
+        few, past = min(actual.sum(), (~actual).sum()) <= TOO_FEW, binary.in_training()
+        left_out = past if few else LeftOut.among(units, scores, actual, weight[used])
+        if few or not (calibration := Calibration.of(left_out)).slope:
+            raise _Uninformative(
+                f"the model's scores tell nothing of {title!r} in these rows, of which "
+                f"{actual.sum():,} have that label: pass more rows, or train again"
+            )
+        left_out = _with_spread_in_time(left_out, past) if past.periods else left_out
+        decision = replace(binary.decision, calibration=calibration)
+        binaries.append(replace(binary.with_left_out(left_out), decision=decision, original=past))
+    slopes = np.array([binary.outlook.calibration.slope for binary in binaries])
+    gains = slopes if labels.kind == "multiclass" else model.gains
+    model = cut(replace(model, binaries=tuple(binaries), gains=gains))
+    if not model.schema.private:
+        return model
+    return with_histograms(model, Subjects.of(units, np.arange(len(used)), True))
+
+
+def _on_fresh_rows(
+    model: Model, fresh: Given, assume_new: bool, cut: Callable[[Model], Model]
+) -> Model:
+    """Each fit is judged by the rows that it answers, if it has enough of them."""
+    parts = list(model.split(fresh.X))
+    X = parts[0][2]
+    weight, labels = as_weights(fresh.sample_weight, X.shape[0]), model.labels
+    weight, _ = without_class_weights(
+        weight, labels.indicators(labels.targets(fresh.y, len(weight)))
+    )
+    given = Rows(X, np.flatnonzero(weight))
+    if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
+        raise InputError(
+            f"about {seen:.0%} of these rows are among those that the model was trained on, so its "
+            "estimate and any promise would be too good: give only new ones, or use "
+            "assume_new=True if they are new cases that happen to be equal"
+        )
+    fits, refusals = model.fits, {}
+    for place, (fit, rows, X) in enumerate(parts):
+        try:
+            own = np.bincount(rows, weight[rows], len(weight))
+            fits[place] = _recalibrated(fit, X, fresh, own, cut)
+        except _Uninformative as error:
+            refusals[place] = str(error)
+    if len(refusals) == len(fits):
+        raise InputError(refusals[int(np.argmax([len(rows) for _, rows, _ in parts]))])
+    fits = [cut(fit) if k in refusals else fit for k, fit in enumerate(fits)]
+    if 0 in refusals:
+        notice(
+            "nearly all of these rows are of known periods or subjects, so they set only the fit "
+            "for such rows: the estimate, which is for others, is from training"
+        )
+    kept = [one for one in model.findings if one.kind != "weights"]
+    return replace(model.with_fits(lambda _: fits.pop()), findings=(*kept, *weighting(weight)))
+
+
+def with_rules(model: Model, rules: list[Rule]) -> Model:
+    competing = model.labels.kind == "multiclass"
+
+    def decided(binary: BinaryModel, rule: Rule) -> BinaryModel:
+        old = binary.decision
+        if rule.threshold is not None:  # A plain fit need not leave rows out for this.
+            return replace(binary, decision=Decision(rule, old.calibration, rule.threshold))
+        # Where the left-out values tell nothing, the fit has placed the threshold by other means.
+        placed = not (is_estimated(binary) if competing else binary.outlook.calibration.slope)
+        if placed and not (rule.share or rule.recall or rule.precision):
+            return replace(binary, decision=replace(old, rule=rule))
+        return replace(binary, decision=decide(binary.left_out(), rule, old.calibration))
+
+    model = replace(model, binaries=tuple(map(decided, model.binaries, rules)))
+    return favouring_rare_classes(model) if competing and rules[0].threshold is None else model
+
+
+def _warn_of_one_answer(model: Model) -> None:
+    """A fixed threshold that flags all left-out rows or none was likely meant on another scale."""
+    left_out = model.left_out()
+    columns = model.labels.titles, model.binaries, left_out.values.T, left_out.accepted().T
+    for title, binary, values, flagged in zip(*columns, strict=True):
+        if flagged.any() and not flagged.all():
+            continue
+        ends = np.array([values.min(), values.max()])
+        low, high = binary.outlook.probability(ends)
+        warn(
+            FBetaWarning(
+                f"a threshold of {binary.threshold:.4g} flags "
+                f"{'every' if flagged.any() else 'no'} row of the left-out ones as {title!r}. It "
+                f"is on the SVM's raw output, which runs from {ends[0]:.3g} to {ends[1]:.3g} "
+                f"there (probabilities {low:.3g} to {high:.3g}), and is neither a probability nor "
+                "a value of decision_function: give a threshold, or probability=, in its range"
+            )
+        )
+
+
+def recut(
+    model: Model, fresh: Given | None = None, assume_new: bool = False, **wishes: Any
+) -> Model:
+    """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
+    wishes = {name: wish for name, wish in wishes.items() if wish is not None}
+    cut = partial(_with_wishes, _checked(model, wishes, bool(fresh)), bool(fresh))
+    model = _on_fresh_rows(model, fresh, assume_new, cut) if fresh else model.with_fits(cut)
+    if model.rules[0].threshold is not None or model.rules[0].probability:
+        _warn_of_one_answer(model)
+    return model

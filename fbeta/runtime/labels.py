@@ -1,0 +1,129 @@
+"""Checks of labels and sample weights, and the convention for the positive class."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing
+from fbeta.runtime.matrices import unmasked
+
+_POSITIVE_WORDS = {"true", "yes", "positive"}
+_NEGATIVE_WORDS = {"false", "no", "negative"}
+#: Short labels, which mean yes and no only beside each other.
+_PAIRS = {("y", "n"), ("t", "f"), ("p", "n"), ("pos", "neg"), ("+", "-")}
+_NEGATION = r"(not|non|no)[ _-]?"
+#: From this share on, a class may be the rarer by chance.
+_NEAR_BALANCE = 0.45
+
+
+def _number(label: Any) -> float | None:
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return None
+
+
+def is_negative(label: Any) -> bool:
+    """Whether a label is one that by convention means "no"."""
+    return _number(label) in (0, -1) or str(label).strip().lower() in _NEGATIVE_WORDS
+
+
+def as_array(y: Any, name: str) -> Array:
+    try:
+        array = np.asarray(unmasked(y))
+    except ValueError:
+        raise InputError(
+            f"the rows of {name} differ in length: give each one value, or a 0/1 for every label"
+        ) from None
+    # numpy turns a list of words and numbers, NaN among them, into words.
+    mixed = array.dtype.kind == "U" and isinstance(y, list) and len(set(map(type, y))) > 1
+    return np.array(y, dtype=object) if mixed else array
+
+
+def is_continuous(classes: Array) -> bool:
+    """Whether sorted labels are measurements rather than classes."""
+    return len(classes) > 2 and any(isinstance(v, float) and v % 1 for v in classes.tolist())
+
+
+def as_labels(y: Any, name: str = "y") -> Array:
+    """One label a row, none missing."""
+    y = as_array(y, name)
+    if y.ndim != 1:
+        raise InputError(f"{name} should be a 1d array with one value a row, not shape {y.shape}")
+    if y.dtype.kind == "O":
+        # pandas' NA compares to itself as NA, which is neither True nor False.
+        absent = np.array([v is None or str(v == v) != "True" for v in y], dtype=bool)
+    else:
+        absent = ~np.isfinite(y) if y.dtype.kind in "fc" else np.zeros(len(y), dtype=bool)
+    if absent.any():
+        raise InputError(
+            f"{name} contains NaN, infinity or None in row {absent.argmax()}: drop that row"
+        )
+    return y
+
+
+def distinct(y: Array) -> tuple[Array, Array]:
+    """The sorted values, and each row's place among them."""
+    try:
+        return np.unique(y, return_inverse=True)
+    except TypeError:
+        kinds = listing(sorted({type(value).__name__ for value in y}))
+        raise InputError(f"Unknown label type: {kinds} are mixed; make them all one type") from None
+
+
+def as_weights(sample_weight: Any, n: int) -> Array:
+    """One finite weight a row, none negative and not all zero."""
+    if sample_weight is None:
+        return np.ones(n)
+    try:
+        weight = np.array(np.asarray(unmasked(sample_weight)), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight must hold numbers: {error}") from None
+    if weight.shape != (n,):
+        raise InputError(f"sample_weight has shape {weight.shape}: give one for each of {n} rows")
+    if (bad := ~np.isfinite(weight) | (weight < 0)).any():
+        raise InputError(
+            f"sample_weight is {weight[bad][0]} in row {bad.argmax()}: it must be finite, 0 or more"
+        )
+    if not weight.any():
+        raise InputError("every sample weight is zero: at least one must be positive")
+    if not 1e-30 <= weight[weight > 0].min() <= weight.max() <= 1e30:
+        raise InputError("sample weights must be 0, or lie between 1e-30 and 1e30: rescale them")
+    return weight
+
+
+def conventional(labels: Sequence[Any]) -> int | None:
+    """The place of the one label that means "yes", if there is one."""
+    numbers = [_number(label) for label in labels]
+    if set(numbers) in ({0, 1}, {-1, 1}):
+        return numbers.index(1)
+    words = [str(label).strip().lower() for label in labels]
+
+    def is_yes(word: str, other: str) -> bool:
+        negated = re.fullmatch(_NEGATION + re.escape(word), other)
+        return word in _POSITIVE_WORDS or (word, other) in _PAIRS or bool(negated)
+
+    found = [k for k, pair in enumerate(zip(words, reversed(words), strict=True)) if is_yes(*pair)]
+    return found[0] if len(found) == 1 else None
+
+
+def is_near_balance(counts: Array) -> bool:
+    return len(counts) == 2 and counts.min() >= _NEAR_BALANCE * counts.sum()
+
+
+def positive_index(classes: Array, counts: Array, pos_label: Any) -> int:
+    """The place of the positive class: as named, else by convention, else the clearly rarer."""
+    found = classes.tolist()
+    if pos_label is not None:
+        if np.ndim(pos_label) or pos_label not in found:
+            raise InputError(
+                f"pos_label={pos_label!r} is not among the labels found: {listing(found, 20)}"
+            )
+        return found.index(pos_label)
+    if (place := conventional(found)) is not None:
+        return place
+    return 1 if is_near_balance(counts) else len(found) - 1 - int(counts[::-1].argmin())

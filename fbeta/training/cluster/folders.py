@@ -1,0 +1,74 @@
+"""A folder of Parquet files as a Dask DataFrame, with its labels as a local read has them."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fbeta.errors import InputError
+from fbeta.io import arrow, targets
+from fbeta.io.files import Intake
+from fbeta.io.parquet import Folder, Part
+from fbeta.runtime.checks import import_extra
+from fbeta.training.cluster import tasks
+
+#: A partition unpacks to about so many bytes.
+PARTITION = 2**27
+
+
+def _table(folder: Folder, part: Part, only: Collection[str]) -> Any:
+    return folder.table(part, Intake(part.name), only=only)
+
+
+def cells_in(folder: Folder, part: Part, name: str) -> list[str]:
+    return list(arrow.cells_of(_table(folder, part, [name])[name], True))
+
+
+def _counted(folder: Folder, name: str, parts: list[Part]) -> Counter[str]:
+    return Counter(cells_in(folder, parts[0], name))
+
+
+def counts(folder: Folder, name: str) -> Counter[str]:
+    """Of a column's cells."""
+    count = partial(_counted, replace(folder, parts=[]), name)
+    jobs = [tasks.task(partial(count, [part])) for part in folder.parts]
+    return sum(tasks.Runner().results("reading the labels", jobs), Counter())
+
+
+def labels_of(counted: Counter[str], declared: bool) -> dict[str, Any]:
+    """By cell, its class. A cell that is no label is not there."""
+    cells = [cell for cell, _ in counted.most_common()]
+    kept = np.array(cells, object)[targets.has_label(cells, None if declared else (), None)]
+    return dict(zip(kept, targets.single(list(kept), ".", declared)[0].tolist(), strict=True))
+
+
+def _frame(
+    folder: Folder, levels: Collection[str], label: str, classes: Mapping[str, Any], table: Any
+) -> Any:
+    pyarrow, columns = import_extra("pyarrow", "cluster"), {}
+    for field in folder.schema:
+        column = table[field.name].cast(field.type)
+        if fault := arrow.time_fault(column):
+            raise InputError(f"column {field.name!r} {fault}")
+        columns[field.name] = column.dictionary_encode() if field.name in levels else column
+    found = [classes.get(cell) for cell in arrow.cells_of(table[label], True)]
+    columns[label] = pyarrow.array(found, pyarrow.array(classes.values()).type)
+    return pyarrow.table(columns).filter(columns[label].is_valid()).to_pandas(date_as_object=False)
+
+
+def frame_of(
+    folder: Folder,
+    used: Collection[str],
+    levels: Collection[str],
+    label: str,
+    classes: Mapping[str, Any],
+) -> Any:
+    """The labelled rows. Only ``used`` columns are read; ``levels`` are declared categories."""
+    bare, dask = replace(folder, parts=[]), import_extra("dask.dataframe", "cluster")
+    convert = partial(_frame, bare, levels, label, classes)
+    meta = dask.utils.clear_known_categories(convert(folder.schema.empty_table()))
+    readers = [partial(_table, bare, part, used) for part in folder.parts]
+    return dask.from_map(lambda read: convert(read()), readers, meta=meta, enforce_metadata=False)

@@ -1,0 +1,221 @@
+"""A fit on more rows than one machine holds. docs/method.md has the reasons.
+
+A pilot is trained on a sample that favours the rare class. It then scores every row where it
+lies, and the rows are drawn again, each by how much it matters. Weighted by the inverse of their
+chances, those stand for the table in the machine, the threshold and the estimate.
+"""
+
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from fbeta.data.declared import declared_units
+from fbeta.data.given import Given
+from fbeta.data.sketch import Sketch
+from fbeta.data.subjects import Subjects
+from fbeta.errors import InputError
+from fbeta.model.config import Config
+from fbeta.model.machines.base import SVM
+from fbeta.model.machines.levels import keys_of
+from fbeta.model.model import BinaryModel, Model
+from fbeta.model.profile import SUMMARISED, Profile, profile_of
+from fbeta.model.recut import with_rules
+from fbeta.model.relevances import with_relevances
+from fbeta.model.storage import pickles
+from fbeta.runtime import notices
+from fbeta.runtime.arrays import Array, Rows
+from fbeta.runtime.checks import import_extra
+from fbeta.runtime.labels import as_weights
+from fbeta.training.cluster import levels, samples, tasks
+from fbeta.training.cluster.census import Census
+from fbeta.training.cluster.samples import Sample
+from fbeta.training.cluster.sums import Sums
+from fbeta.training.encode import named_texts
+from fbeta.training.offsets import Candidate
+from fbeta.training.refit import problems_like, refit
+from fbeta.training.settle import settle
+from fbeta.training.train import train
+
+#: The most rows that one worker trains on, which 2 GB hold. A smaller table is taken whole.
+MOST_ROWS = 400_000
+#: The pilot has this share of them.
+_PILOT = 0.1
+#: A kernel can fit the noise of fewer rare rows, and only its own fit corrects for that.
+_PLENTY = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class InTransit:
+    """A model on its way between workers, the numbers of its sample's rows, and its warnings."""
+
+    #: As bytes: Dask hangs if a task fills a model's caches while it is being sent.
+    pickled: bytes
+    sketch: Sketch
+    numbers: Array
+    warnings: list[Warning]
+
+    @classmethod
+    def of(cls, model: Model, sample: Sample, warnings: list[Warning]) -> "InTransit":
+        """Without the parts that are computed on demand, whose caches cannot be pickled."""
+
+        def bare(fit: Model) -> Model:
+            binaries = tuple(binary.with_left_out(binary.left_out()) for binary in fit.binaries)
+            return replace(fit, binaries=binaries, profile=None)
+
+        pickled = import_extra("cloudpickle", "cluster").dumps(model.with_fits(bare))
+        return cls(pickled, cast(Profile, model.profile).sketch, sample.numbers, warnings)
+
+    def model(self) -> Model:
+        """A copy for one task."""
+        return cast(Model, pickle.loads(self.pickled))
+
+
+def _whole(census: Census, parts: Sequence[Sample]) -> Any:
+    with census.working(sample := Sample.joined(parts)) as found:
+        return pickles.packed_model(train(census.config, sample.given), by_row=True), found
+
+
+def _at_prevalence(prevalence: float | None, fit: Model) -> Model:
+    """With its threshold set for this prevalence, unless it has several classes."""
+    rules = [replace(rule, prevalence=prevalence) for rule in fit.rules]
+    return with_rules(fit, rules) if len(rules) == 1 else fit
+
+
+def _pilot(census: Census, parts: Sequence[Sample], counts: levels.Counts) -> InTransit:
+    """Trained on the classes as they were drawn, and set for them as they are."""
+    with census.working(sample := Sample.joined(parts)) as found:
+        config = replace(census.config, pos_label=census.positive, random_state=census.seed)
+        model = train(replace(config, text=None), sample.given, levels.shared(counts))
+        counted = census.mass if model.is_weighted else census.rows
+        model = model.with_fits(partial(_at_prevalence, float(counted[1] / counted.sum())))
+    return InTransit.of(model, sample, found)
+
+
+def _sampling_rates(census: Census, pilot: InTransit) -> Callable[[Given], Array]:
+    if not census.is_binary:
+        return census.by_class(census.most)
+    return lambda given: census.by_score(pilot.model())(given)
+
+
+def _summed(census: Census, pilot: InTransit, number: int, *part: Any) -> list[list[Sums]]:
+    """For each of the pilot's fits."""
+    rates = census.rates(census.most * _PILOT)
+    return [
+        levels.summed(fit, rates, number, census.firsts[number], *part)
+        for fit in pilot.model().fits
+    ]
+
+
+def _final(
+    census: Census, pilot: InTransit, parts: Sequence[Sample], sums: list[list[Sums]]
+) -> InTransit:
+    def refitted(fit: Model) -> Model:
+        problems, own = problems_like(fit, given, first.reader, 1 / sample.chance), sums.pop()
+        X, used = problems.data.X, problems.data.used
+
+        def candidates(place: int) -> list[Candidate]:
+            if not own:
+                return []
+            part, may = levels.parts_of(fit, given, sample.numbers)
+            return [
+                one.candidate(place, keys_of(X, one.features)[used], part[used], may) for one in own
+            ]
+
+        # The weights restore the table's prevalence.
+        return refit(_at_prevalence(None, fit), problems, more=candidates)
+
+    with census.working(sample := Sample.joined(parts)) as found:
+        given, sums = sample.given, list(sums)
+        first = pilot.model()
+        model = first.with_fits(refitted)
+    return InTransit.of(model, sample, [*pilot.warnings, *found])
+
+
+def _finished(census: Census, trained: InTransit, parts: Sequence[Sample]) -> Any:
+    model = trained.model().with_fits(
+        partial(_for_the_table, census, trained, Sample.joined(parts))
+    )
+    return pickles.packed_model(model, by_row=True), list(dict.fromkeys(trained.warnings))
+
+
+def _for_the_table(census: Census, trained: InTransit, even: Sample, model: Model) -> Model:
+    """One fit with the table's own row numbers, and a profile of rows that were drawn evenly."""
+    schema = model.schema
+    with census.working(even):
+        given = even.given
+        table = schema.ordered(schema.checked(even.given.X))
+        X = schema.matrix(table)
+        units = declared_units(given.X, X.shape[0], given.groups, given.times)
+        clocks = {schema.names[schema.owners[k]] for k in units.clocks(X)}
+        clocks |= {name for one in model.findings if one.action == "times" for name in one.columns}
+        rows = Rows(X, np.arange(X.shape[0]))
+        subjects = Subjects.of(units, rows.index, schema.private)
+        profile = profile_of(schema, table, rows, units, subjects, clocks, trained.sketch)
+
+    def of_table(svm: SVM) -> SVM:
+        if (rows := svm.basis.rows) is None:
+            return svm
+        return replace(svm, basis=svm.basis._replace(rows=trained.numbers[rows]))
+
+    def renumbered(binary: BinaryModel) -> BinaryModel:
+        own = binary.by_row or binary.left_out()
+        own = replace(own, rows=trained.numbers[own.rows])
+        binary = replace(binary, by_row=own) if binary.by_row else binary.with_left_out(own)
+        return replace(binary, machine=binary.machine.with_svms(of_table))
+
+    binaries = tuple(map(renumbered, model.binaries))
+    model = replace(model, config=census.config, binaries=binaries, profile=profile)
+    model = replace(
+        model, training_rows=int(census.firsts[-1]), copies=trained.numbers[model.copies]
+    )
+    classes, weight = census.classes(given), as_weights(given.sample_weight, len(rows))
+    return with_relevances(model, X, rows.index, classes, weight)
+
+
+def train_distributed(config: Config, given: Given) -> Model:
+    """As `train`, for a Dask DataFrame. Every stage runs on a worker."""
+    settle(config)
+    runner, parts = tasks.Runner(), samples.partitions(given)
+    counts = samples.counting(given)
+    census = Census.of(config, runner.results("counting the labels", counts), MOST_ROWS)
+    sent, total = tasks.opaque(census), census.firsts[-1]
+
+    def drawn(stage: int, chances: Any) -> list[Any]:
+        return [
+            tasks.task(samples.draw, k, census.firsts[k], (census.seed, stage), chances, *part)
+            for k, part in enumerate(parts)
+        ]
+
+    def stage(name: str, function: Any, *arguments: Any) -> Any:
+        return runner.keep(name, [tasks.task(function, sent, *arguments)])[0]
+
+    if total <= census.most:
+        last = tasks.task(_whole, sent, runner.keep("reading", drawn(0, lambda given: 1.0)))
+    else:
+        if named_texts(config):
+            raise InputError(
+                f"past {census.most:,} rows, a Dask DataFrame cannot have text: drop it"
+            )
+        once = census.is_binary and census.rows.min() < _PLENTY and config.fixed_threshold is None
+        first = drawn(0, census.by_class(census.most * (1 if once else _PILOT)))
+        counted = tasks.reduced(levels.joined, [tasks.task(levels.counted, *one) for one in parts])
+        # Together, so that each partition is read once for all three.
+        *both, known = runner.keep(
+            "sampling", [*first, *drawn(1, lambda given: SUMMARISED / total), counted]
+        )
+        trained = stage("learning the kernel", _pilot, both[: len(parts)], known)
+        if not once:
+            chances = tasks.task(_sampling_rates, sent, trained)
+            sums = [tasks.task(_summed, sent, trained, k, *part) for k, part in enumerate(parts)]
+            *second, sums = runner.keep(
+                f"scoring {total:,} rows", [*drawn(2, chances), tasks.reduced(levels.added, sums)]
+            )
+            trained = stage("training", _final, trained, second, sums)
+        last = tasks.task(_finished, sent, trained, both[len(parts) :])
+    ((packed, found),) = runner.results("training", [last])
+    notices.warn(*found)
+    return pickles.unpacked_model(packed)
