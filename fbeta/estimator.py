@@ -32,7 +32,7 @@ from fbeta.runtime.jit import interruptible
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.selection.estimates import Estimate, compare, unavailable
 from fbeta.solvers import Solver
-from fbeta.svm.features import is_exact
+from fbeta.svm.primal import is_exact
 from fbeta.svm.problem import CACHE_MB
 from fbeta.training.cluster.answers import in_memory, lazily, scored
 from fbeta.training.cluster.tasks import is_distributed

@@ -22,8 +22,9 @@ from fbeta.kernels.metrics.scaled import MEASURES
 from fbeta.model.storage import metrics
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import Criterion, Optimizer, Stop
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS, positive_cost
-from fbeta.selection.task import Task
+from fbeta.selection.criteria import CRITERIA, positive_cost
+from fbeta.selection.optimizers import OPTIMIZERS
+from fbeta.selection.validation import Task
 from fbeta.solvers import QP, SOLVERS, Newton, Solver
 from fbeta.solvers.solution import check
 from fbeta.svm.dual import DualFit, Workspace

@@ -18,7 +18,8 @@ from fbeta.io.sheet import Sheet
 from fbeta.kernels import KERNELS
 from fbeta.model.decision import GOALS
 from fbeta.runtime.checks import listing
-from fbeta.selection.methods import CRITERIA, OPTIMIZERS
+from fbeta.selection.criteria import CRITERIA
+from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.solvers import SOLVERS
 from fbeta.sweep.fields import with_fields
 from fbeta.training.settle import PAPERS

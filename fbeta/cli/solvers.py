@@ -18,7 +18,7 @@ from fbeta.runtime import notices, threads
 from fbeta.runtime.checks import whole
 from fbeta.selection import samples
 from fbeta.selection.coordinates import parameters
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.solvers import QP, SOLVERS, solve
 from fbeta.solvers.auto import Auto
 from fbeta.svm.problem import CACHE_MB

@@ -10,10 +10,8 @@ import numpy as np
 
 from fbeta.kernels.registry import KERNELS
 from fbeta.runtime.registry import Registry
-from fbeta.selection.methods import (
-    CRITERIA,
-    OPTIMIZERS,
-)
+from fbeta.selection.criteria import CRITERIA
+from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.solvers import SOLVERS
 
 

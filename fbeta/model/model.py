@@ -32,8 +32,8 @@ from fbeta.selection import validation
 from fbeta.selection.base import Selection
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.task import Task
 from fbeta.selection.units import Units
+from fbeta.selection.validation import Task
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.sparse import SparseFit, suits
 

@@ -14,8 +14,8 @@ from fbeta.runtime import notices
 from fbeta.runtime.arrays import as_dense, as_float
 from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
-from fbeta.selection.objectives import OnAllRows
 from fbeta.selection.samples import subsample
+from fbeta.selection.search import OnAllRows
 from fbeta.training.refit import exact_fit
 from fbeta.training.settle import settle
 

@@ -7,9 +7,9 @@ from typing import Any, Protocol, TypeAlias
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array
 from fbeta.selection.left_out import LeftOut
-from fbeta.selection.task import ExactFit, Task
+from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import Workspace
-from fbeta.svm.features import Features
+from fbeta.svm.primal import Features
 from fbeta.svm.sparse import SparseFit
 
 

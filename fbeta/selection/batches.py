@@ -1,24 +1,193 @@
-"""Objectives for a metric's many parameters: the criterion on a batch of the rows."""
+"""Where a search's batches come from: rows near the boundary, or rows near each other."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
+from fbeta.kernels.metrics.base import BaseMetric, Residuals
+from fbeta.kernels.scaling import Blur
 from fbeta.runtime import threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Rows
+from fbeta.selection import samples
 from fbeta.selection.base import Point, Stop, Strategy
 from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import Span
-from fbeta.selection.draws import Draws
-from fbeta.selection.methods import OPTIMIZERS
-from fbeta.selection.objectives import Judged, Objective
-from fbeta.selection.task import Task
+from fbeta.selection.left_out import LeftOut
+from fbeta.selection.optimizers import OPTIMIZERS
+from fbeta.selection.outlook import Outlook
+from fbeta.selection.search import FLAT, Judged, Objective
+from fbeta.selection.units import Units
+from fbeta.selection.validation import Task
+from fbeta.svm import partition
 from fbeta.svm.batch import BatchFit
+from fbeta.svm.dual import DualFit
+
+
+def largest_batch(rows: int, limit: int) -> int:
+    return min(limit, math.ceil(SEARCH.batch_share * rows))
+
+
+class Draws:
+    """Batches of the ``rows`` of a problem, which favour the rarer class and the hard rows."""
+
+    def __init__(self, problem: Task, rows: Array, rng: np.random.Generator) -> None:
+        self.problem, self.rows, self.rng = problem, rows, rng
+        self.rare, self.common = rows[problem.rare[rows]], rows[~problem.rare[rows]]
+        #: Each row's last decision value and left-out slack, and its cost once it has those.
+        self.values, self.slack, self.seen = np.zeros((3, len(problem)))
+        #: Of the last batch, as in `BatchFit`.
+        self.dof_per_vector = 1.0
+
+    def draw(self, limit: int, theta: Theta) -> tuple[Array, Task]:
+        """A batch's rows, and their problem."""
+        problem, rare, common = self.problem, self.rare, self.common
+        size = largest_batch(len(self.rows), limit)
+        share = max(SEARCH.rare_share, len(rare) / len(self.rows))
+        few = min(round(SEARCH.batch_share * len(rare)), max(1, int(size * share)))
+        if not few * (many := min(size - few, len(common))):
+            raise SolverError("a batch needs rows of both classes")
+        # Waiting times, of which the shortest are a sample by these chances.
+        margin = (problem.y[common] * self.values[common]).clip(0, 30)
+        wait = self.rng.standard_exponential(len(common)) * (1 + np.exp(SEARCH.hardness * margin))
+        hard = common[np.argpartition(wait, many - 1)[:many]]
+        rows = np.sort(np.r_[self.rng.choice(rare, few, replace=False), hard])
+        batch = problem.take(rows)
+        # Weighting by all of the undersampling would drown the rare class again.
+        batch.weight[~problem.rare[rows]] *= math.sqrt(len(common) / many / (len(rare) / few))
+        return rows, batch
+
+    def mean_loss(self, rows: Array, slack: Array) -> float:
+        """Over all rows that were seen, given a batch's left-out slack."""
+        self.slack[rows], self.seen[rows] = slack, self.problem.cost[rows]
+        return float(self.seen @ self.slack**2 / self.seen.sum())
+
+
+class Neighbourhoods(Draws):
+    """Each batch is a cell. Half way through the search they are cut anew, by the new metric."""
+
+    def __init__(self, problem: Task, rows: Array, rng: np.random.Generator) -> None:
+        super().__init__(problem, rows, rng)
+        self.waiting: list[Array] = []
+        self.values[:] = problem.offset
+
+    def draw(self, limit: int, theta: Theta) -> tuple[Array, Task]:
+        if not self.waiting:
+            problem = self.problem.take(self.rows).at(theta)
+            pivots = problem.rows.read(partition.pivots(len(problem)))
+            cells = partition.cut(problem, theta, limit, pivots)[1]
+            order = np.resize(self.rng.permutation(len(cells)), SEARCH.local_steps // 2)
+            self.waiting = [self.rows[cells[k][: 2 * limit]] for k in order]
+        rows = self.waiting.pop()
+        return rows, self.problem.take(rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Some ``rows`` of the ``whole``, which stand for so many, as a weighted ``problem``."""
+
+    whole: Task
+    problem: Task
+    rows: Array
+    stands_for: int
+
+    @classmethod
+    def of(cls, whole: Task) -> "Pool":
+        thinned, weight = samples.thinned(whole)
+        pool = replace(whole.take(thinned), weight=weight)
+        drawn = samples.subsample(pool, SEARCH.pool_rows)[1]
+        return cls(whole, pool.take(drawn), thinned[drawn], len(thinned))
+
+    def unit_of_C(self, batch: float) -> float:
+        """The C of a machine on all rows, for a C of 1 on a batch of this size."""
+        # More rows bear a larger C, but a search on few rows overstates it.
+        growth = min(SEARCH.most_growth, (self.stands_for / batch) ** SEARCH.growth_power)
+        return growth / (self.problem.positive_cost or 1) ** 0.5 / float(self.problem.weight.mean())
+
+
+def for_batches(problems: Sequence[Task], metric: BaseMetric, unit: float) -> list[Task]:
+    """Quick to take rows of, and weighted so that a C of this ``unit`` is 1 in a batch."""
+    index = np.unique(np.concatenate([problem.rows.index for problem in problems]))
+    metric, X = metric.cached(problems[0].rows.source[index])
+    return [
+        replace(
+            problem,
+            rows=Rows(X, index.searchsorted(problem.rows.index), metric.embed),
+            metric=metric,
+            weight=problem.weight / problem.weight.mean() / unit,
+            units=Units(problem.units.codes),
+        )
+        for problem in problems
+    ]
+
+
+def best_start(
+    draws: Draws, size: int, coordinates: Coordinates, starts: Sequence[Array], is_wide: bool
+) -> tuple[int, Theta]:
+    """The place of the best start, and factors that narrow it if the loss is flat there.
+
+    Neither fine structure nor a nearly linear boundary leaves much trace in the gradient. So wide
+    data start with a wide kernel, since their rows are too few to tell more.
+    """
+    metric, widening, batch = draws.problem.metric, SEARCH.widening, draws.draw(size, {})[1]
+    if not metric.distance_factors(1.0):  # It has no width to change.
+        return 0, {}
+    wider = {**metric.distance_factors(1 / widening, 1 / widening), "C": widening**2}
+
+    def loss(trial: tuple[int, Theta]) -> float:
+        theta = coordinates.theta(coordinates.scaled(starts[trial[0]], trial[1]))
+        return BatchFit(batch.at(theta), theta, np.zeros(len(batch))).span_loss(slopes=False)[0]
+
+    trials: list[tuple[int, Theta]] = [
+        (place, wider if is_wide and not place else {}) for place in range(len(starts))
+    ]
+    losses = list(map(loss, trials))
+    if min(losses) >= FLAT * batch.null_loss and not is_wide:
+        factors = SEARCH.narrowing ** np.arange(1, 1 + SEARCH.narrowings)
+        trials += (narrow := [(0, metric.distance_factors(factor)) for factor in factors])
+        losses += threads.each(loss, narrow)
+    losses[0] *= batch.chance_ratio**2
+    return trials[int(np.argmin(losses))]
+
+
+def residuals(
+    pools: Sequence[Pool], classes: Sequence[Draws], size: int, theta: Theta, blur: Blur
+) -> Residuals:
+    """Under the machine of one more batch of each class."""
+    whole = pools[0].whole
+    rows = np.unique(np.concatenate([pool.rows for pool in pools]))
+    rows = rows[:: math.ceil(len(rows) / SEARCH.paired_rows)]
+    # The classes share one generator, so drawing on several threads would not be repeatable.
+    batches = [draws.draw(size, theta) for draws in classes]
+
+    def of_class(place: int) -> Array:
+        pool, draws, (drawn, batch) = pools[place], classes[place], batches[place]
+        places = np.flatnonzero(np.isin(pool.rows, rows))
+        values = left_out_by(batch, drawn, draws.problem, places, theta)
+        positive = draws.problem.y[places] > 0
+        weight = draws.problem.weight[places]
+        weight = np.minimum(weight / weight.mean(), 1)
+        p = Outlook(LeftOut(values, positive, weight), 1.0).probability(values)
+        share = weight / np.bincount(positive, weight, 2)[positive.astype(int)]
+        found = np.zeros((3, len(rows)))
+        found[:, rows.searchsorted(pool.rows[places])] = (
+            share,
+            weight * (positive - p),
+            weight * p * (1 - p),
+        )
+        return found
+
+    share, slope, curvature = np.stack(threads.each(of_class, range(len(pools))), axis=1)
+    index = whole.rows.index[rows]
+    return Residuals(
+        whole.rows.source[index], share.sum(axis=0), slope, curvature, blur.take(index)
+    )
 
 
 def batch_limit(strategy: Strategy) -> int:
@@ -138,3 +307,13 @@ class OnOneBatch(OnBatches):
     def _result(self, stop: Stop) -> tuple[Array, Stop]:
         losses = [point.value for point in self.points[-len(self.path) :]]
         return self.path[int(np.argmin(losses))], stop
+
+
+def left_out_by(probe: Task, probed: Array, problem: Task, rows: Array, theta: Theta) -> Array:
+    """The values of a problem's ``rows``, each without its unit, by a machine on the ``probed``."""
+    both = np.r_[probed, np.setdiff1d(rows, probed)]
+    values = np.empty(len(problem))
+    # The caller's own C may be so large that the matrix is singular in float32.
+    theta = {**theta, "C": min(theta["C"], np.exp(1 + SEARCH.C_reach) / probe.weight.mean())}
+    values[both] = DualFit(probe.at(theta), theta).left_out_with(problem.take(both).at(theta))
+    return values[rows]

@@ -11,7 +11,7 @@ from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive
 from fbeta.selection.base import Loss
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 
 
 def parameters(problem: Task, fixed: Theta, start: Theta) -> list[Parameter]:

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fbeta.runtime.checks import fraction, whole
+from fbeta.errors import InputError
+from fbeta.kernels.base import Kernel
+from fbeta.runtime.checks import fraction, listing, whole
+from fbeta.runtime.registry import Registry
 from fbeta.selection import error_bounds, validation
-from fbeta.selection.base import Loss
+from fbeta.selection.base import Criterion, Loss
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.task import ExactFit
+from fbeta.selection.validation import ExactFit
 
 #: Far less than one row can change a score.
 _TIE = 1e-13
@@ -150,3 +153,54 @@ class LeaveOneOut(_Counting):
 
     def left_out(self, fit: ExactFit) -> LeftOut:
         return fit.problem.left_out(fit.refit_each())
+
+
+CRITERIA: Registry[Criterion] = Registry(
+    "criterion",
+    ("has_gradient", "__call__"),
+    {
+        "span": Span(),
+        "fbeta_bound": FBetaBound(),
+        "radius_margin": RadiusMargin(),
+        "cv": CrossValidation(),
+        "holdout": Holdout(),
+        "loo": LeaveOneOut(),
+        "xi_alpha": XiAlpha(),
+        "span_bound": SpanBound(),
+        "vc": VC(),
+    },
+    standard_machine=False,
+    published=False,
+    single_rows=False,
+    needs_definite=False,
+)
+
+
+def register_criterion(name: str, criterion: Criterion) -> None:
+    """Make ``criterion=name`` mean this `Criterion`."""
+    CRITERIA.register(name, criterion)
+
+
+def criteria_with(has_gradient: bool) -> str:
+    return listing([k for k, one in CRITERIA.entries.items() if one.has_gradient == has_gradient])
+
+
+def choose_criterion(choice: str | Criterion, loss: str, kernel: Kernel) -> Criterion:
+    """The criterion meant, given the machine."""
+    has_span = loss != "hinge" and kernel.definite
+    criterion = CRITERIA.get(("span" if has_span else "cv") if choice == "auto" else choice)
+    if criterion.has_gradient and not has_span:
+        raise InputError(
+            f"criterion {CRITERIA.name_of(criterion)!r} holds only for the squared hinge loss on "
+            f"a definite kernel: otherwise use {criteria_with(has_gradient=False)}"
+        )
+    if CRITERIA.declared(criterion, "needs_definite") and not kernel.definite:
+        raise InputError(
+            f"criterion {CRITERIA.name_of(criterion)!r} needs a definite kernel: use 'cv'"
+        )
+    return criterion
+
+
+def positive_cost(criterion: Criterion) -> float | None:
+    """1 for a baseline that ignores beta in training."""
+    return 1.0 if CRITERIA.declared(criterion, "standard_machine") else None

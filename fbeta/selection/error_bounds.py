@@ -12,7 +12,7 @@ from fbeta.kernels.gram import SubGram
 from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores
 from fbeta.runtime.arrays import Array, blocks
-from fbeta.selection.task import ExactFit
+from fbeta.selection.validation import ExactFit
 from fbeta.solvers import QP, solve
 
 VC_CONFIDENCE = 0.95

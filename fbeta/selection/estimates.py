@@ -15,8 +15,7 @@ from fbeta.runtime.markup import html_table
 from fbeta.selection import error_bounds
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.task import ExactFit
-from fbeta.selection.validation import by_folds, by_holdout
+from fbeta.selection.validation import ExactFit, by_folds, by_holdout
 
 #: Exact leave-one-out runs on more support vectors than this only when it is named.
 MOST_REFITS = 1500

@@ -15,16 +15,26 @@ from fbeta.kernels.scaling import Blur
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice, Point, Selection, Stop, Strategy
-from fbeta.selection.batches import OnBatches, OnOneBatch, batch_limit
+from fbeta.selection.batches import (
+    Draws,
+    Neighbourhoods,
+    OnBatches,
+    OnOneBatch,
+    Pool,
+    batch_limit,
+    best_start,
+    for_batches,
+    largest_batch,
+    left_out_by,
+    residuals,
+)
 from fbeta.selection.constants import SEARCH
 from fbeta.selection.coordinates import Coordinates, started
 from fbeta.selection.criteria import Span
-from fbeta.selection.draws import Draws, Neighbourhoods, largest_batch
-from fbeta.selection.methods import OPTIMIZERS, record
-from fbeta.selection.pools import Pool, best_start, for_batches, residuals
+from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.samples import boundary_rows
-from fbeta.selection.selection_bias import selection_bias
-from fbeta.selection.task import Task
+from fbeta.selection.search import record
+from fbeta.selection.validation import Task
 
 
 def _objective(strategy: Strategy) -> type[OnBatches]:
@@ -266,3 +276,26 @@ def learn_locally(problem: Task, theta: Theta, strategy: Strategy) -> tuple[Task
     if "C" not in strategy.fixed:
         found["C"] *= SEARCH.most_growth  # The cells are larger than these batches.
     return problem.at(found), {name: found[name] for name in theta}
+
+
+def selection_bias(
+    problem: Task,
+    pool: Task,
+    pooled: Array,
+    chosen: Array,
+    thetas: Sequence[Theta],
+    folds: Sequence[Array],
+) -> Array:
+    """Each fold's values under the first kernel, less those under the one that never saw it.
+
+    The kernels were learned on the ``pool`` of the problem's ``pooled`` rows. They are compared
+    by machines on the ``chosen`` rows of the pool.
+    """
+    held = [*map(np.flatnonzero, folds)]
+    probe, out = pool.take(chosen), np.zeros(len(problem))
+    jobs = list(zip([np.concatenate(held), *held], thetas, strict=True))
+    seen, *unseen = threads.each(
+        lambda job: left_out_by(probe, pooled[chosen], problem, *job), jobs
+    )
+    out[np.concatenate(held)] = seen - np.concatenate(unseen)
+    return out

@@ -17,10 +17,10 @@ from fbeta.runtime.checks import listing, positive
 from fbeta.runtime.jit import interruptible
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop
 from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
-from fbeta.selection.descent import BFGS
-from fbeta.selection.methods import choose_criterion, choose_optimizer, positive_cost, record
-from fbeta.selection.objectives import Judged, OnAllRows
-from fbeta.selection.task import ExactFit, Task
+from fbeta.selection.criteria import choose_criterion, positive_cost
+from fbeta.selection.optimizers import BFGS, choose_optimizer
+from fbeta.selection.search import Judged, OnAllRows, record
+from fbeta.selection.validation import ExactFit, Task
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.dual import DualFit, Workspace
 

@@ -4,18 +4,20 @@ The best C of a subsample is far from that of all rows, and each fit is cheap fr
 """
 
 import math
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from fbeta.kernels.base import Parameter, Theta
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array
-from fbeta.selection.base import Choice, LossFunction, Selection, Stop
+from fbeta.selection.base import Choice, LossFunction, Point, Selection, Stop
 from fbeta.selection.coordinates import Coordinates
-from fbeta.selection.objectives import OnFolds
-from fbeta.selection.task import Task
+from fbeta.selection.left_out import Calibration
+from fbeta.selection.search import Judged, Objective
 from fbeta.selection.units import Split
-from fbeta.selection.validation import FOLDS, at_full_size
+from fbeta.selection.validation import FOLDS, Task, at_full_size, split_values
 from fbeta.svm.sparse import SparseFit
 
 #: log C moves by this much, at most so often, while the loss falls by this share.
@@ -92,3 +94,23 @@ def _finish(fit: SparseFit, splits: dict[int, Split], values: Array) -> None:
         splits.values(), threads.each(train, [None, *splits])[1:], strict=True
     ):
         values[split.held] = refitted[split.held]
+
+
+class OnFolds(Objective):
+    """The log loss of a sparse linear machine's left-out values, under their sigmoid."""
+
+    def __init__(self, problem: Task, splits: Sequence[Split]) -> None:
+        super().__init__()
+        self.problem, self.splits = problem, splits
+        #: Each fold's last solution, and each point's left-out values.
+        self.starts: dict[Hashable, Any] = {}
+        self.values: dict[Point, Array] = {}
+
+    def _judge(self, theta: Theta) -> Judged:
+        fit = SparseFit(self.problem, theta, self.starts)
+        values = split_values(fit, self.splits)
+        left_out = self.problem.left_out(values, held := ~np.isnan(values))
+        logits = Calibration.of(left_out).logits(left_out.values)
+        loss = np.average(np.logaddexp(0, -self.problem.y[held] * logits), weights=left_out.weight)
+        self.values[point := Point(dict(theta), float(loss), None, fit.iterations)] = values
+        return Judged(point, point.value, np.zeros(1))

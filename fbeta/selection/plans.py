@@ -7,10 +7,10 @@ from scipy import sparse
 from fbeta.errors import InputError
 from fbeta.kernels.linear import Linear
 from fbeta.runtime.checks import one_of, whole
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.solvers import Solver
 from fbeta.solvers.auto import Auto
-from fbeta.svm.features import is_exact
+from fbeta.svm.primal import is_exact
 
 PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
 APPROXIMATE = ("low_rank", "cells")

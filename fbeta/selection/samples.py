@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.runtime.arrays import Array, Rows
-from fbeta.selection.task import Task
 from fbeta.selection.units import Units
+from fbeta.selection.validation import Task
 
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1

@@ -17,14 +17,12 @@ from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
 from fbeta.runtime.jit import jit_sum
 from fbeta.runtime.lazy import lazy
 from fbeta.selection.learning import learn_locally
-from fbeta.selection.task import ExactFit, Task
 from fbeta.selection.units import Split
-from fbeta.selection.validation import FOLDS, split_values
+from fbeta.selection.validation import FOLDS, ExactFit, Task, split_values
 from fbeta.svm import partition
 from fbeta.svm.batch import projection
-from fbeta.svm.features import Features
 from fbeta.svm.function import DecisionFunction
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Features, PrimalFit
 from fbeta.training.centres import RowCentres
 from fbeta.training.offsets import offsets
 from fbeta.training.problems import Problems

@@ -11,10 +11,9 @@ from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array, blocks, evenly_spaced
 from fbeta.selection import samples
 from fbeta.selection.base import Choice
-from fbeta.selection.task import ExactFit, Task
+from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import DualFit
-from fbeta.svm.features import Centres, Features
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Centres, Features, PrimalFit
 
 #: The number of centres is this factor times the root of the SVM's degrees of freedom.
 _CENTRES_FACTOR, _FEWEST_CENTRES, _MOST_CENTRES = 18, 250, 1100

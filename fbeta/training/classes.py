@@ -9,7 +9,7 @@ from fbeta.model.decision import Decision, Rule, decide
 from fbeta.model.machines.base import Machine
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime.arrays import Rows
-from fbeta.selection.task import Fit, Task
+from fbeta.selection.validation import Fit, Task
 from fbeta.training.encode import Encoded
 
 #: Log odds against such a class on a typical row, which no other class's bid falls below.

@@ -20,9 +20,8 @@ from fbeta.runtime.arrays import Array, as_dense
 from fbeta.selection import samples
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.task import Fit
 from fbeta.selection.units import BLOCKS, Units
-from fbeta.selection.validation import FOLDS, leave_out, split_values
+from fbeta.selection.validation import FOLDS, Fit, leave_out, split_values
 from fbeta.svm.dual import DualFit
 from fbeta.svm.primal import PrimalFit
 from fbeta.training.centres import WideFit

@@ -16,7 +16,7 @@ from fbeta.model.model import BinaryModel
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
-from fbeta.selection.task import Fit, Task
+from fbeta.selection.validation import Fit, Task
 from fbeta.svm.sparse import suits
 from fbeta.training.encode import Encoded
 from fbeta.training.problems import Problems

@@ -11,11 +11,10 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans, samples
 from fbeta.selection.base import Choice
-from fbeta.selection.task import Fit
+from fbeta.selection.validation import Fit
 from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
-from fbeta.svm.features import Features
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Features, PrimalFit
 from fbeta.svm.sparse import SparseFit
 from fbeta.training.cells import cells_on
 from fbeta.training.centres import centre_count

@@ -15,10 +15,9 @@ from fbeta.kernels.metrics.pieces import shapes
 from fbeta.model.machines import Curves
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.solvers.auto import Auto
-from fbeta.svm.features import Centres, Features
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Centres, Features, PrimalFit
 from fbeta.training.encode import Encoded
 from fbeta.training.settle import Method
 

@@ -18,9 +18,8 @@ from fbeta.model.machines.levels import keys_of
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.linalg import inner
 from fbeta.selection.left_out import Calibration, LeftOut
-from fbeta.selection.task import Task
 from fbeta.selection.units import Split
-from fbeta.selection.validation import FOLDS
+from fbeta.selection.validation import FOLDS, Task
 
 RIDGES = (0.5, 1.5, 4.0, 12.0, 40.0)
 #: Offsets are added while they gain so much in the left-out log-likelihood, at most so often.

@@ -22,7 +22,7 @@ from fbeta.selection import validation
 from fbeta.selection.base import Choice
 from fbeta.selection.criteria import CrossValidation, LeaveOneOut
 from fbeta.selection.left_out import LeftOut, Ties
-from fbeta.selection.task import Fit, Task
+from fbeta.selection.validation import Fit, Task
 from fbeta.training import classes
 from fbeta.training.dependence import TESTED_CLASSES
 from fbeta.training.diagnose import diagnose

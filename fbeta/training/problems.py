@@ -16,8 +16,7 @@ from fbeta.model.recipes import Recipe
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.runtime.lazy import lazy
 from fbeta.selection.path import search_path
-from fbeta.selection.task import Task
-from fbeta.selection.validation import by_folds
+from fbeta.selection.validation import Task, by_folds
 from fbeta.training.centres import AveragedCentres, RowCentres
 from fbeta.training.encode import Encoded
 from fbeta.training.monotone import curves_for, directions

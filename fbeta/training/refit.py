@@ -25,10 +25,9 @@ from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing
 from fbeta.runtime.labels import as_labels, distinct
 from fbeta.selection.base import Choice
-from fbeta.selection.task import ExactFit, Task
+from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import DualFit
-from fbeta.svm.features import Centres, Features
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Centres, Features, PrimalFit
 from fbeta.training.centres import dof_of
 from fbeta.training.dependence import find_units, gate_of
 from fbeta.training.diagnose import note_mistakes

@@ -14,13 +14,12 @@ from fbeta.runtime.arrays import Array
 from fbeta.selection import samples
 from fbeta.selection.base import Choice, Strategy
 from fbeta.selection.coordinates import parameters
-from fbeta.selection.criteria import Span
+from fbeta.selection.criteria import CRITERIA, Span
 from fbeta.selection.learning import learn
-from fbeta.selection.methods import CRITERIA
 from fbeta.selection.path import search_path
 from fbeta.selection.plans import Plan
 from fbeta.selection.search import search
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.svm import sparse
 from fbeta.svm.dual import DualFit
 from fbeta.training.monotone import on_curves

@@ -28,18 +28,11 @@ from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.selection.base import Criterion, Optimizer, Strategy
 from fbeta.selection.coordinates import hyperparameters
-from fbeta.selection.criteria import Span
-from fbeta.selection.methods import (
-    CRITERIA,
-    OPTIMIZERS,
-    choose_criterion,
-    choose_optimizer,
-    positive_cost,
-)
+from fbeta.selection.criteria import CRITERIA, Span, choose_criterion, positive_cost
+from fbeta.selection.optimizers import OPTIMIZERS, choose_optimizer
 from fbeta.selection.plans import Plan
-from fbeta.selection.task import WIDE, Task
 from fbeta.selection.units import Units
-from fbeta.selection.validation import by_folds
+from fbeta.selection.validation import WIDE, Task, by_folds
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.solvers.auto import Auto
 from fbeta.svm.dual import Workspace

@@ -16,7 +16,7 @@ from fbeta.model.config import Config
 from fbeta.model.model import Model, Route
 from fbeta.runtime import notices
 from fbeta.selection.base import Choice
-from fbeta.selection.task import Fit
+from fbeta.selection.validation import Fit
 from fbeta.training.dependence import find_units, gate_of, on_new_units, undeclared
 from fbeta.training.diagnose import note_mistakes
 from fbeta.training.encode import Encoded, Labelled, encode, read_table

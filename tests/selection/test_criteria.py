@@ -11,10 +11,10 @@ from fbeta.kernels import Polynomial
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import evaluate
 from fbeta.selection.coordinates import Coordinates
-from fbeta.selection.methods import CRITERIA
-from fbeta.selection.objectives import OnAllRows
-from fbeta.selection.task import Task
+from fbeta.selection.criteria import CRITERIA
+from fbeta.selection.search import OnAllRows
 from fbeta.selection.units import Units
+from fbeta.selection.validation import Task
 from fbeta.solvers import SMO, Newton
 from fbeta.svm.dual import DualFit, Workspace
 from support import BACKENDS, blobs, diabetes, quiet, slope

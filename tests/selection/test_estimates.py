@@ -13,8 +13,8 @@ from fbeta.selection import CrossValidation, error_bounds
 from fbeta.selection.criteria import LeaveOneOut
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.task import Task
 from fbeta.selection.units import Units
+from fbeta.selection.validation import Task
 from fbeta.solvers import SMO
 from fbeta.svm.dual import DualFit, Workspace
 from support import blobs, diabetes, quiet

@@ -17,7 +17,7 @@ from fbeta.kernels.tuning import TUNING
 from fbeta.model.attributes import fitted
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.svm.batch import BatchFit
 from support import blobs, quiet, ring
 from training.test_gates import days

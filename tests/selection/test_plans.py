@@ -6,7 +6,7 @@ import pytest
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.selection import Plan, samples
-from fbeta.selection.task import Task
+from fbeta.selection.validation import Task
 from fbeta.svm import dual, primal
 from support import blobs, ring
 
@@ -68,7 +68,7 @@ def test_rare_positives_at_size():
 
 
 def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("fbeta.svm.features._most_held", lambda: 2**22)
+    monkeypatch.setattr("fbeta.svm.primal._most_held", lambda: 2**22)
     X, y = ring(150_000, extra=198)
     X[:, 2:] *= 0.01
     np.save(tmp_path / "X.npy", X.astype(np.float32))

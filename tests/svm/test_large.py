@@ -15,14 +15,12 @@ from fbeta.kernels import Learned
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.model.machines.build import machine_of
 from fbeta.selection import Plan, path, plans
-from fbeta.selection.task import Task
 from fbeta.selection.units import Units
-from fbeta.selection.validation import leave_out
+from fbeta.selection.validation import Task, leave_out
 from fbeta.solvers import linear
 from fbeta.svm import partition
 from fbeta.svm.dual import DualFit
-from fbeta.svm.features import Features
-from fbeta.svm.primal import PrimalFit
+from fbeta.svm.primal import Features, PrimalFit
 from fbeta.svm.sparse import SparseFit
 from fbeta.training import centres
 from fbeta.training.cells import CellFit

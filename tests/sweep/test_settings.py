@@ -14,7 +14,7 @@ import pytest
 from fbeta import plots
 from fbeta.errors import DataNotice, InputError
 from fbeta.selection import BFGS, select
-from fbeta.selection.methods import CRITERIA
+from fbeta.selection.criteria import CRITERIA
 from fbeta.sweep import compare, read_results, summarise, sweep
 from support import blobs
 

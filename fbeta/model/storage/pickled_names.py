@@ -9,13 +9,13 @@ from fbeta.kernels.rbf import RBF as RBF
 from fbeta.kernels.sigmoid import Sigmoid as Sigmoid
 from fbeta.model.decision import Rule as Rule
 from fbeta.model.storage.pickles import fitted_kernel as fitted_kernel
-from fbeta.selection.adam import Adam as Adam
 from fbeta.selection.base import Point as Point
 from fbeta.selection.base import Selection as Selection
-from fbeta.selection.descent import BFGS as BFGS
-from fbeta.selection.descent import GradientSteps as GradientSteps
 from fbeta.selection.estimates import Estimate as Estimate
 from fbeta.selection.estimates import Estimates as Estimates
-from fbeta.selection.grid import Grid as Grid
+from fbeta.selection.optimizers import BFGS as BFGS
+from fbeta.selection.optimizers import Adam as Adam
+from fbeta.selection.optimizers import GradientSteps as GradientSteps
+from fbeta.selection.optimizers import Grid as Grid
 from fbeta.selection.outlook import Tradeoff as Tradeoff
 from fbeta.solvers.auto import Auto as Auto

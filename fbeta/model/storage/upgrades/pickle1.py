@@ -28,8 +28,8 @@ from fbeta.runtime.arrays import Rows, as_float
 from fbeta.selection import criteria
 from fbeta.selection.left_out import Calibration, LeftOut
 from fbeta.selection.outlook import Tradeoff
-from fbeta.selection.task import Task
 from fbeta.selection.units import grouped
+from fbeta.selection.validation import Task
 from fbeta.svm.dual import Workspace
 
 

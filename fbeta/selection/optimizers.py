@@ -1,13 +1,19 @@
 """Optimisers that follow the gradient, by default that of the logarithm of the loss."""
 
+import copy
+import itertools
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.selection.base import LossFunction, Stop
+from fbeta.runtime.registry import Registry
+from fbeta.selection.base import Criterion, LossFunction, Optimizer, Stop
+from fbeta.selection.constants import SEARCH
+from fbeta.selection.criteria import CRITERIA, criteria_with
 
 #: An evaluation is idle unless it lowers the best log loss by this much.
 _PROGRESS = 1e-3
@@ -142,3 +148,135 @@ class GradientSteps(_Settings):
             if any(level > descent.best + 0.05 for level, _ in last_two):
                 return Stop("the steps overshoot: lower learning_rate", False)
             return stopped.stop
+
+
+_STEPS = 300
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adam:
+    """Kingma and Ba's steps on the log loss, which stop early once they gain little.
+
+    Parameters
+    ----------
+    steps : int, optional
+        At most. By default 300, or for the learned kernel what suits the data's size.
+    learning_rate : float
+    batch_rows : int
+        The size to which the learned kernel's batches grow.
+    """
+
+    steps: int | None = None
+    learning_rate: float = SEARCH.learning_rate
+    batch_rows: int = SEARCH.batch_rows
+    needs_gradient = True
+    least_gain = SEARCH.least_gain
+
+    def __post_init__(self) -> None:
+        if self.steps is not None:
+            whole("steps", self.steps)
+        positive("learning_rate", self.learning_rate)
+        whole("batch_rows", self.batch_rows, 10)
+
+    def limited_to(self, steps: int, least_gain: float) -> "Adam":
+        """For a search that is cut into stages."""
+        stage = copy.copy(self)  # A subclass may have an __init__ of its own.
+        vars(stage).update(steps=steps, least_gain=least_gain)
+        return stage
+
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
+        steps = self.steps or _STEPS
+        u = start
+        first = np.zeros(len(start))
+        second = np.zeros(len(start))
+        path = list[tuple[Array, Array]]()
+        stretch, fast, slow = SEARCH.stretch, SEARCH.momentum, SEARCH.memory
+        for step in range(1, steps + 1):
+            value, gradient = objective(u)
+            slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
+            path = [*path[1 - 2 * stretch :], (u, slope)]
+            if step % stretch == 0 and step > stretch and _gain(path) < self.least_gain:
+                return Stop(f"{stretch} steps gained under {100 * self.least_gain:.2g}%", True)
+            first = fast * first + (1 - fast) * slope
+            second = slow * second + (1 - slow) * slope**2
+            size = np.sqrt(second / (1 - slow**step)) + 1e-12
+            u = np.clip(u - self.learning_rate * first / (1 - fast**step) / size, low, high)
+        return Stop(f"took all of its {steps} steps", False)
+
+
+def _gain(path: list[tuple[Array, Array]]) -> float:
+    """The fall of the log loss between the halves of a path, by the trapezoid rule.
+
+    The losses themselves cannot tell, since they are those of different batches.
+    """
+    (u0, slope0), (u1, slope1) = np.reshape(path, (2, len(path) // 2, 2, -1)).mean(axis=1)
+    return float(((slope0 + slope1) * (u0 - u1)).sum() / 2)
+
+
+MOST_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An even grid over the logarithms of the parameters, then finer ones around its best point.
+
+    Parameters
+    ----------
+    step : float
+        The spacing, in natural logarithms.
+    refinements : int
+        How often the step is halved.
+    """
+
+    step: float = 2.0
+    refinements: int = 1
+    needs_gradient = False
+
+    def __post_init__(self) -> None:
+        positive("step", self.step)
+        whole("refinements", self.refinements, 0)
+
+    def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
+        counts = [int(width / self.step + 1e-9) + 1 for width in high - low]
+        if math.prod(counts) > MOST_POINTS:
+            raise LimitError(f"this grid has over {MOST_POINTS:,} points: raise its step")
+        seen: dict[tuple[float, ...], float] = {}
+        axes = [end + self.step * np.arange(count) for end, count in zip(low, counts, strict=True)]
+        for level in range(1, self.refinements + 2):
+            # The first coordinate moves fastest, so that the rest can be reused along it.
+            for backwards in itertools.product(*axes[::-1]):
+                if (point := tuple(np.round(backwards[::-1], 9))) not in seen:
+                    seen[point] = objective(np.array(point))[0]
+            around = np.array([-1, 0, 1]) * self.step / 2**level
+            best = min(seen, key=seen.__getitem__)
+            axes = list(np.clip(np.add.outer(best, around), low[:, None], high[:, None]))
+        return Stop("the grid is complete", True)
+
+
+OPTIMIZERS: Registry[Optimizer] = Registry(
+    "optimizer",
+    ("needs_gradient", "minimize"),
+    {"bfgs": BFGS(), "gradient": GradientSteps(), "grid": Grid(), "adam": Adam()},
+    batch_rows=None,
+    steps=None,
+    limited_to=None,
+    logarithmic=True,
+)
+
+
+def register_optimizer(name: str, optimizer: Optimizer) -> None:
+    """Make ``optimizer=name`` mean this `Optimizer`."""
+    OPTIMIZERS.register(name, optimizer)
+
+
+def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer:
+    """The optimiser meant, given the criterion."""
+    default = "bfgs" if criterion.has_gradient else "grid"
+    optimizer = OPTIMIZERS.get(default if choice == "auto" else choice)
+    if optimizer.needs_gradient and not criterion.has_gradient:
+        raise InputError(
+            f"optimizer {OPTIMIZERS.name_of(optimizer)!r} needs a gradient, and criterion "
+            f"{CRITERIA.name_of(criterion)!r} has none: use optimizer 'grid', or one of the "
+            f"criteria {criteria_with(has_gradient=True)}"
+        )
+    return optimizer
