@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.data.dates import of_digits
-from fbeta.data.declared import as_times, values_of
 from fbeta.data.frames import rows_of, utc_offsets
+from fbeta.data.labels import as_times, values_of
 from fbeta.errors import InputError, LimitError
 from fbeta.estimator import FBetaSVC
 from fbeta.io.layout import table

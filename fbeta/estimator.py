@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.kernels import Kernel
 from fbeta.metrics import MacroScores, Scores

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.estimator import FBetaSVC
 from fbeta.model.attributes import fitted
 from fbeta.model.config import Config

@@ -8,7 +8,7 @@ import numpy as np
 
 from fbeta.cli import report
 from fbeta.data import cells
-from fbeta.data.subjects import LEAST
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import Data
@@ -85,7 +85,9 @@ def by_subgroup(levels: Array, scores: Callable[[Array], Any]) -> dict[str, Any]
 
 
 def of_enough_subjects(found: dict[str, Any], levels: Array, subjects: Array) -> dict[str, Any]:
-    return {k: scores for k, scores in found.items() if len(set(subjects[levels == k])) >= LEAST}
+    return {
+        k: scores for k, scores in found.items() if len(set(subjects[levels == k])) >= MIN_SUBJECTS
+    }
 
 
 def subgroup_records(model: FBetaSVC, levels: Array, found: dict[str, Any]) -> dict[str, Any]:

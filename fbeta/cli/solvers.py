@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 from fbeta.cli import options, report
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data

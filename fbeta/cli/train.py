@@ -11,7 +11,7 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import folders, holdout, options, report, review
 from fbeta.cli.outputs import report_kind, require_outputs, write_report
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, load
 from fbeta.io import Data, read_data

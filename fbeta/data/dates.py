@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
@@ -125,3 +125,34 @@ def formats(texts: Collection[str]) -> list[str]:
         spans = {values: np.ptp([v for v in values if v is not None]) for values in best}
         best = {k: format for k, format in best.items() if spans[k] <= 2 * min(spans.values())}
     return list(best.values())[::-1] if 10 * least <= len(shaped) else []
+
+
+#: The seconds in each unit.
+TIME_UNITS = {"hours": 3600.0, "seconds": 1.0}
+_DURATION = re.compile(
+    r"(?=.)(?:(?P<days>-?\d{1,9}) days?,? ?\+?)?"
+    r"(?:(?P<h>\d{1,9}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?)?",
+    re.IGNORECASE,
+)
+
+
+def duration_as_text(span: timedelta) -> str:
+    minutes, seconds = divmod(span.seconds + span.microseconds / 1e6, 60)
+    return f"{span.days} days {minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+
+
+def time_unit(texts: Collection[str]) -> str:
+    """If most of the texts are times or durations; else ""."""
+    found = [own for text in texts if (own := _DURATION.fullmatch(text.strip()))]
+    if 2 * len(found) <= len(texts):
+        return ""
+    return "seconds" if any(own["days"] for own in found) else "hours"
+
+
+def duration(text: str, unit: str) -> float | None:
+    if not (found := _DURATION.fullmatch(text.strip())):
+        return None
+    days, hours, minutes, seconds = (float(found[k] or 0) for k in ("days", "h", "m", "s"))
+    if found["half"]:
+        hours = hours % 12 + 12 * (found["half"].lower() == "pm")
+    return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) / TIME_UNITS[unit]

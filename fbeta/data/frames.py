@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data import cells, dates, durations, kinds
+from fbeta.data import cells, dates, kinds
 from fbeta.data.identifiers import ID_NAME
 from fbeta.data.kinds import Typed, table_of
 from fbeta.data.table import Origin, Table
@@ -117,7 +117,7 @@ def spelled(value: Any, as_text: bool = True) -> str:
     if _is_missing(value):
         return ""
     if isinstance(value, timedelta):
-        return str(value.total_seconds()) if as_text else durations.spelled(value)
+        return str(value.total_seconds()) if as_text else dates.duration_as_text(value)
     if isinstance(value, np.timedelta64):
         return str(value / np.timedelta64(1, "s"))
     return str(int(value) if isinstance(value, bool | np.bool_) and not as_text else value)

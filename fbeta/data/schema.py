@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
-from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, numbers
-from fbeta.data.fitting import fit_columns
+from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns, numbers
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
@@ -36,7 +35,7 @@ class Schema:
     #: Whether it, and the model that has it, hold nothing of fewer than five subjects.
     private: bool = False
 
-    def knowing_gaps(self, X: Matrix) -> "Schema":
+    def with_complete_features(self, X: Matrix) -> "Schema":
         """With the features that are ``complete`` in the training rows."""
         if not self.encoding.keeps_missing or sparse.issparse(X) or self.has_text:
             return self
@@ -278,4 +277,4 @@ def fit_schema(
             schema, columns=fit_columns(X[rows], classes, encoding, unread), named=X.named
         )
         X = schema.matrix(X, training=True)
-    return schema.knowing_gaps(X), X
+    return schema.with_complete_features(X), X

@@ -9,7 +9,7 @@ from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
 from fbeta.selection.units import Units
 
-LEAST = 5
+MIN_SUBJECTS = 5
 #: A gross outlier lies this many times the other values' range beyond them.
 _GROSS = 10
 #: The golden ratio's fraction, whose multiples never repeat.
@@ -82,10 +82,10 @@ class Subjects(Blur):
 
     @classmethod
     def of(cls, units: Units, used: Array, private: bool) -> "Subjects":
-        """If the ``used`` rows have fewer than `LEAST`, everything must describe them all."""
+        """With under `MIN_SUBJECTS` in the ``used`` rows, everything must describe them all."""
         codes = units.group_codes
         count = len(used) if codes is None else len(np.unique(codes[used]))
-        return cls(codes, max(2, min(LEAST, count))) if private else cls()
+        return cls(codes, max(2, min(MIN_SUBJECTS, count))) if private else cls()
 
     @property
     def private(self) -> bool:

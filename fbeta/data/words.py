@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.subjects import LEAST
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.runtime.arrays import Array, Matrix
 
 MOST_WORDS = 500_000
@@ -91,7 +91,7 @@ def vocabulary(texts: Sequence[str]) -> tuple[tuple[str, ...], tuple[float, ...]
     for own in map(words_of, texts):
         counts.update(set(own))
         pairs.update(set(_pairs(own)))
-    counts.update({pair: count for pair, count in pairs.items() if count >= LEAST})
+    counts.update({pair: count for pair, count in pairs.items() if count >= MIN_SUBJECTS})
     words = sorted(counts, key=lambda word: (-counts[word], word))[:MOST_WORDS]
     rarity = 1 + np.log((1 + len(texts)) / (1 + np.array([counts[word] for word in words])))
     rarity[[" " in word for word in words]] /= 2

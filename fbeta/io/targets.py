@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.labels import MOST_CLASSES
+from fbeta.data.labels import MAX_CLASSES
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
@@ -101,8 +101,8 @@ def lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, li
     """LIBSVM's "1,3" as a 0/1 matrix, with the label of each column."""
     rows = [{cells.key(label) for label in cell.split(",") if label} for cell in column]
     names = list(known or sorted(set().union(*rows), key=lambda key: (len(key), key)))
-    if len(names) > MOST_CLASSES:
-        raise LimitError(f"there are {len(names):,} labels: keep at most {MOST_CLASSES:,}")
+    if len(names) > MAX_CLASSES:
+        raise LimitError(f"there are {len(names):,} labels: keep at most {MAX_CLASSES:,}")
     return np.array([[label in row for label in names] for row in rows], dtype=int), names
 
 

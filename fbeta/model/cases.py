@@ -42,12 +42,12 @@ def numbered(model: Model) -> tuple[Array, Array]:
 
 
 def left_out(model: Model) -> Prediction:
-    """Of the caller's training rows. A twin has the value of its set, and others have NaN."""
+    """Of the caller's training rows. A duplicate has the value of its set, and others have NaN."""
     rows, places = numbered(model)
     memory.require(model.training_rows * len(model.binaries), "left_out_", "fit on fewer rows")
     values = np.full((model.training_rows, len(model.binaries)), np.nan)
     values[rows] = model.by_row().left_out().values[places]
-    for _ in range(2):  # A rounded copy's original may be a twin itself.
+    for _ in range(2):  # A rounded copy's original may be a duplicate itself.
         values[model.copies[:, 0]] = values[model.copies[:, 1]]
     return Prediction(model, values)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.duplicates import Twins
+from fbeta.data.duplicates import Duplicates
 from fbeta.data.encoding import encoding_for
 from fbeta.data.findings import Finding, weighting
 from fbeta.data.labels import Labels
@@ -94,7 +94,7 @@ class Model:
     #: What makes one machine's margin comparable with another's: its sigmoid's slope.
     gains: Array
     profile: Profile | None = None
-    #: How many rows ``fit`` was given, if that is known; and `Twins.copies` among them.
+    #: How many rows ``fit`` was given, if that is known; and `Duplicates.copies` among them.
     training_rows: int = 0
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
     findings: tuple[Finding, ...] = ()
@@ -378,9 +378,11 @@ def solve_and_leave_out(
     """If ``grouped``, a row leaves with its copies. ``rows`` are the caller's numbers."""
     if grouped and problem.units.codes is None:
         view = encoding_for(problem.metric).comparable(problem.rows)
-        twins = Twins.of(view, (problem.y > 0).astype(int), problem.weight).possible_copies(view, 0)
-        units = Units(twins.sets[twins.rows.argsort()], "different row")
-        problem = replace(problem, units=units) if twins.extra else problem
+        duplicates = Duplicates.of(
+            view, (problem.y > 0).astype(int), problem.weight
+        ).possible_copies(view, 0)
+        units = Units(duplicates.sets[duplicates.rows.argsort()], "different row")
+        problem = replace(problem, units=units) if duplicates.extra else problem
     fit = SparseFit(problem, theta) if suits(problem) else DualFit(problem, theta, work)
     left_out = validation.leave_out(fit)
     work.last = None

@@ -7,10 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.declared import declared_units
 from fbeta.data.findings import weighting
-from fbeta.data.given import Given
-from fbeta.data.labels import without_class_weights
+from fbeta.data.labels import Given, declared_units, without_class_weights
 from fbeta.data.subjects import Subjects
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.metrics import Evidence

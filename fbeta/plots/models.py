@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.model.attributes import fitted

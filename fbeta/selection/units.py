@@ -1,4 +1,4 @@
-"""The unit that is left out: a row, a group, a set of twins, or a block of time.
+"""The unit that is left out: a row, a group, a set of duplicates, or a block of time.
 
 Leaving out single rows assumes that a new row is to the training rows as they are to each other.
 Where it is not, `Units` says what has to leave together. It gives every split, and tells how many

@@ -14,10 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from fbeta import metrics
-from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
-from fbeta.data.given import Given
-from fbeta.data.labels import Labels, as_targets
+from fbeta.data.labels import Given, Labels, as_targets, declared_units
 from fbeta.data.schema import as_input
 from fbeta.data.table import Table
 from fbeta.errors import FBetaError

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.declared import declared_units
 from fbeta.data.frames import is_frame, rows_of
-from fbeta.data.given import Given
+from fbeta.data.labels import Given, declared_units
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
 from fbeta.selection.left_out import LeftOut

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data.findings import note
-from fbeta.data.subjects import LEAST
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
 from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.scaled import DISTANCES, Scaled
@@ -138,7 +138,7 @@ def _memorises(fit: Fit, codes: Array, least_fall: float) -> bool:
 
 def _has_many_rare_levels(codes: Array) -> bool:
     """Rare levels count as unseen, so a fit with many has already learned what to make of those."""
-    return bool(np.sum(np.bincount(codes)[codes] < LEAST) > min(100, len(codes) / 5))
+    return bool(np.sum(np.bincount(codes)[codes] < MIN_SUBJECTS) > min(100, len(codes) / 5))
 
 
 def undeclared(kind: str, data: Encoded, fits: Mapping[int, Fit], model: Model) -> Proposal | None:
@@ -190,9 +190,9 @@ def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
 
 def _repeated(data: Encoded) -> Remembered | None:
     """A gate for the sets of equal rows whose labels differ, which makes them separate cases."""
-    if data.twins.disputed is None:
+    if data.duplicates.disputed is None:
         return None
-    _, sets, known = remembered(data, replace(data.twins, sets=data.twins.disputed))
+    _, sets, known = remembered(data, replace(data.duplicates, sets=data.duplicates.disputed))
     never = Within(0, np.ones(1), np.zeros(1))  # An empty interval, so no other row is known.
     return Remembered(never, known, np.ones(len(sets))) if len(sets) else None
 

@@ -4,13 +4,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fbeta.data.declared import declared_units, in_time
-from fbeta.data.duplicates import Twins
+from fbeta.data.duplicates import Duplicates, Sketch
 from fbeta.data.encoding import encoding_for
-from fbeta.data.given import Given
-from fbeta.data.labels import Labels, as_targets, column_names, without_class_weights
+from fbeta.data.labels import (
+    Given,
+    Labels,
+    as_targets,
+    column_names,
+    declared_units,
+    in_time,
+    without_class_weights,
+)
 from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
-from fbeta.data.sketch import Sketch
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
@@ -114,7 +119,7 @@ class Encoded:
     used: Array
     weight: Array
     units: Units
-    twins: Twins
+    duplicates: Duplicates
     #: For each row in use, a number that it shares with its equals, if those were sought.
     equals: Array | None = None
     #: The same rows before what describes too few subjects was taken out.
@@ -124,7 +129,7 @@ class Encoded:
     def of(cls, table: Labelled, schema: Schema, X: Matrix) -> "Encoded":
         """With each row that has weight on its own."""
         weight = table.weight[used := table.used]
-        alone = Twins(used, np.arange(len(used)), table.classes, weight)
+        alone = Duplicates(used, np.arange(len(used)), table.classes, weight)
         return cls(table, schema, X, used, weight, table.units.take(used), alone)
 
     def encoded_as(self, schema: Schema, X: Matrix) -> "Encoded":
@@ -153,25 +158,27 @@ class Encoded:
     @property
     def classes(self) -> Array:
         """For each row in use, the number of its class or set of labels."""
-        return self.twins.classes[self.twins.merged[0]]
+        return self.duplicates.classes[self.duplicates.merged[0]]
 
     @property
     def indicators(self) -> Array:
         """Of the rows in use."""
         return self.table.indicators[self.used]
 
-    def merge_duplicates(self, duplicates: str) -> "Encoded":
-        """With each set of twins as one row, and the rows in the order of their content."""
-        twins = equal = Twins.of(self.comparable, self.classes, self.weight, self.units.sort_keys())
-        if duplicates == "auto":
+    def merge_duplicates(self, setting: str) -> "Encoded":
+        """With each set of duplicates as one row, and the rows in the order of their content."""
+        duplicates = equal = Duplicates.of(
+            self.comparable, self.classes, self.weight, self.units.sort_keys()
+        )
+        if setting == "auto":
             two_classes = self.table.labels.positive is not None
-            twins = twins.possible_copies(self.comparable, 0 if two_classes else None)
-        elif duplicates == "keep":
-            twins = twins.apart()
-        kept, weight = twins.merged
-        units, used = twins.units_at(self.table.units, kept), twins.rows[kept]
+            duplicates = duplicates.possible_copies(self.comparable, 0 if two_classes else None)
+        elif setting == "keep":
+            duplicates = duplicates.apart()
+        kept, weight = duplicates.merged
+        units, used = duplicates.units_at(self.table.units, kept), duplicates.rows[kept]
         merged = Encoded(
-            self.table, self.schema, self.X, used, weight, units, twins, equal.sets[kept]
+            self.table, self.schema, self.X, used, weight, units, duplicates, equal.sets[kept]
         )
         vars(merged)["comparable"] = self.comparable
         return merged
@@ -180,21 +187,21 @@ class Encoded:
     def proposals(self) -> Proposals:
         if self.whole:
             return self.whole.proposals
-        rows, twins = Rows(self.X, self.used, self.comparable.embed), self.twins
-        real = np.broadcast_to(twins.real, twins.rows.shape)[twins.merged[0]]
-        return Proposals(self.schema, self.table.X, rows, self.classes, real, twins.disputed)
+        rows, duplicates = Rows(self.X, self.used, self.comparable.embed), self.duplicates
+        real = np.broadcast_to(duplicates.real, duplicates.rows.shape)[duplicates.merged[0]]
+        return Proposals(self.schema, self.table.X, rows, self.classes, real, duplicates.disputed)
 
     def profile(self, origin: Array | None) -> Profile | None:
         if not self.schema.encoding.has_columns:
             return None
-        counted = self.twins.counted()
-        rows = Rows(self.X, self.twins.rows[counted], origin=origin)
+        counted = self.duplicates.counted()
+        rows = Rows(self.X, self.duplicates.rows[counted], origin=origin)
         units = self.table.units.take(rows.index)
-        if units.codes is None and len(counted) > len(self.twins.sizes):
-            units = Units(self.twins.sets[counted])
+        if units.codes is None and len(counted) > len(self.duplicates.sizes):
+            units = Units(self.duplicates.sets[counted])
         subjects = Subjects.of(units, np.arange(len(rows)), self.schema.private)
         clocks = {self.schema.names[self.schema.owners[k]] for k in self.clocks}
-        sketch = Sketch.of(Rows(self.X, self.twins.rows), self.schema.private)
+        sketch = Sketch.of(Rows(self.X, self.duplicates.rows), self.schema.private)
         return profile_of(self.schema, self.table.X, rows, units, subjects, clocks, sketch)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fbeta.data.findings import Finding
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.model.config import Config
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.labels import as_weights
@@ -34,9 +34,9 @@ def encoded(given: Given, config: Config) -> tuple[Encoded, Method]:
 
 def whole_units(given: Given, data: Encoded, method: Method) -> tuple[Units, Array]:
     """All rows' units, with people, copies and clusters, and the numbers of the real rows."""
-    twins, (copies, originals) = data.twins, data.table.copies.T
+    duplicates, (copies, originals) = data.duplicates, data.table.copies.T
     first = np.arange(len(given.y))
-    first[twins.rows] = twins.rows[twins.firsts[twins.sets]]
+    first[duplicates.rows] = duplicates.rows[duplicates.firsts[duplicates.sets]]
     first[copies] = first[originals]
     units = joined(data.table.units, first)
     if method.finds_units and (clusters := data.proposals.change("clusters", ())).people:

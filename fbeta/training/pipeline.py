@@ -64,7 +64,7 @@ def fit_model(
         gains=np.ones(len(binaries)),
         profile=data.profile(problems.views[0].rows.origin),
         training_rows=len(data.table.weight),
-        copies=np.vstack([data.twins.copies(), data.table.copies]),
+        copies=np.vstack([data.duplicates.copies(), data.table.copies]),
     )
     model = with_repeats(classes.comparable(model, data) if model.competing else model, data)
     model = favouring_rare_classes(model) if model.competing else model

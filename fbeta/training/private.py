@@ -137,7 +137,7 @@ def _shared(place: int, values: Array, data: Encoded, subjects: Subjects) -> Col
 
 def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
     """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
-    X, twins = data.X, data.twins
+    X, duplicates = data.X, data.duplicates
     read = np.isin(data.schema.kinds, NUMERIC)
     if sparse.issparse(X):
         shared = _shared_features(X[data.used], subjects)
@@ -158,9 +158,12 @@ def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
     if not (moved := (abs(new - old) > 0).sum(axis=1) > 0).any():
         return X
     # A merged copy follows the row that stands for it.
-    originals, source = np.empty(len(twins.sizes), int), np.full(X.shape[0], -1)
-    originals[twins.sets[twins.merged[0]]] = np.arange(len(data.used))
-    source[twins.rows], source[data.used] = originals[twins.sets], np.arange(len(data.used))
+    originals, source = np.empty(len(duplicates.sizes), int), np.full(X.shape[0], -1)
+    originals[duplicates.sets[duplicates.merged[0]]] = np.arange(len(data.used))
+    source[duplicates.rows], source[data.used] = (
+        originals[duplicates.sets],
+        np.arange(len(data.used)),
+    )
     replaced = (source >= 0) & moved[source]
     return stacked([X, new])[np.where(replaced, X.shape[0] + source, np.arange(X.shape[0]))]
 
@@ -188,6 +191,6 @@ def without_individuals(data: Encoded) -> Encoded:
             schema = replace(schema, columns=columns)
         if changed or not schema.encoding.keeps_missing:  # The old fill may be one row's value.
             X = schema.matrix(data.table.X, training=True)
-        schema = schema.knowing_gaps(X)
+        schema = schema.with_complete_features(X)
     data = data.encoded_as(replace(schema, private=True), X)
     return replace(data, X=_without_exceptions(data, subjects))

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import findings
-from fbeta.data.equality import occur_in
+from fbeta.data.duplicates import occur_in
 from fbeta.data.frames import filled_cells
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.data.schema import Schema
-from fbeta.data.subjects import LEAST
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
 from fbeta.model.machines import Curves, Expansion
 from fbeta.model.machines.expansion import references
@@ -98,7 +98,7 @@ def require_trained_on(model: Model, problems: Problems) -> None:
     if profile is None or (model.is_compact and not model.schema.private):
         return
     if model.schema.private:
-        same = profile.sketch.is_of(Rows(data.X, data.twins.rows))
+        same = profile.sketch.is_of(Rows(data.X, data.duplicates.rows))
     else:
         same = bool(occur_in(profile.typical, data.X).all())
     if not same:
@@ -204,10 +204,10 @@ def _checked(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Metho
         raise InputError(f"the model needs the column(s) {listing(lost)}: give them, or {anew}")
     old = {} if sparse.issparse(data.X) else _variation(model.profile)
     old |= {one.columns[0]: 0 for one in model.findings if one.kind == "empty"}
-    if flat := [name for name, rows in old.items() if rows < LEAST]:
+    if flat := [name for name, rows in old.items() if rows < MIN_SUBJECTS]:
         new = filled | _variation(data.profile(None))
         # The counts are of a sample, so a value that is merely rare must not raise an alarm.
-        if alive := [name for name in flat if new.get(name, 0) >= LEAST * (2 + old[name])]:
+        if alive := [name for name in flat if new.get(name, 0) >= MIN_SUBJECTS * (2 + old[name])]:
             raise InputError(f"column {listing(alive)} was constant, and is no longer: {anew}")
     return data, method
 

@@ -1,7 +1,7 @@
 """What a model remembers of the rows that it met several times.
 
-Twins may be copies or real repeats, and nothing in X tells which. The SVM counts each set once,
-which is right for copies. A new row that equals a set gets what that set's labels say, which is
+Duplicates may be copies or real repeats, and nothing in X tells which. The SVM counts each set
+once, which is right for copies. A new row that equals a set gets that set's labels, which is
 right for real repeats and harmless for copies, since those never come again.
 """
 
@@ -11,10 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from fbeta.data.duplicates import Twins
-from fbeta.data.equality import KnownRows
+from fbeta.data.duplicates import Duplicates, KnownRows
 from fbeta.data.findings import note
-from fbeta.data.subjects import LEAST
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.metrics import count
 from fbeta.model.classes import TOO_FEW
 from fbeta.model.decision import decide
@@ -46,23 +45,30 @@ def _with_slope(binary: BinaryModel) -> BinaryModel:
     return replace(binary, decision=decide(left_out, binary.decision.rule, faint))
 
 
-def _values(twins: Twins, positive: Array, outlook: Outlook, known: Array) -> tuple[Array, Array]:
+def _values(
+    duplicates: Duplicates, positive: Array, outlook: Outlook, known: Array
+) -> tuple[Array, Array]:
     """Each set's decision value by its labels, and each row's by the rest of a ``known`` set's."""
-    chance = np.zeros(len(twins.sizes))
-    chance[twins.sets[twins.merged[0]]] = outlook.probability(outlook.left_out.values)
-    row_hits = positive * twins.weight
-    mass = np.bincount(twins.sets, twins.weight)
-    hits = np.bincount(twins.sets, row_hits)
+    chance = np.zeros(len(duplicates.sizes))
+    chance[duplicates.sets[duplicates.merged[0]]] = outlook.probability(outlook.left_out.values)
+    row_hits = positive * duplicates.weight
+    mass = np.bincount(duplicates.sets, duplicates.weight)
+    hits = np.bincount(duplicates.sets, row_hits)
     slope, offset = outlook.sigmoid
-    # The more the labels of twins agree, the less the SVM has to add to them.
-    prior = max(1 / twins.agreement - 1, _LEAST_PRIOR) * mass / twins.sizes
+    # The more the labels of duplicates agree, the less the SVM has to add to them.
+    prior = max(1 / duplicates.agreement - 1, _LEAST_PRIOR) * mass / duplicates.sizes
 
     def value(sets: Array | slice, hits: Array, mass: Array) -> Array:
         p = (prior[sets] * chance[sets] + hits) / (prior[sets] + mass)
         return (logit(np.clip(p, 1e-12, 1 - 1e-12)) - offset) / slope
 
-    others = hits[twins.sets] - row_hits, np.maximum(mass[twins.sets] - twins.weight, 0)
-    return value(slice(None), hits, mass), value(twins.sets, *(others * known[twins.sets]))
+    others = (
+        hits[duplicates.sets] - row_hits,
+        np.maximum(mass[duplicates.sets] - duplicates.weight, 0),
+    )
+    return value(slice(None), hits, mass), value(
+        duplicates.sets, *(others * known[duplicates.sets])
+    )
 
 
 def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
@@ -82,33 +88,39 @@ def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
     )
 
 
-def _recurring(left_out: LeftOut, twins: Twins, values: Array) -> LeftOut:
-    """So that a share counts every twin, at the value that the rest of its set would give it."""
-    if twins.extra > _MOST_RECURRING * len(twins.rows):
+def _recurring(left_out: LeftOut, duplicates: Duplicates, values: Array) -> LeftOut:
+    """So that a share counts every duplicate, at the value that the rest of its set gives it."""
+    if duplicates.extra > _MOST_RECURRING * len(duplicates.rows):
         return left_out
-    sizes = twins.sizes[twins.sets[twins.merged[0]]]
+    sizes = duplicates.sizes[duplicates.sets[duplicates.merged[0]]]
     scores = np.where(sizes > 1, values, left_out.ties.scores if left_out.ties else np.nan)
     multiples = np.r_[sizes, np.zeros(len(left_out.values) - len(sizes))]
     return replace(left_out, ties=Ties(scores, multiples))
 
 
-def _may_be_remembered(data: Encoded, twins: Twins) -> Array:
+def _may_be_remembered(data: Encoded, duplicates: Duplicates) -> Array:
     """A mask of the sets. Unless rows are kept, a set needs five subjects who are not copies.
 
     Stacked tables and oversampled classes are copies.
     """
     if not data.schema.private:
-        return twins.sizes > 1
-    rows = np.r_[: len(twins.rows)] if twins.disputed is not None else twins.counted()
-    shared = data.subjects(True).take(twins.rows[rows]).share(twins.sets[rows], len(twins.sizes))
-    return shared & (twins.sizes >= LEAST * np.gcd.reduce(twins.sizes))
+        return duplicates.sizes > 1
+    rows = (
+        np.r_[: len(duplicates.rows)] if duplicates.disputed is not None else duplicates.counted()
+    )
+    shared = (
+        data.subjects(True)
+        .take(duplicates.rows[rows])
+        .share(duplicates.sets[rows], len(duplicates.sizes))
+    )
+    return shared & (duplicates.sizes >= MIN_SUBJECTS * np.gcd.reduce(duplicates.sizes))
 
 
-def remembered(data: Encoded, twins: Twins) -> tuple[Array, Array, KnownRows]:
+def remembered(data: Encoded, duplicates: Duplicates) -> tuple[Array, Array, KnownRows]:
     """A mask of the sets that may be; the largest of those; and their rows."""
-    allowed = _may_be_remembered(data, twins)
-    sets = np.argsort(-twins.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
-    rows = as_float(data.X[twins.rows[twins.firsts[sets]]])
+    allowed = _may_be_remembered(data, duplicates)
+    sets = np.argsort(-duplicates.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
+    rows = as_float(data.X[duplicates.rows[duplicates.firsts[sets]]])
     some = data.used[:: 1 + len(data.used) // _MOST_SETS]
     sample = data.X[some]
     if not sparse.issparse(sample):  # A quartile is one row's value.
@@ -118,19 +130,19 @@ def remembered(data: Encoded, twins: Twins) -> tuple[Array, Array, KnownRows]:
 
 
 def with_repeats(model: Model, data: Encoded) -> Model:
-    """The model with a memory of its twins, unless they are known to be copies; and a notice."""
-    twins, kept = data.twins, data.twins.merged[0]
-    counts = {"copies": twins.extra, "rows": len(twins.rows)}
-    if not twins.extra:
+    """The model with a memory of its duplicates, unless they are known copies; and a notice."""
+    duplicates, kept = data.duplicates, data.duplicates.merged[0]
+    counts = {"copies": duplicates.extra, "rows": len(duplicates.rows)}
+    if not duplicates.extra:
         return model
-    if twins.background is None or not data.schema.encoding.has_columns:
+    if duplicates.background is None or not data.schema.encoding.has_columns:
         note("copies", **counts)
         return model
-    allowed, sets, known = remembered(data, twins)
-    surplus = twins.surplus()
+    allowed, sets, known = remembered(data, duplicates)
+    surplus = duplicates.surplus()
     binaries, gains, scores = [], model.gains.copy(), []
     for place, binary in enumerate(model.binaries):
-        positive = data.table.indicators[twins.rows, place]
+        positive = data.table.indicators[duplicates.rows, place]
         alone = binary.left_out().values
         if (
             len(sets)
@@ -138,14 +150,16 @@ def with_repeats(model: Model, data: Encoded) -> Model:
             and min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW
         ):
             binary = _with_slope(binary)
-            values, each = _values(twins, positive, binary.outlook, allowed)
+            values, each = _values(duplicates, positive, binary.outlook, allowed)
             binary = replace(binary, machine=Remembered(binary.machine, known, values[sets]))
             alone = each[kept]
-            scores.append(count(positive, each > binary.threshold, model.beta, twins.weight).fbeta)
+            scores.append(
+                count(positive, each > binary.threshold, model.beta, duplicates.weight).fbeta
+            )
             if model.competing:
                 gains[place] = binary.outlook.calibration.slope
         left_out = _with_counts(binary.left_out(), surplus, alone)
-        binaries.append(binary.with_left_out(_recurring(left_out, twins, alone)))
+        binaries.append(binary.with_left_out(_recurring(left_out, duplicates, alone)))
     if scores:
         note("duplicates", **counts, repeating=float(np.mean(scores)))
     else:

@@ -11,8 +11,7 @@ from scipy import sparse
 
 from fbeta.data import findings, words
 from fbeta.data.duplicates import DUPLICATES
-from fbeta.data.encoding import CODES
-from fbeta.data.fitting import fit_columns, prose_columns
+from fbeta.data.encoding import CODES, fit_columns, prose_columns
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.kernels.learned import Learned

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from fbeta.data import findings
 from fbeta.data.findings import Finding
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import ConvergenceWarning, DataNotice, InputError
 from fbeta.metrics import MEASURES
 from fbeta.model.config import Config

@@ -213,3 +213,47 @@ def test_digits_that_are_declared_as_dates_are_dates(format, cli):
     model = FBetaSVC(kernel="rbf", assume_independent=True).fit(data.X, data.y)
     for again in X, X.to_dict("records"), read_data("a.csv", like=model.layout_).X:
         assert model.decision_function(again) == pytest.approx(model.decision_function(data.X))
+
+
+POINTS, SIDES = blobs(150, 2)
+NUMBERS = (20 + 3 * POINTS).round(1)
+
+
+def amounts(price="{} USD", rate="{}%", factor=1):
+    columns = map(price.format, NUMBERS[:, 0]), map(rate.format, NUMBERS[:, 1] * factor)
+    return pd.DataFrame(dict(zip(("price", "rate"), map(list, columns), strict=True)))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    FBetaSVC().fit(amounts(), SIDES).save(path := tmp_path_factory.mktemp("amounts") / "m")
+    return load(path)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (amounts("{} JPY"), "'price' was in USD.*JPY"),
+        (amounts("€{}"), "'price' was in USD.*€"),
+        (amounts(rate="{}"), "'rate' had a % sign"),
+        (NUMBERS, "'rate' had a % sign"),
+        ({"price": "3 GBP", "rate": "20%"}, "GBP"),
+        ({"price": 3, "rate": 20}, "% sign"),
+        (pd.concat([amounts(), amounts("{} JPY")]), "JPY and in USD"),
+    ],
+)
+def test_another_unit_is_refused(model, rows, message):
+    with pytest.raises(InputError, match=message):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize("rows", [amounts("${}"), amounts("{}"), amounts(rate="{}", factor=0.01)])
+def test_the_same_amounts_may_be_written_otherwise(model, rows):
+    assert model.decision_function(rows) == pytest.approx(model.decision_function(amounts()))
+
+
+def test_a_sign_that_training_did_not_have_is_refused_in_a_file(cli):
+    amounts(rate="{}").assign(label=np.array(SIDES)).to_csv("a.csv", index=False)
+    amounts().to_csv("b.csv", index=False)
+    cli("train", "a.csv", "-o", "m")
+    assert "now has a % sign" in cli("predict", "m", "b.csv", status=2)[1]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fbeta import FBetaSVC, load, plots
-from fbeta.data.declared import in_time
+from fbeta.data.labels import in_time
 from fbeta.errors import InputError
 from fbeta.selection import Plan
 from fbeta.selection.units import grouped

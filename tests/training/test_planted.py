@@ -11,7 +11,7 @@ import pytest
 from scipy import sparse
 
 from fbeta import FBetaSVC, plots
-from fbeta.data.duplicates import Twins
+from fbeta.data.duplicates import Duplicates
 from fbeta.data.subjects import uneven
 from fbeta.model.attributes import fitted
 from fbeta.runtime.arrays import Rows
@@ -29,9 +29,9 @@ KERNELS = {
 @pytest.fixture(autouse=True)
 def in_the_order_of_the_first_column(monkeypatch):
     """A fit sorts rows by their content, and another order would act as another seed."""
-    find = Twins.of
+    find = Duplicates.of
     monkeypatch.setattr(
-        Twins, "of", lambda rows, *rest: find(Rows(rows.source[:, :1], rows.index), *rest)
+        Duplicates, "of", lambda rows, *rest: find(Rows(rows.source[:, :1], rows.index), *rest)
     )
 
 

@@ -46,7 +46,7 @@ def copied(how):
 @pytest.mark.parametrize(
     "how", ["drawn", "joined", "positives", "float32", "noise", "some", "flipped"]
 )
-def test_twins(how, kernel):
+def test_duplicates(how, kernel):
     with pytest.warns(DataNotice, match="duplicates"):
         models = [FBetaSVC(kernel=kernel, random_state=k).fit(*copied(how)) for k in range(2)]
     assert np.mean([one.score(*TEST) for one in models]) == pytest.approx(
@@ -64,7 +64,7 @@ def test_twins(how, kernel):
 
 
 @both
-def test_discrete_data_are_not_twins(kernel):
+def test_discrete_data_are_not_duplicates(kernel):
     rng = np.random.default_rng(0)
     bits = rng.integers(2, size=(600, 3))
     truth = bits.sum(axis=1) % 2
@@ -94,7 +94,7 @@ def test_an_estimate_is_at_most_0_15_too_good(kernel, share, copies, jitter, fli
 
 @both
 @pytest.mark.parametrize("how", ["noise", "one more column"])
-def test_copies_of_all_rows_that_are_no_twins_leave_together(kernel, how):
+def test_copies_of_all_rows_that_are_not_duplicates_leave_together(kernel, how):
     A = np.tile(X, (3, 1))
     if how == "noise":
         A = np.random.default_rng(0).normal(A, 0.02 * X.std(axis=0))
@@ -105,7 +105,7 @@ def test_copies_of_all_rows_that_are_no_twins_leave_together(kernel, how):
     assert estimate == pytest.approx(FBetaSVC(kernel=kernel).fit(X, Y).estimate_.fbeta, abs=0.06)
 
 
-def test_a_few_rows_that_are_copied_often_are_twins():
+def test_a_few_rows_that_are_copied_often_are_duplicates():
     rows = np.r_[:384, np.repeat(np.flatnonzero(Y > 0)[:5], 40)]
     with pytest.warns(DataNotice, match="200 of 584"):
         FBetaSVC().fit(X[rows], Y[rows])

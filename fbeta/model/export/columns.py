@@ -6,7 +6,7 @@ from itertools import chain
 import numpy as np
 
 from fbeta.data import cells
-from fbeta.data.encoding import NUMERIC, Column, alike
+from fbeta.data.encoding import NUMERIC, Column, type_variants
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
 from fbeta.model.export.graph import Graph, Tensor, joined, refusal
@@ -24,7 +24,7 @@ def _spellings(column: Column) -> list[str]:
             "export it"
         )
     known = {
-        spelling for level in column.categories + column.others for spelling in alike(level)
+        spelling for level in column.categories + column.others for spelling in type_variants(level)
     } | cells.MISSING
     cased = (
         case(level)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.equality import KnownRows
+from fbeta.data.duplicates import KnownRows
 from fbeta.model.export.graph import Tensor
 from fbeta.model.machines.base import SVM, Baseline, Machine, Measures, Record, Shelf
 from fbeta.runtime.arrays import Array, Matrix, as_dense

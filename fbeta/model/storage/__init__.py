@@ -28,7 +28,7 @@ heads
     the training rows' ``left_out``
 left_out
     ``values``, ``positive`` and ``weight`` in an order of fbeta's own; ``rows`` gives each one's
-    place in X, and a place comes again for its twins. Also ``evidence``, ``periods``, the ``unit``,
+    place in X, and recurs for its duplicates. Also ``evidence``, ``periods``, the ``unit``,
     the ``selection_bias`` that was taken off (in bins, its class's mean), and for a share the
     ``ties`` of equal rows. A private model has no ``rows``, and each entry is one of its ``bins``:
     ``counts`` rows, evenly from its value to ``high``. ``by_row`` in a head is empty
@@ -42,8 +42,8 @@ profile
     up to 96 ``typical`` rows or averages for explanations, each column's ``summaries`` for drift,
     each SVM's ``relevances``, and a ``sketch`` of the training rows, as ``sums`` of hashes
 gains, training_rows, copies
-    the factor on each SVM's distance past its threshold; the rows of X; pairs of a twin and the row
-    that stands for it
+    the factor on each SVM's distance past its threshold; the rows of X; pairs of a duplicate and
+    the row that stands for it
 
 A prediction from the file
 --------------------------

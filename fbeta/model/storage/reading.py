@@ -8,12 +8,12 @@ from typing import Any, cast
 import numpy as np
 
 from fbeta.data import words
-from fbeta.data.amounts import Amounts
+from fbeta.data.duplicates import Sketch
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column
 from fbeta.data.findings import Finding
+from fbeta.data.kinds import Amounts
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
-from fbeta.data.sketch import Sketch
 from fbeta.data.table import Origin
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.metrics import Evidence

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.given import Given
+from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.model import Model, Prediction

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.given import Given
-from fbeta.data.labels import Labels
+from fbeta.data.labels import Given, Labels
 from fbeta.errors import InputError
 from fbeta.model.config import Config
 from fbeta.model.model import Model

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.declared import as_times, values_of
 from fbeta.data.frames import as_column
-from fbeta.data.given import Given
-from fbeta.data.subjects import LEAST
+from fbeta.data.labels import Given, as_times, values_of
+from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.model.machines.levels import keys_of
 from fbeta.model.model import Model
 from fbeta.runtime import notices
@@ -24,7 +23,7 @@ from fbeta.training.offsets import candidates
 MOST_LEVELS = 2_000_000
 _FOLDS = 10
 
-#: For each column: the rows of each level, and up to `LEAST` of its groups if there are groups.
+#: For each column: the rows of each level, and up to `MIN_SUBJECTS` of its groups, if any.
 Counts = dict[str, tuple[Any, Any]]
 
 
@@ -36,7 +35,7 @@ def _hashes(given: Given) -> Array | None:
 
 
 def _few_of_each(pairs: Any) -> Any:
-    return pairs.drop_duplicates().groupby("level", sort=False).head(LEAST)
+    return pairs.drop_duplicates().groupby("level", sort=False).head(MIN_SUBJECTS)
 
 
 def counted(*part: Any) -> Counts:
@@ -69,7 +68,7 @@ def shared(counts: Counts) -> dict[str, Counter[str]]:
     found = {}
     for name, (rows, pairs) in counts.items():
         subjects = rows if pairs is None else pairs.level.value_counts().reindex(rows.index)
-        found[name] = Counter(rows[subjects >= LEAST].to_dict())
+        found[name] = Counter(rows[subjects >= MIN_SUBJECTS].to_dict())
     return found
 
 

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.given import Given
-from fbeta.data.labels import as_targets
+from fbeta.data.labels import Given, as_targets
 from fbeta.errors import InputError
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array

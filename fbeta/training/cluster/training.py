@@ -13,9 +13,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from fbeta.data.declared import declared_units
-from fbeta.data.given import Given
-from fbeta.data.sketch import Sketch
+from fbeta.data.duplicates import Sketch
+from fbeta.data.labels import Given, declared_units
 from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.model.config import Config

@@ -7,8 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.association import SIGNIFICANT, excess, level_codes, tells_by_size
-from fbeta.data.identifiers import MANY_LEVELS, groups_by, is_person
+from fbeta.data.identifiers import (
+    MIN_ID_LEVELS,
+    SIGNIFICANT,
+    agreement_within,
+    depends_on_size,
+    groups_by,
+    is_person,
+    level_codes,
+)
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.runtime.arrays import Array, Matrix, Rows
@@ -54,7 +61,7 @@ def _in_time(times: Array, positive: Array) -> Array | None:
     level, rows = level_codes(times), len(times)
     ranks = np.cumsum(np.bincount(level))[level] - 1
     counts = PERIODS, BLOCKS, 4 * BLOCKS, rows // 8 + 2
-    if max(excess(ranks * count // rows, positive) for count in counts) <= SIGNIFICANT:
+    if max(agreement_within(ranks * count // rows, positive) for count in counts) <= SIGNIFICANT:
         return None
     mass = np.bincount(level, 0.5 / np.bincount(positive)[positive.astype(int)])
     return ((np.cumsum(mass) - mass / 2) * max(BLOCKS, rows // _BLOCK_ROWS)).astype(int)[level]
@@ -76,7 +83,7 @@ class Proposals:
     #: On a scale that owes nothing to the kernel, which makes clusters itself where they are real.
     rows: Rows
     classes: Array
-    #: As in `Twins`.
+    #: As in `Duplicates`.
     real: Array
     disputed: Array | None
 
@@ -105,7 +112,7 @@ class Proposals:
             groups[self.rows.index[codes >= 0]] = codes[codes >= 0]
         # A few large clusters are kinds of rows. The count is weighted by their sizes.
         sizes = np.bincount(groups)[np.bincount(groups) > 1]
-        return Change(groups=groups, people=sizes.sum() ** 2 >= MANY_LEVELS * (sizes**2).sum())
+        return Change(groups=groups, people=sizes.sum() ** 2 >= MIN_ID_LEVELS * (sizes**2).sum())
 
     def _column(self, name: str) -> Array:
         place = self.schema.names.index(name)
@@ -132,14 +139,14 @@ class Proposals:
     def _subjects(self, positive: Array) -> Iterator[Proposal]:
         """People, and then the two columns of many recurring levels that tell most of the label."""
         index, ranked = self.rows.index, []
-        numbers = [k for k, x in self._whole_numbers.items() if len(np.unique(x)) >= MANY_LEVELS]
+        numbers = [k for k, x in self._whole_numbers.items() if len(np.unique(x)) >= MIN_ID_LEVELS]
         for name in numbers + self._named("category"):
             codes = level_codes(values := self._column(name)[index])
             if is_person(name, values, self.classes):
                 yield Proposal(codes, (name,), None)
-            recurring = MANY_LEVELS <= codes.max() + 1 <= 0.75 * len(codes)
-            if recurring and not (name in numbers and tells_by_size(codes, positive)):
-                ranked.append((excess(codes, positive), name))
+            recurring = MIN_ID_LEVELS <= codes.max() + 1 <= 0.75 * len(codes)
+            if recurring and not (name in numbers and depends_on_size(codes, positive)):
+                ranked.append((agreement_within(codes, positive), name))
         for strength, name in sorted(ranked, reverse=True)[:2]:
             groups = groups_by(self._column(name)[index])
             # A level that holds a large part of the rows cannot be left out.

@@ -21,7 +21,7 @@ def _significant(X: Array, digits: int) -> Array:
 
 
 def _roundings() -> Iterator[Callable[[Array], Any]]:
-    """From the coarsest. Anything finer is within the radius of twins."""
+    """From the coarsest. Anything finer is within the radius of duplicates."""
     yield from (partial(np.round, decimals=places) for places in range(8))
     yield from (partial(_significant, digits=digits) for digits in range(2, 7))
 

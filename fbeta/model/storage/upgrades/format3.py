@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.sketch import Sketch
+from fbeta.data.duplicates import Sketch
 from fbeta.runtime.arrays import Matrix, Rows
 from fbeta.runtime.records import encoded, expect, of_rows
 
