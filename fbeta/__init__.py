@@ -6,8 +6,8 @@ Each name is imported when it is first used, so that the method loads without th
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fbeta.runtime import VERSION as __version__
 from fbeta.runtime import moved
-from fbeta.runtime.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from fbeta import errors, io, kernels, metrics, selection, solvers, svm

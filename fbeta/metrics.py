@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.errors import InputError
-from fbeta.runtime import labels
+from fbeta.runtime import validation
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, one_of
 from fbeta.runtime.markup import html_table
@@ -291,21 +291,23 @@ def scores(
     """
     if not isinstance(beta, Real) or math.isnan(beta) or beta < 0:
         raise InputError(f"beta must be 0, a positive number or infinity, not {beta!r}")
-    truth = labels.as_labels(y_true, "y_true")
-    guess = labels.as_labels(y_pred, "y_pred")
+    truth = validation.as_labels(y_true, "y_true")
+    guess = validation.as_labels(y_pred, "y_pred")
     if len(truth) != len(guess) or not len(truth):
         raise InputError(f"y_true has {len(truth)} labels and y_pred {len(guess)}: give one a row")
-    classes, codes = labels.distinct(np.concatenate([truth.astype(object), guess.astype(object)]))
-    if labels.is_continuous(classes):
+    classes, codes = validation.distinct(
+        np.concatenate([truth.astype(object), guess.astype(object)])
+    )
+    if validation.is_continuous(classes):
         raise InputError("these are continuous values: pass labels, as predict gives them")
     if pos_label is None and len(classes) > 2:
         raise InputError(f"there are {len(classes)} classes: name one of them as pos_label")
     counts = np.bincount(codes[: len(truth)], minlength=len(classes))
-    if len(classes) == 1 and (pos_label is not None or labels.is_negative(classes[0])):
+    if len(classes) == 1 and (pos_label is not None or validation.is_negative(classes[0])):
         positive = codes == (0 if classes[0] == pos_label else -1)
     else:
-        positive = codes == labels.positive_index(classes, counts, pos_label)
-    weight = labels.as_weights(sample_weight, len(truth))
+        positive = codes == validation.positive_index(classes, counts, pos_label)
+    weight = validation.as_weights(sample_weight, len(truth))
     found = count(positive[: len(truth)], positive[len(truth) :], float(beta), weight)
     return replace(found, weighted=is_weighted(weight))
 

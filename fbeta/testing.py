@@ -17,7 +17,7 @@ from fbeta.errors import SolverError
 from fbeta.kernels import KERNELS, Kernel, Learned, Metric
 from fbeta.kernels.distances import Targets
 from fbeta.kernels.learned import unlearned
-from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.scaled import MEASURES
 from fbeta.model.storage import metrics
 from fbeta.runtime.arrays import Array, Rows
@@ -26,7 +26,7 @@ from fbeta.selection.criteria import CRITERIA, positive_cost
 from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.validation import Task
 from fbeta.solvers import QP, SOLVERS, Newton, Solver
-from fbeta.solvers.solution import check
+from fbeta.solvers.problem import check
 from fbeta.svm.dual import DualFit, Workspace
 from fbeta.svm.problem import op3, op4
 

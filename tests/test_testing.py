@@ -7,7 +7,7 @@ import pytest
 
 from fbeta import testing
 from fbeta.kernels import Sigmoid
-from fbeta.kernels.rbf import RBF
+from fbeta.kernels.fixed import RBF
 from fbeta.model.config import REGISTRIES
 from fbeta.selection import BFGS, Loss, Stop
 from fbeta.selection.criteria import Span

@@ -12,8 +12,8 @@ from fbeta.cli import backtest, screen, ship, solvers, sweep, threshold, train, 
 from fbeta.cli.options import import_modules, in_flags
 from fbeta.cli.report import say
 from fbeta.errors import DataNotice, FBetaError, FBetaWarning
+from fbeta.runtime import VERSION
 from fbeta.runtime.jit import on_first_compile
-from fbeta.runtime.version import VERSION
 
 
 class _Layout(argparse.RawDescriptionHelpFormatter):

@@ -19,7 +19,7 @@ from fbeta.model.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing, plural
-from fbeta.runtime.labels import as_weights
+from fbeta.runtime.validation import as_weights
 
 _MOST_SUBGROUPS = 100
 

@@ -19,8 +19,7 @@ from fbeta.runtime.checks import whole
 from fbeta.selection import samples
 from fbeta.selection.coordinates import parameters
 from fbeta.selection.validation import Task
-from fbeta.solvers import QP, SOLVERS, solve
-from fbeta.solvers.auto import Auto
+from fbeta.solvers import QP, SOLVERS, Auto, solve
 from fbeta.svm.problem import CACHE_MB
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import encode, read_table

@@ -14,9 +14,9 @@ from scipy import sparse
 from scipy.linalg import qr
 
 from fbeta.data.subjects import MIN_SUBJECTS
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, blocks, stored_width
 from fbeta.runtime.jit import jit
-from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import matvec
 from fbeta.runtime.tolerance import RADIUS, resolution_of, same
 from fbeta.selection.units import Units

@@ -15,14 +15,13 @@ from fbeta.data.identifiers import tells_apart
 from fbeta.data.kinds import Amounts, in_training_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.kernels.scaling import Comparable, comparable
-from fbeta.runtime import notices
+from fbeta.runtime import lazy, notices
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.runtime.checks import listing
-from fbeta.runtime.lazy import lazy
-from fbeta.runtime.matrices import LARGEST, unusable
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import LARGEST, unusable
 
 #: The kinds whose values are numbers. A date is its seconds since 1970.
 NUMERIC = ("number", "date")

@@ -15,8 +15,8 @@ from fbeta.data.identifiers import recurs
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import LARGEST
 
 _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(date|dob|datum|fecha)(?![a-z])|_(at|on)$)|(?<!To)Date$"

@@ -13,8 +13,14 @@ from fbeta.data.table import Table
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
-from fbeta.runtime.labels import as_array, as_labels, distinct, is_continuous, positive_index
-from fbeta.runtime.matrices import unmasked
+from fbeta.runtime.validation import (
+    as_array,
+    as_labels,
+    distinct,
+    is_continuous,
+    positive_index,
+    unmasked,
+)
 from fbeta.selection.units import Times, Units, grouped
 
 MAX_CLASSES = 1000

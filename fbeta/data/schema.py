@@ -12,11 +12,11 @@ from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, f
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.table import Layout, Origin, SparseTable, Table
 from fbeta.errors import InputError
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.checks import listing
-from fbeta.runtime.lazy import lazy
-from fbeta.runtime.matrices import as_matrix, unmasked
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import as_matrix, unmasked
 
 _FEW_ROWS = 100
 

@@ -14,8 +14,8 @@ from fbeta.io.files import Intake
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet, require_same_columns
 from fbeta.runtime.checks import import_extra, listing
-from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import LARGEST
 
 STARTS = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "feather"}
 #: How a block of LZ4 or of Zstandard starts. Feather writes its unpacked length just before.

@@ -9,9 +9,9 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.io.dialect import is_comment, is_number, is_word
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
-from fbeta.runtime.lazy import lazy
 from fbeta.runtime.notices import notice
 
 #: The names of summary rows, with the statistics that each may hold in place of sums.

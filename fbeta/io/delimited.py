@@ -14,8 +14,8 @@ from fbeta.io.header import find_header
 from fbeta.io.reading import Reading
 from fbeta.io.sheet import Cells, Sheet, kept
 from fbeta.runtime.checks import listing
-from fbeta.runtime.matrices import LARGEST
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import LARGEST
 
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 #: What a spreadsheet shows in a cell that it could not calculate.

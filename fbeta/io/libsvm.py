@@ -14,8 +14,8 @@ from fbeta.io.reading import Data, Reading
 from fbeta.runtime import memory
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
-from fbeta.runtime.matrices import LARGEST, MOST_FEATURES
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import LARGEST, MOST_FEATURES
 
 _ENTRY = [("index", np.int64), ("value", float)]
 _LINE = re.compile(r"\s*(?:[^\s:;]+\s+)?(?:qid:\S+\s+)?\d+:[^\s:,;]+(?:\s+[^\s,;]*:[^\s;]*|\s*$)")

@@ -11,8 +11,8 @@ from fbeta.data.labels import MAX_CLASSES
 from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
-from fbeta.runtime.labels import conventional, is_near_balance
 from fbeta.runtime.notices import notice
+from fbeta.runtime.validation import conventional, is_near_balance
 
 #: In fewer rows any column may have just two values.
 _FEW_ROWS = 20

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fbeta.kernels.base import Kernel, Theta
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fbeta.kernels.registry import KERNELS
+from fbeta.kernels.fixed import KERNELS
 from fbeta.runtime.registry import Registry
 from fbeta.selection.criteria import CRITERIA
 from fbeta.selection.optimizers import OPTIMIZERS

@@ -23,11 +23,9 @@ from fbeta.model.decision import Decision, Rule
 from fbeta.model.machines import Expansion, Machine
 from fbeta.model.profile import Profile
 from fbeta.model.recipes import Fitted
-from fbeta.runtime import memory, notices
+from fbeta.runtime import VERSION, lazy, memory, notices
 from fbeta.runtime.arrays import Array, Matrix, blocks, stacked, stored_width
-from fbeta.runtime.labels import as_weights
-from fbeta.runtime.lazy import lazy
-from fbeta.runtime.version import VERSION
+from fbeta.runtime.validation import as_weights
 from fbeta.selection import validation
 from fbeta.selection.base import Selection
 from fbeta.selection.left_out import LeftOut

@@ -11,15 +11,13 @@ from fbeta.data.duplicates import Sketch
 from fbeta.data.encoding import encoding_for
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
-from fbeta.kernels.base import Kernel, Theta
+from fbeta.kernels.base import TUNING, Kernel, Theta
+from fbeta.kernels.fixed import KERNELS
 from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.learned import Learned, unlearned, unscaled
-from fbeta.kernels.metrics.base import BaseMetric, Training
-from fbeta.kernels.metrics.given import KernelValues
-from fbeta.kernels.metrics.scaled import DISTANCES, Scaled, Scaling
-from fbeta.kernels.registry import KERNELS
+from fbeta.kernels.metrics import BaseMetric, Training
+from fbeta.kernels.metrics.scaled import DISTANCES, KernelValues, Scaled, Scaling
 from fbeta.kernels.scaling import SCALES
-from fbeta.kernels.tuning import TUNING
 from fbeta.runtime.arrays import Matrix
 
 

@@ -18,8 +18,8 @@ from fbeta.model.histogram import with_histograms
 from fbeta.model.model import BinaryModel, Model
 from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.runtime.checks import fraction, is_number, positive
-from fbeta.runtime.labels import as_weights
 from fbeta.runtime.notices import notice, warn
+from fbeta.runtime.validation import as_weights
 from fbeta.selection.left_out import Calibration, LeftOut
 
 

@@ -1,1 +1,26 @@
 """How the work is run: compiling, threads, progress, memory and LAPACK. Knows no SVMs."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+VERSION = "4.0.0.dev0"
+
+
+T = TypeVar("T")
+
+
+class lazy(Generic[T]):
+    """``functools.cached_property`` without the lock that Python 3.11 shares among instances.
+
+    That lock would let only one thread at a time train a machine.
+    """
+
+    def __init__(self, function: Callable[[Any], T]) -> None:
+        self.function = function
+        self.__doc__ = function.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.function.__name__] = self.function(instance)
+        return value

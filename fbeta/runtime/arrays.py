@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from fbeta.runtime import memory
-from fbeta.runtime.lazy import lazy
+from fbeta.runtime import lazy, memory
 
 Array: TypeAlias = NDArray[Any]
 #: Rows of features: a 2-D numpy array or a scipy CSR array, which has no type stubs.

@@ -3,12 +3,14 @@
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from fbeta.errors import LimitError
-from fbeta.runtime import cgroups
 
 
 @cache
@@ -23,7 +25,7 @@ def keep_freed_pages() -> None:
 
 def capacity() -> float:
     """Bytes that this process may use: the least of the machine's, its container's and its own."""
-    limits = [cgroups.memory()]
+    limits = [container_bytes()]
     if sys.platform == "win32":
         # MEMORYSTATUSEX starts with its own size in bytes, and then has the physical memory.
         status = (ctypes.c_uint64 * 8)(64)
@@ -45,3 +47,34 @@ def require(doubles: float, what: str, remedy: str) -> None:
             f"{what} needs {needed / 1e9:,.1f} GB, too much for the "
             f"{capacity() / 1e9:,.1f} GB here: {remedy}"
         )
+
+
+MEMBERSHIP = Path("/proc/self/cgroup")
+ROOT = Path("/sys/fs/cgroup")
+
+
+def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
+    """The files' numbers in this process's group and in each above it, whose limits also hold."""
+    lines = []
+    with suppress(OSError):
+        lines = MEMBERSHIP.read_text().splitlines()
+    for _, controllers, path in (line.split(":", 2) for line in [*lines, "0::/"]):
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            for folder in (group, *group.parents):
+                with suppress(OSError, ValueError):  # No such file, or "max".
+                    texts = [(ROOT / controllers / folder / name).read_text() for name in files]
+                    yield list(map(int, " ".join(texts).split()))
+
+
+@cache
+def container_bytes() -> float:
+    """Bytes."""
+    found = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
+    return min((limit[0] for limit in found if limit), default=float("inf"))
+
+
+@cache
+def container_cores() -> float:
+    found = [*_numbers("cpu", "cpu.max"), *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min((limit[0] / limit[1] for limit in found if limit[0] > 0), default=float("inf"))

@@ -11,10 +11,10 @@ _CLASSES = "fbeta.model.storage.pickled_names"
 _FORMER_MODULES = {
     "estimates": "comparison",
     "findings": "",
-    "kernels": "laplacian linear polynomial rbf sigmoid",
+    "kernels": "laplacian linear polynomial rational rbf sigmoid",
     "predict": "decision history outlook",
     "selection": "adam descent grid",
-    "solvers": "auto",
+    "solvers": "auto factor solution",
     "storage": "pickles",
 }
 

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 from scipy.linalg import cython_blas
 
 from fbeta.errors import InputError
-from fbeta.runtime import cgroups, progress
+from fbeta.runtime import memory, progress
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +58,7 @@ def count(n_jobs: Any) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wish = os.environ.get("OMP_NUM_THREADS", "")
     cores = min(cores or 1, int(wish)) if wish.isdecimal() else cores or 1
-    return max(1, round(min(cores, cgroups.cores())) + 1 + int(n_jobs))
+    return max(1, round(min(cores, memory.container_cores())) + 1 + int(n_jobs))
 
 
 def budget() -> int:

@@ -11,7 +11,7 @@ from fbeta.data.frames import is_frame, names_of, series_of, spelled
 from fbeta.data.schema import as_input, fit_schema
 from fbeta.data.table import Origin, Table
 from fbeta.data.words import words_of
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.kernels.scaling import Scaler
 from fbeta.runtime.arrays import Array, Matrix, Rows

@@ -10,7 +10,7 @@ import numpy as np
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
-from fbeta.kernels.metrics.base import BaseMetric, Residuals
+from fbeta.kernels.metrics import BaseMetric, Residuals
 from fbeta.kernels.scaling import Blur
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array, Rows

@@ -8,8 +8,8 @@ import math
 import numpy as np
 
 from fbeta.errors import InputError
+from fbeta.kernels.fixed import Linear
 from fbeta.kernels.gram import SubGram
-from fbeta.kernels.linear import Linear
 from fbeta.metrics import Scores
 from fbeta.runtime.arrays import Array, blocks
 from fbeta.selection.validation import ExactFit

@@ -10,7 +10,7 @@ import numpy as np
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Parameter, Theta
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.kernels.scaling import Blur
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array

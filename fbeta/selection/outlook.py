@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from fbeta.metrics import Scores, count, fbeta_of, ratio
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.left_out import Calibration, LeftOut, local_error
 
 #: What a left-out row counts for in an interval or a promise. The same rows chose the kernel and

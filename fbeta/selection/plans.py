@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from scipy import sparse
 
 from fbeta.errors import InputError
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
 from fbeta.runtime.checks import one_of, whole
 from fbeta.selection.validation import Task
-from fbeta.solvers import Solver
-from fbeta.solvers.auto import Auto
+from fbeta.solvers import Auto, Solver
 from fbeta.svm.primal import is_exact
 
 PLANS = ("auto", "exact", "subsample", "low_rank", "cells")

@@ -15,9 +15,9 @@ from scipy.special import ndtri, stdtrit
 
 from fbeta.errors import InputError
 from fbeta.metrics import Evidence
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix
-from fbeta.runtime.labels import distinct
-from fbeta.runtime.lazy import lazy
+from fbeta.runtime.validation import distinct
 
 #: Which of how many trials one is, for units whose trials differ by more than their seed.
 Trial: TypeAlias = tuple[int, int]

@@ -7,8 +7,8 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from fbeta.kernels.base import Theta
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.units import Split, Units
 from fbeta.svm.dual import DualFit

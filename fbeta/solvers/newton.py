@@ -14,9 +14,7 @@ from fbeta.errors import SolverError
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.solvers.factor import Factor, strongest_first
-from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import TOLERANCE, Attempt, not_convex
+from fbeta.solvers.problem import QP, TOLERANCE, Attempt, Factor, not_convex, strongest_first
 
 
 @dataclass(frozen=True)

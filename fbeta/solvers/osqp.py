@@ -10,8 +10,8 @@ from scipy import sparse
 from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
-from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import (
+from fbeta.solvers.problem import (
+    QP,
     TOLERANCE,
     Attempt,
     check,

@@ -9,8 +9,15 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.linalg import matvec
-from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import TOLERANCE, Attempt, Solution, check, require_convex, require_rows
+from fbeta.solvers.problem import (
+    QP,
+    TOLERANCE,
+    Attempt,
+    Solution,
+    check,
+    require_convex,
+    require_rows,
+)
 
 #: Each iteration costs O(n³), and cannot be interrupted.
 MOST_ROWS = 1000

@@ -15,8 +15,7 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.jit import jit
-from fbeta.solvers.problem import QP
-from fbeta.solvers.solution import TOLERANCE, Attempt
+from fbeta.solvers.problem import QP, TOLERANCE, Attempt
 
 #: A problem up to this size is one block; a larger one is cut into blocks of `BLOCK` rows.
 WHOLE = 768

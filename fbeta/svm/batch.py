@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.fused import Fused, fused
-from fbeta.runtime import symmetric
+from fbeta.kernels.learned import Fused, fused
+from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
-from fbeta.runtime.lazy import lazy
 from fbeta.svm.dual import DualFit
 from fbeta.svm.problem import Problem
 from fbeta.svm.span import single_projection, span_loss
@@ -35,7 +34,7 @@ def _with_ridge(A: Array, K: Array, ridge: Array) -> None:
 
 def projection(K: Array, ridge: Array) -> tuple[Array, Array]:
     """The span rule's P, padded, and its v, from the lower triangle of a float32 kernel matrix."""
-    A = symmetric.padded(len(ridge))
+    A = linalg.padded(len(ridge))
     _with_ridge(A, K, ridge)
     return A, single_projection(A, len(ridge))
 
@@ -79,7 +78,7 @@ class BatchFit(DualFit[Problem]):
         inverse, v = projection(block.K, ridge)
         b, c = v @ target / v.sum(), (inverse[:n, :n] @ target.astype(np.float32)).astype(float)
         self.dof_per_vector = float((1 - ridge * inverse.diagonal()[:n]).mean())
-        G = symmetric.padded(n)
+        G = linalg.padded(n)
         loss, e = span_loss(inverse, c, y, cost, groups, G[:n, :n] if slopes else None)
         if not 0 < loss < np.finfo(np.float32).max:
             raise np.linalg.LinAlgError

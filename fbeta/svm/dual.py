@@ -8,15 +8,13 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.kernels.base import Theta
+from fbeta.kernels.fixed import ridge_derivative
 from fbeta.kernels.gram import DenseGram, LazyGram, SubGram
-from fbeta.kernels.ridge import ridge_derivative
-from fbeta.runtime import memory
+from fbeta.runtime import lazy, memory
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
 from fbeta.runtime.linalg import inner
 from fbeta.solvers import QP, SOLVERS, Solution, Solver
-from fbeta.solvers.factor import Factor
-from fbeta.solvers.solution import check, not_convex
+from fbeta.solvers.problem import Factor, check, not_convex
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import CACHE_MB, BinaryProblem, Problem
 from fbeta.svm.span import Spans

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows
-from fbeta.runtime.lazy import lazy
 from fbeta.svm.problem import BinaryProblem
 
 

@@ -14,14 +14,13 @@ from scipy.linalg import lapack
 from scipy.optimize import nnls
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.linear import Linear
-from fbeta.runtime import linalg, memory, progress, threads
+from fbeta.kernels.fixed import Linear
+from fbeta.runtime import lazy, linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array, Matrix, Rows, blocks
 from fbeta.runtime.jit import jit
-from fbeta.runtime.lazy import lazy
-from fbeta.solvers.auto import LOOSE
+from fbeta.solvers import LOOSE
 from fbeta.solvers.newton import step_size
-from fbeta.solvers.solution import not_convex
+from fbeta.solvers.problem import not_convex
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem, Problem
 
@@ -93,7 +92,7 @@ class Features:
         )
         self.expansion = problem.expansion(theta, self.centres.vectors)
         L = np.ascontiguousarray(np.tril(L[:rank, :rank])) if rank else np.ones((1, 1))
-        self.whitening = flushed(linalg.invert(L).astype(self.dtype))
+        self.whitening = flushed(linalg.invert_triangle(L).astype(self.dtype))
         self.held: Array | None = None
         if len(problem) * self.width * self.dtype.itemsize <= _most_held():
             self.held = self.of(np.arange(len(problem)))
@@ -261,7 +260,7 @@ class PrimalFit(Generic[Problem]):
 
     @lazy
     def _to_leverage(self) -> Array:
-        return flushed(linalg.invert(np.tril(self.hessian).astype(self.features.dtype)))
+        return flushed(linalg.invert_triangle(np.tril(self.hessian).astype(self.features.dtype)))
 
     def influence(self, rows: Array) -> tuple[Array, Array]:
         """For each row a z, and 1 / (1 - its leverage).

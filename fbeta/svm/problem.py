@@ -9,18 +9,16 @@ from numpy.typing import ArrayLike
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS
 from fbeta.kernels.base import Kernel, Theta
+from fbeta.kernels.fixed import ridge
 from fbeta.kernels.gram import DenseGram, KernelColumns, LazyGram
 from fbeta.kernels.learned import unscaled
-from fbeta.kernels.metrics.base import BaseMetric
-from fbeta.kernels.metrics.given import checked_kernel
-from fbeta.kernels.ridge import ridge
-from fbeta.runtime import memory
+from fbeta.kernels.metrics import BaseMetric
+from fbeta.kernels.metrics.scaled import checked_kernel
+from fbeta.runtime import lazy, memory
 from fbeta.runtime.arrays import Array, Matrix, Rows, evenly_spaced
 from fbeta.runtime.checks import one_of, positive
-from fbeta.runtime.lazy import lazy
-from fbeta.runtime.matrices import as_matrix
-from fbeta.solvers import QP
-from fbeta.solvers.auto import EXACT_ROWS
+from fbeta.runtime.validation import as_matrix
+from fbeta.solvers import EXACT_ROWS, QP
 from fbeta.solvers.problem import Gram
 
 LOSSES = ("squared_hinge", "hinge")

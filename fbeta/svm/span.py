@@ -10,12 +10,10 @@ import copy
 import numpy as np
 from scipy import sparse
 
-from fbeta.runtime import linalg, symmetric
+from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
-from fbeta.runtime.lazy import lazy
-from fbeta.solvers.factor import Factor
-from fbeta.solvers.problem import Gram
+from fbeta.solvers.problem import Factor, Gram
 
 
 @jit
@@ -72,7 +70,7 @@ def single_projection(P: Array, n: int) -> Array:
 
     Raises ``LinAlgError`` if A is singular in float32.
     """
-    symmetric.invert(P, n)
+    linalg.invert(P, n)
     v = P[:n, :n] @ np.ones(n, np.float32)
     linalg.add_outer(P[:n, :n], v, -1 / v.sum(dtype=float))
     return v.astype(float)
@@ -132,7 +130,7 @@ class Spans:
 
     def projection(self) -> Array:
         """P, in a new array."""
-        P = linalg.square(linalg.invert(self.factor.L.copy()))
+        P = linalg.square(linalg.invert_triangle(self.factor.L.copy()))
         _complete(P, self.v, self.v.sum())
         self._h = P.diagonal().copy()
         return P
@@ -140,7 +138,7 @@ class Spans:
     def h(self) -> Array:
         """The diagonal of P, which alone costs half as much."""
         if self._h is None:
-            inverse = linalg.invert(np.tril(self.factor.L))
+            inverse = linalg.invert_triangle(np.tril(self.factor.L))
             self._h = np.einsum("ij,ij->j", inverse, inverse) - self.v**2 / self.v.sum()
         return np.maximum(self._h, 1e-100)
 

@@ -7,12 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
-from fbeta.solvers import linear
-from fbeta.solvers.auto import LOOSE
-from fbeta.solvers.solution import Attempt, Solution, check
+from fbeta.solvers import LOOSE, linear
+from fbeta.solvers.problem import Attempt, Solution, check
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem, Problem
 

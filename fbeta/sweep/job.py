@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from fbeta import metrics
+from fbeta import metrics, runtime
 from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Given, Labels, as_targets, declared_units
 from fbeta.data.schema import as_input
@@ -23,9 +23,8 @@ from fbeta.estimator import FBetaSVC
 from fbeta.model.attributes import fitted
 from fbeta.model.config import REGISTRIES, Config
 from fbeta.model.storage.objects import OWN
-from fbeta.runtime import notices, threads, version
+from fbeta.runtime import lazy, notices, threads
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.units import Units
 from fbeta.sweep import peers
 from fbeta.sweep.fields import with_fields
@@ -166,7 +165,7 @@ class Job:
         row |= {"split": split_name, "seed": str(seed)}
         self.id = key_of(as_row(row))
         #: The columns that say what was asked for.
-        self.settings: Row = {"format": VERSION, "job": self.id, "release": version.VERSION, **row}
+        self.settings: Row = {"format": VERSION, "job": self.id, "release": runtime.VERSION, **row}
 
     def _versions(self) -> dict[str, str]:
         """Of the caller's own parts, whose names and reprs stay the same when they are edited."""

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.rbf import RBF
+from fbeta.kernels.fixed import RBF
 from fbeta.model.machines.build import constant_machine, machine_of
 from fbeta.model.machines.expansion import Expansion
 from fbeta.model.machines.routed import Routed
-from fbeta.runtime import linalg, progress, threads
+from fbeta.runtime import lazy, linalg, progress, threads
 from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
 from fbeta.runtime.jit import jit_sum
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.learning import learn_locally
 from fbeta.selection.units import Split
 from fbeta.selection.validation import FOLDS, ExactFit, Task, split_values

@@ -9,7 +9,7 @@ from scipy import sparse
 from fbeta.data.findings import note
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
 from fbeta.kernels.metrics.scaled import DISTANCES, Scaled
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model import machines

@@ -22,11 +22,9 @@ from fbeta.errors import InputError
 from fbeta.model.config import Config, is_auto
 from fbeta.model.profile import Profile, profile_of
 from fbeta.model.recipes import Fitted, Recipe
-from fbeta.runtime import memory
+from fbeta.runtime import lazy, memory
 from fbeta.runtime.arrays import Array, Matrix, Rows
-from fbeta.runtime.labels import as_weights
-from fbeta.runtime.lazy import lazy
-from fbeta.runtime.matrices import as_matrix
+from fbeta.runtime.validation import as_matrix, as_weights
 from fbeta.selection.units import Units
 from fbeta.training.units.proposals import Change, Proposals
 

@@ -8,7 +8,7 @@ from fbeta.data.findings import Finding
 from fbeta.data.labels import Given
 from fbeta.model.config import Config
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.labels import as_weights
+from fbeta.runtime.validation import as_weights
 from fbeta.selection.units import Units
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import Encoded, encode, read_table

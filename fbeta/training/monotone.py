@@ -10,13 +10,13 @@ from scipy import sparse
 
 from fbeta.data.encoding import NUMERIC
 from fbeta.errors import InputError
-from fbeta.kernels.metrics.base import BaseMetric, Training
-from fbeta.kernels.metrics.pieces import shapes
+from fbeta.kernels.metrics import BaseMetric, Training
+from fbeta.kernels.metrics.terms import shapes
 from fbeta.model.machines import Curves
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.selection.validation import Task
-from fbeta.solvers.auto import Auto
+from fbeta.solvers import Auto
 from fbeta.svm.primal import Centres, Features, PrimalFit
 from fbeta.training.encode import Encoded
 from fbeta.training.settle import Method

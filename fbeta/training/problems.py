@@ -8,13 +8,13 @@ from scipy import sparse
 
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.kernels.linear import Linear
-from fbeta.kernels.metrics.base import Training
+from fbeta.kernels.fixed import Linear
+from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.model.machines.curves import Curves
 from fbeta.model.recipes import Recipe
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.path import search_path
 from fbeta.selection.validation import Task, by_folds
 from fbeta.training.centres import AveragedCentres, RowCentres

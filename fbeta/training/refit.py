@@ -23,7 +23,7 @@ from fbeta.model.recut import with_rules
 from fbeta.model.relevances import with_relevances
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing
-from fbeta.runtime.labels import as_labels, distinct
+from fbeta.runtime.validation import as_labels, distinct
 from fbeta.selection.base import Choice
 from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import DualFit

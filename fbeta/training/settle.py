@@ -14,10 +14,9 @@ from fbeta.data.duplicates import DUPLICATES
 from fbeta.data.encoding import CODES, fit_columns, prose_columns
 from fbeta.data.table import Table
 from fbeta.errors import InputError
+from fbeta.kernels.fixed import Linear
 from fbeta.kernels.learned import Learned
-from fbeta.kernels.linear import Linear
-from fbeta.kernels.metrics.given import checked_kernel
-from fbeta.kernels.metrics.scaled import Scaled
+from fbeta.kernels.metrics.scaled import Scaled, checked_kernel
 from fbeta.kernels.scaling import SCALES
 from fbeta.model.config import Config, is_auto
 from fbeta.model.decision import Rule
@@ -32,8 +31,7 @@ from fbeta.selection.optimizers import OPTIMIZERS, choose_optimizer
 from fbeta.selection.plans import Plan
 from fbeta.selection.units import Units
 from fbeta.selection.validation import WIDE, Task, by_folds
-from fbeta.solvers import SOLVERS, Solver
-from fbeta.solvers.auto import Auto
+from fbeta.solvers import SOLVERS, Auto, Solver
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES
 from fbeta.svm.sparse import SparseFit

@@ -11,11 +11,9 @@ from sklearn.metrics import pairwise
 from fbeta import FBetaSVC, load
 from fbeta.kernels import KERNELS, Parameter, Polynomial, Sigmoid, register_kernel
 from fbeta.kernels.distances import Targets
-from fbeta.kernels.exponential import decay
+from fbeta.kernels.fixed import RBF, decay, ridge, ridge_derivative
 from fbeta.kernels.gram import KernelColumns, LazyGram
 from fbeta.kernels.learned import unscaled
-from fbeta.kernels.rbf import RBF
-from fbeta.kernels.ridge import ridge, ridge_derivative
 from fbeta.model.storage import objects
 from fbeta.runtime import threads
 from fbeta.testing import check_kernel

@@ -8,8 +8,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fbeta.data.subjects import Subjects
-from fbeta.kernels import Learned, Parameter, rational
-from fbeta.kernels.metrics.base import Training
+from fbeta.kernels import Learned, Parameter, learned
+from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
 from fbeta.kernels.metrics.terms import (
     COUNT,
@@ -23,7 +23,7 @@ from fbeta.kernels.metrics.terms import (
     Term,
 )
 from fbeta.kernels.metrics.warped import Warping
-from fbeta.runtime import symmetric
+from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
 from fbeta.selection.coordinates import Coordinates
@@ -54,20 +54,20 @@ def test_distances(n, m, sizes):
 def test_the_profile(alpha):
     D = np.r_[0, np.geomspace(1e-6, 1e6, 500)][None].astype("f")
     exact = (1 + D.astype(float) / alpha) ** -alpha
-    assert rational.values(D, alpha, 0) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
+    assert learned.values(D, alpha, 0) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
 
 
 @given(st.integers(1, 150))
 @example(700)
 def test_the_inverse(n):
     half = np.random.default_rng(n).normal(size=(n, n))
-    exact, A = half @ half.T / n + np.eye(n), symmetric.padded(n)
+    exact, A = half @ half.T / n + np.eye(n), linalg.padded(n)
     A[:n, :n] = np.tril(exact)
-    symmetric.invert(A, n)
+    linalg.invert(A, n)
     assert A[:n, :n] == pytest.approx(np.linalg.inv(exact), abs=1e-5)
     A[:n, :n] = -np.eye(n)
     with pytest.raises(np.linalg.LinAlgError):
-        symmetric.invert(A, n)
+        linalg.invert(A, n)
 
 
 @pytest.mark.parametrize("guess", [np.zeros(60), None], ids=["float32", "exact"])

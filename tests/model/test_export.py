@@ -10,7 +10,7 @@ from scipy import sparse
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError, LimitError
 from fbeta.kernels import Learned
-from fbeta.kernels.metrics import pairs
+from fbeta.kernels.metrics import term_selection
 from fbeta.model.attributes import fitted
 from fbeta.selection import Plan
 from support import ROOT, peak_memory
@@ -37,7 +37,7 @@ def orders(n, seed):
 @pytest.fixture(autouse=True)
 def every_pair(monkeypatch):
     """So that each kind of term of two columns is there to be exported."""
-    monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
+    monkeypatch.setattr(term_selection, "_least_gain", lambda missed: 0.0)
 
 
 def agrees(model, rows, path):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fbeta import FBetaSVC, load, plots
-from fbeta.kernels.metrics import pairs
+from fbeta.kernels.metrics import term_selection
 from fbeta.model.attributes import fitted
 from fbeta.model.explain import baseline_of
 from fbeta.selection import Plan
@@ -39,7 +39,7 @@ FIELDS = {
 
 @pytest.mark.parametrize("seed", range(6))
 def test_reasons_agree_in_sign_with_shapleys_on_models_with_pairs(seed, monkeypatch):
-    monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
+    monkeypatch.setattr(term_selection, "_least_gain", lambda missed: 0.0)
     rng, kind = np.random.default_rng(seed), sorted(FIELDS)[seed % 3]
     X = rng.lognormal(size=(900, 4)) * (rng.random((900, 4)) < (1 if kind == "ratio" else 0.5))
     y = FIELDS[kind](X[:, 0], X[:, 1]) + 0.1 * rng.normal(size=900) > 0

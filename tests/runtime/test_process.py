@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fbeta import FBetaSVC
-from fbeta.runtime import cgroups, linalg, memory, threads
+from fbeta.runtime import linalg, memory, threads
 from fbeta.runtime.jit import interruptible
 from fbeta.solvers import SMO
 from support import BACKENDS, ROOT, blobs, needs_fork, needs_memory_cap, python, quiet, ring
@@ -212,7 +212,9 @@ def test_blas_keeps_to_the_budget_and_gets_its_own_count_back():
 @pytest.mark.parametrize("n", [1, 80, 81, 333])
 def test_the_inverse_of_a_triangle(n):
     L = np.random.default_rng(n).random((n, n)) + n * np.eye(n)
-    assert np.tril(linalg.invert(L.copy())) == pytest.approx(np.linalg.inv(np.tril(L)), abs=1e-14)
+    assert np.tril(linalg.invert_triangle(L.copy())) == pytest.approx(
+        np.linalg.inv(np.tril(L)), abs=1e-14
+    )
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
@@ -251,12 +253,12 @@ def test_a_containers_limits(membership, files, tmp_path, monkeypatch):
     for name, text in {**files, "membership": membership}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "ROOT", tmp_path)
+    monkeypatch.setattr(memory, "MEMBERSHIP", tmp_path / "membership")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    for name in ("memory", "cores"):
-        monkeypatch.setattr(cgroups, name, getattr(cgroups, name).__wrapped__)
+    for name in ("container_bytes", "container_cores"):
+        monkeypatch.setattr(memory, name, getattr(memory, name).__wrapped__)
     assert (memory.capacity(), threads.count(-1)) == (1000, 1)
 
 

@@ -10,10 +10,10 @@ from scipy.stats import chi2_contingency
 
 from fbeta import FBetaSVC
 from fbeta.kernels import Learned
-from fbeta.kernels.metrics.base import Training
-from fbeta.kernels.metrics.relevance import starting_factors
+from fbeta.kernels.base import TUNING
+from fbeta.kernels.metrics import Training
+from fbeta.kernels.metrics.term_selection import starting_factors
 from fbeta.kernels.metrics.warped import Warping
-from fbeta.kernels.tuning import TUNING
 from fbeta.model.attributes import fitted
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam

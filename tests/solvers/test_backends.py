@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, InputError, LimitError, SolverError
 from fbeta.solvers import QP, SMO, Attempt, available_solvers, get_solver, register_solver, solve
-from fbeta.solvers.factor import Factor
+from fbeta.solvers.problem import Factor
 from fbeta.svm import op3, op4
 from support import BACKENDS, blobs, diabetes, interior_point, violation
 

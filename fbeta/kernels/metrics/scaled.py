@@ -1,16 +1,20 @@
 """The fixed kernels' metrics: a measure between scaled rows, with or without a weight on each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.kernels.distances import Targets, by_feature, from_origin
-from fbeta.kernels.metrics.base import BaseMetric, Training, half_typical
+from fbeta.kernels.fixed import Precomputed
+from fbeta.kernels.gram import gather
+from fbeta.kernels.metrics import BaseMetric, Training, half_typical
 from fbeta.kernels.scaling import Scaler
-from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, as_float
+from fbeta.runtime import linalg
+from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, as_float, evenly_spaced
+from fbeta.runtime.validation import require_gram
 
 DISTANCES = ("sqeuclidean", "cityblock")
 MEASURES = (*DISTANCES, "dot")
@@ -105,3 +109,40 @@ class Weighted(Scaled):
             return self.weights / self.weights.sum()
         owners = list(owners)
         return shares[owners] * self.weights / np.bincount(owners, self.weights)[owners]
+
+
+_CHECKED_ROWS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class KernelValues(Scaled):
+    measure: str = "given"
+    has_columns = False
+
+    def embed(self, X: Matrix) -> Matrix:
+        return X
+
+    def among(self, rows: Rows, some: Array | None = None) -> Array:
+        K = super().among(rows)
+        return K if some is None else gather(K, some, some)
+
+    def _among(self, rows: Rows) -> Array:
+        return as_float(rows.source[np.ix_(rows.index, rows.index)])
+
+    def spread(self, rows: Rows, kernel: Kernel) -> float:
+        K = self.among(rows)
+        return half_typical(np.abs(K.diagonal() + K.diagonal()[:, None] - 2 * K)) or 1.0
+
+
+def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
+    """The kernel; for a precomputed one, with what its matrix shows of being definite."""
+    if not isinstance(kernel, Precomputed):
+        return kernel
+    require_gram(rows.source)
+    sample = evenly_spaced(len(rows), _CHECKED_ROWS)
+    K = KernelValues().among(rows.take(sample))
+    try:  # The allowance is for a matrix that was once float32.
+        linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
+    except np.linalg.LinAlgError:
+        return replace(kernel, definite=False)
+    return kernel

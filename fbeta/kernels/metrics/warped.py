@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.kernels.base import Parameter, Theta
-from fbeta.kernels.metrics import mixed, relevance
-from fbeta.kernels.metrics.base import BaseMetric, Residuals, TargetsLike, Training
+from fbeta.kernels.base import TUNING, Parameter, Theta
+from fbeta.kernels.metrics import BaseMetric, Residuals, TargetsLike, Training, mixed
 from fbeta.kernels.metrics.mixed import MixedTargets, PreciseTargets
-from fbeta.kernels.metrics.pairs import crossed_categories, paired_terms
-from fbeta.kernels.metrics.pieces import PIECES, Pieces, embedded, fit_pieces
-from fbeta.kernels.metrics.terms import VALUE
-from fbeta.kernels.tuning import TUNING
-from fbeta.runtime import symmetric
+from fbeta.kernels.metrics.term_selection import (
+    crossed_categories,
+    needed_terms,
+    paired_terms,
+    starting_factors,
+)
+from fbeta.kernels.metrics.terms import PIECES, VALUE, Pieces, embedded, fit_pieces
+from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.jit import jit
-from fbeta.runtime.lazy import lazy
 
 #: A larger C multiplies float32's rounding until it shows in the decision values.
 _MOST_C = 1000
@@ -139,7 +140,7 @@ class Warped(BaseMetric):
 
     def informed(self, classes: Iterable[tuple[Array, Array]]) -> list[Theta]:
         placed = ((self._placed(X), positive) for X, positive in classes)
-        starts = relevance.starting_factors(self.pieces, placed)
+        starts = starting_factors(self.pieces, placed)
         return [{"term": factors, "smooth": factors[: len(self.slope)]} for factors in starts]
 
     @property
@@ -159,7 +160,7 @@ class Warped(BaseMetric):
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
-        needed = relevance.needed([theta["term"] for theta in thetas], len(self.rise))
+        needed = needed_terms([theta["term"] for theta in thetas], len(self.rise))
         pieces = old.only(needed).with_terms(
             terms, X, missed.share, missed.blur, made.curves, made.smooth
         )
@@ -284,7 +285,7 @@ class Warped(BaseMetric):
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
         # In float32, so at a size that cannot overflow.
-        size, padded = np.abs(W).max() or 1.0, symmetric.padded(len(W))
+        size, padded = np.abs(W).max() or 1.0, linalg.padded(len(W))
         padded[: len(W), : len(W)] = (W + W.T) / size
         return {k: size * v for k, v in self.pull_back_halved(X, self.embed(X), padded).items()}
 

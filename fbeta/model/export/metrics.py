@@ -6,15 +6,12 @@ from typing import Any
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.laplacian import Laplacian
+from fbeta.kernels.fixed import RBF, Laplacian, Polynomial, Sigmoid
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics import terms
-from fbeta.kernels.metrics.pieces import PRIME, Pieces
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
+from fbeta.kernels.metrics.terms import PRIME, Pieces
 from fbeta.kernels.metrics.warped import Warped
-from fbeta.kernels.polynomial import Polynomial
-from fbeta.kernels.rbf import RBF
-from fbeta.kernels.sigmoid import Sigmoid
 from fbeta.model.export.graph import Tensor, joined, refusal
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.tolerance import tolerance

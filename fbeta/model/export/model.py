@@ -13,7 +13,7 @@ from fbeta.model.export.graph import Graph, Tensor, joined
 from fbeta.model.facts import facts
 from fbeta.model.machines import Machine
 from fbeta.model.model import Model
-from fbeta.runtime.version import VERSION
+from fbeta.runtime import VERSION
 
 #: Half of what protobuf can hold, since writing takes several copies.
 _MOST_BYTES = 2**30

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from fbeta.kernels.base import Kernel
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import Measure
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float

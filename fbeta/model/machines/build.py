@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from fbeta.kernels.base import Theta
-from fbeta.kernels.linear import Linear
+from fbeta.kernels.fixed import Linear
 from fbeta.model import machines
 from fbeta.model.machines import SVM, Basis
 from fbeta.runtime.arrays import as_float

@@ -8,14 +8,13 @@ import numpy as np
 
 from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.learned import unscaled
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import kernel_values
 from fbeta.model.machines.attribution import attribute
 from fbeta.model.machines.base import SVM, Baseline, Measures, Record, Shelf
-from fbeta.runtime import threads
+from fbeta.runtime import lazy, threads
 from fbeta.runtime.arrays import Array, Matrix, as_dense
-from fbeta.runtime.lazy import lazy
 from fbeta.runtime.records import encoded, of_rows, vectors
 
 _REFERENCES = 16

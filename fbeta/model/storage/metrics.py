@@ -8,10 +8,9 @@ import numpy as np
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel
 from fbeta.kernels.learned import Learned, unscaled
-from fbeta.kernels.metrics.base import BaseMetric, Outside
-from fbeta.kernels.metrics.pieces import PIECES, Pieces
+from fbeta.kernels.metrics import BaseMetric, Outside
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
-from fbeta.kernels.metrics.terms import PARTS
+from fbeta.kernels.metrics.terms import PARTS, PIECES, Pieces
 from fbeta.kernels.metrics.warped import Warped, Warping
 from fbeta.kernels.scaling import SCALES, Scaler
 from fbeta.model.storage import objects

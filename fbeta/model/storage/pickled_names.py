@@ -1,12 +1,13 @@
 """What users' pickles may name under a former module path. `fbeta.runtime.moved` looks here."""
 
 from fbeta.data.findings import Finding as Finding
-from fbeta.kernels.laplacian import Laplacian as Laplacian
-from fbeta.kernels.linear import Linear as Linear
-from fbeta.kernels.linear import Precomputed as Precomputed
-from fbeta.kernels.polynomial import Polynomial as Polynomial
-from fbeta.kernels.rbf import RBF as RBF
-from fbeta.kernels.sigmoid import Sigmoid as Sigmoid
+from fbeta.kernels.fixed import RBF as RBF
+from fbeta.kernels.fixed import Laplacian as Laplacian
+from fbeta.kernels.fixed import Linear as Linear
+from fbeta.kernels.fixed import Polynomial as Polynomial
+from fbeta.kernels.fixed import Precomputed as Precomputed
+from fbeta.kernels.fixed import Sigmoid as Sigmoid
+from fbeta.kernels.learned import Rational as Rational
 from fbeta.model.decision import Rule as Rule
 from fbeta.model.storage.pickles import fitted_kernel as fitted_kernel
 from fbeta.selection.base import Point as Point
@@ -18,4 +19,7 @@ from fbeta.selection.optimizers import Adam as Adam
 from fbeta.selection.optimizers import GradientSteps as GradientSteps
 from fbeta.selection.optimizers import Grid as Grid
 from fbeta.selection.outlook import Tradeoff as Tradeoff
-from fbeta.solvers.auto import Auto as Auto
+from fbeta.solvers import Auto as Auto
+from fbeta.solvers.problem import Attempt as Attempt
+from fbeta.solvers.problem import Factor as Factor
+from fbeta.solvers.problem import Solution as Solution

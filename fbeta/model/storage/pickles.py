@@ -4,6 +4,7 @@ import copyreg
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from fbeta import runtime
 from fbeta.errors import InputError
 from fbeta.model.model import Model
 from fbeta.model.recipes import Fitted
@@ -15,13 +16,12 @@ from fbeta.model.storage.upgrades import (
     upgraded_attributes,
     upgraded_kernel,
 )
-from fbeta.runtime import version
 
 
 def packed_model(model: Model | None, by_row: bool = False) -> dict[str, Any]:
     """What another process needs to make the model again, and to tell if it cannot."""
     stored = model and record.of(model, pickled=True, by_row=by_row)
-    return {"fbeta": version.VERSION, "format": NEWEST, "record": stored}
+    return {"fbeta": runtime.VERSION, "format": NEWEST, "record": stored}
 
 
 def _reader(state: Mapping[str, Any]) -> Callable[[Any], Model]:

@@ -32,8 +32,8 @@ from fbeta.model.storage.shelf import SharedParts, read_theta
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole
-from fbeta.runtime.matrices import MOST_FEATURES
 from fbeta.runtime.records import array, by_feature, encoded, expect, finite
+from fbeta.runtime.validation import MOST_FEATURES
 from fbeta.selection.base import Point, Selection
 from fbeta.selection.left_out import Calibration, Histogram, LeftOut, Ties
 from fbeta.selection.plans import PLANS

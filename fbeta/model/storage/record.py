@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict
 from typing import Any
 
+from fbeta import runtime
 from fbeta.data.encoding import CODES, INDICATORS, KERNEL_VALUES
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
@@ -13,7 +14,6 @@ from fbeta.model.profile import Profile
 from fbeta.model.recipes import Fitted
 from fbeta.model.storage import objects
 from fbeta.model.storage.shelf import SharedParts
-from fbeta.runtime import version
 from fbeta.runtime.records import of_rows
 from fbeta.selection.base import Selection
 from fbeta.selection.left_out import LeftOut
@@ -68,7 +68,7 @@ def of(model: Model, pickled: bool = False, by_row: bool = False) -> dict[str, A
         params["kernel"] = fitted_kernel(params["kernel"], pickled)
     shelf = SharedParts(model.schema.features, [], pickled)
     return {
-        "fbeta": version.VERSION,
+        "fbeta": runtime.VERSION,
         "params": objects.described(params, pickled),
         "profile": model.profile and _profile(model.profile),
         "schema": _schema(model.schema),

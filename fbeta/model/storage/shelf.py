@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.kernels.base import Kernel
-from fbeta.kernels.metrics.base import BaseMetric
+from fbeta.kernels.metrics import BaseMetric
 from fbeta.model.storage import metrics, objects
 from fbeta.runtime.records import array, expect, finite
 

@@ -14,7 +14,7 @@ from fbeta.model.config import Config
 from fbeta.model.model import Model
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.labels import distinct, positive_index
+from fbeta.runtime.validation import distinct, positive_index
 from fbeta.training.cluster import samples
 from fbeta.training.cluster.samples import Sample
 

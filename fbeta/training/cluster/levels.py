@@ -14,7 +14,7 @@ from fbeta.model.model import Model
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra
-from fbeta.runtime.labels import as_weights
+from fbeta.runtime.validation import as_weights
 from fbeta.training.cluster.samples import in_partition
 from fbeta.training.cluster.sums import Sums
 from fbeta.training.offsets import candidates

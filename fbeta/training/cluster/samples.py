@@ -13,7 +13,7 @@ from fbeta.errors import InputError
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra, listing
-from fbeta.runtime.labels import as_weights, distinct
+from fbeta.runtime.validation import as_weights, distinct
 from fbeta.training.cluster import tasks
 
 

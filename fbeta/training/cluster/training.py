@@ -28,7 +28,7 @@ from fbeta.model.storage import pickles
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import import_extra
-from fbeta.runtime.labels import as_weights
+from fbeta.runtime.validation import as_weights
 from fbeta.training.cluster import levels, samples, tasks
 from fbeta.training.cluster.census import Census
 from fbeta.training.cluster.samples import Sample

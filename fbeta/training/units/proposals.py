@@ -18,8 +18,8 @@ from fbeta.data.identifiers import (
 )
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
+from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows
-from fbeta.runtime.lazy import lazy
 from fbeta.selection.units import BLOCKS, PERIODS
 from fbeta.training.units import neighbours
 

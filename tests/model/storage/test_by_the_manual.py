@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from fbeta import FBetaSVC
-from fbeta.kernels.metrics import pairs
+from fbeta.kernels.metrics import term_selection
 from fbeta.selection import Plan
 
 
@@ -129,7 +129,7 @@ def decision_function(stored, table):
     ],
 )
 def test_the_manual_is_enough(params, tmp_path, monkeypatch):
-    monkeypatch.setattr(pairs, "_least_gain", lambda missed: 0.0)
+    monkeypatch.setattr(term_selection, "_least_gain", lambda missed: 0.0)
     rng = np.random.default_rng(0)
     X = pd.DataFrame(rng.lognormal(size=(450, 2)), columns=["a", "b"])
     y = np.where(X.a / X.b * rng.lognormal(0, 0.3, 450) > 2, "fraud", "ok")

@@ -18,7 +18,7 @@ import fbeta
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.kernels import KERNELS, Polynomial, register_kernel
-from fbeta.kernels.rbf import RBF
+from fbeta.kernels.fixed import RBF
 from fbeta.model.storage import container
 from fbeta.model.storage.upgrades import NEWEST
 from fbeta.selection import BFGS, Plan

@@ -12,8 +12,8 @@ from typing import Any
 from fbeta.data.encoding import Column
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
+from fbeta.kernels.fixed import Linear
 from fbeta.kernels.learned import unscaled
-from fbeta.kernels.linear import Linear
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
 from fbeta.kernels.scaling import Scaler
 from fbeta.metrics import Evidence

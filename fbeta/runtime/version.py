@@ -1,3 +1,0 @@
-"""The version number, where the build can read it without importing anything."""
-
-VERSION = "4.0.0.dev0"
