@@ -13,7 +13,7 @@ from fbeta.data.frames import rows_of, utc_offsets
 from fbeta.data.labels import as_times, values_of
 from fbeta.errors import InputError, LimitError
 from fbeta.estimator import FBetaSVC
-from fbeta.io.layout import table
+from fbeta.io.output import table
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.attributes import fitted
 from fbeta.model.promises import Promise, testable

@@ -12,15 +12,15 @@ from fbeta.cli.outputs import write_report
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import arrow
+from fbeta.io.arrow import Folder
 from fbeta.io.columns import Roles, assign
-from fbeta.io.files import Intake, name_of
-from fbeta.io.parquet import Folder
+from fbeta.io.files import ReadBudget, name_of
 from fbeta.io.reading import Reading
 from fbeta.io.targets import (
     named_label,
     require_known_positive,
-    require_one_candidate,
-    require_plainly_missing,
+    require_unambiguous_label,
+    require_unambiguous_missing,
 )
 from fbeta.model.attributes import fitted
 from fbeta.runtime.atomic import together
@@ -35,22 +35,13 @@ _USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
 def _roles(args: argparse.Namespace, folder: Folder, file: str) -> tuple[list[str], Roles]:
     """As for a local read."""
     sheet = arrow.sheet_of(folder.schema.empty_table(), "Parquet")
-    chosen = (
-        args.ignore,
-        args.categorical,
-        None,
-        args.text,
-        args.group,
-        None,
-        args.time,
-        args.weight,
-    )
-    roles = assign(sheet, Reading(file, Intake(file)), args.label or "auto", *chosen)
+    chosen = {role: getattr(args, role) for role in _USED}
+    roles = assign(sheet, Reading(file, ReadBudget(file)), chosen | {"label": args.label or "auto"})
     if len(roles.labels) > 1:
         raise InputError("with --scheduler, name one column for the label")
     for ends in ([sheet.names[k] for k in (first, *roles.labels)] for first in roles.rival):
         first, last = (cells_in(folder, folder.parts[0], name) for name in ends)
-        require_one_candidate(first, last, ends, file)
+        require_unambiguous_label(first, last, ends, file)
     return sheet.names, roles
 
 
@@ -58,7 +49,7 @@ def _classes(folder: Folder, label: str, declared: bool, file: str) -> tuple[dic
     """Each cell's class, and the rows of each class."""
     counted, rows = counts(folder, label), Counter[Any]()
     if not declared:
-        require_plainly_missing(counted, None, file)
+        require_unambiguous_missing(counted, None, file)
     if not (classes := labels_of(counted, declared)):
         raise InputError(f"{file} has no row with a label: check --label")
     for cell, own in classes.items():

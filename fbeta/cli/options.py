@@ -14,7 +14,6 @@ from fbeta.errors import InputError
 from fbeta.io.columns import find
 from fbeta.io.data import FORMATS
 from fbeta.io.files import name_of
-from fbeta.io.sheet import Sheet
 from fbeta.kernels import KERNELS
 from fbeta.model.decision import GOALS
 from fbeta.runtime.checks import listing
@@ -182,9 +181,8 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
 
 def monotone(args: argparse.Namespace, names: Sequence[str]) -> Any:
     """The rules of the flags, for a file whose columns have these names."""
-    header = Sheet("", list(names), True, lambda _: ([], []))
     up, down = (
-        [header.names[k] for k in find(getattr(args, flag, None), header, name_of(args.data))]
+        [names[k] for k in find(getattr(args, flag, None), names, name_of(args.data))]
         for flag in ("increasing", "decreasing")
     )
     if both := set(up) & set(down):

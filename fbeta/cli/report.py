@@ -11,8 +11,8 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.estimator import FBetaSVC
-from fbeta.io.layout import table as table
 from fbeta.io.output import printable
+from fbeta.io.output import table as table
 from fbeta.kernels.scaling import SCALES
 from fbeta.metrics import MEASURES, MacroScores, Scores
 from fbeta.model.attributes import fitted

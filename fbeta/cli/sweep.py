@@ -14,8 +14,8 @@ from fbeta.data.encoding import INDICATORS
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
 from fbeta.io import Data, read_data
-from fbeta.io.layout import STYLES
-from fbeta.io.targets import doubt_guess, matching, require_classes
+from fbeta.io.output import STYLES
+from fbeta.io.targets import match_labels, require_classes, warn_if_unlike_labels
 from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
@@ -77,7 +77,7 @@ def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any,
         schema = fit_schema(X, rows, codes.ravel(), origin_of(training.X), INDICATORS)[0]
         classes = np.unique(training.y)
     data = read_data(path, like=schema.layout(classes.tolist()), **reading)
-    return data.X, matching(data.y, classes)
+    return data.X, match_labels(data.y, classes)
 
 
 def _compare(args: argparse.Namespace) -> None:
@@ -113,7 +113,7 @@ def _sweep(args: argparse.Namespace) -> int:
     for path, test in zip(args.data, args.test or [None] * len(args.data), strict=True):
         data = read_data(path, **options.reading(args))
         if not args.label:
-            doubt_guess(data.X, data.y, path)
+            warn_if_unlike_labels(data.X, data.y, path)
         positive = require_classes(data.X, data.y, args.positive, path)
         tested = test and _read_test(test, data, options.reading(args, columns=False))
         sets[os.path.normpath(path)] = Dataset(

@@ -16,8 +16,8 @@ from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC, load
 from fbeta.io import Data, read_data
 from fbeta.io.files import Paths, name_of
-from fbeta.io.results import PREDICTIONS, write_columns
-from fbeta.io.targets import doubt_guess, matching, require_classes
+from fbeta.io.output import PREDICTIONS, write_columns
+from fbeta.io.targets import match_labels, require_classes, warn_if_unlike_labels
 from fbeta.model.attributes import fitted
 from fbeta.model.config import Config
 from fbeta.model.storage.container import MODEL
@@ -74,7 +74,7 @@ def add_commands(commands: Any) -> None:
 def read_labelled(path: Paths, model: FBetaSVC, reading: dict[str, Any]) -> Data:
     """A file to score a model on, with its labels as the model spells them."""
     data = read_data(path, like=model.layout_, **reading)
-    y = matching(data.y, model.classes_)
+    y = match_labels(data.y, model.classes_)
     known = model.classes_.tolist()
     if y.ndim == 1 and fitted(model).labels.kind == "binary":
         for line, label in zip(data.lines, y.tolist(), strict=True):
@@ -95,7 +95,7 @@ def _prepare(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Dat
     model.pos_label = require_classes(data.X, data.y, args.positive, name_of(args.data))
     model.monotone = options.monotone(args, data.X.origin.columns or getattr(data.X, "names", ()))
     if not args.label:
-        doubt_guess(data.X, data.y, name_of(args.data))
+        warn_if_unlike_labels(data.X, data.y, name_of(args.data))
     return model, data
 
 
@@ -112,7 +112,7 @@ def _like(args: argparse.Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
     unused = set(layout.features) - layout.numbers - layout.categories
     layout = dataclasses.replace(layout, exact=layout.exact | unused)
     data = read_data(args.data, like=layout, carry=carry, **options.reading(args))
-    return model, dataclasses.replace(data, y=matching(data.y, model.classes_))
+    return model, dataclasses.replace(data, y=match_labels(data.y, model.classes_))
 
 
 def model_and_data(args: argparse.Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:

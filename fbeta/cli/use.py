@@ -10,7 +10,7 @@ from fbeta.cli.train import read_labelled
 from fbeta.errors import InputError
 from fbeta.estimator import load
 from fbeta.io import read_data
-from fbeta.io.results import PREDICTIONS, write_columns
+from fbeta.io.output import PREDICTIONS, write_columns
 from fbeta.model.attributes import fitted
 from fbeta.model.facts import stored_lines, stored_names
 from fbeta.model.promises import Promise

@@ -6,7 +6,7 @@ from typing import Any
 from fbeta.data import cells, dates
 from fbeta.errors import InputError
 from fbeta.io.delimited import ragged
-from fbeta.io.sheet import Cells, Sheet
+from fbeta.io.reading import Cells, Sheet
 from fbeta.runtime import memory
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice

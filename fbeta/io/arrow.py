@@ -1,18 +1,23 @@
 """Parquet and Feather files, whose columns have their types."""
 
 import json
+import os
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
+from dataclasses import dataclass, replace
+from glob import iglob
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 
 from fbeta.data import dates
 from fbeta.data.frames import spelled
 from fbeta.errors import FBetaError, InputError
-from fbeta.io.files import Intake
-from fbeta.io.reading import Reading
-from fbeta.io.sheet import Cells, Sheet, require_same_columns
+from fbeta.io.files import Paths, ReadBudget, by_number, listed
+from fbeta.io.reading import Cells, Reading, Sheet, require_same_columns
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import LARGEST
@@ -29,14 +34,14 @@ def _arrow(module: str = "") -> Any:
 
 
 @contextmanager
-def readable(name: str, intake: Intake | None = None) -> Iterator[None]:
+def readable(name: str, budget: ReadBudget | None = None) -> Iterator[None]:
     errors = _arrow().ArrowException, OSError, ValueError, TypeError, LookupError, OverflowError
     try:
         yield
     except FBetaError:
         raise
     except MemoryError:
-        raise (intake or Intake(name)).too_large() from None
+        raise (budget or ReadBudget(name)).too_large() from None
     except errors as error:
         raise InputError(
             f"{name} is damaged, missing or of another format ({error}): write it again"
@@ -201,22 +206,22 @@ def _recurring_bytes(table: Any) -> int:
     return total
 
 
-def _checked(table: Any, intake: Intake) -> Any:
+def _checked(table: Any, budget: ReadBudget) -> Any:
     table.validate(full=True)  # Or a damaged offset would be followed.
-    intake.take(_recurring_bytes(table))
+    budget.take(_recurring_bytes(table))
     return table
 
 
 def from_parquet(
     source: Any,
-    intake: Intake,
+    budget: ReadBudget,
     groups: list[int] | None = None,
     only: Collection[str] | None = None,
 ) -> tuple[Any, Any]:
     """Some row groups as a table, and the file's schema. Columns not in ``only`` are left null."""
     declared, sizes = (file := opened(source)).schema_arrow, group_sizes(file)
     groups = list(range(len(sizes))) if groups is None else groups
-    intake.take(sum(sizes[group] for group in groups))
+    budget.take(sum(sizes[group] for group in groups))
     # Nothing here tells how long lists are, and no use is made of them.
     unread = [
         k
@@ -233,7 +238,7 @@ def from_parquet(
         # Delta-encoded texts make no dictionary, and their size shows only as they are read.
         batches = []
         for batch in file.iter_batches(_LONG_TEXT, groups, wanted):
-            intake.take(batch.nbytes)
+            budget.take(batch.nbytes)
             batches.append(batch)
         table = _arrow().Table.from_batches(batches).combine_chunks()
     for k in unread:
@@ -241,16 +246,16 @@ def from_parquet(
         table = table.add_column(k, declared.names[k], _arrow().nulls(len(table), dtype))
     if table.column_names != declared.names:
         raise ValueError("its columns are not those that it declares")
-    return _checked(table, intake), declared
+    return _checked(table, budget), declared
 
 
-def _from_feather(source: Any, intake: Intake) -> tuple[Any, Any]:
+def _from_feather(source: Any, budget: ReadBudget) -> tuple[Any, Any]:
     words = np.frombuffer(source, "<u8", len(source) // 8)
     lengths = words[:-1][np.isin(words.view("<u4")[2::2], _FRAMES)]
-    intake.take(int(lengths[lengths < 2**40].sum()))
+    budget.take(int(lengths[lengths < 2**40].sum()))
     file = _arrow(".dataset").IpcFileFormat().make_fragment(source)
-    intake.require(8 * file.count_rows() * len(file.physical_schema))
-    return _checked(_arrow(".feather").read_table(source), intake), file.physical_schema
+    budget.require(8 * file.count_rows() * len(file.physical_schema))
+    return _checked(_arrow(".feather").read_table(source), budget), file.physical_schema
 
 
 def _texts(values: Any, as_text: bool) -> list[str]:
@@ -333,6 +338,154 @@ def sheet_of(table: Any, description: str) -> Sheet:
 
 def open_sheet(raw: bytes, reading: Reading, format: str) -> Sheet:
     read = from_parquet if format == "parquet" else _from_feather
-    with readable(reading.name, reading.intake):
-        table = plain(*read(copied(raw), reading.intake), reading.numbers)
+    with readable(reading.name, reading.budget):
+        table = plain(*read(copied(raw), reading.budget), reading.numbers)
     return sheet_of(table, format.title())
+
+
+#: Where a path ends in folders such as year=2024, and then in a file or in nothing.
+_LAST_KEYS = re.compile(r"(/[^/=]+=[^/]*)*$")
+_KEY = re.compile(r"/([^/=]+)=([^/]*)")
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
+
+
+def is_parquet(paths: Paths) -> bool:
+    """Whether each path is a Parquet file, or a folder whose first data file is one."""
+
+    def starts_so(path: str) -> bool:
+        if os.path.isdir(path):
+            inside = (os.path.join(path, name) for name in iglob("[!._]*", root_dir=path))
+            return any(map(starts_so, inside))
+        if not os.path.isfile(path):
+            return False
+        with open(path, "rb") as file:
+            return file.read(4) == b"PAR1"
+
+    return all(map(starts_so, listed(paths)))
+
+
+class Part(NamedTuple):
+    """A file, or some of its row ``groups``. The ``keys`` are what its folders' names say."""
+
+    name: str
+    fragment: Any
+    keys: dict[str, str | None]
+    groups: list[int] | None = None
+
+    def opened(self) -> Any:
+        with readable(self.name):
+            return opened(self.fragment.open())
+
+    def with_keys(self, table: Any) -> Any:
+        pyarrow = import_extra("pyarrow", "files")
+        table = table.drop_columns([name for name in self.keys if name in table.column_names])
+        for name, key in reversed(self.keys.items()):
+            column = pyarrow.repeat(pyarrow.scalar(key, "string"), len(table))
+            table = table.add_column(0, field_of(name, column.type, "key"), column)
+        return table
+
+
+def _keys(folders: str) -> dict[str, str | None]:
+    pairs = _KEY.findall(folders)
+    return {unquote(name): None if key == _NO_KEY else unquote(key) for name, key in pairs}
+
+
+def _table_format(filesystem: Any, folder: PurePosixPath) -> str | None:
+    """The format that keeps a log of deleted rows in this folder, or beside it, if any does."""
+    fs = import_extra("pyarrow.fs", "files")
+    with suppress(OSError, ValueError):  # A folder above the data may be closed to this user.
+        for log, kind in ("_delta_log", "a Delta"), (".hoodie", "a Hudi"):
+            if filesystem.get_file_info(str(folder / log)).type == fs.FileType.Directory:
+                return kind
+        if folder.name == "data":
+            beside = filesystem.get_file_info(fs.FileSelector(str(folder.parent / "metadata")))
+            if any(file.path.endswith(".metadata.json") for file in beside):
+                return "an Iceberg"
+    return None
+
+
+def _parts(path: str) -> Iterator[tuple[Part, dict[str, str | None]]]:
+    """Each file with the keys inside ``path``, and the keys that ``path`` itself ends in."""
+    source = path if "://" in path else os.path.abspath(path)
+    with readable(path):
+        nothing = import_extra("pyarrow", "files").schema([])
+        dataset = import_extra("pyarrow.dataset", "files").dataset(source, nothing, "parquet")
+    files = dataset.files
+    if "://" not in path:  # A link may lead into a table.
+        files = [os.path.realpath(file).replace(os.sep, "/") for file in files]
+    for folder in sorted({above for file in files for above in PurePosixPath(file).parents}):
+        if kind := _table_format(dataset.filesystem, folder):
+            raise InputError(
+                f"{path} has files of {kind} table ({folder}), which may hold deleted rows: "
+                "export the table to plain Parquet in another folder"
+            )
+    root = source.split("://")[-1].replace(os.sep, "/").rstrip("/")
+    for fragment in sorted(dataset.get_fragments(), key=lambda one: by_number(one.path)):
+        inner = fragment.path.removeprefix(root)
+        (outer, *_) = (k[0] for k in _LAST_KEYS.finditer(root if inner else os.path.dirname(root)))
+        keys = _keys(inner.rpartition("/")[0])
+        yield Part(path.rstrip("/") + inner, fragment, keys), _keys(outer)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """``schema`` is what all the ``parts`` have in common, in the terms of `plain`."""
+
+    parts: list[Part]
+    schema: Any
+    #: The columns that a model reads as plain numbers.
+    numbers: Collection[str]
+
+    @classmethod
+    def of(
+        cls, paths: Paths, needed: Collection[str] = (), numbers: Collection[str] = ()
+    ) -> "Folder":
+        """A key above the ``paths`` is a column only if it varies, or is ``needed``."""
+        if not (found := [pair for path in listed(paths) for pair in _parts(path)]):
+            raise InputError(
+                f"{listed(paths)[0]} has no table in it: name a folder of Parquet files"
+            )
+        above = [outer for _, outer in found]
+        varying = {name for name, key in above[0].items() for own in above if own.get(name) != key}
+        parts = [
+            part._replace(keys={k: outer[k] for k in outer if k in {*varying, *needed}} | part.keys)
+            for part, outer in found
+        ]
+        schemas = {}
+        for part in parts:
+            with readable(part.name):
+                declared = part.opened().schema_arrow
+                schemas[part.name] = part.with_keys(empty(declared, numbers)).schema
+        return cls(parts, common_schema(schemas), numbers)
+
+    def in_pieces(self, size: int) -> "Folder":
+        """With a file's row groups in parts that unpack to about so many bytes."""
+        pieces: dict[tuple[int, int], list[int]] = {}
+        for place, part in enumerate(self.parts):
+            before = 0
+            for group, own in enumerate(group_sizes(part.opened())):
+                pieces.setdefault((place, before // size), []).append(group)
+                before += own
+        parts = [self.parts[place]._replace(groups=groups) for (place, _), groups in pieces.items()]
+        return replace(self, parts=parts)
+
+    def table(
+        self,
+        part: Part,
+        budget: ReadBudget,
+        source: Any = None,
+        only: Collection[str] | None = None,
+    ) -> Any:
+        """With ``only``, the other columns are not read, and are null."""
+        with readable(part.name, budget):
+            read = from_parquet(source or part.fragment.open(), budget, part.groups, only)
+            return conformed(part.with_keys(plain(*read, self.numbers)), self.schema, part.name)
+
+
+def sheets(paths: Paths, reading: Reading) -> Iterator[tuple[Sheet, str]]:
+    """Each file's, with its name."""
+    folder = Folder.of(paths, reading.before.columns or reading.features, reading.numbers)
+    reading.budget.require(sum(sum(group_sizes(part.opened())) for part in folder.parts))
+    for part in folder.parts:
+        source = copied(reading.budget.read(part.name))
+        yield sheet_of(folder.table(part, reading.budget, source), "Parquet"), part.name

@@ -1,15 +1,14 @@
 """Which column of a sheet is what."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from fbeta.data import cells
 from fbeta.data.table import Layout
 from fbeta.errors import InputError
-from fbeta.io.reading import Reading
-from fbeta.io.sheet import Sheet
+from fbeta.io.reading import Reading, Sheet
 from fbeta.io.targets import LABEL_NAMES
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
@@ -18,15 +17,15 @@ from fbeta.runtime.notices import notice
 Columns: TypeAlias = str | int | Sequence[str | int] | None
 
 
-def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
+def find(wanted: Columns, names: Sequence[str], file: str, named: bool = True) -> list[int]:
     """The places of the columns meant. A name is tried before a number."""
     if wanted is None:
         return []
     if not isinstance(wanted, str | int):
         return list(
-            dict.fromkeys(place for column in wanted for place in find(column, sheet, file))
+            dict.fromkeys(place for column in wanted for place in find(column, names, file, named))
         )
-    text, names = str(wanted).strip(), sheet.names
+    text = str(wanted).strip()
     if isinstance(wanted, str):
         for spell in (str, cells.key):
             own = spell(text)
@@ -38,8 +37,8 @@ def find(wanted: Columns, sheet: Sheet, file: str) -> list[int]:
     if number.removeprefix("-").isdecimal() and 0 < abs(int(number[:12])) <= len(names):
         return [int(number) - 1 if int(number) > 0 else len(names) + int(number)]
     if "," in text:
-        return find(text.split(","), sheet, file)
-    known = f"{listing(names, 12)}, or " if sheet.named else ""
+        return find(text.split(","), names, file, named)
+    known = f"{listing(names, 12)}, or " if named else ""
     raise InputError(f"{file} has no column {text!r}: use {known}a position from 1 to {len(names)}")
 
 
@@ -75,26 +74,23 @@ class Roles:
 def assign(
     sheet: Sheet,
     reading: Reading,
-    label: Columns,
-    ignore: Columns,
-    categorical: Columns,
-    numeric: Columns,
-    text: Columns,
-    group: Columns,
-    carry: Columns,
-    time: Columns,
-    weight: Columns,
+    chosen: Mapping[str, Columns],
 ) -> Roles:
     """Settle each column's role. For a model's sake, the sheet's columns may be renamed."""
     like, file = reading.like, reading.name
-    ignored, as_text, as_numbers, grouped = (
-        find(wanted, sheet, file) for wanted in (ignore, categorical, numeric, group)
+    label = chosen["label"]
+
+    def places(role: str) -> list[int]:
+        return find(chosen.get(role), sheet.names, file, sheet.named)
+
+    ignored, as_text, as_numbers, grouped = map(
+        places, ("ignore", "categorical", "numeric", "group")
     )
-    as_prose = find(text, sheet, file)
-    timed = find(time, sheet, file)[:1]
-    weighted = find(weight, sheet, file)[:1]
-    carried = {sheet.names[k]: k for k in find(carry, sheet, file)}
-    labels = [] if label == "auto" else find(label, sheet, file)
+    as_prose = places("text")
+    timed = places("time")[:1]
+    weighted = places("weight")[:1]
+    carried = {sheet.names[k]: k for k in places("carry")}
+    labels = [] if label == "auto" else places("label")
     if like and labels and not (sheet.named and like.named) and not like.origin.columns:
         rest = replace(sheet, names=[n for k, n in enumerate(sheet.names) if k not in labels])
         rename_like(rest, like, file)
@@ -145,7 +141,7 @@ def _default_label(sheet: Sheet, reading: Reading, free: list[int]) -> list[int]
     if wanted := reading.before.label:
         if not set(map(cells.key, wanted)) <= set(map(cells.key, sheet.names)):
             raise InputError(unlabelled.replace("column:", f"column {listing(wanted)}:"))
-        return find(wanted, sheet, reading.name)
+        return find(wanted, sheet.names, reading.name, sheet.named)
     if like := reading.like:
         free = (
             [k for k in free if sheet.names[k] not in like.features]

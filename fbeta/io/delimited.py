@@ -9,10 +9,9 @@ import numpy as np
 
 from fbeta.data import cells
 from fbeta.errors import InputError
-from fbeta.io import asides, dialect, orange
-from fbeta.io.header import find_header
-from fbeta.io.reading import Reading
-from fbeta.io.sheet import Cells, Sheet, kept
+from fbeta.io import dialect, nondata
+from fbeta.io.dialect import find_header
+from fbeta.io.reading import Cells, Reading, Sheet, kept
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import LARGEST
@@ -44,7 +43,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
     mark = _SPELLED.get(delimiter, delimiter) if delimiter else dialect.guess_delimiter(lines[:500])
     if len(mark) != 1 or mark in '"\r\n\0':
         raise InputError(f"the delimiter must be one character, 'tab' or 'space', not {mark!r}")
-    declared_roles = orange.take_declarations(lines, mark) if mark != " " else None
+    declared_roles = _take_orange_declarations(lines, mark) if mark != " " else None
     if mark == "\t" and '"' in text:
         lines = dialect.with_quotes_as_text(lines)
     sample: list[dialect.Row] = []
@@ -66,7 +65,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
     if first >= len(sample):
         raise InputError(f"{name} has no rows of data below its header: see --no-header")
     above = {line: row for k, (line, row) in enumerate(sample[:first]) if k != place}
-    asides.report(name, above, "give --every-row, or --no-header")
+    nondata.report(name, above, "give --every-row, or --no-header")
     names = [str(k + 1) for k in range(width)]
     if place is not None:
         names = _names(top[place], width)
@@ -99,7 +98,7 @@ def open_sheet(text: str, reading: Reading, delimiter: str | None) -> Sheet:
     how = dialect.DELIMITERS.get(mark, repr(mark))
     description = f"text separated by {how}, {'no' if place is None else 'with a'} header"
     sheet = Sheet(description, names, place is not None, read, mark)
-    return orange.declare(sheet, *declared_roles) if declared_roles else sheet
+    return _declare(sheet, *declared_roles) if declared_roles else sheet
 
 
 def _names(row: list[str], width: int) -> list[str]:
@@ -168,7 +167,7 @@ class _Body:
         # Equal cells share one string, which saves memory and keeps later passes in the cache.
         flat, shared, numbered = list[str](), dict[str, str](), list[int]()
         for line, row in dialect.rows_of(self.lines, self.mark, self.name, self.start):
-            if row == self.header or (len(row) != self.width and asides.is_remark(row)):
+            if row == self.header or (len(row) != self.width and nondata.is_remark(row)):
                 self.remarks[line] = row
                 continue
             if "".join(row[self.width :]).strip():
@@ -201,13 +200,13 @@ class _Body:
         # The rows that follow an empty line.
         above = {row: self.lines[lines[row] - self.start - 1] for row in self.thin if row}
         apart = {row for row, line in above.items() if not line.strip(self.mark + " ")}
-        found = asides.Asides(columns, self.thin, apart, numeric, known).found
+        found = nondata.Asides(columns, self.thin, apart, numeric, known).found
         rows = [] if reading.every_row else found()
         for row in sorted(self.thin.keys() - set(rows)):
             if len(self.thin[row]) < self.width:
                 raise ragged(self.name, lines[row], self.thin[row], self.width)
         passed = {lines[row]: [column[row] for column in columns] for row in rows}
-        asides.report(self.name, self.remarks | passed, "give --every-row")
+        nondata.report(self.name, self.remarks | passed, "give --every-row")
         keep = np.ones(len(lines), bool)
         keep[rows] = False
         return kept(columns, lines, keep)
@@ -220,3 +219,42 @@ def ragged(name: str, line: int, row: Sequence[str], width: int) -> InputError:
         f"{name}, line {line}: {len(row)} fields where {width} are expected, at {token!r}: "
         "complete the row, or put quotes around text that holds the separator"
     )
+
+
+_KINDS = {"c": "number", "continuous": "number", "s": "words", "string": "words", "text": "words"}
+_KINDS |= {"d": "levels", "discrete": "levels", "t": "date", "time": "date"}
+_LABEL, _UNUSED = {"c", "class"}, {"m", "meta", "i", "ignore", "w", "weight"}
+
+
+def _take_orange_declarations(lines: list[str], mark: str) -> tuple[list[str], list[str]] | None:
+    """The types and roles, if the lines have them. Their lines are then emptied."""
+    types, roles = ([cell.strip() for cell in line.split(mark)] for line in [*lines, "", ""][1:3])
+    flags = {word for cell in roles for word in cell.split() if "=" not in word}
+    # A discrete column may list its values in place of a type.
+    typed = all(cell in _KINDS or " " in cell or not cell for cell in types)
+    # Rows of single letters may be data, unless a cell is empty.
+    spelled = any(len(word) > 1 for word in flags | (set(types) & set(_KINDS)))
+    spelled |= bool(flags) and "" in roles and set(types) <= set(_KINDS)
+    if not (typed and spelled and flags <= _LABEL | _UNUSED):
+        return None
+    lines[1:3] = "", ""
+    return types, roles
+
+
+def _declare(sheet: Sheet, types: list[str], roles: list[str]) -> Sheet:
+    if any(roles[(width := len(sheet.names)) :]):
+        raise InputError(f"line 3 gives roles to more than the {width} columns: remove the surplus")
+    sheet.kinds = {k: _KINDS.get(cell, "levels") for k, cell in enumerate(types) if cell}
+    read = sheet.read
+
+    def without_marks(as_text: set[int]) -> Cells:
+        columns, lines = read(as_text)
+        for place, column in enumerate(columns):
+            if isinstance(column, list):
+                columns[place] = ["" if cell == "?" else cell for cell in column]
+        return columns, lines
+
+    sheet.read = without_marks
+    sheet.label = [k for k, cell in enumerate(roles) if _LABEL.intersection(cell.split())]
+    sheet.ignored = [k for k, cell in enumerate(roles) if _UNUSED.intersection(cell.split())]
+    return sheet

@@ -15,8 +15,7 @@ from fbeta.data import cells
 from fbeta.data.frames import spelled
 from fbeta.errors import FBetaError, InputError
 from fbeta.io import delimited
-from fbeta.io.reading import Reading
-from fbeta.io.sheet import Cells, Sheet
+from fbeta.io.reading import Cells, Reading, Sheet
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 
@@ -119,12 +118,12 @@ def _markup(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Place]]:
 def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Place]]:
     """The sheet, its cells with merged ones filled downward, and its formulas without a value."""
     archive = zipfile.ZipFile(io.BytesIO(raw))
-    reading.intake.require(sum(member.file_size for member in archive.infolist()))
+    reading.budget.require(sum(member.file_size for member in archive.infolist()))
     page, rows = _chosen(_opened(archive, reading.name), reading), []
     page.reset_dimensions()  # Some programs write them wrongly.
     for row in page.iter_rows(values_only=True):
         rows.append(list(map(_unescaped, row)))
-        reading.intake.take(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
+        reading.budget.take(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
     uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
     merged, unsaved = _markup(archive.read(page._worksheet_path), uncalculated)
     for row, column in unsaved:
@@ -132,7 +131,7 @@ def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Plac
     for left, top, _, bottom in merged:
         value = rows[top - 1][left - 1 : left] if top <= len(rows) else []
         for row in rows[top:bottom] if value else ():
-            reading.intake.take(8 * left + len(str(value)))
+            reading.budget.take(8 * left + len(str(value)))
             row += [None] * (left - len(row))
             row[left - 1 : left] = value
     return page, rows, unsaved
@@ -159,7 +158,7 @@ def open_sheet(raw: bytes, reading: Reading) -> Sheet:
         raise InputError(
             f"{reading.name}: the sheet {page.title!r} is empty; --sheet names another"
         )
-    reading.intake.require(8 * len(rows) * len(used))
+    reading.budget.require(8 * len(rows) * len(used))
     columns = [_column([row[k] if k < len(row) else None for row in rows]) for k in used]
     text, grid = io.StringIO(), list(zip(*(own for own, _ in columns), strict=True))
     csv.writer(text, lineterminator="\n").writerows(grid)

@@ -113,7 +113,7 @@ def read(
         if not keep.all():
             X = X[np.flatnonzero(keep)]
             lines = list(itertools.compress(lines, keep))
-        y, spelled = targets.single(list(itertools.compress(labels, keep)), ".")
+        y, spelled = targets.parse_labels(list(itertools.compress(labels, keep)), ".")
     origin = reading.origin(tuple(spelled), index_base=base, lists=several)
     if like:
         keep_sparse = not like.features

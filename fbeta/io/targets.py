@@ -32,7 +32,7 @@ def has_label(
     return cells.each(lambda cell: cell.strip().lower() not in missing, column, bool)
 
 
-def require_plainly_missing(column: Counter[str], missing: str | None, name: str) -> None:
+def require_unambiguous_missing(column: Counter[str], missing: str | None, name: str) -> None:
     """Among classes that are words, ask what a label such as NA means if many rows have it."""
     counts = Counter[str]()
     for cell, count in column.items():
@@ -49,7 +49,7 @@ def require_plainly_missing(column: Counter[str], missing: str | None, name: str
             )
 
 
-def require_one_candidate(
+def require_unambiguous_label(
     first: Sequence[Any], last: Sequence[Any], names: Sequence[str], file: str
 ) -> None:
     """Ask which end of a table is the label, if the first column has just two values too."""
@@ -73,7 +73,9 @@ def require_known_positive(found: Sequence[Any], counts: Array, name: str) -> No
         )
 
 
-def single(column: Sequence[str], decimal: str, declared: bool = False) -> tuple[Array, list[str]]:
+def parse_labels(
+    column: Sequence[str], decimal: str, declared: bool = False
+) -> tuple[Array, list[str]]:
     """Integers if all labels are, else text; and each class as the file mostly spells it."""
     keys = {cell: cells.label_key(cell, decimal) for cell in set(column)}
     if declared and len(set(keys.values())) < len({cell.strip() for cell in keys}):
@@ -106,7 +108,7 @@ def lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, li
     return np.array([[label in row for label in names] for row in rows], dtype=int), names
 
 
-def matching(y: Array, classes: Array) -> Array:
+def match_labels(y: Array, classes: Array) -> Array:
     """A file's labels as a model has them, where they differ only in spelling."""
     if y.ndim == 2:
         return y
@@ -156,7 +158,7 @@ def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
     return positive
 
 
-def doubt_guess(X: Any, y: Array, name: str) -> None:
+def warn_if_unlike_labels(X: Any, y: Array, name: str) -> None:
     """Say that the last column was only guessed to be the label, if it does not look like one."""
     label = "".join(X.origin.label[:1])
     if y.ndim == 2 or not label or label.lower() in LABEL_NAMES:

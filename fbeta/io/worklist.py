@@ -18,9 +18,8 @@ from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.io.columns import Columns, find
 from fbeta.io.dialect import SAMPLE
-from fbeta.io.sheet import Sheet
+from fbeta.io.files import decoded
 from fbeta.io.targets import FLAGS
-from fbeta.io.text import decoded
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.notices import notice
@@ -170,8 +169,7 @@ class Worklist:
 
     def features(self, ignore: Columns, text: Columns, decimal: str | None) -> Table:
         """The columns to rank by: floats where most cells are numbers, and otherwise text."""
-        sheet = Sheet("", self._names, True, lambda as_text: ([], []))
-        ignored, texts = find(ignore, sheet, self.path), find(text, sheet, self.path)
+        ignored, texts = find(ignore, self._names, self.path), find(text, self._names, self.path)
         is_new = not self._asked and self.label not in map(str.lower, self._names)
         ignored += [self._place(self.label), self._place(ROUND)]
         columns, prose = {}, set()

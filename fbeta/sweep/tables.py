@@ -8,7 +8,7 @@ from itertools import zip_longest
 from statistics import fmean, geometric_mean
 from typing import Any
 
-from fbeta.io import layout
+from fbeta.io import output
 from fbeta.runtime.markup import html_table
 
 #: So many methods fit across a page.
@@ -36,9 +36,9 @@ def written(found: Any, style: str, better: int) -> str:
         return html_table(rows[0], rows[1:], " ".join(notes))
     if style == "csv":
         rows += [[note, *[""] * (len(rows[0]) - 1)] for note in notes]
-        return "\n".join(layout.table(rows, style=style))
-    below = [layout.escaped(note, style) for note in notes]
-    return "\n".join([*layout.table(rows, style=style), "", *below])
+        return "\n".join(output.table(rows, style=style))
+    below = [output.escaped(note, style) for note in notes]
+    return "\n".join([*output.table(rows, style=style), "", *below])
 
 
 def _number(value: float, better: int, sign: str = "") -> str:
@@ -130,7 +130,7 @@ def _rows(found: Any, better: int, exact: bool) -> Iterator[list[Any]]:
 
 
 def _latex(cell: Any) -> str:
-    return layout.escaped(str(cell), "latex")
+    return output.escaped(str(cell), "latex")
 
 
 def _with_best(values: list[float], better: int, errors: Iterable[float] = ()) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.io import layout, read_data
+from fbeta.io import output, read_data
 from fbeta.sweep import Dataset, compare, sweep
 
 BETAS = (0.5, 1.0, 2.0)
@@ -121,4 +121,4 @@ def race(works: Sequence[Callable[[], Any]], repeats: int = 5) -> list[tuple[flo
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print Markdown."""
-    print("\n".join(layout.table([header, *rows], style="markdown")) + "\n", flush=True)
+    print("\n".join(output.table([header, *rows], style="markdown")) + "\n", flush=True)

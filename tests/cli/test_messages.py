@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from fbeta.io.results import write_columns
+from fbeta.io.output import write_columns
 from support import DIABETES, blobs
 
 X, Y = blobs(60, 2, gap=5)

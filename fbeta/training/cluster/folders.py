@@ -10,8 +10,8 @@ import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.io import arrow, targets
-from fbeta.io.files import Intake
-from fbeta.io.parquet import Folder, Part
+from fbeta.io.arrow import Folder, Part
+from fbeta.io.files import ReadBudget
 from fbeta.runtime.checks import import_extra
 from fbeta.training.cluster import tasks
 
@@ -20,7 +20,7 @@ PARTITION = 2**27
 
 
 def _table(folder: Folder, part: Part, only: Collection[str]) -> Any:
-    return folder.table(part, Intake(part.name), only=only)
+    return folder.table(part, ReadBudget(part.name), only=only)
 
 
 def cells_in(folder: Folder, part: Part, name: str) -> list[str]:
@@ -42,7 +42,7 @@ def labels_of(counted: Counter[str], declared: bool) -> dict[str, Any]:
     """By cell, its class. A cell that is no label is not there."""
     cells = [cell for cell, _ in counted.most_common()]
     kept = np.array(cells, object)[targets.has_label(cells, None if declared else (), None)]
-    return dict(zip(kept, targets.single(list(kept), ".", declared)[0].tolist(), strict=True))
+    return dict(zip(kept, targets.parse_labels(list(kept), ".", declared)[0].tolist(), strict=True))
 
 
 def _frame(

@@ -18,7 +18,7 @@ from distributed.protocol.pickle import dumps, loads
 from fbeta import FBetaSVC, load
 from fbeta.cli import main
 from fbeta.errors import FBetaError, InputError
-from fbeta.io.parquet import Folder
+from fbeta.io.arrow import Folder
 from fbeta.metrics import fbeta_score
 from fbeta.training.cluster import training
 from fbeta.training.cluster.folders import counts, frame_of
