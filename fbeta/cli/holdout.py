@@ -11,7 +11,7 @@ from fbeta.model.config import Config
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.selection.units import Units
-from fbeta.training.holdout import encoded, joined, memorised, whole_units
+from fbeta.training.dependence import encoded, joined, memorised, whole_units
 from fbeta.training.refit import data_like
 
 

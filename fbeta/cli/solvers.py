@@ -23,7 +23,7 @@ from fbeta.solvers import QP, SOLVERS, Auto, solve
 from fbeta.svm.problem import CACHE_MB
 from fbeta.training.dependence import find_units
 from fbeta.training.encode import encode, read_table
-from fbeta.training.problems import Problems
+from fbeta.training.problems import ClassProblems
 from fbeta.training.settle import settle
 
 #: With their formats. "seconds" is the median of the "runs".
@@ -70,7 +70,7 @@ def _problem(args: argparse.Namespace) -> tuple[Task, dict[str, float]]:
     with notices.warned(stacklevel=1):
         method = settle(config, table := read_table(Given(data.X, data.y), config))
         rows = find_units(encode(table, method.recipe, method.texts), method)
-        problems = Problems(rows, rows.X, method, method.recipes)
+        problems = ClassProblems(rows, rows.X, method, method.recipes)
     if method.recipe.learns:
         raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
     if len(problems) > 1:

@@ -30,7 +30,7 @@ from fbeta.sweep import peers
 from fbeta.sweep.fields import with_fields
 from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
 from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
-from fbeta.training.holdout import encoded, joined, memorised, whole_units
+from fbeta.training.dependence import encoded, joined, memorised, whole_units
 from fbeta.training.settle import settle
 
 #: From X, y and a seed to the training X and y, and the test X and y.

@@ -24,7 +24,7 @@ from fbeta.svm.function import DecisionFunction
 from fbeta.svm.primal import Features, PrimalFit
 from fbeta.training.centres import RowCentres
 from fbeta.training.offsets import offsets
-from fbeta.training.problems import Problems
+from fbeta.training.problems import ClassProblems
 
 #: Cells with about so many rows in all show whether the rest are worth training.
 _TRIED_ROWS = 8000
@@ -220,12 +220,12 @@ def _promising(base: PrimalFit[Task], theta: Theta) -> tuple[bool, bool]:
     )
 
 
-def cells_on(base: PrimalFit[Task], theta: Theta, problems: Problems) -> CellFit | None:
+def cells_on(base: PrimalFit[Task], theta: Theta, problems: ClassProblems) -> CellFit | None:
     """Under the metric that gains more. "auto" does without them if neither gains."""
-    problem, method = base.problem, problems.method
-    forced = method.plan.name == "cells"
+    problem, settings = base.problem, problems.settings
+    forced = settings.plan.name == "cells"
     first, second = (True, True) if forced else _promising(base, theta)
-    second &= method.recipe.learns_locally
+    second &= settings.recipe.learns_locally
     if not (first or second):
         return None
     if (offset := base.leave_out()) is None:
@@ -239,12 +239,12 @@ def cells_on(base: PrimalFit[Task], theta: Theta, problems: Problems) -> CellFit
     local = replace(problem, offset=offset), theta
     kernels = [local] if first else []
     if second:
-        kernels.append(learn_locally(*local, method.strategy))
-    settings = method.plan.cell_rows, problems.selector
-    fits = [CellFit(base, replace(own, offset=beneath), at, *settings) for own, at in kernels]
+        kernels.append(learn_locally(*local, settings.strategy))
+    layout = settings.plan.cell_rows, problems.selector
+    fits = [CellFit(base, replace(own, offset=beneath), at, *layout) for own, at in kernels]
     best = max(fits, key=lambda fit: fit.gain, default=None)
     if not best or not (forced or best.gain > _LEAST_GAIN):
         return None
     if levels:  # In the model itself the offsets come last, since Dask sums them over every row.
-        best = CellFit(base, replace(best.local, offset=offset), best.local_theta, *settings)
+        best = CellFit(base, replace(best.local, offset=offset), best.local_theta, *layout)
     return best.trained()

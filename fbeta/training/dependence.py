@@ -1,22 +1,25 @@
 """The units that are left out, declared or found, and how a new row shows that it is of one."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.findings import note
+from fbeta.data.findings import Finding, note
+from fbeta.data.labels import Given
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
 from fbeta.kernels.fixed import Linear
 from fbeta.kernels.metrics.scaled import DISTANCES, Scaled
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model import machines
+from fbeta.model.config import Config
 from fbeta.model.machines import Basis, Expansion, Machine, Remembered
 from fbeta.model.machines.gates import Near, Within
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array, as_dense
+from fbeta.runtime.validation import as_weights
 from fbeta.selection import samples
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
@@ -25,14 +28,13 @@ from fbeta.selection.validation import FOLDS, Fit, leave_out, split_values
 from fbeta.svm.dual import DualFit
 from fbeta.svm.primal import PrimalFit
 from fbeta.training.centres import WideFit
+from fbeta.training.derived import rounded_copies, synthetic_rows
 from fbeta.training.diagnose import is_skilled
-from fbeta.training.encode import Encoded
-from fbeta.training.private import without_individuals
+from fbeta.training.encode import EncodedData, encode, read_table
+from fbeta.training.private import without_individuals, without_people
+from fbeta.training.proposals import LEAST_FALL_IN_TIME, SAMPLE, Declaration, Proposal
 from fbeta.training.repeats import remembered
-from fbeta.training.settle import Method
-from fbeta.training.units.proposals import LEAST_FALL_IN_TIME, SAMPLE, Change, Proposal
-from fbeta.training.units.rounded import rounded_copies
-from fbeta.training.units.synthetic import synthetic_rows
+from fbeta.training.settle import Settings, settle
 
 #: The rows of the rarer class that a sample should have.
 _RARE_ROWS = 250
@@ -42,16 +44,16 @@ _MOST_VALUES, _MOST_CLASSES, TESTED_CLASSES = 2e7, 20, 3
 _MISTAKEN, _SAMPLED = 0.02, 500
 
 
-def _without_rounded_copies(data: Encoded) -> Encoded:
+def _without_rounded_copies(data: EncodedData) -> EncodedData:
     used = data.used
     if not len(pairs := used[rounded_copies(data.X[used], data.classes)]):
         return data
     note("rounded copies", copies=len(pairs), rows=len(used))
     table = replace(data.table.without(pairs[:, 0]), copies=pairs)
-    return Encoded.of(table, data.schema, data.X)
+    return EncodedData.of(table, data.schema, data.X)
 
 
-def _without_synthetic_rows(data: Encoded) -> Encoded:
+def _without_synthetic_rows(data: EncodedData) -> EncodedData:
     """Dropping such rows, unlike grouping them, also restores the share of their class."""
     table, used, dropped = data.table, data.used, []
     numbers = np.flatnonzero(np.equal(data.schema.kinds, "number"))
@@ -62,11 +64,13 @@ def _without_synthetic_rows(data: Encoded) -> Encoded:
             note("interpolated", label=repr(name), made=len(rows), rows=int(members.sum()))
             dropped.append(used[rows])
     return (
-        Encoded.of(table.without(np.concatenate(dropped)), data.schema, data.X) if dropped else data
+        EncodedData.of(table.without(np.concatenate(dropped)), data.schema, data.X)
+        if dropped
+        else data
     )
 
 
-def _with_both_classes(data: Encoded) -> Encoded:
+def _with_both_classes(data: EncodedData) -> EncodedData:
     """A class that lies in a single group cannot be left out with it, so its rows leave singly."""
     table, units = data.table, data.table.units
     if table.labels.positive is None or units.codes is None or units.periods:
@@ -77,24 +81,24 @@ def _with_both_classes(data: Encoded) -> Encoded:
             note("single group", side=name)
             alone = units.codes.max() + 1 + np.arange(len(side))
             table = replace(table, units=replace(units, codes=np.where(side, alone, units.codes)))
-            return _with_both_classes(Encoded.of(table, data.schema, data.X))
+            return _with_both_classes(EncodedData.of(table, data.schema, data.X))
     return data
 
 
-def find_units(data: Encoded, method: Method) -> Encoded:
-    """With the rows and units that this method can leave out, and the levels that it may keep."""
-    data = data if method.plain else _with_both_classes(data)
+def find_units(data: EncodedData, settings: Settings) -> EncodedData:
+    """With the rows and units that this settings can leave out, and the levels that it may keep."""
+    data = data if settings.plain else _with_both_classes(data)
     measured = data.schema.encoding.has_columns and not sparse.issparse(data.X)
-    if method.acts_on_units and measured and data.X.size <= _MOST_VALUES:
-        data = data if method.config.duplicates == "keep" else _without_rounded_copies(data)
+    if settings.acts_on_units and measured and data.X.size <= _MOST_VALUES:
+        data = data if settings.config.duplicates == "keep" else _without_rounded_copies(data)
         data = _without_synthetic_rows(data)
-    if not method.plain or method.config.duplicates == "merge":
-        data = data.merge_duplicates(method.config.duplicates)
-    if method.single_rows:
+    if not settings.plain or settings.config.duplicates == "merge":
+        data = data.merge_duplicates(settings.config.duplicates)
+    if settings.single_rows:
         data = replace(data, units=data.table.units.take(data.used))
     if data.units.count(data.weight > 0) < 2:
         raise InputError(f"all rows are in one {data.units.noun}: give two or more")
-    if method.keeps_rows:
+    if settings.keeps_rows:
         return data.encoded_as(replace(data.schema, private=False), data.X)
     return without_individuals(data)
 
@@ -141,7 +145,9 @@ def _has_many_rare_levels(codes: Array) -> bool:
     return bool(np.sum(np.bincount(codes)[codes] < MIN_SUBJECTS) > min(100, len(codes) / 5))
 
 
-def undeclared(kind: str, data: Encoded, fits: Mapping[int, Fit], model: Model) -> Proposal | None:
+def undeclared(
+    kind: str, data: EncodedData, fits: Mapping[int, Fit], model: Model
+) -> Proposal | None:
     """The first proposal of this kind that passes its test, for one of the largest classes."""
     for place, fit in fits.items():
         binary = model.binaries[place]
@@ -177,7 +183,7 @@ def _periods(feature: int, times: Array) -> Within:
     return Within(feature, moments[np.r_[0, pauses + 1]], moments[np.r_[pauses, -1]])
 
 
-def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
+def _near(model: Model, data: EncodedData, groups: Array) -> Near | None:
     """A gate for rows that are nearer to a centre than those of other groups usually come."""
     svm = model.largest.main
     if not (isinstance(svm, Expansion) and svm.size and svm.kernel.measure in DISTANCES):
@@ -188,7 +194,7 @@ def _near(model: Model, data: Encoded, groups: Array) -> Near | None:
     return Near(svm, float(np.quantile(strangers, _MISTAKEN)))
 
 
-def _repeated(data: Encoded) -> Remembered | None:
+def _repeated(data: EncodedData) -> Remembered | None:
     """A gate for the sets of equal rows whose labels differ, which makes them separate cases."""
     if data.duplicates.disputed is None:
         return None
@@ -197,7 +203,9 @@ def _repeated(data: Encoded) -> Remembered | None:
     return Remembered(never, known, np.ones(len(sets))) if len(sets) else None
 
 
-def gate_of(change: Change, model: Model, data: Encoded, ruled: Collection[int]) -> Machine | None:
+def gate_of(
+    change: Declaration, model: Model, data: EncodedData, ruled: Collection[int]
+) -> Machine | None:
     """On the rows as the first fit encodes them. None if nothing in a row shows its unit.
 
     Or if a ``ruled`` feature does, since the score would jump where the other fit takes over.
@@ -209,7 +217,7 @@ def gate_of(change: Change, model: Model, data: Encoded, ruled: Collection[int])
     return None if ruled and reads_ruled else gate
 
 
-def _gate(change: Change, model: Model, data: Encoded) -> Machine | None:
+def _gate(change: Declaration, model: Model, data: EncodedData) -> Machine | None:
     schema, subjects = model.schema, data.subjects(model.schema.private).take(data.used)
     if not change.columns:
         if change.groups is None:
@@ -233,3 +241,42 @@ def _gate(change: Change, model: Model, data: Encoded) -> Machine | None:
         subjects.share(codes) & (ids >= (0 if schema.kinds[feature] == "category" else -np.inf))
     ]
     return Within(feature, ids, ids) if len(ids) else None
+
+
+def joined(units: Units, groups: Array | None) -> Units:
+    """With these groups too, unless chains of both would link most rows into one."""
+    if groups is None or len(np.unique(groups)) == len(groups):
+        return units
+    joined = units.joined(groups)
+    return joined if np.bincount(joined.numbers(len(groups))).max() <= len(groups) / 2 else units
+
+
+def encoded(given: Given, config: Config) -> tuple[EncodedData, Settings]:
+    """The data as a fit with these settings would see them."""
+    settings = settle(config, table := read_table(given, config))
+    return find_units(
+        encode(without_people(table, settings)[0], settings.recipe, settings.texts), settings
+    ), settings
+
+
+def whole_units(given: Given, data: EncodedData, settings: Settings) -> tuple[Units, Array]:
+    """All rows' units, with people, copies and clusters, and the numbers of the real rows."""
+    duplicates, (copies, originals) = data.duplicates, data.table.copies.T
+    first = np.arange(len(given.y))
+    first[duplicates.rows] = duplicates.rows[duplicates.firsts[duplicates.sets]]
+    first[copies] = first[originals]
+    units = joined(data.table.units, first)
+    if settings.finds_units and (clusters := data.proposals.change("clusters", ())).people:
+        units = joined(units, clusters.groups)
+    is_real = (data.table.weight > 0) | (as_weights(given.sample_weight, len(first)) == 0)
+    is_real[copies] = True
+    return units, np.flatnonzero(is_real)
+
+
+def memorised(data: EncodedData, findings: Iterable[Finding]) -> Iterator[Array]:
+    """The groups of each column whose levels a fit memorises, which only a fit can show."""
+    for one in findings:
+        if "subjects" in (one.kind, one.figures.get("sign")):
+            groups = data.proposals.change("subjects", one.columns).groups
+            if groups is not None:
+                yield groups

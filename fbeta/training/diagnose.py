@@ -18,9 +18,9 @@ from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
 from fbeta.selection.validation import Fit, Task
 from fbeta.svm.sparse import suits
-from fbeta.training.encode import Encoded
-from fbeta.training.problems import Problems
-from fbeta.training.settle import Method
+from fbeta.training.encode import EncodedData
+from fbeta.training.problems import ClassProblems
+from fbeta.training.settle import Settings
 
 _FAR_COMMONER = 0.75
 #: In fewer rows a column can match the label by chance.
@@ -37,11 +37,11 @@ _DROP = 0.08
 _ROUNDING = 0.05
 
 
-def note_mistakes(data: Encoded, method: Method) -> None:
+def note_mistakes(data: EncodedData, settings: Settings) -> None:
     table = data.table
-    _note_labels(table.labels, table.indicators[table.used], method.config.pos_label is None)
+    _note_labels(table.labels, table.indicators[table.used], settings.config.pos_label is None)
     _note_leaks(data)
-    sketch, metric = method.recipe.sketch, method.recipe.metric
+    sketch, metric = settings.recipe.sketch, settings.recipe.metric
     if sketch and metric.parameters() and sketch.overlap(Rows(data.X, data.used)) > _SEEN:
         note("seen by the kernel")
 
@@ -55,7 +55,7 @@ def _note_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
             note("constant labels", labels=listing(flat), how=how)
 
 
-def _note_leaks(data: Encoded) -> None:
+def _note_leaks(data: EncodedData) -> None:
     """Name the columns that are a label by another name."""
     if len(data.table.used) < _LEAST_ROWS:
         return
@@ -73,7 +73,7 @@ def _note_leaks(data: Encoded) -> None:
             note(kind, *names)
 
 
-def _copies(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
+def _copies(data: EncodedData, sides: Sequence[Array]) -> list[set[str]]:
     """For each class, the columns that have one value in just its rows, or just the others."""
     X, rows, schema = data.X, data.table.used, data.schema
     if sparse.issparse(X) or not schema.encoding.has_columns:
@@ -94,7 +94,7 @@ def _copies(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
     return list(map(marking, sides))
 
 
-def _telling_gaps(data: Encoded, sides: Sequence[Array]) -> list[set[str]]:
+def _telling_gaps(data: EncodedData, sides: Sequence[Array]) -> list[set[str]]:
     """For each class, the columns that are missing in exactly its rows, or exactly the others."""
     table, rows = data.table.X, data.table.used
     found: list[set[str]] = [set() for _ in sides]
@@ -156,7 +156,7 @@ def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
 
 
 def diagnose(
-    choice: Choice, fit: Fit, binary: BinaryModel, values: Array, problems: Problems
+    choice: Choice, fit: Fit, binary: BinaryModel, values: Array, problems: ClassProblems
 ) -> None:
     """``values`` are those of the training rows, left out if that tells anything."""
     problem, accepted = choice.problem, values > binary.threshold
@@ -171,7 +171,7 @@ def diagnose(
         accepted = values > np.quantile(values, np.mean(problem.y < 0))
     _note_convergence(choice, fit, binary.machine)
     _note_degenerate(choice, accepted, competes)
-    if problems.method.plain:
+    if problems.settings.plain:
         return
     for sign, name in (1, "positive"), (-1, "negative"):
         known, unit = problem.units.fewest(problem.y == sign)

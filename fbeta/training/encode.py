@@ -26,14 +26,14 @@ from fbeta.runtime import lazy, memory
 from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.runtime.validation import as_matrix, as_weights
 from fbeta.selection.units import Units
-from fbeta.training.units.proposals import Change, Proposals
+from fbeta.training.proposals import Declaration, Proposals
 
 #: A fit holds about so many numbers for each column, however sparse the rows are.
 _PER_COLUMN = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Labelled:
+class LabelledData:
     """The caller's rows, checked but not yet encoded."""
 
     X: Table | Matrix
@@ -54,7 +54,7 @@ class Labelled:
     def used(self) -> Array:
         return np.flatnonzero(self.weight)
 
-    def without(self, rows: Array) -> "Labelled":
+    def without(self, rows: Array) -> "LabelledData":
         weight = self.weight.copy()
         weight[rows] = 0
         return replace(self, weight=weight)
@@ -67,7 +67,7 @@ class Labelled:
             classes = np.unique(classes, axis=0, return_inverse=True)[1]
         return classes.ravel().astype(int)
 
-    def declaring(self, change: Change) -> "Labelled":
+    def declaring(self, change: Declaration) -> "LabelledData":
         """A column of groups is no feature."""
         if change.times is not None:
             return replace(self, units=in_time(change.times, self.units, change.dated))
@@ -87,7 +87,7 @@ def named_texts(config: Config) -> list[str]:
     return [*map(str, given)]
 
 
-def read_table(given: Given, config: Config, labels: Labels | None = None) -> Labelled:
+def read_table(given: Given, config: Config, labels: Labels | None = None) -> LabelledData:
     """A fitted kernel knows the columns already, and a refit the ``labels`` too."""
     unread = frozenset({given.groups} if isinstance(given.groups, str) else ())
     schema: Schema | None = config.kernel.schema if isinstance(config.kernel, Fitted) else None
@@ -101,17 +101,19 @@ def read_table(given: Given, config: Config, labels: Labels | None = None) -> La
     labels = labels or Labels.of(y, weight, config.pos_label, column_names(given.y))
     units = declared_units(given.X, len(y), given.groups, given.times)
     weight, class_weight = without_class_weights(weight, indicators := labels.indicators(y))
-    return Labelled(X, origin_of(given.X), unread, labels, indicators, weight, units, class_weight)
+    return LabelledData(
+        X, origin_of(given.X), unread, labels, indicators, weight, units, class_weight
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Encoded:
+class EncodedData:
     """X has all of the ``table``'s rows. ``used`` numbers those that are trained on.
 
     ``weight`` and ``units`` are theirs.
     """
 
-    table: Labelled
+    table: LabelledData
     schema: Schema
     X: Matrix
     used: Array
@@ -121,22 +123,22 @@ class Encoded:
     #: For each row in use, a number that it shares with its equals, if those were sought.
     equals: Array | None = None
     #: The same rows before what describes too few subjects was taken out.
-    whole: "Encoded | None" = None
+    whole: "EncodedData | None" = None
 
     @classmethod
-    def of(cls, table: Labelled, schema: Schema, X: Matrix) -> "Encoded":
+    def of(cls, table: LabelledData, schema: Schema, X: Matrix) -> "EncodedData":
         """With each row that has weight on its own."""
         weight = table.weight[used := table.used]
         alone = Duplicates(used, np.arange(len(used)), table.classes, weight)
         return cls(table, schema, X, used, weight, table.units.take(used), alone)
 
-    def encoded_as(self, schema: Schema, X: Matrix) -> "Encoded":
+    def encoded_as(self, schema: Schema, X: Matrix) -> "EncodedData":
         return replace(self, schema=schema, X=X, whole=self)
 
-    def with_table(self, table: Labelled) -> "Encoded":
+    def with_table(self, table: LabelledData) -> "EncodedData":
         """The same encoded rows, for a table that differs only in its units."""
         whole = self.whole or self
-        return Encoded.of(table, whole.schema, whole.X)
+        return EncodedData.of(table, whole.schema, whole.X)
 
     def subjects(self, private: bool) -> Subjects:
         """Of all of the table's rows."""
@@ -163,7 +165,7 @@ class Encoded:
         """Of the rows in use."""
         return self.table.indicators[self.used]
 
-    def merge_duplicates(self, setting: str) -> "Encoded":
+    def merge_duplicates(self, setting: str) -> "EncodedData":
         """With each set of duplicates as one row, and the rows in the order of their content."""
         duplicates = equal = Duplicates.of(
             self.comparable, self.classes, self.weight, self.units.sort_keys()
@@ -175,7 +177,7 @@ class Encoded:
             duplicates = duplicates.apart()
         kept, weight = duplicates.merged
         units, used = duplicates.units_at(self.table.units, kept), duplicates.rows[kept]
-        merged = Encoded(
+        merged = EncodedData(
             self.table, self.schema, self.X, used, weight, units, duplicates, equal.sets[kept]
         )
         vars(merged)["comparable"] = self.comparable
@@ -203,7 +205,7 @@ class Encoded:
         return profile_of(self.schema, self.table.X, rows, units, subjects, clocks, sketch)
 
 
-def encode(table: Labelled, recipe: Recipe, texts: frozenset[str]) -> Encoded:
+def encode(table: LabelledData, recipe: Recipe, texts: frozenset[str]) -> EncodedData:
     """By the schema of a fitted kernel, or else by one that is fitted here."""
     schema, encoding = recipe.schema, encoding_for(recipe.metric)
     used, source = table.used, table.X
@@ -215,4 +217,4 @@ def encode(table: Labelled, recipe: Recipe, texts: frozenset[str]) -> Encoded:
         elif not encoding.keeps_missing:
             source = as_matrix(source)
         schema, X = fit_schema(source, used, table.classes, table.origin, encoding, table.unread)
-    return Encoded.of(replace(table, X=source), schema, X)
+    return EncodedData.of(replace(table, X=source), schema, X)

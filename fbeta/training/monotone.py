@@ -18,8 +18,8 @@ from fbeta.runtime.checks import listing
 from fbeta.selection.validation import Task
 from fbeta.solvers import Auto
 from fbeta.svm.primal import Centres, Features, PrimalFit
-from fbeta.training.encode import Encoded
-from fbeta.training.settle import Method
+from fbeta.training.encode import EncodedData
+from fbeta.training.settle import Settings
 
 #: The spread that the ridge expects of a whole curve or a product, beside the kernel's 1.
 _SPREAD = 0.3
@@ -50,21 +50,21 @@ class _Ramp(NamedTuple):
 _Term = tuple[float, _Ramp, _Ramp | None]
 
 
-def _obstacle(data: Encoded, method: Method) -> str:
+def _obstacle(data: EncodedData, settings: Settings) -> str:
     if data.table.labels.positive is None:
         return "several classes or labels: name one class as pos_label"
     if sparse.issparse(data.X) or not data.schema.encoding.has_columns:
         return "sparse rows, words or a precomputed kernel: use the learned kernel on a table"
-    if method.config.loss == "hinge" or not method.recipe.kernel.definite:
+    if settings.config.loss == "hinge" or not settings.recipe.kernel.definite:
         return "the hinge loss or an indefinite kernel: use another"
-    return "" if isinstance(method.solver, Auto) else 'a named solver: leave solver at "auto"'
+    return "" if isinstance(settings.solver, Auto) else 'a named solver: leave solver at "auto"'
 
 
-def directions(data: Encoded, method: Method) -> dict[int, int]:
+def directions(data: EncodedData, settings: Settings) -> dict[int, int]:
     """By encoded feature: 1 if the positive class's score may only rise with it, -1 if fall."""
-    rules: Mapping[Any, int] = method.config.monotone or {}
+    rules: Mapping[Any, int] = settings.config.monotone or {}
     schema, found = data.schema, dict[int, int]()
-    if any(rules.values()) and (obstacle := _obstacle(data, method)):
+    if any(rules.values()) and (obstacle := _obstacle(data, settings)):
         raise InputError(f"monotone rules cannot be guaranteed with {obstacle}")
     for key, sign in rules.items():
         name = schema.name_of(key)

@@ -17,29 +17,31 @@ from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array, Matrix, stacked
 from fbeta.runtime.checks import listing
 from fbeta.selection.outlook import Outlook
-from fbeta.training.encode import Encoded, Labelled
-from fbeta.training.settle import Method
-from fbeta.training.units.proposals import Change
+from fbeta.training.encode import EncodedData, LabelledData
+from fbeta.training.proposals import Declaration
+from fbeta.training.settle import Settings
 
 
-def without_people(table: Labelled, method: Method) -> tuple[Labelled, list[Change]]:
+def without_people(
+    table: LabelledData, settings: Settings
+) -> tuple[LabelledData, list[Declaration]]:
     """The table without such columns, unless rows are kept, and the groups that they gave."""
-    if method.keeps_rows or not isinstance(X := table.X, Table):
+    if settings.keeps_rows or not isinstance(X := table.X, Table):
         return table, []
-    used, changes = table.used, list[Change]()
+    used, changes = table.used, list[Declaration]()
     for name, values in zip(X.names, X.columns, strict=True):
-        if name in {*table.unread, *method.texts, *X.dates} or not is_person(
+        if name in {*table.unread, *settings.texts, *X.dates} or not is_person(
             name, values[used], table.classes
         ):
             continue
-        change = Change((name,), groups=(groups := groups_by(values)), people=True)
+        change = Declaration((name,), groups=(groups := groups_by(values)), people=True)
         grouped = table.declaring(change)
         sizes = [
             np.bincount(one).max()
             for one in (groups, Subjects.of(grouped.units, used, True).numbers(len(X)))
         ]
         # Chains through other groups can link most rows, and then nothing could be left out.
-        if sizes[0] > 1 and sizes[1] <= max(sizes[0], len(X) / 2) and not method.single_rows:
+        if sizes[0] > 1 and sizes[1] <= max(sizes[0], len(X) / 2) and not settings.single_rows:
             table, changes = grouped, [*changes, change]
         else:
             table = replace(table, unread=grouped.unread)
@@ -52,7 +54,7 @@ def without_people(table: Labelled, method: Method) -> tuple[Labelled, list[Chan
     return table, changes
 
 
-def finding_of_people(change: Change, model: Model) -> Finding:
+def finding_of_people(change: Declaration, model: Model) -> Finding:
     """With the F-beta that an offset for each person would add for those who come again."""
     gains = []
     for binary in model.by_row().binaries:
@@ -114,7 +116,7 @@ def _with_shared_levels(
     )
 
 
-def _shared(place: int, values: Array, data: Encoded, subjects: Subjects) -> Column:
+def _shared(place: int, values: Array, data: EncodedData, subjects: Subjects) -> Column:
     """The ``values`` are those of the rows in use, and are blurred if they are numbers."""
     column, table = data.schema.columns[place], cast(Table, data.table.X)
     if column.kind in NUMERIC:
@@ -135,7 +137,7 @@ def _shared(place: int, values: Array, data: Encoded, subjects: Subjects) -> Col
     return Column(column.name, "unused")
 
 
-def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
+def _without_exceptions(data: EncodedData, subjects: Subjects) -> Matrix:
     """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
     X, duplicates = data.X, data.duplicates
     read = np.isin(data.schema.kinds, NUMERIC)
@@ -168,7 +170,7 @@ def _without_exceptions(data: Encoded, subjects: Subjects) -> Matrix:
     return stacked([X, new])[np.where(replaced, X.shape[0] + source, np.arange(X.shape[0]))]
 
 
-def without_individuals(data: Encoded) -> Encoded:
+def without_individuals(data: EncodedData) -> EncodedData:
     """The data encoded by what enough subjects share. Copies of a row have been merged by now."""
     schema, X, subjects = data.schema, data.X, data.subjects(True).take(data.used)
     if not schema.private and schema.columns:

@@ -18,16 +18,16 @@ from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.selection.path import search_path
 from fbeta.selection.validation import Task, by_folds
 from fbeta.training.centres import AveragedCentres, RowCentres
-from fbeta.training.encode import Encoded
+from fbeta.training.encode import EncodedData
 from fbeta.training.monotone import curves_for, directions
 from fbeta.training.offsets import Candidate, candidates_among
-from fbeta.training.settle import Method
+from fbeta.training.settle import Settings
 
 #: With five, the scores would be clearly weaker than those that new texts get.
 _FOLDS = 20
 
 
-def _trained(words: Rows, data: Encoded, positive: Array, seed: int) -> tuple[Array, Array]:
+def _trained(words: Rows, data: EncodedData, positive: Array, seed: int) -> tuple[Array, Array]:
     """The weights with the constant last, and the left-out scores."""
     if min(map(data.units.count, (positive, ~positive))) < 2:  # Nothing could be left out.
         return np.zeros(words.features + 1), np.zeros(len(words))
@@ -38,19 +38,21 @@ def _trained(words: Rows, data: Encoded, positive: Array, seed: int) -> tuple[Ar
     return np.r_[f.weights, f.intercept], by_folds(choice.fit, _FOLDS).values
 
 
-def score_texts(data: Encoded, method: Method) -> tuple[Encoded, Matrix]:
+def score_texts(data: EncodedData, settings: Settings) -> tuple[EncodedData, Matrix]:
     """The data with trained weights for their words, and the X that a kernel may learn from.
 
     There a text's score is from a machine that never saw it, or the kernel would trust it too far.
     """
-    if method.recipe.schema:  # The words' weights belong to a kernel that is already fitted.
+    if settings.recipe.schema:  # The words' weights belong to a kernel that is already fitted.
         return data, data.X
     columns, table = list(data.schema.columns), cast(Table, data.table.X)
     left_out = list[Array]()
     for place, column in enumerate(columns):
         if column.weights is not None:
             words = Rows(column.tf_idf(table.columns[place]), data.used)
-            found = [_trained(words, data, positive, method.seed) for positive in data.indicators.T]
+            found = [
+                _trained(words, data, positive, settings.seed) for positive in data.indicators.T
+            ]
             columns[place] = replace(column, weights=np.array([weights for weights, _ in found]))
             left_out += [scores for _, scores in found]
     if not left_out:
@@ -66,11 +68,13 @@ def score_texts(data: Encoded, method: Method) -> tuple[Encoded, Matrix]:
     return data, X
 
 
-class Problems:
-    """Under each of the method's recipes. X is the data's, with left-out scores for any texts."""
+class ClassProblems:
+    """Under each of the settings's recipes. X is the data's, with left-out scores for any texts."""
 
-    def __init__(self, data: Encoded, X: Matrix, method: Method, recipes: list[Recipe]) -> None:
-        self.data, self.X, self.method = data, X, method
+    def __init__(
+        self, data: EncodedData, X: Matrix, settings: Settings, recipes: list[Recipe]
+    ) -> None:
+        self.data, self.X, self.settings = data, X, settings
         self.is_private = data.schema.private
         #: Those of all rows of X.
         self.subjects = data.subjects(self.is_private)
@@ -85,7 +89,7 @@ class Problems:
 
     @lazy
     def _rules(self) -> dict[int, int]:
-        return directions(self.data, self.method)
+        return directions(self.data, self.settings)
 
     @lazy
     def _training(self) -> Training:
@@ -111,10 +115,10 @@ class Problems:
 
     def _view(self, recipe: Recipe) -> Task:
         """The problem without its classes."""
-        data, method, origin = self.data, self.method, None
+        data, settings, origin = self.data, self.settings, None
         training, rules = self._training, self._rules
         class_weight = data.table.class_weight[data.used]
-        C = method.strategy.fixed.get("C", 0.0) * float((data.weight * class_weight).mean())
+        C = settings.strategy.fixed.get("C", 0.0) * float((data.weight * class_weight).mean())
         metric = recipe.start(training).suited_to(C)
         if read := [feature for feature in rules if metric.reads(feature)]:
             raise InputError(
@@ -131,16 +135,16 @@ class Problems:
             class_weight=class_weight,
             kernel=recipe.kernel,
             metric=metric,
-            beta=method.rule.beta,
-            loss=method.config.loss,
+            beta=settings.rule.beta,
+            loss=settings.config.loss,
             units=data.units,
-            threshold=method.rule.threshold,
-            seed=method.seed,
+            threshold=settings.rule.threshold,
+            seed=settings.seed,
         )
 
     def candidates(self, place: int) -> list[Task]:
         """One class against the rest, under each recipe."""
         positive = self.data.table.indicators[self.data.used, place]
-        cost = self.method.positive_cost(positive, self.views[0].weight)
+        cost = self.settings.positive_cost(positive, self.views[0].weight)
         y = np.where(positive, 1.0, -1.0)
         return [replace(view, y=y, positive_cost=cost) for view in self.views]

@@ -31,17 +31,16 @@ from fbeta.svm.primal import Centres, Features, PrimalFit
 from fbeta.training.centres import dof_of
 from fbeta.training.dependence import find_units, gate_of
 from fbeta.training.diagnose import note_mistakes
-from fbeta.training.encode import Encoded, encode, read_table
-from fbeta.training.final import Final, final_fit, primal_machine
+from fbeta.training.encode import EncodedData, encode, read_table
 from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate
-from fbeta.training.pipeline import ClassJob, fit_model
-from fbeta.training.problems import Problems, score_texts
-from fbeta.training.settle import Method, settle
-from fbeta.training.train import train
+from fbeta.training.problems import ClassProblems, score_texts
+from fbeta.training.settle import Settings, settle
+from fbeta.training.svms import FinalFit, final_fit, primal_machine
+from fbeta.training.train import ClassJob, fit_model, train
 
 #: Trains a class's machine again, given the old one.
-Planner = Callable[[BinaryModel, Task, Problems], Final]
+Planner = Callable[[BinaryModel, Task, ClassProblems], FinalFit]
 #: If this share of the rows is old, so are the centres and the typical rows.
 _MOSTLY = 0.5
 #: The actions of the findings that stay true of the new model.
@@ -50,7 +49,7 @@ _LASTING = ("left out", "used as text", "used as categories", "pooled", "times",
 
 def data_like(
     model: Model, given: Given, reader: Schema, multiples: Array | float = 1.0
-) -> tuple[Encoded, Method]:
+) -> tuple[EncodedData, Settings]:
     """Encode new data with the model's schema, in the units that its fit found.
 
     If the rows are a sample, ``multiples`` says how many rows each stands for.
@@ -60,23 +59,23 @@ def data_like(
         given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
     )
     table = replace(table, weight=table.weight * multiples)
-    method = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
-    data = find_units(encode(table, kernel, method.texts), method)
+    settings = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
+    data = find_units(encode(table, kernel, settings.texts), settings)
     for found in model.found_units:
         table = data.table.declaring(data.proposals.change(found.kind, found.columns))
-        data = find_units(Encoded.of(table, data.schema, data.X), method)
-    return data, method
+        data = find_units(EncodedData.of(table, data.schema, data.X), settings)
+    return data, settings
 
 
 def problems_like(
     model: Model, given: Given, reader: Schema, multiples: Array | float = 1.0
-) -> Problems:
+) -> ClassProblems:
     """As `data_like`, and build one problem per class under the model's kernel."""
-    data, method = data_like(model, given, reader, multiples)
-    return Problems(data, data.X, method, [model.fitted_kernel(model.binaries[0])])
+    data, settings = data_like(model, given, reader, multiples)
+    return ClassProblems(data, data.X, settings, [model.fitted_kernel(model.binaries[0])])
 
 
-def require_same_units(model: Model, data: Encoded) -> None:
+def require_same_units(model: Model, data: EncodedData) -> None:
     """Refuse data in other units than the model's, unless those were single rows.
 
     A "different row" counts as a row, since equal rows are units only in a table that has many.
@@ -92,7 +91,7 @@ def require_same_units(model: Model, data: Encoded) -> None:
         )
 
 
-def require_trained_on(model: Model, problems: Problems) -> None:
+def require_trained_on(model: Model, problems: ClassProblems) -> None:
     """Refuse rows that lack some of those that the model remembers."""
     profile, data = model.profile, problems.data
     if profile is None or (model.is_compact and not model.schema.private):
@@ -105,13 +104,13 @@ def require_trained_on(model: Model, problems: Problems) -> None:
         raise InputError("these are not the rows that the model was trained on: pass what fit had")
 
 
-def by_plan(old: BinaryModel, problem: Task, problems: Problems) -> Final:
+def by_plan(old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFit:
     """The usual `Planner`: the old hyperparameters, and the plan that suits the new rows."""
-    method, seen = problems.method, old.in_training()
+    settings, seen = problems.settings, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
-    before = method.positive_cost(seen.positive, seen.weight)
-    now = method.positive_cost(problem.y > 0, problems.data.weight)
-    if before and now and "C" not in method.strategy.fixed:
+    before = settings.positive_cost(seen.positive, seen.weight)
+    now = settings.positive_cost(problem.y > 0, problems.data.weight)
+    if before and now and "C" not in settings.strategy.fixed:
         theta["C"] *= (before / now) ** 0.5  # As the search would have set it.
     dof = dof_of(old.machine.main.size, len(seen.values))
     return final_fit(Choice(problem, theta, old.selection, dof_per_vector=dof), problems)
@@ -119,7 +118,7 @@ def by_plan(old: BinaryModel, problem: Task, problems: Problems) -> Final:
 
 def refit(
     model: Model,
-    problems: Problems,
+    problems: ClassProblems,
     planned: Planner = by_plan,
     more: Callable[[int], Sequence[Candidate]] = lambda place: (),
 ) -> Model:
@@ -145,10 +144,10 @@ def exact_fit(model: Model, given: Given) -> ExactFit:
     # A later beta scores the machine, whose costs stay those that it was trained with.
     cost = problem.positive_cost or problem.beta**2
     problem = replace(problem, beta=model.beta, positive_cost=cost)
-    return DualFit(problem, theta, problems.method.workspace())
+    return DualFit(problem, theta, problems.settings.workspace())
 
 
-def _planned(seen: float, old: BinaryModel, problem: Task, problems: Problems) -> Final:
+def _planned(seen: float, old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFit:
     """The kernel has ``seen`` a share of the rows, and so much of its selection bias remains."""
     svm = old.machine.main
     on_averages = problems.selector.needs_centres and old.plan != "cells" and np.ptp(problem.y)
@@ -159,7 +158,9 @@ def _planned(seen: float, old: BinaryModel, problem: Task, problems: Problems) -
         )
         fit = PrimalFit(problem, svm.theta, features, old.machine.values_on(problem.rows))
         machine = primal_machine(fit, curves, private=True)
-        planned = Final(Choice(problem, svm.theta, old.selection), old.plan, fit, lambda: machine)
+        planned = FinalFit(
+            Choice(problem, svm.theta, old.selection), old.plan, fit, lambda: machine
+        )
     else:
         planned = by_plan(old, problem, problems)
     if (bias := old.in_training().mean_bias()) is None:
@@ -183,7 +184,7 @@ def _variation(profile: Profile | None) -> dict[str, int]:
     return {name: own.rows - max([own.missing, *own.counts]) for name, own in summaries.items()}
 
 
-def _checked(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Method]:
+def _checked(model: Model, given: Given, reader: Schema) -> tuple[EncodedData, Settings]:
     """As `data_like`, but refuse data of which a refit would ignore some part."""
     anew, kinds = "train anew with fit (or without --like)", {one.kind for one in model.findings}
     if given.sample_weight is None and kinds & {"weights", "class weights"}:
@@ -194,7 +195,7 @@ def _checked(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Metho
         found = distinct(as_labels(np.ravel(given.y)))[0].tolist()
         if unknown := [label for label in found if label not in model.labels.classes.tolist()]:
             raise InputError(f"the model has no class {listing(unknown)}: {anew}")
-    data, method = data_like(model, given, reader)
+    data, settings = data_like(model, given, reader)
     require_same_units(model, data)
     for name, own, side in zip(model.labels.titles, model.binaries, data.indicators.T, strict=True):
         if np.ptp(1 * side) > np.ptp(1 * own.in_training().positive):
@@ -209,17 +210,17 @@ def _checked(model: Model, given: Given, reader: Schema) -> tuple[Encoded, Metho
         # The counts are of a sample, so a value that is merely rare must not raise an alarm.
         if alive := [name for name in flat if new.get(name, 0) >= MIN_SUBJECTS * (2 + old[name])]:
             raise InputError(f"column {listing(alive)} was constant, and is no longer: {anew}")
-    return data, method
+    return data, settings
 
 
-def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
-    data, method = _checked(model, given, reader)
+def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, ClassProblems]:
+    data, settings = _checked(model, given, reader)
     profile, kernel = model.profile, model.fitted_kernel(model.binaries[0])
     seen = profile.sketch.overlap(Rows(data.X, data.used)) if profile else 0.0
-    note_mistakes(data, method)
+    note_mistakes(data, settings)
     source = {name: getattr(data.table.origin, name) for name in ("name", "size", "sha256")}
     data = replace(data, schema=replace(data.schema, origin=replace(reader.origin, **source)))
-    problems = Problems(*score_texts(data, method), method, [kernel])
+    problems = ClassProblems(*score_texts(data, settings), settings, [kernel])
     new = replace(refit(model, problems, partial(_planned, seen)), findings=())
     if profile and new.profile and seen > _MOSTLY and model.schema.private:
         typical = profile.typical
@@ -230,12 +231,12 @@ def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, Problem
     return new, problems
 
 
-def _with_route(model: Model, new: Model, first: Model, problems: Problems) -> Model:
+def _with_route(model: Model, new: Model, first: Model, problems: ClassProblems) -> Model:
     """The ``first`` fit answers what is now known. The last finding of units says what that is."""
-    data: Encoded = problems.data
+    data: EncodedData = problems.data
     found = model.found_units[-1]
     change = data.proposals.change(found.kind, found.columns)
-    gate = gate_of(change, first, data, directions(data, problems.method))
+    gate = gate_of(change, first, data, directions(data, problems.settings))
     figures = {
         "before": first.estimate().fbeta,
         "after": new.estimate().fbeta,
@@ -245,7 +246,7 @@ def _with_route(model: Model, new: Model, first: Model, problems: Problems) -> M
     return replace(new, route=Route(gate, first) if gate else None, findings=noted)
 
 
-def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, Problems]:
+def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, ClassProblems]:
     new, problems = _renewed(model, given, reader)
     # What was found of the columns and the units stays, since they do.
     lasting = tuple(one for one in model.findings if one.action in _LASTING or one.falls)

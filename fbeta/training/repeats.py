@@ -23,7 +23,7 @@ from fbeta.runtime.arrays import Array, as_float
 from fbeta.runtime.tolerance import resolution_of
 from fbeta.selection.left_out import Calibration, LeftOut, Ties
 from fbeta.selection.outlook import Outlook
-from fbeta.training.encode import Encoded
+from fbeta.training.encode import EncodedData
 
 #: The largest sets are remembered, up to so many.
 _MOST_SETS = 10_000
@@ -98,7 +98,7 @@ def _recurring(left_out: LeftOut, duplicates: Duplicates, values: Array) -> Left
     return replace(left_out, ties=Ties(scores, multiples))
 
 
-def _may_be_remembered(data: Encoded, duplicates: Duplicates) -> Array:
+def _may_be_remembered(data: EncodedData, duplicates: Duplicates) -> Array:
     """A mask of the sets. Unless rows are kept, a set needs five subjects who are not copies.
 
     Stacked tables and oversampled classes are copies.
@@ -116,7 +116,7 @@ def _may_be_remembered(data: Encoded, duplicates: Duplicates) -> Array:
     return shared & (duplicates.sizes >= MIN_SUBJECTS * np.gcd.reduce(duplicates.sizes))
 
 
-def remembered(data: Encoded, duplicates: Duplicates) -> tuple[Array, Array, KnownRows]:
+def remembered(data: EncodedData, duplicates: Duplicates) -> tuple[Array, Array, KnownRows]:
     """A mask of the sets that may be; the largest of those; and their rows."""
     allowed = _may_be_remembered(data, duplicates)
     sets = np.argsort(-duplicates.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
@@ -129,7 +129,7 @@ def remembered(data: Encoded, duplicates: Duplicates) -> tuple[Array, Array, Kno
     return allowed, sets, KnownRows(rows, resolution)
 
 
-def with_repeats(model: Model, data: Encoded) -> Model:
+def with_repeats(model: Model, data: EncodedData) -> Model:
     """The model with a memory of its duplicates, unless they are known copies; and a notice."""
     duplicates, kept = data.duplicates, data.duplicates.merged[0]
     counts = {"copies": duplicates.extra, "rows": len(duplicates.rows)}

@@ -35,7 +35,7 @@ from fbeta.solvers import SOLVERS, Auto, Solver
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES
 from fbeta.svm.sparse import SparseFit
-from fbeta.training.encode import Labelled
+from fbeta.training.encode import LabelledData
 
 #: The settings of the paper's machine and its search.
 PAPERS = (
@@ -53,7 +53,7 @@ def papers_settings(config: Config) -> list[str]:
     return named if config.start is None else [*named, "start"]
 
 
-def _ranks_classes(texts: Array, table: Labelled, seed: int) -> bool:
+def _ranks_classes(texts: Array, table: LabelledData, seed: int) -> bool:
     """Whether a linear SVM on the words tells any of the larger classes, on left-out rows."""
     from scipy.stats import rankdata
 
@@ -78,7 +78,7 @@ def _ranks_classes(texts: Array, table: Labelled, seed: int) -> bool:
     return False
 
 
-def _has_other_columns(table: Labelled, texts: frozenset[str]) -> bool:
+def _has_other_columns(table: LabelledData, texts: frozenset[str]) -> bool:
     """Whether anything but these texts would be used."""
     assert isinstance(table.X, Table)
     try:
@@ -90,7 +90,7 @@ def _has_other_columns(table: Labelled, texts: frozenset[str]) -> bool:
         return False
 
 
-def texts_of(config: Config, table: Labelled | None, seed: int) -> frozenset[str]:
+def texts_of(config: Config, table: LabelledData | None, seed: int) -> frozenset[str]:
     """The columns to use as free text: those named, or else the prose that tells the classes."""
     if table is None or not isinstance(X := table.X, Table):
         return frozenset()
@@ -106,7 +106,7 @@ def texts_of(config: Config, table: Labelled | None, seed: int) -> frozenset[str
     return frozenset(useful)
 
 
-def _is_wide(table: Labelled) -> bool:
+def _is_wide(table: LabelledData) -> bool:
     """Whether there are so many columns, all of numbers, that nothing can be learned of each."""
     X = table.X
     if X.shape[1] < WIDE * len(table.used):
@@ -115,7 +115,7 @@ def _is_wide(table: Labelled) -> bool:
     return all(values.dtype.kind != "O" and not np.isnan(values).any() for values in columns)
 
 
-def kernel_of(config: Config, table: Labelled | None, texts: frozenset[str]) -> str:
+def kernel_of(config: Config, table: LabelledData | None, texts: frozenset[str]) -> str:
     if named := papers_settings(config):
         X = table and table.X
         if (
@@ -132,7 +132,7 @@ def kernel_of(config: Config, table: Labelled | None, texts: frozenset[str]) -> 
 
 
 @dataclass(frozen=True, eq=False)
-class Method:
+class Settings:
     """The ``recipes`` are the candidates, of which the first is the usual one."""
 
     config: Config
@@ -167,7 +167,7 @@ class Method:
 
     @property
     def by_path(self) -> bool:
-        """Whether no method is named, so that the sparse linear machine may take its own."""
+        """Whether no settings is named, so that the sparse linear machine may take its own."""
         named = self.config.criterion, self.config.optimizer, self.plan.name
         return all(map(is_auto, named)) and isinstance(self.solver, Auto)
 
@@ -261,7 +261,7 @@ def _checked(config: Config) -> None:
 
 
 def _without_autos(
-    config: Config, table: Labelled | None, seed: int
+    config: Config, table: LabelledData | None, seed: int
 ) -> tuple[Config, frozenset[str]]:
     """With the kernel, the loss and the like named; and the columns of text."""
     kernel = config.kernel
@@ -304,7 +304,7 @@ def _keeps_rows(config: Config, recipe: Recipe, plan: Plan, is_sparse: bool) -> 
     return bool(reason or is_dual or not isinstance(recipe.kernel, Linear | Learned))
 
 
-def settle(config: Config, table: Labelled | None = None) -> Method:
+def settle(config: Config, table: LabelledData | None = None) -> Settings:
     """Without a table, it raises for all that is wrong whatever the data are."""
     _checked(config)
     seed = config.draw_seed()
@@ -329,4 +329,4 @@ def settle(config: Config, table: Labelled | None = None) -> Method:
     has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
     as_words = has_words and not found[0].metric.takes_codes
     keeps_rows = _keeps_rows(config, found[0], plan, as_words or is_sparse)
-    return Method(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)
+    return Settings(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)

@@ -149,7 +149,7 @@ def test_auto_goes_by_the_expected_support_vectors(monkeypatch):
     assert FBetaSVC(kernel="learned").fit(*noisy).plan_ == "low_rank"
     X, y = board(4000, 0)
     flipped = np.random.default_rng(1).random(4000) < 0.1
-    monkeypatch.setattr("fbeta.training.final.centre_count", lambda *_: 20)  # Too few for it.
+    monkeypatch.setattr("fbeta.training.svms.centre_count", lambda *_: 20)  # Too few for it.
     auto = replace(SMALL_CELLS, name="auto")
     assert FBetaSVC(kernel="learned", plan=auto).fit(X, y ^ flipped).plan_ == "cells"
     with pytest.raises(InputError, match="no cells"):

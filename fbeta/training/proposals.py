@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fbeta.data import duplicates
 from fbeta.data.identifiers import (
     MIN_ID_LEVELS,
     SIGNIFICANT,
@@ -20,8 +21,8 @@ from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows
+from fbeta.runtime.jit import jit_sum
 from fbeta.selection.units import BLOCKS, PERIODS
-from fbeta.training.units import neighbours
 
 #: The kinds of units, in the order in which they are tried. Those that may replace the first fit
 #: come first. Ids come last, so that a later row with a known id gets a fit that has the id.
@@ -36,7 +37,7 @@ _BLOCK_ROWS = 125
 _LONGEST_SPAN = 25 * 365 * 86_400
 
 
-class Change(NamedTuple):
+class Declaration(NamedTuple):
     """What the caller would have declared, for each of the caller's rows."""
 
     #: The columns that it is about.
@@ -95,24 +96,26 @@ class Proposals:
         elif (codes := self._sampled_clusters if kind == "clusters" else self.disputed) is not None:
             yield Proposal(codes)
 
-    def change(self, kind: str, columns: tuple[str, ...]) -> Change:
+    def change(self, kind: str, columns: tuple[str, ...]) -> Declaration:
         """What a proposal, or a finding of an earlier fit, means for these rows."""
         places = np.arange(self.source.shape[0])
         values = self._column(*columns) if columns else places
         if kind == "subjects":
             people = is_person(columns[0], values[self.rows.index], self.classes)
-            return Change(columns, groups=groups_by(values), people=people)
+            return Declaration(columns, groups=groups_by(values), people=people)
         if kind == "dates":
-            return Change(columns, np.nan_to_num(values, nan=np.nanmedian(values)), dated=True)
+            return Declaration(columns, np.nan_to_num(values, nan=np.nanmedian(values)), dated=True)
         if kind == "row order":
-            return Change(columns, np.lexsort((places, values)).argsort().astype(float))
+            return Declaration(columns, np.lexsort((places, values)).argsort().astype(float))
         codes = self._clusters(len(self.rows)) if kind == "clusters" else self.disputed
         groups = 2 * len(self.rows) + places
         if codes is not None:
             groups[self.rows.index[codes >= 0]] = codes[codes >= 0]
         # A few large clusters are kinds of rows. The count is weighted by their sizes.
         sizes = np.bincount(groups)[np.bincount(groups) > 1]
-        return Change(groups=groups, people=sizes.sum() ** 2 >= MIN_ID_LEVELS * (sizes**2).sum())
+        return Declaration(
+            groups=groups, people=sizes.sum() ** 2 >= MIN_ID_LEVELS * (sizes**2).sum()
+        )
 
     def _column(self, name: str) -> Array:
         place = self.schema.names.index(name)
@@ -190,7 +193,7 @@ class Proposals:
         codes, possible_copies = np.full(len(self.rows), -1), np.flatnonzero(~self.real)
         if not self.schema.encoding.has_columns:
             return None
-        if (found := neighbours.clusters(self.rows.take(possible_copies), most)) is None:
+        if (found := tight_clusters(self.rows.take(possible_copies), most)) is None:
             return None
         codes[possible_copies] = found
         for name in self._named("category"):
@@ -206,3 +209,77 @@ class Proposals:
             pure = np.bincount(pairs[:, 0])[pairs[:, 0]] == 1
             codes[known[(filled & pure)[place.ravel()]]] = -1
         return codes if (codes >= 0).any() else None
+
+
+#: A cluster ends where the next row is this many times further away, and holds at most such a part.
+_GAP, _LARGEST = 3.0, 1 / 15
+#: They count if they hold this share of a sample of rows.
+_SHARE, _SAMPLE = 0.25, 32
+_LEAST_ROWS, _MOST_VALUES = 40, 2e7
+#: Clusters are sought within parts of so many rows, which keeps the time linear.
+_PART = 8000
+
+
+@jit_sum
+def _root_sums(seeds: Array, X: Array) -> Array:
+    """sum(sqrt|x - z|), by which copies stay near although one column tells them apart."""
+    out = np.empty((len(seeds), len(X)))
+    for i in range(len(seeds)):
+        for j in range(len(X)):
+            total = np.float32(0)
+            for k in range(X.shape[1]):
+                total += np.sqrt(np.float32(abs(seeds[i, k] - X[j, k])))
+            out[i, j] = total
+    return out
+
+
+def _around(rows: Rows, seeds: Array) -> Array:
+    """For each seed, a mask of the rows in its cluster."""
+    if sparse.issparse(X := rows.X):
+        squares = (X * X).sum(axis=1)
+        D = squares[seeds, None] + squares - 2 * (X @ X[seeds].T).toarray().T
+        D = np.where(1e-12 * squares.max() < D, D, 0) ** 0.25
+    else:
+        D = _root_sums(X[seeds], X)
+    most = min(200, int(_LARGEST * len(rows)))
+    near = np.sort(np.partition(D, most, axis=1)[:, : most + 1], axis=1)
+    ends = near[:, 1:] > _GAP**0.5 * near[:, :-1]
+    return np.where(ends, near[:, :-1], -1).max(axis=1, keepdims=True) >= D
+
+
+def _parts(rows: Rows) -> list[Array]:
+    """Halved again and again across random directions, which seldom part near rows."""
+    rng, parts = np.random.default_rng(0), [np.arange(len(rows))]
+    while len(parts[0]) > _PART:
+        heights = rows.X @ rng.normal(size=rows.X.shape[1])
+        parts = [
+            half for part in parts for half in np.array_split(part[heights[part].argsort()], 2)
+        ]
+    return parts
+
+
+def _cluster_codes(rows: Rows, most: int) -> Array:
+    """Each is numbered by one of its rows."""
+    seeds, codes = np.random.default_rng(0).permutation(len(rows)), np.full(len(rows), -1)
+    while len(free := seeds[codes[seeds] < 0][:_SAMPLE]) and (codes >= 0).sum() < most:
+        for seed, members in zip(free, _around(rows, free), strict=True):
+            if codes[seed] < 0 and (codes >= 0).sum() < most:
+                codes[members & (codes < 0)] = codes[seed] = seed
+    return codes
+
+
+def tight_clusters(rows: Rows, most: int) -> Array | None:
+    """Cluster numbers for about ``most`` rows, and -1 for the rest. None unless many have one."""
+    if len(rows) < _LEAST_ROWS or len(rows) * rows.width > _MOST_VALUES:
+        return None
+    seeds = np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]
+    if (_around(rows, seeds).sum(axis=1) > 1).mean() < _SHARE:
+        return None
+    if most < len(rows):
+        codes = _cluster_codes(rows, most)
+    else:
+        codes = np.empty(len(rows), int)
+        for part in _parts(rows):
+            codes[part] = part[_cluster_codes(rows.take(part), len(part))]
+    # On a lattice, the clusters are all the cases that there can be.
+    return None if duplicates.chance(rows.take(np.unique(codes[codes >= 0]))) > 0.7 else codes

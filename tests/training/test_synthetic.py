@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice
-from fbeta.training.units.synthetic import synthetic_rows
+from fbeta.training.derived import synthetic_rows
 from support import blobs, diabetes, ring
 
 

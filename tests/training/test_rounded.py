@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice
-from fbeta.training.units.rounded import rounded_copies
+from fbeta.training.derived import rounded_copies
 from support import diabetes
 
 ROUNDINGS = {

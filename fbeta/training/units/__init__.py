@@ -1,1 +1,0 @@
-"""What is left out together, and what the rows show of that."""
