@@ -34,8 +34,12 @@ from fbeta.selection.estimates import Estimate, compare, unavailable
 from fbeta.solvers import Solver
 from fbeta.svm.primal import is_exact
 from fbeta.svm.problem import CACHE_MB
-from fbeta.training.cluster.answers import in_memory, lazily, scored
-from fbeta.training.cluster.tasks import is_distributed
+from fbeta.training.cluster.tasks import (
+    is_distributed,
+    predict_lazily,
+    require_in_memory,
+    scores_of,
+)
 from fbeta.training.cluster.training import train_distributed
 from fbeta.training.refit import compact, exact_fit, renewed
 from fbeta.training.settle import settle
@@ -255,7 +259,7 @@ class FBetaSVC(Attributes):
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
         if is_distributed(X):
             several = fitted(self).labels.positive is None
-            return lazily(
+            return predict_lazily(
                 copy.copy(self).decision_function, X, float, self.classes_ if several else None
             )
         with self._working():
@@ -271,7 +275,7 @@ class FBetaSVC(Attributes):
                 if self.classes_.dtype == object
                 else self.classes_.dtype
             )
-            return lazily(copy.copy(self).predict, X, dtype, columns)
+            return predict_lazily(copy.copy(self).predict, X, dtype, columns)
         with self._working():
             return fitted(self).labels.decode(self._model.predict(X).accepted())
 
@@ -283,7 +287,7 @@ class FBetaSVC(Attributes):
 
         def predict_proba(X: Any) -> Array:
             if is_distributed(X):
-                return lazily(copy.copy(self).predict_proba, X, float, self.classes_)
+                return predict_lazily(copy.copy(self).predict_proba, X, float, self.classes_)
             with self._working():
                 p = fitted(self).predict(X).chances()
                 positive = self._model.labels.positive
@@ -294,14 +298,14 @@ class FBetaSVC(Attributes):
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """F-beta; for more than two classes, its unweighted mean over them."""
         with self._working():
-            return scored(fitted(self), Given(X, y, sample_weight)).fbeta
+            return scores_of(fitted(self), Given(X, y, sample_weight)).fbeta
 
     def scores(
         self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Scores | MacroScores:
         """Counts, precision, recall, specificity and F-beta, as in ``estimate_``."""
         with self._working():
-            return scored(fitted(self), Given(X, y, sample_weight))
+            return scores_of(fitted(self), Given(X, y, sample_weight))
 
     def explain(self, X: Any) -> Explanation:
         """Each column's contribution to each row's ``decision_function``.
@@ -393,7 +397,7 @@ class FBetaSVC(Attributes):
             X is None and not (sample_weight is groups is times is None)
         ):
             raise InputError("fresh rows need both X and y: give the other too")
-        fresh = None if X is None else in_memory(Given(X, y, sample_weight, groups, times))
+        fresh = None if X is None else require_in_memory(Given(X, y, sample_weight, groups, times))
         with self._working():
             moved = recut(
                 fitted(self), fresh, assume_new, costs=costs, probability=probability, **wishes
@@ -422,7 +426,9 @@ class FBetaSVC(Attributes):
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
             binary = fitted(self).only()
-            fit = exact_fit(self._model, in_memory(Given(X, y, sample_weight, groups, times)))
+            fit = exact_fit(
+                self._model, require_in_memory(Given(X, y, sample_weight, groups, times))
+            )
             if binary.plan not in ("exact", "subsample", "compact") and not is_exact(
                 fit.problem, settle(self._model.settled_config).plan.landmarks
             ):
@@ -441,7 +447,7 @@ class FBetaSVC(Attributes):
     ) -> Self:
         """A copy that is trained on these rows, with the same columns, kernel and ``rule_``."""
         with self._working(self.verbose):
-            given = in_memory(Given(X, y, sample_weight, groups, times))
+            given = require_in_memory(Given(X, y, sample_weight, groups, times))
             return copy.copy(self)._adopt(renewed(fitted(self), given))
 
     def compact(
@@ -454,7 +460,9 @@ class FBetaSVC(Attributes):
     ) -> Self:
         """The model that ``keep_rows=False`` gives, with this one's rule. Pass what ``fit`` had."""
         with self._working(self.verbose):
-            small = compact(fitted(self), in_memory(Given(X, y, sample_weight, groups, times)))
+            small = compact(
+                fitted(self), require_in_memory(Given(X, y, sample_weight, groups, times))
+            )
         changed = {name: getattr(small.config, name) for name in ("kernel", "keep_rows")}
         return copy.copy(self).set_params(**changed)._adopt(small)
 

@@ -26,7 +26,13 @@ from fbeta.model.attributes import fitted
 from fbeta.runtime.atomic import together
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
-from fbeta.training.cluster.folders import PARTITION, cells_in, counts, frame_of, labels_of
+from fbeta.training.cluster.folders import (
+    PARTITION_BYTES,
+    cells_in,
+    classes_by_cell,
+    count_cells,
+    read_frame,
+)
 from fbeta.training.cluster.tasks import connect
 
 _USED = ("label", "ignore", "categorical", "text", "group", "time", "weight")
@@ -47,10 +53,10 @@ def _roles(args: argparse.Namespace, folder: Folder, file: str) -> tuple[list[st
 
 def _classes(folder: Folder, label: str, declared: bool, file: str) -> tuple[dict[str, Any], Any]:
     """Each cell's class, and the rows of each class."""
-    counted, rows = counts(folder, label), Counter[Any]()
+    counted, rows = count_cells(folder, label), Counter[Any]()
     if not declared:
         require_unambiguous_missing(counted, None, file)
-    if not (classes := labels_of(counted, declared)):
+    if not (classes := classes_by_cell(counted, declared)):
         raise InputError(f"{file} has no row with a label: check --label")
     for cell, own in classes.items():
         rows[own] += counted[cell]
@@ -66,12 +72,12 @@ def train(args: argparse.Namespace) -> None:
     if given := [name for name in sorted(unused) if getattr(args, name) not in (None, False)]:
         raise InputError(f"--{given[0].replace('_', '-')} does not go with --scheduler: drop it")
     with connect(args.scheduler, default=True):
-        folder, file = Folder.of(args.data).in_pieces(PARTITION), name_of(args.data)
+        folder, file = Folder.of(args.data).in_pieces(PARTITION_BYTES), name_of(args.data)
         names, roles = _roles(args, folder, file)
         label, kinds = names[roles.labels[0]], {names[k]: kind for k, kind in roles.kinds.items()}
         classes, sizes = _classes(folder, label, kinds.get(label) == "levels", file)
         levels = [name for name, kind in kinds.items() if kind == "levels"]
-        table = frame_of(folder, [names[k] for k in roles.used], levels, label, classes)
+        table = read_frame(folder, [names[k] for k in roles.used], levels, label, classes)
         texts = [name for name, kind in kinds.items() if kind == "text"]
         model = FBetaSVC(
             **options.model_params(args), text=texts or "auto", verbose=sys.stderr.isatty()

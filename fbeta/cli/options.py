@@ -20,7 +20,7 @@ from fbeta.runtime.checks import listing
 from fbeta.selection.criteria import CRITERIA
 from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.solvers import SOLVERS
-from fbeta.sweep.fields import with_fields
+from fbeta.sweep.job import apply_dotted_settings
 from fbeta.training.settle import PAPERS
 
 
@@ -176,7 +176,7 @@ def model_params(args: argparse.Namespace) -> dict[str, Any]:
     if "kernel" not in params and set(given) & {*PAPERS, *_FIELDS}:
         params["reuse_solutions"] = True  # So that even --solver auto names the paper's machine.
     fields = {f"{owner}.{k}": given[k] for k, (owner, *_) in _FIELDS.items() if k in given}
-    return with_fields(params | fields) | {"random_state": args.seed}
+    return apply_dotted_settings(params | fields) | {"random_state": args.seed}
 
 
 def monotone(args: argparse.Namespace, names: Sequence[str]) -> Any:

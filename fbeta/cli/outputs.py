@@ -10,8 +10,8 @@ import numpy as np
 from fbeta import plots
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
-from fbeta.plots.cards import CARD
 from fbeta.plots.figures import PICTURE
+from fbeta.plots.reports import CARD
 from fbeta.runtime.atomic import FileKind, is_stream, require_writable
 from fbeta.runtime.checks import import_extra
 

@@ -22,7 +22,7 @@ from fbeta.runtime.checks import listing
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
 from fbeta.sweep.comparison import COSTS
 from fbeta.sweep.results import RESULTS
-from fbeta.sweep.settings import factors, selected, tidy, varying
+from fbeta.sweep.summary import filter_rows, setting_names, tidy, varying_settings
 
 
 def add_commands(commands: Any) -> None:
@@ -84,13 +84,13 @@ def _compare(args: argparse.Namespace) -> None:
     require_outputs(args, plot=PICTURE)
     rows = tidy(row for path in args.results for row in read_results(path))
     for text in args.where:
-        rows = selected(rows, dict([options.named_values("--where", text)]))
-    settings = sorted((k for k in varying(rows) if k != args.per), key="beta".__eq__)
+        rows = filter_rows(rows, dict([options.named_values("--where", text)]))
+    settings = sorted((k for k in varying_settings(rows) if k != args.per), key="beta".__eq__)
     if not (by := args.by or next(iter(settings), None)):
         raise InputError("no setting varies in these results: sweep over two or more values")
-    if by in factors(rows) and len({row[by] for row in rows}) < 2:
+    if by in setting_names(rows) and len({row[by] for row in rows}) < 2:
         raise InputError(
-            f"these results have only one {by}: give --by one of {listing(varying(rows))}"
+            f"these results have only one {by}: give --by one of {listing(varying_settings(rows))}"
         )
     print(compare(rows, by, args.measure, baseline=args.baseline, per=args.per).table(args.format))
     if args.plot:
@@ -131,7 +131,7 @@ def _sweep(args: argparse.Namespace) -> int:
         retry_failed=args.retry_failed,
         verbose=sys.stderr.isatty(),
     )
-    keys = ["data", *varying(tidy(rows))]
+    keys = ["data", *varying_settings(tidy(rows))]
     measures = ("test_fbeta", "estimated_fbeta", "seconds")
     counts = ("jobs", "failed", "degenerate")
     lines: list[list[Any]] = [[*keys, *counts, "test F", "estimated F", "seconds"]]

@@ -4,14 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from fbeta.backtesting import Backtest
 from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
+from fbeta.kernels.metrics.terms import VALUE
+from fbeta.kernels.metrics.warped import Warped
 from fbeta.model.attributes import fitted
-from fbeta.plots.curves import curves_of, learned_curves
 from fbeta.plots.figures import ACCENT, literal, new_axes, panels
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import as_dense, as_float
+from fbeta.runtime.arrays import Array, as_dense, as_float
 from fbeta.runtime.checks import import_extra
 from fbeta.selection import Selection
 from fbeta.selection.samples import subsample
@@ -173,3 +175,84 @@ def overview(model: FBetaSVC, X: Any, y: Any, **given: Any) -> Any:
     if curves:
         learned_curves(model, axes[len(drawers) :], most=curves)
     return [draw(ax) for draw, ax in zip(drawers, axes, strict=False)][0].figure
+
+
+def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
+    """By the place of each column that has a curve: its knots, and the learned u at each."""
+    metric = fitted(model).widest.only().machine.main.metric
+    owners = fitted(model).widest.schema.owners
+    if not isinstance(metric, Warped):
+        return {}
+    pieces = metric.pieces
+    return {
+        owners[pieces.column[term]]: (pieces.knots[term], np.r_[0, np.cumsum(metric.rise[term])])
+        for term in np.flatnonzero(pieces.part == VALUE)
+    }
+
+
+def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
+    """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
+
+    Where a curve is steep, a small change in the column matters. Each rises, whatever the risk
+    does: `report` shows that. ``axes`` holds one for each curve.
+    """
+    if not (curves := curves_of(model)):
+        raise InputError(
+            'only kernel="learned" has curves, and only for numbers and dates: plot relevances'
+        )
+    schema, shares = fitted(model).widest.schema, model.relevances_
+    top = sorted(curves, key=lambda place: -shares[place])[:most]
+    if axes is None:
+        figure = import_extra("matplotlib.pyplot", "plot").figure(layout="constrained")
+        axes = panels(len(top), figure=figure)
+    axes = list(np.ravel(axes))[: len(top)]
+    for place, ax in zip(top, axes, strict=False):
+        knots, heights = curves[place]
+        if schema.columns and schema.columns[place].kind == "date":
+            knots = knots.astype("datetime64[s]")
+            ax.tick_params(axis="x", labelrotation=30)
+        elif knots.min() >= 0 and knots.max() > 20 * (middle := np.median(np.unique(knots))):
+            ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(middle)))
+        else:
+            ax.locator_params(axis="x", nbins=5)
+        ax.plot(knots, heights, ".-")
+        name = literal(schema.names[place])
+        ax.set(
+            xlabel=name,
+            ylabel="distance from the lowest value",
+            title=f"Where a change in {name} matters\n(by steepness; this is not the risk)",
+            yticks=[],
+        )
+    return axes
+
+
+_MOST_TICKS = 12
+
+
+def backtest(found: Backtest) -> Any:
+    """A figure of what was expected of each period, and what happened."""
+    periods = found.periods
+    promise = next((one.promise for one in periods if one.promise), None)
+    measures = {"fbeta": f"F{found.beta:g}", "recall": "Recall", "precision": "Precision"}
+    measures |= {"auc": "Ranking (AUC)", "share": "Share flagged"}
+    axes, places = panels(len(measures)), np.arange(len(periods))
+
+    for ax, (measure, title) in zip(axes, measures.items(), strict=True):
+        if measure in ("fbeta", "recall", "precision"):
+            spans = [
+                p.estimate.interval(measure=measure) if p.estimate else [np.nan] * 2
+                for p in periods
+            ]
+            ax.fill_between(places, *np.transpose(spans), color="0.9", label="its 90% interval")
+        pairs = [(getattr(one.estimate, measure, None), one.seen(measure)) for one in periods]
+        expected, seen = np.array(pairs, float).T
+        ax.plot(places, expected, "--", color="0.4", label="expected before")
+        ax.plot(places, seen, "o-", label="what happened")
+        if promise and promise.measure == measure:
+            ax.axhline(promise.set, color=ACCENT, label="the rule's limit")
+        step = 1 + len(periods) // _MOST_TICKS
+        names = [one.name for one in periods[::step]]
+        ax.set_xticks(places[::step], names, rotation=40, ha="right", rotation_mode="anchor")
+        ax.set(title=title, ylim=(0, None if measure == "share" else 1.02))
+        ax.legend(fontsize="small")
+    return axes[0].figure

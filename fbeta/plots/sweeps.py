@@ -11,10 +11,9 @@ from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.plots.figures import ACCENT, MARKERS, literal, new_axes, panels
 from fbeta.runtime.checks import one_of, plural
-from fbeta.sweep.comparison import COSTS, compare, matched, measured
+from fbeta.sweep.comparison import COSTS, compare, matched, measured, short_names
 from fbeta.sweep.results import COLUMNS, Row
-from fbeta.sweep.settings import factors, summarise, tidy, varying
-from fbeta.sweep.tables import short_names
+from fbeta.sweep.summary import setting_names, summarise, tidy, varying_settings
 
 _MOST_LINES = 8
 
@@ -38,7 +37,7 @@ def measure_by_setting(
     unless that would make over eight.
     """
     rows = tidy(rows)
-    keys = ["data", *(name for name in varying(rows) if name != setting)]
+    keys = ["data", *(name for name in varying_settings(rows) if name != setting)]
     sets, lines = ({tuple(row[k] for k in by) for row in rows} for by in (keys[:1], keys))
     apart = len(sets) > 1 and len(lines) <= _MOST_LINES
     ax = _lines(rows, ax, setting, measure, ["data"] if apart else [])
@@ -64,8 +63,8 @@ def _centred(rows: Sequence[Row], keys: list[str], measure: str) -> list[Row]:
 def _lines(rows: Sequence[Row], ax: Any, setting: str, measure: str, keys: list[str]) -> Any:
     rows, ax = _finished(rows), new_axes(ax)
     one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
-    one_of("setting", setting, [*factors(rows), "other"])
-    keys = [*keys, *(name for name in varying(rows) if name != setting)]
+    one_of("setting", setting, [*setting_names(rows), "other"])
+    keys = [*keys, *(name for name in varying_settings(rows) if name != setting)]
     levels = list(dict.fromkeys(row[setting] for row in rows))
     numbers = [cells.number(str(level)) for level in levels]
     numeric = all(number is not None and number == number for number in numbers)
@@ -204,7 +203,7 @@ def critical_difference(
 
 def sweep_overview(rows: Sequence[Row]) -> Any:
     """A figure of what suits the settings that vary."""
-    keys = varying(rows := tidy(rows))
+    keys = varying_settings(rows := tidy(rows))
     names = list(dict.fromkeys(row["data"] for row in _finished(rows)))
     setting = "beta" if "beta" in keys or not keys else keys[0]
     drawers: list[Callable[[Any], Any]] = []

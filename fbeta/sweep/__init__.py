@@ -5,6 +5,6 @@ from fbeta.sweep.job import Dataset
 from fbeta.sweep.peers import Thresholded
 from fbeta.sweep.results import read_results
 from fbeta.sweep.run import sweep
-from fbeta.sweep.settings import summarise
+from fbeta.sweep.summary import summarise
 
 __all__ = ["Comparison", "compare", "Dataset", "read_results", "summarise", "sweep", "Thresholded"]

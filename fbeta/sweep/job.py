@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any, TypeAlias
 
@@ -18,16 +18,16 @@ from fbeta.data.frames import is_frame, rows_of
 from fbeta.data.labels import Given, Labels, as_targets, declared_units
 from fbeta.data.schema import as_input
 from fbeta.data.table import Table
-from fbeta.errors import FBetaError
+from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.model.attributes import fitted
 from fbeta.model.config import REGISTRIES, Config
-from fbeta.model.storage.objects import OWN
+from fbeta.model.storage.objects import OWN, settings_of
 from fbeta.runtime import lazy, notices, threads
 from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import listing, one_of
 from fbeta.selection.units import Units
 from fbeta.sweep import peers
-from fbeta.sweep.fields import with_fields
 from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
 from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
 from fbeta.training.dependence import encoded, joined, memorised, whole_units
@@ -183,7 +183,7 @@ class Job:
             return self.make(**self.params, random_state=self.seed)
         # One thread, since the workers already fill the cores.
         params = {"n_jobs": 1, "random_state": self.seed, **self.defaults, **self.params}
-        return FBetaSVC().set_params(**with_fields(params | self.objects))
+        return FBetaSVC().set_params(**apply_dotted_settings(params | self.objects))
 
     def failure(self, problem: str) -> Row:
         return as_row(self.settings | {"error": problem})
@@ -306,3 +306,29 @@ def require_valid(job: Job) -> None:
     """Raise the error of settings that can never work."""
     if job.make is None:
         settle(Config.of(job.model()))
+
+
+def apply_dotted_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The estimator's parameters, with each dotted name applied to the object that it is of."""
+    params = {name: value for name, value in given.items() if "." not in name}
+    for dotted in (name for name in given if "." in name):
+        owner, _, name = dotted.partition(".")
+        if owner == "start":
+            params[owner] = {**(params.get(owner) or {}), name: given[dotted]}
+            continue
+        method = settle(Config.of(FBetaSVC().set_params(**params)))
+        parts: dict[str, Any] = {
+            "kernel": method.recipe.kernel,
+            "criterion": method.strategy.criterion,
+            "optimizer": method.strategy.optimizer,
+            "solver": method.solver,
+            "plan": method.plan,
+        }
+        part = parts[one_of("parameter with settings", owner, [*parts, "start"])]
+        if name not in (known := settings_of(part)):
+            raise InputError(
+                f"{name} must be left out, since it is no setting of this {owner}, which has "
+                f"{listing(known) or 'none'}"
+            )
+        params[owner] = replace(part, **{name: given[dotted]})
+    return params

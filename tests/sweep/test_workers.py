@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder
 from fbeta import FBetaSVC
 from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.solvers import SMO
-from fbeta.sweep import Thresholded, read_results, sweep, workers
+from fbeta.sweep import Thresholded, read_results, run, sweep
 from support import blobs, needs_fork, python, require_dask_clock
 
 X, Y = blobs()
@@ -66,7 +66,7 @@ def test_jobs_lost_with_the_scheduler_leave_no_row(cluster, tmp_path):
 def test_a_dask_client_and_a_worker_without_fbeta(cluster, monkeypatch):
     with Client(cluster) as client:
         assert sweep(DATA, executor=client)[0]["test_fbeta"] > 0.5
-        monkeypatch.setattr(workers, "_HAS_FBETA", workers._HAS_FBETA.replace("fbeta", "absent"))
+        monkeypatch.setattr(run, "_HAS_FBETA", run._HAS_FBETA.replace("fbeta", "absent"))
         with pytest.raises(InputError, match="cannot import fbeta"):
             sweep(DATA, executor=client)
 

@@ -37,7 +37,11 @@ def on_dask(model):
     X, y = loans(4000, 0)
     frame = dd.from_pandas(X.assign(label=y), 3)
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"MOST_ROWS": 1500, "_PILOT": 0.4, "_PLENTY": 100}.items():
+        for name, value in {
+            "MAX_TRAINING_ROWS": 1500,
+            "_PILOT_SHARE": 0.4,
+            "_MIN_MINORITY_ROWS_TO_RESAMPLE": 100,
+        }.items():
             patch.setattr(training, name, value)
         return model.fit(frame.drop(columns="label"), frame["label"])
 

@@ -154,7 +154,11 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_nobody_is_in_the_file_the_pickle_the_export_or_the_report(name, tmp_path, monkeypatch):
-    for limit, value in {"MOST_ROWS": 1000, "_PILOT": 0.4, "_PLENTY": 100}.items():
+    for limit, value in {
+        "MAX_TRAINING_ROWS": 1000,
+        "_PILOT_SHARE": 0.4,
+        "_MIN_MINORITY_ROWS_TO_RESAMPLE": 100,
+    }.items():
         monkeypatch.setattr(training, limit, value)
     model, X = MODELS[name]()
     assert found(model, X, tmp_path) == 0

@@ -16,7 +16,7 @@ from fbeta.runtime.checks import import_extra
 from fbeta.training.cluster import tasks
 
 #: A partition unpacks to about so many bytes.
-PARTITION = 2**27
+PARTITION_BYTES = 2**27
 
 
 def _table(folder: Folder, part: Part, only: Collection[str]) -> Any:
@@ -31,14 +31,14 @@ def _counted(folder: Folder, name: str, parts: list[Part]) -> Counter[str]:
     return Counter(cells_in(folder, parts[0], name))
 
 
-def counts(folder: Folder, name: str) -> Counter[str]:
+def count_cells(folder: Folder, name: str) -> Counter[str]:
     """Of a column's cells."""
     count = partial(_counted, replace(folder, parts=[]), name)
     jobs = [tasks.task(partial(count, [part])) for part in folder.parts]
     return sum(tasks.Runner().results("reading the labels", jobs), Counter())
 
 
-def labels_of(counted: Counter[str], declared: bool) -> dict[str, Any]:
+def classes_by_cell(counted: Counter[str], declared: bool) -> dict[str, Any]:
     """By cell, its class. A cell that is no label is not there."""
     cells = [cell for cell, _ in counted.most_common()]
     kept = np.array(cells, object)[targets.has_label(cells, None if declared else (), None)]
@@ -59,7 +59,7 @@ def _frame(
     return pyarrow.table(columns).filter(columns[label].is_valid()).to_pandas(date_as_object=False)
 
 
-def frame_of(
+def read_frame(
     folder: Folder,
     used: Collection[str],
     levels: Collection[str],

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.data.frames import as_column
 from fbeta.data.labels import Given, as_times, values_of
@@ -15,9 +16,8 @@ from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import import_extra
 from fbeta.runtime.validation import as_weights
-from fbeta.training.cluster.samples import in_partition
-from fbeta.training.cluster.sums import Sums
-from fbeta.training.offsets import candidates
+from fbeta.training.cluster.tasks import in_partition
+from fbeta.training.offsets import Candidate, candidates
 
 #: Of a column, only the commonest are counted on.
 MOST_LEVELS = 2_000_000
@@ -25,6 +25,44 @@ _FOLDS = 10
 
 #: For each column: the rows of each level, and up to `MIN_SUBJECTS` of its groups, if any.
 Counts = dict[str, tuple[Any, Any]]
+
+
+class Sums(NamedTuple):
+    """For each pair of a key and a part: its rows, their weight, each class's r, and then its h."""
+
+    features: list[int]
+    keys: Array
+    parts: Array
+    values: Array
+
+    @classmethod
+    def of(cls, features: list[int], keys: Array, parts: Array, values: Array) -> "Sums":
+        order = np.lexsort((parts, keys))
+        keys, parts = keys[order], parts[order]
+        firsts = np.flatnonzero(np.diff(keys, prepend=-1) | np.diff(parts, prepend=-1))
+        return cls(features, keys[firsts], parts[firsts], np.add.reduceat(values[order], firsts))
+
+    @classmethod
+    def added(cls, some: Sequence["Sums"]) -> "Sums":
+        _, *columns = zip(*some, strict=True)
+        return cls.of(some[0].features, *map(np.concatenate, columns))
+
+    def candidate(self, place: int, own: Array, parts: Array, may: Array) -> Candidate:
+        """For a class, and rows with their ``own`` keys. Part i is scored from j if may[i, j]."""
+        keys, level = np.unique(self.keys, return_inverse=True)
+        rows, weight, *sums = self.values.T
+        r, h = (sums[k] * rows.sum() / weight.sum() for k in (place, place + len(sums) // 2))
+        allowed = keys > 0
+        places = np.minimum(keys.searchsorted(own), len(keys) - 1)
+
+        def others(values: Array) -> Array:
+            by_part = sparse.csr_array((values, (level, self.parts)), (len(keys), len(may)))
+            return by_part[places].multiply(may[parts]).sum(axis=1)
+
+        known = (keys[places] == own) & (own > 0)
+        by_key = np.bincount(level, r)[allowed], np.bincount(level, h)[allowed]
+        by_row = others(r) * known, others(h)
+        return Candidate(self.features, keys[allowed], lambda *_: by_key, lambda *_: by_row)
 
 
 def _hashes(given: Given) -> Array | None:

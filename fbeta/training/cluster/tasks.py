@@ -1,13 +1,22 @@
 """Running tasks on the user's Dask client, or on Dask's own threads if there is none."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from fbeta.data.labels import Given
 from fbeta.errors import FBetaError, InputError
-from fbeta.runtime import progress
-from fbeta.runtime.checks import import_extra
+from fbeta.metrics import MacroScores, Scores
+from fbeta.model.model import Model, Prediction
+from fbeta.model.storage import pickles
+from fbeta.runtime import progress, threads
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.checks import import_extra, listing
 
 _JOINED = 8
 
@@ -90,3 +99,120 @@ class Runner:
                     f"lost the Dask scheduler at {self.where}: start it again, and fit again"
                 ) from None
             raise
+
+
+def projected(frame: Any) -> Any:
+    """The frame with its unused columns left unread, if that keeps each row in its partition."""
+    blockwise = import_extra("dask.dataframe.dask_expr._expr", "cluster").Blockwise
+    if frame is None or not all(isinstance(step, blockwise) for step in frame.expr.walk()):
+        return frame
+    simpler = frame.simplify()
+    return simpler if simpler.npartitions == frame.npartitions else frame
+
+
+def partitions(given: Given) -> list[Any]:
+    """For each partition, the tasks that give its share of the arguments."""
+    X, count = given.X, given.X.npartitions
+
+    def parts(name: str, value: Any) -> list[Any]:
+        if isinstance(value, str) and value not in X.columns:
+            raise InputError(f"{name} names the column {value!r}: use one of {listing(X.columns)}")
+        if (value is None and name != "y") or (
+            isinstance(value, str) and name in ("groups", "times")
+        ):
+            return [value] * count
+        if getattr(value, "npartitions", None) != count:
+            raise InputError(
+                f"with a Dask DataFrame, {name} must be a Dask Series with the same {count:,} "
+                "partitions: take it from the same frame"
+            )
+        # Dask's optimiser would join small partitions, and for each argument in another way.
+        return list(value.to_delayed(optimize_graph=False))
+
+    columns = [parts(*pair) for pair in given._asdict().items()]
+    return [Given(*arguments) for arguments in zip(*columns, strict=True)]
+
+
+@contextmanager
+def named_by(place: Callable[[int], tuple[int, int]], prefix: str = "") -> Iterator[None]:
+    """Make errors name a row's partition, and its place there. Others get the ``prefix``."""
+
+    def name(found: re.Match[str]) -> str:
+        return "row {1} of partition {0}".format(*place(int(found[1]))) if found[1] else found[0]
+
+    try:
+        yield
+    except InputError as error:
+        message = re.sub(r"(?<!\w)'[^']*'|\brow (\d+)", name, str(error))
+        raise type(error)(prefix + message if message == str(error) else message) from None
+
+
+@contextmanager
+def in_partition(number: int) -> Iterator[None]:
+    """On one thread, since Dask runs as many tasks as there are cores."""
+    with named_by(lambda row: (number, row), f"partition {number}: "), threads.limit(1):
+        yield
+
+
+def aligned(given: Given) -> Given:
+    for name, argument in given._asdict().items():
+        if not (
+            argument is None or isinstance(argument, str) or argument.index.equals(given.X.index)
+        ):
+            raise InputError(f"X and {name} have different rows: take both from the same frame")
+    return given
+
+
+def _answer(method: Callable[[Any], Any], meta: Any, X: Any, partition_info: Any = None) -> Any:
+    if not len(X):
+        return meta
+    with in_partition(partition_info["number"]):
+        values = method(X)
+    if meta.ndim == 1:
+        return type(meta)(values, X.index, dtype=meta.dtype)
+    return type(meta)(values, X.index, meta.columns)
+
+
+def predict_lazily(method: Callable[[Any], Any], X: Any, dtype: Any, columns: Any = None) -> Any:
+    """A Dask Series with X's index, or a DataFrame if the answer has these ``columns``."""
+    pandas, index = import_extra("pandas", "cluster"), X._meta.index
+    if columns is None:
+        # Dask cannot derive a Parquet schema from a column of objects.
+        meta = pandas.Series([], index, "string" if np.dtype(dtype).kind == "U" else dtype)
+    else:
+        meta = pandas.DataFrame(np.empty((0, len(columns)), dtype), index, columns)
+    # Bound to the function, where Dask takes neither for a task or a frame of its own.
+    return X.map_partitions(partial(_answer, method, meta), meta=meta)
+
+
+def scores_of(model: Model, given: Given) -> Scores | MacroScores:
+    """Of any X. From a Dask DataFrame only decision values, labels and weights are fetched."""
+    if not is_distributed(given.X):
+        return model.predict(given.X).scores(given.y, given.sample_weight)
+    packed = opaque(pickles.packed_model(model))
+    parts = partitions(given)
+    jobs = [task(_labelled, k, packed, *part) for k, part in enumerate(parts)]
+    found = [arrays for arrays in Runner().results("scoring", jobs) if arrays]
+    if not found:
+        raise InputError("X has no rows")
+    values, y, *weight = map(np.concatenate, zip(*found, strict=True))
+    return Prediction(model, values).scores(y, *weight)
+
+
+def _labelled(number: int, packed: Any, *part: Any) -> list[Array]:
+    """In one task, since a shuffle may order the rows in another way each time that it is run."""
+    with in_partition(number):
+        given = aligned(Given(*part))
+        if not len(given.X):
+            return []
+        values = pickles.unpacked_model(packed).predict(given.X).values
+    return [values, *(np.asarray(series) for series in given[1:3] if series is not None)]
+
+
+def require_in_memory(given: Given) -> Given:
+    """For what does not run on a cluster."""
+    if is_distributed(given.X):
+        raise InputError(
+            "this needs rows in memory: compute() a sample, and take X and y from that"
+        )
+    return given

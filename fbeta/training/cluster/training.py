@@ -6,7 +6,9 @@ chances, those stand for the table in the machine, the threshold and the estimat
 """
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
@@ -14,7 +16,7 @@ from typing import Any, cast
 import numpy as np
 
 from fbeta.data.duplicates import Sketch
-from fbeta.data.labels import Given, declared_units
+from fbeta.data.labels import Given, Labels, as_targets, declared_units
 from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.model.config import Config
@@ -25,14 +27,13 @@ from fbeta.model.profile import SUMMARISED, Profile, profile_of
 from fbeta.model.recut import with_rules
 from fbeta.model.relevances import with_relevances
 from fbeta.model.storage import pickles
-from fbeta.runtime import notices
+from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import import_extra
-from fbeta.runtime.validation import as_weights
-from fbeta.training.cluster import levels, samples, tasks
-from fbeta.training.cluster.census import Census
-from fbeta.training.cluster.samples import Sample
-from fbeta.training.cluster.sums import Sums
+from fbeta.runtime.validation import as_weights, distinct, positive_index
+from fbeta.training.cluster import levels, tasks
+from fbeta.training.cluster.levels import Sums
+from fbeta.training.cluster.tasks import aligned, in_partition
 from fbeta.training.encode import named_texts
 from fbeta.training.offsets import Candidate
 from fbeta.training.refit import problems_like, refit
@@ -40,11 +41,170 @@ from fbeta.training.settle import settle
 from fbeta.training.train import train
 
 #: The most rows that one worker trains on, which 2 GB hold. A smaller table is taken whole.
-MOST_ROWS = 400_000
+MAX_TRAINING_ROWS = 400_000
 #: The pilot has this share of them.
-_PILOT = 0.1
+_PILOT_SHARE = 0.1
 #: A kernel can fit the noise of fewer rare rows, and only its own fit corrects for that.
-_PLENTY = 2000
+_MIN_MINORITY_ROWS_TO_RESAMPLE = 2000
+
+
+def counting(given: Given) -> list[Any]:
+    """For each partition, the task of its `census`. It reads only the labels and weights."""
+    narrow = given._replace(
+        y=tasks.projected(given.y), sample_weight=tasks.projected(given.sample_weight)
+    )
+    return [
+        tasks.task(count_labels, k, part.y, part.sample_weight)
+        for k, part in enumerate(tasks.partitions(narrow))
+    ]
+
+
+def count_labels(number: int, y: Any, weight: Any) -> tuple[int, dict[Any, Array]]:
+    """The number of rows, and for each label its rows and their weight."""
+    if not len(y):
+        return 0, {}
+    with in_partition(number):
+        if (labels := as_targets(y, len(y))).ndim > 1:
+            raise InputError("a Dask DataFrame can have one label a row: fit each label in turn")
+        classes, codes = distinct(labels)
+        idle = weight is not None and (np.asarray(weight) == 0).all()
+        weights = np.zeros(len(y)) if idle else as_weights(weight, len(y))
+    sums = np.c_[np.bincount(codes, weights > 0), np.bincount(codes, weights)]
+    return len(y), {k: row for k, row in zip(classes.tolist(), sums, strict=True) if row[0]}
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows, with their ``numbers`` in the table and the ``chance`` that each had."""
+
+    given: Given
+    numbers: Array
+    chance: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Sample"]) -> "Sample":
+        def join(values: Sequence[Any]) -> Any:
+            if values[0] is None or isinstance(values[0], str):
+                return values[0]
+            # Unlike pandas', this keeps categories whose levels differ between partitions.
+            return import_extra("dask.dataframe.dispatch", "cluster").concat(list(values))
+
+        given = Given(*map(join, zip(*(part.given for part in parts), strict=True)))
+        numbers, chance = zip(*((part.numbers, part.chance) for part in parts), strict=True)
+        return cls(given, np.concatenate(numbers), np.concatenate(chance))
+
+
+def draw(
+    number: int, first: int, seed: Sequence[int], chances: Callable[[Given], Any], *part: Any
+) -> Sample:
+    """Rows of a partition that starts at row ``first``. They depend on nothing but the seed."""
+    given, rows = Given(*part), len(part[0])
+    with in_partition(number), notices.collected():
+        aligned(given)
+        chance = np.broadcast_to(np.minimum(chances(given), 1) if rows else 1.0, rows)
+    kept = np.flatnonzero(np.random.default_rng([*seed, number]).random(rows) < chance)
+    drawn = [argument.iloc[kept] if hasattr(argument, "iloc") else argument for argument in given]
+    return Sample(Given(*drawn), first + kept, chance[kept])
+
+
+#: The rarer classes have this share of a sample, if they have as many rows.
+_RARE = 0.3
+#: This share of the commoner class is drawn evenly, which limits the weights.
+_EVEN = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Census:
+    """What every stage knows of the fit."""
+
+    config: Config
+    seed: int
+    #: Each partition's first row, and then the number of rows.
+    firsts: Array
+    #: The label of each machine: one, against all others, or those of classes that compete.
+    named: list[Any]
+    #: By class, with any others first.
+    rows: Array
+    mass: Array
+    #: The most rows that one worker trains on.
+    most: int
+
+    @classmethod
+    def of(
+        cls, config: Config, counted: Sequence[tuple[int, dict[Any, Array]]], most: int
+    ) -> "Census":
+        totals: dict[Any, Any] = defaultdict(float)
+        for label, sums in (pair for _, census in counted for pair in census.items()):
+            totals[label] += sums
+        firsts = np.cumsum([0, *(rows for rows, _ in counted)])
+        if not totals:
+            raise InputError("X has no rows, or none with weight: training needs some")
+        classes = distinct(np.array(list(totals), dtype=object))[0]
+        sums, named = np.array([totals[label] for label in classes]), classes.tolist()
+        if Labels.of(classes, np.ones(len(classes)), config.pos_label).positive is not None:
+            place = positive_index(classes, sums[:, 0], config.pos_label)
+            sums, named = np.array([sums.sum(axis=0) - sums[place], sums[place]]), [named[place]]
+        return cls(config, config.draw_seed(), firsts, named, sums[:, 0], sums[:, 1], most)
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.named) == 1
+
+    @property
+    def positive(self) -> Any:
+        return self.named[0] if self.is_binary else None
+
+    def classes(self, given: Given) -> Array:
+        """Each row's place in ``rows``."""
+        places = {label: k for k, label in enumerate(self.named, self.is_binary)}
+        labels, codes = distinct(np.asarray(given.y))
+        return np.array([places.get(label, 0) for label in labels.tolist()])[codes]
+
+    def rates(self, size: float) -> Array:
+        """Each class's chance, for a sample of about this size."""
+        least = np.minimum(_RARE * size / (len(self.rows) - 1) / self.rows, 1)
+        rates = np.maximum(least, size / self.rows.sum())
+        for _ in self.rows:  # The others make room for the classes that were raised.
+            raised = rates <= least
+            rest = (size - least[raised] @ self.rows[raised]) / self.rows[~raised].sum()
+            rates = np.maximum(least, rest)
+        return np.minimum(rates, 1)
+
+    def by_class(self, size: float) -> Callable[[Given], Array]:
+        return lambda given: self.rates(size)[self.classes(given)]
+
+    def by_score(self, pilot: Model) -> Callable[[Given], Array]:
+        """For two classes. A common row's chance goes by the root of its chance of being rare."""
+        rates, rare = self.rates(self.most), int(self.rows.argmin())
+        left_out, outlook = pilot.only().left_out(), pilot.only().outlook
+
+        def root_chance(values: Array) -> Array:
+            p = outlook.probability(values)
+            return np.sqrt(p if rare else 1 - p) + 1e-9
+
+        seen = root_chance(left_out.values[left_out.positive != rare])
+        rate, scale = rates[1 - rare], 1.0
+        for _ in range(30):  # Until the chances, which end at 1, have the mean that is wanted.
+            scale *= rate / np.minimum(_EVEN * rate + scale * seen, 1).mean()
+
+        def chances(given: Given) -> Array:
+            common = _EVEN * rate + scale * root_chance(pilot.predict(given.X).values[:, 0])
+            return np.where(self.classes(given) == rare, rates[rare], common)
+
+        return chances
+
+    @contextmanager
+    def working(self, sample: Sample) -> Iterator[list[Warning]]:
+        def place(row: int) -> tuple[int, int]:
+            number = int(self.firsts.searchsorted(sample.numbers[row], "right")) - 1
+            return number, sample.numbers[row] - self.firsts[number]
+
+        with (
+            tasks.named_by(place),
+            notices.collected() as found,
+            threads.limit(threads.count(self.config.n_jobs)),
+        ):
+            yield found
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +262,7 @@ def _sampling_rates(census: Census, pilot: InTransit) -> Callable[[Given], Array
 
 def _summed(census: Census, pilot: InTransit, number: int, *part: Any) -> list[list[Sums]]:
     """For each of the pilot's fits."""
-    rates = census.rates(census.most * _PILOT)
+    rates = census.rates(census.most * _PILOT_SHARE)
     return [
         levels.summed(fit, rates, number, census.firsts[number], *part)
         for fit in pilot.model().fits
@@ -178,14 +338,14 @@ def _for_the_table(census: Census, trained: InTransit, even: Sample, model: Mode
 def train_distributed(config: Config, given: Given) -> Model:
     """As `train`, for a Dask DataFrame. Every stage runs on a worker."""
     settle(config)
-    runner, parts = tasks.Runner(), samples.partitions(given)
-    counts = samples.counting(given)
-    census = Census.of(config, runner.results("counting the labels", counts), MOST_ROWS)
+    runner, parts = tasks.Runner(), tasks.partitions(given)
+    counts = counting(given)
+    census = Census.of(config, runner.results("counting the labels", counts), MAX_TRAINING_ROWS)
     sent, total = tasks.opaque(census), census.firsts[-1]
 
     def drawn(stage: int, chances: Any) -> list[Any]:
         return [
-            tasks.task(samples.draw, k, census.firsts[k], (census.seed, stage), chances, *part)
+            tasks.task(draw, k, census.firsts[k], (census.seed, stage), chances, *part)
             for k, part in enumerate(parts)
         ]
 
@@ -199,8 +359,12 @@ def train_distributed(config: Config, given: Given) -> Model:
             raise InputError(
                 f"past {census.most:,} rows, a Dask DataFrame cannot have text: drop it"
             )
-        once = census.is_binary and census.rows.min() < _PLENTY and config.fixed_threshold is None
-        first = drawn(0, census.by_class(census.most * (1 if once else _PILOT)))
+        once = (
+            census.is_binary
+            and census.rows.min() < _MIN_MINORITY_ROWS_TO_RESAMPLE
+            and config.fixed_threshold is None
+        )
+        first = drawn(0, census.by_class(census.most * (1 if once else _PILOT_SHARE)))
         counted = tasks.reduced(levels.joined, [tasks.task(levels.counted, *one) for one in parts])
         # Together, so that each partition is read once for all three.
         *both, known = runner.keep(

@@ -21,7 +21,7 @@ from fbeta.errors import FBetaError, InputError
 from fbeta.io.arrow import Folder
 from fbeta.metrics import fbeta_score
 from fbeta.training.cluster import training
-from fbeta.training.cluster.folders import counts, frame_of
+from fbeta.training.cluster.folders import count_cells, read_frame
 from support import blobs, require_dask_clock
 
 LOCAL = {"threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
@@ -45,7 +45,11 @@ def parts(table, count=4):
 
 @pytest.fixture
 def little_room(monkeypatch):
-    for name, value in {"MOST_ROWS": 3000, "_PILOT": 0.4, "_PLENTY": 300}.items():
+    for name, value in {
+        "MAX_TRAINING_ROWS": 3000,
+        "_PILOT_SHARE": 0.4,
+        "_MIN_MINORITY_ROWS_TO_RESAMPLE": 300,
+    }.items():
         monkeypatch.setattr(training, name, value)
 
 
@@ -231,7 +235,7 @@ def test_the_command(processes, tmp_path, capsys):
 
 @pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 def test_a_folder_is_read_as_it_is_locally(processes, cli, monkeypatch):
-    monkeypatch.setattr("fbeta.cli.folders.PARTITION", 5000)
+    monkeypatch.setattr("fbeta.cli.folders.PARTITION_BYTES", 5000)
     table = orders(900).rename(columns={"label": "outcome"})
     table["outcome"] = table.outcome.mask(table.index % 50 == 0).mask(table.index == 1, "Fine ")
     table.insert(0, "amount", table.pop("c").map("{:.2f}".format).str.replace(".", ","))
@@ -282,13 +286,13 @@ def test_counting_labels_reads_one_column(tmp_path):
     table.to_parquet(path := tmp_path / "a")
     raw, label = path.read_bytes(), pq.read_metadata(path).row_group(0).column(4)
     path.write_bytes(raw[:4].ljust(start := label.dictionary_page_offset, b"\xff") + raw[start:])
-    assert counts(Folder.of(path), "label") == table.label.value_counts().to_dict()
+    assert count_cells(Folder.of(path), "label") == table.label.value_counts().to_dict()
 
 
 def test_infinity_matters_only_in_a_column_that_is_used(tmp_path):
     until = pa.array([0, 2**63 - 1], pa.timestamp("us", "UTC"))
     pq.write_table(pa.table({"until": until, "y": [0, 1]}), tmp_path / "a")
     folder, classes = Folder.of(tmp_path), {"0": 0, "1": 1}
-    assert len(frame_of(folder, ["y"], [], "y", classes).compute()) == 2
+    assert len(read_frame(folder, ["y"], [], "y", classes).compute()) == 2
     with pytest.raises(InputError, match="column 'until' has .*infinity"):
-        frame_of(folder, ["y", "until"], [], "y", classes).compute()
+        read_frame(folder, ["y", "until"], [], "y", classes).compute()

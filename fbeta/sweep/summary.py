@@ -19,7 +19,7 @@ def _other(row: Row) -> dict[str, str]:
     return json.loads(row.get("other") or "{}")
 
 
-def factors(rows: Sequence[Row]) -> list[str]:
+def setting_names(rows: Sequence[Row]) -> list[str]:
     """The settings by which these rows can be told apart."""
     more = dict.fromkeys(name for row in rows for name in _other(row))
     hidden = ("make", *SETTINGS)
@@ -49,7 +49,7 @@ def tidy(given: Iterable[Row]) -> list[Row]:
         rows = [row | {"data": names[row["data_hash"]]} for row in rows]
         rows = list({key_of(row): row for row in rows}.values())
     usual = {name: describe(value) for name, value in FBetaSVC(text=None).get_params().items()}
-    more = {name: usual.get(name, "default") for name in factors(rows)[1 + len(SETTINGS) :]}
+    more = {name: usual.get(name, "default") for name in setting_names(rows)[1 + len(SETTINGS) :]}
     rows = [{k: _other(row).get(k, value) for k, value in more.items()} | row for row in rows]
     for name in ("method", "kernel", "criterion", "optimizer", "solver"):
         rows = _with_versions(rows, name)
@@ -61,10 +61,10 @@ def is_named(value: Any, wish: Any) -> bool:
     return describe(wish).lower() in (describe(value).lower(), str(value).lower())
 
 
-def selected(rows: list[Row], where: Mapping[str, Any]) -> list[Row]:
+def filter_rows(rows: list[Row], where: Mapping[str, Any]) -> list[Row]:
     """The `tidy` rows that have the value, or one of the values, given for each column."""
     for name, wish in where.items():
-        one_of("column", name, ["data", "seed", *factors(rows)])
+        one_of("column", name, ["data", "seed", *setting_names(rows)])
         wishes = wish if isinstance(wish, list | tuple) else [wish]
         values = dict.fromkeys(row[name] for row in rows)
         if absent := [one for one in wishes if not any(is_named(k, one) for k in values)]:
@@ -77,14 +77,14 @@ def is_degenerate(row: Row) -> bool:
     return "the model is degenerate" in row.get("warnings", "")
 
 
-def varying(rows: Sequence[Row]) -> list[str]:
+def varying_settings(rows: Sequence[Row]) -> list[str]:
     """The settings in which `tidy` rows differ. Named methods stand for what follows from them."""
 
     def differs(name: str) -> bool:
         return len({(row["method"], row[name]) for row in rows}) > len(methods)
 
     methods = {row["method"] for row in rows}
-    settings = list(filter(differs, factors(rows)[1:]))
+    settings = list(filter(differs, setting_names(rows)[1:]))
     return ["method", *settings] if len(methods) > 1 else settings
 
 
