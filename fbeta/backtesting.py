@@ -16,7 +16,7 @@ from fbeta.estimator import FBetaSVC
 from fbeta.io.output import table
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.attributes import fitted
-from fbeta.model.promises import Promise, testable
+from fbeta.model.decision import Promise, testable
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole

@@ -1,7 +1,7 @@
 """Precision, recall and F-beta, always computed from counts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple
@@ -19,6 +19,13 @@ __all__ = ["MacroScores", "Scores", "fbeta_score", "scores"]
 
 MEASURES = ("precision", "recall", "specificity", "fbeta")
 RANKING = ("auc", "average_precision")
+COUNTS = ("tp", "fp", "fn", "tn")
+_COLUMN_TITLES = {
+    "interval": "90% interval",
+    "accept_everything": "accept all",
+    "average_precision": "average precision",
+    **{name: name.upper() for name in (*COUNTS, "auc")},
+}
 _DRAWS = 4000
 
 
@@ -220,20 +227,46 @@ class MacroScores:
         return scores_table(self)
 
 
+def score_rows(
+    records: Iterable[tuple[Any, Mapping[str, Any]]],
+    beta: float,
+    columns: Sequence[str],
+    with_intervals: bool = False,
+    **titles: str,
+) -> list[list[Any]]:
+    """Return the header and the rows of a table of scores, for any kind of output.
+
+    ``records`` holds the title and the `measures` of each row. ``columns`` names those to show.
+    ``with_intervals`` puts each interval beside its value, and rounds to two decimals.
+    ``titles`` replace the usual titles of columns.
+    """
+
+    def cell(record: Mapping[str, Any], column: str) -> Any:
+        if (value := record.get(column)) is None:
+            return ""
+        if column == "interval":
+            return "{:.2f} to {:.2f}".format(*value)
+        if not with_intervals:
+            return value
+        interval = record.get("interval" if column == "fbeta" else f"{column}_interval")
+        return f"{value:.2f}" + (" ({:.2f} to {:.2f})".format(*interval) if interval else "")
+
+    titles = _COLUMN_TITLES | {"fbeta": f"F{beta:g}"} | titles
+    header = ["", *(titles.get(column, column) for column in columns)]
+    rows = [[title, *(cell(record, k) for k in columns)] for title, record in records]
+    return [header, *rows]
+
+
 def scores_table(found: Scores | MacroScores, titles: Sequence[Any] = (), caption: str = "") -> str:
-    """As HTML, with a row for each class."""
+    """Return an HTML table of the scores, with a row for each class."""
     parts = found.per_class if isinstance(found, MacroScores) else (found,)
-    named = [*zip(titles or range(len(parts)), parts, strict=True), ("mean", found)]
-    rows = [
-        [
-            name,
-            *(getattr(scores, k) for k in MEASURES),
-            "{:.2f} to {:.2f}".format(*scores.interval()),
-        ]
-        for name, scores in (named if len(parts) > 1 else [("", found)])
-    ]
-    measures = [f"F{parts[0].beta:g}" if name == "fbeta" else name for name in MEASURES]
-    return html_table(["weighted" * parts[0].weighted, *measures, "90% interval"], rows, caption)
+    records = [("", measures(found))]
+    if len(parts) > 1:
+        by_class = zip(titles or range(len(parts)), map(measures, parts), strict=True)
+        records = [*by_class, ("mean", measures(found))]
+    header, *rows = score_rows(records, parts[0].beta, (*MEASURES, "interval"))
+    header[0] = "weighted" if parts[0].weighted else ""
+    return html_table(header, rows, caption)
 
 
 def count(
@@ -322,3 +355,10 @@ def fbeta_score(
 ) -> float:
     """The ``fbeta`` of `scores`."""
     return scores(y_true, y_pred, beta=beta, pos_label=pos_label, sample_weight=sample_weight).fbeta
+
+
+def measures(scores: Scores | MacroScores) -> dict[str, Any]:
+    found = {name: getattr(scores, name) for name in (*MEASURES, *RANKING)}
+    found["interval"] = scores.interval()
+    found |= {f"{k}_interval": scores.interval(measure=k) for k in ("precision", "recall")}
+    return found | {"accept_everything": scores.accept_everything().fbeta}

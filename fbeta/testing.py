@@ -19,7 +19,7 @@ from fbeta.kernels.distances import Targets
 from fbeta.kernels.learned import unlearned
 from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.scaled import MEASURES
-from fbeta.model.storage import metrics
+from fbeta.model.storage.objects import metric_record
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import Criterion, Optimizer, Stop
 from fbeta.selection.criteria import CRITERIA, positive_cost
@@ -189,7 +189,7 @@ def check_metric(metric: Metric, X: ArrayLike | None = None) -> None:
         }
         with _about(f"{subject} {title}"):
             _check_metric_at(first, theta, rows, rng)
-            metrics.record_of(first.at(theta), kernel, pickled=False)
+            metric_record(first.at(theta), kernel, pickled=False)
 
 
 def _check_metric_at(first: Metric, theta: dict[str, Any], X: Array, rng: Any) -> None:

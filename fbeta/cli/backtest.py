@@ -12,8 +12,8 @@ from fbeta.cli.outputs import require_outputs
 from fbeta.cli.train import model_and_data
 from fbeta.data.dates import utc_offset
 from fbeta.errors import InputError
-from fbeta.model.facts import measures
-from fbeta.model.promises import testable
+from fbeta.metrics import measures
+from fbeta.model.decision import testable
 from fbeta.plots.figures import PICTURE
 
 

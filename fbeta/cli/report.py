@@ -14,9 +14,8 @@ from fbeta.estimator import FBetaSVC
 from fbeta.io.output import printable
 from fbeta.io.output import table as table
 from fbeta.kernels.scaling import SCALES
-from fbeta.metrics import MEASURES, MacroScores, Scores
+from fbeta.metrics import COUNTS, MEASURES, MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
-from fbeta.model.facts import measures
 from fbeta.model.model import Prediction
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Rows
@@ -24,7 +23,6 @@ from fbeta.runtime.checks import listing
 
 _MOST_REPORTED = 100
 _SELECTED = ("C", "sigma", "threshold", "kernel", "scale", "plan")
-_COUNTS = ("tp", "fp", "fn", "tn")
 
 
 def say(text: str) -> None:
@@ -67,7 +65,7 @@ def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, An
     weighted = (scores if isinstance(scores, Scores) else scores.micro).weighted
     record = measures(scores) | {"weighted": weighted}
     if isinstance(scores, Scores):
-        return record | {name: round(getattr(scores, name)) for name in _COUNTS}
+        return record | {name: round(getattr(scores, name)) for name in COUNTS}
     by_class = zip(accepted_names(model), scores.per_class, strict=True)
     if fitted(model).labels.kind == "multilabel":
         record["micro"] = scores_record(scores.micro, model)
@@ -77,29 +75,14 @@ def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, An
 def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
     """A table of `scores_record`s, by title."""
     records = {title + ", weighted" * own["weighted"]: own for title, own in records.items()}
-    rows: list[list[Any]] = [
-        [
-            "",
-            "precision",
-            "recall",
-            f"F{beta:g}",
-            "90% interval",
-            "accept all",
-            "TP",
-            "FP",
-            "FN",
-            "TN",
-        ]
-    ]
+    titled: list[tuple[str, Any]] = []
     for title, record in records.items():
         classes = {f"  {name}": scores for name, scores in record.get("classes", {}).items()}
         micro = {f"{title}, micro": record["micro"]} if "micro" in record else {}
         whole = f"{title}, mean" if classes else title
-        for name, entry in {whole: record, **micro, **classes}.items():
-            shown = [entry["precision"], entry["recall"], entry["fbeta"]]
-            interval = "{:.2f} to {:.2f}".format(*entry["interval"])
-            counts = [entry.get(count, "") for count in _COUNTS]
-            rows.append([name, *shown, interval, entry["accept_everything"], *counts])
+        titled += {whole: record, **micro, **classes}.items()
+    columns = ("precision", "recall", "fbeta", "interval", "accept_everything", *COUNTS)
+    rows = score_rows(titled, beta, columns)
     spans = [
         "{}: precision {:.2f} to {:.2f}, recall {:.2f} to {:.2f}".format(
             title, *scores["precision_interval"], *scores["recall_interval"]

@@ -12,8 +12,8 @@ from fbeta.estimator import load
 from fbeta.io import read_data
 from fbeta.io.output import PREDICTIONS, write_columns
 from fbeta.model.attributes import fitted
+from fbeta.model.decision import Promise
 from fbeta.model.facts import stored_lines, stored_names
-from fbeta.model.promises import Promise
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing, whole
 

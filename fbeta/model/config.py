@@ -2,13 +2,25 @@
 
 import copy
 import secrets
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
 
+from fbeta.data.duplicates import Sketch
+from fbeta.data.encoding import encoding_for
+from fbeta.data.schema import Schema
+from fbeta.errors import InputError
+from fbeta.kernels.base import TUNING, Kernel, Theta
 from fbeta.kernels.fixed import KERNELS
+from fbeta.kernels.gram import KernelColumns
+from fbeta.kernels.learned import Learned, unlearned, unscaled
+from fbeta.kernels.metrics import BaseMetric, Training
+from fbeta.kernels.metrics.scaled import DISTANCES, KernelValues, Scaled, Scaling
+from fbeta.kernels.scaling import SCALES
+from fbeta.runtime.arrays import Matrix
 from fbeta.runtime.registry import Registry
 from fbeta.selection.criteria import CRITERIA
 from fbeta.selection.optimizers import OPTIMIZERS
@@ -73,3 +85,117 @@ REGISTRIES: dict[str, Registry[Any]] = {
     "optimizer": OPTIMIZERS,
     "solver": SOLVERS,
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A kernel, its metric before that has seen any rows, and what "auto" means with them."""
+
+    kernel: Kernel
+    metric: BaseMetric
+    #: The kernel's parameters that are not to be selected.
+    theta: Theta = field(default_factory=dict)
+    #: If they are settled: how the columns are encoded, some typical rows, and a sketch of all.
+    schema: Schema | None = None
+    seen: Matrix | None = None
+    sketch: Sketch | None = None
+
+    @property
+    def learns(self) -> bool:
+        """Whether the metric's parameters are to be searched for."""
+        return isinstance(self.kernel, Learned)
+
+    @property
+    def learns_locally(self) -> bool:
+        """Whether cells get a second metric."""
+        return self.learns and isinstance(self.kernel, Learned) and self.kernel.local
+
+    @property
+    def large_plan(self) -> str:
+        return "cells" if isinstance(self.kernel, Learned) else "low_rank"
+
+    @property
+    def cost_power(self) -> float | None:
+        """The power of the odds that a positive costs, if beta is left to the threshold."""
+        return TUNING.cost_power if isinstance(self.kernel, Learned) else None
+
+    @property
+    def takes_widths(self) -> bool:
+        return isinstance(self.metric, Scaling) and self.metric.measure in DISTANCES
+
+    @property
+    def inputs(self) -> dict[str, bool]:
+        """The X that it takes, in scikit-learn's words."""
+        encoding = encoding_for(self.metric)
+        scaled = isinstance(self.metric, Scaling | Scaled)
+        return {
+            "sparse": scaled and encoding.has_columns,
+            "pairwise": not encoding.has_columns,
+            "allow_nan": encoding.keeps_missing,
+        }
+
+    def start(self, training: Training) -> BaseMetric:
+        return self.metric.start(training)
+
+
+class Fitted(Recipe):
+    """A model's kernel, as it was selected. As ``kernel=`` it leaves only the SVM to train."""
+
+    learns = False
+
+    def start(self, training: Training) -> BaseMetric:
+        return self.metric
+
+    def __repr__(self) -> str:
+        # A sweep knows its jobs by this, so it must change with the distances.
+        mark = zlib.crc32(repr(dict(self.theta)).encode())
+        if self.seen is not None:
+            Z = self.metric.embed(self.seen)
+            K = KernelColumns(self.kernel, self.metric, self.theta, Z).matrix(Z)
+            mark = zlib.crc32(K.astype(np.float32).tobytes(), mark)
+        return f"<fitted {KERNELS.name_of(self.kernel)} kernel #{mark:08x}>"
+
+
+def recipes(params: Mapping[str, Any], is_sparse: bool, has_text: bool) -> list[Recipe]:
+    """The candidates that the estimator's parameters name."""
+    choice = params["kernel"]
+    scale = params["scale"]
+    if isinstance(choice, Fitted):
+        return [_whole(choice, params, is_sparse, {})]
+    kernels = [
+        KERNELS.get(name) for name in (("rbf", "laplacian") if choice == "best" else [choice])
+    ]
+    if isinstance(first := kernels[0], Learned):
+        return [_whole(Recipe(first, unlearned(first)), params, is_sparse, {"standard", None})]
+    if not unscaled(first).has_columns:
+        if scale not in ("auto", None):
+            raise InputError("a precomputed kernel cannot be scaled: use scale=None")
+        return [Recipe(first, KernelValues())]
+    is_sparse |= has_text  # Each word is a column.
+    if is_sparse and params["widths"] != "shared":
+        raise InputError('widths="per_feature" needs a dense X: use widths="shared"')
+    best = ["auto", "standard"] if is_sparse else SCALES
+    scales = {"auto": best[:1], "best": best}.get(scale, [scale])
+    return [Recipe(kernel, Scaling(kernel.measure, kind)) for kind in scales for kernel in kernels]
+
+
+def _whole(recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: Any) -> Recipe:
+    """A recipe that brings its own scales and widths, once nothing is seen to ask for others."""
+    free = {param.name for param in recipe.kernel.parameters(1.0)} - set(recipe.theta)
+    sigma = params["sigma"] != "auto" or "sigma" in (params["start"] or {})
+    for name, conflict, allowed in (
+        ("sigma", sigma and "sigma2" not in free, "auto"),
+        ("scale", params["scale"] not in ("auto", *scales), "auto"),
+        ("widths", params["widths"] != "shared", "shared"),
+    ):
+        if conflict:
+            raise InputError(
+                f"this kernel has its own scale and width for every column: leave {name} at "
+                f'"{allowed}", or use kernel="rbf"'
+            )
+    if is_sparse and not recipe.inputs["sparse"]:
+        raise InputError(
+            'this kernel cannot take a sparse X: use kernel="linear" or "rbf", '
+            "or for numbers in few columns a dense X"
+        )
+    return recipe

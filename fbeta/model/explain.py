@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,7 +14,7 @@ from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.model.machines import Baseline, Expansion, Machine
-from fbeta.model.machines.expansion import references
+from fbeta.model.machines.svms import references
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
 from fbeta.runtime import memory, notices
@@ -266,3 +266,41 @@ def importances(model: Model, X: Any) -> dict[str, float]:
     mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}
+
+
+#: They come from so many training rows, or fewer if those would take more than so many operations.
+_ROWS, _WORK = 400, 4e8
+#: Of sparse rows, only so many leading columns or words are kept.
+_MOST_KEPT = 100
+
+
+def _of_rows(model: Model, X: Matrix, weight: Array) -> list[dict[str, float]]:
+    vectors = sum(min(binary.machine.size, 4000) for binary in model.binaries)
+    while len(weight) > 16 and len(weight) * len(used_features(model, X)) * vectors > _WORK:
+        X, weight = X[::2], weight[::2]
+    found = []
+    for binary in model.binaries:
+        names, parts = contributions(model, binary, X)
+        mean = np.average(parts, axis=0, weights=weight)
+        sizes = np.sqrt(np.average((parts - mean) ** 2, axis=0, weights=weight))
+        order = np.argsort(-sizes, kind="stable")[: _MOST_KEPT if sparse.issparse(X) else None]
+        found.append({names[k]: float(f"{np.copysign(sizes[k], mean[k]):.4g}") for k in order})
+    return found
+
+
+def with_relevances(model: Model, X: Matrix, rows: Array, classes: Array, weight: Array) -> Model:
+    """Measured when first asked for, on some ``rows`` of X. Each class gives about as many.
+
+    A rare column may matter only for a rare class, which an even sample would miss.
+    """
+    if model.profile is None:
+        return model
+    _, place, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    steps = np.ceil(counts / max(1, _ROWS // len(counts)))
+    order = np.argsort(place, kind="stable")
+    rank = np.arange(len(order)) - (np.cumsum(counts) - counts)[place[order]]
+    some = order[rank % steps[place[order]] == 0]
+    some = some[:: 1 + len(some) // (2 * _ROWS)]
+    sample = X[rows[some]], (weight * steps[place])[some]
+    relevances = cache(partial(_of_rows, model, *sample))
+    return replace(model, profile=replace(model.profile, relevances=relevances))

@@ -3,15 +3,8 @@
 from typing import Any
 
 from fbeta.kernels import KERNELS
-from fbeta.metrics import MEASURES, RANKING, MacroScores, Scores
+from fbeta.metrics import measures
 from fbeta.model.model import Model
-
-
-def measures(scores: Scores | MacroScores) -> dict[str, Any]:
-    found = {name: getattr(scores, name) for name in (*MEASURES, *RANKING)}
-    found["interval"] = scores.interval()
-    found |= {f"{k}_interval": scores.interval(measure=k) for k in ("precision", "recall")}
-    return found | {"accept_everything": scores.accept_everything().fbeta}
 
 
 def stored_names(model: Model) -> dict[str, list[str]]:

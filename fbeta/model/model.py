@@ -18,11 +18,10 @@ from fbeta.kernels.base import Theta
 from fbeta.kernels.gram import KernelColumns
 from fbeta.metrics import MEASURES, MacroScores, Scores, count
 from fbeta.model import drift
-from fbeta.model.config import Config, is_auto
+from fbeta.model.config import Config, Fitted, is_auto
 from fbeta.model.decision import Decision, Rule
 from fbeta.model.machines import Expansion, Machine
 from fbeta.model.profile import Profile
-from fbeta.model.recipes import Fitted
 from fbeta.runtime import VERSION, lazy, memory, notices
 from fbeta.runtime.arrays import Array, Matrix, blocks, stacked, stored_width
 from fbeta.runtime.validation import as_weights

@@ -14,12 +14,12 @@ from scipy import sparse
 from fbeta.data.encoding import Column
 from fbeta.estimator import FBetaSVC
 from fbeta.io.output import printable
-from fbeta.metrics import MacroScores, Scores
+from fbeta.metrics import MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
+from fbeta.model.decision import Promise
 from fbeta.model.drift import Summary
-from fbeta.model.facts import facts, measures
+from fbeta.model.facts import facts
 from fbeta.model.model import BinaryModel, Model
-from fbeta.model.promises import Promise
 from fbeta.plots.figures import ACCENT, literal, panels, rendered
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.atomic import FileKind, replacing
@@ -335,27 +335,11 @@ def _items(texts: Iterable[Any]) -> str:
 
 
 def _scores(found: Mapping[str, Mapping[str, Any]], beta: float) -> str:
-    def span(own: Mapping[str, Any], name: str) -> str:
-        ends = own["interval" if name == "fbeta" else f"{name}_interval"]
-        return "{:.2f} ({:.2f} to {:.2f})".format(own[name], *ends)
-
-    header = [
-        "",
-        "recall",
-        "precision",
-        f"F{beta:g}",
-        "if all were flagged",
-        "AUC",
-        "average precision",
-    ]
-    rows = [
-        [printable(title), *(span(own, k) for k in ("recall", "precision", "fbeta"))]
-        + [
-            "" if own[k] is None else f"{own[k]:.2f}"
-            for k in ("accept_everything", "auc", "average_precision")
-        ]
-        for title, own in found.items()
-    ]
+    titled = [(printable(title), record) for title, record in found.items()]
+    columns = ("recall", "precision", "fbeta", "accept_everything", "auc", "average_precision")
+    header, *rows = score_rows(
+        titled, beta, columns, with_intervals=True, accept_everything="if all were flagged"
+    )
     return html_table(header, rows)
 
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from fbeta.kernels.base import Theta
 from fbeta.kernels.fixed import RBF
-from fbeta.model.machines.build import constant_machine, machine_of
-from fbeta.model.machines.expansion import Expansion
-from fbeta.model.machines.routed import Routed
+from fbeta.model.machines.composite import Routed
+from fbeta.model.machines.svms import Expansion, constant_machine, machine_of
 from fbeta.runtime import lazy, linalg, progress, threads
 from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
 from fbeta.runtime.jit import jit_sum

@@ -16,7 +16,7 @@ from fbeta.metrics import MacroScores, Scores
 from fbeta.model import machines
 from fbeta.model.config import Config
 from fbeta.model.machines import Basis, Expansion, Machine, Remembered
-from fbeta.model.machines.gates import Near, Within
+from fbeta.model.machines.composite import Near, Within
 from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array, as_dense
 from fbeta.runtime.validation import as_weights

@@ -19,9 +19,8 @@ from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError
-from fbeta.model.config import Config, is_auto
+from fbeta.model.config import Config, Fitted, Recipe, is_auto
 from fbeta.model.profile import Profile, profile_of
-from fbeta.model.recipes import Fitted, Recipe
 from fbeta.runtime import lazy, memory
 from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.runtime.validation import as_matrix, as_weights

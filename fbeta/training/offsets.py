@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from fbeta.data.subjects import Subjects
 from fbeta.model.machines import Levels
-from fbeta.model.machines.levels import keys_of
+from fbeta.model.machines.additive import keys_of
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.linalg import inner
 from fbeta.selection.left_out import Calibration, LeftOut

@@ -11,8 +11,8 @@ from fbeta.errors import InputError
 from fbeta.kernels.fixed import Linear
 from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.scaled import Scaled
-from fbeta.model.machines.curves import Curves
-from fbeta.model.recipes import Recipe
+from fbeta.model.config import Recipe
+from fbeta.model.machines.additive import Curves
 from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
 from fbeta.selection.path import search_path

@@ -14,13 +14,13 @@ from fbeta.data.labels import Given
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
+from fbeta.model.config import Fitted
+from fbeta.model.explain import with_relevances
 from fbeta.model.machines import Curves, Expansion
-from fbeta.model.machines.expansion import references
+from fbeta.model.machines.svms import references
 from fbeta.model.model import BinaryModel, Model, Route
 from fbeta.model.profile import Profile
-from fbeta.model.recipes import Fitted
 from fbeta.model.recut import with_rules
-from fbeta.model.relevances import with_relevances
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing
 from fbeta.runtime.validation import as_labels, distinct

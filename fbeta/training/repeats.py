@@ -15,10 +15,10 @@ from fbeta.data.duplicates import Duplicates, KnownRows
 from fbeta.data.findings import note
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.metrics import count
-from fbeta.model.classes import TOO_FEW
 from fbeta.model.decision import decide
-from fbeta.model.machines.remembered import Remembered
+from fbeta.model.machines.composite import Remembered
 from fbeta.model.model import BinaryModel, Model
+from fbeta.model.recut import TOO_FEW
 from fbeta.runtime.arrays import Array, as_float
 from fbeta.runtime.tolerance import resolution_of
 from fbeta.selection.left_out import Calibration, LeftOut, Ties

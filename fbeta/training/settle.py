@@ -18,9 +18,8 @@ from fbeta.kernels.fixed import Linear
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics.scaled import Scaled, checked_kernel
 from fbeta.kernels.scaling import SCALES
-from fbeta.model.config import Config, is_auto
+from fbeta.model.config import Config, Recipe, is_auto, recipes
 from fbeta.model.decision import Rule
-from fbeta.model.recipes import Recipe, recipes
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole

@@ -10,7 +10,7 @@ import numpy as np
 from fbeta.errors import InputError
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.model.machines import Curves, Machine, Sum
-from fbeta.model.machines.build import constant_machine, machine_of
+from fbeta.model.machines.svms import constant_machine, machine_of
 from fbeta.runtime import memory, progress
 from fbeta.runtime.arrays import Array
 from fbeta.selection import plans, samples

@@ -15,13 +15,13 @@ from fbeta.data.findings import Finding
 from fbeta.data.labels import Given
 from fbeta.errors import ConvergenceWarning, DataNotice, InputError
 from fbeta.metrics import MEASURES
-from fbeta.model.classes import TOO_FEW, favouring_rare_classes, is_estimated
 from fbeta.model.config import Config
 from fbeta.model.decision import Decision, Rule, decide
+from fbeta.model.explain import with_relevances
 from fbeta.model.histogram import with_histograms
 from fbeta.model.machines import Machine, Sum
 from fbeta.model.model import BinaryModel, Model, Route, solve_and_leave_out
-from fbeta.model.relevances import with_relevances
+from fbeta.model.recut import TOO_FEW, favouring_rare_classes, is_estimated
 from fbeta.runtime import notices, progress, threads
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import validation

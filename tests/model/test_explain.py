@@ -9,8 +9,8 @@ from sklearn.base import clone
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.model.attributes import fitted
-from fbeta.model.machines import expansion
-from fbeta.model.machines.attribution import attribute
+from fbeta.model.machines import svms
+from fbeta.model.machines.svms import attribute
 from fbeta.selection import Plan
 from support import DATA, blobs, quiet, ring
 
@@ -55,7 +55,7 @@ def checked_shares(columns, coef, vectors, rows, references, used):
 
 def assert_adds_up(model, rows):
     # explain spreads whatever the shares lack, so they are also checked before that.
-    with mock.patch.object(expansion, "attribute", side_effect=checked_shares) as checked:
+    with mock.patch.object(svms, "attribute", side_effect=checked_shares) as checked:
         found = model.explain(rows)
     assert checked.called or hasattr(model, "coef_")
     assert found.contributions.sum(axis=1) + found.base == pytest.approx(

@@ -13,7 +13,7 @@ from fbeta import FBetaSVC, load
 from fbeta.errors import InputError
 from fbeta.kernels import Learned
 from fbeta.kernels.metrics.scaled import Weighted
-from fbeta.model.machines.build import machine_of
+from fbeta.model.machines.svms import machine_of
 from fbeta.selection import Plan, path, plans
 from fbeta.selection.units import Units
 from fbeta.selection.validation import Task, leave_out

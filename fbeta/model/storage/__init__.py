@@ -104,7 +104,7 @@ import os
 
 from fbeta.errors import InputError
 from fbeta.model.model import Model
-from fbeta.model.storage import container, reading, record
+from fbeta.model.storage import container, record
 from fbeta.model.storage.upgrades import NEWEST, upgraded
 
 
@@ -120,7 +120,7 @@ def load(path: str | os.PathLike[str]) -> Model:
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
         raise InputError(f"{path} is damaged ({error}): copy or train the model again") from None
     try:
-        return reading.read(upgraded(version, stored))
+        return record.read(upgraded(version, stored))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         cause = error if type(error) is LookupError else f"it is damaged ({error!r:.200})"
         raise InputError(f"cannot load {path}: {cause}") from None

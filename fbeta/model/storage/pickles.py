@@ -6,12 +6,12 @@ from typing import Any
 
 from fbeta import runtime
 from fbeta.errors import InputError
+from fbeta.model.config import Fitted
 from fbeta.model.model import Model
-from fbeta.model.recipes import Fitted
-from fbeta.model.storage import objects, reading, record
+from fbeta.model.storage import objects, record
 from fbeta.model.storage.upgrades import (
     NEWEST,
-    pickle1,
+    from_release_1,
     upgraded,
     upgraded_attributes,
     upgraded_kernel,
@@ -27,7 +27,7 @@ def packed_model(model: Model | None, by_row: bool = False) -> dict[str, Any]:
 def _reader(state: Mapping[str, Any]) -> Callable[[Any], Model]:
     if state["format"] > NEWEST:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
-    return lambda stored: reading.read(upgraded(state["format"], stored))
+    return lambda stored: record.read(upgraded(state["format"], stored))
 
 
 def unpacked_model(state: Mapping[str, Any]) -> Model:
@@ -45,7 +45,7 @@ def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
     """The attributes that were `packed`, or that release 1.0.0 pickled."""
     if "attributes" not in state:
-        return pickle1.upgrade(state)
+        return from_release_1(state)
     read = _reader(state)
     attributes = objects.restored(upgraded_attributes(state))
     if state["record"]:
@@ -57,7 +57,7 @@ def fitted_kernel(format: int, stored: Mapping[str, Any]) -> Fitted:
     """Pickles of a ``fitted_kernel_`` name this function, so it must stay."""
     if format > NEWEST:
         raise InputError("this kernel was pickled by a newer fbeta: upgrade")
-    return reading.fitted_kernel(upgraded_kernel(format, stored))
+    return record.fitted_kernel(upgraded_kernel(format, stored))
 
 
-copyreg.pickle(Fitted, lambda kernel: (fitted_kernel, (NEWEST, record.fitted_kernel(kernel, True))))
+copyreg.pickle(Fitted, lambda kernel: (fitted_kernel, (NEWEST, record.kernel_record(kernel, True))))

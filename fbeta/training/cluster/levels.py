@@ -10,7 +10,7 @@ from scipy import sparse
 from fbeta.data.frames import as_column
 from fbeta.data.labels import Given, as_times, values_of
 from fbeta.data.subjects import MIN_SUBJECTS
-from fbeta.model.machines.levels import keys_of
+from fbeta.model.machines.additive import keys_of
 from fbeta.model.model import Model
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array

@@ -20,12 +20,12 @@ from fbeta.data.labels import Given, Labels, as_targets, declared_units
 from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.model.config import Config
+from fbeta.model.explain import with_relevances
+from fbeta.model.machines.additive import keys_of
 from fbeta.model.machines.base import SVM
-from fbeta.model.machines.levels import keys_of
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import SUMMARISED, Profile, profile_of
 from fbeta.model.recut import with_rules
-from fbeta.model.relevances import with_relevances
 from fbeta.model.storage import pickles
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array, Rows
