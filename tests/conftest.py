@@ -3,8 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from fbeta import FBetaSVC
 from fbeta.cli import main
 from fbeta.model.config import REGISTRIES
+from support import phone_calls
 
 # FBETA_STRESS=10 runs ten times as many generated examples.
 settings.register_profile(
@@ -40,3 +42,8 @@ def cli(capfd, tmp_path, monkeypatch):
         return out, "".join(line for line in err.splitlines(True) if "compiling" not in line)
 
     return run
+
+
+@pytest.fixture(scope="module", params=["learned", "rbf"])
+def table_model(request):
+    return FBetaSVC(2, kernel=request.param, probability=True).fit(*phone_calls(700, 0))

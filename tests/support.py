@@ -48,6 +48,49 @@ def ring(n=300, seed=0, noise=0.3, extra=0):
     return X, np.where(np.hypot(X[:, 0], X[:, 1]) + noise * rng.normal(size=n) > 1.6, 1, -1)
 
 
+def phone_calls(n, seed):
+    """A DataFrame with a skewed column, a category, a mostly zero column and an idle one."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
+    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
+    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
+    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
+    return X, np.where(field > 2.5, "fraud", "ok")
+
+
+def visits(n, seed=0):
+    """A DataFrame with a column of each type, and missing values."""
+    import pandas as pd
+
+    rng = np.random.default_rng(seed)
+    gaps = rng.random((n, 3)) < 0.1
+    X = pd.DataFrame(
+        {
+            "amount": np.where(gaps[:, 0], np.nan, rng.normal(size=n).round(3)),
+            "day": pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(9000, size=n), "h"),
+            "wait": pd.to_timedelta(rng.integers(900, size=n), "s"),
+            "grade": pd.Categorical(rng.integers(1, 4, n)),
+            "town": np.where(gaps[:, 1], None, rng.choice(["Oslo", "São Paulo", "東京"], n)),
+            "member": rng.random(n) < 0.4,
+        }
+    )
+    field = X.amount.fillna(0) + X.wait.dt.seconds / 400 + (X.grade == 2) + X.day.dt.month / 9
+    return X, np.where(field + X.member + (X.town == "Oslo") > 3.5, "late", "fine")
+
+
+def as_files(X, folder):
+    """Write `visits` in each format, and return the paths."""
+    from pyarrow import feather
+
+    X.to_parquet(folder / "a.parquet")
+    feather.write_feather(X.reset_index(drop=True), folder / "a.feather")
+    X.assign(wait=X.wait.dt.total_seconds()).to_csv(folder / "a.csv", index=False)
+    X.assign(wait=X.wait.dt.total_seconds()).to_excel(folder / "a.xlsx", index=False)
+    return [folder / f"a.{ending}" for ending in ("parquet", "feather", "csv", "xlsx")]
+
+
 def interior_point(problem):
     """The optimum by Clarabel, which shares nothing with the backends."""
     clarabel = pytest.importorskip("clarabel", exc_type=ImportError)

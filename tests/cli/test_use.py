@@ -8,18 +8,9 @@ import pytest
 
 from fbeta import load
 from fbeta.sweep import read_results
+from support import phone_calls
 
-
-def table(n, seed):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
-    return X, np.where(field > 2.5, "fraud", "ok")
-
-
-(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
+(X, Y), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
 
 
 def test_the_commands(cli):

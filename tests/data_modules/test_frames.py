@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.feather
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -11,7 +10,7 @@ from fbeta.data import cells
 from fbeta.data.frames import from_frame
 from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
-from support import peak_memory, polars, quiet
+from support import as_files, peak_memory, phone_calls, polars, quiet, visits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 
@@ -19,34 +18,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 KERNELS = pytest.mark.parametrize("kernel", ["rbf", "learned"])
 
 
-def visits(n, seed=0):
-    rng = np.random.default_rng(seed)
-    gaps = rng.random((n, 3)) < 0.1
-    X = pd.DataFrame(
-        {
-            "amount": np.where(gaps[:, 0], np.nan, rng.normal(size=n).round(3)),
-            "day": pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(9000, size=n), "h"),
-            "wait": pd.to_timedelta(rng.integers(900, size=n), "s"),
-            "grade": pd.Categorical(rng.integers(1, 4, n)),
-            "town": np.where(gaps[:, 1], None, rng.choice(["Oslo", "São Paulo", "東京"], n)),
-            "member": rng.random(n) < 0.4,
-        }
-    )
-    field = X.amount.fillna(0) + X.wait.dt.seconds / 400 + (X.grade == 2) + X.day.dt.month / 9
-    return X, np.where(field + X.member + (X.town == "Oslo") > 3.5, "late", "fine")
-
-
 @pytest.fixture(scope="module", params=["rbf", "learned"])
 def model(request):
     return FBetaSVC(kernel=request.param).fit(*visits(300))
-
-
-def as_files(X, folder):
-    X.to_parquet(folder / "a.parquet")
-    pa.feather.write_feather(X.reset_index(drop=True), folder / "a.feather")
-    X.assign(wait=X.wait.dt.total_seconds()).to_csv(folder / "a.csv", index=False)
-    X.assign(wait=X.wait.dt.total_seconds()).to_excel(folder / "a.xlsx", index=False)
-    return [folder / f"a.{ending}" for ending in ("parquet", "feather", "csv", "xlsx")]
 
 
 @pytest.mark.parametrize("size", [1, 7, 1000])
@@ -165,29 +139,15 @@ def test_declared_levels_survive_a_change_of_type(kernel, levels, later):
     assert np.array_equal(found, model.decision_function(X[:2])) and found[0] > found[1]
 
 
-def table(n, seed):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
-    return X, np.where(field > 2.5, "fraud", "ok")
-
-
-(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
-
-
-@pytest.fixture(scope="module", params=["learned", "rbf"])
-def table_model(request):
-    return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
+NEW = phone_calls(5, 1)[0]
 
 
 def test_dicts(table_model):
-    records = NEW[:5].assign(extra=1).to_dict("records")
+    records = NEW.assign(extra=1).to_dict("records")
     assert table_model.decision_function(records) == pytest.approx(
-        table_model.decision_function(NEW[:5])
+        table_model.decision_function(NEW)
     )
-    assert table_model.predict(records[2]) == table_model.predict(NEW[:5])[2]
+    assert table_model.predict(records[2]) == table_model.predict(NEW)[2]
     with quiet():
         assert table_model.decision_function(records[0] | {"noise": None}) == pytest.approx(
             table_model.decision_function(NEW[:1].assign(noise=np.nan))

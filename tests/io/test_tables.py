@@ -12,34 +12,9 @@ import pytest
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError, LimitError, MissingExtraError
 from fbeta.io import read_data
-from support import peak_memory
+from support import as_files, peak_memory, visits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
-
-
-def visits(n, seed=0):
-    rng = np.random.default_rng(seed)
-    gaps = rng.random((n, 3)) < 0.1
-    X = pd.DataFrame(
-        {
-            "amount": np.where(gaps[:, 0], np.nan, rng.normal(size=n).round(3)),
-            "day": pd.Timestamp("2021-01-01") + pd.to_timedelta(rng.integers(9000, size=n), "h"),
-            "wait": pd.to_timedelta(rng.integers(900, size=n), "s"),
-            "grade": pd.Categorical(rng.integers(1, 4, n)),
-            "town": np.where(gaps[:, 1], None, rng.choice(["Oslo", "São Paulo", "東京"], n)),
-            "member": rng.random(n) < 0.4,
-        }
-    )
-    field = X.amount.fillna(0) + X.wait.dt.seconds / 400 + (X.grade == 2) + X.day.dt.month / 9
-    return X, np.where(field + X.member + (X.town == "Oslo") > 3.5, "late", "fine")
-
-
-def as_files(X, folder):
-    X.to_parquet(folder / "a.parquet")
-    pa.feather.write_feather(X.reset_index(drop=True), folder / "a.feather")
-    X.assign(wait=X.wait.dt.total_seconds()).to_csv(folder / "a.csv", index=False)
-    X.assign(wait=X.wait.dt.total_seconds()).to_excel(folder / "a.xlsx", index=False)
-    return [folder / f"a.{ending}" for ending in ("parquet", "feather", "csv", "xlsx")]
 
 
 def test_files_train_as_their_frame_does(tmp_path):

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError, LimitError
-from support import DATA, blobs, peak_memory
+from support import DATA, blobs, peak_memory, phone_calls
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 
@@ -62,21 +62,7 @@ def test_hashed_columns_cost_by_their_content(monkeypatch):
     assert peak_memory(fit) < 1e8
 
 
-def table(n, seed):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
-    return X, np.where(field > 2.5, "fraud", "ok")
-
-
-(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
-
-
-@pytest.fixture(scope="module", params=["learned", "rbf"])
-def table_model(request):
-    return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
+(X, Y), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
 
 
 def test_drift(table_model, tmp_path):

@@ -12,7 +12,7 @@ from fbeta.model.attributes import fitted
 from fbeta.model.machines import svms
 from fbeta.model.machines.svms import attribute
 from fbeta.selection import Plan
-from support import DATA, blobs, quiet, ring
+from support import DATA, blobs, phone_calls, quiet, ring
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 
@@ -23,21 +23,12 @@ def test_an_explanation_names_its_class():
     assert why.towards == "ok" and why.contributions[0, 0] < 0
 
 
-def table(n, seed):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    X["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    X["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(X.minutes / 20) + 2 * (X.town == "Rome") + rng.normal(size=n)
-    return X, np.where(field > 2.5, "fraud", "ok")
+(X, Y), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
 
 
-(X, Y), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
-
-
-@pytest.fixture(scope="module", params=["learned", "rbf"])
-def model(request):
-    return FBetaSVC(2, kernel=request.param, probability=True).fit(X, Y)
+@pytest.fixture
+def model(table_model):
+    return table_model
 
 
 def checked_shares(columns, coef, vectors, rows, references, used):
@@ -67,7 +58,7 @@ def assert_adds_up(model, rows):
 def test_contributions_add_up_and_an_irrelevant_column_gets_about_none(model):
     found, sizes = assert_adds_up(model, NEW[:200]), model.importances(NEW[:200])
     assert found.columns == list(X) and list(sizes)[:2] == ["minutes", "town"]
-    learned = clone(model).fit(*table(1400, 0)).importances(NEW[:200])
+    learned = clone(model).fit(*phone_calls(1400, 0)).importances(NEW[:200])
     assert learned["noise"] < 0.12 * learned["minutes"]
     # Long calls speak for "fraud", and the decision function is positive for "ok".
     assert np.corrcoef(found.contributions[:, 0], NEW.minutes[:200])[0, 1] < -0.8

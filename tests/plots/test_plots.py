@@ -2,13 +2,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError, MissingExtraError
 from fbeta.sweep import sweep
-from support import DATA, ring
+from support import DATA, phone_calls, ring
 
 X, Y = ring(120)
 
@@ -92,21 +91,12 @@ def test_the_plot_of_the_loss_marks_the_point_that_is_used():
     assert model.selection_.points[star.get_xdata()[0] - 1].C == model.C_
 
 
-def table(n, seed):
-    rng = np.random.default_rng(seed)
-    calls = pd.DataFrame({"minutes": rng.lognormal(3, 0.5, n), "noise": rng.normal(size=n)})
-    calls["town"] = rng.choice(["Oslo", "Rome", "Bern"], n)
-    calls["refund"] = np.where(rng.random(n) < 0.85, 0, rng.lognormal(2, 0.5, n))
-    field = 4 * np.log(calls.minutes / 20) + 2 * (calls.town == "Rome") + rng.normal(size=n)
-    return calls, np.where(field > 2.5, "fraud", "ok")
+(X2, Y2), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
 
 
-(X2, Y2), (NEW, NEW_Y) = table(700, 0), table(8000, 1)
-
-
-@pytest.fixture(scope="module", params=["learned", "rbf"])
-def model(request):
-    return FBetaSVC(2, kernel=request.param, probability=True).fit(X2, Y2)
+@pytest.fixture
+def model(table_model):
+    return table_model
 
 
 def test_the_report(model):
