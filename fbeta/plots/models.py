@@ -60,7 +60,7 @@ def criterion_surface(
         problem = subsample(problem, search.rows)[0]
     again = OnAllRows(problem, strategy.criterion, strategy.workspace())
     values = np.array(
-        [[again.at(best | {"C": C, name: h**power}).loss for C in Cs] for h in heights]
+        [[again.at(best | {"C": C, name: h**power}).value for C in Cs] for h in heights]
     )
     # Levels at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))

@@ -22,7 +22,7 @@ class Point:
     parameters : dict
         "C", and where they apply "sigma2", "offset" and "features" (the per-feature weights).
     value : float
-        Infinite if no machine could be trained here.
+        Infinite if no SVM could be trained here.
     gradient : dict or None
         By the same names.
     iterations : int
@@ -139,7 +139,7 @@ class Optimizer(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Strategy:
-    """How to search."""
+    """The settings of a search."""
 
     criterion: Criterion
     optimizer: Optimizer
@@ -151,24 +151,24 @@ class Strategy:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """What any search returns: the ``problem`` under the chosen metric, and its hyperparameters."""
+    """The result of a search: the ``problem`` under the chosen metric, and its hyperparameters."""
 
     problem: Task
     theta: Theta
     selection: Selection | None = None
-    #: The machine there, on the rows that the search used, and the left-out values of all rows.
+    #: The SVM at the best point, on the rows that the search used; and all rows' left-out values.
     fit: ExactFit | SparseFit[Task] | None = None
     left_out: LeftOut | None = None
     #: For each row, how far its left-out value is off because the search saw it.
     selection_bias: Callable[[], Array] | None = None
-    #: As in `Fit`, over all points.
+    #: As in `Fit`, but the largest over all points.
     residual: float = 0.0
     worst_residual: float = 0.0
-    #: The machine's degrees of freedom for each support vector, if the search has shown them.
+    #: The SVM's effective degrees of freedom per support vector, if the search has measured them.
     dof_per_vector: float = 1.0
     #: Rough decision values of the rows, if the search has left any.
     guess: Array | None = None
-    #: If the classes share them.
+    #: The Nyström features, if the classes share them.
     features: Features | None = None
 
     @property

@@ -15,12 +15,12 @@ from fbeta.selection.validation import Task
 
 
 def parameters(problem: Task, fixed: Theta, start: Theta) -> list[Parameter]:
-    """C and the kernel's own, if they are not fixed, in units that suit the data."""
+    """Return C and the kernel's parameters that are not fixed, in units that suit the data."""
     spread = problem.spread()
     of_kernel = problem.kernel.parameters(spread)
     # A kernel without a width grows with the data, and C has to undo that, as it does weights.
     unit = (1.0 if of_kernel else 1 / spread) / float(problem.weight.mean())
-    # SMO is slow on the hinge loss at a large C, where the machine no longer changes much.
+    # SMO is slow on the hinge loss at a large C, where the SVM no longer changes much.
     low, high = (-3.0, 7.0) if problem.loss == "hinge" else (-5.0, 9.0)
     free = [Parameter("C", unit, 1.0, low, high), *of_kernel]
     if of_kernel and problem.is_wide:  # The loss is then flat at the usual start.
@@ -29,7 +29,7 @@ def parameters(problem: Task, fixed: Theta, start: Theta) -> list[Parameter]:
 
 
 def started(every: Sequence[Parameter], fixed: Theta, start: Theta) -> list[Parameter]:
-    """Those that are not fixed. A start outside the limits widens them."""
+    """Return the free parameters at their given starts. A start outside the limits widens them."""
     free = [param for param in every if param.name not in fixed]
     for place, given in enumerate(free):
         if given.name in start:
@@ -39,7 +39,7 @@ def started(every: Sequence[Parameter], fixed: Theta, start: Theta) -> list[Para
 
 
 def hyperparameters(given: Mapping[str, Any], hint: str) -> dict[str, float]:
-    """C and sigma under the names that a search uses."""
+    """Check C and sigma, and return them as a search names them: "C" and "sigma2"."""
     checked = {name: positive(name, value, hint) for name, value in given.items()}
     if "sigma" in checked:
         checked["sigma2"] = checked.pop("sigma") ** 2
@@ -51,7 +51,7 @@ def _joined(parts: Iterable[Any]) -> Array:
 
 
 class Coordinates:
-    """Of the ``free`` parameters, on a problem whose rarer class has ``rare`` rows."""
+    """Maps the ``free`` parameters to a vector u. The minority class has ``rare`` rows."""
 
     def __init__(self, free: Sequence[Parameter], fixed: Theta, rare: float = 1.0) -> None:
         self.free, self.fixed, self.rare = free, fixed, rare
@@ -81,13 +81,13 @@ class Coordinates:
         return np.clip(u, self.low, self.high)
 
     def scaled(self, u: Array, factors: Theta) -> Array:
-        """With those of the named parameters that are free multiplied."""
+        """Return u with each free parameter that ``factors`` names multiplied by its factor."""
         return self.of(
             {name: value * factors.get(name, 1) for name, value in self.theta(u).items()}
         )
 
-    def pulled(self, theta: Theta, loss: Loss) -> Loss:
-        """The loss with each parameter's pull. The fewer the rare rows, the harder that is."""
+    def penalised(self, theta: Theta, loss: Loss) -> Loss:
+        """Add each parameter's penalty, which is the stronger the fewer minority rows there are."""
         logs = [
             (param, np.log(theta[param.name] / param.unit)) for param in self.free if param.pull
         ]
@@ -102,7 +102,7 @@ class Coordinates:
         return Loss(float(value), gradient)
 
     def slope(self, theta: Theta, gradient: Theta | None) -> Array:
-        """From derivatives by the parameters to those by the coordinates."""
+        """Turn a gradient by the parameters into one by the coordinates."""
         if gradient is None:
             return np.zeros(len(self.start))
         return self.paces * _joined(gradient[name] * theta[name] for name in self.at)

@@ -1,4 +1,4 @@
-"""The criteria that judge a choice of hyperparameters."""
+"""The criteria that judge a choice of hyperparameters, and their registry."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.validation import ExactFit
 
-#: Far less than one row can change a score.
+#: The weight of a tie-breaker. It is far less than one row can change a score.
 _TIE = 1e-13
 
 
@@ -51,7 +51,7 @@ class FBetaBound:
 
 @dataclass(frozen=True)
 class RadiusMargin(FBetaBound):
-    """The paper's baseline: the standard machine and its bound, whatever beta is."""
+    """The paper's baseline: the standard SVM and its bound, whatever beta is."""
 
     standard_machine = True
 
@@ -77,7 +77,7 @@ class SpanBound:
 
     def __call__(self, fit: ExactFit) -> Loss:
         worst = error_bounds.as_scores(fit, error_bounds.span_bound(fit))
-        return Loss(1 - worst.fbeta + _TIE * worst.error)  # F-beta is often 0 far and wide.
+        return Loss(1 - worst.fbeta + _TIE * worst.error)  # F-beta is often 0 over a wide area.
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class VC:
 
 
 class _Counting:
-    """1 - F-beta, counted on rows which the machine did not see."""
+    """1 - F-beta, counted on rows which the SVM did not see."""
 
     has_gradient = False
 
@@ -182,11 +182,12 @@ def register_criterion(name: str, criterion: Criterion) -> None:
 
 
 def criteria_with(has_gradient: bool) -> str:
+    """List the criteria that have a gradient, or those that have none, for a message."""
     return listing([k for k, one in CRITERIA.entries.items() if one.has_gradient == has_gradient])
 
 
 def choose_criterion(choice: str | Criterion, loss: str, kernel: Kernel) -> Criterion:
-    """The criterion meant, given the machine."""
+    """Look up a criterion, and check that it suits the loss and the kernel."""
     has_span = loss != "hinge" and kernel.definite
     criterion = CRITERIA.get(("span" if has_span else "cv") if choice == "auto" else choice)
     if criterion.has_gradient and not has_span:
@@ -202,5 +203,5 @@ def choose_criterion(choice: str | Criterion, loss: str, kernel: Kernel) -> Crit
 
 
 def positive_cost(criterion: Criterion) -> float | None:
-    """1 for a baseline that ignores beta in training."""
+    """Return 1 for a baseline that ignores beta in training, and None for the usual beta²."""
     return 1.0 if CRITERIA.declared(criterion, "standard_machine") else None

@@ -1,4 +1,4 @@
-"""Upper bounds on errors at threshold 0, as how much of an error each row may be.
+"""Upper bounds on the errors at threshold 0. Each function gives every row's part of its bound.
 
 All but `slack` bound the leave-one-out errors. Radii and spans are taken on K'.
 """
@@ -19,7 +19,7 @@ VC_CONFIDENCE = 0.95
 
 
 def require(fit: ExactFit, *, squared: bool = False, single_rows: bool = True) -> None:
-    """Refuse a machine for which a bound does not hold."""
+    """Refuse an SVM for which a bound does not hold."""
     if not fit.problem.kernel.definite:
         raise InputError("needs a definite kernel")
     if squared and not fit.problem.has_span:
@@ -29,7 +29,7 @@ def require(fit: ExactFit, *, squared: bool = False, single_rows: bool = True) -
 
 
 def as_scores(fit: ExactFit, errors: Array) -> Scores:
-    """The worst contingency matrix that so many errors allow."""
+    """Return the worst contingency matrix that a bound on each row's error allows."""
     weight, positive = fit.problem.counted_weight, fit.y > 0
     plus = float(weight[positive].sum())
     minus = float(weight[~positive].sum())
@@ -84,7 +84,7 @@ def span_bound(fit: ExactFit) -> Array:
         rest = np.arange(len(rows)) != p
         unconstrained = (y * (c - P[p] * c[p] / h[p]))[rest]
         if unconstrained.min() < 0:
-            # K'c = y - b on S, so the nearest feasible point to c is the machine on S without p.
+            # K'c = y - b on S, so the nearest feasible point to c is the SVM on S without p.
             qp = fit.problem.take(rows[rest]).op3(SubGram(fit.gram, rows[rest]), fit.C)
             without = solve(qp, fit.work.solver, unconstrained)
             flagged[p] = 2 * (without.objective - fit.solution.objective) >= limit
@@ -94,14 +94,14 @@ def span_bound(fit: ExactFit) -> Array:
 
 
 def vc_dimension(fit: ExactFit) -> int:
-    """Of the hyperplanes that have this machine's margin."""
+    """The VC dimension of the hyperplanes that have this SVM's margin."""
     inverse_margin2 = float((fit.coef * (fit.y - fit.solution.pull)).sum())
     most = fit.problem.rows.features + 1 if isinstance(fit.problem.kernel, Linear) else len(fit.y)
     return min(math.ceil(fit.radius2 * inverse_margin2) + 1, len(fit.y), most)
 
 
 def vc(fit: ExactFit, threshold: float) -> float:
-    """The slides' bound on the true error rate, from that of training."""
+    """The bound on the true error rate in Fehr's survey, from the training error."""
     n, h = len(fit.y), vc_dimension(fit)
     error = np.average((fit.values > threshold) != (fit.y > 0), weights=fit.problem.counted_weight)
     capacity = h * (math.log(2 * n / h) + 1) - math.log((1 - VC_CONFIDENCE) / 4)
@@ -122,7 +122,7 @@ def _free(fit: ExactFit) -> Array:
 
 
 def _squared_spans(fit: ExactFit) -> Array:
-    """Of the support vectors. Without other free ones a span is infinite; other rows have 0."""
+    """Return each row's S²: 0 if it is no support vector, and infinite if no other is free."""
     spans, free = np.zeros(len(fit.y)), _free(fit)
     bounded = np.setdiff1d(fit.solution.support, free)
     spans[fit.solution.support] = np.inf

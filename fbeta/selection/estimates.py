@@ -16,9 +16,7 @@ from fbeta.selection import error_bounds
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.validation import ExactFit, by_folds, by_holdout
-
-#: Exact leave-one-out runs on more support vectors than this only when it is named.
-MOST_REFITS = 1500
+from fbeta.solvers import EXACT_ROWS
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class Estimate:
     note: str = ""
 
 
-#: A method takes the machine and its threshold.
+#: A method takes the SVM and its threshold.
 Estimator = Callable[[ExactFit, float], Estimate]
 
 
@@ -120,7 +118,7 @@ def _named(methods: Sequence[str] | None) -> list[str]:
 
 
 class Estimates(dict[str, Estimate]):
-    """By method."""
+    """The estimates by the names of their methods."""
 
     def _repr_html_(self) -> str:
         rows = [
@@ -137,7 +135,7 @@ def unavailable(methods: Sequence[str] | None, reason: str) -> dict[str, Estimat
 def compare(
     shared: ExactFit, threshold: float, methods: Sequence[str] | None
 ) -> dict[str, Estimate]:
-    """Run the methods, or all, on one machine."""
+    """Run the named methods, or all of them, on one SVM."""
     names = _named(methods)
     refits = len(shared.solution.support)
     found = Estimates()
@@ -146,7 +144,7 @@ def compare(
         # So that each method is charged for its own OP4 and factorisation.
         fit, began = shared.solved_alike(), time.perf_counter()
         try:
-            if name == "loo" and methods is None and refits > MOST_REFITS:
+            if name == "loo" and methods is None and refits > EXACT_ROWS:
                 raise InputError(f"takes {refits:,} refits, so it runs only when named")
             estimate = METHODS[name](fit, threshold)
         except FBetaError as error:

@@ -1,4 +1,4 @@
-"""The decision values that rows get from machines that were not trained on them."""
+"""Left-out values, which rows get from SVMs that were not trained on them, and Platt scaling."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from fbeta.selection.units import Periods, Units
 
 
 class Ties(NamedTuple):
-    """How rows that recur count in a share of new rows."""
+    """How to count duplicate rows when a threshold is to accept a given share of new rows."""
 
     #: The one value that a row and all its equals get as new rows, or NaN.
     scores: Array
@@ -23,6 +23,8 @@ class Ties(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LeftOut:
+    """Each row's left-out decision value, whether it is positive, and its weight."""
+
     values: Array
     positive: Array
     weight: Array
@@ -30,12 +32,12 @@ class LeftOut:
     #: Their numbers among the caller's rows, if those are known.
     rows: Array | None = None
     periods: Periods | None = None
-    #: What was left out at a time.
+    #: The name of the unit that was left out at a time.
     unit: str = "row"
-    #: What the values have been lowered by, since the search for the kernel saw their rows.
+    #: What has been subtracted from the values, since the search for the kernel saw their rows.
     selection_bias: Array | None = None
     ties: Ties | None = None
-    #: What they were spread out from, if they are no rows' own.
+    #: The histogram from which the values were made, if they are not those of real rows.
     histogram: "Histogram | None" = None
 
     @classmethod
@@ -55,12 +57,12 @@ class LeftOut:
 
     @classmethod
     def plain(cls, values: Array, positive: Array) -> "LeftOut":
-        """Of independent rows without weights, as another library's folds give them."""
+        """For independent rows without weights, as another library's folds give them."""
         return cls(values, positive, np.ones(len(values)))
 
 
 class Histogram(NamedTuple):
-    """Each of the ``bins`` stands for so many rows, with values evenly from its own to ``high``."""
+    """Each of the ``bins`` stands for ``counts`` rows, with values from its own up to ``high``."""
 
     bins: LeftOut
     high: Array
@@ -83,12 +85,13 @@ class Histogram(NamedTuple):
         )
 
 
-#: A sigmoid is corrected by the rows within about so many logits, and this ridge steadies that.
-_NEAR, _RIDGE = 0.75, 10.0
+#: The bandwidth, in logits, and the ridge of the local correction to a sigmoid.
+_BANDWIDTH = 0.75
+_RIDGE = 10.0
 
 
 def logistic(g: Array, target: Array, weight: Array, prior: float) -> tuple[float, float]:
-    """Fit sigmoid(a g + b). It has one optimum."""
+    """Fit sigmoid(a g + b) by maximum likelihood, and return a and b."""
     from scipy.optimize import root
 
     def derivatives(point: Array) -> tuple[list[float], list[list[float]]]:
@@ -131,11 +134,11 @@ class Calibration(NamedTuple):
 
 
 def local_error(logits: Array, positive: Array, weight: Array, at: float) -> float:
-    """By how much a sigmoid's logits are too low near one of them.
+    """Return how much too low a sigmoid's logits are, for the rows near the logit ``at``.
 
     A squared hinge piles easy rows up at its margin, so one sigmoid cannot fit everywhere.
     """
     weight = weight / weight.mean()
-    near = weight * np.exp(-(((logits - at) / _NEAR) ** 2) / 2)
+    near = weight * np.exp(-(((logits - at) / _BANDWIDTH) ** 2) / 2)
     p = expit(logits)
     return inner(near, platt_targets(positive, weight) - p) / (inner(near, p * (1 - p)) + _RIDGE)

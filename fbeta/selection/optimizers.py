@@ -1,4 +1,4 @@
-"""Optimisers that follow the gradient, by default that of the logarithm of the loss."""
+"""The optimisers: BFGS, plain gradient steps, Adam and a grid."""
 
 import copy
 import itertools
@@ -12,14 +12,20 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.runtime.registry import Registry
 from fbeta.selection.base import Criterion, LossFunction, Optimizer, Stop
-from fbeta.selection.constants import SEARCH
 from fbeta.selection.criteria import CRITERIA, criteria_with
 
-#: An evaluation is idle unless it lowers the best log loss by this much.
-_PROGRESS = 1e-3
+#: A descent stops after _PATIENCE evaluations in a row that lower the log loss by less.
+_MIN_GAIN = 1e-3
 _PATIENCE = 4
-#: The length of BFGS's first step. L-BFGS-B's own is the gradient's, which here is tiny.
+#: The length of BFGS's first step. L-BFGS-B's own is the gradient's length, which here is tiny.
 _FIRST_STEP = 1.5
+#: Adam's decay of the first and second moments, and its steps if none are given.
+_FIRST_DECAY = 0.8
+_SECOND_DECAY = 0.95
+_ADAM_STEPS = 300
+#: Adam compares the means of two windows of this many steps to decide whether it still gains.
+_WINDOW = 10
+MAX_GRID_POINTS = 10_000
 
 
 class _Stopped(Exception):
@@ -28,7 +34,7 @@ class _Stopped(Exception):
 
 
 class _Descent:
-    """The log loss, under the stopping rules."""
+    """The log loss and its gradient. It raises `_Stopped` when a stopping rule applies."""
 
     def __init__(self, objective: LossFunction, epsilon: float | None, most: int) -> None:
         self.objective, self.epsilon, self.most = objective, epsilon, most
@@ -48,14 +54,14 @@ class _Descent:
         else:  # L-BFGS-B takes an infinite loss for success; a high one makes it step back.
             level, slope = self.best + 1, np.zeros(len(u))
         self.seen[u.tobytes()] = level, slope
-        self.idle = 0 if level < self.best - _PROGRESS else self.idle + 1
+        self.idle = 0 if level < self.best - _MIN_GAIN else self.idle + 1
         self.best = min(self.best, level)
         if self.epsilon is None and self.idle >= _PATIENCE:
-            raise _Stopped(f"{_PATIENCE} evaluations in a row gained under {_PROGRESS:.1%}", True)
+            raise _Stopped(f"{_PATIENCE} evaluations in a row gained under {_MIN_GAIN:.1%}", True)
         return scale * level, scale * slope
 
     def accept(self, u: Array) -> None:
-        """The paper's rule, which compares iterates and not a line search's trials."""
+        """Apply the paper's stopping rule, which ignores the trials of a line search."""
         loss = math.exp(self(u)[0])
         if self.epsilon is not None and abs(loss - self.previous) < self.epsilon:
             raise _Stopped(f"the loss changed by less than epsilon={self.epsilon:g}", True)
@@ -150,12 +156,9 @@ class GradientSteps(_Settings):
             return stopped.stop
 
 
-_STEPS = 300
-
-
 @dataclass(frozen=True, kw_only=True)
 class Adam:
-    """Kingma and Ba's steps on the log loss, which stop early once they gain little.
+    """Kingma and Ba's Adam on the log loss, which stop early once they gain little.
 
     Parameters
     ----------
@@ -167,10 +170,10 @@ class Adam:
     """
 
     steps: int | None = None
-    learning_rate: float = SEARCH.learning_rate
-    batch_rows: int = SEARCH.batch_rows
+    learning_rate: float = 0.2
+    batch_rows: int = 704
     needs_gradient = True
-    least_gain = SEARCH.least_gain
+    stops_early = True
 
     def __post_init__(self) -> None:
         if self.steps is not None:
@@ -178,42 +181,36 @@ class Adam:
         positive("learning_rate", self.learning_rate)
         whole("batch_rows", self.batch_rows, 10)
 
-    def limited_to(self, steps: int, least_gain: float) -> "Adam":
-        """For a search that is cut into stages."""
+    def limited_to(self, steps: int, stops_early: bool) -> "Adam":
+        """Return a copy for one stage of a search."""
         stage = copy.copy(self)  # A subclass may have an __init__ of its own.
-        vars(stage).update(steps=steps, least_gain=least_gain)
+        vars(stage).update(steps=steps, stops_early=stops_early)
         return stage
 
     def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
-        steps = self.steps or _STEPS
-        u = start
-        first = np.zeros(len(start))
-        second = np.zeros(len(start))
-        path = list[tuple[Array, Array]]()
-        stretch, fast, slow = SEARCH.stretch, SEARCH.momentum, SEARCH.memory
+        steps, u = self.steps or _ADAM_STEPS, start
+        first, second = np.zeros((2, len(start)))
+        path, min_gain = list[tuple[Array, Array]](), 2 * _MIN_GAIN if self.stops_early else 0.0
         for step in range(1, steps + 1):
             value, gradient = objective(u)
             slope = gradient / value if 0 < value < math.inf else np.zeros(len(u))
-            path = [*path[1 - 2 * stretch :], (u, slope)]
-            if step % stretch == 0 and step > stretch and _gain(path) < self.least_gain:
-                return Stop(f"{stretch} steps gained under {100 * self.least_gain:.2g}%", True)
-            first = fast * first + (1 - fast) * slope
-            second = slow * second + (1 - slow) * slope**2
-            size = np.sqrt(second / (1 - slow**step)) + 1e-12
-            u = np.clip(u - self.learning_rate * first / (1 - fast**step) / size, low, high)
+            path = [*path[1 - 2 * _WINDOW :], (u, slope)]
+            if step % _WINDOW == 0 and step > _WINDOW and _gain(path) < min_gain:
+                return Stop(f"{_WINDOW} steps gained under {100 * min_gain:.2g}%", True)
+            first = _FIRST_DECAY * first + (1 - _FIRST_DECAY) * slope
+            second = _SECOND_DECAY * second + (1 - _SECOND_DECAY) * slope**2
+            size = np.sqrt(second / (1 - _SECOND_DECAY**step)) + 1e-12
+            u = np.clip(u - self.learning_rate * first / (1 - _FIRST_DECAY**step) / size, low, high)
         return Stop(f"took all of its {steps} steps", False)
 
 
 def _gain(path: list[tuple[Array, Array]]) -> float:
-    """The fall of the log loss between the halves of a path, by the trapezoid rule.
+    """Return the fall of the log loss between the halves of a path, by the trapezoid rule.
 
     The losses themselves cannot tell, since they are those of different batches.
     """
     (u0, slope0), (u1, slope1) = np.reshape(path, (2, len(path) // 2, 2, -1)).mean(axis=1)
     return float(((slope0 + slope1) * (u0 - u1)).sum() / 2)
-
-
-MOST_POINTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -238,8 +235,8 @@ class Grid:
 
     def minimize(self, objective: LossFunction, start: Array, low: Array, high: Array) -> Stop:
         counts = [int(width / self.step + 1e-9) + 1 for width in high - low]
-        if math.prod(counts) > MOST_POINTS:
-            raise LimitError(f"this grid has over {MOST_POINTS:,} points: raise its step")
+        if math.prod(counts) > MAX_GRID_POINTS:
+            raise LimitError(f"this grid has over {MAX_GRID_POINTS:,} points: raise its step")
         seen: dict[tuple[float, ...], float] = {}
         axes = [end + self.step * np.arange(count) for end, count in zip(low, counts, strict=True)]
         for level in range(1, self.refinements + 2):
@@ -270,7 +267,7 @@ def register_optimizer(name: str, optimizer: Optimizer) -> None:
 
 
 def choose_optimizer(choice: str | Optimizer, criterion: Criterion) -> Optimizer:
-    """The optimiser meant, given the criterion."""
+    """Look up an optimiser, and check that it suits the criterion."""
     default = "bfgs" if criterion.has_gradient else "grid"
     optimizer = OPTIMIZERS.get(default if choice == "auto" else choice)
     if optimizer.needs_gradient and not criterion.has_gradient:

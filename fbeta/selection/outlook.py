@@ -1,4 +1,4 @@
-"""What to expect of each threshold, and which one is best."""
+"""The precision, recall and F-beta to expect at each threshold, and the best threshold."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +15,7 @@ from fbeta.selection.left_out import Calibration, LeftOut, local_error
 #: the threshold, and at 1 both fail too often in ``scripts/benchmark.py decisions``.
 DISCOUNT = 0.6
 #: A threshold from the sigmoid must score within this much of the best one on the left-out rows.
-_SLACK = 0.04
+_TOLERANCE = 0.04
 #: The number of fixed-point iterations that correct a threshold by the rows near it.
 _CORRECTIONS = 3
 
@@ -51,12 +51,12 @@ class Outlook:
     left_out: LeftOut
     beta: float
     prevalence: float | None = None
-    #: If it is not to be fitted to these rows.
+    #: The calibration, if it is not to be fitted to these rows.
     known: Calibration | None = None
 
     @lazy
     def calibration(self) -> Calibration:
-        """At the rows' own prevalence."""
+        """The sigmoid at the rows' own prevalence."""
         return self.known or Calibration.of(self.left_out)
 
     @lazy
@@ -73,7 +73,7 @@ class Outlook:
 
     @property
     def sigmoid(self) -> Calibration:
-        """Another prevalence only shifts the logits."""
+        """The sigmoid at the given prevalence, which only shifts the logits."""
         slope, offset = self.calibration
         return Calibration(slope, offset - float(np.log(self.negative_weight)))
 
@@ -98,7 +98,7 @@ class Outlook:
         return np.minimum(between, np.nextafter(-levels, -np.inf)), tp, fp
 
     def tradeoff(self, threshold: float = 0.0, gain: float = 1.0) -> Tradeoff:
-        """The score of a value is ``gain * (value - threshold)``."""
+        """Score every threshold. The ``score`` of a value is ``gain * (value - threshold)``."""
         cuts, tp, fp = self.counts
         fbeta = fbeta_of(tp, fp, tp[-1] - tp, self.beta)
         scales = gain * (cuts - threshold), self.probability(cuts)
@@ -120,19 +120,19 @@ class Outlook:
         if not self.calibration.slope:  # Without information, accepting everything scores best.
             everything = float(values.min() - 2 * np.ptp(values) - 2)
             noise = max(self.left_out.positive.sum(), 1) ** -0.5
-            return self._nearest_good_cut(fbeta, everything, max(_SLACK, noise))
+            return self._nearest_good_cut(fbeta, everything, max(_TOLERANCE, noise))
         cut = self._value_at(self.expected_fbeta() / (1 + self.beta**2))
-        return self._nearest_good_cut(fbeta, cut, _SLACK)
+        return self._nearest_good_cut(fbeta, cut, _TOLERANCE)
 
     def cheapest_threshold(self, miss: float, false_alarm: float) -> float:
         _, tp, fp = self.counts
         saved = (miss * tp - false_alarm * fp) / (miss * tp[-1])
         return self._nearest_good_cut(
-            saved, self._value_at(false_alarm / (miss + false_alarm)), _SLACK
+            saved, self._value_at(false_alarm / (miss + false_alarm)), _TOLERANCE
         )
 
     def _value_at(self, chance: float) -> float:
-        """Where a row has this chance of being positive, by the sigmoid and the rows near there."""
+        """Return the value that has this probability, by the sigmoid and its local correction."""
         rows, (slope, offset) = self.left_out, self.calibration
         logits = self.calibration.logits(rows.values)
         cut = wanted = logit(np.clip(chance, 1e-12, 1 - 1e-12)) + np.log(self.negative_weight)
@@ -141,7 +141,7 @@ class Outlook:
         return float((cut - offset) / slope)
 
     def _nearest_good_cut(self, merits: Array, cut: float, slack: float) -> float:
-        """The cut, or the nearest that is within ``slack`` of the best of the `counts`' merits."""
+        """Return the cut, or else the nearest whose merit is within ``slack`` of the best."""
         values = self.left_out.values
         # The counts are noisier if positives are few, or if each negative stands for many.
         slack = max(slack, 2 / max(self.left_out.positive.sum(), 1))

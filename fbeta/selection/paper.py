@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -15,17 +15,17 @@ from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing, positive
 from fbeta.runtime.jit import interruptible
-from fbeta.selection.base import Criterion, Optimizer, Point, Selection, Stop
+from fbeta.selection.base import Criterion, Optimizer, Point, Selection
 from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
-from fbeta.selection.criteria import choose_criterion, positive_cost
-from fbeta.selection.optimizers import BFGS, choose_optimizer
-from fbeta.selection.search import Judged, OnAllRows, record
-from fbeta.selection.validation import ExactFit, Task
+from fbeta.selection.criteria import CRITERIA, choose_criterion, positive_cost
+from fbeta.selection.optimizers import BFGS, OPTIMIZERS, Grid, choose_optimizer
+from fbeta.selection.search import Objective, point_of
+from fbeta.selection.validation import Task
 from fbeta.solvers import SOLVERS, Solver
 from fbeta.svm.dual import DualFit, Workspace
 
 #: The paper's precision parameter.
-_EPSILON = 1e-6
+PAPERS_EPSILON = 1e-6
 SOLVER_WARNING = (
     "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
     "scale the features, lower C, or try another solver"
@@ -37,7 +37,7 @@ SEARCH_WARNING = (
 
 
 class _WithDerivatives(DualFit[Task]):
-    """Of a kernel matrix whose derivatives are ``given``, by name."""
+    """A fit on a kernel matrix whose derivatives may be ``given``, by name."""
 
     given: Mapping[str, Array]
 
@@ -46,30 +46,42 @@ class _WithDerivatives(DualFit[Task]):
         return super().derivatives(rows, G) | own
 
 
-class _WithSolutions(OnAllRows):
-    """Each point keeps the solutions of OP3 and OP4."""
+def _run(
+    problem: Task,
+    criterion: Criterion,
+    optimizer: Optimizer,
+    coordinates: Coordinates,
+    work: Workspace,
+    derivatives: Mapping[str, Array],
+) -> tuple[Selection, float]:
+    """The algorithm of the paper's section 4.2. Also returns the residual of any failed solve."""
+    SOLVERS.declared(work.solver, "admit")(len(problem))
+    problem, residuals = replace(problem, positive_cost=positive_cost(criterion)), [0.0]
 
-    def __init__(self, problem: Task, criterion: str | Criterion, work: Workspace) -> None:
-        chosen = choose_criterion(criterion, problem.loss, problem.kernel)
-        SOLVERS.declared(work.solver, "admit")(len(problem))
-        super().__init__(replace(problem, positive_cost=positive_cost(chosen)), chosen, work)
-        self.derivatives: Mapping[str, Array] = {}
-
-    def _machine(self, theta: Theta) -> ExactFit:
-        fit = _WithDerivatives(self.problem, theta, self.work)
-        fit.given = self.derivatives
-        return fit
-
-    def _by_criterion(self, criterion: Criterion, fit: ExactFit) -> Judged:
-        judged = super()._by_criterion(criterion, fit)
-        point = replace(judged.point, alpha=fit.solution.x, intercept=fit.solution.multiplier)
-        if fit.problem.kernel.definite:  # Otherwise there is no feature space to enclose.
+    def step(theta: Theta) -> Point:
+        # The workspace starts each solve from the solution of the step before.
+        fit = _WithDerivatives(problem, theta, work)
+        fit.given = derivatives
+        # Evaluate the loss and its gradient. The fit solves OP3 and OP4 when they are first used.
+        point = point_of(criterion, fit, coordinates)
+        # trainFbetaSVM: the solution of OP3.
+        point = replace(point, alpha=fit.solution.x, intercept=fit.solution.multiplier)
+        # smallestSphereRadius: the solution of OP4. An indefinite kernel has no sphere.
+        if problem.kernel.definite:
             point = replace(point, sphere=fit.sphere.x, radius2=fit.radius2)
-        return judged._replace(point=replace(point, iterations=fit.iterations))
+        residuals.append(fit.residual)
+        return replace(point, iterations=fit.iterations)
+
+    # updateHyperparameters, until the loss changes by less than epsilon: the optimiser's part.
+    objective = Objective(step)
+    with threads.limit(threads.count(-1)), interruptible():
+        stop = objective.descend(optimizer, coordinates, coordinates.start)
+    names = CRITERIA.name_of(criterion), OPTIMIZERS.name_of(optimizer)
+    return objective.selection(*names, stop, len(problem)), max(residuals)
 
 
 def _limited(param: Parameter, bounds: Any, started: bool) -> Parameter:
-    """Within the caller's bounds, which are on sigma where the parameter is sigma²."""
+    """Apply the caller's bounds to a parameter. Those for sigma² are given on sigma."""
     name, power = ("sigma", 2) if param.name == "sigma2" else (param.name, 1)
     if name not in bounds:
         return param
@@ -92,15 +104,13 @@ def _coordinates(problem: Task, start: Any, bounds: Any) -> Coordinates:
     return Coordinates([_limited(param, bounds, param.name in first) for param in free], {})
 
 
-def _with_limits(stop: Stop, best: Point, coordinates: Coordinates) -> Stop:
-    """A search that ends on a bound says so."""
-    u, reason = coordinates.of(best.parameters), stop.reason
+def _bounds_reached(best: Point, coordinates: Coordinates) -> Iterator[str]:
+    u = coordinates.of(best.parameters)
     for name, at in coordinates.at.items():
         ends = {"lower": coordinates.low[at.start], "upper": coordinates.high[at.start]}
         for side, end in ends.items() if ends["lower"] < ends["upper"] else ():
             if math.isclose(u[at.start], end, abs_tol=1e-9):
-                reason += f", with {name.removesuffix('2')} at its {side} bound"
-    return replace(stop, reason=reason)
+                yield f"with {name.removesuffix('2')} at its {side} bound"
 
 
 def select(
@@ -139,23 +149,19 @@ def select(
     """
     problem = Task.from_arrays(X, y, 1.0, 1.0, beta, kernel, loss)[0]
     work = Workspace(SOLVERS.get(solver), reuse=bool(reuse_solutions))
-    objective = _WithSolutions(problem, criterion, work)
-    if objective.criterion.has_gradient:
+    criterion = choose_criterion(criterion, problem.loss, problem.kernel)
+    if criterion.has_gradient:
         memory.require(4 * len(problem) ** 2, f"a search on {len(problem):,} rows", "give fewer")
-        optimizer = BFGS(epsilon=_EPSILON) if optimizer == "auto" else optimizer
-    chosen = choose_optimizer(optimizer, objective.criterion)
+        optimizer = BFGS(epsilon=PAPERS_EPSILON) if optimizer == "auto" else optimizer
+    optimizer = choose_optimizer(optimizer, criterion)
     coordinates = _coordinates(problem, start or {}, bounds or {})
-    with threads.limit(threads.count(-1)), interruptible():
-        stop = objective.descend(chosen, coordinates, coordinates.start)
-    points, best = tuple(objective.points), objective.best
-    if objective.residual:
-        warnings.warn(SOLVER_WARNING.format(residual=objective.residual), ConvergenceWarning, 2)
-    if not stop.converged:
-        warnings.warn(SEARCH_WARNING.format(reason=stop.reason), ConvergenceWarning, 2)
-    stop = Stop(stop.reason, stop.converged and not objective.residual)
-    counts = len(problem), len(points), sum(point.iterations for point in points)
-    stop = _with_limits(stop, best, coordinates)
-    return record(objective.criterion, chosen, points, best, stop, *counts)
+    found, residual = _run(problem, criterion, optimizer, coordinates, work, {})
+    if residual:
+        warnings.warn(SOLVER_WARNING.format(residual=residual), ConvergenceWarning, 2)
+    if not found.converged:
+        warnings.warn(SEARCH_WARNING.format(reason=found.reason), ConvergenceWarning, 2)
+    reason = ", ".join([found.reason, *_bounds_reached(found.best, coordinates)])
+    return replace(found, reason=reason, converged=found.converged and not residual)
 
 
 def _checked(derivatives: Mapping[str, ArrayLike], problem: Task) -> dict[str, Array]:
@@ -207,20 +213,19 @@ def evaluate(
         If the solver does not converge.
     """
     problem, theta = Task.from_arrays(X, y, C, sigma, beta, kernel, loss)
-    objective = _WithSolutions(
-        problem, criterion, work := Workspace(SOLVERS.get(solver), reuse=False)
-    )
-    objective.derivatives = _checked(derivatives or {}, problem)
+    work = Workspace(SOLVERS.get(solver), reuse=False)
+    criterion = choose_criterion(criterion, problem.loss, problem.kernel)
+    given = _checked(derivatives or {}, problem)
     if start is not None:
         if not isinstance(start, Point) or start.alpha is None or len(start.alpha) != len(problem):
             raise InputError("start must be a point that evaluate or select gave for these rows")
         solutions = {"op3": start.alpha, "op4": start.sphere}
         work.starts = {key: (start.C, x) for key, x in solutions.items() if x is not None}
-    objective.at(theta)
-    point = objective.best
-    if objective.residual:
+    # With every hyperparameter fixed, a grid has one point.
+    found, residual = _run(problem, criterion, Grid(), Coordinates([], theta), work, given)
+    if residual:
         raise SolverError(
-            f"the solver stopped at a residual of {objective.residual:.1e}: scale the features, "
+            f"the solver stopped at a residual of {residual:.1e}: scale the features, "
             "lower C, or try another solver"
         )
-    return point
+    return found.best

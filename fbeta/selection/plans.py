@@ -1,4 +1,4 @@
-"""How a fit is laid out for its size, and the samples that the larger plans draw."""
+"""Plans: whether a fit is exact or approximate, which depends on its size."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ PLANS = ("auto", "exact", "subsample", "low_rank", "cells")
 APPROXIMATE = ("low_rank", "cells")
 #: Beyond either of these, exact training takes many seconds.
 MOST_EXACT_ROWS, MOST_EXACT_SUPPORT = 30_000, 6000
-#: Without cells, so many landmarks match the exact machine. Larger tables get what costs as much.
+#: This many Nyström centres match the exact SVM. Larger tables get fewer, at the same cost.
 _MOST_LANDMARKS = 2500
 
 
@@ -27,8 +27,8 @@ class Plan:
     ----------
     name : str
         "exact" searches and trains on all rows. "subsample" searches on ``search_rows`` and
-        trains on all. "low_rank" searches likewise, and trains a machine on ``landmarks`` rows'
-        kernel values. "cells" adds an exact machine in each cell of ``cell_rows`` rows. "auto"
+        trains on all. "low_rank" searches likewise, and trains a Nyström approximation with
+        ``landmarks`` centres. "cells" adds an SVM in each cell of ``cell_rows`` rows. "auto"
         chooses by the expected cost.
     search_rows, landmarks, cell_rows : int
     """
@@ -45,7 +45,7 @@ class Plan:
         whole("cell_rows", self.cell_rows, 10)
 
     def settled(self, problem: Task, solver: Solver, large: str, support: int = 0) -> "Plan":
-        """This plan with "auto" decided, for a machine of about so many ``support`` vectors.
+        """Return this plan with "auto" decided. ``support`` estimates the support vectors.
 
         ``large`` names the plan that suits the kernel on many rows.
         """
@@ -58,13 +58,13 @@ class Plan:
         if self.name == "cells" and isinstance(problem.kernel, Linear):
             raise InputError('a linear SVM has no cells: use plan "auto"')
         if self.name == "cells" and len(problem) <= self.cell_rows:
-            return replace(self, name="exact")  # One cell needs no machine beneath it.
+            return replace(self, name="exact")  # A single cell is the exact SVM.
         if self.name != "auto":
             return self
         if len(problem) <= 1.25 * self.search_rows:
             return replace(self, name="exact")
         costly = len(problem) > MOST_EXACT_ROWS or support > MOST_EXACT_SUPPORT
-        # A few landmarks cannot span wide sparse rows.
+        # A few centres cannot span wide sparse rows.
         costly = costly and not sparse.issparse(problem.rows.source)
         if not (possible and (costly or is_exact(problem, self.landmarks))):
             return replace(self, name="subsample")

@@ -1,4 +1,4 @@
-"""Samples of a problem's rows. Each takes from both classes the rows of the lowest priority."""
+"""Stratified samples of a problem's rows. Each ranks the rows, and takes each class's first."""
 
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from fbeta.selection.validation import Task
 
 #: A class is rare if a plain subsample would hold less than this share of it.
 _RARE_SHARE = 0.1
-#: A search sees so many rows of a unit if they are nearly equal.
+#: A search sees only this many rows of a unit whose rows are nearly equal.
 _ROWS_A_UNIT = 2
 
 
@@ -32,13 +32,13 @@ def _lowest(places: Array, among: Array, count: int) -> Array:
 
 
 def draw(rare: Array, priority: Array, few: int, size: int) -> Array:
-    """About ``size`` rows in their order, of which up to ``few`` are ``rare``."""
+    """Return about ``size`` rows by their priority, of which up to ``few`` are ``rare``."""
     chosen = _lowest(priority, rare, few)
     return np.flatnonzero(chosen | _lowest(priority, ~rare, size - chosen.sum()))
 
 
 def subsample(problem: Task, size: int, pilot: Array | None = None) -> tuple[Task, Array]:
-    """About ``size`` rows, weighted so that the classes keep their proportions, and their numbers.
+    """Return a problem of about ``size`` rows with the classes' weights kept, and their numbers.
 
     A rare class gets up to half. Given a ``pilot``'s decision values, half of the other class's
     share goes to its rows that look most like the rare one: they place the boundary, and a
@@ -63,7 +63,7 @@ def subsample(problem: Task, size: int, pilot: Array | None = None) -> tuple[Tas
 
 
 def landmarks(problem: Task, count: int, guess: Array) -> Array:
-    """Rows within the margin of the ``guess``, half of each class if there are enough."""
+    """Choose Nyström centres within the margin of the ``guess``, up to half from each class."""
     places = _places(problem) + (problem.y * guess >= 1)
     return draw(problem.rare, places, max(count // 2, count - int((~problem.rare).sum())), count)
 
@@ -93,9 +93,10 @@ def _likeness(rows: Rows, first: Array, second: Array) -> float:
 
 
 def thinned(problem: Task) -> tuple[Array, Array]:
-    """Rows of each class in every unit, the fewer the more alike they are, and their weights.
+    """Return a few rows of each class in every unit, and weights that make up for the rest.
 
-    The span is a poor guide when many near rows leave at once.
+    The more alike a unit's rows are, the fewer are kept. The span rule is a poor estimate when many
+    similar rows leave at once.
     """
     if problem.units.codes is None:
         return np.arange(len(problem)), problem.weight

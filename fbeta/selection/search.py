@@ -1,9 +1,9 @@
-"""What an optimiser minimises: a loss on all rows, on folds, or in batches.py on batches."""
+"""The search on all rows: what an optimiser minimises, and one run of it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,48 +18,45 @@ from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import DualFit, Workspace
 
-
-class Judged(NamedTuple):
-    """What is recorded of a point, and what the optimiser is told: a loss and its slope."""
-
-    point: Point
-    loss: float
-    slope: Array
+#: A loss counts as flat if it is above this share of the loss of a constant.
+FLAT = 0.9
+#: The spacing, in log sigma², of the narrower widths that are tried when the loss is flat.
+_WIDTH_STEP = 2.0
 
 
 class Objective:
-    """A `LossFunction` that keeps every point that is tried. A subclass has `_judge`."""
+    """An optimiser's `LossFunction`, which records every point that is tried.
 
-    def __init__(self) -> None:
-        self.coordinates = Coordinates([], {})
+    ``judge`` evaluates some hyperparameters. It raises `SolverError` if no SVM can be trained
+    there, and the loss is then infinite.
+    """
+
+    def __init__(self, judge: Callable[[dict[str, Any]], Point]) -> None:
+        self.judge, self.coordinates = judge, Coordinates([], {})
         self.points: list[Point] = []
         #: The coordinates that the last descent tried.
         self.path: list[Array] = []
         self.failure = SolverError("the criterion was not finite at any point tried")
 
-    def _judge(self, theta: dict[str, Any]) -> Judged:
-        """It raises `SolverError` if no machine can be trained there."""
-        raise NotImplementedError
+    def _recorded(self, theta: Theta, point: Point) -> Point:
+        return point
 
-    def _recorded(self, theta: dict[str, Any]) -> dict[str, Any]:
-        return theta
-
-    def at(self, theta: dict[str, Any]) -> Judged:
-        """The loss is infinite where a solver fails."""
+    def at(self, theta: dict[str, Any]) -> Point:
         try:
-            judged = self._judge(theta)
+            point = self.judge(theta)
         except SolverError as error:
-            self.failure, failed = error, Point(self._recorded(theta), math.inf, None, 0)
-            judged = Judged(failed, math.inf, self.coordinates.slope(theta, None))
-        self.points.append(judged.point)
-        progress.pulse(f"C={theta['C']:.3g}, loss={judged.point.value:.5g}", evaluations=1)
-        return judged
+            self.failure, point = error, Point(theta, math.inf, None, 0)
+        self.points.append(self._recorded(theta, point))
+        progress.pulse(f"C={theta['C']:.3g}, loss={self.points[-1].value:.5g}", evaluations=1)
+        return point
 
     def __call__(self, u: Array) -> tuple[float, Array]:
         self.path.append(u.copy())
-        return self.at(self.coordinates.theta(u))[1:]
+        point = self.at(self.coordinates.theta(u))
+        return point.value, self.coordinates.slope(point.parameters, point.gradient)
 
     def descend(self, optimizer: Optimizer, coordinates: Coordinates, start: Array) -> Stop:
+        """Run the optimiser: on the parameters' logarithms, unless it asks for their values."""
         self.coordinates, self.path = coordinates, []
         box = start, coordinates.low, coordinates.high
         if OPTIMIZERS.declared(optimizer, "logarithmic"):
@@ -81,94 +78,77 @@ class Objective:
             raise self.failure
         return min(self.points, key=lambda point: point.value)
 
-    def _by_criterion(self, criterion: Criterion, fit: ExactFit) -> Judged:
-        loss = criterion(fit)
-        if not all(
-            np.isfinite(part).all() for part in (loss.value, *(loss.gradient or {}).values())
-        ):
-            raise SolverError("the criterion is not finite here: scale the features, or lower C")
-        loss = self.coordinates.pulled(fit.theta, loss)
-        point = Point(dict(fit.theta), float(loss.value), loss.gradient, fit.iterations)
-        return Judged(point, point.value, self.coordinates.slope(fit.theta, loss.gradient))
+    def selection(self, criterion: str, optimizer: str, stop: Stop, rows: int) -> Selection:
+        points = tuple(self.points)
+        work = len(points), sum(point.iterations for point in points)
+        return Selection(
+            points, self.best, criterion, optimizer, stop.reason, stop.converged, rows, *work
+        )
+
+
+def point_of(criterion: Criterion, fit: ExactFit, coordinates: Coordinates) -> Point:
+    """Evaluate a criterion on a fit, with the penalties of the coordinates."""
+    loss = criterion(fit)
+    if not all(np.isfinite(part).all() for part in (loss.value, *(loss.gradient or {}).values())):
+        raise SolverError("the criterion is not finite here: scale the features, or lower C")
+    loss = coordinates.penalised(fit.theta, loss)
+    return Point(dict(fit.theta), float(loss.value), loss.gradient, fit.iterations)
 
 
 class OnAllRows(Objective):
-    """A criterion of the machine on all rows. ``fit`` is the machine at the best point."""
+    """A criterion of the SVM on all rows. ``fit`` is the SVM at the best point."""
 
     fit: ExactFit
 
     def __init__(self, problem: Task, criterion: Criterion, work: Workspace) -> None:
-        super().__init__()
+        super().__init__(self._judge)
         self.problem, self.criterion, self.work = problem, criterion, work
         self.residual = self.worst_residual = 0.0
 
-    def _machine(self, theta: Theta) -> ExactFit:
-        return DualFit(self.problem.at(theta), theta, self.work)
-
-    def _judge(self, theta: dict[str, Any]) -> Judged:
-        fit = self._machine(theta)
+    def _judge(self, theta: Theta) -> Point:
+        fit = DualFit(self.problem.at(theta), theta, self.work)
         try:
-            judged = self._by_criterion(self.criterion, fit)
+            point = point_of(self.criterion, fit, self.coordinates)
         finally:
             self.residual = max(self.residual, fit.residual)
             self.worst_residual = max(self.worst_residual, fit.worst_residual)
-        if judged.loss < self.least:
+        if point.value < self.least:
             self.fit = fit
-        return judged
-
-
-#: A loss is flat if it is above this share of what no features at all would leave.
-FLAT = 0.9
-#: Other widths are tried so far apart in log sigma².
-_SCALE_STEP = 2.0
+        return point
 
 
 def search(problem: Task, strategy: Strategy, more: Sequence[Parameter] = ()) -> Choice:
-    """One run of the optimiser on all rows, over C, the kernel's parameters, and any ``more``."""
+    """Run the optimiser on all rows, over C, the kernel's parameters, and any ``more``."""
     objective = OnAllRows(problem, strategy.criterion, strategy.workspace())
     optimizer = strategy.optimizer
     free = [*parameters(problem, strategy.fixed, strategy.start), *more]
-    # A search of one point still compares the candidates.
+    # With nothing free, one point is still evaluated, so that kernels can be compared.
     free = free or [Parameter("C", strategy.fixed["C"], 0, 0, 0)]
     coordinates = Coordinates(free, strategy.fixed, problem.rare.sum())
     stop = objective.descend(optimizer, coordinates, coordinates.start)
     by_span = optimizer.needs_gradient and isinstance(strategy.criterion, Span) and not more
-    if by_span and (narrower := _narrower(objective, coordinates)) is not None:
+    if by_span and (narrower := _narrower_start(objective, coordinates)) is not None:
         stop = objective.descend(optimizer, coordinates, narrower)
     objective.work.last = None
-    points, best, fit = tuple(objective.points), objective.best, objective.fit
-    counts = len(problem), len(points), sum(point.iterations for point in points)
-    selection = record(strategy.criterion, optimizer, points, best, stop, *counts)
+    names = CRITERIA.name_of(strategy.criterion), OPTIMIZERS.name_of(optimizer)
+    selection, fit = objective.selection(*names, stop, len(problem)), objective.fit
     choice = Choice(fit.problem, fit.theta, selection, fit)
     return replace(choice, residual=objective.residual, worst_residual=objective.worst_residual)
 
 
-def _narrower(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
-    """A start at a narrower kernel, if the loss is flat and that lowers it.
+def _narrower_start(objective: OnAllRows, coordinates: Coordinates) -> Array | None:
+    """Return a start at a narrower kernel, if the loss is flat and that lowers it.
 
     Fine structure leaves no trace in the gradient at a wide kernel.
     """
-    flat = FLAT * objective.problem.null_loss < objective.least < math.inf
-    if not (flat and "sigma2" in coordinates.at):
+    is_flat = FLAT * objective.problem.null_loss < objective.least < math.inf
+    if not (is_flat and "sigma2" in coordinates.at):
         return None
-    place = coordinates.at["sigma2"].start
-    found = None
+    place, found = coordinates.at["sigma2"].start, None
     to_beat = objective.problem.chance_ratio * objective.least
-    for width in np.arange(-_SCALE_STEP, coordinates.low[place], -_SCALE_STEP):
-        u = np.where(np.arange(len(coordinates.start)) == place, width, coordinates.start)
+    for width in np.arange(-_WIDTH_STEP, coordinates.low[place], -_WIDTH_STEP):
+        u = coordinates.start.copy()
+        u[place] = width
         if (value := objective(u)[0]) < to_beat:
             found, to_beat = u, value
     return found
-
-
-def record(
-    criterion: Criterion,
-    optimizer: Optimizer,
-    points: tuple[Point, ...],
-    best: Point,
-    stop: Stop,
-    *counts: int,
-) -> Selection:
-    """``counts`` are those of rows, evaluations and iterations."""
-    names = CRITERIA.name_of(criterion), OPTIMIZERS.name_of(optimizer)
-    return Selection(points, best, *names, stop.reason, stop.converged, *counts)

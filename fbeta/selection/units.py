@@ -19,7 +19,7 @@ from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.validation import distinct
 
-#: Which of how many trials one is, for units whose trials differ by more than their seed.
+#: A trial's number and the number of trials. Splits in time need both, and not only a seed.
 Trial: TypeAlias = tuple[int, int]
 
 
@@ -56,11 +56,11 @@ class Units:
 
     @property
     def periods(self) -> Periods | None:
-        """None if the units have no order, so that any of them can stand for a new one."""
+        """The periods of time, or None if the units have no order."""
         return None
 
     def numbers(self, rows: int) -> Array:
-        """For each of so many rows, the number of its unit."""
+        """Return the unit of each row, given how many ``rows`` there are."""
         return np.arange(rows) if self.codes is None else self.codes
 
     def count(self, among: Array) -> int:
@@ -68,7 +68,7 @@ class Units:
         return int(among.sum()) if self.codes is None else len(np.unique(self.codes[among]))
 
     def fewest(self, among: Array) -> tuple[int, str]:
-        """The `count` and the noun of the kind of unit that limits what these rows can show."""
+        """Return the `count` and the noun of the kind of unit of which these rows have fewest."""
         return self.count(among), self.noun
 
     def take(self, rows: Array | slice) -> Self:
@@ -79,7 +79,7 @@ class Units:
         return () if self.codes is None else (self.codes,)
 
     def joined(self, groups: Array) -> "Units":
-        """With these groups too: rows leave together if a chain of either kind links them."""
+        """Add groups. Rows then leave together if any chain of units and groups links them."""
         codes = distinct(groups)[1]
         if self.codes is not None:
             from scipy.sparse.csgraph import connected_components
@@ -97,7 +97,7 @@ class Units:
         return self.codes
 
     def clocks(self, X: Matrix) -> list[int]:
-        """The columns of these rows that only tell the time."""
+        """Return the columns that only tell the time."""
         return []
 
     def positions(self, strata: Array, seed: int) -> Array:
@@ -118,18 +118,18 @@ class Units:
         return places[units]
 
     def folds(self, strata: Array, seed: int, count: int) -> list[Array]:
-        """Masks that share out the units at random."""
+        """Return a mask for each of ``count`` stratified folds of whole units."""
         fold = (self.positions(strata, seed) * count).astype(int)
         if fold.min() == fold.max():  # Each stratum is a single unit.
             fold = distinct(strata if self.codes is None else self.codes)[1]
         return [fold == number for number in np.unique(fold)]
 
     def splits(self, y: Array, seed: int, count: int) -> list[Split]:
-        """Trials in which each row is scored once, as a new row would be."""
+        """Return splits in which each row is scored once, as a new row would be."""
         return [Split(~held, held) for held in self.folds(y, seed, count)]
 
     def held_out(self, y: Array, seed: int, share: float, trial: Trial = (0, 1)) -> Split:
-        """One trial. A class of two or more units is on both sides; a single one trains."""
+        """Return one holdout split. A class is on both sides, unless it has only one unit."""
         if y.ndim == 2:  # Of several labels, the rarest counts.
             y = np.where(y.any(axis=1), np.where(y, y.sum(axis=0), np.inf).argmin(axis=1), -1)
         strata = distinct(y)[1]
@@ -148,7 +148,7 @@ class Units:
         return Split(~held, held)
 
     def design_effect(self, values: Array, weight: Array) -> float:
-        """How many times more the share of high values varies than among independent rows."""
+        """The variance of the share of high values, over its variance among independent rows."""
         return 1.0 if self.codes is None else design_effect(self.codes, values, weight)
 
     def evidence(self, positive: Array, values: Array, weight: Array) -> Evidence:
@@ -167,7 +167,7 @@ def grouped(codes: Array | None) -> Units:
 
 
 def design_effect(codes: Array, values: Array, weight: Array) -> float:
-    """`spread_between` for being in the upper half of the values, which outliers cannot sway.
+    """`spread_between` for the indicator of a value above the median, which outliers cannot sway.
 
     It is widened as Student's t is, since few units measure it poorly.
     """
@@ -180,14 +180,15 @@ def design_effect(codes: Array, values: Array, weight: Array) -> float:
     return float(np.clip(ratio * widening, 1, most))
 
 
-#: A search leaves out one of so many blocks. The estimate goes forward by so many periods.
-BLOCKS, PERIODS = 24, 6
-#: A past with less of either class is too short to stand for the whole.
-_LEAST_PAST = 0.08
-#: Within a period, groups are scored in so many turns, each by a past without them.
-_TURNS = 3
-#: The rows to come are a sample of periods too, and their score varies as the estimate does.
-_FUTURE = 1.8
+#: The estimate goes forward period by period. A search leaves out one block at a time.
+PERIODS = 6
+BLOCKS = 4 * PERIODS
+#: A past with a smaller share of either class is too short to train on.
+_MIN_PAST_SHARE = 0.08
+#: Within a period, groups are scored in this many folds, each from a past without them.
+_GROUP_FOLDS = 3
+#: Inflates the variance, since future periods differ from each other as past ones do.
+_FUTURE_VARIANCE = 1.8
 
 
 def blocks_of(times: Array, count: int = BLOCKS) -> Array:
@@ -199,7 +200,10 @@ def blocks_of(times: Array, count: int = BLOCKS) -> Array:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Times(Units):
-    """``codes`` are the ``blocks``, except that a group goes whole to its rows' middle block."""
+    """Rows in time. Blocks of time are the units, and a period is scored from those before it.
+
+    ``codes`` are the ``blocks``, except that a whole group goes to the middle block of its rows.
+    """
 
     times: Array
     blocks: Array
@@ -256,7 +260,7 @@ class Times(Units):
         return Times.of(self.times, self.groups.joined(groups), self.dated, self.blur)
 
     def clocks(self, X: Matrix) -> list[int]:
-        """Those that never fall as time passes, and keep rising. Later rows lie beyond them.
+        """Return the columns that never fall as time passes, so that later rows lie beyond them.
 
         A single step is a switch, such as a new policy, and later rows are on its far side.
         """
@@ -274,24 +278,26 @@ class Times(Units):
         return found
 
     def splits(self, y: Array, seed: int, count: int) -> list[Split]:
-        """Each period from its past, and the first from the others, whatever ``count`` is."""
+        """Score each period from its past, and the first from the others. ``count`` is not used."""
         periods, found = self.periods.numbers, []
         if not periods.any():  # A sample of the rows may all have one time.
             return self.groups.splits(y, seed, count)
         turns = (
             [np.ones(len(y), bool)]
             if self.groups.codes is None
-            else self.groups.folds(y, seed, _TURNS)
+            else self.groups.folds(y, seed, _GROUP_FOLDS)
         )
         for period in range(periods.max() + 1):
             train = periods < period
-            if min(train[y == label].mean() for label in np.unique(y)) < _LEAST_PAST:
+            if min(train[y == label].mean() for label in np.unique(y)) < _MIN_PAST_SHARE:
                 train = periods != period
-            found += [self._strangers(train, turn & (periods == period)) for turn in turns]
+            found += [
+                self._without_held_groups(train, turn & (periods == period)) for turn in turns
+            ]
         return [split for split in found if split.held.any()]
 
-    def _strangers(self, train: Array, held: Array) -> Split:
-        """The trial without training on a group that is scored, in other periods if need be."""
+    def _without_held_groups(self, train: Array, held: Array) -> Split:
+        """Keep the scored groups out of training. If no past is left, train on other periods."""
         if (codes := self.groups.codes) is None:
             return Split(train, held)
         others = ~np.isin(codes, codes[held])
@@ -316,7 +322,7 @@ class Times(Units):
 
     def design_effect(self, values: Array, weight: Array) -> float:
         in_time = design_effect(self.blocks, values, weight)
-        return _FUTURE * max(in_time, self.groups.design_effect(values, weight))
+        return _FUTURE_VARIANCE * max(in_time, self.groups.design_effect(values, weight))
 
     def evidence(self, positive: Array, values: Array, weight: Array) -> Evidence:
         """Positives, on which a promise rests, may also change too slowly for blocks to show."""

@@ -1,4 +1,4 @@
-"""The machines: OP3 and OP4 built from a kernel and handed to a solver."""
+"""Training an SVM at fixed hyperparameters: arrays in, arrays out."""
 
 from fbeta.svm.problem import op3, op4
 

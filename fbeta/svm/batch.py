@@ -40,17 +40,17 @@ def projection(K: Array, ridge: Array) -> tuple[Array, Array]:
 
 
 class BatchFit(DualFit[Problem]):
-    """``guess`` holds the rows' last decision values. Without it, all is exact."""
+    """``guess`` holds the rows' last decision values. Without it, the SVM is solved exactly."""
 
     def __init__(self, problem: Problem, theta: Theta, guess: Array | None) -> None:
         super().__init__(problem, theta)
         self.guess = guess
-        #: The machine's degrees of freedom for each support vector, once the span has shown them.
+        #: The effective degrees of freedom per support vector, once the span is computed.
         self.dof_per_vector = 1.0
 
     @lazy
     def slack(self) -> Array:
-        """Of each row, when it is left out."""
+        """Each row's slack when it is left out."""
         return np.maximum(1 - self.y * self.left_out, 0)
 
     def span_loss(self, slopes: bool = True) -> tuple[float, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The exact machine, by its dual. Each part is computed when first asked for."""
+"""The exact SVM, by its dual. Each part is computed when first asked for."""
 
 import copy
 from collections.abc import Hashable
@@ -24,7 +24,7 @@ MOST_SPANNED = 4000
 
 
 class Workspace:
-    """The backend, and what the fits of one problem hand on to one another if they ``reuse``."""
+    """The backend, the last kernel matrix and, with ``reuse``, the solutions for warm starts."""
 
     def __init__(
         self, solver: Solver | None = None, cache_mb: float = CACHE_MB, reuse: bool = True
@@ -44,7 +44,7 @@ class Workspace:
 
 
 class DualFit(Generic[Problem]):
-    """A `Fit`, and what a criterion is given.
+    """The exact SVM at the hyperparameters ``theta``. This is what a criterion is given.
 
     Attributes
     ----------
@@ -99,7 +99,7 @@ class DualFit(Generic[Problem]):
         solver, starts = self.work.solver, self.work.starts
         if key in starts:
             old_C, start = starts[key]
-            if np.isfinite(qp.u).all():  # What was on the box stays on it.
+            if np.isfinite(qp.u).all():  # An alpha that was at its upper bound stays there.
                 start = start * (self.C / old_C)
                 start = np.where(start > qp.u * (1 - 1e-12), qp.u, start)
         minimize = SOLVERS.declared(solver, "minimize_with_factor") if factorise else None
@@ -119,7 +119,7 @@ class DualFit(Generic[Problem]):
         return self._solution
 
     def spans(self) -> Spans:
-        """With the factor of K' on the support set: the solver's own, if it made one."""
+        """Return the span rule. It reuses the solver's Cholesky factor, if there is one."""
         if self._spans is None:
             self._solution = self._solution or self._solve("op3", self.qp, factorise=True)
             try:
@@ -130,7 +130,7 @@ class DualFit(Generic[Problem]):
         return self._spans
 
     def solved_alike(self) -> "DualFit[Problem]":
-        """A fit that has this one's solution, and nothing else of its work."""
+        """Return a fit that shares this one's solution and kernel matrix, and nothing else."""
         other = DualFit(self.problem, self.theta, self.work)
         other._solution, other.residual, other.gram = self.solution, self.residual, self.gram
         return other
@@ -190,7 +190,7 @@ class DualFit(Generic[Problem]):
         return self.left_out if self.problem.has_span else None
 
     def left_out_with(self, more: BinaryProblem) -> Array:
-        """By the span, for a problem that has this one's rows and then others, not trained on."""
+        """Return left-out values for ``more``, which has the training rows and then others."""
         values, gram = self.values, self.gram
         if len(more) > len(self.y):
             rest = more.rows.take(np.arange(len(self.y), len(more)))
@@ -200,10 +200,10 @@ class DualFit(Generic[Problem]):
         return self.spans().leaving(more.groups).left_out(more.y, values, gram)
 
     def refit(self, keep: Array, key: Hashable = None, guess: Array | None = None) -> Array:
-        """Every row's decision value under a machine trained on the rows marked ``keep``.
+        """Every row's decision value under an SVM trained on the rows marked ``keep``.
 
         Refits with the same ``key`` start from one another across a search; the first from
-        ``guess``, or else from this machine if it has been trained.
+        ``guess``, or else from this SVM if it has been trained.
         """
         rows = np.flatnonzero(keep)
         qp = self.problem.take(rows).op3(SubGram(self.gram, rows), self.C)
@@ -214,7 +214,7 @@ class DualFit(Generic[Problem]):
         return self.gram.dot(rows[solution.support], coef) + solution.multiplier
 
     def refit_each(self) -> Array:
-        """Exact leave-one-out. Only a support vector changes the machine when it goes."""
+        """Exact leave-one-out. Only a support vector changes the SVM when it goes."""
         # The span predicts each refit, exactly so if the rest of the support set stays.
         P = self.spans().projection() if self.problem.has_span else None
         values = self.values.copy()

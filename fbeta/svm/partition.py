@@ -11,10 +11,11 @@ from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix
 from fbeta.runtime.jit import jit_sum
 from fbeta.svm.problem import BinaryProblem
 
-#: Rows are placed by their kernel values with so many pivots, in so many components.
-PIVOTS, _COMPONENTS = 256, 48
+#: Rows are placed by kernel PCA on a few of them, the pivots.
+_PIVOTS = 256
+_COMPONENTS = 48
 #: The kernel is widened for the pivots until its median among them is this.
-_LEAST_TYPICAL = 0.3
+_MIN_MEDIAN_KERNEL = 0.3
 #: A cut keeps this far from any training row, so that rounding cannot move one across it.
 _CLEARANCE = 1e-6
 
@@ -62,8 +63,8 @@ class Partition:
 
 
 def pivots(count: int) -> slice:
-    """Those of so many rows by which others are placed."""
-    return slice(None, None, 1 + (count - 1) // PIVOTS)
+    """Choose evenly spaced pivots among ``count`` rows."""
+    return slice(None, None, 1 + (count - 1) // _PIVOTS)
 
 
 def components(K: Array) -> Array:
@@ -113,11 +114,11 @@ def partition(basis: Array, points: Array, size: int) -> Partition:
 def cut(
     problem: BinaryProblem, theta: Theta, size: int, Z: Matrix
 ) -> tuple[Partition, list[Array]]:
-    """The problem's rows in cells of about this size, by their likeness to the pivots Z."""
+    """Cut the rows into cells of about this size, by their kernel values with the pivots Z."""
     every, read = np.arange(len(problem)), problem.rows.read
     to_pivots, shrink = problem.expansion(theta, Z), 1.0
     # Under a narrow kernel most rows would be equally far from all pivots, and share one cell.
-    while np.median(K := widened(to_pivots, Z, shrink)) < _LEAST_TYPICAL and shrink > 1e-6:
+    while np.median(K := widened(to_pivots, Z, shrink)) < _MIN_MEDIAN_KERNEL and shrink > 1e-6:
         shrink /= 2
     basis = components(K.astype(float))
     parts = np.array_split(every, 1 + len(every) // 4096)

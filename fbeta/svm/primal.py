@@ -1,6 +1,8 @@
 """The squared-hinge SVM on a few Nyström centres, which is linear in their features.
 
-With K[Z, Z] = LL' on the centres Z, each row becomes phi = L⁻¹ k(Z, x).
+With K[Z, Z] = LL' on the centres Z, each row becomes phi = L⁻¹ k(Z, x). On a fixed set of rows with
+slack the SVM is ridge regression. So Newton's method keeps the sums of phi phi' over those rows,
+and corrects them for the rows that change sides.
 """
 
 from collections.abc import Callable, Hashable, Iterator
@@ -24,10 +26,10 @@ from fbeta.solvers.problem import not_convex
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem, Problem
 
-#: By the bytes of a kernel value: how little of a centre may be new before it is dropped.
+#: The pivoted Cholesky factorisation's tolerance, by the bytes of a kernel value.
 _NEGLIGIBLE = {8: 1e-10, 4: 1e-4}
-#: float32's rounding would outweigh the ridge of a larger C.
-_MOST_SINGLE = 30
+#: At a larger C, float32's rounding would outweigh the ridge.
+_MAX_C_IN_FLOAT32 = 30
 
 
 def _most_held() -> float:
@@ -36,7 +38,7 @@ def _most_held() -> float:
 
 
 def is_exact(problem: BinaryProblem, landmarks: int) -> bool:
-    """Whether the features themselves can stand in for the landmarks, so that nothing is lost."""
+    """Whether a linear kernel has few enough features to use them all in place of centres."""
     narrow = problem.rows.features <= landmarks and not sparse.issparse(problem.rows.source)
     return isinstance(problem.kernel, Linear) and narrow
 
@@ -50,7 +52,7 @@ def _flush(A: Array, least: float) -> None:
 
 
 def flushed(A: Array) -> Array:
-    """With zeros for entries whose products would be denormal, and so 30 times slower."""
+    """Set to zero the entries whose products would be denormal, and so 30 times slower."""
     _flush(A, np.finfo(A.dtype).tiny ** A.dtype.type(0.4))
     return A
 
@@ -80,7 +82,7 @@ class Features:
         self.rows, self.exact, self.monotone = problem.rows, is_exact(problem, count), monotone
         Z = np.eye(problem.rows.features) if self.exact else centres.vectors
         K = problem.expansion(theta, Z).matrix(Z)
-        self.dtype: Any = Z.dtype if theta["C"] <= _MOST_SINGLE else np.dtype(float)
+        self.dtype: Any = Z.dtype if theta["C"] <= _MAX_C_IN_FLOAT32 else np.dtype(float)
         # Pivoting drops the centres that the others already span.
         L, order, rank, _ = lapack.dpstrf(
             K, tol=_NEGLIGIBLE[Z.dtype.itemsize] * K.diagonal().max(), lower=True
@@ -98,7 +100,7 @@ class Features:
             self.held = self.of(np.arange(len(problem)))
 
     def of(self, rows: Array) -> Array:
-        """A copy, for some of the rows."""
+        """Return the features of some rows, in a new array."""
         if self.held is not None:
             return self.held[rows]
         out = np.empty((len(rows), self.width), self.dtype)
@@ -122,7 +124,7 @@ class Features:
         return out
 
     def coef(self, w: Array) -> Array:
-        """Of the centres' kernel values."""
+        """Turn weights on phi into coefficients on the centres' kernel values."""
         return linalg.matvec(np.ascontiguousarray(self.whitening.T), w[: self.rank])
 
     def times(self, w: Array) -> Array:
@@ -164,23 +166,23 @@ class Features:
 
 
 _MOST_STEPS = 100
-#: A sum is off by up to so many of its last digits.
+#: The rounding error of a sum, in units of the last place.
 _ROUNDING = 8
-#: A larger unit is left out by training again.
-_LARGEST_UNIT = 1000
-#: A weight is held at 0 by so many times its curvature.
+#: A larger group is left out by training again.
+_MAX_GROUP_ROWS = 1000
+#: Multiplying a weight's curvature by this holds the weight at 0.
 _RIGID = 1e14
 
 
-def _larger_units(codes: Array) -> Iterator[Array]:
-    """The rows of each unit that has more than one."""
+def _larger_groups(codes: Array) -> Iterator[Array]:
+    """Yield the rows of each group that has more than one."""
     order = np.argsort(codes, kind="stable")
     ends = np.flatnonzero(np.r_[True, np.diff(codes[order]) > 0, True])
     return (order[low:high] for low, high in pairwise(ends) if high - low > 1)
 
 
 class PrimalFit(Generic[Problem]):
-    """Trained when it is made. ``guess`` holds rough decision values, which save steps."""
+    """The SVM on `Features`, trained at once. ``guess`` holds rough values, which save steps."""
 
     def __init__(self, problem: Problem, theta: Theta, features: Features, guess: Array) -> None:
         self.problem, self.theta, self.features = problem, theta, features
@@ -193,7 +195,7 @@ class PrimalFit(Generic[Problem]):
         )
 
     def _count(self, sums: Array, counted: Array, active: Array) -> None:
-        """Bring the sums to the ``active`` rows, from the ``counted`` or from none."""
+        """Update the sums from the ``counted`` rows to the ``active`` ones, or start them anew."""
         cost, target = self.problem.cost, self.problem.y - self.offset
         if (active != counted).sum() > active.sum():
             sums[:], counted[:] = 0, False
@@ -204,7 +206,7 @@ class PrimalFit(Generic[Problem]):
         counted[:] = active
 
     def _at_zero(self, H: Array, right: Array) -> Array:
-        """The curves' weights that are 0 at the best solution in which none is negative."""
+        """Return the monotone weights that are 0 at the best solution in which none is negative."""
         curved = np.arange(self.features.rank, len(H) - 1)
         order = np.r_[: self.features.rank, -1, curved]
         L = linalg.cholesky((np.tril(H) + np.tril(H, -1).T)[np.ix_(order, order)])
@@ -213,7 +215,7 @@ class PrimalFit(Generic[Problem]):
         return curved[nnls(np.tril(L[last, last]).T, reduced, maxiter=100 * len(curved))[0] == 0]
 
     def _factor(self, sums: Array) -> Array:
-        """Of the Hessian. Each ridge is at least what outweighs the rounding of its sum."""
+        """Return the Hessian's Cholesky factor. No ridge is below its sum's rounding."""
         H, ridge = sums[:-1, :-1].copy(), np.r_[np.full(len(sums) - 2, 1 / self.theta["C"]), 0.0]
         rounding = _ROUNDING * np.finfo(self.features.dtype).eps * self.sums.diagonal()[:-1]
         H[np.diag_indices(len(H))] += np.maximum(ridge, rounding)
@@ -263,7 +265,7 @@ class PrimalFit(Generic[Problem]):
         return flushed(linalg.invert_triangle(np.tril(self.hessian).astype(self.features.dtype)))
 
     def influence(self, rows: Array) -> tuple[Array, Array]:
-        """For each row a z, and 1 / (1 - its leverage).
+        """Return a vector z for each row, and 1 / (1 - its leverage).
 
         Leaving out row i moves the value of row j by -z[j].z[i] times i's cost and left-out slack.
         """
@@ -272,13 +274,13 @@ class PrimalFit(Generic[Problem]):
         return flushed(z), 1 / np.maximum(1 - leverage, 1e-12)
 
     def leaving(self, rows: Array) -> Callable[[Array | None], Array]:
-        """A function from the units of these rows to each row's value without its unit."""
+        """Return a function from these rows' groups to each row's value without its group."""
         z, growth = self.influence(rows)
         cost, slack = (self.problem.cost * self.counted)[rows], (self.problem.y - self.values)[rows]
 
         def without(codes: Array | None) -> Array:
             moved = slack * (growth - 1)
-            for unit in () if codes is None else _larger_units(codes):
+            for unit in () if codes is None else _larger_groups(codes):
                 active = unit[cost[unit] > 0]
                 H = (z[unit] @ z[active].T) * cost[active]
                 own = (1 + 1e-6) * np.eye(len(active)) - H[cost[unit] > 0]
@@ -288,9 +290,9 @@ class PrimalFit(Generic[Problem]):
         return without
 
     def leave_out(self, exact: bool = False) -> Array | None:
-        """From the leverages of each unit."""
+        """Return the left-out values, from the leverages of each group."""
         units = self.problem.group_numbers()
-        if np.bincount(units).max() > _LARGEST_UNIT:
+        if np.bincount(units).max() > _MAX_GROUP_ROWS:
             return None
         rows = np.flatnonzero(np.bincount(units, self.counted)[units])
         rows, values = rows[np.argsort(units[rows], kind="stable")], self.values.copy()

@@ -30,7 +30,7 @@ CACHE_MB = 1024.0
 class BinaryProblem:
     """Everything that stays the same while the hyperparameters change."""
 
-    #: Embedded by the ``metric``.
+    #: The rows, as the ``metric`` embeds them.
     rows: Rows
     #: +1.0 or -1.0.
     y: Array
@@ -79,7 +79,7 @@ class BinaryProblem:
 
     @property
     def has_span(self) -> bool:
-        """Whether the machine is a hard margin on a definite K', as the span formulas assume."""
+        """Whether the SVM is a hard margin on a definite K', as the span formulas assume."""
         return self.loss == "squared_hinge" and self.kernel.definite
 
     @property
@@ -104,7 +104,7 @@ class BinaryProblem:
         return replace(self, rows=rows, metric=metric)
 
     def at(self, theta: Theta) -> Self:
-        """With the metric at these hyperparameters, if they include its own."""
+        """Return the problem with its metric at these hyperparameters, if they include its own."""
         searched = any(param.name in theta for param in self.metric.parameters())
         return self.under(self.metric.at(theta)) if searched else self
 
@@ -134,7 +134,7 @@ class BinaryProblem:
         return gram
 
     def op3(self, gram: Gram, C: float) -> QP:
-        """The dual of the machine: x is alpha."""
+        """The dual of the SVM: x is alpha."""
         n, hinge = len(self), self.loss == "hinge"
         return QP.on(
             gram,
@@ -175,7 +175,7 @@ def op3(
     kernel: str | Kernel = "rbf",
     loss: str = "squared_hinge",
 ) -> QP:
-    """The dual of the F-beta machine, for `fbeta.solvers.solve`. Its x is alpha.
+    """The dual of the F-beta SVM, for `fbeta.solvers.solve`. Its x is alpha.
 
     X is used as given, and y holds -1 and +1. The rest is as in `fbeta.FBetaSVC`.
     """

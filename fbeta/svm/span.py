@@ -108,7 +108,7 @@ def span_loss(
 
 
 class Spans:
-    """The span rule for the machine with coefficients ``coef``. ``rows`` is its support set."""
+    """The span rule for the SVM with coefficients ``coef``. ``rows`` is its support set."""
 
     def __init__(self, factor: Factor, coef: Array, groups: Array | None) -> None:
         self.factor, self.rows, self.c, self.groups = factor, factor.rows, coef[factor.rows], groups
@@ -116,7 +116,7 @@ class Spans:
         self._h: Array | None = None
 
     def leaving(self, groups: Array | None) -> "Spans":
-        """The rule for other groups, with the work that has been done."""
+        """Return the rule for other groups. It shares the matrices that are already computed."""
         other = copy.copy(self)
         other.groups = groups
         if groups is not None:
@@ -125,7 +125,7 @@ class Spans:
 
     @lazy
     def _shared(self) -> Array:
-        """P, not to be changed."""
+        """P, which callers must not overwrite."""
         return self.projection()
 
     def projection(self) -> Array:

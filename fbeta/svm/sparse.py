@@ -1,4 +1,4 @@
-"""The linear machine on sparse rows, in time and memory in proportion to their non-zeros."""
+"""The linear SVM on sparse rows, in time and memory in proportion to their non-zeros."""
 
 from collections.abc import Hashable
 from typing import Generic
@@ -27,7 +27,7 @@ def suits(problem: BinaryProblem) -> bool:
 
 
 class SparseFit(Generic[Problem]):
-    """A `Fit`. ``starts`` holds the last solution under each key, for the next fit to begin at."""
+    """The sparse linear SVM. ``starts`` holds each fold's last solution, for warm starts."""
 
     def __init__(
         self,
@@ -75,9 +75,9 @@ class SparseFit(Generic[Problem]):
         return None
 
     def refit(self, keep: Array, key: Hashable = None) -> Array:
-        """The rows that stay cost as much as all did.
+        """Train on the rows marked ``keep``, with the total cost of all rows.
 
-        At the same C fewer rows are shrunk more, so their values would not be on this scale.
+        At the same C, fewer rows would be regularised more, and their values be on another scale.
         """
         return self._solve(np.where(keep, self.Cw / (keep.mean() or 1), 0), key, _ROUGH).values
 

@@ -66,12 +66,12 @@ def test_per_feature_gradients_match_finite_differences(criterion, kernel):
     metric = Weighted(problem.metric.measure, weights=weights)
     trials = OnAllRows(problem.under(metric), CRITERIA.get(criterion), Workspace(reuse=False))
     trials.coordinates = Coordinates(metric.parameters(), theta, 10)
-    gradient = trials.at(theta | {"features": weights}).point.gradient["features"]
+    gradient = trials.at(theta | {"features": weights}).gradient["features"]
     for k in range(3):
 
         def value(weight, k=k):
             moved = np.where(np.arange(3) == k, weight, weights)
-            return trials.at(theta | {"features": moved}).point.value
+            return trials.at(theta | {"features": moved}).value
 
         assert gradient[k] == pytest.approx(slope(value, weights[k]), rel=1e-5)
 

@@ -191,7 +191,7 @@ def test_c_is_selected_on_all_sparse_rows():
 
 def test_with_enough_rows_one_fold_selects_c_and_all_give_the_estimate(monkeypatch):
     X, y = documents(6000, 0)
-    monkeypatch.setattr(path, "_ENOUGH", 100)
+    monkeypatch.setattr(path, "_ENOUGH_CASES", 100)
     quick, one = (FBetaSVC(kernel="linear", n_jobs=count).fit(X, y) for count in (2, 1))
     assert quick.threshold_ == one.threshold_
     monkeypatch.undo()
