@@ -1,4 +1,7 @@
-"""A low-rank machine, and on top of its left-out values an exact machine in each cell."""
+"""Local SVMs that correct the SVM on Nyström centres, which is called the base fit here.
+
+The space is cut into cells. Each cell's SVM takes the base fit's left-out values as its offset.
+"""
 
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -25,8 +28,14 @@ from fbeta.training.centres import RowCentres
 from fbeta.training.offsets import offsets
 from fbeta.training.problems import ClassProblems
 
-#: Cells with about so many rows in all show whether the rest are worth training.
-_TRIED_ROWS = 8000
+#: A few cells, with this many rows in all, show whether the rest are worth training.
+_TRIAL_ROWS = 8000
+#: Cells that remove a smaller share of the left-out loss add as much noise as they remove.
+_MIN_GAIN = 0.004
+#: Cells are tried only if the residuals of this many rows correlate with those of their neighbours.
+_TESTED_RESIDUALS, _MIN_Z_SCORE = 3000, 2.5
+#: The factor that narrows the metric of equal weights, so that only close neighbours count.
+_NARROWING = 30.0
 
 
 class _Cell(NamedTuple):
@@ -37,7 +46,7 @@ class _Cell(NamedTuple):
 
 @jit_sum
 def _weighted_sums(P: Array, products: Array, growth: Array) -> Array:
-    """For each i, the sum over j != i of P[i, j] products[i, j] growth[j]. Both are triangles."""
+    """For each i, sum P[i, j] products[i, j] growth[j] over j != i, from the lower triangles."""
     out = np.zeros(len(growth))
     for i in range(len(out)):
         total = 0.0
@@ -50,14 +59,13 @@ def _weighted_sums(P: Array, products: Array, growth: Array) -> Array:
 
 
 def _projection(fit: ExactFit | PrimalFit) -> tuple[Array, Array, Array]:
-    """The rows within the margin, and on those the span rule's P and c."""
+    """Return the rows within the margin, and the span rule's P and c on those rows."""
     problem = fit.problem
     if isinstance(fit, PrimalFit):
         rows = np.flatnonzero(fit.counted)
         cost, z = problem.cost[rows], fit.influence(rows)[0]
-        P = linalg.add_products(
-            np.diag(cost).astype(z.dtype), z * cost[:, None].astype(z.dtype), -1.0
-        )
+        scaled = z * cost[:, None].astype(z.dtype)
+        P = linalg.add_products(np.diag(cost).astype(z.dtype), scaled, -1.0)
         return rows, P, cost * (problem.y - fit.values)[rows]
     if problem.rows.X.dtype == np.float32:
         with suppress(np.linalg.LinAlgError):
@@ -68,9 +76,10 @@ def _projection(fit: ExactFit | PrimalFit) -> tuple[Array, Array, Array]:
 
 
 def _left_out_of_both(fit: ExactFit | PrimalFit, z: Array, growth: Array, slack: Array) -> Array:
-    """The span rule, with the row also taken out of its neighbours' offsets.
+    """Apply the span rule in a cell, and also take each row out of its neighbours' offsets.
 
-    Otherwise they would seem to need less of its class than they do, and the estimate be too low.
+    Otherwise those offsets would still lean to the row's class. The cell's SVM would make up for
+    that by leaning away from it, and the estimate would be too low.
     """
     rows, P, c = _projection(fit)
     products = linalg.add_products(np.zeros((len(rows),) * 2, z.dtype), z[rows], 1.0)
@@ -81,7 +90,7 @@ def _left_out_of_both(fit: ExactFit | PrimalFit, z: Array, growth: Array, slack:
 
 
 class CellFit:
-    """On the ``local`` problem, whose offset is left out of ``base``. Call `trained` before use."""
+    """The ``base`` fit and its cells, which solve the ``local`` problem once they are `trained`."""
 
     def __init__(
         self, base: PrimalFit[Task], local: Task, theta: Theta, size: int, selector: RowCentres
@@ -91,10 +100,10 @@ class CellFit:
         self.local, self.local_theta, self.offset = local, theta, local.offset
         self.selector = selector
         hardest = np.sort(np.argsort(local.y * local.offset, kind="stable")[: len(local) // 2])
+        # Rows are routed to their cell by their distances to these pivots.
         vectors, rows = selector.at(local, hardest[partition.pivots(len(hardest))])
-        pivots = machine_of(
-            DecisionFunction(local, theta, rows, np.zeros(vectors.shape[0]), 0.0, vectors)
-        )
+        coef = np.zeros(vectors.shape[0])
+        pivots = machine_of(DecisionFunction(local, theta, rows, coef, 0.0, vectors))
         self.pivots = cast(Expansion, replace(pivots, basis=pivots.basis._replace(rows=None)))
         self.partition, self.members = partition.cut(local, theta, size, self.pivots.vectors)
         self.values, self._left_out = base.values.copy(), self.offset.copy()
@@ -103,14 +112,12 @@ class CellFit:
         self.residual, self.worst_residual = base.residual, base.worst_residual
 
     def trained(self, some: Sequence[int] | None = None) -> Self:
-        """With ``some`` more of its cells trained, or all."""
-        new = [
-            k for k in (range(len(self.members)) if some is None else some) if k not in self.cells
-        ]
+        """Train ``some`` more of the cells, or all of them."""
+        wanted = range(len(self.members)) if some is None else some
+        new = [k for k in wanted if k not in self.cells]
         progress.stage("training cells", len(new))
-        self.cells |= zip(
-            new, threads.each(self._train, [self.members[k] for k in new]), strict=True
-        )
+        cells = threads.each(self._train, [self.members[k] for k in new])
+        self.cells |= zip(new, cells, strict=True)
         for cell in self.cells.values():
             self.residual = max(self.residual, cell.residual)
             self.worst_residual = max(self.worst_residual, cell.worst_residual)
@@ -121,15 +128,16 @@ class CellFit:
         """The share of the left-out loss that cells remove, judged on a few of them."""
         before = np.array([self.problem.take(k).loss_of(self.offset[k]) for k in self.members])
         mass = np.cumsum(before)
-        count = max(2, _TRIED_ROWS // self.size)
+        count = max(2, _TRIAL_ROWS // self.size)
+        # A cell is tried with a chance in proportion to its loss.
         tried = np.unique(mass.searchsorted((np.arange(count) + 0.5) / count * mass[-1])).tolist()
         values = self.trained(tried)._left_out
         cells = [self.members[k] for k in tried]
         after = [self.problem.take(rows).loss_of(values[rows]) for rows in cells]
         return 1 - float(np.mean(after / before[tried])) if mass[-1] else 0.0
 
-    def _solved(self, rows: Array, offset: Array) -> ExactFit | PrimalFit | None:
-        """None where there is nothing to add: the margins are met, or the rows are all equal.
+    def _solve(self, rows: Array, offset: Array) -> ExactFit | PrimalFit | None:
+        """Train one cell's SVM. Return None if the margins are met, or the rows are all equal.
 
         Only equal rows can make a cell of twice the size.
         """
@@ -144,8 +152,8 @@ class CellFit:
     def _train(self, rows: Array) -> _Cell:
         progress.pulse(evaluations=1)
         base, y = self.base, self.problem.y[rows]
-        with threads.limit(1):  # So that the result is the same on any number of threads.
-            fit = self._solved(rows, self.offset)
+        with threads.limit(1):  # The result must not depend on the number of threads.
+            fit = self._solve(rows, self.offset)
             if fit is None:
                 return _Cell(constant_machine(self.local, self.local_theta))
             self.values[rows] += fit.values - self.offset[rows]
@@ -165,54 +173,46 @@ class CellFit:
         values = self.base.refit(keep)
         offset = self.offset + values - self.base.values
         for rows in self.members:
-            if keep[rows].any() and (fit := self._solved(rows[keep[rows]], offset)):
+            if keep[rows].any() and (fit := self._solve(rows[keep[rows]], offset)):
                 values[rows] += fit.function().values_on(self.problem.rows.take(rows))
         return values
 
     def machine(self) -> Routed:
-        """What the cells add to the base fit."""
+        """Return the machine that the cells add to the base fit."""
         cells = tuple(self.cells[k].machine for k in sorted(self.cells))
         return Routed(self.pivots, self.partition, cells)
-
-
-#: Cells that remove less of the left-out loss add as much noise.
-_LEAST_GAIN = 0.004
-#: The most rows whose residuals are predicted.
-_ASKED = 3000
-#: The standard errors by which the correlation with the neighbours' residuals must exceed 0.
-_CLEAR = 2.5
-#: The factor that narrows the metric of equal weights, so that only close neighbours count.
-_NARROW = 30.0
 
 
 def _neighbours_agree(
     problem: Task, theta: Theta, values: Array, spanned: Features | None = None
 ) -> bool:
-    """Whether other units' residuals predict a row's, by the kernel less what is ``spanned``."""
+    """Whether the residuals of other units, weighted by the kernel, predict a row's residual.
+
+    The part of the kernel that the centres have ``spanned`` does not count.
+    """
     residuals = problem.cost * problem.y * np.maximum(1 - problem.y * values, 0)
     inside = np.flatnonzero(residuals)
     places = problem.units.take(inside).positions(problem.y[inside], problem.seed)
-    is_asked = places < np.clip(
-        0.05, _ASKED / 10 / max(len(inside), 1), _ASKED / max(len(inside), 1)
-    )
-    asked, others = inside[is_asked], inside[~is_asked]
-    if len(others) < _ASKED / 3 or len(asked) < 2:  # The centres span these few rows.
+    max_share = _TESTED_RESIDUALS / max(len(inside), 1)
+    is_tested = places < np.clip(0.05, max_share / 10, max_share)
+    tested, others = inside[is_tested], inside[~is_tested]
+    if len(others) < _TESTED_RESIDUALS / 3 or len(tested) < 2:  # The centres span these few rows.
         return False
     others = others[:: 1 + len(others) // LARGE_SAMPLE_ROWS]
     read, weights = problem.rows.read, residuals[others] - residuals[others].mean()
-    foretold = problem.expansion(theta, read(others)).times(read(asked), weights)
+    predicted = problem.expansion(theta, read(others)).times(read(tested), weights)
     if spanned:
-        foretold -= linalg.matvec(spanned.of(asked), spanned.summed(others, weights))
-    if not np.ptp(foretold):
+        predicted -= linalg.matvec(spanned.of(tested), spanned.summed(others, weights))
+    if not np.ptp(predicted):
         return False
-    return bool(np.corrcoef(foretold, residuals[asked])[0, 1] * len(asked) ** 0.5 > _CLEAR)
+    return bool(np.corrcoef(predicted, residuals[tested])[0, 1] * len(tested) ** 0.5 > _MIN_Z_SCORE)
 
 
 def _promising(base: PrimalFit[Task], theta: Theta) -> tuple[bool, bool]:
-    """Whether cells are likely to gain under the first metric, and under a second."""
+    """Whether cells are likely to gain under the base fit's metric, and under a local one."""
     problem, metric = base.problem, base.problem.metric
     even = {param.name: param.unit for param in metric.parameters()}
-    narrow = problem.at({**even, **metric.distance_factors(_NARROW)})
+    narrow = problem.at({**even, **metric.distance_factors(_NARROWING)})
     return (
         _neighbours_agree(problem, theta, base.values, base.features),
         _neighbours_agree(replace(narrow, kernel=RBF()), {"sigma2": 0.5}, base.values),
@@ -220,29 +220,30 @@ def _promising(base: PrimalFit[Task], theta: Theta) -> tuple[bool, bool]:
 
 
 def cells_on(base: PrimalFit[Task], theta: Theta, problems: ClassProblems) -> CellFit | None:
-    """Under the metric that gains more. "auto" does without them if neither gains."""
+    """Train cells under the metric that gains more. If neither gains, "auto" gets no cells."""
     problem, settings = base.problem, problems.settings
     forced = settings.plan.name == "cells"
-    first, second = (True, True) if forced else _promising(base, theta)
-    second &= settings.recipe.learns_locally
-    if not (first or second):
+    same_metric, local_metric = (True, True) if forced else _promising(base, theta)
+    local_metric &= settings.recipe.learns_locally
+    if not (same_metric or local_metric):
         return None
     if (offset := base.leave_out()) is None:
         folds = problem.units.folds(problem.y, problem.seed + 1, FOLDS)
         offset = split_values(base, [Split(~held, held) for held in folds])
-    # What a level's rows share is for its offset, which does it better. So cells are tried on top.
-    levels, mended = offsets(problem.left_out(offset), problems.offset_candidates(problem))
-    beneath = mended.values if levels else offset
-    if first and levels and not forced:
-        first = _neighbours_agree(problem, theta, base.values + beneath - offset, base.features)
+    # An offset captures what a level's rows share better than cells do, so cells are tried on top.
+    levels, with_levels = offsets(problem.left_out(offset), problems.offset_candidates(problem))
+    beneath = with_levels.values if levels else offset
+    if same_metric and levels and not forced:
+        values = base.values + beneath - offset
+        same_metric = _neighbours_agree(problem, theta, values, base.features)
     local = replace(problem, offset=offset), theta
-    kernels = [local] if first else []
-    if second:
+    kernels = [local] if same_metric else []
+    if local_metric:
         kernels.append(learn_locally(*local, settings.strategy))
     layout = settings.plan.cell_rows, problems.selector
     fits = [CellFit(base, replace(own, offset=beneath), at, *layout) for own, at in kernels]
     best = max(fits, key=lambda fit: fit.gain, default=None)
-    if not best or not (forced or best.gain > _LEAST_GAIN):
+    if not best or not (forced or best.gain > _MIN_GAIN):
         return None
     if levels:  # In the model itself the offsets come last, since Dask sums them over every row.
         best = CellFit(base, replace(best.local, offset=offset), best.local_theta, *layout)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.subjects import Subjects, uneven
+from fbeta.data.subjects import MIN_SUBJECTS, Subjects, uneven
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array, blocks, evenly_spaced
 from fbeta.selection import samples
@@ -15,23 +15,23 @@ from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import DualFit
 from fbeta.svm.primal import Centres, Features, PrimalFit
 
-#: The number of centres is this factor times the root of the SVM's degrees of freedom.
-_CENTRES_FACTOR, _FEWEST_CENTRES, _MOST_CENTRES = 18, 250, 1100
-#: The most rows among which a centre's neighbours are sought.
-_CANDIDATES = 20_000
+#: The number of centres is this factor times the square root of the SVM's degrees of freedom.
+_CENTRES_FACTOR = 18
+_MIN_CENTRES, _MAX_CENTRES = 250, 1100
+_MAX_NEIGHBOUR_CANDIDATES = 20_000
 #: With fewer rows than this, all rows have nearly the same neighbours.
-_FEW_ROWS = 15
-#: A cell has an averaged centre for this share of its rows.
+_FEW_ROWS = 3 * MIN_SUBJECTS
 _CENTRES_PER_CELL_ROW = 0.4
 
 
 def centre_count(dof_per_vector: float, rows: int) -> int:
     wanted = _CENTRES_FACTOR * (dof_per_vector * rows) ** 0.5
-    return int(min(np.clip(wanted, _FEWEST_CENTRES, _MOST_CENTRES), max(rows / 2, min(rows, 100))))
+    limit = max(rows / 2, min(rows, 100))
+    return int(min(np.clip(wanted, _MIN_CENTRES, _MAX_CENTRES), limit))
 
 
 def dof_of(centres: int, rows: int) -> float:
-    """The degrees of freedom per support vector for which these rows get this many centres."""
+    """Invert `centre_count`, and return the degrees of freedom per support vector."""
     return (centres / _CENTRES_FACTOR) ** 2 / rows
 
 
@@ -66,7 +66,7 @@ class AveragedCentres(RowCentres):
     mean too, and not that of their mean date or amounts.
     """
 
-    #: Those of all rows of the source.
+    #: The subjects of all rows of the source.
     subjects: Subjects
     needs_centres = True
 
@@ -77,7 +77,7 @@ class AveragedCentres(RowCentres):
         return metric.rounded(means)
 
     def _about_the_mean(self, problem: Task) -> Centres:
-        """Means of all rows, tilted along each column. An SVM on these is nearly linear."""
+        """Return means of all rows, tilted along each column. An SVM on these is nearly linear."""
         rows = np.arange(0, len(problem), 1 + len(problem) // 200)
         Z = problem.rows.read(rows)
         gaps = (Z - Z.mean(axis=0)).T[:_FEW_ROWS]
@@ -87,11 +87,13 @@ class AveragedCentres(RowCentres):
         return Centres(self._means(problem, rows, members, weights))
 
     def _neighbours(self, problem: Task, seeds: Array) -> Array:
-        """The distinct sets of a seed and its nearest rows of other subjects, of either class.
+        """Return the distinct sets of a seed and its nearest rows of other subjects.
 
-        Centres that mix the classes owe little to any label, so leverages can leave rows out.
+        The sets mix the classes. So a centre hardly depends on any label, and leverages give
+        honest left-out values.
         """
-        among = np.union1d(np.arange(0, len(problem), 1 + len(problem) // _CANDIDATES), seeds)
+        step = 1 + len(problem) // _MAX_NEIGHBOUR_CANDIDATES
+        among = np.union1d(np.arange(0, len(problem), step), seeds)
         Z, subjects = problem.rows.read(among), self.subjects.take(problem.rows.index[among])
         targets, lengths, found = problem.metric.targets(Z), problem.metric.diagonal(Z), []
         for part in blocks(len(seeds), 4 * len(among)):
@@ -109,9 +111,8 @@ class AveragedCentres(RowCentres):
         places = places.reshape(members.shape)
         means = self._means(problem, rows, places, uneven(places.size).reshape(places.shape))
         # A mean may equal one of its rows, as a vote on categories does. Drop it, unless all do.
-        equal: Any = np.isclose(problem.rows.read(rows)[places], means[:, None], 1e-3, 0).all(
-            axis=2
-        )
+        averaged = problem.rows.read(rows)[places]
+        equal: Any = np.isclose(averaged, means[:, None], rtol=1e-3, atol=0).all(axis=2)
         means = means[equal.all(axis=1) | ~equal.any(axis=1)]
         return Centres(means) if len(means) else self._about_the_mean(problem)
 
@@ -129,11 +130,12 @@ class AveragedCentres(RowCentres):
         return PrimalFit(cell, theta, Features(cell, theta, self.at(cell, seeds)), cell.offset)
 
     def shared(self, choices: Sequence[Choice]) -> Sequence[Choice]:
+        """Place one set of centres, of which a class gets a share by the root of its size."""
         first, theta = choices[0].problem, choices[0].theta
-        cases = np.array([choice.problem.rare.sum() for choice in choices])
-        dof = np.average([choice.dof_per_vector for choice in choices], weights=cases)
+        sizes = np.array([choice.problem.rare.sum() for choice in choices])
+        dof = np.average([choice.dof_per_vector for choice in choices], weights=sizes)
         count = centre_count(dof * len(choices) ** 0.5, len(first))
-        shares = np.ceil(count * cases**0.5 / (cases**0.5).sum()).astype(int)
+        shares = np.ceil(count * sizes**0.5 / (sizes**0.5).sum()).astype(int)
         by_class = [
             samples.of_rare_class(choice.problem, share)
             for choice, share in zip(choices, shares, strict=True)

@@ -1,6 +1,4 @@
-"""What the caller should be told: of mistakes in the data, and of a finished fit."""
-
-from collections.abc import Sequence
+"""Notices about likely mistakes in the data, and warnings about a finished fit."""
 
 import numpy as np
 from scipy import sparse
@@ -16,39 +14,40 @@ from fbeta.model.model import BinaryModel
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
-from fbeta.selection.validation import Fit, Task
+from fbeta.selection.validation import FOLDS, Fit, Task
 from fbeta.svm.sparse import suits
 from fbeta.training.encode import EncodedData
 from fbeta.training.problems import ClassProblems
+from fbeta.training.proposals import MIN_FALL
 from fbeta.training.settle import Settings
 
-_FAR_COMMONER = 0.75
+#: A positive class that was chosen by convention is suspect if it has this share of the rows.
+_SUSPECT_POSITIVE_SHARE = 0.75
 #: In fewer rows a column can match the label by chance.
-_LEAST_ROWS = 20
-#: A column that gives the label away may be wrong for this share of the rarer class, or one row.
-_EXCEPTIONS = 0.02
-#: A fitted kernel has seen these rows if this share of them are its own.
-_SEEN = 0.1
-_FEW_ROWS = 5
-_COMPARED = 5000
-#: A difference in F-beta that is no noise.
-_DROP = 0.08
+_MIN_ROWS_FOR_LEAKS = 20
+#: A column that leaks the label may be wrong for this share of the minority class, or for one row.
+_MAX_LEAK_EXCEPTIONS = 0.02
+#: A fitted kernel counts as having seen the data if it was learned on this share of the rows.
+_MAX_SEEN_SHARE = 0.1
+_MAX_ROWS_FOR_WIDTH_CHECK = 5000
 #: The share of the margin by which rounding may move a decision value.
-_ROUNDING = 0.05
+_MAX_ROUNDING_ERROR = 0.05
 
 
 def note_mistakes(data: EncodedData, settings: Settings) -> None:
+    """Note odd labels, columns that leak the label, and rows that a fitted kernel has seen."""
     table = data.table
     _note_labels(table.labels, table.indicators[table.used], settings.config.pos_label is None)
     _note_leaks(data)
     sketch, metric = settings.recipe.sketch, settings.recipe.metric
-    if sketch and metric.parameters() and sketch.overlap(Rows(data.X, data.used)) > _SEEN:
+    rows = Rows(data.X, data.used)
+    if sketch and metric.parameters() and sketch.overlap(rows) > _MAX_SEEN_SHARE:
         note("seen by the kernel")
 
 
 def _note_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
     shares = indicators.mean(axis=0)
-    if guessed and labels.kind == "binary" and shares[0] >= _FAR_COMMONER:
+    if guessed and labels.kind == "binary" and shares[0] >= _SUSPECT_POSITIVE_SHARE:
         note("common positive", label=repr(labels.named[0]), share=float(shares[0]))
     for share, how in ((0, "never"), (1, "always")):
         if flat := [labels.titles[k] for k in np.flatnonzero(shares == share)]:
@@ -56,61 +55,57 @@ def _note_labels(labels: Labels, indicators: Array, guessed: bool) -> None:
 
 
 def _note_leaks(data: EncodedData) -> None:
-    """Name the columns that are a label by another name."""
-    if len(data.table.used) < _LEAST_ROWS:
-        return
-    sides = [
-        side
-        for side in data.table.indicators[data.table.used].T
-        if min(side.sum(), (~side).sum()) >= 5
-    ]
-    if not sides:
+    """Name the columns that give the label away."""
+    indicators = data.table.indicators[data.table.used]
+    sides = [side for side in indicators.T if min(side.sum(), (~side).sum()) >= FOLDS]
+    if len(indicators) < _MIN_ROWS_FOR_LEAKS or not sides:
         return
     # A symptom may well mark one of several classes. A copy of the label marks them all.
     combined = set.intersection if data.table.labels.kind == "multiclass" else set.union
-    for kind, find in (("copy of the label", _copies), ("telling gaps", _telling_gaps)):
-        if names := sorted(combined(*find(data, sides))):
-            note(kind, *names)
+    if names := combined(*(_label_copies(data, side) for side in sides)):
+        note("copy of the label", *sorted(names))
+    missing = _missing_cells(data)
+    # A column also leaks if it is missing in exactly a class's rows, or in exactly the others.
+    by_class = [{k for k in missing if not np.ptp(1 * (missing[k] == side))} for side in sides]
+    if names := combined(*by_class):
+        note("telling gaps", *sorted(names))
 
 
-def _copies(data: EncodedData, sides: Sequence[Array]) -> list[set[str]]:
-    """For each class, the columns that have one value in just its rows, or just the others."""
-    X, rows, schema = data.X, data.table.used, data.schema
+def _label_copies(data: EncodedData, side: Array) -> set[str]:
+    """Return the columns that have one value in just a class's rows, or in just the others."""
+    X, rows, schema, found = data.X, data.table.used, data.schema, set[str]()
     if sparse.issparse(X) or not schema.encoding.has_columns:
-        return [set()]
-
-    def marking(side: Array) -> set[str]:
-        allowed = max(_EXCEPTIONS * min(side.sum(), (~side).sum()), side.sum() >= _LEAST_ROWS)
-        found = set()
-        for marked in (side, ~side):
-            own, other = (X[part[:: 1 + len(part) // 32]] for part in (rows[marked], rows[~marked]))
-            value = np.sort(own, axis=0)[len(own) // 2]
-            likely = np.minimum((own == value).mean(axis=0), (other != value).mean(axis=0)) > 0.8
-            for k in np.flatnonzero(likely):
-                if np.count_nonzero((X[rows, k] == value[k]) != marked) <= allowed:
-                    found.add(schema.names[schema.owners[k]])
         return found
-
-    return list(map(marking, sides))
-
-
-def _telling_gaps(data: EncodedData, sides: Sequence[Array]) -> list[set[str]]:
-    """For each class, the columns that are missing in exactly its rows, or exactly the others."""
-    table, rows = data.table.X, data.table.used
-    found: list[set[str]] = [set() for _ in sides]
-    if isinstance(table, Table) or data.schema.encoding.keeps_missing:
-        columns = table.columns if isinstance(table, Table) else table.T
-        for name, column in zip(data.schema.names, columns, strict=True):
-            gaps = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
-            for names, side in zip(found, sides, strict=True) if gaps.any() else ():
-                if (gaps == side).all() or (gaps != side).all():
-                    names.add(name)
+    minority = min(side.sum(), (~side).sum())
+    allowed = max(_MAX_LEAK_EXCEPTIONS * minority, side.sum() >= _MIN_ROWS_FOR_LEAKS)
+    for marked in (side, ~side):
+        # Screen the columns on a few rows of each side, and check only the likely ones in full.
+        own, other = (X[part[:: 1 + len(part) // 32]] for part in (rows[marked], rows[~marked]))
+        value = np.sort(own, axis=0)[len(own) // 2]
+        likely = np.minimum((own == value).mean(axis=0), (other != value).mean(axis=0)) > 0.8
+        for k in np.flatnonzero(likely):
+            if np.count_nonzero((X[rows, k] == value[k]) != marked) <= allowed:
+                found.add(schema.names[schema.owners[k]])
     return found
 
 
-def _memorises(problem: Task, theta: Theta) -> bool:
+def _missing_cells(data: EncodedData) -> dict[str, Array]:
+    """Return a mask of the missing cells of each column that has any."""
+    table, rows, found = data.table.X, data.table.used, {}
+    if isinstance(table, Table) or data.schema.encoding.keeps_missing:
+        columns = table.columns if isinstance(table, Table) else table.T
+        for name, column in zip(data.schema.names, columns, strict=True):
+            missing = column[rows] == "" if column.dtype.kind == "O" else np.isnan(column[rows])
+            if missing.any():
+                found[name] = missing
+    return found
+
+
+def _is_too_narrow(problem: Task, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    if not (problem.kernel.measure in DISTANCES and 10 <= len(problem) <= _COMPARED):
+    if not (
+        problem.kernel.measure in DISTANCES and 10 <= len(problem) <= _MAX_ROWS_FOR_WIDTH_CHECK
+    ):
         return False
     K = problem.expansion(theta, problem.rows.X).matrix(problem.rows.X[:: 1 + len(problem) // 40])
     return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
@@ -123,7 +118,7 @@ def _is_useless(scores: Scores, tuned: bool) -> bool:
 
 
 def is_skilled(scores: Scores, lead: float) -> bool:
-    """Whether they beat accepting everything by that much."""
+    """Whether their F-beta exceeds that of accepting every row by more than ``lead``."""
     return scores.fbeta > scores.accept_everything().fbeta + lead
 
 
@@ -134,7 +129,7 @@ def _note_convergence(choice: Choice, fit: Fit, machine: Machine) -> None:
         note("search", reason=choice.selection.reason)
     # A large C gives large coefficients, which multiply the rounding of the kernel's values.
     digits = np.finfo(choice.problem.rows.read(slice(1)).dtype)
-    if (error := float(digits.eps * np.linalg.norm(machine.coef))) > _ROUNDING:
+    if (error := float(digits.eps * np.linalg.norm(machine.coef))) > _MAX_ROUNDING_ERROR:
         note("rounding", C=float(machine.main.theta["C"]), digits=str(digits.dtype), error=error)
 
 
@@ -149,7 +144,7 @@ def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
         note("no signal", remedy=remedy)
     elif accepted.all() or not accepted.any():
         note("one answer", answer="positive" if accepted.all() else "negative", remedy=remedy)
-    elif selection and not is_skilled(scores, _DROP) and _memorises(problem, choice.theta):
+    elif selection and not is_skilled(scores, MIN_FALL) and _is_too_narrow(problem, choice.theta):
         note("narrow kernel", remedy=remedy)
     elif selection and _is_useless(scores, tuned=problem.threshold is None):
         note("no skill", recall=scores.recall, specificity=scores.specificity, remedy=remedy)
@@ -158,22 +153,18 @@ def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
 def diagnose(
     choice: Choice, fit: Fit, binary: BinaryModel, values: Array, problems: ClassProblems
 ) -> None:
-    """``values`` are those of the training rows, left out if that tells anything."""
+    """Warn of a poor fit. ``values`` are left-out values, unless those carry no information."""
     problem, accepted = choice.problem, values > binary.threshold
     competes = problems.data.table.labels.kind == "multiclass"
-    if (
-        competes
-        and problem.threshold is None
-        and accepted.all()
-        and binary.outlook.calibration.slope
-    ):
-        # Alone this class would take every row, but the others will outbid it on its lowest.
+    takes_all = competes and problem.threshold is None and accepted.all()
+    if takes_all and binary.outlook.calibration.slope:
+        # Alone this class would take every row, but the other classes will win its lowest ones.
         accepted = values > np.quantile(values, np.mean(problem.y < 0))
     _note_convergence(choice, fit, binary.machine)
     _note_degenerate(choice, accepted, competes)
-    if problems.settings.plain:
+    if problems.settings.all_given:
         return
     for sign, name in (1, "positive"), (-1, "negative"):
         known, unit = problem.units.fewest(problem.y == sign)
-        if known <= _FEW_ROWS:
+        if known <= FOLDS:
             note("few cases", cases=plural(known, f"{name} {unit}"))

@@ -1,4 +1,4 @@
-"""From the caller's rows to the matrix that is trained on."""
+"""Check the caller's rows and labels, and encode them as the matrix that is trained on."""
 
 from dataclasses import dataclass, field, replace
 
@@ -27,8 +27,8 @@ from fbeta.runtime.validation import as_matrix, as_weights
 from fbeta.selection.units import Units
 from fbeta.training.proposals import Declaration, Proposals
 
-#: A fit holds about so many numbers for each column, however sparse the rows are.
-_PER_COLUMN = 16
+#: A fit needs this much memory for each column, however sparse the rows are.
+_VALUES_PER_COLUMN = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +37,17 @@ class LabelledData:
 
     X: Table | Matrix
     origin: Origin
-    #: The columns that are no features.
+    #: The columns that are not features, such as those that give the groups.
     unread: frozenset[str]
     labels: Labels
+    #: A boolean column for each two-class problem.
     indicators: Array
     weight: Array
-    #: As the caller declared them, or would have.
+    #: The declared units, and any that were found since.
     units: Units
-    #: Each row's class weight, which weighs in training alone.
+    #: Each row's class weight, which counts in training but not in the estimate.
     class_weight: Array
-    #: Pairs of a row that was left out as a copy, and its original.
+    #: Pairs of a row that was dropped as a rounded copy, and its original.
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
 
     @property
@@ -66,15 +67,15 @@ class LabelledData:
             classes = np.unique(classes, axis=0, return_inverse=True)[1]
         return classes.ravel().astype(int)
 
-    def declaring(self, change: Declaration) -> "LabelledData":
-        """A column of groups is no feature."""
-        if change.times is not None:
-            return replace(self, units=in_time(change.times, self.units, change.dated))
-        assert change.groups is not None
-        unread = self.unread | {*change.columns}
-        # Their subjects were counted by other groups.
+    def declaring(self, found: Declaration) -> "LabelledData":
+        """Add times or groups to the units. A column that gives groups stops being a feature."""
+        if found.times is not None:
+            return replace(self, units=in_time(found.times, self.units, found.dated))
+        assert found.groups is not None
+        unread = self.unread | {*found.columns}
+        # The subjects of each level were counted by the old groups, so those counts are void.
         X = replace(self.X, levels={}) if isinstance(self.X, Table) else self.X
-        return replace(self, X=X, units=self.units.joined(change.groups), unread=unread)
+        return replace(self, X=X, units=self.units.joined(found.groups), unread=unread)
 
 
 def named_texts(config: Config) -> list[str]:
@@ -87,12 +88,14 @@ def named_texts(config: Config) -> list[str]:
 
 
 def read_table(given: Given, config: Config, labels: Labels | None = None) -> LabelledData:
-    """A fitted kernel knows the columns already, and a refit the ``labels`` too."""
+    """Check the input. A fitted kernel dictates the columns, and a refit the ``labels`` too."""
     unread = frozenset({given.groups} if isinstance(given.groups, str) else ())
     schema: Schema | None = config.kernel.schema if isinstance(config.kernel, Fitted) else None
     X = schema.checked(given.X) if schema else as_input(given.X, True, unread, named_texts(config))
     width = X.shape[1]
-    memory.require(_PER_COLUMN * width, f"X, with {width:,} columns,", "drop those that are empty")
+    memory.require(
+        _VALUES_PER_COLUMN * width, f"X, with {width:,} columns,", "drop those that are empty"
+    )
     weight = as_weights(given.sample_weight, X.shape[0])
     y = (labels.targets if labels else as_targets)(given.y, len(weight))
     if labels and len(np.unique(labels.indicators(y)[weight > 0])) < 2:
@@ -107,9 +110,9 @@ def read_table(given: Given, config: Config, labels: Labels | None = None) -> La
 
 @dataclass(frozen=True, eq=False)
 class EncodedData:
-    """X has all of the ``table``'s rows. ``used`` numbers those that are trained on.
+    """X encodes all of the ``table``'s rows, and ``used`` numbers those that are trained on.
 
-    ``weight`` and ``units`` are theirs.
+    ``weight`` and ``units`` have one entry for each row in use.
     """
 
     table: LabelledData
@@ -119,28 +122,28 @@ class EncodedData:
     weight: Array
     units: Units
     duplicates: Duplicates
-    #: For each row in use, a number that it shares with its equals, if those were sought.
-    equals: Array | None = None
-    #: The same rows before what describes too few subjects was taken out.
-    whole: "EncodedData | None" = None
+    #: For each row in use, the number of its set of equal rows, if duplicates were sought.
+    equal_sets: Array | None = None
+    #: The same rows before the levels and values of too few subjects were removed.
+    unredacted: "EncodedData | None" = None
 
     @classmethod
     def of(cls, table: LabelledData, schema: Schema, X: Matrix) -> "EncodedData":
-        """With each row that has weight on its own."""
+        """Use every row that has weight, without merging any."""
         weight = table.weight[used := table.used]
         alone = Duplicates(used, np.arange(len(used)), table.classes, weight)
         return cls(table, schema, X, used, weight, table.units.take(used), alone)
 
     def encoded_as(self, schema: Schema, X: Matrix) -> "EncodedData":
-        return replace(self, schema=schema, X=X, whole=self)
+        return replace(self, schema=schema, X=X, unredacted=self)
 
     def with_table(self, table: LabelledData) -> "EncodedData":
-        """The same encoded rows, for a table that differs only in its units."""
-        whole = self.whole or self
-        return EncodedData.of(table, whole.schema, whole.X)
+        """Reuse the encoded rows for a table that differs only in its units or weights."""
+        data = self.unredacted or self
+        return EncodedData.of(table, data.schema, data.X)
 
     def subjects(self, private: bool) -> Subjects:
-        """Of all of the table's rows."""
+        """Return the subjects of all of the table's rows."""
         return Subjects.of(self.table.units, self.used, private)
 
     @lazy
@@ -151,6 +154,7 @@ class EncodedData:
 
     @lazy
     def comparable(self) -> Rows:
+        """The rows on a standard scale, on which duplicates and clusters are sought."""
         rows = Rows(self.X, self.table.used)
         return self.schema.encoding.comparable(rows, self.schema.kinds)
 
@@ -161,11 +165,11 @@ class EncodedData:
 
     @property
     def indicators(self) -> Array:
-        """Of the rows in use."""
+        """The table's indicators for the rows in use."""
         return self.table.indicators[self.used]
 
     def merge_duplicates(self, setting: str) -> "EncodedData":
-        """With each set of duplicates as one row, and the rows in the order of their content."""
+        """Make each set of duplicates one row, and sort the rows by their content."""
         duplicates = equal = Duplicates.of(
             self.comparable, self.classes, self.weight, self.units.sort_keys()
         )
@@ -184,13 +188,14 @@ class EncodedData:
 
     @lazy
     def proposals(self) -> Proposals:
-        if self.whole:
-            return self.whole.proposals
+        if self.unredacted:
+            return self.unredacted.proposals
         rows, duplicates = Rows(self.X, self.used, self.comparable.embed), self.duplicates
         real = np.broadcast_to(duplicates.real, duplicates.rows.shape)[duplicates.merged[0]]
         return Proposals(self.schema, self.table.X, rows, self.classes, real, duplicates.disputed)
 
     def profile(self, origin: Array | None) -> Profile | None:
+        """Summarise the training rows, for drift and for explanations."""
         if not self.schema.encoding.has_columns:
             return None
         counted = self.duplicates.counted()
@@ -205,7 +210,7 @@ class EncodedData:
 
 
 def encode(table: LabelledData, recipe: Recipe, texts: frozenset[str]) -> EncodedData:
-    """By the schema of a fitted kernel, or else by one that is fitted here."""
+    """Encode the table by the schema of a fitted kernel, or else by one that is fitted here."""
     schema, encoding = recipe.schema, encoding_for(recipe.metric)
     used, source = table.used, table.X
     if schema:

@@ -1,4 +1,4 @@
-"""What a model that keeps no rows must not know: people, and levels or values of too few."""
+"""Remove what a model must not reveal: people, and any level, word or value of too few subjects."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -25,24 +25,23 @@ from fbeta.training.settle import Settings
 def without_people(
     table: LabelledData, settings: Settings
 ) -> tuple[LabelledData, list[Declaration]]:
-    """The table without such columns, unless rows are kept, and the groups that they gave."""
+    """Turn the columns that identify people into groups, unless rows are kept."""
     if settings.keeps_rows or not isinstance(X := table.X, Table):
         return table, []
-    used, changes = table.used, list[Declaration]()
+    used, declared = table.used, list[Declaration]()
     for name, values in zip(X.names, X.columns, strict=True):
-        if name in {*table.unread, *settings.texts, *X.dates} or not is_person(
-            name, values[used], table.classes
-        ):
+        is_exempt = name in {*table.unread, *settings.texts, *X.dates}
+        if is_exempt or not is_person(name, values[used], table.classes):
             continue
-        change = Declaration((name,), groups=(groups := groups_by(values)), people=True)
-        grouped = table.declaring(change)
-        sizes = [
-            np.bincount(one).max()
-            for one in (groups, Subjects.of(grouped.units, used, True).numbers(len(X)))
-        ]
+        groups = groups_by(values)
+        people = Declaration((name,), groups=groups, people=True)
+        grouped = table.declaring(people)
+        largest = np.bincount(groups).max()
         # Chains through other groups can link most rows, and then nothing could be left out.
-        if sizes[0] > 1 and sizes[1] <= max(sizes[0], len(X) / 2) and not settings.single_rows:
-            table, changes = grouped, [*changes, change]
+        linked = np.bincount(Subjects.of(grouped.units, used, True).numbers(len(X))).max()
+        if largest > 1 and linked <= max(largest, len(X) / 2) and not settings.single_rows:
+            table = grouped
+            declared.append(people)
         else:
             table = replace(table, unread=grouped.unread)
             note("people", name)
@@ -51,29 +50,26 @@ def without_people(
             f"the only columns, {listing(X.names)}, identify people: add others, or use "
             "keep_rows=True"
         )
-    return table, changes
+    return table, declared
 
 
-def finding_of_people(change: Declaration, model: Model) -> Finding:
-    """With the F-beta that an offset for each person would add for those who come again."""
+def finding_of_people(people: Declaration, model: Model) -> Finding:
+    """Report the F-beta that an offset for each person would reach, for people who come again."""
     gains = []
     for binary in model.by_row().binaries:
         rows, outlook = binary.left_out(), binary.outlook
-        groups, p = np.asarray(change.groups)[rows.rows], outlook.probability(rows.values)
-        residual, curvature = (
-            np.bincount(groups, x)[groups] - x for x in (rows.positive - p, p - p * p)
-        )
-        known = replace(
-            rows, values=outlook.sigmoid.logits(rows.values) + residual / (curvature + 1)
-        )
+        groups, p = np.asarray(people.groups)[rows.rows], outlook.probability(rows.values)
+        # These are sums over each person's other rows, as for any offset.
+        r, h = (np.bincount(groups, x)[groups] - x for x in (rows.positive - p, p - p * p))
+        known = replace(rows, values=outlook.sigmoid.logits(rows.values) + r / (h + 1))
         gains.append(Outlook(known, model.beta).expected_fbeta() - outlook.expected_fbeta())
     after = model.estimate().fbeta
     before = min(1.0, after + max(0.0, float(np.mean(gains))))
-    return finding("subjects", *change.columns, before=before, after=after, routed=False)
+    return finding("subjects", *people.columns, before=before, after=after, routed=False)
 
 
 def _shared_features(X: Matrix, subjects: Subjects) -> Array:
-    """Of sparse rows."""
+    """Mask the columns of a sparse matrix that are non-zero for enough subjects."""
     X = sparse.csr_array(X)
     rows, stored = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr)), X.data != 0
     return subjects.take(rows[stored]).share(X.indices[stored], X.shape[1])
@@ -90,16 +86,16 @@ def _with_shared_words(column: Column, words: Matrix, subjects: Subjects) -> Col
 def _with_shared_levels(
     column: Column, values: Array, subjects: Subjects, known: Collection[str]
 ) -> Column:
-    """Some cells may be ``known`` to be shared."""
+    """Keep the levels and spellings that enough subjects have, or are ``known`` to have."""
     levels, codes = column.categories + column.others, column.codes(values, False)
     shared = subjects.take(codes >= 0).share(codes[codes >= 0], len(levels))
     elsewhere = column.codes(np.array(list(known), object), False)
     shared[elsewhere[elsewhere >= 0]] = True
-    kept, told = np.flatnonzero(shared), len(column.categories)
+    kept, distinct = np.flatnonzero(shared), len(column.categories)
     column = replace(
         column,
-        categories=tuple(levels[k] for k in kept[kept < told]),
-        others=tuple(levels[k] for k in kept[kept >= told]),
+        categories=tuple(levels[k] for k in kept[kept < distinct]),
+        others=tuple(levels[k] for k in kept[kept >= distinct]),
         pooled=not shared.all(),
     )
     if len(column.spellings) > len(levels):
@@ -108,16 +104,12 @@ def _with_shared_levels(
     else:
         common = column.codes(np.array(column.spellings, object), False) >= 0
     spellings = {cell for cell, is_kept in zip(column.spellings, common, strict=True) if is_kept}
-    return replace(
-        column,
-        spellings=tuple(
-            sorted({*spellings, *column.categories[:1], *set(known) & set(column.spellings)})
-        ),
-    )
+    spellings |= {*column.categories[:1], *set(known) & set(column.spellings)}
+    return replace(column, spellings=tuple(sorted(spellings)))
 
 
-def _shared(place: int, values: Array, data: EncodedData, subjects: Subjects) -> Column:
-    """The ``values`` are those of the rows in use, and are blurred if they are numbers."""
+def _shared_column(place: int, values: Array, data: EncodedData, subjects: Subjects) -> Column:
+    """Restrict a column to what is shared. ``values`` are of the rows in use, numbers blurred."""
     column, table = data.schema.columns[place], cast(Table, data.table.X)
     if column.kind in NUMERIC:
         amounts = column.amounts and column.amounts._replace(size=float(np.nanmean(abs(values))))
@@ -140,38 +132,36 @@ def _shared(place: int, values: Array, data: EncodedData, subjects: Subjects) ->
 def _without_exceptions(data: EncodedData, subjects: Subjects) -> Matrix:
     """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
     X, duplicates = data.X, data.duplicates
-    read = np.isin(data.schema.kinds, NUMERIC)
+    numeric = np.isin(data.schema.kinds, NUMERIC)
     if sparse.issparse(X):
         shared = _shared_features(X[data.used], subjects)
-        X = sparse.csr_array(
-            (X.data * shared[X.indices], X.indices.copy(), X.indptr.copy()), X.shape
-        )
+        kept = X.data * shared[X.indices]
+        X = sparse.csr_array((kept, X.indices.copy(), X.indptr.copy()), X.shape)
         X.eliminate_zeros()
         old = X[data.used].tocsc()
         new = old.copy()
-        for k in np.flatnonzero(read & subjects.may_have_exceptions(new)):
+        for k in np.flatnonzero(numeric & subjects.may_have_exceptions(new)):
             own = slice(*new.indptr[k : k + 2])
             new.data[own] = subjects.take(new.indices[own]).without_exceptions(new.data[own])
     else:
         old, new = X[data.used], X[data.used]
         # In a refit, an indicator may be rare too.
-        for k in np.flatnonzero(read | (not data.schema.encoding.keeps_missing)):
+        for k in np.flatnonzero(numeric | (not data.schema.encoding.keeps_missing)):
             new[:, k] = subjects.without_exceptions(old[:, k])
     if not (moved := (abs(new - old) > 0).sum(axis=1) > 0).any():
         return X
     # A merged copy follows the row that stands for it.
+    places = np.arange(len(data.used))
     originals, source = np.empty(len(duplicates.sizes), int), np.full(X.shape[0], -1)
-    originals[duplicates.sets[duplicates.merged[0]]] = np.arange(len(data.used))
-    source[duplicates.rows], source[data.used] = (
-        originals[duplicates.sets],
-        np.arange(len(data.used)),
-    )
+    originals[duplicates.sets[duplicates.merged[0]]] = places
+    source[duplicates.rows] = originals[duplicates.sets]
+    source[data.used] = places
     replaced = (source >= 0) & moved[source]
     return stacked([X, new])[np.where(replaced, X.shape[0] + source, np.arange(X.shape[0]))]
 
 
 def without_individuals(data: EncodedData) -> EncodedData:
-    """The data encoded by what enough subjects share. Copies of a row have been merged by now."""
+    """Encode the data again by what enough subjects share. Copies must be merged already."""
     schema, X, subjects = data.schema, data.X, data.subjects(True).take(data.used)
     if not schema.private and schema.columns:
         table = cast(Table, data.table.X)[data.used]
@@ -179,7 +169,7 @@ def without_individuals(data: EncodedData) -> EncodedData:
             subjects.blurred(values) if column.kind in NUMERIC else values
             for column, values in zip(schema.columns, table.columns, strict=True)
         )
-        columns = tuple(_shared(k, values, data, subjects) for k, values in enumerate(shown))
+        columns = tuple(_shared_column(k, values, data, subjects) for k, values in enumerate(shown))
         if all(column.kind == "unused" for column in columns):
             raise InputError(
                 f"no category or word is shared by {subjects.least} rows or groups, so a model "

@@ -1,4 +1,4 @@
-"""From encoded rows to a two-class problem for each class, with a linear score for any text."""
+"""Build a two-class problem for each class. A column of text enters it as a linear SVM's score."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -10,7 +10,6 @@ from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.kernels.fixed import Linear
 from fbeta.kernels.metrics import Training
-from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.model.config import Recipe
 from fbeta.model.machines.additive import Curves
 from fbeta.runtime import lazy
@@ -21,27 +20,26 @@ from fbeta.training.centres import AveragedCentres, RowCentres
 from fbeta.training.encode import EncodedData
 from fbeta.training.monotone import curves_for, directions
 from fbeta.training.offsets import Candidate, candidates_among
-from fbeta.training.settle import Settings
+from fbeta.training.settle import Settings, word_problem
 
-#: With five, the scores would be clearly weaker than those that new texts get.
-_FOLDS = 20
+#: With only five folds, the left-out scores would be clearly weaker than those of new texts.
+_TEXT_FOLDS = 20
 
 
-def _trained(words: Rows, data: EncodedData, positive: Array, seed: int) -> tuple[Array, Array]:
-    """The weights with the constant last, and the left-out scores."""
+def _word_svm(words: Rows, data: EncodedData, positive: Array, seed: int) -> tuple[Array, Array]:
+    """Return the words' weights with the intercept last, and the left-out scores."""
     if min(map(data.units.count, (positive, ~positive))) < 2:  # Nothing could be left out.
         return np.zeros(words.features + 1), np.zeros(len(words))
-    y = np.where(positive, 1.0, -1.0)
-    problem = Task(words, y, data.weight, Linear(), Scaled("dot"), 1.0, units=data.units)
+    problem = word_problem(words, positive, data.weight, data.units)
     choice: Any = search_path(replace(problem, seed=seed), {})
     f = choice.fit.function()
-    return np.r_[f.weights, f.intercept], by_folds(choice.fit, _FOLDS).values
+    return np.r_[f.weights, f.intercept], by_folds(choice.fit, _TEXT_FOLDS).values
 
 
 def score_texts(data: EncodedData, settings: Settings) -> tuple[EncodedData, Matrix]:
-    """The data with trained weights for their words, and the X that a kernel may learn from.
+    """Train the weights of the words. Return the data with them, and an X to learn a kernel on.
 
-    There a text's score is from a machine that never saw it, or the kernel would trust it too far.
+    In that X each text has its left-out score, or the kernel would trust the scores too much.
     """
     if settings.recipe.schema:  # The words' weights belong to a kernel that is already fitted.
         return data, data.X
@@ -51,7 +49,7 @@ def score_texts(data: EncodedData, settings: Settings) -> tuple[EncodedData, Mat
         if column.weights is not None:
             words = Rows(column.tf_idf(table.columns[place]), data.used)
             found = [
-                _trained(words, data, positive, settings.seed) for positive in data.indicators.T
+                _word_svm(words, data, positive, settings.seed) for positive in data.indicators.T
             ]
             columns[place] = replace(column, weights=np.array([weights for weights, _ in found]))
             left_out += [scores for _, scores in found]
@@ -69,20 +67,20 @@ def score_texts(data: EncodedData, settings: Settings) -> tuple[EncodedData, Mat
 
 
 class ClassProblems:
-    """Under each of the settings's recipes. X is the data's, with left-out scores for any texts."""
+    """The problems of all classes under each recipe. X comes from `score_texts`."""
 
     def __init__(
         self, data: EncodedData, X: Matrix, settings: Settings, recipes: list[Recipe]
     ) -> None:
         self.data, self.X, self.settings = data, X, settings
         self.is_private = data.schema.private
-        #: Those of all rows of X.
+        #: The subjects of all rows of X.
         self.subjects = data.subjects(self.is_private)
         # A linear SVM is stored as its weights, so it reveals no centre.
         averaged = self.is_private and not isinstance(recipes[0].kernel, Linear)
         self.selector = AveragedCentres(self.subjects) if averaged else RowCentres()
-        #: The classes share these, and with them the distances.
-        self.views = list(map(self._view, recipes))
+        #: One problem for each recipe. The classes share them, and with them the distances.
+        self.unlabelled = list(map(self._unlabelled, recipes))
 
     def __len__(self) -> int:
         return self.data.table.indicators.shape[1]
@@ -105,16 +103,16 @@ class ClassProblems:
         return curves_for(self._training, self._rules) if self._rules else None
 
     def curves(self, problem: Task) -> Curves | None:
-        """The curves whose slopes may also depend on the leading columns of a problem's metric."""
+        """Return curves whose slopes may also depend on the leading columns of the metric."""
         return self.own_curves and curves_for(self._training, self._rules, problem.metric)
 
     def offset_candidates(self, problem: Task) -> list[Candidate]:
-        """The categories, and pairs of them, whose levels might gain by an offset."""
+        """Return the categories, and pairs of them, whose levels might gain by an offset."""
         coded = np.equal(self.data.schema.kinds, "category") & problem.metric.takes_codes
         return candidates_among(problem, np.flatnonzero(coded), self.subjects)
 
-    def _view(self, recipe: Recipe) -> Task:
-        """The problem without its classes."""
+    def _unlabelled(self, recipe: Recipe) -> Task:
+        """Build the part of a problem that all classes share."""
         data, settings, origin = self.data, self.settings, None
         training, rules = self._training, self._rules
         class_weight = data.table.class_weight[data.used]
@@ -143,8 +141,8 @@ class ClassProblems:
         )
 
     def candidates(self, place: int) -> list[Task]:
-        """One class against the rest, under each recipe."""
+        """Return the problem of one class against the rest, under each recipe."""
         positive = self.data.table.indicators[self.data.used, place]
-        cost = self.settings.positive_cost(positive, self.views[0].weight)
+        cost = self.settings.positive_cost(positive, self.unlabelled[0].weight)
         y = np.where(positive, 1.0, -1.0)
-        return [replace(view, y=y, positive_cost=cost) for view in self.views]
+        return [replace(problem, y=y, positive_cost=cost) for problem in self.unlabelled]

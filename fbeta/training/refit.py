@@ -39,10 +39,10 @@ from fbeta.training.settle import Settings, settle
 from fbeta.training.svms import FinalFit, final_fit, primal_machine
 from fbeta.training.train import ClassJob, fit_model, train
 
-#: Trains a class's machine again, given the old one.
-Planner = Callable[[BinaryModel, Task, ClassProblems], FinalFit]
-#: If this share of the rows is old, so are the centres and the typical rows.
-_MOSTLY = 0.5
+#: A function that trains a class's SVM again, given the old one.
+Retrainer = Callable[[BinaryModel, Task, ClassProblems], FinalFit]
+#: If more than this share of the rows is old, the centres and the typical rows are kept.
+_MOSTLY_OLD = 0.5
 #: The actions of the findings that stay true of the new model.
 _LASTING = ("left out", "used as text", "used as categories", "pooled", "times", "groups")
 
@@ -55,14 +55,13 @@ def data_like(
     If the rows are a sample, ``multiples`` says how many rows each stands for.
     """
     kernel = model.fitted_kernel(model.binaries[0])
-    table = read_table(
-        given, replace(model.config, kernel=replace(kernel, schema=reader)), model.labels
-    )
+    config = replace(model.config, kernel=replace(kernel, schema=reader))
+    table = read_table(given, config, model.labels)
     table = replace(table, weight=table.weight * multiples)
     settings = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
     data = find_units(encode(table, kernel, settings.texts), settings)
     for found in model.found_units:
-        table = data.table.declaring(data.proposals.change(found.kind, found.columns))
+        table = data.table.declaring(data.proposals.declaration(found.kind, found.columns))
         data = find_units(EncodedData.of(table, data.schema, data.X), settings)
     return data, settings
 
@@ -104,14 +103,14 @@ def require_trained_on(model: Model, problems: ClassProblems) -> None:
         raise InputError("these are not the rows that the model was trained on: pass what fit had")
 
 
-def by_plan(old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFit:
-    """The usual `Planner`: the old hyperparameters, and the plan that suits the new rows."""
+def _by_plan(old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFit:
+    """Train with the old hyperparameters, by the plan that suits the new rows."""
     settings, seen = problems.settings, old.in_training()
     theta = dict(old.selection.best.parameters if old.selection else old.machine.main.theta)
     before = settings.positive_cost(seen.positive, seen.weight)
     now = settings.positive_cost(problem.y > 0, problems.data.weight)
     if before and now and "C" not in settings.strategy.fixed:
-        theta["C"] *= (before / now) ** 0.5  # As the search would have set it.
+        theta["C"] *= (before / now) ** 0.5  # The search would have scaled it so.
     dof = dof_of(old.machine.main.size, len(seen.values))
     return final_fit(Choice(problem, theta, old.selection, dof_per_vector=dof), problems)
 
@@ -119,10 +118,10 @@ def by_plan(old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFi
 def refit(
     model: Model,
     problems: ClassProblems,
-    planned: Planner = by_plan,
+    retrain: Retrainer = _by_plan,
     more: Callable[[int], Sequence[Candidate]] = lambda place: (),
 ) -> Model:
-    """The machines trained on the `problems_like` the model's, and its rules applied again.
+    """Train the SVMs on the problems from `problems_like`, and apply the model's rules again.
 
     A class may have ``more`` candidates for offsets than its rows show.
     """
@@ -130,48 +129,46 @@ def refit(
     for place, old in enumerate(model.binaries):
         (problem,), svm = problems.candidates(place), old.machine.main
         problem = replace(problem.under(svm.metric), kernel=svm.kernel)
-        jobs.append(
-            ClassJob(partial(planned, old, problem, problems), old.decision.rule, more(place))
-        )
-    return replace(fit_model(model.config, problems, jobs)[0], findings=model.findings)
+        train_one = partial(retrain, old, problem, problems)
+        jobs.append(ClassJob(train_one, old.decision.rule, more(place)))
+    return replace(fit_model(model.config, problems, jobs).model, findings=model.findings)
 
 
 def exact_fit(model: Model, given: Given) -> ExactFit:
-    """The exact machine at a two-class model's hyperparameters, given its data again."""
+    """Solve the exact SVM at a two-class model's hyperparameters, given its data again."""
     theta, problems = model.only().machine.main.theta, problems_like(model, given, model.reader)
     require_trained_on(model, problems)
     (problem,) = problems.candidates(0)
-    # A later beta scores the machine, whose costs stay those that it was trained with.
+    # A beta that was set after the fit only changes the scores, and not the costs of training.
     cost = problem.positive_cost or problem.beta**2
     problem = replace(problem, beta=model.beta, positive_cost=cost)
     return DualFit(problem, theta, problems.settings.workspace())
 
 
-def _planned(seen: float, old: BinaryModel, problem: Task, problems: ClassProblems) -> FinalFit:
-    """The kernel has ``seen`` a share of the rows, and so much of its selection bias remains."""
+def _on_renewed_rows(
+    seen: float, old: BinaryModel, problem: Task, problems: ClassProblems
+) -> FinalFit:
+    """Retrain on rows of which the kernel has ``seen`` a share. That share of its bias remains."""
     svm = old.machine.main
     on_averages = problems.selector.needs_centres and old.plan != "cells" and np.ptp(problem.y)
-    if seen > _MOSTLY and on_averages and isinstance(svm, Expansion):
-        curves = _like(old, problems.curves(problem))
-        features = Features(
-            problem, svm.theta, Centres(svm.vectors), curves.weighted_terms if curves else None
-        )
+    if seen > _MOSTLY_OLD and on_averages and isinstance(svm, Expansion):
+        curves = _on_old_knots(old, problems.curves(problem))
+        ramps = curves.weighted_terms if curves else None
+        features = Features(problem, svm.theta, Centres(svm.vectors), ramps)
         fit = PrimalFit(problem, svm.theta, features, old.machine.values_on(problem.rows))
         machine = primal_machine(fit, curves, private=True)
-        planned = FinalFit(
-            Choice(problem, svm.theta, old.selection), old.plan, fit, lambda: machine
-        )
+        final = FinalFit(Choice(problem, svm.theta, old.selection), old.plan, fit, machine)
     else:
-        planned = by_plan(old, problem, problems)
+        final = _by_plan(old, problem, problems)
     if (bias := old.in_training().mean_bias()) is None:
-        return planned
+        return final
     side = (problem.y > 0).astype(int)
-    choice = replace(planned.choice, selection_bias=lambda: seen * bias[side])
-    return planned._replace(choice=choice)
+    choice = replace(final.choice, selection_bias=lambda: seen * bias[side])
+    return final._replace(choice=choice)
 
 
-def _like(old: BinaryModel, new: Curves | None) -> Curves | None:
-    """On the old knots, if there are as many."""
+def _on_old_knots(old: BinaryModel, new: Curves | None) -> Curves | None:
+    """Give the new curves the old knots, if they have the same terms."""
     for curves in (own for own in old.machine.summands if isinstance(own, Curves)):
         if new and np.array_equal(new.factors, curves.factors):
             return replace(curves, weights=new.weights)
@@ -179,12 +176,12 @@ def _like(old: BinaryModel, new: Curves | None) -> Curves | None:
 
 
 def _variation(profile: Profile | None) -> dict[str, int]:
-    """By column, the number of rows that differ from its commonest value."""
+    """Count, for each column, the rows that differ from its commonest value."""
     summaries = profile.summaries() if profile else {}
     return {name: own.rows - max([own.missing, *own.counts]) for name, own in summaries.items()}
 
 
-def _checked(model: Model, given: Given, reader: Schema) -> tuple[EncodedData, Settings]:
+def _checked_data(model: Model, given: Given, reader: Schema) -> tuple[EncodedData, Settings]:
     """As `data_like`, but refuse data of which a refit would ignore some part."""
     anew, kinds = "train anew with fit (or without --like)", {one.kind for one in model.findings}
     if given.sample_weight is None and kinds & {"weights", "class weights"}:
@@ -205,77 +202,69 @@ def _checked(model: Model, given: Given, reader: Schema) -> tuple[EncodedData, S
         raise InputError(f"the model needs the column(s) {listing(lost)}: give them, or {anew}")
     old = {} if sparse.issparse(data.X) else _variation(model.profile)
     old |= {one.columns[0]: 0 for one in model.findings if one.kind == "empty"}
-    if flat := [name for name, rows in old.items() if rows < MIN_SUBJECTS]:
+    if constant := [name for name, rows in old.items() if rows < MIN_SUBJECTS]:
         new = filled | _variation(data.profile(None))
         # The counts are of a sample, so a value that is merely rare must not raise an alarm.
-        if alive := [name for name in flat if new.get(name, 0) >= MIN_SUBJECTS * (2 + old[name])]:
-            raise InputError(f"column {listing(alive)} was constant, and is no longer: {anew}")
+        if varying := [
+            name for name in constant if new.get(name, 0) >= MIN_SUBJECTS * (2 + old[name])
+        ]:
+            raise InputError(f"column {listing(varying)} was constant, and is no longer: {anew}")
     return data, settings
 
 
 def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, ClassProblems]:
-    data, settings = _checked(model, given, reader)
+    """Train a model again on new data, together with any first fit that its gate routes to."""
+    data, settings = _checked_data(model, given, reader)
     profile, kernel = model.profile, model.fitted_kernel(model.binaries[0])
     seen = profile.sketch.overlap(Rows(data.X, data.used)) if profile else 0.0
     note_mistakes(data, settings)
     source = {name: getattr(data.table.origin, name) for name in ("name", "size", "sha256")}
     data = replace(data, schema=replace(data.schema, origin=replace(reader.origin, **source)))
     problems = ClassProblems(*score_texts(data, settings), settings, [kernel])
-    new = replace(refit(model, problems, partial(_planned, seen)), findings=())
-    if profile and new.profile and seen > _MOSTLY and model.schema.private:
+    new = replace(refit(model, problems, partial(_on_renewed_rows, seen)), findings=())
+    if profile and new.profile and seen > _MOSTLY_OLD and model.schema.private:
         typical = profile.typical
         if len(model.binaries) == 1:  # Reasons then compare with the same reference rows.
             typical = references(typical, model.only().machine.values(typical, new=False))
         new = replace(new, profile=replace(new.profile, typical=typical))
         new = with_relevances(new, problems.data.X, data.used, data.classes, data.weight)
+    # The columns and the units stay, so what was found about them stays too.
+    lasting = tuple(one for one in model.findings if one.action in _LASTING or one.falls)
+    new = replace(new, findings=(*lasting, *findings.weighting(data.table.weight)))
+    if model.route:
+        new = _with_route(model, new, *_renewed(model.route.model, given, reader))
     return new, problems
 
 
 def _with_route(model: Model, new: Model, first: Model, problems: ClassProblems) -> Model:
-    """The ``first`` fit answers what is now known. The last finding of units says what that is."""
-    data: EncodedData = problems.data
-    found = model.found_units[-1]
-    change = data.proposals.change(found.kind, found.columns)
-    gate = gate_of(change, first, data, directions(data, problems.settings))
-    figures = {
-        "before": first.estimate().fbeta,
-        "after": new.estimate().fbeta,
-        "routed": bool(gate),
-    }
+    """Build a new gate to the ``first`` fit, for the units of the model's last finding."""
+    data, found = problems.data, model.found_units[-1]
+    units = data.proposals.declaration(found.kind, found.columns)
+    gate = gate_of(units, first, data, directions(data, problems.settings))
+    before, after = first.estimate().fbeta, new.estimate().fbeta
+    figures = {"before": before, "after": after, "routed": bool(gate)}
     noted = tuple(replace(one, figures=figures) if one is found else one for one in new.findings)
     return replace(new, route=Route(gate, first) if gate else None, findings=noted)
 
 
-def _each_fit(model: Model, given: Given, reader: Schema) -> tuple[Model, ClassProblems]:
-    new, problems = _renewed(model, given, reader)
-    # What was found of the columns and the units stays, since they do.
-    lasting = tuple(one for one in model.findings if one.action in _LASTING or one.falls)
-    new = replace(new, findings=(*lasting, *findings.weighting(problems.data.table.weight)))
-    if model.route:
-        new = _with_route(model, new, *_each_fit(model.route.model, given, reader))
-    return new, problems
-
-
 def renewed(model: Model, given: Given) -> Model:
-    """With the model's columns, kernel and rules."""
+    """Train on new data with the model's columns, kernel and rules."""
     with findings.kept() as found:
-        new = _each_fit(model, given, model.reader)[0]
+        new = _renewed(model, given, model.reader)[0]
     noted = {str(one): one for one in (*new.findings, *found)}
     return replace(new, findings=tuple(noted.values()))
 
 
 def compact(model: Model, given: Given) -> Model:
-    """``given`` is the model's training data. Its rules are applied again."""
+    """Train a model that keeps no rows on the ``given`` training data, with the same rules."""
     if model.is_compact:
         return model
     problems = problems_like(model, given, model.reader)
     require_trained_on(model, problems)
     require_same_units(model, problems.data)
     kernel = model.config.kernel
-    kernel = kernel.kernel if isinstance(kernel, Fitted) else kernel  # Its metric shows rows too.
+    kernel = kernel.kernel if isinstance(kernel, Fitted) else kernel  # It reveals rows too.
     small = train(replace(model.config, kernel=kernel, keep_rows=False), given)
-    return (
-        small
-        if small.rules == model.rules
-        else small.with_fits(lambda fit: with_rules(fit, model.rules))
-    )
+    if small.rules == model.rules:
+        return small
+    return small.with_fits(lambda fit: with_rules(fit, model.rules))

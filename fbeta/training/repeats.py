@@ -1,8 +1,8 @@
-"""What a model remembers of the rows that it met several times.
+"""What a model remembers of the rows that it saw several times.
 
 Duplicates may be copies or real repeats, and nothing in X tells which. The SVM counts each set
-once, which is right for copies. A new row that equals a set gets that set's labels, which is
-right for real repeats and harmless for copies, since those never come again.
+once, which is right for copies. A new row that equals a set is scored by that set's labels, which
+is right for real repeats, and harmless for copies because those never come again.
 """
 
 from dataclasses import replace
@@ -25,54 +25,52 @@ from fbeta.selection.left_out import Calibration, LeftOut, Ties
 from fbeta.selection.outlook import Outlook
 from fbeta.training.encode import EncodedData
 
-#: The largest sets are remembered, up to so many.
-_MOST_SETS = 10_000
-#: The SVM's opinion counts as at least so many rows, so that no probability is 0 or 1.
-_LEAST_PRIOR = 0.1
-#: Log odds for each standard deviation of values that tell nothing.
-_FAINT = 0.01
-#: A larger share of repeats is more likely a table that was joined or stacked.
-_MOST_RECURRING = 0.2
+_MAX_REMEMBERED_SETS = 10_000
+#: The SVM's probability weighs at least as much as this many rows, so that none becomes 0 or 1.
+_MIN_PRIOR_ROWS = 0.1
+#: A slope that keeps a flat sigmoid invertible, in log odds per standard deviation of the values.
+_FALLBACK_SLOPE = 0.01
+#: A larger share of repeats more likely comes from a table that was joined or stacked.
+_MAX_RECURRING_SHARE = 0.2
 
 
 def _with_slope(binary: BinaryModel) -> BinaryModel:
-    """With a sigmoid that is not flat, so that there is a value for every probability."""
+    """Tilt a flat sigmoid, so that every probability has a decision value."""
     left_out, (slope, offset) = binary.left_out(), binary.outlook.calibration
     if slope:
         return binary
-    slope = _FAINT / max(float(left_out.values.std()), 1e-3)
-    faint = Calibration(slope, offset - slope * float(left_out.values.mean()))
-    return replace(binary, decision=decide(left_out, binary.decision.rule, faint))
+    slope = _FALLBACK_SLOPE / max(float(left_out.values.std()), 1e-3)
+    tilted = Calibration(slope, offset - slope * float(left_out.values.mean()))
+    return replace(binary, decision=decide(left_out, binary.decision.rule, tilted))
 
 
-def _values(
+def _values_by_labels(
     duplicates: Duplicates, positive: Array, outlook: Outlook, known: Array
 ) -> tuple[Array, Array]:
-    """Each set's decision value by its labels, and each row's by the rest of a ``known`` set's."""
-    chance = np.zeros(len(duplicates.sizes))
-    chance[duplicates.sets[duplicates.merged[0]]] = outlook.probability(outlook.left_out.values)
-    row_hits = positive * duplicates.weight
-    mass = np.bincount(duplicates.sets, duplicates.weight)
-    hits = np.bincount(duplicates.sets, row_hits)
-    slope, offset = outlook.sigmoid
+    """Return each set's decision value, and each row's from the rest of its set if ``known``.
+
+    A set's probability is its share of positives, shrunk towards the SVM's probability.
+    """
+    sets, weight = duplicates.sets, duplicates.weight
+    by_svm = np.zeros(len(duplicates.sizes))
+    by_svm[sets[duplicates.merged[0]]] = outlook.probability(outlook.left_out.values)
+    total, positives = np.bincount(sets, weight), np.bincount(sets, positive * weight)
     # The more the labels of duplicates agree, the less the SVM has to add to them.
-    prior = max(1 / duplicates.agreement - 1, _LEAST_PRIOR) * mass / duplicates.sizes
+    prior = max(1 / duplicates.agreement - 1, _MIN_PRIOR_ROWS) * total / duplicates.sizes
+    of_set = (prior * by_svm + positives) / (prior + total)
+    other_positives = (positives[sets] - positive * weight) * known[sets]
+    others = np.maximum(total[sets] - weight, 0) * known[sets]
+    of_row = ((prior * by_svm)[sets] + other_positives) / (prior[sets] + others)
+    return _value_at(of_set, outlook), _value_at(of_row, outlook)
 
-    def value(sets: Array | slice, hits: Array, mass: Array) -> Array:
-        p = (prior[sets] * chance[sets] + hits) / (prior[sets] + mass)
-        return (logit(np.clip(p, 1e-12, 1 - 1e-12)) - offset) / slope
 
-    others = (
-        hits[duplicates.sets] - row_hits,
-        np.maximum(mass[duplicates.sets] - duplicates.weight, 0),
-    )
-    return value(slice(None), hits, mass), value(
-        duplicates.sets, *(others * known[duplicates.sets])
-    )
+def _value_at(probability: Array, outlook: Outlook) -> Array:
+    slope, offset = outlook.sigmoid
+    return (logit(np.clip(probability, 1e-12, 1 - 1e-12)) - offset) / slope
 
 
 def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
-    """With a ``surplus`` of weight for some of its rows, at these other values.
+    """Append the rows that have a ``surplus`` of weight once more, with these other values.
 
     So repeats count in the prevalence and in a share. The calibration stays that of unseen rows.
     """
@@ -89,8 +87,8 @@ def _with_counts(left_out: LeftOut, surplus: Array, values: Array) -> LeftOut:
 
 
 def _recurring(left_out: LeftOut, duplicates: Duplicates, values: Array) -> LeftOut:
-    """So that a share counts every duplicate, at the value that the rest of its set gives it."""
-    if duplicates.extra > _MOST_RECURRING * len(duplicates.rows):
+    """Let a share of rows count every duplicate, at the value that the rest of its set gives."""
+    if duplicates.extra > _MAX_RECURRING_SHARE * len(duplicates.rows):
         return left_out
     sizes = duplicates.sizes[duplicates.sets[duplicates.merged[0]]]
     scores = np.where(sizes > 1, values, left_out.ties.scores if left_out.ties else np.nan)
@@ -99,38 +97,34 @@ def _recurring(left_out: LeftOut, duplicates: Duplicates, values: Array) -> Left
 
 
 def _may_be_remembered(data: EncodedData, duplicates: Duplicates) -> Array:
-    """A mask of the sets. Unless rows are kept, a set needs five subjects who are not copies.
+    """Mask the sets that may be stored. Unless rows are kept, a set needs five subjects.
 
-    Stacked tables and oversampled classes are copies.
+    Copies do not count as subjects. They come from oversampling, or from stacking a whole table,
+    which shows as a common divisor of the sets' sizes.
     """
     if not data.schema.private:
         return duplicates.sizes > 1
-    rows = (
-        np.r_[: len(duplicates.rows)] if duplicates.disputed is not None else duplicates.counted()
-    )
-    shared = (
-        data.subjects(True)
-        .take(duplicates.rows[rows])
-        .share(duplicates.sets[rows], len(duplicates.sizes))
-    )
+    rows = duplicates.counted() if duplicates.disputed is None else np.arange(len(duplicates.rows))
+    subjects = data.subjects(True).take(duplicates.rows[rows])
+    shared = subjects.share(duplicates.sets[rows], len(duplicates.sizes))
     return shared & (duplicates.sizes >= MIN_SUBJECTS * np.gcd.reduce(duplicates.sizes))
 
 
 def remembered(data: EncodedData, duplicates: Duplicates) -> tuple[Array, Array, KnownRows]:
-    """A mask of the sets that may be; the largest of those; and their rows."""
+    """Return a mask of the sets that may be stored, the largest of those, and their rows."""
     allowed = _may_be_remembered(data, duplicates)
-    sets = np.argsort(-duplicates.sizes * allowed, kind="stable")[: min(allowed.sum(), _MOST_SETS)]
+    largest_first = np.argsort(-duplicates.sizes * allowed, kind="stable")
+    sets = largest_first[: min(allowed.sum(), _MAX_REMEMBERED_SETS)]
     rows = as_float(data.X[duplicates.rows[duplicates.firsts[sets]]])
-    some = data.used[:: 1 + len(data.used) // _MOST_SETS]
+    some = data.used[:: 1 + len(data.used) // _MAX_REMEMBERED_SETS]
     sample = data.X[some]
-    if not sparse.issparse(sample):  # A quartile is one row's value.
+    if not sparse.issparse(sample):  # A plain quartile would reveal one row's value.
         sample = data.subjects(data.schema.private).take(some).blurred_columns(sample)
-    resolution = resolution_of(sample)
-    return allowed, sets, KnownRows(rows, resolution)
+    return allowed, sets, KnownRows(rows, resolution_of(sample))
 
 
 def with_repeats(model: Model, data: EncodedData) -> Model:
-    """The model with a memory of its duplicates, unless they are known copies; and a notice."""
+    """Note any duplicates, and let the model remember them unless they are known to be copies."""
     duplicates, kept = data.duplicates, data.duplicates.merged[0]
     counts = {"copies": duplicates.extra, "rows": len(duplicates.rows)}
     if not duplicates.extra:
@@ -143,23 +137,18 @@ def with_repeats(model: Model, data: EncodedData) -> Model:
     binaries, gains, scores = [], model.gains.copy(), []
     for place, binary in enumerate(model.binaries):
         positive = data.table.indicators[duplicates.rows, place]
-        alone = binary.left_out().values
-        if (
-            len(sets)
-            and not model.config.monotone
-            and min(positive[kept].sum(), (~positive[kept]).sum()) > TOO_FEW
-        ):
+        row_values = binary.left_out().values
+        minority = min(positive[kept].sum(), (~positive[kept]).sum())
+        if len(sets) and minority > TOO_FEW and not model.config.monotone:
             binary = _with_slope(binary)
-            values, each = _values(duplicates, positive, binary.outlook, allowed)
-            binary = replace(binary, machine=Remembered(binary.machine, known, values[sets]))
-            alone = each[kept]
-            scores.append(
-                count(positive, each > binary.threshold, model.beta, duplicates.weight).fbeta
-            )
+            of_set, of_row = _values_by_labels(duplicates, positive, binary.outlook, allowed)
+            binary = replace(binary, machine=Remembered(binary.machine, known, of_set[sets]))
+            row_values, accepted = of_row[kept], of_row > binary.threshold
+            scores.append(count(positive, accepted, model.beta, duplicates.weight).fbeta)
             if model.competing:
                 gains[place] = binary.outlook.calibration.slope
-        left_out = _with_counts(binary.left_out(), surplus, alone)
-        binaries.append(binary.with_left_out(_recurring(left_out, duplicates, alone)))
+        left_out = _with_counts(binary.left_out(), surplus, row_values)
+        binaries.append(binary.with_left_out(_recurring(left_out, duplicates, row_values)))
     if scores:
         note("duplicates", **counts, repeating=float(np.mean(scores)))
     else:

@@ -1,4 +1,4 @@
-"""The estimator's parameters as the objects that they name, with every "auto" settled."""
+"""Check the estimator's parameters, and resolve each "auto" and each name to an object."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -23,118 +23,36 @@ from fbeta.model.decision import Rule
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
-from fbeta.selection.base import Criterion, Optimizer, Strategy
+from fbeta.selection.base import Strategy
 from fbeta.selection.coordinates import hyperparameters
 from fbeta.selection.criteria import CRITERIA, Span, choose_criterion, positive_cost
 from fbeta.selection.optimizers import OPTIMIZERS, choose_optimizer
 from fbeta.selection.plans import Plan
 from fbeta.selection.units import Units
-from fbeta.selection.validation import WIDE, Task, by_folds
+from fbeta.selection.validation import FOLDS, WIDE, Task, by_folds
 from fbeta.solvers import SOLVERS, Auto, Solver
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import LOSSES
-from fbeta.svm.sparse import SparseFit
+from fbeta.svm.sparse import SparseFit, suits
 from fbeta.training.encode import LabelledData
 
-#: The settings of the paper's machine and its search.
+#: Giving any of these parameters asks for the paper's SVM and its search.
 PAPERS = (
     *("sigma", "criterion", "optimizer", "solver", "loss", "widths", "scale", "plan"),
     "reuse_solutions",
 )
-#: Prose is tried on so many rows and classes, and must rank them this many standard errors
-#: better than chance.
-_TRIED_ROWS, _TRIED_CLASSES, _SIGNIFICANT = 5000, 5, 4.0
-
-
-def papers_settings(config: Config) -> list[str]:
-    """The settings that the caller gave, and that ask for the paper's machine."""
-    named = [name for name in PAPERS if not is_auto(vars(config)[name])]
-    return named if config.start is None else [*named, "start"]
-
-
-def _ranks_classes(texts: Array, table: LabelledData, seed: int) -> bool:
-    """Whether a linear SVM on the words tells any of the larger classes, on left-out rows."""
-    from scipy.stats import rankdata
-
-    rows = table.used[:: 1 + len(table.used) // _TRIED_ROWS]
-    rows = rows[np.argsort(texts[rows], kind="stable")]  # So that the rows' order decides nothing.
-    known, rarity = words.vocabulary(listed := texts[rows].tolist())
-    X = words.tf_idf(listed, {word: k for k, word in enumerate(known)}, np.array(rarity))
-    # Equal texts leave together, or copies would make any text look telling.
-    units = table.units.take(rows)
-    units = Units(np.unique(listed, return_inverse=True)[1]) if units.codes is None else units
-    sides = sorted(table.indicators[rows].T, key=lambda side: -side.std())[:_TRIED_CLASSES]
-    for side in sides:
-        if min(units.count(side), units.count(~side)) < 5:
-            continue
-        y, view = np.where(side, 1.0, -1.0), Rows(X, np.arange(len(rows)))
-        problem = Task(
-            view, y, np.ones(len(y)), Linear(), Scaled("dot"), 1.0, units=units, seed=seed
-        )
-        ranks = rankdata(by_folds(SparseFit(problem, {"C": 0.3})).values)
-        if np.ptp(ranks) and np.corrcoef(ranks, y)[0, 1] * len(y) ** 0.5 > _SIGNIFICANT:
-            return True
-    return False
-
-
-def _has_other_columns(table: LabelledData, texts: frozenset[str]) -> bool:
-    """Whether anything but these texts would be used."""
-    assert isinstance(table.X, Table)
-    try:
-        with notices.collected():  # Encoding will give them.
-            return bool(
-                fit_columns(table.X[table.used], table.classes, CODES, table.unread | texts)
-            )
-    except InputError:
-        return False
-
-
-def texts_of(config: Config, table: LabelledData | None, seed: int) -> frozenset[str]:
-    """The columns to use as free text: those named, or else the prose that tells the classes."""
-    if table is None or not isinstance(X := table.X, Table):
-        return frozenset()
-    if X.texts or not is_auto(config.text):
-        return X.texts
-    prose = frozenset(prose_columns(X[table.used])) - table.unread
-    if prose and not _has_other_columns(table, prose):
-        return prose
-    columns = dict(zip(X.names, X.columns, strict=True))
-    useful = [name for name in sorted(prose) if _ranks_classes(columns[name], table, seed)]
-    for name in useful:
-        findings.note("useful prose", name)
-    return frozenset(useful)
-
-
-def _is_wide(table: LabelledData) -> bool:
-    """Whether there are so many columns, all of numbers, that nothing can be learned of each."""
-    X = table.X
-    if X.shape[1] < WIDE * len(table.used):
-        return False
-    columns = X.columns if isinstance(X, Table) else [X]
-    return all(values.dtype.kind != "O" and not np.isnan(values).any() for values in columns)
-
-
-def kernel_of(config: Config, table: LabelledData | None, texts: frozenset[str]) -> str:
-    if named := papers_settings(config):
-        X = table and table.X
-        if (
-            isinstance(X, Table)
-            and not texts
-            and (X.dates or any(x.dtype == object for x in X.columns))
-        ):
-            findings.note("paper's machine", setting=named[0])
-        return "linear" if texts else "rbf"
-    if table is None:
-        return "learned"
-    only_text = texts and not _has_other_columns(table, texts)
-    return "linear" if only_text or sparse.issparse(table.X) or _is_wide(table) else "learned"
+#: A column of prose is tested on a sample of the rows, and on the largest classes.
+_PROSE_TEST_ROWS, _PROSE_TEST_CLASSES = 5000, 5
+#: The standard errors by which its scores must rank a class better than chance.
+_PROSE_MIN_Z_SCORE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """The ``recipes`` are the candidates, of which the first is the usual one."""
+    """The estimator's parameters, resolved for one table."""
 
     config: Config
+    #: The kernels and scalings to try, with the default first.
     recipes: list[Recipe]
     strategy: Strategy
     solver: Solver
@@ -144,6 +62,8 @@ class Settings:
     texts: frozenset[str]
     seed: int
     keeps_rows: bool
+    #: Whether the encoded rows are sparse, because X is, or because each word becomes a column.
+    is_sparse: bool
 
     @property
     def recipe(self) -> Recipe:
@@ -160,31 +80,30 @@ class Settings:
         return free or self.per_feature or self.recipe.learns or len(self.recipes) > 1
 
     @property
-    def plain(self) -> bool:
-        """Whether nothing is selected, so that rows are left out only if the caller asks."""
+    def all_given(self) -> bool:
+        """Whether even the threshold is given, so that the fit needs no left-out values."""
         return not (self.searches or self.config.fixed_threshold is None or self.config.probability)
 
     @property
-    def by_path(self) -> bool:
-        """Whether no settings is named, so that the sparse linear machine may take its own."""
-        named = self.config.criterion, self.config.optimizer, self.plan.name
-        return all(map(is_auto, named)) and isinstance(self.solver, Auto)
-
-    @property
     def single_rows(self) -> bool:
-        """Whether the criterion can leave out nothing larger."""
+        """Whether the criterion can only leave out one row at a time."""
         return CRITERIA.declared(self.strategy.criterion, "single_rows")
 
     @property
     def finds_units(self) -> bool:
         """Whether to look for units that were not declared."""
-        return not (self.plain or self.config.assume_independent)
+        return not (self.all_given or self.config.assume_independent)
 
     @property
     def acts_on_units(self) -> bool:
         """Whether to train for the units that are found. The paper's criteria stay as published."""
         published = CRITERIA.declared(self.strategy.criterion, "published")
         return self.finds_units and not (published or self.single_rows)
+
+    def follows_path(self, problem: Task) -> bool:
+        """Whether to use the sparse linear SVM, with its own solver and its path of values of C."""
+        named = self.config.criterion, self.config.optimizer, self.plan.name
+        return all(map(is_auto, named)) and isinstance(self.solver, Auto) and suits(problem)
 
     def workspace(self) -> Workspace:
         return Workspace(self.solver, float(self.config.cache_mb), reuse=False)
@@ -193,42 +112,49 @@ class Settings:
         return self.plan.settled(problem, self.solver, self.recipe.large_plan, support)
 
     def admit(self, problem: Task) -> None:
-        """Refuse a plan or a solver that cannot work, before any search."""
+        """Refuse a problem that is too large for the plan or the solver, before any search."""
         self.plan_for(problem)
         SOLVERS.declared(self.solver, "admit")(len(problem))
 
     def positive_cost(self, positive: Array, weight: Array) -> float | None:
-        """What a positive row's slack costs among these rows, if not beta²."""
+        """Return the cost of a positive row's slack among these rows. None means beta²."""
         power, criterion = self.recipe.cost_power, self.strategy.criterion
         if power and self.config.fixed_threshold is None and isinstance(criterion, Span):
-            # The threshold serves beta. Costs that lean to the rarer class rank its rows better.
-            minus, plus = np.bincount(positive, weight, 2)
-            return float(minus / plus) ** power if plus else 1.0
+            # Here beta only sets the threshold. Costs that favour the minority rank it better.
+            negatives, positives = np.bincount(positive, weight, 2)
+            return float(negatives / positives) ** power if positives else 1.0
         return positive_cost(criterion)
 
 
-def _methods(config: Config, recipe: Recipe) -> tuple[Criterion, Optimizer]:
-    criterion = choose_criterion(config.criterion, config.loss, recipe.kernel)
-    by_batches = recipe.learns and criterion.has_gradient and is_auto(config.optimizer)
-    optimizer = choose_optimizer("adam" if by_batches else config.optimizer, criterion)
-    per_feature = config.widths == "per_feature"
-    if per_feature and not (recipe.takes_widths and optimizer.needs_gradient):
-        raise InputError(
-            'widths="per_feature" needs the "rbf" or "laplacian" kernel, the squared hinge '
-            f"loss, and a criterion that is descended by {listing(['bfgs', 'gradient'])}"
-        )
-    if recipe.learns and not optimizer.needs_gradient:
-        name = "optimizer" if criterion.has_gradient else "criterion"
-        name, usual = ("loss", "squared_hinge") if config.loss == "hinge" else (name, "auto")
-        raise InputError(
-            f"a metric is learned by its gradient, which {OPTIMIZERS.name_of(optimizer)!r} does "
-            f'not follow: leave {name} at "{usual}", or use kernel=model.fitted_kernel_ of a model '
-            "that was fitted so"
-        )
-    return criterion, optimizer
+def settle(config: Config, table: LabelledData | None = None) -> Settings:
+    """Resolve the parameters. Without a table, raise for all that is wrong on any data."""
+    _check_values(config)
+    seed = config.draw_seed()
+    texts = _text_columns(config, table, seed) if table else frozenset()
+    config = _without_autos(config, table, texts)
+    is_sparse = bool(table and sparse.issparse(table.X))
+    found = recipes(vars(config), is_sparse, bool(texts))
+    if table:
+        rows = Rows(table.X, table.used)
+        found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
+    recipe, solver = found[0], SOLVERS.get(config.solver)
+    # The classes that train in parallel share the cache.
+    parallel = min(threads.budget(), table.indicators.shape[1]) if table else 1
+    config = replace(config, cache_mb=float(config.cache_mb) / parallel)
+    strategy = _strategy(config, recipe, solver)
+    plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)
+    rule = Rule(float(config.beta), config.fixed_threshold)
+    has_text = bool(texts or (recipe.schema and recipe.schema.has_text))
+    is_sparse |= has_text and not recipe.metric.takes_codes
+    keeps_rows = _keeps_rows(config, recipe, plan, is_sparse)
+    settings = Settings(
+        config, found, strategy, solver, plan, rule, texts, seed, keeps_rows, is_sparse
+    )
+    check_compatible(settings)
+    return settings
 
 
-def _checked(config: Config) -> None:
+def _check_values(config: Config) -> None:
     """Raise for any parameter that is wrong by itself."""
     positive("beta", config.beta, " (at 0 or infinity one class's errors would cost nothing)")
     one_of("loss", config.loss, ("auto", *LOSSES))
@@ -259,23 +185,48 @@ def _checked(config: Config) -> None:
         raise InputError(f'start must be a dict of "C", "sigma" or both, not {start!r}')
 
 
-def _without_autos(
-    config: Config, table: LabelledData | None, seed: int
-) -> tuple[Config, frozenset[str]]:
-    """With the kernel, the loss and the like named; and the columns of text."""
-    kernel = config.kernel
-    free = is_auto(kernel) and not papers_settings(config)
-    takes_prose = free or kernel == "learned" or isinstance(kernel, Learned)
-    texts = texts_of(config if takes_prose else replace(config, text=None), table, seed)
-    usual = {"loss": "squared_hinge", "widths": "shared", "reuse_solutions": True}
-    usual |= {"duplicates": "keep"} if config.assume_independent else {}
-    named: dict[str, Any] = {k: value for k, value in usual.items() if is_auto(vars(config)[k])}
-    named |= {"kernel": kernel_of(config, table, texts)} if is_auto(kernel) else {}
-    return replace(config, **named), texts
+def check_compatible(settings: Settings, table: LabelledData | None = None) -> None:
+    """Raise for settings that do not go together, or do not go with the table's labels or units."""
+    config, recipe = settings.config, settings.recipe
+    criterion, optimizer = settings.strategy.criterion, settings.strategy.optimizer
+    if settings.per_feature and not (recipe.takes_widths and optimizer.needs_gradient):
+        raise InputError(
+            'widths="per_feature" needs the "rbf" or "laplacian" kernel, the squared hinge '
+            f"loss, and a criterion that is descended by {listing(['bfgs', 'gradient'])}"
+        )
+    if recipe.learns and not optimizer.needs_gradient:
+        name = "optimizer" if criterion.has_gradient else "criterion"
+        name, usual = ("loss", "squared_hinge") if config.loss == "hinge" else (name, "auto")
+        raise InputError(
+            f"a metric is learned by its gradient, which {OPTIMIZERS.name_of(optimizer)!r} does "
+            f'not follow: leave {name} at "{usual}", or use kernel=model.fitted_kernel_ of a model '
+            "that was fitted so"
+        )
+    if not settings.keeps_rows and (reason := _why_keep_rows(config, recipe, settings.is_sparse)):
+        raise InputError(f"this model must keep rows, since {reason}: use keep_rows=True")
+    if table and table.units.codes is not None and settings.single_rows:
+        raise InputError(
+            f'criterion "{CRITERIA.name_of(criterion)}" cannot leave out whole '
+            f'{table.units.noun}s: use "span" or "cv"'
+        )
+    if not any((config.monotone or {}).values()):
+        return
+    refusal = "monotone rules cannot be guaranteed with"
+    if table and table.labels.positive is None:
+        raise InputError(f"{refusal} several classes or labels: name one class as pos_label")
+    if settings.is_sparse or not recipe.metric.has_columns:
+        raise InputError(
+            f"{refusal} sparse rows, words or a precomputed kernel: use the learned kernel on a "
+            "table"
+        )
+    if config.loss == "hinge" or not recipe.kernel.definite:
+        raise InputError(f"{refusal} the hinge loss or an indefinite kernel: use another")
+    if not isinstance(settings.solver, Auto):
+        raise InputError(f'{refusal} a named solver: leave solver at "auto"')
 
 
-def _needs_rows(config: Config, recipe: Recipe, is_sparse: bool) -> str:
-    """Why there can be no model without them, if there cannot."""
+def _why_keep_rows(config: Config, recipe: Recipe, is_sparse: bool) -> str:
+    """Return the reason why the model cannot do without training rows, or "" if it can."""
     if recipe.schema and not recipe.schema.private:
         return "the fitted kernel is of a model that keeps rows"
     if not recipe.metric.has_columns:
@@ -289,43 +240,124 @@ def _needs_rows(config: Config, recipe: Recipe, is_sparse: bool) -> str:
 
 
 def _keeps_rows(config: Config, recipe: Recipe, plan: Plan, is_sparse: bool) -> bool:
-    """By default only the paper's machine does, which is its support vectors."""
-    reason = _needs_rows(config, recipe, is_sparse)
+    """By default only the paper's SVM keeps rows, since it consists of its support vectors."""
     if not is_auto(config.keep_rows):
-        if reason and not config.keep_rows:
-            raise InputError(f"this model must keep rows, since {reason}: use keep_rows=True")
         return bool(config.keep_rows)
-    is_dual = (
-        plan.name in ("exact", "subsample")
+    return (
+        bool(_why_keep_rows(config, recipe, is_sparse))
+        or not isinstance(recipe.kernel, Linear | Learned)
+        or plan.name in ("exact", "subsample")
         or config.loss == "hinge"
         or not isinstance(SOLVERS.get(config.solver), Auto)
     )
-    return bool(reason or is_dual or not isinstance(recipe.kernel, Linear | Learned))
 
 
-def settle(config: Config, table: LabelledData | None = None) -> Settings:
-    """Without a table, it raises for all that is wrong whatever the data are."""
-    _checked(config)
-    seed = config.draw_seed()
-    config, texts = _without_autos(config, table, seed)
-    is_sparse = bool(table and sparse.issparse(table.X))
-    found = recipes(vars(config), is_sparse, bool(texts))
-    if table:
-        rows = Rows(table.X, table.used)
-        found = [replace(recipe, kernel=checked_kernel(recipe.kernel, rows)) for recipe in found]
+def _strategy(config: Config, recipe: Recipe, solver: Solver) -> Strategy:
     given = {k: v for k, v in (("C", config.C), ("sigma", config.sigma)) if not is_auto(v)}
-    names = ["C", *(param.name for param in found[0].kernel.parameters(1.0))]
+    names = ["C", *(param.name for param in recipe.kernel.parameters(1.0))]
     fixed = {k: v for k, v in hyperparameters(given, ' or "auto"').items() if k in names}
     start = hyperparameters(config.start or {}, " in start")
-    solver = SOLVERS.get(config.solver)
-    # The classes that train side by side share the cache.
-    abreast = min(threads.budget(), table.indicators.shape[1]) if table else 1
-    config = replace(config, cache_mb=float(config.cache_mb) / abreast)
+    criterion = choose_criterion(config.criterion, config.loss, recipe.kernel)
+    by_batches = recipe.learns and criterion.has_gradient and is_auto(config.optimizer)
+    optimizer = choose_optimizer("adam" if by_batches else config.optimizer, criterion)
     workspace = partial(Workspace, solver, config.cache_mb, bool(config.reuse_solutions))
-    strategy = Strategy(*_methods(config, found[0]), {**fixed, **found[0].theta}, start, workspace)
-    plan = config.plan if isinstance(config.plan, Plan) else Plan(config.plan)
-    rule = Rule(float(config.beta), config.fixed_threshold)
-    has_words = bool(texts or (found[0].schema and found[0].schema.has_text))
-    as_words = has_words and not found[0].metric.takes_codes
-    keeps_rows = _keeps_rows(config, found[0], plan, as_words or is_sparse)
-    return Settings(config, found, strategy, solver, plan, rule, texts, seed, keeps_rows)
+    return Strategy(criterion, optimizer, {**fixed, **recipe.theta}, start, workspace)
+
+
+def _without_autos(config: Config, table: LabelledData | None, texts: frozenset[str]) -> Config:
+    """Replace "auto" for the kernel, and for the parameters that have a plain default."""
+    defaults: dict[str, Any] = {"loss": "squared_hinge", "widths": "shared"}
+    defaults["reuse_solutions"] = True
+    if config.assume_independent:
+        defaults["duplicates"] = "keep"
+    if is_auto(config.kernel):
+        defaults["kernel"] = _auto_kernel(config, table, texts)
+    return replace(config, **{k: v for k, v in defaults.items() if is_auto(vars(config)[k])})
+
+
+def _papers_parameters(config: Config) -> list[str]:
+    """Return the parameters that the caller gave, and that ask for the paper's SVM."""
+    named = [name for name in PAPERS if not is_auto(vars(config)[name])]
+    return named if config.start is None else [*named, "start"]
+
+
+def _auto_kernel(config: Config, table: LabelledData | None, texts: frozenset[str]) -> str:
+    if named := _papers_parameters(config):
+        if texts:
+            return "linear"
+        X = table and table.X
+        if isinstance(X, Table) and (X.dates or any(x.dtype == object for x in X.columns)):
+            findings.note("paper's machine", setting=named[0])
+        return "rbf"
+    if table is None:
+        return "learned"
+    only_text = texts and not _has_other_columns(table, texts)
+    return "linear" if only_text or sparse.issparse(table.X) or _is_wide(table) else "learned"
+
+
+def _is_wide(table: LabelledData) -> bool:
+    """Whether the columns are all numbers, and too many to learn anything about each of them."""
+    X = table.X
+    if X.shape[1] < WIDE * len(table.used):
+        return False
+    columns = X.columns if isinstance(X, Table) else [X]
+    return all(values.dtype.kind != "O" and not np.isnan(values).any() for values in columns)
+
+
+def _text_columns(config: Config, table: LabelledData, seed: int) -> frozenset[str]:
+    """Return the columns of free text: those named, or else the prose that predicts the classes."""
+    if not isinstance(X := table.X, Table):
+        return frozenset()
+    may_learn = is_auto(config.kernel) and not _papers_parameters(config)
+    may_learn |= config.kernel == "learned" or isinstance(config.kernel, Learned)
+    if X.texts or not (may_learn and is_auto(config.text)):
+        return X.texts
+    prose = frozenset(prose_columns(X[table.used])) - table.unread
+    if prose and not _has_other_columns(table, prose):
+        return prose
+    columns = dict(zip(X.names, X.columns, strict=True))
+    useful = [name for name in sorted(prose) if _predicts_a_class(columns[name], table, seed)]
+    for name in useful:
+        findings.note("useful prose", name)
+    return frozenset(useful)
+
+
+def _has_other_columns(table: LabelledData, texts: frozenset[str]) -> bool:
+    """Whether any column besides these texts would be used."""
+    assert isinstance(table.X, Table)
+    try:
+        with notices.collected():  # Encoding will give the same notices later.
+            columns = fit_columns(table.X[table.used], table.classes, CODES, table.unread | texts)
+    except InputError:
+        return False
+    return bool(columns)
+
+
+def _predicts_a_class(texts: Array, table: LabelledData, seed: int) -> bool:
+    """Whether a linear SVM on the words beats chance on left-out rows, for any large class."""
+    from scipy.stats import rankdata
+
+    rows = table.used[:: 1 + len(table.used) // _PROSE_TEST_ROWS]
+    rows = rows[np.argsort(texts[rows], kind="stable")]  # The rows' order must not matter.
+    listed = texts[rows].tolist()
+    vocabulary, idf = words.vocabulary(listed)
+    X = words.tf_idf(listed, {word: k for k, word in enumerate(vocabulary)}, np.array(idf))
+    units = table.units.take(rows)
+    if units.codes is None:  # Equal texts leave together, or copies would make any text predict.
+        units = Units(np.unique(listed, return_inverse=True)[1])
+    largest_first = sorted(table.indicators[rows].T, key=lambda members: -members.std())
+    for members in largest_first[:_PROSE_TEST_CLASSES]:
+        if min(units.count(members), units.count(~members)) < FOLDS:
+            continue
+        problem = word_problem(Rows(X, np.arange(len(rows))), members, np.ones(len(rows)), units)
+        ranks = rankdata(by_folds(SparseFit(replace(problem, seed=seed), {"C": 0.3})).values)
+        correlation = np.corrcoef(ranks, problem.y)[0, 1] if np.ptp(ranks) else 0.0
+        if correlation * len(rows) ** 0.5 > _PROSE_MIN_Z_SCORE:
+            return True
+    return False
+
+
+def word_problem(tf_idf: Rows, positive: Array, weight: Array, units: Units) -> Task:
+    """Build the problem of a linear SVM on the words of one column."""
+    y = np.where(positive, 1.0, -1.0)
+    return Task(tf_idf, y, weight, Linear(), Scaled("dot"), 1.0, units=units)

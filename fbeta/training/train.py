@@ -1,8 +1,7 @@
-"""One fit, from the caller's data to a model."""
+"""The steps of a fit, from the caller's data to a model. A refit shares those from `fit_model`."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -36,144 +35,130 @@ from fbeta.training.monotone import directions
 from fbeta.training.offsets import Candidate, offsets
 from fbeta.training.private import finding_of_people, without_people
 from fbeta.training.problems import ClassProblems, score_texts
-from fbeta.training.proposals import KINDS
+from fbeta.training.proposals import KINDS, Declaration
 from fbeta.training.repeats import with_repeats
-from fbeta.training.settle import Settings, settle
-from fbeta.training.svms import FinalFit, choose, final_fit, learn_kernel
+from fbeta.training.settle import Settings, check_compatible, settle
+from fbeta.training.svms import FinalFit, learn_kernel, train_class
+
+#: The log odds against a class that could not be estimated, on a typical row. They are so large
+#: that any other class outscores it there.
+_UNESTIMATED_LOG_ODDS = 100.0
 
 
 class TrainingRun(NamedTuple):
-    """A model, its data, each class's choice and fit, and the warnings on the way.
-
-    Only the largest classes keep their fit, since each holds matrices of its centres.
-    """
+    """A model, together with what is needed to test it for undeclared units."""
 
     model: Model
     data: EncodedData
-    choices: list[Choice]
+    choices: Sequence[Choice]
+    #: By class. Only the largest classes keep their fit, since a fit holds large matrices.
     fits: dict[int, Fit]
-    warnings: list[Warning]
+    warnings: Sequence[Warning] = ()
 
     def noting(self, *found: Finding) -> "TrainingRun":
         return self._replace(model=replace(self.model, findings=(*self.model.findings, *found)))
 
 
-def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | None = None) -> Model:
-    """A machine for each class against the rest, and further ones for rows of new units.
+class ClassJob(NamedTuple):
+    """The work of one thread: how to train one class, and how to set its threshold."""
 
-    If the rows are a sample, ``levels`` are as in `Table`.
+    train: Callable[[], FinalFit]
+    rule: Rule
+    #: Candidates for offsets that were summed over more rows than the problem has.
+    offsets: Sequence[Candidate] = ()
+
+
+def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | None = None) -> Model:
+    """Train an SVM for each class against the rest, and again if it memorises undeclared units.
+
+    If the rows are a sample, ``levels`` has the whole table's counts, as in `Table`.
     """
     with findings.kept() as found:
         table = read_table(given, config)
-        table = replace(table, X=replace(table.X, levels=levels)) if levels else table
+        if levels:
+            table = replace(table, X=replace(table.X, levels=levels))
         settings = settle(config, table)
+        check_compatible(settings, table)
         table, people = without_people(table, settings)
-        trained = _train(config, settings, table)
-        trained = trained.noting(*(finding_of_people(one, trained.model) for one in people))
+        run = _train_once(config, settings, table)
+        run = run.noting(*(finding_of_people(one, run.model) for one in people))
         for kind in KINDS if settings.finds_units else ():
-            trained = _allowing_for(kind, trained, settings)
-        notices.warn(*trained.warnings, *(one.warning() for one in trained.model.findings))
+            proposal = undeclared(kind, run.data, run.fits, run.model)
+            if proposal and settings.acts_on_units:
+                units = run.data.proposals.declaration(kind, proposal.columns)
+                run = _train_again(run, settings, kind, units) or _widen_interval(run, kind, units)
+            elif proposal and all(one.kind != "dependent rows" for one in run.model.findings):
+                run = run.noting(findings.finding("dependent rows", *proposal.columns, sign=kind))
+        notices.warn(*run.warnings, *(one.warning() for one in run.model.findings))
     if given.groups is not None and (given.times is not None or people):
-        found.append(findings.finding("groups"))  # A refit cannot tell this from the units.
-    return replace(trained.model, findings=(*found, *findings.weighting(table.weight)))
+        found.append(findings.finding("groups"))  # A refit could not tell this from the units.
+    return replace(run.model, findings=(*found, *findings.weighting(table.weight)))
 
 
-def _final_fit(problems: ClassProblems, place: int, learned: Mapping[int, Choice]) -> FinalFit:
-    return final_fit(choose(problems, place, learned), problems)
-
-
-def _train(
+def _train_once(
     config: Config, settings: Settings, table: LabelledData, earlier: TrainingRun | None = None
 ) -> TrainingRun:
     """Fit one model. It reuses the encoding and the kernel of an ``earlier`` fit of these rows."""
     with notices.collected() as warnings:
-        data = (
-            earlier.data.with_table(table)
-            if earlier
-            else encode(table, settings.recipe, settings.texts)
-        )
+        if earlier:
+            data = earlier.data.with_table(table)
+        else:
+            data = encode(table, settings.recipe, settings.texts)
         data = find_units(data, settings)
         note_mistakes(data, settings)
         problems = ClassProblems(*score_texts(data, settings), settings, settings.recipes)
         learned = learn_kernel(problems, earlier.choices if earlier else ())
         jobs = [
-            ClassJob(partial(_final_fit, problems, place, learned), settings.rule)
+            ClassJob(partial(train_class, problems, place, learned.get(place)), settings.rule)
             for place in range(len(problems))
         ]
-        model, choices, fits = fit_model(config, problems, jobs)
-    return TrainingRun(model, problems.data, choices, fits, warnings)
+        return fit_model(config, problems, jobs)._replace(warnings=warnings)
 
 
-def _allowing_for(kind: str, first: TrainingRun, settings: Settings) -> TrainingRun:
-    """If the fit memorises units of this kind, add a second fit for rows of new ones.
+def _train_again(
+    first: TrainingRun, settings: Settings, kind: str, units: Declaration
+) -> TrainingRun | None:
+    """Train as if the units had been declared. A gate sends rows of known ones to the first fit.
 
-    That needs a gate, which tells such rows. Without one the first fit stays, and only its
-    estimate is qualified; unless the units are people, whom the model must not know.
+    Without a gate there is no second fit, unless the units are people, whom a model must not know.
     """
     model, data = first.model, first.data
-    if kind in ("dates", "row order") and data.units.periods:
-        return first
-    if not (proposal := undeclared(kind, data, first.fits, model)):
-        return first
-    if not settings.acts_on_units:
-        warning = findings.finding("dependent rows", *proposal.columns, sign=kind)
-        return (
-            first if warning.kind in [one.kind for one in model.findings] else first.noting(warning)
-        )
-    change = data.proposals.change(kind, proposal.columns)
-    gate, before = gate_of(change, model, data, directions(data, settings)), model.estimate()
-    if gate or change.people:
-        with suppress(InputError):  # Too little is left, of the units or of the columns.
-            # New groups may take columns and levels away, so then nothing can be reused.
-            earlier = first if change.groups is None else None
-            second = _train(model.config, settings, data.table.declaring(change), earlier)
-            figures = {"before": before.fbeta, "after": second.model.estimate().fbeta}
-            acted = findings.finding(kind, *change.columns, **figures, routed=bool(gate))
-            routed = replace(second.model, route=Route(gate, model) if gate else None)
-            warnings = _warnings(first, second, by_group=bool(gate) and change.times is None)
-            return second._replace(model=routed, warnings=warnings).noting(*model.findings, acted)
-    after = on_new_units(data.table.declaring(change).units.take(data.used), first.fits, model)
+    gate = gate_of(units, model, data, directions(data, settings))
+    if not (gate or units.people):
+        return None
+    # New groups may remove columns and levels, and then nothing can be reused.
+    earlier = first if units.groups is None else None
+    try:
+        second = _train_once(model.config, settings, data.table.declaring(units), earlier)
+    except InputError:  # Too few units or columns are left.
+        return None
+    figures = {"before": model.estimate().fbeta, "after": second.model.estimate().fbeta}
+    acted = findings.finding(kind, *units.columns, **figures, routed=bool(gate))
+    routed = replace(second.model, route=Route(gate, model) if gate else None)
+    if gate and units.times is None:
+        # The second fit only serves unseen groups, so it is no fault if it has little skill.
+        warnings = [*first.warnings]
+        warnings += [one for one in second.warnings if isinstance(one, ConvergenceWarning)]
+    else:
+        warnings = [one for one in first.warnings if isinstance(one, DataNotice)]
+        warnings += [one for one in second.warnings if not isinstance(one, DataNotice)]
+    return second._replace(model=routed, warnings=warnings).noting(*model.findings, acted)
+
+
+def _widen_interval(run: TrainingRun, kind: str, units: Declaration) -> TrainingRun:
+    """Keep the fit, but note how far the lower end of each interval falls for new units."""
+    left_out = run.data.table.declaring(units).units.take(run.data.used)
+    before, after = run.model.estimate(), on_new_units(left_out, run.fits, run.model)
     falls = {
-        k: max(0.0, before.interval(measure=k)[0] - after.interval(measure=k)[0]) for k in MEASURES
+        name: max(0.0, before.interval(measure=name)[0] - after.interval(measure=name)[0])
+        for name in MEASURES
     }
     figures = {"before": before.fbeta, "after": after.fbeta, "falls": falls}
-    return (
-        first.noting(Finding(kind, change.columns, figures))
-        if after.fbeta < before.fbeta
-        else first
-    )
+    return run.noting(Finding(kind, units.columns, figures)) if after.fbeta < before.fbeta else run
 
 
-def _warnings(first: TrainingRun, second: TrainingRun, by_group: bool) -> list[Warning]:
-    """What the first fit said of the data, and the warnings of the fit that gives the estimate.
-
-    If the second fit is only for unseen groups, it is no fault that it has little skill.
-    """
-    of_data = [one for one in first.warnings if isinstance(one, DataNotice)]
-    serious = ConvergenceWarning if by_group else Warning
-    of_fit = [
-        k for k in second.warnings if isinstance(k, serious) and not isinstance(k, DataNotice)
-    ]
-    return [*(first.warnings if by_group else of_data), *of_fit]
-
-
-class ClassJob(NamedTuple):
-    """How to train one class."""
-
-    final_fit: Callable[[], FinalFit]
-    rule: Rule
-    #: Candidates for offsets that know more rows than the problem has.
-    offsets: Sequence[Candidate] = ()
-
-
-def fit_model(
-    config: Config, problems: ClassProblems, jobs: Sequence[ClassJob]
-) -> tuple[Model, list[Choice], dict[int, Fit]]:
-    """Train the classes side by side, and join them in a model.
-
-    Also returns each class's choice, and the fits of the largest classes alone, since each fit
-    holds large matrices.
-    """
+def fit_model(config: Config, problems: ClassProblems, jobs: Sequence[ClassJob]) -> TrainingRun:
+    """Train the classes in parallel, and join them in a model."""
     data = problems.data
     largest = np.argsort(-data.indicators.std(axis=0), kind="stable")[:TESTED_CLASSES]
     work = [(job, place in largest) for place, job in enumerate(jobs)]
@@ -186,17 +171,18 @@ def fit_model(
         data.table.labels,
         binaries,
         gains=np.ones(len(binaries)),
-        profile=data.profile(problems.views[0].rows.origin),
+        profile=data.profile(problems.unlabelled[0].rows.origin),
         training_rows=len(data.table.weight),
         copies=np.vstack([data.duplicates.copies(), data.table.copies]),
     )
-    model = with_repeats(comparable(model, data) if model.competing else model, data)
-    model = favouring_rare_classes(model) if model.competing else model
+    model = with_repeats(_on_one_scale(model, data) if model.competing else model, data)
+    if model.competing:
+        model = favouring_rare_classes(model)
     if problems.is_private:
         rows = np.asarray(model.binaries[0].left_out().rows)
         model = with_histograms(model, problems.subjects.take(rows))
     model = with_relevances(model, data.X, data.used, data.classes, data.weight)
-    return model, list(choices), {place: fit for place, fit in enumerate(fits) if fit}
+    return TrainingRun(model, data, choices, {place: fit for place, fit in enumerate(fits) if fit})
 
 
 def _run(
@@ -204,39 +190,70 @@ def _run(
 ) -> tuple[BinaryModel, Choice, Fit | None, list[Warning]]:
     job, keeps_fit = work
     with threads.limit(threads.budget()), notices.collected() as warnings:
-        binary = _binary_model(final := job.final_fit(), problems, job)
+        final = job.train()
+        binary = _binary_model(final, problems, job)
     return binary, replace(final.choice, fit=None), final.fit if keeps_fit else None, warnings
 
 
+def _binary_model(final: FinalFit, problems: ClassProblems, job: ClassJob) -> BinaryModel:
+    """Compute one class's left-out values, and set its threshold on them."""
+    choice, fit, settings, rule = final.choice, final.fit, problems.settings, job.rule
+    if fit is None:  # Every row has this label, or none has.
+        labels = choice.problem.left_out(choice.problem.y)
+        constant = final.machine(problems.is_private)
+        return BinaryModel(constant, Decision(rule, None, 0.0), lambda: labels, "exact", None)
+    is_exact = settings.keeps_rows and not final.is_approximate
+    if settings.all_given and is_exact and rule.threshold is not None:
+        left_out = _leave_out_later(choice, settings)
+        decision = Decision(rule, None, rule.threshold)
+        machine, values = final.machine(problems.is_private), fit.values
+    else:
+        progress.stage("estimating")
+        machine, known = _leave_out(final, fit, problems, job.offsets)
+        left_out, decision = lambda: known, decide(known, rule)
+        is_informative = decision.calibration and decision.calibration.slope
+        values = known.values if is_informative else fit.values
+        if not is_informative and fit.problem.rare.sum() <= TOO_FEW and rule.threshold is None:
+            # Leaving out the only example of a class says nothing about the SVM that has it.
+            in_sample = decide(fit.problem.left_out(values), rule)
+            decision = replace(decision, threshold=in_sample.threshold)
+    worst_residual = max(fit.worst_residual, choice.worst_residual)
+    binary = BinaryModel(
+        machine, decision, left_out, final.plan, choice.selection, worst_residual, fit.iterations
+    )
+    diagnose(choice, fit, binary, values, problems)
+    return binary
+
+
 def _leave_out(
-    final: FinalFit, fit: Fit, problems: ClassProblems, more: Sequence[Candidate]
+    final: FinalFit, fit: Fit, problems: ClassProblems, more_offsets: Sequence[Candidate]
 ) -> tuple[Machine, LeftOut]:
-    """The machine with any offsets, and its left-out values less the search's selection bias."""
+    """Return the machine with any offsets, and its left-out values less the selection bias."""
     choice, criterion = final.choice, problems.settings.strategy.criterion
     folds = criterion.folds if isinstance(criterion, CrossValidation) else validation.FOLDS
     exact = isinstance(criterion, LeaveOneOut)
     left_out = choice.left_out or validation.leave_out(fit, exact, folds)
-    # Both are rounded, since more digits would only make the model's file larger.
+    # The bias and the values are rounded, since more digits would only enlarge the model's file.
     bias = np.round(choice.selection_bias() * 1024) / 1024 if choice.selection_bias else None
     values = left_out.values if bias is None else left_out.values - bias
     left_out = replace(left_out, values=values, selection_bias=bias)
-    levels, left_out = offsets(left_out, [*more, *problems.offset_candidates(fit.problem)])
-    machine = Sum((final.machine(), *levels)) if levels else final.machine()
-    digits = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
-    ties = _ties(machine, fit.problem, problems.data.equals)
-    return machine, replace(
-        left_out, values=left_out.values.astype(digits).astype(float), ties=ties
-    )
+    levels, left_out = offsets(left_out, [*more_offsets, *problems.offset_candidates(fit.problem)])
+    machine = final.machine(problems.is_private)
+    machine = Sum((machine, *levels)) if levels else machine
+    dtype = np.promote_types(fit.problem.rows.read(slice(1)).dtype, np.float32)
+    values = left_out.values.astype(dtype).astype(float)
+    ties = _ties(machine, fit.problem, problems.data.equal_sets)
+    return machine, replace(left_out, values=values, ties=ties)
 
 
-def _ties(machine: Machine, problem: Task, equals: Array | None) -> Ties | None:
-    """The machine's value for each row that many others equal."""
-    if equals is None:
+def _ties(machine: Machine, problem: Task, equal_sets: Array | None) -> Ties | None:
+    """Return the machine's value for each row that many other rows equal."""
+    if equal_sets is None:
         return None
     _, first, place, sizes = np.unique(
-        equals, return_index=True, return_inverse=True, return_counts=True
+        equal_sets, return_index=True, return_inverse=True, return_counts=True
     )
-    if not (large := sizes >= max(5, len(equals) / 500)).any():
+    if not (large := sizes >= max(5, len(equal_sets) / 500)).any():
         return None
     values = np.full(len(sizes), np.nan)
     values[large] = machine.values_on(problem.rows.take(first[large]))
@@ -244,81 +261,26 @@ def _ties(machine: Machine, problem: Task, equals: Array | None) -> Ties | None:
 
 
 def _leave_out_later(choice: Choice, settings: Settings) -> Callable[[], LeftOut]:
-    """For a fit that selects nothing. It copies the rows, since the caller's may change."""
+    """Defer the left-out values. The rows are copied, since the caller may change them."""
     problem, rows = choice.problem, choice.problem.rows
     source = encoding_for(problem.metric).copied(rows.source, rows.index)
     copied = replace(problem, rows=Rows(source, np.arange(len(rows)), rows.embed, rows.origin))
-    grouped = settings.config.duplicates == "auto"
-    return cache(
-        partial(
-            solve_and_leave_out, copied, choice.theta, settings.workspace(), grouped, rows.index
-        )
-    )
+    grouped, workspace = settings.config.duplicates == "auto", settings.workspace()
+    return cache(partial(solve_and_leave_out, copied, choice.theta, workspace, grouped, rows.index))
 
 
-def _binary_model(final: FinalFit, problems: ClassProblems, job: ClassJob) -> BinaryModel:
-    """Leave one class's rows out, and set its threshold on their values."""
-    (choice, plan, fit, _), settings, rule = final, problems.settings, job.rule
-    if fit is None:
-        return constant(choice.problem, final.machine(), rule)
-    if (
-        settings.plain
-        and settings.keeps_rows
-        and rule.threshold is not None
-        and not final.is_approximate
-    ):
-        left_out, decision = (
-            _leave_out_later(choice, settings),
-            Decision(rule, None, rule.threshold),
-        )
-        machine, values = final.machine(), fit.values
-    else:
-        progress.stage("estimating")
-        machine, known = _leave_out(final, fit, problems, job.offsets)
-        left_out, decision = lambda: known, decide(known, rule)
-        values = known.values if decision.calibration and decision.calibration.slope else fit.values
-        decision = of_single_example(fit, decision)
-    worst_residual = max(fit.worst_residual, choice.worst_residual)
-    binary = BinaryModel(
-        machine, decision, left_out, plan, choice.selection, worst_residual, fit.iterations
-    )
-    diagnose(choice, fit, binary, values, problems)
-    return binary
-
-
-#: Log odds against such a class on a typical row, which no other class's bid falls below.
-_DECISIVE = 100.0
-
-
-def comparable(model: Model, data: EncodedData) -> Model:
-    """The model with each margin on the scale of its sigmoid, so that the classes can be compared.
+def _on_one_scale(model: Model, data: EncodedData) -> Model:
+    """Scale each class's margin by the slope of its sigmoid, so that the classes can be compared.
 
     A class that could not be estimated gets only the rows that are nearer to its examples than any
     other training row was.
     """
     binaries = list(model.binaries)
-    gains = np.empty(len(model.binaries))
+    gains = np.array([binary.outlook.calibration.slope for binary in binaries], float)
     for place, binary in enumerate(binaries):
-        left_out = binary.left_out()
-        gains[place] = binary.outlook.calibration.slope
         if not is_estimated(binary):
             values = binary.machine.values_on(Rows(data.X, data.used))
-            threshold = (values.max() + values[~left_out.positive].max()) / 2
+            threshold = (values.max() + values[~binary.left_out().positive].max()) / 2
             binaries[place] = binary.cut_at(threshold)
-            gains[place] = _DECISIVE / max(threshold - np.median(values), 1e-9)
+            gains[place] = _UNESTIMATED_LOG_ODDS / max(threshold - np.median(values), 1e-9)
     return replace(model, binaries=tuple(binaries), gains=gains)
-
-
-def of_single_example(fit: Fit, decision: Decision) -> Decision:
-    """Leaving out the only example of a class says nothing about the machine that has it."""
-    informative = decision.calibration and decision.calibration.slope
-    if informative or fit.problem.rare.sum() > TOO_FEW or decision.rule.threshold is not None:
-        return decision
-    trained = decide(fit.problem.left_out(fit.values), decision.rule)
-    return replace(decision, threshold=trained.threshold)
-
-
-def constant(problem: Task, machine: Machine, rule: Rule) -> BinaryModel:
-    """The model of a label that every row has, or none."""
-    left_out = problem.left_out(problem.y)
-    return BinaryModel(machine, Decision(rule, None, 0.0), lambda: left_out, "exact", None)

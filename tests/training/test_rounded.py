@@ -42,6 +42,17 @@ def test_other_rows_that_were_saved_with_fewer_digits_are_no_copies(levels, roun
     assert not len(rounded_copies(X, y))
 
 
+@pytest.mark.parametrize(("limit", "counts"), [(0, 3), (0, 40), (1, 40)])
+def test_real_rows_at_a_limit_are_no_copies(limit, counts):
+    """Idle accounts have a ratio of exactly 0 or 1, and are alike in their other columns too."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.uniform(0, 1, 3000), rng.integers(1000, size=(3000, 2))]
+    X[:300] = np.c_[np.full(300, limit), rng.integers(counts, size=(300, 2))]
+    X[300:330] = np.c_[np.abs(limit - rng.uniform(0, 0.04, 30)), X[:30, 1:]]
+    X = np.unique(X, axis=0) if limit else X
+    assert not len(rounded_copies(X, np.zeros(len(X), int)))
+
+
 @pytest.mark.parametrize("places", [2, 3, 5])
 def test_the_model_is_that_of_the_originals(places):
     X, y = diabetes(350)
