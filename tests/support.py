@@ -24,6 +24,10 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 DIABETES = DATA / "diabetes.csv"
 BACKENDS = ["auto", *available_solvers()]
+COMMANDS = [
+    *("train", "estimate", "backtest", "screen", "compile", "predict", "evaluate", "inspect"),
+    *("threshold", "export", "sweep", "compare", "solvers"),
+]
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 

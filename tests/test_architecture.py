@@ -8,7 +8,7 @@ import pytest
 
 from fbeta import FBetaSVC, estimator
 from fbeta.kernels import Learned
-from support import ROOT
+from support import COMMANDS, ROOT, blobs
 
 #: A part may import only from the layers before its own.
 LAYERS = [
@@ -96,6 +96,28 @@ def test_the_method_loads_without_the_product(part):
     loaded = loaded_by(f"import fbeta.{part}")
     parts = {name.split(".")[1] for name in loaded if name.startswith("fbeta.")}
     assert part in parts and max(map(DEPTH.get, parts)) <= DEPTH["selection"]
+
+
+def test_help_and_version_load_no_numerical_library():
+    calls = [["--help"], ["--version"], *([command, "--help"] for command in COMMANDS)]
+    code = f"""
+from contextlib import suppress
+from fbeta.cli import main
+for arguments in {calls}:
+    with suppress(SystemExit):
+        main(arguments)
+"""
+    assert not {"numpy", "scipy", "numba"} & set(loaded_by(code))
+
+
+def test_predict_and_inspect_load_neither_plots_nor_sweeps(tmp_path):
+    model, rows = str(tmp_path / "model"), str(tmp_path / "rows.csv")
+    X, y = blobs()
+    FBetaSVC().fit(X, y).save(model)
+    np.savetxt(rows, X, delimiter=",")
+    calls = [["inspect", model], ["predict", model, rows]]
+    loaded = loaded_by(f"from fbeta.cli import main\nassert not any(map(main, {calls}))")
+    assert not {"fbeta.plots", "fbeta.sweep", "matplotlib"} & set(loaded)
 
 
 def test_only_storage_knows_of_formats_and_releases():

@@ -53,7 +53,7 @@ def test_scikit_learns_checks():
 
 def test_no_extra_is_imported():
     code = """
-import sys, numpy as np, fbeta.cli
+import sys, numpy as np, fbeta.cli.train, fbeta.cli.use, fbeta.cli.sweep
 X = np.arange(40.0)[:, None]
 fbeta.FBetaSVC().fit(X, X[:, 0] > 25).predict(X)
 print(*sys.modules)

@@ -10,7 +10,8 @@ import pytest
 
 from fbeta import Screening
 from fbeta.errors import InputError
-from fbeta.screening.stopping import largest_total
+from fbeta.screening import largest_total
+from support import python
 
 
 def abstracts(n, seed, telling=0.25):
@@ -77,10 +78,13 @@ def test_only_samples_count_and_only_as_far_as_they_are_told():
         screening.tell([0, 1, 2], [1, 0, -1])
 
 
-def test_a_pickle_without_pools_goes_on():
+def test_an_older_pickle_goes_on():
     screening, y = with_hidden_positives(0, 0)
     vars(screening).pop("pools", None)
-    assert read_until(pickle.loads(pickle.dumps(screening)), y, 0.8) == 1
+    older = pickle.dumps(screening, 2).replace(b"fbeta.screening\n", b"fbeta.screening.rounds\n")
+    assert read_until(pickle.loads(older), y, 0.8) == 1
+    assert b".rounds" in older
+    python("import pickle; pickle.loads(bytes.fromhex(input()))", input=older.hex())
 
 
 @pytest.mark.parametrize(("telling", "most_read"), [(0.4, 0.75), (0.0, 1.0)])

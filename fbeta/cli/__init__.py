@@ -1,4 +1,7 @@
-"""The ``fbeta`` command. Results go to standard output; progress and notices to standard error."""
+"""The ``fbeta`` command. Results go to standard output; progress and notices to standard error.
+
+The numerical libraries take a second to load, so they are imported only when a command runs.
+"""
 
 import argparse
 import errno
@@ -6,49 +9,52 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
-from fbeta.cli import backtest, screen, ship, solvers, sweep, threshold, train, use
-from fbeta.cli.options import import_modules, in_flags
-from fbeta.cli.report import say
-from fbeta.errors import DataNotice, FBetaError, FBetaWarning
-from fbeta.runtime import VERSION
-from fbeta.runtime.jit import on_first_compile
-
-
-class _Layout(argparse.RawDescriptionHelpFormatter):
-    def add_usage(self, usage: Any, actions: Any, groups: Any, prefix: Any = None) -> None:
-        """Without the flags that may be left out, which are listed below it."""
-        needed = [action for action in actions if action.required or not action.option_strings]
-        super().add_usage(usage, needed, [], prefix)
+from fbeta.cli.flags import build_parser, in_flags
+from fbeta.errors import DataNotice, FBetaError, FBetaWarning, InputError
+from fbeta.runtime.markup import printable
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **settings: Any) -> None:
-        # An abbreviation that works today would break when a flag is added.
-        super().__init__(**settings, allow_abbrev=False, formatter_class=_Layout)
-
-    def error(self, message: str) -> NoReturn:
-        say(f"fbeta: error: {message} (see {self.prog} --help)")
-        self.exit(2)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(
-        prog="fbeta",
-        description="Support vector machines that tune themselves for F-beta.",
-        epilog="example:\n  fbeta train data.csv --beta 2 -o model.fbeta\n"
-        "  fbeta predict model.fbeta new.csv",
-    )
-    parser.add_argument("--version", action="version", version=f"fbeta {VERSION}")
-    commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (train, use, threshold, backtest, screen, ship, sweep, solvers):
-        module.add_commands(commands)
-    return parser
+def say(text: str) -> None:
+    """Print one line on standard error."""
+    print(printable(text), file=sys.stderr, flush=True)
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     say(f"{'notice' if issubclass(category, DataNotice) else 'warning'}: {in_flags(str(message))}")
+
+
+def _import_user_module(name: str) -> None:
+    """Import a module or a .py file. Its folder stays on the path, for a sweep's local workers."""
+    path = Path(name)
+    folder, module = (path.parent, path.stem) if path.suffix == ".py" else (Path(), name)
+    if str(folder.resolve()) not in sys.path:
+        sys.path.insert(0, str(folder.resolve()))
+    try:
+        import_module(module)
+    except Exception as error:
+        raise InputError(
+            f"cannot import {name!r} ({type(error).__name__}: {error}): name a .py file or a "
+            "module that Python can run"
+        ) from None
+
+
+def _run(args: argparse.Namespace) -> int:
+    from fbeta.runtime.jit import on_first_compile
+
+    command = getattr(import_module(f"fbeta.cli.{args.module}"), f"run_{args.command}")
+    compiling = "notice: compiling numerical code; this takes some seconds, on first use only"
+    with warnings.catch_warnings(), on_first_compile(lambda: say(compiling)):
+        warnings.simplefilter("always", FBetaWarning)
+        warnings.showwarning = _show_warning
+        for name in args.imports:
+            _import_user_module(name)
+        status = command(args) or 0
+        sys.stdout.flush()
+        return status
 
 
 def _is_closed_pipe(error: OSError) -> bool:
@@ -66,16 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    args = _parser().parse_args(argv)
-    compiling = "compiling numerical code; this takes some seconds, on first use only"
     try:
-        with warnings.catch_warnings(), on_first_compile(lambda: say(f"notice: {compiling}")):
-            warnings.simplefilter("always", FBetaWarning)
-            warnings.showwarning = _show_warning
-            import_modules(args.modules)
-            status = args.run(args) or 0
-            sys.stdout.flush()
-            return status
+        return _run(build_parser().parse_args(argv))
     except KeyboardInterrupt:
         say("fbeta: interrupted")
         return 130

@@ -1,35 +1,30 @@
-"""What the commands print."""
+"""What several commands print: "lines" for people, and a "record" for ``--json``."""
 
-import itertools
 import json
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
-from fbeta.io.output import printable
-from fbeta.io.output import table as table
+from fbeta.io.output import table
 from fbeta.kernels.scaling import SCALES
 from fbeta.metrics import COUNTS, MEASURES, MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
 from fbeta.model.model import Prediction
-from fbeta.runtime import notices
-from fbeta.runtime.arrays import Rows
-from fbeta.runtime.checks import listing
+from fbeta.runtime.arrays import Array
+from fbeta.runtime.markup import printable
 
-_MOST_REPORTED = 100
+#: The most columns or subgroups that a report lists.
+_MAX_LISTED = 100
 _SELECTED = ("C", "sigma", "threshold", "kernel", "scale", "plan")
 
 
-def say(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
-
-
-def show(lines: Sequence[str], record: Any, as_json: bool) -> None:
+def show(lines: Sequence[str], record: Any = None, as_json: bool = False) -> None:
     print(json.dumps(record, indent=2) if as_json else "\n".join(map(printable, lines)))
 
 
@@ -38,15 +33,19 @@ def written_lines(*paths: str | None) -> list[str]:
     return ["", *written] if written else []
 
 
+def table_with_notes(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
+    """Lay out a table whose last column is free text, which is not aligned."""
+    lines = table([row[:-1] for row in rows], left)
+    return [f"{line}  {row[-1]}".rstrip() for line, row in zip(lines, rows, strict=True)]
+
+
 def class_names(model: FBetaSVC) -> list[str]:
-    """``classes_`` as the training file spelled them."""
-    origin = model.layout_.origin
+    """Return ``classes_`` as the training file spelled them."""
+    origin, labels = model.layout_.origin, fitted(model).labels
     spelled = list(origin.labels or ())
     classes = model.classes_.tolist()
-    if fitted(model).labels.kind == "multilabel":
-        return (
-            spelled if len(spelled) == len(classes) else list(map(str, fitted(model).labels.titles))
-        )
+    if labels.kind == "multilabel":
+        return spelled if len(spelled) == len(classes) else list(map(str, labels.titles))
     by_key = {cells.label_key(text, origin.decimal or "."): text for text in spelled}
     return [
         label if label in spelled else by_key.get(cells.label_key(label), str(label))
@@ -54,163 +53,179 @@ def class_names(model: FBetaSVC) -> list[str]:
     ]
 
 
-def accepted_names(model: FBetaSVC) -> list[str]:
-    """The class of each machine."""
+def positive_names(model: FBetaSVC) -> list[str]:
+    """Name the positive class of each of the model's SVMs."""
     names = class_names(model)
     positive = fitted(model).labels.positive
     return names if positive is None else [names[positive]]
 
 
+def label_column(model: FBetaSVC, is_positive: Array) -> Array:
+    """Turn a boolean column for each SVM into labels, as the training file spelled them."""
+    names = np.array(class_names(model), object)
+    positive = fitted(model).labels.positive
+    if positive is None:
+        return np.array([";".join(names[row]) for row in is_positive], dtype=object)
+    return names[np.where(is_positive[:, 0], positive, 1 - positive)]
+
+
+def prediction_columns(model: FBetaSVC, prediction: Prediction) -> dict[str, Any]:
+    """Give the predicted label, then each SVM's score, which is its distance past the threshold."""
+    names = positive_names(model)
+    numbers = {"score": prediction.margins()}
+    if model.probability:
+        numbers["probability"] = prediction.chances()
+    columns = {"prediction": label_column(model, prediction.accepted())}
+    for title, matrix in numbers.items():
+        for name, column in zip(names, matrix.T, strict=True):
+            columns[title if len(names) == 1 else f"{title}_{name}"] = column
+    return columns
+
+
 def scores_record(scores: Scores | MacroScores, model: FBetaSVC) -> dict[str, Any]:
-    weighted = (scores if isinstance(scores, Scores) else scores.micro).weighted
-    record = measures(scores) | {"weighted": weighted}
+    pooled = scores if isinstance(scores, Scores) else scores.micro
+    record = measures(scores) | {"weighted": pooled.weighted}
     if isinstance(scores, Scores):
         return record | {name: round(getattr(scores, name)) for name in COUNTS}
-    by_class = zip(accepted_names(model), scores.per_class, strict=True)
     if fitted(model).labels.kind == "multilabel":
-        record["micro"] = scores_record(scores.micro, model)
+        record["micro"] = scores_record(pooled, model)
+    by_class = zip(positive_names(model), scores.per_class, strict=True)
     return record | {"classes": {name: scores_record(part, model) for name, part in by_class}}
 
 
-def scores_lines(records: dict[str, dict[str, Any]], beta: float) -> list[str]:
-    """A table of `scores_record`s, by title."""
-    records = {title + ", weighted" * own["weighted"]: own for title, own in records.items()}
-    titled: list[tuple[str, Any]] = []
+def _span(interval: Sequence[float]) -> str:
+    return "{:.2f} to {:.2f}".format(*interval)
+
+
+def scores_lines(records: dict[str, Any], beta: float, details: bool = True) -> list[str]:
+    """Lay out titled `scores_record`s as a table. The ``details`` follow it."""
+    entries, intervals, rankings = [], [], []
     for title, record in records.items():
-        classes = {f"  {name}": scores for name, scores in record.get("classes", {}).items()}
-        micro = {f"{title}, micro": record["micro"]} if "micro" in record else {}
-        whole = f"{title}, mean" if classes else title
-        titled += {whole: record, **micro, **classes}.items()
+        title += ", weighted" if record["weighted"] else ""
+        entries.append((f"{title}, mean" if "classes" in record else title, record))
+        if "micro" in record:
+            entries.append((f"{title}, micro", record["micro"]))
+        entries += [(f"  {name}", entry) for name, entry in record.get("classes", {}).items()]
+        precision, recall = _span(record["precision_interval"]), _span(record["recall_interval"])
+        intervals.append(f"90% intervals, {title}: precision {precision}, recall {recall}")
+        if record["auc"] is not None:
+            ranking = "AUC {auc:.3f}, average precision {average_precision:.3f}".format(**record)
+            rankings.append(f"Ranking, {title}: {ranking}")
     columns = ("precision", "recall", "fbeta", "interval", "accept_everything", *COUNTS)
-    rows = score_rows(titled, beta, columns)
-    spans = [
-        "{}: precision {:.2f} to {:.2f}, recall {:.2f} to {:.2f}".format(
-            title, *scores["precision_interval"], *scores["recall_interval"]
-        )
-        for title, scores in records.items()
-    ]
-    ranking = [
-        f"Ranking, {title}: AUC {own['auc']:.3f}, average precision {own['average_precision']:.3f}"
-        for title, own in records.items()
-        if own["auc"] is not None
-    ]
-    return [*table(rows), "", *(f"90% intervals, {span}" for span in spans), *ranking]
+    lines = table(score_rows(entries, beta, columns))
+    return [*lines, "", *intervals, *rankings] if details else lines
+
+
+def subgroup_levels(column: Sequence[str]) -> Array:
+    """Return each row's level in the column of ``--by``, in its most common spelling."""
+    spelling = cells.spellings(column)
+    levels = cells.as_text([spelling[cell] for cell in column])
+    if (count := len(set(levels))) > _MAX_LISTED:
+        raise InputError(f"--by has {count:,} levels: name a column of up to {_MAX_LISTED}")
+    return np.where(levels == "", "(missing)", levels)
+
+
+def subgroups_record(model: FBetaSVC, levels: Array, by_level: dict[str, Any]) -> dict[str, Any]:
+    return {
+        level: {"rows": int((levels == level).sum()), **scores_record(scores, model)}
+        for level, scores in by_level.items()
+    }
+
+
+def subgroups_lines(record: dict[str, Any]) -> list[str]:
+    titled = {f"{level} ({entry['rows']:,} rows)": entry for level, entry in record["by"].items()}
+    return ["", *scores_lines(titled, record["beta"], details=False)]
 
 
 def model_record(model: FBetaSVC) -> dict[str, Any]:
-    """What was selected. With several machines, each such value is a list."""
-    names = accepted_names(model)
+    """Describe a fitted model. A value that each SVM has is a list if there are several SVMs."""
 
-    def each(values: list[Any]) -> Any:
+    def per_svm(values: list[Any]) -> Any:
         return values[0] if len(values) == 1 else values
 
-    binaries = fitted(model).binaries
+    inner, names = fitted(model), positive_names(model)
+    searches = [binary.selection for binary in inner.binaries]
     record = {
-        "beta": fitted(model).beta,
+        "beta": inner.beta,
         "classes": class_names(model),
         "positive_label": names[0] if len(names) == 1 else None,
-        **{k: np.asarray(getattr(model, f"{k}_")).tolist() for k in _SELECTED},
-        "support_vectors": each([len(binary.machine.coef) for binary in binaries]),
-        "evaluations": each(
-            [binary.selection.evaluations if binary.selection else 0 for binary in binaries]
-        ),
+        **{name: np.asarray(getattr(model, f"{name}_")).tolist() for name in _SELECTED},
+        "support_vectors": per_svm([len(binary.machine.coef) for binary in inner.binaries]),
+        "evaluations": per_svm([search.evaluations if search else 0 for search in searches]),
         "estimate": scores_record(model.estimate_, model),
-        "rule": each([rule.given for rule in fitted(model).rules]),
-        "findings": [asdict(one) | {"text": str(one)} for one in model.findings_],
+        "rule": per_svm([rule.given for rule in inner.rules]),
+        "findings": [asdict(finding) | {"text": str(finding)} for finding in model.findings_],
     }
-    if periods := fitted(model).by_period():
+    if periods := inner.by_period():
         record["periods"] = [
             {"from": first, "to": last}
             | {name: getattr(scores, name) for name in MEASURES}
             | {"accept_everything": scores.accept_everything().fbeta}
             for first, last, scores in periods
         ]
-    inner = fitted(model)
     if hasattr(model, "relevances_"):
-        by_class = np.atleast_2d(model.relevances_).tolist()
-        titles = (
-            inner.schema.names if len(by_class[0]) == inner.schema.width else inner.schema.outputs
-        )
-        record["relevances"] = each([dict(zip(titles, shares, strict=True)) for shares in by_class])
+        shares, schema = np.atleast_2d(model.relevances_).tolist(), inner.schema
+        columns = schema.names if len(shares[0]) == schema.width else schema.outputs
+        record["relevances"] = per_svm([dict(zip(columns, row, strict=True)) for row in shares])
     if inner.profile:
-        record["importances"] = dict(itertools.islice(inner.leading().items(), _MOST_REPORTED))
-    return record | ({"pairs": model.pairs_} if model.pairs_ else {})
+        record["importances"] = dict(islice(inner.leading().items(), _MAX_LISTED))
+    if model.pairs_:
+        record["pairs"] = model.pairs_
+    return record
 
 
 def period_lines(record: dict[str, Any]) -> list[str]:
-    """A table of a `model_record`'s estimate by period, if it has one."""
+    """Lay out the estimate for each period, if the `model_record` has periods."""
     if "periods" not in record:
         return []
     keys = ("precision", "recall", "fbeta", "accept_everything")
-    header = ["estimated by period", "precision", "recall", f"F{record['beta']:g}", "accept all"]
-    rows = [
-        [f"{period['from']} to {period['to']}", *map(period.get, keys)]
-        for period in record["periods"]
-    ]
-    return ["", *table([header, *rows])]
+    rows = [["estimated by period", "precision", "recall", f"F{record['beta']:g}", "accept all"]]
+    for period in record["periods"]:
+        rows.append([f"{period['from']} to {period['to']}", *map(period.get, keys)])
+    return ["", *table(rows)]
 
 
 def _search_lines(model: FBetaSVC, record: dict[str, Any]) -> list[str]:
-    lines, names = [], accepted_names(model)
-    for place, binary in enumerate(fitted(model).binaries):
-        facts = {k: record[k][place] if len(names) > 1 else record[k] for k in _SELECTED}
-        values = [f"{k} = {facts[k]:.4g}" for k in ("C", "sigma") if facts[k] is not None]
-        values += [f"threshold = {facts['threshold']:.4g}"]
-        title = "Selected" if len(names) == 1 else f"Selected for {names[place]!r}"
-        scaling = f"{facts['scale'] or 'no'} scaling, " if facts["scale"] in (*SCALES, None) else ""
-        lines += [
-            f"{title}: {', '.join(values)}",
-            f"  {facts['kernel']} kernel, {scaling}{facts['plan']} plan",
-        ]
+    lines, names = [], positive_names(model)
+    for index, binary in enumerate(fitted(model).binaries):
+        chosen = {k: record[k][index] if len(names) > 1 else record[k] for k in _SELECTED}
+        numbers = [k for k in ("C", "sigma", "threshold") if chosen[k] is not None]
+        title = "Selected" if len(names) == 1 else f"Selected for {names[index]!r}"
+        lines.append(f"{title}: " + ", ".join(f"{k} = {chosen[k]:.4g}" for k in numbers))
+        scale = chosen["scale"]
+        scaling = f"{scale or 'no'} scaling, " if scale in (*SCALES, None) else ""
+        lines.append(f"  {chosen['kernel']} kernel, {scaling}{chosen['plan']} plan")
         if search := binary.selection:
             lines.append(
                 f"  {search.evaluations} evaluations of {search.criterion} by {search.optimizer} "
                 f"on {search.rows:,} rows"
             )
     if pairs := record.get("pairs"):
-        found = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
-        lines.append(f"  terms of two columns: {found}")
+        terms = ", ".join(f"{name} ({share:.0%})" for name, share in pairs.items())
+        lines.append(f"  terms of two columns: {terms}")
     return lines
 
 
 def model_lines(model: FBetaSVC, record: dict[str, Any], verbose: bool) -> list[str]:
-    """The paper's machine is a researcher's, who is always shown its search."""
-    inner, kernels = fitted(model), ", ".join(dict.fromkeys(np.ravel(record["kernel"])))
+    """Put a `model_record` into words. The last line is empty."""
+    inner = fitted(model)
+    kernels = ", ".join(dict.fromkeys(np.ravel(record["kernel"])))
     vectors = f"{np.sum(record['support_vectors']):,} support vectors, which are training rows"
-    rules = dict.fromkeys(str(rule) for rule in inner.rules)
     lines = [
         f"Model: {kernels} kernel, with {'no training rows' if inner.is_compact else vectors}",
-        f"  threshold set for {'; '.join(rules)}",
+        f"  threshold set for {'; '.join(dict.fromkeys(map(str, inner.rules)))}",
     ]
-    for title, sign in ("rise", 1), ("fall", -1):
-        if ruled := [str(k) for k, own in (model.monotone or {}).items() if own == sign]:
-            lines.append(f"  the score can only {title} with {', '.join(ruled)}")
+    for verb, direction in ("rise", 1), ("fall", -1):
+        if columns := [str(k) for k, sign in (model.monotone or {}).items() if sign == direction]:
+            lines.append(f"  the score can only {verb} with {', '.join(columns)}")
     if leading := list(record.get("importances", ()))[:5]:
         what = "columns" if set(leading) <= set(inner.reader.names) else "words"
         lines.append(f"  leading {what}: {', '.join(leading)}")
-    is_research = any(np.ravel(record["sigma"]))
-    return lines + (_search_lines(model, record) if verbose or is_research else [])
+    # A kernel with a width means the paper's SVM, whose users always want to see the search.
+    if verbose or any(np.ravel(record["sigma"])):
+        lines += _search_lines(model, record)
+    return [*lines, ""]
 
 
-def say_drift(prediction: Prediction, X: Any) -> None:
-    model = prediction.model
-    with notices.warned(stacklevel=1):
-        moved = list(model.drift(X, prediction).items()) if model.profile else []
-    moved.sort(key=lambda pair: pair[0] in model.reader.names)
-    for name, how in moved[:5]:
-        what = f"column {name!r}" if name in model.reader.names else "the " + name.strip("()")
-        say(f"notice: {what} has drifted: {how}")
-    if rest := [name for name, _ in moved[5:]]:
-        say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")
-
-
-def say_overlap(model: FBetaSVC, X: Any, path: str) -> None:
-    """Warn if a model is scored on its own training rows."""
-    if profile := fitted(model).profile:
-        with notices.collected():  # Predicting gives them.
-            rows = next(fitted(model).split(X))[2]
-        if seen := profile.sketch.overlap(Rows(rows, np.arange(rows.shape[0]))):
-            say(
-                f"warning: {path} was trained on about {seen:.0%} of these rows, so its scores are "
-                "too good: evaluate it on others"
-            )
+def estimate_lines(record: dict[str, Any]) -> list[str]:
+    return scores_lines({"estimated": record["estimate"]}, record["beta"])

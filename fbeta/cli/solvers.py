@@ -1,21 +1,25 @@
-"""The ``solvers`` command."""
+"""The solvers command, which lists the backends or times them."""
 
-import argparse
 import time
-from collections.abc import Callable, Iterator
+from argparse import Namespace
+from collections.abc import Iterator
+from itertools import product
 from statistics import median
 from typing import Any
 
-from fbeta.cli import options, report
+from fbeta.cli import report
+from fbeta.cli.files import read_options
+from fbeta.cli.flags import PARAMETERS
 from fbeta.data.labels import Given
 from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data
 from fbeta.io.files import name_of
+from fbeta.io.output import table
 from fbeta.io.targets import require_classes
 from fbeta.model.config import Config
 from fbeta.runtime import notices, threads
-from fbeta.runtime.checks import whole
+from fbeta.runtime.checks import one_of, whole
 from fbeta.selection import samples
 from fbeta.selection.coordinates import parameters
 from fbeta.selection.validation import Task
@@ -26,77 +30,54 @@ from fbeta.training.encode import encode, read_table
 from fbeta.training.problems import ClassProblems
 from fbeta.training.settle import settle
 
-#: With their formats. "seconds" is the median of the "runs".
-_COLUMNS = {"problem": "", "backend": "", "start": "", "seconds": ".4f", "fastest": ".4f"}
-_COLUMNS |= {"slowest": ".4f", "runs": "", "iterations": ",", "objective": ".8g", "residual": ".0e"}
-#: Unless the repeats are given, a solve runs so often, or until it has taken so many seconds.
-_RUNS, _PATIENCE = 5, 2.0
-#: A warm start is the solution at hyperparameters smaller by this factor, as late in a search.
-_NEARBY = 1.1
+#: The format of each column of the table. "seconds" is the median of the runs.
+_FORMATS = {"problem": "", "backend": "", "start": "", "seconds": ".4f", "fastest": ".4f"}
+_FORMATS |= {"slowest": ".4f", "runs": "", "iterations": ",", "objective": ".8g", "residual": ".0e"}
+#: Without --repeats, a solve is repeated until it reaches one of these limits.
+_MAX_RUNS, _MAX_SECONDS = 5, 2.0
+#: A warm start is the solution for hyperparameters that are smaller by this factor.
+_WARM_START_FACTOR = 1.1
 
 
-def add_commands(commands: Any) -> None:
-    summary = "list the solver backends, or time each on OP3 and OP4 for your data"
-    parser = options.command(commands, "solvers", _solvers, summary, "data.csv --C 10 --rows 300")
-    parser.add_argument("data", nargs="?", metavar="DATA", help="a data file")
-    for name in ("beta", "C", "sigma", "kernel", "scale", "loss"):
-        kind, text = options.MODEL[name]
-        text = "default: where a search starts" if name in ("C", "sigma") else text
-        parser.add_argument(
-            f"--{name}", type=kind, metavar="X", help=text, default=argparse.SUPPRESS
-        )
-    parser.add_argument(
-        "--solver",
-        dest="backends",
-        nargs="+",
-        choices=SOLVERS.entries,
-        metavar="X",
-        help="only these",
-    )
-    parser.add_argument("--positive", metavar="LABEL", help="the class to find")
-    parser.add_argument("--rows", type=int, metavar="N", help="take a sample of so many")
-    parser.add_argument(
-        "--repeats", type=int, metavar="N", help="runs of each solve (default: 5, or fewer if slow)"
-    )
-    parser.add_argument("--json", action="store_true", help="print a JSON list")
-    options.add_reading(parser, "label", "ignore", "categorical", "numeric", "text")
-
-
-def _problem(args: argparse.Namespace) -> tuple[Task, dict[str, float]]:
-    data = read_data(args.data, **options.reading(args))
+def _task(args: Namespace) -> tuple[Task, dict[str, float]]:
+    """Read the data as one binary task, and choose the hyperparameters to time it at."""
+    data = read_data(args.data, **read_options(args))
     label = require_classes(data.X, data.y, args.positive, name_of(args.data))
-    params = {name: value for name, value in vars(args).items() if name in options.MODEL}
+    params = {name: value for name, value in vars(args).items() if name in PARAMETERS}
     config = Config.of(FBetaSVC(**params, pos_label=label, solver=Auto()))
     with notices.warned(stacklevel=1):
-        method = settle(config, table := read_table(Given(data.X, data.y), config))
-        rows = find_units(encode(table, method.recipe, method.texts), method)
+        given = read_table(Given(data.X, data.y), config)
+        method = settle(config, given)
+        rows = find_units(encode(given, method.recipe, method.texts), method)
         problems = ClassProblems(rows, rows.X, method, method.recipes)
     if method.recipe.learns:
-        raise InputError("a kernel that is yet to be learned has no problem: use another --kernel")
+        raise InputError("the learned kernel has no fixed problem to time: use another --kernel")
     if len(problems) > 1:
         raise InputError("there are several classes: name one with --positive")
-    problem = problems.candidates(0)[0]
-    fixed = dict(method.strategy.fixed)
+    task, fixed = problems.candidates(0)[0], dict(method.strategy.fixed)
     if args.rows is not None:
-        problem = problem.take(samples.subsample(problem, whole("--rows", args.rows, 10))[1])
-    return problem, {
-        parameter.name: parameter.first for parameter in parameters(problem, fixed, {})
-    } | fixed
+        task = task.take(samples.subsample(task, whole("--rows", args.rows, 10))[1])
+    return task, {free.name: free.first for free in parameters(task, fixed, {})} | fixed
 
 
-def _timed(
-    build: Callable[[float], QP], backend: str, repeats: int | None
+def _timings(
+    task: Task, theta: dict[str, float], problem: str, backend: str, repeats: int | None
 ) -> Iterator[dict[str, Any]]:
-    """Cold, then warm. The time includes the kernel matrix."""
+    """Time OP3 or OP4 from a cold start and then a warm one, kernel matrix included."""
+
+    def build(theta: dict[str, float]) -> QP:
+        return getattr(task, problem.lower())(task.gram(theta, CACHE_MB), theta["C"])
+
+    row = dict.fromkeys(_FORMATS) | {"problem": problem, "backend": backend}
     try:
-        near = solve(build(1 / _NEARBY)).x
-        for title, start in (("cold", None), ("warm", near)):
+        nearby = solve(build({name: value / _WARM_START_FACTOR for name, value in theta.items()}))
+        for title, start in (("cold", None), ("warm", nearby.x)):
             times = list[float]()
-            while len(times) < (repeats or _RUNS) and (repeats or sum(times) < _PATIENCE):
+            while len(times) < (repeats or _MAX_RUNS) and (repeats or sum(times) < _MAX_SECONDS):
                 began = time.perf_counter()
-                solution = solve(build(1.0), backend, start)
+                solution = solve(build(theta), backend, start)
                 times.append(time.perf_counter() - began)
-            yield {
+            yield row | {
                 "start": title,
                 "seconds": median(times),
                 "fastest": min(times),
@@ -106,40 +87,26 @@ def _timed(
                 "note": "" if solution.converged else "did not converge",
             }
     except FBetaError as error:
-        yield {"start": "", "note": str(error)}
+        yield row | {"start": "", "note": str(error)}
 
 
-def _solvers(args: argparse.Namespace) -> None:
+def run_solvers(args: Namespace) -> None:
+    backends = [one_of("solver", k, SOLVERS.entries) for k in args.backends or SOLVERS.entries]
     if args.data is None:
-        rows = [
-            [k, (solver.__doc__ or "").partition("\n")[0]] for k, solver in SOLVERS.entries.items()
-        ]
-        return report.show(report.table(rows, left=2), None, as_json=False)
+        docs = {name: solver.__doc__ or "" for name, solver in SOLVERS.entries.items()}
+        return report.show(table([[k, doc.partition("\n")[0]] for k, doc in docs.items()], left=2))
     repeats = None if args.repeats is None else whole("--repeats", args.repeats)
-    (problem, theta), found = _problem(args), list[dict[str, Any]]()
-
-    def builder(svm: Task, name: str) -> Callable[[float], QP]:
-        def build(factor: float) -> QP:
-            moved = {key: factor * value for key, value in theta.items()}
-            return getattr(svm, name.lower())(svm.gram(moved, CACHE_MB), moved["C"])
-
-        return build
-
-    small = problem.take(samples.subsample(problem, 10)[1])
+    task, theta = _task(args)
+    tiny = task.take(samples.subsample(task, 10)[1])
+    records = list[dict[str, Any]]()
     with threads.limit(1):
-        for name in ("OP3", "OP4"):
-            for backend in args.backends or SOLVERS.entries:
-                list(_timed(builder(small, name), backend, 1))  # Loads its code.
-                own = dict.fromkeys(_COLUMNS) | {"problem": name, "backend": backend}
-                found += [own | row for row in _timed(builder(problem, name), backend, repeats)]
-    cells = [
-        [row[k] if row[k] is None else format(row[k], f) for k, f in _COLUMNS.items()]
-        for row in found
-    ]
-    notes = ["", *(row["note"] for row in found)]
-    table = zip(report.table([list(_COLUMNS), *cells], 3), notes, strict=True)
-    values = ", ".join(f"{k} = {v:.4g}" for k, v in theta.items())
-    title = f"{len(problem):,} rows, one thread, {values}; seconds are the median of the runs"
-    report.show(
-        [title, "", *(f"{line}  {note}".rstrip() for line, note in table)], found, args.json
-    )
+        for problem, backend in product(("OP3", "OP4"), backends):
+            list(_timings(tiny, theta, problem, backend, 1))  # Load its code before it is timed.
+            records += _timings(task, theta, problem, backend, repeats)
+    rows = [[*_FORMATS, ""]]
+    for record in records:
+        cells = ["-" if record[k] is None else format(record[k], f) for k, f in _FORMATS.items()]
+        rows.append([*cells, record["note"]])
+    values = ", ".join(f"{name} = {value:.4g}" for name, value in theta.items())
+    title = f"{len(task):,} rows, one thread, {values}; seconds are the median of the runs"
+    report.show([title, "", *report.table_with_notes(rows, left=3)], records, args.json)

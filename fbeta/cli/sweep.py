@@ -1,22 +1,24 @@
-"""The ``sweep`` and ``compare`` commands."""
+"""The sweep and compare commands."""
 
-import argparse
+import ast
 import os
 import sys
+from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from fbeta import plots
-from fbeta.cli import options, report
-from fbeta.cli.outputs import require_outputs
+from fbeta.cli import report, say
+from fbeta.cli.files import read_options, require_outputs
+from fbeta.cli.flags import FIELDS, PARAMETERS, SWITCHES
 from fbeta.data.encoding import INDICATORS
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
 from fbeta.io import Data, read_data
-from fbeta.io.output import STYLES
+from fbeta.io.output import table
 from fbeta.io.targets import match_labels, require_classes, warn_if_unlike_labels
-from fbeta.plots.figures import PICTURE
 from fbeta.runtime import notices
 from fbeta.runtime.checks import listing
 from fbeta.sweep import Dataset, compare, read_results, summarise, sweep
@@ -25,67 +27,59 @@ from fbeta.sweep.results import RESULTS
 from fbeta.sweep.summary import filter_rows, setting_names, tidy, varying_settings
 
 
-def add_commands(commands: Any) -> None:
-    parser = options.command(
-        commands,
-        "sweep",
-        _sweep,
-        "fit every combination of files and settings; run it again to resume",
-        "a.csv b.csv --beta 0.5 1 2 --criterion span fbeta_bound --repeats 10 -o results.csv",
-    )
-    add = parser.add_argument
-    add("data", nargs="+", metavar="DATA", help="a file or folder for each data set")
-    add("-o", "--output", metavar="FILE", required=True, help="the CSV of results, a row a job")
-    add("--repeats", type=int, default=1, metavar="N", help="random splits of each file")
-    add("--holdout", type=float, default=0.3, metavar="FRACTION", help="to test on (default: 0.3)")
-    add("--test", nargs="+", metavar="FILE", help="or a fixed test set for each DATA")
-    where = parser.add_mutually_exclusive_group()
-    where.add_argument("--jobs", type=int, default=1, metavar="N", help="local worker processes")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="or a Dask cluster's scheduler")
-    add("--retry-failed", action="store_true", help="run the jobs that failed again")
-    add("--plot", metavar="FILE", help="draw what suits the settings that vary")
-    options.add_model(parser, several=True)
-    options.add_reading(
-        parser, "label", "ignore", "categorical", "numeric", "text", "group", "time"
-    )
-    parser = options.command(
-        commands,
-        "compare",
-        _compare,
-        "compare a sweep's methods",
-        "results.csv --by solver --measure seconds",
-    )
-    add = parser.add_argument
-    add("results", nargs="+", metavar="RESULTS", help="files from sweep -o")
-    add("--by", metavar="COLUMN", help="method, or any setting (default: the one that varies)")
-    add("--per", metavar="COLUMN", help="a setting whose values get a line each, unaveraged")
-    add("--where", action="append", default=[], metavar="NAME=V1,V2", help="only these jobs")
-    add("--measure", metavar="COLUMN", default="test_fbeta", help="default: test_fbeta")
-    add("--baseline", metavar="VALUE", help="to take differences from (default: the first)")
-    add("--format", choices=STYLES, default="text")
-    add("--plot", metavar="FILE", help="draw the mean ranks, or for a cost its performance profile")
+def _parsed(text: str) -> Any:
+    """Read a Python literal, or else a bare word."""
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(text)
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
 
 
-def _read_test(path: str, training: Data, reading: dict[str, Any]) -> tuple[Any, Any]:
-    """A file, read as any model of the training data would read it."""
-    with notices.collected():  # Each job gives them.
-        X = as_input(training.X, True)
-        rows = np.arange(len(training.y))
-        codes = np.unique(training.y, axis=0 if training.y.ndim > 1 else None, return_inverse=True)[
-            1
-        ]
+def _named_values(flag: str, text: str) -> tuple[str, list[Any]]:
+    """Split NAME=V1,V2 into the name and its values."""
+    name, _, values = map(str.strip, text.partition("="))
+    if not (name and values):
+        raise InputError(f"{flag} takes NAME=VALUE, or several values with commas: not {text!r}")
+    if isinstance(literals := _parsed(f"[{values}]"), list):
+        return name, literals
+    return name, [_parsed(value.strip()) for value in values.split(",")]
+
+
+def _grid(args: Namespace) -> dict[str, list[Any]]:
+    """Collect the values to try for each setting."""
+    given = vars(args)
+    settings = [(name, given[name]) for name in PARAMETERS if name in given]
+    settings += [(f"{owner}.{k}", given[k]) for k, (owner, *_) in FIELDS.items() if k in given]
+    settings += [(name, [True]) for name in SWITCHES if name in given]
+    if "start" in given:
+        settings.append(("start", [dict(zip(("C", "sigma"), args.start, strict=True))]))
+    settings += [_named_values("--set", text) for text in args.set]
+    names = [name for name, _ in settings]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise InputError(f"{listing(twice)} is set twice: give all its values at once")
+    return dict(settings)
+
+
+def _read_test(path: str, training: Data, options: dict[str, Any]) -> tuple[Any, Any]:
+    """Read a test file in the way that a model fitted on the training data would."""
+    with notices.collected():  # Each job gives these notices itself.
+        X, y = as_input(training.X, True), training.y
+        _, codes = np.unique(y, axis=0 if y.ndim > 1 else None, return_inverse=True)
+        rows = np.arange(len(y))
         schema = fit_schema(X, rows, codes.ravel(), origin_of(training.X), INDICATORS)[0]
-        classes = np.unique(training.y)
-    data = read_data(path, like=schema.layout(classes.tolist()), **reading)
+    classes = np.unique(y)
+    data = read_data(path, like=schema.layout(classes.tolist()), **options)
     return data.X, match_labels(data.y, classes)
 
 
-def _compare(args: argparse.Namespace) -> None:
-    require_outputs(args, plot=PICTURE)
+def run_compare(args: Namespace) -> None:
+    require_outputs(args)
     rows = tidy(row for path in args.results for row in read_results(path))
     for text in args.where:
-        rows = filter_rows(rows, dict([options.named_values("--where", text)]))
-    settings = sorted((k for k in varying_settings(rows) if k != args.per), key="beta".__eq__)
+        rows = filter_rows(rows, dict([_named_values("--where", text)]))
+    # Beta is the default for --by only if nothing else varies.
+    settings = sorted(
+        (k for k in varying_settings(rows) if k != args.per), key=lambda k: k == "beta"
+    )
     if not (by := args.by or next(iter(settings), None)):
         raise InputError("no setting varies in these results: sweep over two or more values")
     if by in setting_names(rows) and len({row[by] for row in rows}) < 2:
@@ -105,20 +99,19 @@ def _with_error(mean: float | None, error: float | None) -> str:
     return f"{mean:.3f}" if error is None else f"{mean:.3f} ± {error:.3f}"
 
 
-def _sweep(args: argparse.Namespace) -> int:
-    require_outputs(args, output=RESULTS, plot=PICTURE)
-    sets, grid = {}, options.grid(args)
+def run_sweep(args: Namespace) -> int:
+    require_outputs(args, output=RESULTS)
+    sets, grid = {}, _grid(args)
     if args.test and (len(args.test) != len(args.data) or args.time):
         raise InputError("--test takes one file for each DATA, in the same order, and no --time")
     for path, test in zip(args.data, args.test or [None] * len(args.data), strict=True):
-        data = read_data(path, **options.reading(args))
+        data = read_data(path, **read_options(args))
         if not args.label:
             warn_if_unlike_labels(data.X, data.y, path)
         positive = require_classes(data.X, data.y, args.positive, path)
-        tested = test and _read_test(test, data, options.reading(args, columns=False))
-        sets[os.path.normpath(path)] = Dataset(
-            data.X, data.y, data.groups, positive, data.times, tested
-        )
+        tested = test and _read_test(test, data, read_options(args, columns=False))
+        name = os.path.normpath(path)
+        sets[name] = Dataset(data.X, data.y, data.groups, positive, data.times, tested)
     rows = sweep(
         sets,
         args.output,
@@ -138,12 +131,12 @@ def _sweep(args: argparse.Namespace) -> int:
     for group in summarise(rows, keys, measures):
         means = [_with_error(group[name], group[f"{name}_se"]) for name in measures]
         lines.append([*(str(group[key]) for key in keys), *map(group.get, counts), *means])
-    report.show([*report.table(lines, len(keys)), "(mean ± standard error)"], None, as_json=False)
+    report.show([*table(lines, len(keys)), "(mean ± standard error)"])
     failed = [row for row in rows if row["error"]]
     if args.plot and len(failed) < len(rows):
         plots.save(plots.sweep_overview(rows), args.plot)
     if failed:
-        report.say(
+        say(
             f"fbeta: {len(failed)} of {len(rows)} jobs failed (--retry-failed runs them again); "
             f"the first: {failed[0]['error']}"
         )

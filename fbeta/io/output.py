@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from fbeta.errors import InputError
 from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.checks import import_extra, listing, one_of
+from fbeta.runtime.markup import printable
 
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -36,11 +37,6 @@ def csv_text(rows: Iterable[Iterable[Any]]) -> str:
         [guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
     )
     return "".join(f"{line[:-2]}\n" for line in lines)
-
-
-def printable(text: str) -> str:
-    """Text on one line, with nothing in it that a terminal would act on, or XML refuse."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)
 
 
 STYLES = ("text", "markdown", "latex", "csv")

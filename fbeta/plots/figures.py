@@ -7,9 +7,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from fbeta.io.output import printable
 from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.checks import import_extra, one_of
+from fbeta.runtime.markup import printable
 
 PICTURE = FileKind(
     "a picture", lambda file: bool(re.match(rb"(?s)\x89PNG|%PDF|\xff\xd8|<.*<svg", file.read(500)))

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from fbeta.data.encoding import Column
 from fbeta.estimator import FBetaSVC
-from fbeta.io.output import printable
 from fbeta.metrics import MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
 from fbeta.model.decision import Promise
@@ -23,7 +22,7 @@ from fbeta.model.model import BinaryModel, Model
 from fbeta.plots.figures import ACCENT, literal, panels, rendered
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.atomic import FileKind, replacing
-from fbeta.runtime.markup import html_table
+from fbeta.runtime.markup import html_table, printable
 
 _LEADING, _CURVES, _LEVELS, _FINDINGS = 10, 3, 8, 4
 

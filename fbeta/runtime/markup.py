@@ -1,4 +1,4 @@
-"""Tables for notebooks."""
+"""Users' text, made safe to show in a notebook or a terminal."""
 
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -15,3 +15,8 @@ def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], caption: st
     body = line(header, "th") + "".join(line(row, "td") for row in rows)
     title = f"<caption>{escape(caption)}</caption>" if caption else ""
     return f'<table class="tex2jax_ignore mathjax_ignore">{title}{body}</table>'
+
+
+def printable(text: str) -> str:
+    """Text on one line, with nothing in it that a terminal would act on, or XML refuse."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else repr(c)[1:-1] for c in text)

@@ -15,7 +15,7 @@ from benchmarks import forward
 from benchmarks.protocol import table
 from fbeta import Screening
 from fbeta.runtime.checks import import_extra
-from fbeta.screening import ranking
+from fbeta.screening import as_rows, ranking_scores
 
 COLLECTIONS = ("screening_depression", "screening_ace", "sms_spam", "ai4i")
 TOPICS = ("earn", "acq", "money-fx", "grain", "crude", "trade", "interest", "ship", "wheat", "corn")
@@ -47,7 +47,7 @@ def _runs(args: Namespace, name: str) -> list[dict[str, Any]]:
     else:
         X = frame.drop(columns="label")
         words = scale(import_extra("pandas", "bench").get_dummies(X).astype(float))
-    X, size, rows = ranking.as_rows(X), int(ROUND * len(y)), []
+    X, size, rows = as_rows(X), int(ROUND * len(y)), []
     for start in range(STARTS if name in COLLECTIONS else TOPIC_STARTS):
         rng = np.random.default_rng(start)
         known = [int(rng.choice(np.flatnonzero(side))) for side in (y, ~y)]
@@ -77,7 +77,7 @@ def everything(args: Namespace) -> None:
 
 def _hard_runs(name: str) -> list[dict[str, Any]]:
     """Each run has 1,000 rows, of which 200 are positive, and starts from 20 of those."""
-    scores, sign, rows = ranking.scores, -1 if name == "reversed ranker" else 1, []
+    sign, rows = -1 if name == "reversed ranker" else 1, []
     for seed in range(RUNS):
         rng = np.random.default_rng(seed)
         X, y = rng.normal(size=(1000, 4)), np.arange(1000) < 200
@@ -85,7 +85,7 @@ def _hard_runs(name: str) -> list[dict[str, Any]]:
         X[160:200, 0] += {"both ends": -5, "a fifth like negatives": 0}.get(name, 5)
         screening = Screening(X, seed).tell(np.arange(20), y[:20])
         row: dict[str, Any] = {"collection": name}
-        with mock.patch.object(ranking, "scores", lambda *given: sign * scores(*given)):
+        with mock.patch("fbeta.screening.ranking_scores", lambda *a: sign * ranking_scores(*a)):
             for target in (0.81, 0.9):  # The first is just above the share that is easy to find.
                 while screening.recall(0.95) < target:
                     screening.tell(offered := screening.next(25), y[offered])

@@ -178,13 +178,6 @@ def test_estimate_and_solvers(cli):
 
 
 @pytest.mark.parametrize(
-    "command", ["train", "predict", "evaluate", "inspect", "estimate", "solvers", "sweep"]
-)
-def test_help_shows_an_example(cli, command):
-    assert f"example:\n  fbeta {command}" in cli(command, "--help")[0]
-
-
-@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("train missing.csv", "missing.csv"),

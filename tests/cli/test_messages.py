@@ -72,7 +72,7 @@ def test_an_invalid_argument_is_not_taken_for_a_closed_pipe(cli, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("fbeta.cli.import_modules", refuse)
+    monkeypatch.setattr("fbeta.cli.train.run_train", refuse)
     assert "Invalid argument" in cli("train", DIABETES, status=2)[1]
 
 

@@ -235,7 +235,7 @@ def test_the_command(processes, tmp_path, capsys):
 
 @pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 def test_a_folder_is_read_as_it_is_locally(processes, cli, monkeypatch):
-    monkeypatch.setattr("fbeta.cli.folders.PARTITION_BYTES", 5000)
+    monkeypatch.setattr("fbeta.training.cluster.folders.PARTITION_BYTES", 5000)
     table = orders(900).rename(columns={"label": "outcome"})
     table["outcome"] = table.outcome.mask(table.index % 50 == 0).mask(table.index == 1, "Fine ")
     table.insert(0, "amount", table.pop("c").map("{:.2f}".format).str.replace(".", ","))
