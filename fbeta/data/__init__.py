@@ -1,1 +1,1 @@
-"""What users hand over: matrices, tables and labels, and their way to rows of numbers."""
+"""Turns the tables and labels that users pass into rows of numbers."""

@@ -1,8 +1,8 @@
-"""Duplicates: rows that are equal or nearly so. Which are copies, and what each set then weighs.
+"""Recognising equal rows: within the training data, among stored rows, and by their hashes.
 
-A row whose copy stays in training is not really left out, so the search would learn to memorise.
-Rows are also sorted by their content, so that folds and subsamples do not depend on the order in
-which they came.
+A row whose duplicate stays in training is not really left out, so the search would learn to
+memorise. Rows are also sorted by their content, so that folds and subsamples do not depend on the
+order in which they came.
 """
 
 from collections.abc import Sequence
@@ -15,54 +15,51 @@ from scipy.linalg import qr
 
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.runtime import lazy
-from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, blocks, stored_width
+from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix, Rows, as_dense, blocks, stored_width
 from fbeta.runtime.jit import jit
 from fbeta.runtime.linalg import matvec
 from fbeta.runtime.tolerance import RADIUS, resolution_of, same
 from fbeta.selection.units import Units
 
 DUPLICATES = ("auto", "keep", "merge")
-#: Duplicates differ by less than `RADIUS` times the rows' spread, in each of so many projections.
+#: Near-duplicates differ by under `RADIUS` standard deviations in each random projection.
 _PROJECTIONS = 6
-#: How many different rows before it a row is compared with, which keeps the time linear.
-_WINDOW = 64
-#: Duplicates are no accident if there are so many times as many as chance would make.
-_BEYOND_CHANCE = 20
-#: Copies keep their label. Duplicates whose labels agree less than this are separate cases.
-_LEAST_AGREEMENT = 0.5
-#: One or two cases are common ones if they have this many times the rows of any other.
-_COMMON = 10
-_FEW_COLUMNS, _SAMPLED_VALUES = 200, 100_000
-#: A class that grew by less than this share of another's growth was not multiplied with it.
-_ALONE = 0.1
-#: A share of rows too small to move an estimate, and to be worth the slower span with units.
-_FEW_CONFLICTS = 0.02
+#: A row is compared only with the latest sets, which keeps the time linear.
+_MAX_COMPARISONS = 64
+_MIN_RATIO_TO_CHANCE = 20
+#: Copies keep their label, so duplicates whose labels agree less are separate cases.
+_MIN_LABEL_AGREEMENT = 0.5
+#: One or two sets are real, common cases if they are this many times as large as any other.
+_COMMON_CASE_RATIO = 10
+_MAX_QR_COLUMNS, _SAMPLED_VALUES = 200, 100_000
+#: A class that grew by less than this share of another's growth was not oversampled with it.
+_MIN_RELATIVE_GROWTH = 0.1
+#: A share of rows that is too small to move an estimate.
+_NEGLIGIBLE_SHARE = 0.02
 
 
 def _projections(rows: Rows) -> Array:
     width = rows.read(slice(1)).shape[1]
     directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, width))
-    # The first sets the rows' order, and with it every seeded split.
+    # The first direction determines the order of the rows, and with it every seeded split.
     directions[0] = np.random.default_rng(0).uniform(1, 2, width)
     if sparse.issparse(rows.source):
         found = rows.X @ directions.T
     else:
         blocks = (rows.read(part) for part in rows.blocks())
-        found = np.vstack(
-            [np.column_stack([matvec(X, direction) for direction in directions]) for X in blocks]
-        )
+        found = np.vstack([np.column_stack([matvec(X, d) for d in directions]) for X in blocks])
     return found / np.where(np.ptp(found, axis=0) > 0, found.std(axis=0), 1.0)
 
 
 @jit
 def _sets(points: Array) -> Array:
-    """Number the sets of duplicates among points that are sorted by their first coordinate."""
+    """Number the sets of near-duplicates among points that are sorted by their first coordinate."""
     sets = np.empty(len(points), np.int64)
     leaders = np.empty(len(points), np.int64)
     count = 0
     for i in range(len(points)):
         sets[i] = count
-        for other in range(count - 1, max(count - 1 - _WINDOW, -1), -1):
+        for other in range(count - 1, max(count - 1 - _MAX_COMPARISONS, -1), -1):
             gap = 0.0
             for k in range(points.shape[1]):
                 gap = max(gap, abs(points[i, k] - points[leaders[other], k]))
@@ -76,9 +73,9 @@ def _sets(points: Array) -> Array:
 
 
 def chance(rows: Rows) -> float:
-    """How many of these different rows a new row would equal, were the columns independent."""
+    """Estimate how many of these distinct rows a new row would equal, given independent columns."""
     X = rows.read(slice(None, None, 1 + len(rows) * rows.width // _SAMPLED_VALUES))
-    if X.shape[1] <= _FEW_COLUMNS:
+    if X.shape[1] <= _MAX_QR_COLUMNS:
         # A column that the others determine, as among indicators, adds nothing.
         X = as_dense(X)
         R, order = qr(X - X.mean(axis=0), mode="r", pivoting=True)
@@ -88,30 +85,34 @@ def chance(rows: Rows) -> float:
     cells, counts = np.unique(X.col.astype(int) * len(values) + codes, return_counts=True)
     stored = np.bincount(X.col, minlength=X.shape[1])
     pairs = np.bincount(cells // max(len(values), 1), counts**2.0, X.shape[1])
-    pairs = pairs + (X.shape[0] - stored) ** 2.0  # Those of zeros.
+    pairs = pairs + (X.shape[0] - stored) ** 2.0  # Add the pairs of zeros.
     return float(len(rows) * np.prod(pairs / X.shape[0] ** 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Duplicates:
-    """The caller's ``rows`` in the order of their content, and each one's set, class and weight."""
+    """Sets of equal or nearly equal rows.
+
+    ``rows`` indexes the caller's rows in the order of their content. The other arrays follow that
+    order, and so do the positions that methods take and return.
+    """
 
     rows: Array
     sets: Array
     classes: Array
     weight: Array
-    #: The majority class, whose repeat rate is the baseline. None if repeats mean nothing.
+    #: The majority class, whose rate of repeats is the baseline. None if that is not in use.
     background: int | None = None
-    #: A mask of the rows that are known to be real repeats, and so are sets of their own.
+    #: A mask of the rows that are known to be real repeats, each of which is a set of its own.
     real: Array | bool = False
-    #: The sets that were taken apart because their labels differ, if they were.
+    #: The sets as they were, if they were split because their labels disagree.
     disputed: Array | None = None
 
     @classmethod
     def of(
         cls, rows: Rows, classes: Array, weight: Array, sort_keys: Sequence[Array] = ()
     ) -> "Duplicates":
-        """Among standardised rows, whatever their classes. ``sort_keys`` order equal rows."""
+        """Find the sets among standardised rows of any class. ``sort_keys`` order equal rows."""
         points = _projections(rows)
         order = np.lexsort((*sort_keys, -weight, classes, points[:, 0]))
         return cls(rows.index[order], _sets(points[order]), classes[order], weight[order])
@@ -122,17 +123,17 @@ class Duplicates:
 
     @lazy
     def firsts(self) -> Array:
-        """The place of each set's first row."""
+        """The position of each set's first row."""
         return np.unique(self.sets, return_index=True)[1]
 
     @property
     def extra(self) -> int:
-        """The rows that repeat another."""
+        """The number of rows that repeat another."""
         return len(self.sets) - len(self.sizes)
 
     @lazy
     def _parts(self) -> tuple[Array, Array]:
-        """A part is one class of one set. Each part's first row, and each row's part."""
+        """The first row of each part, and each row's part. A part is one class within one set."""
         set_and_class = self.sets * (self.classes.max() + 1) + self.classes
         return np.unique(set_and_class, return_index=True, return_inverse=True)[1:]
 
@@ -140,42 +141,46 @@ class Duplicates:
     def agreement(self) -> float:
         """1 if duplicates always share their label, and 0 if only as often as any two rows."""
         firsts, part = self._parts
+        # This is 1 less the Gini impurity within sets, relative to that of all rows.
         alike = np.bincount(self.sets[firsts], np.bincount(part) ** 2.0) / self.sizes
-        anyway = 1 - ((np.bincount(self.classes) / len(self.sets)) ** 2).sum()
-        return float(1 - (self.sizes - alike).sum() / max(self.extra * anyway, 1e-9))
+        by_chance = 1 - ((np.bincount(self.classes) / len(self.sets)) ** 2).sum()
+        return float(1 - (self.sizes - alike).sum() / max(self.extra * by_chance, 1e-9))
 
     def apart(self, real: Array | bool = True) -> "Duplicates":
-        """With a set of its own for each row of the ``real`` sets."""
+        """Split the ``real`` sets, by default all, into single rows."""
         rows = (real & (self.sizes > 1))[self.sets]
         leaders = np.where(rows, np.arange(len(rows)), self.firsts[self.sets])
         return replace(self, sets=np.unique(leaders, return_inverse=True)[1], real=rows)
 
     def possible_copies(self, view: Rows, negative: int | None) -> "Duplicates":
-        """Only the sets that may be copies. ``negative`` is that class, if there are just two.
+        """Keep the sets that may be copies, and split the others into single rows.
 
-        The others are real cases: they arise by chance in discrete data, their labels
-        differ as copies' would not, or a case is far commoner than all others.
+        Duplicates are separate cases if discrete data explain them by chance, if their labels
+        disagree, or if one case is far commoner than all others. ``negative`` is the negative class
+        if there are just two.
         """
         if not self.extra:
             return self
-        rows = np.bincount(self.classes)
-        sets = np.bincount(self.classes[self._parts[0]])
-        # Oversampling stops at about equal classes, and adds no different rows.
-        large = rows >= 0.9 * (rows.max() if negative is None else rows[negative])
-        background = int(np.where(large, sets, -1).argmax())
-        common = self.sizes >= _COMMON * np.sort(np.r_[1, 1, self.sizes])[-3]
+        class_rows = np.bincount(self.classes)
+        class_sets = np.bincount(self.classes[self._parts[0]])
+        # Oversampling stops when the classes are about equal, and adds no distinct rows.
+        large = class_rows >= 0.9 * (class_rows.max() if negative is None else class_rows[negative])
+        background = int(np.where(large, class_sets, -1).argmax())
+        third_largest = np.sort(np.r_[1, 1, self.sizes])[-3]
+        common = self.sizes >= _COMMON_CASE_RATIO * third_largest
         repeated = self.sizes[(self.sizes > 1) & ~common].sum() / len(self.sets)
-        different = Rows(view.source, self.rows[self.firsts], view.embed)
-        if repeated <= _BEYOND_CHANCE * chance(different):
-            return replace(self.apart(), real=common[self.sets])  # That is likely, but not known.
+        distinct_rows = Rows(view.source, self.rows[self.firsts], view.embed)
+        if repeated <= _MIN_RATIO_TO_CHANCE * chance(distinct_rows):
+            # Only the common cases are known to be real. The other repeats probably are.
+            return replace(self.apart(), real=common[self.sets])
         rest = replace(self.apart(common), background=background)
-        if rest.agreement < _LEAST_AGREEMENT:
+        if rest.agreement < _MIN_LABEL_AGREEMENT:
             return replace(self.apart(), disputed=rest.sets)
         return rest
 
     @lazy
     def merged(self) -> tuple[Array, Array]:
-        """The first row of each part, and weights by which a set counts as its heaviest row."""
+        """The first row of each part, and weights that give each set its heaviest row's weight."""
         firsts, part = self._parts
         largest = np.zeros(len(self.sizes))
         np.maximum.at(largest, self.sets, self.weight)
@@ -185,77 +190,74 @@ class Duplicates:
         return firsts[order], (shares * largest[its_set])[order]
 
     def copies(self) -> Array:
-        """Pairs of the caller's rows: one that was merged, and the one that stands for it."""
+        """Return pairs of the caller's rows: one that was merged, and the one that replaces it."""
         firsts, part = self._parts
         pairs = np.c_[self.rows, self.rows[firsts[part]]]
         return pairs[pairs[:, 0] != pairs[:, 1]]
 
     @lazy
     def _growth(self) -> Array:
-        """For each class, its weight over that once merged."""
+        """For each class, the ratio of its weight before merging to that after."""
         kept, weight = self.merged
         merged = np.bincount(self.classes[kept], weight)
         return np.bincount(self.classes, self.weight) / np.where(merged > 0, merged, 1)
 
     def counted(self) -> Array:
-        """The places of the rows that show what new rows are like: all but the oversampled."""
+        """Return the positions of the rows that represent new data: all but oversampled copies."""
         if self.background is None:
             return self.merged[0]
-        real = _ALONE * (self._growth - 1) <= self._growth[self.background] - 1
+        real = _MIN_RELATIVE_GROWTH * (self._growth - 1) <= self._growth[self.background] - 1
         return np.union1d(self.merged[0], np.flatnonzero(real[self.classes]))
 
     def surplus(self) -> Array:
-        """For each `merged` row, the weight to add so that the background keeps its share."""
+        """Return the weight to add to each `merged` row to restore the background's share."""
         kept, weight = self.merged
-        usual = self.classes == self.background
-        is_usual = usual[kept]
-        others = self.weight[~usual].sum() / weight[~is_usual].sum()
-        wanted = self.weight[usual].sum() / others - weight[is_usual].sum()
-        if wanted < _ALONE * weight[is_usual].sum():
+        in_background = self.classes == self.background
+        kept_background = in_background[kept]
+        other_growth = self.weight[~in_background].sum() / weight[~kept_background].sum()
+        wanted = self.weight[in_background].sum() / other_growth - weight[kept_background].sum()
+        if wanted < _MIN_RELATIVE_GROWTH * weight[kept_background].sum():
             return np.zeros(len(kept))
-        lost = np.bincount(self.sets, self.weight * usual)[self.sets[kept]] - weight
-        lost = np.where(is_usual & (self.sizes[self.sets[kept]] > 1), np.maximum(lost, 0), 0)
+        lost = np.bincount(self.sets, self.weight * in_background)[self.sets[kept]] - weight
+        lost = np.where(kept_background & (self.sizes[self.sets[kept]] > 1), np.maximum(lost, 0), 0)
         return lost * (wanted / lost.sum())
 
     def units_at(self, units: Units, places: Array) -> Units:
-        """The units of the rows at these places, such that a set is never split.
+        """Select these rows from the caller's ``units``, such that no set is split.
 
-        ``units`` are those of the caller's rows. Conflicting duplicates outlast merging, and
-        each would mislead the other's left-out value.
+        Duplicates with different labels survive merging, and each would bias the other's left-out
+        value. If they are few, that is not worth the slower span with units.
         """
         sets = self.sets[places]
         if units.codes is not None:
             return units.take(self.rows[self.firsts[sets]])
-        if len(sets) - len(self.sizes) > _FEW_CONFLICTS * len(sets):
+        if len(sets) - len(self.sizes) > _NEGLIGIBLE_SHARE * len(sets):
             return Units(sets, "different row")
         return units
 
 
-_SEARCH_PROJECTIONS = 4
+_TREE_DIMENSIONS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class KnownRows:
-    """Rows among which others can be found, if all their values are the `same`."""
+    """An index that finds the stored row that a new row equals up to rounding."""
 
     rows: Matrix
     resolution: Array
 
     @lazy
     def _directions(self) -> Matrix:
-        rows, draw = self.rows, np.random.default_rng(0).normal
+        rows = self.rows
         used = np.unique(rows.indices) if sparse.issparse(rows) else np.arange(rows.shape[1])
         spread = resolution_of(rows)
-        directions = (
-            draw(size=(len(used), _SEARCH_PROJECTIONS)) / np.where(spread, spread, 1)[:, None]
-        )
+        directions = np.random.default_rng(0).normal(size=(len(used), _TREE_DIMENSIONS))
+        directions /= np.where(spread, spread, 1)[:, None]
         if not sparse.issparse(rows):
             return directions
-        places = (
-            np.repeat(used, _SEARCH_PROJECTIONS),
-            np.tile(np.arange(_SEARCH_PROJECTIONS), len(used)),
-        )
-        return sparse.csr_array((directions.ravel(), places), (rows.shape[1], _SEARCH_PROJECTIONS))
+        i, j = np.indices(directions.shape).reshape(2, -1)
+        shape = rows.shape[1], _TREE_DIMENSIONS
+        return sparse.csr_array((directions.ravel(), (used[i], j)), shape)
 
     def _projected(self, X: Matrix) -> Array:
         X = X if sparse.issparse(X) else np.nan_to_num(X, nan=-np.pi)
@@ -268,7 +270,7 @@ class KnownRows:
         return KDTree(self._projected(self.rows))
 
     def find(self, X: Matrix) -> Array:
-        """The place of each row of X, or -1."""
+        """Return the index of the stored row that each row of X equals, or -1."""
         is_sparse = sparse.issparse(self.rows)
         X = sparse.csr_array(X) if is_sparse else np.asarray(as_dense(X), float)
         nearest = self._tree.query(self._projected(X))[1]
@@ -279,29 +281,27 @@ class KnownRows:
 
 
 def occur_in(rows: Matrix, X: Matrix) -> Array:
-    """A mask of the ``rows`` that X has too."""
+    """Return a mask of the ``rows`` that also occur in X."""
     found, resolution = np.zeros(rows.shape[0], bool), resolution_of(X)
     for part in blocks(X.shape[0], stored_width(X)):
         found |= KnownRows(X[part], resolution).find(rows) >= 0
     return found
 
 
-#: A model that may keep rows has so many sums for each, and so notices fewer of them.
-_SUMS_A_ROW, _MOST_SUMS = 64, 2**15
-#: Standard errors beyond chance.
-_CLEAR = 3.3
-#: A smaller share of training rows among fresh ones moves no estimate.
-_HARMLESS = 0.02
-_ODD = np.uint64(0x9E3779B97F4A7C15)
+#: More sums detect a smaller overlap, but only a model that may keep rows can have this many.
+_SUMS_PER_ROW, _MAX_SUMS = 64, 2**15
+_MIN_OVERLAP_Z = 3.3
+#: The odd multiplier of Fibonacci hashing.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def _value_hashes(values: Array, columns: Array, step: Array) -> Array:
-    """Zero for a zero, so that sparse and dense rows agree."""
+    """Hash each value with its column. A zero gives 0, so that sparse and dense rows agree."""
     with np.errstate(all="ignore"):
-        # No decimal lies on the edge of a step, where rounding would decide its side.
+        # The offset keeps round decimals off the edge of a step, where rounding would move them.
         steps = np.floor(values.astype(np.float32) / step + 1 / np.pi)
     bits = np.where(np.isnan(steps), np.pi, steps).view(np.uint64)
-    for factor in (_ODD * (2 * columns.astype(np.uint64) + 1), _ODD, _ODD):
+    for factor in (_MIXER * (2 * columns.astype(np.uint64) + 1), _MIXER, _MIXER):
         bits = (bits ^ (bits >> np.uint64(32))) * factor
     return bits
 
@@ -326,40 +326,42 @@ def _summed(hashes: Array, size: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """Each different row, rounded to a ``step``, adds its own sign to one of the ``sums``.
+    """A count sketch, by which a model can tell that it is given its training rows again.
 
-    Other rows' signs cancel against those, and the same rows' add up. A private sketch has five
+    Each distinct row, rounded to ``step``, adds a hashed sign to one of the ``sums``. In the
+    product of two sketches, shared rows add up and other rows cancel. A private sketch has five
     rows for each sum.
     """
 
     step: Array
     sums: Array
-    #: The training rows for each that was summed, and the chance that a fresh row equals one.
+    #: The number of training rows for each that was summed.
     stands_for: float
+    #: The probability that a new row equals a summed one.
     chance: float
 
     @classmethod
     def of(cls, rows: Rows, private: bool, step: Array | None = None) -> "Sketch":
-        """Rows that recur are left out, since they will recur among fresh ones too."""
+        """Sketch the rows that occur once. The others are likely to recur in new data too."""
         if step is None:
-            resolution = resolution_of(rows.source[rows.index[:: 1 + len(rows) // 2000]])
+            resolution = resolution_of(rows.source[rows.index[:: 1 + len(rows) // SAMPLE_ROWS]])
             step = 2 ** np.round(np.log2(np.where(resolution > 0, resolution, 1.0)))
         hashes, counts = np.unique(_all_hashes(rows, step), return_counts=True)
-        wanted = np.count_nonzero(counts == 1) * (1 / MIN_SUBJECTS if private else _SUMS_A_ROW)
-        size = int(np.clip(wanted, 1, _MOST_SUMS))
-        # Good and Turing: a new row meets a single one as often as a row has just one duplicate.
-        meets = 2 * np.count_nonzero(counts == 2) / len(rows)
-        return cls(step, _summed(hashes[counts == 1], size), 1.0, meets)
+        wanted = np.count_nonzero(counts == 1) * (1 / MIN_SUBJECTS if private else _SUMS_PER_ROW)
+        size = int(np.clip(wanted, 1, _MAX_SUMS))
+        # This Good-Turing estimate is the chance that a new row equals a row that occurs once.
+        probability = 2 * np.count_nonzero(counts == 2) / len(rows)
+        return cls(step, _summed(hashes[counts == 1], size), 1.0, probability)
 
     def overlap(self, rows: Rows) -> float:
-        """The share of these rows that were trained on, or 0 if chance could explain it."""
+        """Estimate the share of these rows that were trained on. Return 0 if chance explains it."""
         hashes = np.unique(_all_hashes(rows, self.step))
         hits, expected = self.sums @ _summed(hashes, len(self.sums)), self.chance * len(rows)
         noise = np.sqrt(len(hashes) * np.mean(self.sums**2.0))
         share = (hits - expected) * self.stands_for / len(rows)
-        clear = hits > 2 * expected + _CLEAR * noise + 3 and share > _HARMLESS
-        return min(float(share), 1.0) if clear else 0.0
+        significant = hits > 2 * expected + _MIN_OVERLAP_Z * noise + 3 and share > _NEGLIGIBLE_SHARE
+        return min(float(share), 1.0) if significant else 0.0
 
     def is_of(self, rows: Rows) -> bool:
-        """For a private sketch."""
+        """Tell whether this private sketch was made from exactly these rows."""
         return np.array_equal(Sketch.of(rows, True, self.step).sums, self.sums)

@@ -1,4 +1,4 @@
-"""From a table with text and missing values to a matrix of numbers."""
+"""Fitting an encoding to each column of a table, and turning the table into a matrix."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -23,7 +23,7 @@ from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import LARGEST, unusable
 
-#: The kinds whose values are numbers. A date is its seconds since 1970.
+#: The kinds whose values are numbers. A date is given in seconds since 1970.
 NUMERIC = ("number", "date")
 _UNSEEN, _MISSING = -1, -2
 
@@ -32,10 +32,9 @@ _UNSEEN, _MISSING = -1, -2
 class Column:
     """How one column is encoded.
 
-    ``kind`` is "number" or "date" (a missing value becomes ``fill``), "category" (one indicator
-    for each of ``categories``; a missing value becomes the first, the commonest), "text" (the
-    tf-idf of each word in ``categories``) or "unused".
-    That is under `INDICATORS`; another `Encoding` may keep missing values and categories whole.
+    ``kind`` is "number", "date", "category", "text" or "unused". Under `INDICATORS`, a missing
+    number or date becomes ``fill``. Each of the ``categories`` gets an indicator, and a missing one
+    counts as the first, which is the commonest. For text, ``categories`` is the vocabulary.
     """
 
     name: str
@@ -44,127 +43,124 @@ class Column:
     categories: tuple[str, ...] = ()
     #: Categories that training saw, but that were too rare for an indicator.
     others: tuple[str, ...] = ()
-    #: Whether the categories were declared, so that every spelling is one of its own.
+    #: Whether the categories were declared, so that different spellings are different categories.
     exact: bool = False
     date_format: str | None = None
-    #: Each word's inverse document frequency. Or, for a column beside text, its scale.
+    #: For text, each word's inverse document frequency. For a column beside text, its scale.
     factors: tuple[float, ...] = ()
-    #: Of a text that becomes a score for each class: a row of the words' weights, then a constant.
+    #: For text that becomes scores: a row for each class, of the words' weights and an intercept.
     weights: Array | None = field(default=None, compare=False)
-    #: The cells that training saw, of categories that are not ``exact``. An export lists them.
+    #: The spellings that training saw, unless ``exact``. An export lists them.
     spellings: tuple[str, ...] = field(default=(), compare=False)
-    #: Which of `words.RULES` cuts its texts into words.
+    #: The version of `words.RULES` that splits the texts.
     word_rules: int = 1
-    #: Of numbers, if it is known how they were written.
+    #: How the numbers were written in training, if that is known.
     amounts: Amounts | None = field(default=None, compare=False)
-    #: Whether training saw rare categories that are not listed, so that an unseen one is no news.
+    #: Whether rare categories were dropped from the lists, so that an unseen one needs no notice.
     pooled: bool = False
 
     @property
     def reading(self) -> tuple[str, str | None]:
-        """The ``kind`` and the ``date_format`` or decimal mark with which its cells are `typed`."""
+        """The kind for `kinds.typed`, and the decimal mark of numbers or the format of dates."""
         kind = self.kind if self.kind in NUMERIC else "levels" if self.exact else "words"
         return kind, self.amounts.decimal if self.amounts else self.date_format
 
     @lazy
-    def _places(self) -> dict[str, int]:
+    def _codes(self) -> dict[str, int]:
         return {"": _MISSING} | {level: k for k, level in enumerate(self.categories + self.others)}
 
     @lazy
-    def _loose_places(self) -> dict[str, int]:
-        counts = Counter(map(level_key, self._places))
-        return {"": _MISSING} | {
-            level_key(k): v for k, v in self._places.items() if counts[level_key(k)] == 1
-        }
+    def _normalised_codes(self) -> dict[str, int]:
+        """The codes by `level_key`, without the keys that several categories share."""
+        counts = Counter(map(level_key, self._codes))
+        codes = {level_key(level): code for level, code in self._codes.items()}
+        return {"": _MISSING} | {key: code for key, code in codes.items() if counts[key] == 1}
 
     @lazy
-    def _rarity(self) -> Array:
+    def _idf(self) -> Array:
         return np.array(self.factors)
 
     def tf_idf(self, values: Array) -> Matrix:
-        return words.tf_idf(texts_of(values), self._places, self._rarity, self.word_rules)
+        return words.tf_idf(texts_of(values), self._codes, self._idf, self.word_rules)
 
     def rare_words(self, values: Array) -> Array:
-        """For each text, the share of its words that were not among the commonest twentieth."""
-        usual = set(self.categories[: 1 + len(self.categories) // 20])
-        texts = map(words.RULES[self.word_rules], texts_of(values))
-        return np.array(
-            [
-                1 - sum(map(usual.__contains__, text)) / len(text) if text else np.nan
-                for text in texts
-            ]
-        )
+        """Return each text's share of words outside the commonest twentieth of the vocabulary."""
+        is_common = set(self.categories[: 1 + len(self.categories) // 20]).__contains__
+        texts = map(words.RULES[self.word_rules].split, texts_of(values))
+        shares = [sum(map(is_common, text)) / len(text) if text else np.nan for text in texts]
+        return 1 - np.array(shares)
 
     def missing(self, values: Array) -> Array:
-        return self.codes(values, False) == self._places[""]
+        return self.codes(values, False) == self._codes[""]
 
     def codes(self, values: Array, declared: bool) -> Array:
-        """Each value's place. Values that are ``declared`` too must match exactly."""
+        """Return each value's index among the categories, or a negative code if it has none.
 
-        def place(cell: str) -> int:
+        If the values are ``declared`` categorical, as the column was, their spelling must match.
+        """
+        trained_on_bytes = any(level.startswith("b'") for level in self.categories[:2])
+
+        def look_up(cell: str) -> int:
             if not self.exact:
-                return self._places.get(level_key(cell), _UNSEEN)
-            if cell in self._places or declared:
-                return self._places.get(cell, _UNSEEN)
-            return self._loose_places.get(level_key(cell), _UNSEEN)
+                return self._codes.get(level_key(cell), _UNSEEN)
+            if cell in self._codes or declared:
+                return self._codes.get(cell, _UNSEEN)
+            return self._normalised_codes.get(level_key(cell), _UNSEEN)
 
-        def first_place(cell: str) -> int:
-            forms = list(type_variants(cell))
-            if any(level.startswith("b'") for level in self.categories[:2]):  # Trained on bytes.
-                forms.append(repr(cell.encode()))
-            return next((k for k in map(place, forms) if k != _UNSEEN), _UNSEEN)
+        def code(cell: str) -> int:
+            for variant in type_variants(cell):
+                if (found := look_up(variant)) != _UNSEEN:
+                    return found
+            return look_up(repr(cell.encode())) if trained_on_bytes else _UNSEEN
 
-        return cells.each(first_place, texts_of(values), int)
+        return cells.each(code, texts_of(values), int)
 
 
 class Encoding:
-    """What a metric is given: an indicator for each category, and no missing value."""
+    """The one-hot encoding, with missing values filled in. Most kernels take this one."""
 
     keeps_missing = False
     #: Whether the matrix's columns are the rows' features.
     has_columns = True
 
     def outputs(self, column: Column) -> list[str]:
-        """The names of the features that a column becomes."""
+        """Name the features that a column becomes."""
         if column.kind in NUMERIC:
             return [column.name]
         return [f"{column.name}={category}" for category in column.categories]
 
     def levels(self, column: Column, codes: Array) -> Array:
-        """The features of categories with these places."""
+        """Encode categories, given their codes."""
         return np.where(codes == _MISSING, 0, codes)[:, None] == np.arange(len(column.categories))
 
     def words(self, column: Column, values: Array) -> Matrix:
-        """The features of texts."""
+        """Encode texts."""
         return column.tf_idf(values)
 
     def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
-        """Sparse rows are not scaled later, so the others together get half a text's length."""
-        others = (*NUMERIC, "category")
-        share = 0.5 / max(1, sum(column.kind in others for column in columns)) ** 0.5
-
-        def scaled(column: Column, values: Array) -> Column:
-            spread = np.nanstd(values) if column.kind in NUMERIC else 1.0
-            return replace(column, factors=(share / (spread or np.inf),))
-
-        pairs = zip(columns, table.columns, strict=True)
-        return tuple(
-            scaled(column, values) if column.kind in others else column for column, values in pairs
-        )
+        """Scale the other columns to half of a text's norm, as sparse rows are not scaled later."""
+        result = list(columns)
+        others = [k for k, column in enumerate(columns) if column.kind not in ("text", "unused")]
+        for k in others:
+            spread = np.nanstd(table.columns[k]) if columns[k].kind in NUMERIC else 1.0
+            scale = 0.5 / len(others) ** 0.5 / (spread or np.inf)
+            result[k] = replace(columns[k], factors=(scale,))
+        return tuple(result)
 
     def comparable(self, rows: Rows, kinds: Sequence[str] = ()) -> Rows:
-        """The rows on a scale that owes nothing to the kernel."""
+        """Put the rows on a scale that does not depend on the kernel."""
         return comparable(rows)
 
     def copied(self, X: Matrix, rows: Array) -> Matrix:
-        """Training data of these rows alone."""
+        """Return the training matrix of these rows alone."""
         return as_float(X[rows])
 
 
 class _Codes(Encoding):
-    """A category becomes its place, with missing as a level. Missing numbers stay NaN.
+    """The learned kernel's encoding, which keeps missing values.
 
-    A text becomes a linear score of its words for each class.
+    A category becomes its code, and "missing" is a level. A text becomes a linear score of its
+    words for each class.
     """
 
     keeps_missing = True
@@ -179,7 +175,7 @@ class _Codes(Encoding):
         return column.tf_idf(values) @ column.weights[:, :-1].T + column.weights[:, -1]
 
     def beside_text(self, columns: Sequence[Column], table: Table) -> tuple[Column, ...]:
-        """Until the weights are trained they are random, which is enough to find equal texts."""
+        """Give the words random weights, which are enough to find equal texts before training."""
         return tuple(
             replace(column, weights=default_rng(0).normal(size=(1, len(column.categories) + 1)))
             if column.kind == "text"
@@ -195,7 +191,7 @@ class _Codes(Encoding):
 
 
 class _KernelValues(Encoding):
-    """A row holds its kernel values against all training rows."""
+    """For a precomputed kernel: a row holds its kernel values against all training rows."""
 
     has_columns = False
 
@@ -222,7 +218,7 @@ def texts_of(values: Array) -> list[str]:
 
 
 def type_variants(cell: str) -> Iterator[str]:
-    """The cell, and what a change of type would have made of it, as of 1 or 1.0 or True."""
+    """Yield the cell, and then its spellings in other types, such as 1, 1.0 and True."""
     yield cell
     whole = {"true": "1", "false": "0"}.get(cell.lower(), cell.removesuffix(".0"))
     if whole.removeprefix("-").isdecimal():
@@ -231,6 +227,7 @@ def type_variants(cell: str) -> Iterator[str]:
 
 @lru_cache(2**17)
 def level_key(cell: str) -> str:
+    """Normalise the spelling of a category. A missing value becomes ""."""
     if (cell := cell.strip()).lower() in cells.MISSING:
         return ""
     # Single letters are often codes in which the case matters.
@@ -238,9 +235,9 @@ def level_key(cell: str) -> str:
 
 
 def encode(columns: Sequence[Column], table: Table, training: bool, encoding: Encoding) -> Matrix:
-    """The matrix for a table that has each of the ``columns`` under its name."""
+    """Build the matrix for a table that has each of the ``columns`` under its name."""
     parts = list[Matrix]()
-    absent = {}
+    filled = {}
     by_name = dict(zip(table.names, table.columns, strict=True))
     for column in columns:
         values = by_name[column.name]
@@ -257,10 +254,9 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
             missing = codes == _MISSING
             levels = encoding.levels(column, codes)
             parts.append(levels * column.factors[0] if column.factors else levels)
-            strange = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
-            if not (training or column.pooled) and (
-                unseen := sorted({cell or "(missing)" for cell in set(map(str, values[strange]))})
-            ):
+            is_unseen = (codes == _UNSEEN) | (missing & encoding.keeps_missing)
+            if is_unseen.any() and not (training or column.pooled):
+                unseen = sorted({cell or "(missing)" for cell in set(map(str, values[is_unseen]))})
                 notice(
                     f"column {column.name!r} has unseen categories, which count as none "
                     f"of those from training: {listing(unseen, 5)}",
@@ -268,10 +264,10 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
                     column.name,
                 )
         if not encoding.keeps_missing and missing.any():
-            absent[column.name] = int(missing.sum())
-    if absent:
+            filled[column.name] = int(missing.sum())
+    if filled:
         notice(
-            f"filled {sum(absent.values())} missing value(s) in {listing(absent, 5)} with the "
+            f"filled {sum(filled.values())} missing value(s) in {listing(filled, 5)} with the "
             "training rows' median or commonest category"
         )
     if any(map(sparse.issparse, parts)):
@@ -281,7 +277,7 @@ def encode(columns: Sequence[Column], table: Table, training: bool, encoding: En
 
 
 def numbers(column: Column, values: Array, symbol: str = "") -> Array:
-    """A column's values, checked against those of training."""
+    """Return a column's values as floats, in the unit of training."""
     name = column.name
     if values.dtype.kind != "f":
         mark = column.amounts.decimal if column.amounts else "."
@@ -292,51 +288,53 @@ def numbers(column: Column, values: Array, symbol: str = "") -> Array:
     return in_training_units(name, column.amounts, symbol, values) if column.amounts else values
 
 
-#: The categories that get an indicator: the commonest, or more if those tell the classes apart.
-MOST_CATEGORIES, _MOST_TELLING = 50, 500
+#: The commonest categories get an indicator, and ten times as many do if the rarer ones predict y.
+MAX_CATEGORIES = 50
+_MAX_PREDICTIVE_CATEGORIES = 10 * MAX_CATEGORIES
 
 
-def _with_indicators(column: Column, values: Array, classes: Array, counts: Counter[str]) -> Column:
-    """With the rarer categories as ``others``."""
-    ranked, most = column.categories, MOST_CATEGORIES
-    if len(ranked) <= most:
+def _left_out(name: str, finding: str) -> Column:
+    note(finding, name)
+    return Column(name, "unused")
+
+
+def _with_indicators(column: Column, values: Array, y: Array, counts: Counter[str]) -> Column:
+    """Move the categories that are too rare for an indicator to ``others``."""
+    ranked = column.categories
+    if len(ranked) <= MAX_CATEGORIES:
         return column
     codes = column.codes(values, column.exact)
-    rarer = (codes >= most) & (codes < _MOST_TELLING)
-    most = _MOST_TELLING if tells_apart(codes[rarer], classes[rarer]) else most
-    told = min(most, sum(counts[level] > 1 for level in ranked) or most)
-    if told < len(ranked):
-        note("many categories", column.name, levels=len(ranked), kept=told)
-    return replace(column, categories=ranked[:told], others=ranked[told:])
+    rarer = (codes >= MAX_CATEGORIES) & (codes < _MAX_PREDICTIVE_CATEGORIES)
+    limit = _MAX_PREDICTIVE_CATEGORIES if tells_apart(codes[rarer], y[rarer]) else MAX_CATEGORIES
+    kept = min(limit, sum(counts[level] > 1 for level in ranked) or limit)
+    if kept < len(ranked):
+        note("many categories", column.name, levels=len(ranked), kept=kept)
+    return replace(column, categories=ranked[:kept], others=ranked[kept:])
 
 
-def _fit_numbers(
-    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
-) -> Column:
-    present, its_classes = values[known := np.isfinite(values)], classes[known]
-    format = table.dates.get(name)
-    only = len(table.names) == 1 and not identifiers.ID_NAME.fullmatch(name)
-    certain = name in table.declared or format or only
-    if not certain and identifiers.is_row_id(name, present, its_classes):
-        note("ids", name)
-        return Column(name, "unused")
-    if not certain and (
-        identifiers.is_person(name, values, classes) or identifiers.is_code(present, its_classes)
-    ):
-        ids = cells.as_text(["" if value != value else f"{value:.0f}" for value in values.tolist()])
-        if (column := _fit_words(name, ids, classes, table, encoding)).kind == "category":
-            note("recurring ids", name)
-        return column
-    middle = float(np.median(present))
-    if format:
-        return Column(name, "date", middle, date_format=format)
+def _fit_numbers(name: str, values: Array, y: Array, table: Table, encoding: Encoding) -> Column:
+    known = np.isfinite(values)
+    if not len(present := values[known]):
+        return _left_out(name, "empty")
+    median = float(np.median(present))
+    if format := table.dates.get(name):
+        return Column(name, "date", median, date_format=format)
+    is_only_feature = len(table.names) == 1 and not identifiers.ID_NAME.fullmatch(name)
+    if not (name in table.declared or is_only_feature):
+        if identifiers.is_row_id(name, present, y[known]):
+            return _left_out(name, "ids")
+        if identifiers.is_person(name, values, y) or identifiers.is_code(present, y[known]):
+            ids = cells.as_text([f"{value:.0f}" for value in values.tolist()])  # "nan" becomes "".
+            if (column := _fit_categories(name, ids, y, table, encoding)).kind == "category":
+                note("recurring ids", name)
+            return column
     mark = "," if name in table.commas else "."
     amounts = Amounts(table.symbols.get(name, ""), float(np.abs(present).mean()), mark)
-    return Column(name, "number", middle, amounts=amounts)
+    return Column(name, "number", median, amounts=amounts)
 
 
 def prose_columns(table: Table) -> list[str]:
-    """Those that would be left out as free text."""
+    """Name the columns that look like free text."""
     return [
         name
         for name, values in zip(table.names, table.columns, strict=True)
@@ -345,63 +343,47 @@ def prose_columns(table: Table) -> list[str]:
     ]
 
 
-def _fit_words(
-    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
-) -> Column:
+def _fit_categories(name: str, values: Array, y: Array, table: Table, encoding: Encoding) -> Column:
     spelled = Counter(values.tolist()) | Counter(table.levels.get(name))
     exact = name in table.declared
     counts = Counter[str]()
     for cell, count in spelled.items():
         counts[cell if exact else level_key(cell)] += count
-    if fault := _fault(counts, exact):
-        note(fault, name)
-        return Column(name, "unused")
+    if not any(counts):
+        return _left_out(name, "empty")
+    if not exact and words.is_prose(sorted(counts)):
+        return _left_out(name, "prose")
+    if not exact and not identifiers.recurs([count for level, count in counts.items() if level]):
+        return _left_out(name, "names")
     levels = counts if encoding.keeps_missing else filter(None, counts)
     ranked = tuple(sorted(levels, key=lambda level: (-counts[level], level)))
     spellings = () if exact else tuple(sorted(spelled))
     column = Column(name, "category", categories=ranked, exact=exact, spellings=spellings)
-    return column if encoding.keeps_missing else _with_indicators(column, values, classes, counts)
+    return column if encoding.keeps_missing else _with_indicators(column, values, y, counts)
 
 
-def _fault(counts: Counter[str], exact: bool) -> str:
-    """The kind of finding for which words are no categories, or ""."""
-    if not any(counts):
-        return "empty"
-    if not exact and words.is_prose(sorted(counts)):
-        return "prose"
-    recurring = identifiers.recurs([count for level, count in counts.items() if level])
-    return "" if exact or recurring else "names"
-
-
-def _fit_column(
-    name: str, values: Array, classes: Array, table: Table, encoding: Encoding
-) -> Column:
-    if name in table.texts:
-        found, rarity = words.vocabulary(texts_of(values))
-        if found:
-            return Column(
-                name, "text", categories=found, exact=True, factors=rarity, word_rules=words.NEWEST
-            )
-    elif values.dtype.kind == "f":
-        if np.isfinite(values).any():
-            return _fit_numbers(name, values, classes, table, encoding)
-    else:
-        return _fit_words(name, values, classes, table, encoding)
-    note("empty", name)
-    return Column(name, "unused")
+def _fit_text(name: str, values: Array) -> Column:
+    found, idf = words.vocabulary(texts_of(values))
+    if not found:
+        return _left_out(name, "empty")
+    return Column(name, "text", categories=found, exact=True, factors=idf, word_rules=words.NEWEST)
 
 
 def fit_columns(
     table: Table, classes: Array, encoding: Encoding, unread: Collection[str] = ()
 ) -> tuple[Column, ...]:
-    """Decide how to encode each column. Those that are ``unread`` are no features."""
+    """Decide how to encode each column. The ``unread`` ones are not used as features."""
+
+    def fit(name: str, values: Array) -> Column:
+        if name in unread:
+            return Column(name, "unused")
+        if name in table.texts:
+            return _fit_text(name, values)
+        fitter = _fit_numbers if values.dtype.kind == "f" else _fit_categories
+        return fitter(name, values, classes, table, encoding)
+
     with notices.collected() as reasons:
-        columns = tuple(
-            Column(name, "unused")
-            if name in unread
-            else _fit_column(name, values, classes, table, encoding)
-            for name, values in zip(table.names, table.columns, strict=True)
-        )
+        columns = tuple(map(fit, table.names, table.columns))
     if all(column.kind == "unused" for column in columns):
         raise InputError(
             f"no column can be used ({'; '.join(map(str, reasons[:3]))}): "

@@ -1,4 +1,4 @@
-"""What a fit noticed, and what it did about that. All of it is worded here."""
+"""Findings: what a fit noticed and what it did about it, with the message for each kind."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,34 +14,26 @@ from fbeta.selection.paper import SEARCH_WARNING, SOLVER_WARNING
 
 
 class _Kind(NamedTuple):
-    category: type[FBetaWarning]
-    action: str
+    """A kind of finding: the template of its message, what the fit did, and its warning's class."""
+
     text: str
+    action: str = "none"
+    category: type[FBetaWarning] = DataNotice
 
 
 def _left_out(text: str) -> _Kind:
-    return _Kind(DataNotice, "left out", "column {columns} " + text)
-
-
-def _noted(text: str, action: str = "none") -> _Kind:
-    return _Kind(DataNotice, action, text)
+    return _Kind("column {columns} " + text, "left out")
 
 
 def _warned(text: str, category: type[FBetaWarning] = FBetaWarning) -> _Kind:
-    return _Kind(category, "none", text)
-
-
-def _dropped(how: str) -> _Kind:
-    text = (
-        f"{{made:,}} of the {{rows:,}} rows of class {{label}} {how}, so they are left out: beta "
-        "and the threshold do the job of oversampling. If they are real, use "
-        "assume_independent=True"
-    )
-    return _Kind(DataNotice, "dropped", text)
+    return _Kind(text, category=category)
 
 
 class _Unit(NamedTuple):
-    """The words for a kind of unit that the caller did not declare."""
+    """Phrases for a unit that the fit found: the evidence, rows of new and of known units.
+
+    ``action`` is the argument of ``fit`` that would declare such units.
+    """
 
     seen: str
     new: str
@@ -83,7 +75,7 @@ _UNITS = {
 }
 
 
-def _of_units(unit: _Unit, found: "Finding") -> str:
+def _unit_message(unit: _Unit, found: "Finding") -> str:
     if found.falls:
         return (
             f"{unit.seen}. The estimate of {{before:.2f}} is for rows like these, and F-beta may "
@@ -96,7 +88,7 @@ def _of_units(unit: _Unit, found: "Finding") -> str:
             f"The ordinary fit answers rows {unit.known}, and expects an F-beta of {{before:.2f}}. "
             "If all new rows are like that, use assume_independent=True"
         )
-    if unit.action == "times":  # Only stored models have this.
+    if unit.action == "times":  # Only models of earlier releases have this.
         return text + "It would seem {before:.2f} otherwise"
     return text + (
         f"Rows {unit.known} could score {{before:.2f}}, but only with a model that may describe "
@@ -107,6 +99,10 @@ def _of_units(unit: _Unit, found: "Finding") -> str:
 _DUPLICATES = (
     "{copies:,} of {rows:,} rows are duplicates (exact or near copies of other rows): each set of "
     "them counts as one row"
+)
+_OVERSAMPLED = (
+    "{{made:,}} of the {{rows:,}} rows of class {{label}} {}, so they are left out: beta and the "
+    "threshold do the job of oversampling. If they are real, use assume_independent=True"
 )
 _LEAK = "column {columns} gives the label away, "
 _DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
@@ -134,12 +130,12 @@ _KINDS = {
         "looks like free text, so it is left out: to use its words, name it with --text, "
         "FBetaSVC(text=) or read_data(text=); --categorical keeps it whole"
     ),
-    "useful prose": _noted(
+    "useful prose": _Kind(
         "column {columns} is free text whose words tell the classes apart, so they are used: to "
         "leave it out, use --ignore or FBetaSVC(text=None)",
         "used as text",
     ),
-    "recurring ids": _noted(
+    "recurring ids": _Kind(
         "column {columns} looks like ids that recur, so it is read as categories: for a number, "
         "use --numeric, or in a DataFrame make it floats",
         "used as categories",
@@ -148,43 +144,44 @@ _KINDS = {
         "has no category or word that five rows or groups share, so it is left out: to use it, "
         "use keep_rows=True"
     ),
-    "many categories": _noted(
+    "many categories": _Kind(
         "column {columns} has {levels:,} categories: only the {kept} commonest are told apart",
         "pooled",
     ),
     # Labels.
-    "common positive": _noted(
+    "common positive": _Kind(
         "the positive class is taken to be {label}, although {share:.0%} of the rows have it: name "
         "the class to find with pos_label. Some of scikit-learn's wrappers renumber the labels, so "
         "give those a y in which 1 is that class"
     ),
-    "constant labels": _noted("the label(s) {labels} {how} occur, so they are {how} predicted"),
-    "copy of the label": _noted(_LEAK + "as a copy or a consequence of it would" + _DROP_IT),
-    "telling gaps": _noted(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
-    "class weights": _noted(
+    "constant labels": _Kind("the label(s) {labels} {how} occur, so they are {how} predicted"),
+    "copy of the label": _Kind(_LEAK + "as a copy or a consequence of it would" + _DROP_IT),
+    "telling gaps": _Kind(_LEAK + "since it is missing for exactly one class" + _DROP_IT),
+    "class weights": _Kind(
         "the sample weights only favour the rarer class, so they weight the training alone: the "
         "threshold and the estimate are for the rows as they came. To catch more positives raise "
         "beta, or for another share of them use with_threshold(prevalence=)",
         "weighted",
     ),
-    "weights": _noted("the threshold and the estimate count each row by its weight", "weighted"),
+    "weights": _Kind("the threshold and the estimate count each row by its weight", "weighted"),
     # Rows that depend on each other.
-    "groups": _noted("the estimate is for new groups, as they were declared", "left out"),
-    "copies": _noted(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
-    "duplicates": _noted(
+    "groups": _Kind("the estimate is for new groups, as they were declared", "left out"),
+    "copies": _Kind(_DUPLICATES + '. If they are separate cases, use duplicates="keep"', "merged"),
+    "duplicates": _Kind(
         _DUPLICATES + ", and the estimate is for unseen rows. If new rows repeat as these do, "
         'expect an F-beta of {repeating:.2f}. Use duplicates="merge" for copies, or '
         'duplicates="keep" for separate cases',
         "merged",
     ),
-    "rounded copies": _noted(
+    "rounded copies": _Kind(
         "{copies:,} of {rows:,} rows are duplicates (rounded copies of other rows), so they are "
         'left out. If they are separate cases, use duplicates="keep"',
         "dropped",
     ),
-    "interpolated": _dropped("lie between two others, as SMOTE's do"),
-    "noisy copies": _dropped("are noisy copies of others"),  # Only stored models have this.
-    **{kind: _noted("", unit.action) for kind, unit in _UNITS.items()},
+    "interpolated": _Kind(_OVERSAMPLED.format("lie between two others, as SMOTE's do"), "dropped"),
+    # Only models of earlier releases have this kind.
+    "noisy copies": _Kind(_OVERSAMPLED.format("are noisy copies of others"), "dropped"),
+    **{kind: _Kind("", unit.action) for kind, unit in _UNITS.items()},
     "dependent rows": _warned(
         "the estimate may be far too good, since the rows depend on each other ({sign}), and this "
         "fit cannot allow for that: pass times= or groups=, with the default criterion"
@@ -198,7 +195,7 @@ _KINDS = {
         "score the model on others"
     ),
     # The fit.
-    "paper's machine": _noted(
+    "paper's machine": _Kind(
         "since {setting} is given, the kernel is RBF, which keeps training rows and seldom suits "
         'categories or dates: to choose, give kernel="learned" or kernel="rbf"'
     ),
@@ -236,7 +233,7 @@ class Finding:
     ----------
     kind : str
     columns : tuple of str
-        Those that it is about.
+        The columns that it is about.
     figures : dict
         What was measured. With several classes, "class" may name the one concerned.
     action : str
@@ -250,19 +247,19 @@ class Finding:
 
     @property
     def is_warning(self) -> bool:
-        """Whether it casts doubt on the model, and is more than a notice."""
+        """Whether it casts doubt on the model, rather than being only a notice."""
         return _KINDS[self.kind].category is not DataNotice
 
     @property
     def falls(self) -> dict[str, float]:
-        """By measure, how much less rows of new units may score than the estimate says."""
+        """For each measure, how far below the estimate the rows of new units may score."""
         return {name: float(fall) for name, fall in dict(self.figures.get("falls", ())).items()}
 
     def __str__(self) -> str:
         words = {**self.figures, "columns": listing(self.columns)}
         words["remedy"] = _REMEDIES.get(self.figures.get("remedy", ""))
         unit = _UNITS.get(self.kind)
-        text = _of_units(unit, self) if unit else _KINDS[self.kind].text
+        text = _unit_message(unit, self) if unit else _KINDS[self.kind].text
         which = f"class {self.figures['class']}: " if "class" in self.figures else ""
         return which + text.format_map(words)
 
@@ -278,17 +275,17 @@ def finding(kind: str, *columns: str, **figures: Any) -> Finding:
 
 
 def weighting(weight: Array) -> tuple[Finding, ...]:
-    """The record that an estimate is weighted, if it is. This needs no warning."""
+    """Return the finding that an estimate is weighted, if it is. It is stored, but not shown."""
     return (finding("weights"),) if is_weighted(weight) else ()
 
 
 def note(kind: str, *columns: str, **figures: Any) -> None:
-    """Tell the caller of a finding. A fit keeps those that are made while it runs."""
+    """Report a finding as a warning. A fit stores those that are reported while it runs."""
     notices.warn(finding(kind, *columns, **figures).warning())
 
 
 def of_class(warning: Warning, label: Any) -> Warning:
-    """The same warning, about one of several classes."""
+    """Return the same warning, marked with the class that it is about."""
     if not (isinstance(warning, FBetaWarning) and (found := warning.finding)):
         return warning
     return replace(found, figures={**found.figures, "class": repr(label)}).warning()
@@ -296,7 +293,7 @@ def of_class(warning: Warning, label: Any) -> Warning:
 
 @contextmanager
 def kept() -> Iterator[list[Finding]]:
-    """The block's findings, once it has succeeded. They still reach the caller as warnings."""
+    """Collect the findings of a block that succeeds. They still reach the caller as warnings."""
     found = list[Finding]()
     with notices.collected() as warnings:
         yield found

@@ -1,4 +1,4 @@
-"""Tables from the DataFrames of pandas, polars and Arrow, none of which is imported."""
+"""Making a `Table` from a DataFrame, dicts or texts, without importing pandas, polars or Arrow."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
 from datetime import timedelta
@@ -16,13 +16,13 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
-_DECLARED = ("categor", "enum", "dictionary")
-#: For each column, the ``kind``, and the format of dates or the decimal mark, that a model expects.
+_CATEGORICAL_DTYPES = ("categor", "enum", "dictionary")
+#: For each column, the `Column.reading` that a model expects.
 Expected = Sequence[tuple[str | None, str | None]]
 
 
 def is_frame(X: Any) -> bool:
-    """Whether X is a DataFrame of pandas or a library like it."""
+    """Tell whether X is a DataFrame of pandas or a library like it."""
     if hasattr(type(X), "collect"):
         raise InputError("this frame is lazy: call its collect() first")
     return hasattr(X, "columns") and not isinstance(X, Table)
@@ -38,7 +38,7 @@ def rows_of(frame: Any, rows: Array) -> Any:
 
 
 def filled_cells(X: Any) -> dict[str, int]:
-    """By column, the number of values that are not missing. Empty unless X is a table."""
+    """Count the values that are not missing in each column. The result is empty for a matrix."""
     columns = zip(X.names, X.columns, strict=True) if isinstance(X, Table) else ()
     return {
         name: int(np.sum(cells.as_text(x.tolist()) != "" if x.dtype.kind == "O" else ~np.isnan(x)))
@@ -47,22 +47,22 @@ def filled_cells(X: Any) -> dict[str, int]:
 
 
 def utc_offsets(times: Any) -> Array:
-    """For each of a column's dates, the seconds by which its own clock is ahead of UTC."""
+    """Return the seconds by which the time zone of each date is ahead of UTC."""
     if np.asarray(times).dtype.kind in "biuf":
         return np.zeros(len(times))
     return np.array([dates.utc_offset(str(moment)) for moment in _objects(times)])
 
 
 def _objects(series: Any) -> Array:
-    """Not through numpy, which pads texts to the longest, and makes floats of whole numbers."""
+    """Convert to Python objects. NumPy would pad texts, and turn integers with gaps into floats."""
     convert = getattr(series, "to_pylist", None) or getattr(series, "to_list", None)
     return np.fromiter(convert() if convert else series, object, len(series))
 
 
 def from_texts(X: Any, expected: bool = False) -> Table | None:
-    """A table of one column of free text, if X is a list or Series of strings.
+    """Return a table of one column of free text if X is a list or Series of strings, else None.
 
-    If texts are ``expected``, none of its values need be a string.
+    If texts are ``expected``, X may also hold only numbers or missing values.
     """
     one_axis = getattr(X, "ndim", 1) == len(getattr(X, "shape", "1")) == 1
     sequence = isinstance(X, list | tuple) or hasattr(X, "__array__")
@@ -78,7 +78,7 @@ def from_texts(X: Any, expected: bool = False) -> Table | None:
 
 
 def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Table | None:
-    """A table of the named columns, if X is a dict or a list of dicts. Other keys are ignored."""
+    """Return a table of the named columns if X is a dict or a list of dicts, else None."""
     records = [X] if isinstance(X, Mapping) and not hasattr(X, "shape") else X
     if not (isinstance(records, list | tuple) and records and isinstance(records[0], Mapping)):
         return None
@@ -89,16 +89,14 @@ def from_records(X: Any, readings: Mapping[str, tuple[str, str | None]]) -> Tabl
             "the model was trained on an array, so its columns have no names: pass one"
         )
     records = [{str(key): value for key, value in record.items()} for record in records]
-    columns = []
     for row, record in enumerate(records):
         if absent := [name for name in readings if name not in record]:
             raise InputError(f"row {row} lacks {listing(absent)}: give None for a missing value")
+    columns = []
     for name, (kind, format) in readings.items():
         listed = [record[name] for record in records]
-        plain = kind == "number" and all(
-            isinstance(v, int | float) and abs(v) < 1e300 for v in listed
-        )
-        values = np.array(listed, float) if plain else np.fromiter(listed, object, len(listed))
+        are_floats = (isinstance(v, int | float) and abs(v) < 1e300 for v in listed)
+        values = np.fromiter(listed, float if kind == "number" and all(are_floats) else object)
         columns.append(as_column(values, name, kind, format))
     return table_of(tuple(readings), columns, origin=Origin(labels=()))
 
@@ -109,7 +107,7 @@ def _is_missing(value: Any) -> bool:
 
 
 def spelled(value: Any, as_text: bool = True) -> str:
-    """Any container's value as a file would hold it. As text, a duration is its seconds."""
+    """Write a value as a file would hold it. With ``as_text``, a duration becomes its seconds."""
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
@@ -137,7 +135,7 @@ def from_frame(
     unread: Collection[str] = (),
     texts: Collection[str] = (),
 ) -> Table:
-    """A DataFrame or an array of objects as a table. Its ``unread`` columns come out empty."""
+    """Convert a DataFrame or an array of objects. The ``unread`` columns come out empty."""
     labels = names_of(frame) if is_frame(frame) else list(range(frame.shape[1]))
     names = tuple(map(str, labels))
     columns = []
@@ -148,33 +146,37 @@ def from_frame(
             continue
         dtype = str(series.dtype if hasattr(series, "dtype") else series.type).lower()
         kind, format = expected[place] if expected else ("levels" if name in texts else None, None)
-        levels = dtype.startswith(_DECLARED)
+        categorical = dtype.startswith(_CATEGORICAL_DTYPES)
         if dtype.startswith("period") and kind in (None, "date"):
             series = series.dt.to_timestamp()
-        places = None
-        # pandas finds these distinct values without making a Python object of each cell. That pays
-        # on long columns. Its hashing of Python's own strings would stop at a null character.
+        codes = None
+        # pandas factorises without making a Python object of each cell, which pays on long
+        # columns. But its hashing of Python's own strings would stop at a null character.
         long = len(series) > 1000 and hasattr(series, "factorize")
         texts_in_arrow = long and dtype.endswith(("str", "string", "string[pyarrow]"))
-        if (long and levels) or (texts_in_arrow and series.dtype.storage != "python"):
-            places, series = series.factorize(use_na_sentinel=False)
-        values = _objects(series) if levels or "string" in dtype else np.asarray(series)
-        kind = kind or ("levels" if levels else None)
-        columns.append(as_column(values, name, kind, format, places))
-        # Whole numbers turn into floats where one is missing. Other floats are measurements.
+        if (long and categorical) or (texts_in_arrow and series.dtype.storage != "python"):
+            codes, series = series.factorize(use_na_sentinel=False)
+        values = _objects(series) if categorical or "string" in dtype else np.asarray(series)
+        kind = kind or ("levels" if categorical else None)
+        columns.append(as_column(values, name, kind, format, codes))
+        # Floats are measurements, unless they may be ids that a missing value turned into floats.
         measured = values.dtype.kind == "f" and not (expected or np.isnan(values).any())
         if measured and ID_NAME.fullmatch(name):
             measured = len(np.unique(values)) < len(values)
-        if levels or measured:
+        if categorical or measured:
             declared.add(name)
     named = all(isinstance(label, str) for label in labels)
     return table_of(names, columns, named=named, declared=frozenset(declared))
 
 
 def as_column(
-    values: Array, name: str, kind: str | None, format: str | None, places: Array | None = None
+    values: Array, name: str, kind: str | None, format: str | None, codes: Array | None = None
 ) -> Typed:
-    """With each row's ``places`` among them, ``values`` are the column's distinct objects."""
+    """Parse a column. If ``codes`` are given, they index its distinct ``values``.
+
+    ``kind`` is as in `kinds.typed`. ``format`` is the decimal mark if that is "number", and
+    otherwise the format of dates.
+    """
     as_text = kind in ("words", "levels")
     if values.dtype.kind == "c":
         raise InputError(f"Complex data not supported: split column {name!r} into two")
@@ -188,17 +190,18 @@ def as_column(
         return Typed(values / np.timedelta64(1, "s"), symbol="seconds")
     if values.dtype.kind == "M":
         since = (values - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-        return Typed(since, dates.ISO, "dates" * (kind == "number"))
+        return Typed(since, dates.ISO, "dates" if kind == "number" else "")
 
     try:
-        distinct, codes = cells.coded(values.tolist())
+        distinct, indices = cells.coded(values.tolist())
         distinct = [spelled(value, as_text) for value in distinct]
     except TypeError:
         raise InputError(
             f"column {name!r} holds lists or other objects: give each value a column of its own"
         ) from None
-    places = codes if places is None else codes[places]
-    mark, format = (format, None) if kind == "number" else (None, format)
-    early = distinct[: places[:1000].max(initial=0) + 1]
-    mark = (not as_text and cells.decimal_mark(early)) or mark or "."
-    return kinds.typed(distinct, places, name, kind, mark, format)
+    codes = indices if codes is None else indices[codes]
+    first_cells = distinct[: codes[:1000].max(initial=0) + 1]
+    mark = None if as_text else cells.decimal_mark(first_cells)
+    if kind == "number":
+        return kinds.typed(distinct, codes, name, kind, mark or format or ".")
+    return kinds.typed(distinct, codes, name, kind, mark or ".", format)

@@ -1,4 +1,7 @@
-"""What kind a column is. Files and DataFrames are both decided here."""
+"""Deciding whether a column holds numbers, dates or text, and checking its units later.
+
+Files and DataFrames both go by these rules.
+"""
 
 import re
 import time
@@ -21,18 +24,19 @@ from fbeta.runtime.validation import LARGEST
 _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(date|dob|datum|fecha)(?![a-z])|_(at|on)$)|(?<!To)Date$"
 )
-_FAR_AHEAD = 366 * 86_400
-_TRUTHS = {"true": 1.0, "false": 0.0}
-_PADDED = re.compile(r"0(?<![\d.]0)\d+")
+_MAX_SECONDS_AHEAD = 366 * 86_400
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_ZERO_PADDED = re.compile(r"0(?<![\d.]0)\d+")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)
+_DECLARE_OR_DROP = ", or declare the column categorical (--categorical) or drop it (--ignore)"
 
 
 class Typed(NamedTuple):
-    """Floats with NaN where one is missing, or strings with "". Also how they were written."""
+    """A parsed column: floats with NaN where missing, or strings with "", and their notation."""
 
     values: Array
     date_format: str | None = None
-    #: A currency, a per cent sign, a unit of time, or "dates" for those that were read as numbers.
+    #: A currency, a per cent sign, a unit of time, or "dates" if dates were read as numbers.
     symbol: str = ""
     decimal: str = "."
 
@@ -51,32 +55,32 @@ def table_of(names: Sequence[str], columns: Sequence[Typed], **fields: Any) -> T
 
 def typed(
     distinct: list[str],
-    places: Array,
+    codes: Array,
     name: str,
     kind: str | None = None,
     decimal: str = ".",
     date_format: str | None = None,
     where: Callable[[int], str] = "row {}".format,
 ) -> Typed:
-    """The values of a column that is `cells.coded`. ``where`` names a row's place for an error.
+    """Parse a column that `cells.coded` has factorised. ``where`` names a row in errors.
 
-    A ``kind`` is final: "number", "date", "text", "words", or "levels", which are words to be taken
-    letter for letter. ``date_format`` is tried before any other.
+    A given ``kind`` is final: "number", "date", "text" (free text), "words" (categories) or
+    "levels" (categories that are taken letter for letter). ``date_format`` is tried first.
     """
     written = np.array(distinct, dtype=object)
     if kind in ("levels", "text", "words"):
-        return Typed((cells.as_text(distinct) if kind == "words" else written)[places])
+        return Typed((cells.as_text(distinct) if kind == "words" else written)[codes])
 
     def refused(cell: str, reason: str) -> InputError:
-        row = int(np.argmax(places == distinct.index(cell)))
+        row = int(np.argmax(codes == distinct.index(cell)))
         return InputError(f"{where(row)}, column {name!r}: {cell.strip()[:40]!r} is {reason}")
 
     values: dict[str, float | None] = dict.fromkeys(distinct, np.nan)
-    others = set(filterfalse(cells.BARE.fullmatch, values))
-    missing = {cell for cell in others if cells.unquoted(cell).lower() in cells.MISSING_NUMBERS}
+    not_bare = set(filterfalse(cells.BARE.fullmatch, values))
+    missing = {cell for cell in not_bare if cells.unquoted(cell).lower() in cells.MISSING_NUMBERS}
     present = list(filterfalse(missing.__contains__, values))
     # Bare numbers need no search for dates, units or currencies, unless dates are expected.
-    bare = others == missing and kind != "date" and not date_format
+    bare = not_bare == missing and kind != "date" and not date_format
     as_numbers = bare or kind == "number" or (present and all(map(dates.SERIAL.fullmatch, present)))
     format = None if as_numbers else _date_format(present, name, kind, date_format)
     unit = "" if format or bare else dates.time_unit(present)
@@ -89,19 +93,20 @@ def typed(
     else:
         values |= _numbers(present, decimal, kind == "number")
     words = [cell for cell in present if values[cell] is None]
-    if not kind and not format and _is_text(name, written[places], present, words):
-        return Typed(cells.as_text(distinct)[places])
+    if not kind and not format and _is_text(name, written[codes], present, words):
+        return Typed(cells.as_text(distinct)[codes])
     if words:
-        what = "a number" if not format else f"a date like {format}".replace("iso", "2020-12-31")
-        what = "a time or a duration" if unit else what
-        remedy = ", or declare the column categorical (--categorical) or drop it (--ignore)"
-        remedy = ", or give --date-format" if format else "" if kind else remedy
+        what = "a time or a duration" if unit else "a number"
+        remedy = "" if kind else _DECLARE_OR_DROP
+        if format:
+            what = f"a date like {'2020-12-31' if format == dates.ISO else format}"
+            remedy = ", or give --date-format"
         fault = f"not {what}, unlike the rest of its column: correct it or empty the cell{remedy}"
         raise refused(words[0], fault)
     found = np.fromiter(map(values.__getitem__, distinct), float)
-    for cell in written[np.abs(found) > LARGEST]:
-        raise refused(cell, f"infinite or beyond ±{LARGEST:g}: correct it, or empty the cell")
-    if format and "%y" in format and (found > time.time() + _FAR_AHEAD).any():
+    if len(huge := written[np.abs(found) > LARGEST]):
+        raise refused(huge[0], f"infinite or beyond ±{LARGEST:g}: correct it, or empty the cell")
+    if format and "%y" in format and (found > time.time() + _MAX_SECONDS_AHEAD).any():
         notice(
             f"column {name!r} has years of two digits, and {written[np.nanargmax(found)]!r} "
             "is taken to lie in the future: if it is a birth or the like, write the years in full",
@@ -109,16 +114,16 @@ def typed(
             name,
         )
     if format:
-        return Typed(found[places], format)
+        return Typed(found[codes], format)
     are_dates = present and cells.ISO_DATE.fullmatch(present[0].strip())
     symbol = unit or ("dates" if are_dates else "" if bare else symbol_of(present, name))
-    found = found[places]
-    numbers = Typed(found) if symbol else of_numbers(found, name, kind, date_format)
-    return numbers._replace(symbol=symbol, decimal=decimal)
+    if symbol:
+        return Typed(found[codes], symbol=symbol, decimal=decimal)
+    return of_numbers(found[codes], name, kind, date_format)._replace(decimal=decimal)
 
 
 def of_numbers(values: Array, name: str, kind: str | None, format: str | None = None) -> Typed:
-    """Numbers as they are, or as dates if they are in that ``format`` or are a spreadsheet's."""
+    """Keep numbers as they are, unless they are dates in ``format`` or Excel's serial dates."""
     if format and kind != "number" and (seconds := dates.of_digits(values, format)) is not None:
         return Typed(seconds, format)
     may_be_dates = kind == "date" or (not kind and _DATE_NAME.search(name))
@@ -139,10 +144,11 @@ def of_numbers(values: Array, name: str, kind: str | None, format: str | None = 
 
 
 def _date_format(present: list[str], name: str, kind: str | None, given: str | None) -> str | None:
-    # A column that must be dates keeps its format unless that reads none of them.
-    read = (dates.seconds(cell, given) is not None for cell in present) if given else ()
-    if given and present and (any if kind else all)(read):
-        return given
+    # A column that must hold dates keeps the given format, unless that parses none of them.
+    if given and present:
+        parsed = (dates.seconds(cell, given) is not None for cell in present)
+        if any(parsed) if kind else all(parsed):
+            return given
     if len(found := dates.formats(present)) > 1 and not kind:
         notice(
             f"column {name!r} holds dates such as {present[0].strip()!r}, in which day and month "
@@ -151,55 +157,55 @@ def _date_format(present: list[str], name: str, kind: str | None, given: str | N
             "unclear dates",
             name,
         )
-    return found[0] if len(found) == 1 else (given or dates.ISO) if kind else None
+    fallback = (given or dates.ISO) if kind else None
+    return found[0] if len(found) == 1 else fallback
 
 
 def _numbers(present: list[str], decimal: str, declared: bool) -> dict[str, float | None]:
     values = {cell: cells.number(cell, decimal) for cell in present}
-    truths = {c: _TRUTHS[c.strip().lower()] for c in present if c.strip().lower() in _TRUTHS}
-    if declared or len(truths) == len(present):  # A DataFrame's booleans are 1 and 0 too.
-        values |= truths
+    booleans = {c: _BOOLEANS[c.strip().lower()] for c in present if c.strip().lower() in _BOOLEANS}
+    if declared or len(booleans) == len(present):  # A DataFrame's booleans are 1 and 0 too.
+        values |= booleans
     iso = [cell for cell in present if cells.ISO_DATE.fullmatch(cell.strip())]
-    # Spreadsheets turn some numbers into dates.
+    # A few dates among numbers are errors, since spreadsheets turn some numbers into dates.
     return values | dict.fromkeys(iso) if len(iso) < len(present) else values
 
 
 def _is_text(name: str, column: Array, present: list[str], words: list[str]) -> bool:
-    """A few words among measurements are not: as categories, those would lose their order."""
+    """Tell categories from measurements with a few stray words, which are an error."""
     numbers = len(present) - len(words)
-    if not numbers or not (words or _PADDED.search(" ".join(present))):
+    if not numbers or not (words or _ZERO_PADDED.search(" ".join(present))):
         return bool(words)
     counts, bare = Counter(column.tolist()), [cells.unquoted(cell) for cell in present]
-    in_words = sum(counts[cell] for cell in words)
-    in_numbers = sum(counts[cell] for cell in present) - in_words
-    # "1", "2", "3", "more" are categories.
-    seldom = in_numbers >= 4 * in_words and any(counts[cell] < 20 for cell in words)
-    measured = numbers > max(len(words), 20) or seldom
-    if words and not (measured or numbers > len(words) == in_words):
+    word_rows = sum(counts[cell] for cell in words)
+    number_rows = sum(counts[cell] for cell in present) - word_rows
+    # Levels such as "1", "2", "3" and "more" are categories, unless the word is rare.
+    words_are_rare = number_rows >= 4 * word_rows and any(counts[cell] < 20 for cell in words)
+    words_never_recur = len(words) == word_rows and numbers > len(words)
+    if words and not (numbers > max(len(words), 20) or words_are_rare or words_never_recur):
         return True
-    codes = [cell for cell in words if _CODE.fullmatch(cell)]
-    # A few would be typing errors, and those such as 12kg have a unit.
-    many = 9 * sum(counts[cell] for cell in codes if cell.isupper()) >= in_numbers
-    if sum(cell.strip()[0].isalpha() for cell in codes) < 3 and not many:
-        codes = []
+    found = [cell for cell in words if _CODE.fullmatch(cell)]
+    # Codes such as V45 make the column categorical. But a few are more likely typing errors, and
+    # 12kg is a number with a unit.
+    many = 9 * sum(counts[cell] for cell in found if cell.isupper()) >= number_rows
+    if sum(cell.strip()[0].isalpha() for cell in found) < 3 and not many:
+        found = []
     if not words and all(map(str.isdecimal, bare)):
-        codes = list(filter(_PADDED.fullmatch, bare))
-    if codes and recurs(counts.values()):  # Otherwise they will be left out, as ids.
+        found = list(filter(_ZERO_PADDED.fullmatch, bare))
+    if found and recurs(counts.values()):  # Otherwise they will be left out, as ids.
         notice(
-            f"column {name!r} holds codes such as {codes[0].strip()!r}, so it is read as "
+            f"column {name!r} holds codes such as {found[0].strip()!r}, so it is read as "
             "categories",
             "codes",
             name,
         )
-    return bool(codes)
+    return bool(found)
 
 
-#: The mean of so many rows shows their unit.
-_ENOUGH = 20
-#: Smaller numbers are not.
-_SECONDS_SINCE_1970 = 1e8
-#: The ways to write a currency, beside its code.
-_SYMBOLS = {
+_MIN_ROWS_FOR_UNIT = 20
+#: Smaller numbers are not taken for seconds since 1970.
+_MIN_TIMESTAMP = 1e8
+_CURRENCY_SYMBOLS = {
     "AUD": "$ A$ AU$",
     "BRL": "$ R$",
     "CAD": "$ C$ CA$",
@@ -224,22 +230,22 @@ _SYMBOLS = {
 
 
 class Amounts(NamedTuple):
-    """How a column was written in training: its ``symbol``, or "", and its values' mean size."""
+    """How a column was written in training: its ``symbol`` or "", and its mean absolute value."""
 
     symbol: str
     size: float
     decimal: str = "."
 
 
-def _agree(symbol: str, other: str) -> bool:
-    ways = ({code, *symbols.split()} for code, symbols in _SYMBOLS.items())
-    return symbol == other or any({symbol, other} <= way for way in ways)
+def _same_currency(symbol: str, other: str) -> bool:
+    spellings = ({code, *symbols.split()} for code, symbols in _CURRENCY_SYMBOLS.items())
+    return symbol == other or any({symbol, other} <= own for own in spellings)
 
 
 def symbol_of(column: Iterable[str], name: str) -> str:
-    """The one currency or per cent sign among cells that hold numbers, or ""."""
+    """Return the one currency or per cent sign among cells that hold numbers, or ""."""
     found = sorted(set(map(cells.symbol, column)) - {""}, key=lambda sign: (-len(sign), sign))
-    if others := [sign for sign in found if not _agree(sign, found[0])]:
+    if others := [sign for sign in found if not _same_currency(sign, found[0])]:
         raise InputError(
             f"column {name!r} has amounts in {found[0]} and in {others[0]}: convert them to one"
         )
@@ -247,16 +253,14 @@ def symbol_of(column: Iterable[str], name: str) -> str:
 
 
 def _in_same_time(name: str, trained: Amounts, symbol: str, values: Array) -> Array:
-    """Times in the unit of training. Whether plain numbers are in that unit, their size tells."""
+    """Convert times to the unit of training. Plain numbers must be of about the same size."""
     if symbol in TIME_UNITS and trained.symbol in TIME_UNITS:
         return values * (TIME_UNITS[symbol] / TIME_UNITS[trained.symbol])
     present = np.abs(values[~np.isnan(values)])
     ratio = present.mean() / trained.size if len(present) and trained.size else 1.0
-    if ratio > 100 or (len(present) >= _ENOUGH and not 0.1 < ratio < 10):
-        before, now = (
-            f"times in {k}" if k in TIME_UNITS else "plain numbers"
-            for k in (trained.symbol, symbol)
-        )
+    if ratio > 100 or (len(present) >= _MIN_ROWS_FOR_UNIT and not 0.1 < ratio < 10):
+        before = f"times in {trained.symbol}" if trained.symbol in TIME_UNITS else "plain numbers"
+        now = f"times in {symbol}" if symbol in TIME_UNITS else "plain numbers"
         raise InputError(
             f"column {name!r} had {before} in training, and now has {now} that are {ratio:.3g} "
             "times as large: write both in the same way"
@@ -265,30 +269,22 @@ def _in_same_time(name: str, trained: Amounts, symbol: str, values: Array) -> Ar
 
 
 def in_training_units(name: str, trained: Amounts, symbol: str, values: Array) -> Array:
-    """Or an error, if the values are written in a way that cannot be converted."""
-    if symbol == "dates" and trained.size < _SECONDS_SINCE_1970:
+    """Convert new values to the unit of training, or refuse them if that is impossible."""
+    if symbol == "dates" and trained.size < _MIN_TIMESTAMP:
         raise InputError(
             f"column {name!r} had numbers of about {trained.size:.0f} in training, and now has "
             "dates: if those were a spreadsheet's numbers for dates, train again on the dates"
         )
     if {symbol, trained.symbol} & set(TIME_UNITS):
         return _in_same_time(name, trained, symbol, values)
-    _require_same_sign(name, trained, symbol, values)
-    return values
-
-
-def _require_same_sign(name: str, trained: Amounts, symbol: str, values: Array) -> None:
-    """Refuse another currency, and percentages that have lost or gained their sign.
-
-    Plain numbers may also be the fractions that percentages stand for. Their size tells which.
-    """
-    if symbol and trained.symbol and not _agree(symbol, trained.symbol):
+    if symbol and trained.symbol and not _same_currency(symbol, trained.symbol):
         raise InputError(
             f"column {name!r} was in {trained.symbol} in training, and is now in {symbol}: "
             "convert it"
         )
     if (symbol == "%") == (trained.symbol == "%") or np.isnan(values).all():
-        return
+        return values
+    # Plain numbers may be percentages without their sign, or fractions. Their size tells which.
     size = np.nanmean(np.abs(values))
     if not symbol and size > 10 * trained.size:
         raise InputError(
@@ -299,3 +295,4 @@ def _require_same_sign(name: str, trained: Amounts, symbol: str, values: Array) 
         raise InputError(
             f"column {name!r} had plain numbers in training, and now has a % sign: remove it"
         )
+    return values

@@ -1,4 +1,4 @@
-"""The caller's labels, weights and groups, and the +1 and -1 that the machines train on."""
+"""Checking the arguments of ``fit`` other than X: labels, weights, groups and times."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,33 +27,21 @@ MAX_CLASSES = 1000
 
 
 def without_class_weights(weight: Array, indicators: Array) -> tuple[Array, Array]:
-    """Split sample weights into what each row counts for, and its class weight.
+    """Split sample weights into each row's frequency weight and its class weight.
 
-    Weights that depend on the class alone, and favour the rarer classes, say what to stress in
+    Weights that depend only on the class, and favour the minority classes, say what to stress in
     training. They do not say that new rows will have more positives.
     """
     used = weight > 0
-    if np.ptp(own := weight[used]):
+    if np.ptp(weights := weight[used]) > 0:
         classes = np.unique(indicators[used], axis=0, return_inverse=True)[1].ravel()
         sizes = np.bincount(classes)
-        means = np.bincount(classes, own) / sizes
+        means = np.bincount(classes, weights) / sizes
         favours_rare = means[sizes.argmax()] <= means.min() * 1.001 and np.ptp(sizes)
-        if favours_rare and np.allclose(own, means[classes], 1e-3, 0):
+        if favours_rare and np.allclose(weights, means[classes], rtol=1e-3, atol=0):
             note("class weights")
             return used.astype(float), np.where(used, weight, 1.0)
     return weight, np.ones(len(weight))
-
-
-def as_groups(groups: Any, n: int) -> Array | None:
-    """Each row's group as a number."""
-    if groups is None:
-        return None
-    names, codes = distinct(as_labels(groups, "groups"))
-    if len(codes) != n:
-        raise InputError(f"groups has {len(codes)} values: give one for each of {n} rows")
-    if len(names) < 2:
-        raise InputError("all rows are in one group, so none can be left out: give two or more")
-    return codes
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +55,12 @@ class Labels:
     kind: str
     classes: Array
     positive: int | None = None
-    #: Of several labels, if they came as a DataFrame's columns.
+    #: The names of several labels, if they came as the columns of a DataFrame.
     names: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, y: Array, weight: Array, pos_label: Any, names: tuple[str, ...] = ()) -> "Labels":
-        """Find the classes among the rows that have weight."""
+        """Find the classes among the rows of non-zero weight."""
         if y.ndim == 2:
             if pos_label is not None:
                 raise InputError("pos_label has no meaning for multi-label y: pass one column")
@@ -101,19 +89,19 @@ class Labels:
 
     @property
     def named(self) -> list[Any]:
-        """The class that each machine accepts."""
+        """The positive class of each machine."""
         found = self.classes.tolist()
         return found if self.positive is None else [found[self.positive]]
 
     @property
     def titles(self) -> list[Any]:
-        """What to call each machine's class."""
+        """The name to show for each machine's class."""
         return list(self.names) or self.named
 
     def targets(self, y: Any, n: int) -> Array:
-        """`as_targets` for a fitted model: of known classes, and in its order of labels."""
+        """Check new labels for a fitted model, and put several columns in the model's order."""
         given, y = column_names(y), as_targets(y, n)
-        self.require_known(y)
+        self._require_known(y)
         if not (self.names and given and y.ndim == 2):
             return y
         if sorted(given) != sorted(self.names):
@@ -121,7 +109,7 @@ class Labels:
         return y[:, [given.index(name) for name in self.names]]
 
     def indicators(self, y: Array) -> Array:
-        """A column for each machine, true where the row is of its class."""
+        """Return a column for each machine, which is true where the row is of its class."""
         if y.shape[1:] != ((len(self.named),) if self.kind == "multilabel" else ()):
             raise InputError(f"y has shape {y.shape}, unlike the {self.kind} y of training")
         if y.ndim == 2:
@@ -130,14 +118,14 @@ class Labels:
         named = self.named
         return np.array([[label == wanted for wanted in named] for label in found.tolist()])[codes]
 
-    def require_known(self, y: Array) -> None:
+    def _require_known(self, y: Array) -> None:
         """Refuse labels that training never saw, which would silently count as negative."""
         if self.kind == "rest" and isinstance(y.flat[0], str) != isinstance(self.named[0], str):
             raise InputError(f"y has labels of another type than the model's {self.named[0]!r}")
         if self.kind in ("binary", "multiclass") and y.ndim == 1:
             known = self.classes.tolist()
             unknown = [label for label in distinct(y)[0].tolist() if label not in known]
-            # A fold may lack a rare class of many, and that is no fault of the caller's.
+            # A training fold may lack one of many classes, which is not an error.
             if unknown and (self.kind == "binary" or not self.indicators(y).any()):
                 raise InputError(
                     f"y has labels that the model does not know, {listing(unknown)}: "
@@ -145,13 +133,13 @@ class Labels:
                 )
 
     def accepted(self, margins: Array) -> Array:
-        """`indicators` of the prediction, from each machine's distance past its threshold."""
+        """Return the predicted `indicators`, given each machine's distance past its threshold."""
         if self.kind == "multiclass":
             return margins.argmax(axis=1)[:, None] == np.arange(margins.shape[1])
         return margins >= 0 if self.positive == 0 else margins > 0
 
     def decode(self, accepted: Array) -> Array:
-        """Labels from `indicators`."""
+        """Turn `indicators` back into labels."""
         if self.kind == "multilabel":
             return accepted.astype(int)
         if self.positive is None:
@@ -165,7 +153,7 @@ def column_names(y: Any) -> tuple[str, ...]:
 
 
 def as_targets(y: Any, n: int) -> Array:
-    """Labels as a vector, or as a boolean matrix if there are several a row."""
+    """Check y, and return a vector, or a boolean matrix if each row has several labels."""
     if y is None:
         raise InputError("FBetaSVC requires y to be passed, but the target y is None")
     y = y.toarray() if sparse.issparse(y) else as_array(y, "y")
@@ -182,7 +170,7 @@ def as_targets(y: Any, n: int) -> Array:
 
 
 class Given(NamedTuple):
-    """The arguments of ``fit``, as they came."""
+    """The arguments of ``fit``, unchecked."""
 
     X: Any
     y: Any
@@ -192,7 +180,7 @@ class Given(NamedTuple):
 
 
 def values_of(X: Any, argument: str, given: Any) -> Any:
-    """Those that are ``given``, or the column of X that is named."""
+    """Return the ``given`` values, or the column of X if ``given`` is its name."""
     if not isinstance(given, str):
         return given
     names = X.names if isinstance(X, Table) else [*map(str, names_of(X))] if is_frame(X) else []
@@ -203,7 +191,7 @@ def values_of(X: Any, argument: str, given: Any) -> Any:
 
 
 def as_times(X: Any, given: Any, rows: int) -> tuple[Any, bool]:
-    """Numbers, and whether they stand for dates."""
+    """Return the times as numbers, and whether they stand for dates."""
     values = np.asarray(unmasked(values_of(X, "times", given)))
     if values.shape != (rows,):
         raise InputError(f"times has shape {values.shape}: give one for each of {rows} rows")
@@ -217,19 +205,29 @@ def as_times(X: Any, given: Any, rows: int) -> tuple[Any, bool]:
     return times, bool(date_format)
 
 
+def _group_codes(X: Any, groups: Any, n: int) -> Array | None:
+    if (values := values_of(X, "groups", groups)) is None:
+        return None
+    if isinstance(groups, str) and isinstance(X, Table) and values.dtype.kind == "O":
+        values = np.where(values == "", None, values)
+    names, codes = distinct(as_labels(values, "groups"))
+    if len(codes) != n:
+        raise InputError(f"groups has {len(codes)} values: give one for each of {n} rows")
+    if len(names) < 2:
+        raise InputError("all rows are in one group, so none can be left out: give two or more")
+    return codes
+
+
 def declared_units(X: Any, rows: int, groups: Any, times: Any) -> Units:
-    """The units of the caller's rows, for an X as the caller gave it."""
-    named = values_of(X, "groups", groups)
-    if isinstance(groups, str) and isinstance(X, Table):
-        named = np.where(named == "", None, named) if named.dtype.kind == "O" else named
-    codes = as_groups(named, rows)
+    """Return the units that ``groups`` and ``times`` declare, for X as the caller gave it."""
+    units = grouped(_group_codes(X, groups, rows))
     if times is None:
-        return grouped(codes)
+        return units
     seconds, dated = as_times(X, times, rows)
-    # A file's dates come as numbers, which its column of dates tells from any others.
-    columns = zip(X.names, X.columns, strict=True) if isinstance(X, Table) else ()
-    dated |= any(name in X.dates and np.array_equal(column, seconds) for name, column in columns)
-    return in_time(seconds, grouped(codes), dated)
+    if isinstance(X, Table):  # A file's dates arrive as numbers, so look for the same column.
+        columns = dict(zip(X.names, X.columns, strict=True))
+        dated |= any(np.array_equal(columns.get(name, ()), seconds) for name in X.dates)
+    return in_time(seconds, units, dated)
 
 
 def _blurred_times(groups: Array | None, times: Array) -> Array:
@@ -237,5 +235,5 @@ def _blurred_times(groups: Array | None, times: Array) -> Array:
 
 
 def in_time(times: Array, groups: Units, dated: bool = False) -> Times:
-    """The units of rows with these times and groups."""
+    """Return the units of rows with these times and groups."""
     return Times.of(times, groups, dated, _blurred_times)

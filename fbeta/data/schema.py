@@ -1,4 +1,4 @@
-"""What a model expects of X, and the way from any X to a checked matrix."""
+"""What a model expects of X, and how any X becomes a checked matrix."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -18,25 +18,25 @@ from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import as_matrix, unmasked
 
-_FEW_ROWS = 100
+_MAX_FAST_PATH_ROWS = 100
 
 
 @dataclass(frozen=True, eq=False)
 class Schema:
-    """``columns`` is empty for a model that was trained on a plain array."""
+    """A model's input columns and their encoding. ``columns`` is empty if X was a plain array."""
 
     width: int
     columns: tuple[Column, ...] = ()
     named: bool = False
     origin: Origin = Origin()
     encoding: Encoding = INDICATORS
-    #: The features that training never saw missing, under an encoding that keeps such values.
+    #: The features that had no missing values in training, if the encoding keeps those.
     complete: tuple[int, ...] = ()
-    #: Whether it, and the model that has it, hold nothing of fewer than five subjects.
+    #: Whether the schema and its model store nothing that describes fewer than five subjects.
     private: bool = False
 
     def with_complete_features(self, X: Matrix) -> "Schema":
-        """With the features that are ``complete`` in the training rows."""
+        """Record which features have no missing values in the training matrix."""
         if not self.encoding.keeps_missing or sparse.issparse(X) or self.has_text:
             return self
         return replace(self, complete=tuple(np.flatnonzero(~np.isnan(X.min(axis=0))).tolist()))
@@ -47,7 +47,7 @@ class Schema:
         return [column.name for column in self.columns] or [f"x{k}" for k in range(self.width)]
 
     def name_of(self, key: Any) -> str:
-        """Of a column that is given by its name or its place."""
+        """Return the name of a column that is given by its name or its index."""
         is_place = not isinstance(key, str) and str(key) not in self.names
         return self.names[key] if is_place and 0 <= key < self.width else str(key)
 
@@ -57,9 +57,9 @@ class Schema:
 
     @lazy
     def owners(self) -> list[int]:
-        """For each encoded feature, the place of its column among the caller's."""
-        places = [k for k, column in enumerate(self.columns) for _ in self.encoding.outputs(column)]
-        return places or list(range(self.width))
+        """For each encoded feature, the index of the input column that it comes from."""
+        owners = [k for k, column in enumerate(self.columns) for _ in self.encoding.outputs(column)]
+        return owners or list(range(self.width))
 
     @property
     def features(self) -> int:
@@ -74,55 +74,39 @@ class Schema:
     @property
     def outputs(self) -> list[str]:
         """The names of the encoded features."""
-        return [k for column in self.columns for k in self.encoding.outputs(column)] or [
-            *self.names
-        ]
+        names = [name for column in self.columns for name in self.encoding.outputs(column)]
+        return names or list(self.names)
 
     def layout(self, classes: Sequence[Any]) -> Layout:
-        names = tuple(column.name for column in self.columns)
-        numeric, categories = (
-            frozenset(column.name for column in self.columns if column.kind in kinds)
-            for kinds in (NUMERIC, ("category", "text"))
-        )
-        words = frozenset(
-            cells.key(level)
-            for column in self.columns
-            for level in column.categories[:1000]
-            if column.kind != "text"
-        )
-        exact = frozenset(column.name for column in self.columns if column.exact)
-        dates = {column.name: column.date_format for column in self.columns if column.date_format}
-        labels = frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())]))
+        columns = self.columns
+        levels = (level for c in columns if c.kind != "text" for level in c.categories[:1000])
         return Layout(
-            features=names,
-            numbers=numeric,
-            categories=categories,
+            features=tuple(c.name for c in columns),
+            numbers=frozenset(c.name for c in columns if c.kind in NUMERIC),
+            categories=frozenset(c.name for c in columns if c.kind in ("category", "text")),
             named=self.named,
             origin=self.origin,
             width=self.width,
-            words=words,
-            classes=labels,
-            exact=exact,
-            dates=dates,
+            words=frozenset(map(cells.key, levels)),
+            classes=frozenset(map(cells.label_key, [*classes, *(self.origin.labels or ())])),
+            exact=frozenset(c.name for c in columns if c.exact),
+            dates={c.name: c.date_format for c in columns if c.date_format},
         )
 
     def checked(self, X: Any) -> Table | Matrix:
-        """X as a table that has the model's columns, or as a matrix that needs no encoding."""
-        X = X.compute() if hasattr(type(X), "compute") else X  # Once, and not for each column.
-        X = (
-            (self.has_text and from_texts(X, self.width == 1))
-            or from_records(X, self._readings)
-            or unmasked(X)
-        )
-        missing = self.encoding.keeps_missing
-        if self._numbers_only(X):  # One conversion is far quicker than one for each column.
-            X = array if not np.isnan(array := np.asarray(X)).any() else X
+        """Return X as a table with the model's columns, or as a matrix that needs no encoding."""
+        X = X.compute() if hasattr(type(X), "compute") else X  # Dask would compute each column.
+        texts = from_texts(X, self.width == 1) if self.has_text else None
+        X = texts or from_records(X, self._readings) or unmasked(X)
+        if self._is_small_numeric_frame(X):
+            array = np.asarray(X)  # One conversion is far quicker than one for each column.
+            X = X if np.isnan(array).any() else array
         numeric = sparse.issparse(X) or (isinstance(X, np.ndarray | list) and _is_numbers(X))
-        if not self.columns or (self._plain and numeric):
-            X = as_matrix(X, missing)
+        if not self.columns or (self._all_numeric and numeric):
+            X = as_matrix(X, self.encoding.keeps_missing)
             self._require_width(X.shape)
-            for place, column in self._percentages.items():
-                numbers(column, as_dense(X[:, [place]]).astype(float).ravel())
+            for k in self._percentages:  # This refuses percentages that were not divided by 100.
+                numbers(self.columns[k], as_dense(X[:, [k]]).astype(float).ravel())
             return X
         table = self._table(X)
         if absent := [name for name in self._readings if name not in table.names]:
@@ -132,7 +116,7 @@ class Schema:
         return table
 
     def matrix(self, X: Any, training: bool = False) -> Matrix:
-        """X, checked against the training data and encoded as they were."""
+        """Check X against the training data, and encode it in the same way."""
         if isinstance(X := self.checked(X), Table):
             used = [column for column in self.columns if column.kind != "unused"]
             X = encode(used, X, training, self.encoding)
@@ -146,34 +130,31 @@ class Schema:
         return X
 
     def ordered(self, X: Table | Matrix) -> Table | Matrix:
-        """A `checked` X with a column for each of the model's, in their order."""
+        """Put the columns of a `checked` X in the model's order. Absent ones are all NaN."""
         if not isinstance(X, Table):
             return X
         given = dict(zip(X.names, X.columns, strict=True))
         columns = tuple(given.get(name, np.full(len(X), np.nan)) for name in self.names)
         return replace(X, names=tuple(self.names), columns=columns)
 
-    def _numbers_only(self, X: Any) -> bool:
-        """Whether X is a few rows of pandas' plain numbers, and the model expects just those."""
+    def _is_small_numeric_frame(self, X: Any) -> bool:
+        """Tell whether X is a few rows of pandas' plain numbers, in just the model's columns."""
         return (
             is_frame(X)
-            and len(X) < _FEW_ROWS
+            and len(X) < _MAX_FAST_PATH_ROWS
             and set(self.kinds) == {"number"}
-            and self._plain
+            and self._all_numeric
             and list(map(str, names_of(X))) == self.names
             and all(isinstance(t, np.dtype) and t.kind in "fiu" for t in getattr(X, "dtypes", [0]))
         )
 
     @lazy
-    def _plain(self) -> bool:
+    def _all_numeric(self) -> bool:
         return bool(self.columns) and all(column.kind in NUMERIC for column in self.columns)
 
     @lazy
-    def _percentages(self) -> dict[int, Column]:
-        columns = enumerate(self.columns)
-        return {
-            k: column for k, column in columns if column.amounts and column.amounts.symbol == "%"
-        }
+    def _percentages(self) -> list[int]:
+        return [k for k, c in enumerate(self.columns) if c.amounts and c.amounts.symbol == "%"]
 
     @lazy
     def _readings(self) -> dict[str, tuple[str, str | None]]:
@@ -181,7 +162,7 @@ class Schema:
         return {column.name: column.reading for column in self.columns if column.kind != "unused"}
 
     def _table(self, X: Any) -> Table:
-        """Columns go by their names if they have the model's, and else by their order."""
+        """Match the columns of X to the model's by name if possible, and otherwise by position."""
         if isinstance(X, Table) and (X.origin.labels is not None or (X.named and self.named)):
             return X
         if sparse.issparse(X):
@@ -189,7 +170,7 @@ class Schema:
         columns = list(self.columns)
         if is_frame(X):
             if self.named and all(isinstance(name, str) for name in names_of(X)):
-                # A column that the model does not use, such as the groups', need not come.
+                # A column that the model does not use, such as that of the groups, may be absent.
                 wanted = {*self._readings, *names_of(X)}
                 columns = [column for column in columns if column.name in wanted]
                 self._require_names(names_of(X), [column.name for column in columns])
@@ -217,14 +198,13 @@ class Schema:
         if names == known:
             return
         message = "The feature names should match those that were passed during fit.\n"
-        for title, odd in (
+        for title, listed in (
             ("unseen at fit time", set(names) - set(known)),
             ("seen at fit time, yet now missing", set(known) - set(names)),
         ):
-            if odd:
-                message += f"Feature names {title}:\n" + "".join(
-                    f"- {n}\n" for n in sorted(odd)[:5]
-                )
+            if listed:
+                message += f"Feature names {title}:\n"
+                message += "".join(f"- {name}\n" for name in sorted(listed)[:5])
         if set(names) == set(known):
             message += "Feature names must be in the same order as they were in fit.\n"
         raise InputError(message + "Pass X[model.feature_names_in_].")
@@ -240,7 +220,7 @@ def _is_numbers(X: Any) -> bool:
 def as_input(
     X: Any, missing: bool, unread: Collection[str] = (), texts: Collection[str] = ()
 ) -> Table | Matrix:
-    """Training data as a table, or as a checked matrix."""
+    """Convert training data to a table or a checked matrix. ``missing`` allows NaN in a matrix."""
     X = from_frame(X, unread=unread, texts=texts) if is_frame(X) else from_texts(X) or X
     if absent := set(texts) - set(X.names if isinstance(X, Table) else ()):
         raise InputError(
@@ -258,7 +238,7 @@ def as_input(
 
 
 def origin_of(X: Any) -> Origin:
-    """How the file was read, if X is from `read_data`."""
+    """Return how the file was read, if X is from `read_data`."""
     return X.origin if isinstance(X, Table | SparseTable) else Origin()
 
 
@@ -270,11 +250,10 @@ def fit_schema(
     encoding: Encoding,
     unread: Collection[str] = (),
 ) -> tuple[Schema, Matrix]:
-    """The schema of these rows of an `as_input`, which have these ``classes``, and its matrix."""
+    """Fit a schema on some ``rows`` of X, which have these ``classes``, and encode all of X."""
     schema = Schema(X.shape[1], origin=origin, encoding=encoding)
     if isinstance(X, Table):
-        schema = replace(
-            schema, columns=fit_columns(X[rows], classes, encoding, unread), named=X.named
-        )
+        columns = fit_columns(X[rows], classes, encoding, unread)
+        schema = replace(schema, columns=columns, named=X.named)
         X = schema.matrix(X, training=True)
     return schema.with_complete_features(X), X

@@ -1,4 +1,7 @@
-"""Whom the rows describe. Unless rows are kept, nothing in a model describes fewer than five."""
+"""Keeping a model from revealing its subjects, who are the people or groups behind the rows.
+
+Unless rows are kept, everything that a model stores describes at least five subjects.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -11,14 +14,12 @@ from fbeta.selection.units import Units
 
 MIN_SUBJECTS = 5
 #: A gross outlier lies this many times the other values' range beyond them.
-_GROSS = 10
-#: The golden ratio's fraction, whose multiples never repeat.
-_UNEVEN = 0.6180339887498949
+_OUTLIER_RATIO = 10
 
 
 @jit
 def _runs(keys: Array, subjects: Array, least: int) -> Array:
-    """Number stretches of sorted rows that have enough subjects. Equal keys are never parted."""
+    """Cut sorted rows into numbered runs of at least ``least`` subjects. Equal keys share a run."""
     runs, seen, count, run = np.empty(len(keys), np.int64), np.empty(least, np.int64), 0, 0
     for i in range(len(keys)):
         if count == least and keys[i] != keys[i - 1]:
@@ -36,20 +37,20 @@ def _runs(keys: Array, subjects: Array, least: int) -> Array:
 
 @jit
 def _nearest(D: Array, subjects: Array, least: int) -> Array:
-    """For each row of D: the nearest of each of the nearest subjects, and -1 if there are fewer."""
-    found, ways = np.full((len(D), least), -1), np.empty(least)
+    """For each row of D, find the nearest column of each of the nearest subjects. Pad with -1."""
+    found, distances = np.full((len(D), least), -1), np.empty(least)
     for i in range(len(D)):
-        ways[:], worst = np.inf, 0
+        distances[:], worst = np.inf, 0
         for j in range(D.shape[1]):
-            if D[i, j] < ways[worst]:
+            if D[i, j] < distances[worst]:
                 place = worst
                 for k in range(least):
                     if found[i, k] >= 0 and subjects[found[i, k]] == subjects[j]:
                         place = k
-                if D[i, j] < ways[place]:
-                    found[i, place], ways[place] = j, D[i, j]
+                if D[i, j] < distances[place]:
+                    found[i, place], distances[place] = j, D[i, j]
                 for k in range(least):
-                    if ways[k] > ways[worst]:
+                    if distances[k] > distances[worst]:
                         worst = k
     return found
 
@@ -68,21 +69,22 @@ def _shared(keys: Array, subjects: Array, count: int, least: int) -> Array:
 
 
 def uneven(count: int) -> Array:
-    """Weights near 1. The plain mean of evenly spaced values would be one of them."""
-    return 0.85 + 0.3 * (np.arange(1, count + 1) * _UNEVEN % 1)
+    """Return irregular weights near 1. The plain mean of evenly spaced values is one of them."""
+    golden_fraction = (np.sqrt(5) - 1) / 2  # Its multiples never repeat modulo 1.
+    return 0.85 + 0.3 * (np.arange(1, count + 1) * golden_fraction % 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Subjects(Blur):
-    """Each row's subject: its group, or without ``codes`` the row itself."""
+    """The subject of each row: its group, or the row itself if there are no ``codes``."""
 
     codes: Array | None = None
-    #: How many of them anything that is kept must describe.
+    #: The number of subjects that anything stored must describe.
     least: int = 1
 
     @classmethod
     def of(cls, units: Units, used: Array, private: bool) -> "Subjects":
-        """With under `MIN_SUBJECTS` in the ``used`` rows, everything must describe them all."""
+        """If ``private``, require `MIN_SUBJECTS`, or all of those in the ``used`` rows if fewer."""
         codes = units.group_codes
         count = len(used) if codes is None else len(np.unique(codes[used]))
         return cls(codes, max(2, min(MIN_SUBJECTS, count))) if private else cls()
@@ -98,25 +100,25 @@ class Subjects(Blur):
         return np.arange(rows) if self.codes is None else self.codes.astype(np.int64)
 
     def share(self, keys: Array, count: int = 0) -> Array:
-        """For each of at least ``count`` keys from 0, whether enough subjects have it."""
+        """Tell for each key from 0 to at least ``count - 1`` whether enough subjects have it."""
         if self.codes is None or not len(keys):
             return np.bincount(keys, minlength=count) >= self.least
         count = max(count, int(keys.max()) + 1)
         return _shared(keys.astype(np.int64), self.numbers(len(keys)), count, self.least)
 
     def runs(self, keys: Array) -> Array:
-        """For rows in the order of their ``keys``, the numbers of stretches of enough subjects."""
+        """Cut rows that are sorted by their ``keys`` into numbered runs of enough subjects."""
         return _runs(np.ascontiguousarray(keys, float), self.numbers(len(keys)), self.least)
 
     def nearest(self, D: Array) -> Array:
-        """For each row of distances to these rows, the places of the nearest of enough subjects."""
+        """For each row of distances D, index the nearest row of each of the nearest subjects."""
         found = _nearest(np.ascontiguousarray(D, np.float32), self.numbers(D.shape[1]), self.least)
         return np.sort(found[:, (found >= 0).all(axis=0)])
 
     def _limits(self, ordered: Array) -> tuple[float, float]:
         """Return the limits beyond which a sorted column's values are gross outliers.
 
-        They go by the fifth subject from each end, so under five subjects lie beyond either.
+        They depend on the fifth subject from each end, so under five lie beyond either limit.
         """
         first = last = min(self.least, len(ordered))
         if self.codes is not None:
@@ -126,9 +128,9 @@ class Subjects(Blur):
         inside = ordered.searchsorted(high, "right") - ordered.searchsorted(low)
         if 2 * inside < len(ordered):  # The column is too short to have tails.
             return -np.inf, np.inf
-        return low - _GROSS * (high - low), high + _GROSS * (high - low)
+        return low - _OUTLIER_RATIO * (high - low), high + _OUTLIER_RATIO * (high - low)
 
-    def _tamed(self, values: Array) -> tuple[Array, Array]:
+    def _without_exceptions(self, values: Array) -> tuple[Array, Array]:
         """Return the column `without_exceptions`, and the rows that stay rare, sorted by value."""
         order = np.argsort(values)[: np.count_nonzero(~np.isnan(values))]
         out, own = np.array(values, float), self.take(order)
@@ -154,7 +156,7 @@ class Subjects(Blur):
         rare values are of under five subjects in all, each rare value becomes the nearest common
         one, or 0 if there is none. Missing values stay missing.
         """
-        return self._tamed(values)[0] if self.private else values
+        return self._without_exceptions(values)[0] if self.private else values
 
     def may_have_exceptions(self, X: Matrix) -> Array:
         """Screen the columns of a CSC matrix, which are too many to take one by one.
@@ -165,13 +167,12 @@ class Subjects(Blur):
         column = np.repeat(np.arange(width), np.diff(X.indptr))
         own = replace(self, codes=self.numbers(X.shape[0])[X.indices])
         largest = np.maximum.reduceat(np.append(sizes, 0), X.indptr[:-1])
-        large = sizes > largest[column] / _GROSS
+        large = sizes > largest[column] / _OUTLIER_RATIO
         flagged = ~own.take(large).share(column[large], width)
         # A value can only be common if it recurs, and in tf-idf few do.
         ordered = np.sort(X.data)
-        recurring = np.unique(
-            ordered[self.least - 1 :][ordered[self.least - 1 :] == ordered[: 1 - self.least]]
-        )
+        later = ordered[self.least - 1 :]
+        recurring = np.unique(later[later == ordered[: 1 - self.least]])
         rare = np.ones(len(column), bool)
         if len(recurring):
             place = np.minimum(recurring.searchsorted(X.data), len(recurring) - 1)
@@ -185,7 +186,7 @@ class Subjects(Blur):
         """Return the column `without_exceptions`, with rare values as means of five subjects."""
         if not self.private:
             return values
-        out, rows = self._tamed(values)
+        out, rows = self._without_exceptions(values)
         if not len(rows):
             return out
         x, own = out[rows], self.take(rows)
@@ -193,7 +194,7 @@ class Subjects(Blur):
         weight = uneven(len(x)) * np.r_[True, x[1:] != x[:-1]]
         out[rows] = (np.bincount(runs, weight * x) / np.bincount(runs, weight))[runs]
         if len(rows) == np.count_nonzero(~np.isnan(out)) and not runs[-1]:
-            # One mean would make the column constant. Their spread describes them all too.
+            # One mean would make the column constant. The spread describes all subjects too.
             out[rows] += x.std() * np.linspace(-1.4, 1.5, len(x))
         return out
 
@@ -203,9 +204,10 @@ class Subjects(Blur):
     def averages(
         self, X: Array, members: Array, coded: Array | slice, weights: Array | None = None
     ) -> Array:
-        """Average the rows of X that each row of ``members`` numbers.
+        """Average the rows of X that each row of ``members`` indexes.
 
-        A ``coded`` entry is one that several share, or else -1. A value is missing if most are.
+        A ``coded`` column gets its commonest code, or -1 if no code recurs. A mean is missing
+        unless most of its values are present.
         """
         (count, size), rows = members.shape, X[members]
         weights = uneven(count * size).reshape(count, size) if weights is None else weights

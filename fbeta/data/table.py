@@ -16,21 +16,21 @@ class Origin:
 
     #: The classes as the file spells them, or the names of several labels. None without a file.
     labels: tuple[str, ...] | None = None
-    #: The names of all its columns, and of those that hold the labels.
+    #: The names of all the file's columns, and of those that hold the labels.
     columns: tuple[str, ...] = ()
     label: tuple[str, ...] = ()
     delimiter: str | None = None
     decimal: str | None = None
-    #: Of a LIBSVM file: its first index, and whether a row has a list of labels.
+    #: For a LIBSVM file: its first index, and whether each row has a list of labels.
     index_base: int | None = None
     lists: bool | None = None
-    #: If the caller named it.
+    #: The text encoding, if the caller named it.
     encoding: str | None = None
-    #: The file's own name, without its folder; its bytes; and their hash.
+    #: The file's name without its folder, its size in bytes, and its hash.
     name: str | None = None
     size: int | None = None
     sha256: str | None = None
-    #: Of a workbook, unless it was the first.
+    #: The sheet of a workbook, unless it was the first.
     sheet: str | None = None
 
 
@@ -71,7 +71,7 @@ class Table:
     symbols: Mapping[str, str] = field(default_factory=dict, repr=False)
     #: The columns whose decimal mark was a comma.
     commas: frozenset[str] = field(default=frozenset(), repr=False)
-    #: If these rows are a sample: the whole's rows of each level that five subjects share.
+    #: If this is a sample: the full table's count of each level that five subjects share.
     levels: Mapping[str, Mapping[str, int]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -98,17 +98,17 @@ class Table:
 class Layout:
     """What a model needs of a file: its columns by name, and how the training file was read."""
 
-    #: The columns that it was given, and those among them that it uses as numbers and as text.
+    #: All input columns, and those that the model uses as numbers and as categories or text.
     features: tuple[str, ...]
     numbers: frozenset[str]
     categories: frozenset[str]
     named: bool
     origin: Origin
     width: int
-    #: The keys of its categories and of its classes.
+    #: The normalised spellings, by `cells.key`, of the model's categories and of its classes.
     words: frozenset[str]
     classes: frozenset[str]
-    #: The categories that were declared, and the format of each column of dates.
+    #: The columns that were declared categorical, and the format of each column of dates.
     exact: frozenset[str] = frozenset()
     dates: Mapping[str, str] = field(default_factory=dict)
 
@@ -116,7 +116,7 @@ class Layout:
         return name in self.numbers if self.features else name.isdecimal()
 
     def by_place(self, count: int) -> list[str] | None:
-        """The names of so many columns in training's order, with or without those not needed."""
+        """Name the columns of a file without a header, if some list of ``count`` names fits."""
         everything, label = self.origin.columns, self.origin.label
         given = self.features or [str(k + 1) for k in range(min(self.width, count + 1))]
         for names in (

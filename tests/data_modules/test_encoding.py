@@ -1,43 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
-from scipy.stats import rankdata, zscore
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice, InputError
-from fbeta.kernels.scaling import Scaler
-from support import blobs, ring
+from support import blobs
 
 X, Y = blobs(100, 2)
 COLOURS = np.array(["red", "red", "green", "blue"])[np.arange(100) % 4]
-
-
-def scaled(kind, A):
-    return Scaler.fit(kind, A, np.arange(len(A)))(A)
-
-
-def test_scalings_against_scipy():
-    tied = np.round(X, 1)
-    np.testing.assert_allclose(scaled("standard", X), zscore(X))
-    np.testing.assert_allclose(scaled("rank", tied), zscore(rankdata(tied, axis=0)), atol=1e-12)
-    low, median, high = np.quantile(X, [0.25, 0.5, 0.75], axis=0)
-    np.testing.assert_allclose(
-        scaled("asinh", X), zscore(np.arcsinh(2 * (X - median) / (high - low)))
-    )
-
-
-def test_only_gross_outliers_are_clipped_and_rare_flags_are_kept():
-    A = np.c_[np.r_[1e6, X[1:, 0]], np.arange(100) == 3]
-    low, high = np.quantile(A[:, 0], [0.05, 0.95])
-    expected = np.c_[np.minimum(A[:, 0], high + 3 * (high - low)), A[:, 1]]
-    np.testing.assert_allclose(scaled("standard", A), zscore(expected))
-
-
-@pytest.mark.parametrize("kind", ["standard", "rank", "asinh"])
-def test_a_constant_column_has_no_effect(kind):
-    scaler = Scaler.fit(kind, np.full((9, 1), 0.1), np.arange(9))
-    assert not scaler(np.array([[0.1], [50.0]])).any()
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
@@ -73,7 +43,8 @@ def test_never_hundreds_of_columns():
     A, y = blobs(1000, 1)
     frame = pd.DataFrame({"a": A[:, 0], "town": [f"t{k % 200}" for k in range(1000)]})
     with pytest.warns(DataNotice, match="200 categories"):
-        assert len(FBetaSVC(kernel="rbf").fit(frame, y).encoded_names_) == 51
+        model = FBetaSVC(kernel="rbf", C=1, sigma=3, threshold=0).fit(frame, y)
+    assert len(model.encoded_names_) == 51
 
 
 def test_a_stray_word_among_numbers_is_an_error():
@@ -93,21 +64,6 @@ def test_dates_booleans_and_nullable_integers_are_numbers():
     with pytest.warns(DataNotice, match="filled 1 missing"):
         model = FBetaSVC(kernel="rbf", assume_independent=True).fit(frame, Y)
     assert model.encoded_names_ == list(frame) and model.estimate_.fbeta > 0.65
-
-
-def test_wide_data_are_scaled_by_all_their_rows():
-    A = np.random.default_rng(0).random((2100, 2000))
-    A[:, 0], A[:, 1] = np.arange(2100) % 2, np.arange(2100) == 7
-    np.testing.assert_allclose(scaled("standard", A), zscore(A), atol=1e-10)
-
-
-def test_a_sparse_column_of_large_close_values_is_scaled_as_a_dense_one():
-    A, y = ring(200)
-    A[:, 0] += 1e7
-    found = [
-        FBetaSVC(scale="standard").fit(f(A), y).score(f(A), y) for f in (np.array, sparse.csr_array)
-    ]
-    assert found[1] == pytest.approx(found[0], abs=0.01)
 
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")

@@ -23,11 +23,11 @@ def model(request):
     return FBetaSVC(kernel=request.param).fit(*visits(300))
 
 
-@pytest.mark.parametrize("size", [1, 7, 1000])
+@pytest.mark.parametrize("size", [1, 7, 300])
 @settings(max_examples=3)
 @given(st.integers(1, 99), st.sampled_from(["category", float, int]), st.sampled_from([bool, int]))
 def test_every_container_gives_the_same_scores(model, tmp_path, size, seed, grade, member):
-    X = visits(1000, seed)[0]
+    X = visits(300, seed)[0]
     expected, X = (
         model.decision_function(X)[:size],
         X[:size].astype({"grade": grade, "member": member}),

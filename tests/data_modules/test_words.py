@@ -28,7 +28,7 @@ def test_thai_words_that_differ_only_in_their_order():
     y = rng.random(400) < 0.3
     texts = ["".join(rng.choice(letters, 9)) + ("กขค" if own else "คขก") for own in y]
     assert FBetaSVC().fit(texts[:300], y[:300]).score(texts[300:], y[300:]) > 0.95
-    assert RULES[1]("กขค 😀") == ["ก", "ข", "ค"]
+    assert RULES[1].split("กขค 😀") == ["ก", "ข", "ค"]
 
 
 def test_idle_categories_do_not_drown_a_text():

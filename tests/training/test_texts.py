@@ -30,7 +30,7 @@ def messages(n, seed):
 
 
 def test_words():
-    assert RULES[1]("Ｗin £5, GRÜSSE! 中文 हिन्दी") == [
+    assert RULES[1].split("Ｗin £5, GRÜSSE! 中文 हिन्दी") == [
         "win",
         "£",
         "5",
