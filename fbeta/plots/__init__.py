@@ -1,4 +1,4 @@
-"""Pictures of models and sweeps. Most draw on the matplotlib axes given, and return them."""
+"""Plots of models and sweeps. Most draw on the matplotlib axes given, and return them."""
 
 from fbeta.plots.figures import panels as panels
 from fbeta.plots.figures import require_format as require_format

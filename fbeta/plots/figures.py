@@ -1,6 +1,7 @@
-"""What all plots share: axes, users' text, and files."""
+"""What all plots share: making axes, escaping the user's text, and writing files."""
 
 import io
+import math
 import os
 import re
 import warnings
@@ -15,7 +16,6 @@ PICTURE = FileKind(
     "a picture", lambda file: bool(re.match(rb"(?s)\x89PNG|%PDF|\xff\xd8|<.*<svg", file.read(500)))
 )
 ACCENT = "#d62728"
-MARKERS = "osD^vP*X"
 
 
 def new_axes(ax: Any) -> Any:
@@ -23,36 +23,36 @@ def new_axes(ax: Any) -> Any:
 
 
 def literal(text: Any) -> str:
-    """Users' text, which matplotlib must not take for a formula or hide from a legend."""
+    """Escape the user's text, so that matplotlib neither parses it as a formula nor hides it."""
     text = printable(str(text)).replace("$", r"\$")
     return " " + text if text.startswith("_") else text
 
 
 def panels(count: int, across: int = 3, figure: Any = None) -> list[Any]:
-    """``count`` axes, by default in a new figure that needs no display."""
+    """Make a grid of ``count`` axes, by default in a new figure that needs no display."""
     across = min(across, count)
-    down = -(-count // across)
+    down = math.ceil(count / across)
     figure = figure or import_extra("matplotlib.figure", "plot").Figure(layout="constrained")
     figure.set_size_inches(4.8 * across, 3.8 * down)
     return [figure.add_subplot(down, across, place + 1) for place in range(count)]
 
 
 def require_format(path: str | os.PathLike[str]) -> str:
-    """The picture format that a file name asks for, once matplotlib is seen to be there."""
+    """Return the format that a file name asks for, after checking that matplotlib is installed."""
     import_extra("matplotlib", "plot")
     return one_of("picture format", Path(path).suffix[1:].lower(), ("png", "pdf", "svg", "jpg"))
 
 
 def rendered(figure: Any, format: str, **options: Any) -> bytes:
-    """In SVG the labels stay text, which the viewer can show in any script."""
+    """Return a figure's bytes. SVG keeps labels as text, which a viewer can show in any script."""
     settings = {"svg.fonttype": "none", "svg.hashsalt": "fbeta"}
     with import_extra("matplotlib", "plot").rc_context(settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A label in a script that the font lacks.
+        warnings.filterwarnings("ignore", "Glyph")  # The font may lack a label's script.
         figure.savefig(file := io.BytesIO(), format=format, dpi=100, **options)
     return file.getvalue()
 
 
 def save(figure: Any, path: str | os.PathLike[str]) -> None:
-    """Write a figure, all or nothing."""
+    """Write a figure to a file atomically."""
     with replacing(path, PICTURE) as file:
         file.write(rendered(figure, require_format(path)))

@@ -1,5 +1,7 @@
-"""Pictures of a model and its search."""
+"""Plots of a model: its search, its decisions, its kernel and its backtest."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +23,10 @@ from fbeta.selection.search import OnAllRows
 from fbeta.training.refit import exact_fit
 from fbeta.training.settle import settle
 
+_MAX_PERIOD_TICKS = 12
 
-def _searched(model: FBetaSVC) -> Selection:
+
+def _search_of(model: FBetaSVC) -> Selection:
     if (selection := fitted(model).only().selection) is None:
         raise InputError('this model made no search: leave C or sigma at "auto"')
     return selection
@@ -39,30 +43,30 @@ def criterion_surface(
     times: Any = None,
     size: int = 11,
 ) -> Any:
-    """The criterion over C and sigma, or the learned kernel's alpha, with the search's path on it.
+    """Plot the criterion over C and sigma, with the path of the search on it.
 
-    X, y, ``sample_weight``, ``groups`` and ``times`` are what the model was fitted on. It costs
-    ``size`` squared evaluations.
+    For the learned kernel, alpha takes the place of sigma. X, y, ``sample_weight``, ``groups``
+    and ``times`` are what the model was fitted on. The plot costs ``size`` squared evaluations.
     """
-    search = _searched(model)
+    search = _search_of(model)
     best = search.best.parameters
     if not (name := next((k for k in ("sigma2", "alpha") if k in best), "")):
         raise InputError("this kernel has no sigma: use loss_by_iteration")
-    ax, power = new_axes(ax), 2 if name == "sigma2" else 1
+    ax = new_axes(ax)
+    power = 2 if name == "sigma2" else 1
     path = np.array([[point.C, point.parameters[name] ** (1 / power)] for point in search.points])
-    low = path.min(axis=0) / (8, 2.5)
-    high = path.max(axis=0) * (8, 2.5)
-    Cs, heights = np.geomspace(low, high, size).T
-    with notices.collected():  # The fit has given them.
+    margin = np.array([8, 2.5])
+    Cs, heights = np.geomspace(path.min(axis=0) / margin, path.max(axis=0) * margin, size).T
+    with notices.collected():  # The fit has already given these notices.
         problem = exact_fit(fitted(model), Given(X, y, sample_weight, groups, times)).problem
     strategy = settle(fitted(model).settled_config).strategy
     if search.rows < len(problem):
         problem = subsample(problem, search.rows)[0]
-    again = OnAllRows(problem, strategy.criterion, strategy.workspace())
+    objective = OnAllRows(problem, strategy.criterion, strategy.workspace())
     values = np.array(
-        [[again.at(best | {"C": C, name: h**power}).value for C in Cs] for h in heights]
+        [[objective.at(best | {"C": C, name: h**power}).value for C in Cs] for h in heights]
     )
-    # Levels at quantiles, since a few huge values would flatten the valley.
+    # The contours are at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
     if len(levels) > 1:
         norm = import_extra("matplotlib.colors", "plot").BoundaryNorm(levels, 256)
@@ -71,19 +75,17 @@ def criterion_surface(
     style = "." if search.optimizer == "grid" else ".-"
     ax.plot(*path.T, style, color="black", linewidth=0.8, label="points tried")
     ax.plot(*path[0], "o", color="white", markeredgecolor="black", label="start")
-    ax.plot(
-        *path[search.points.index(search.best)], "*", color=ACCENT, markersize=13, label="selected"
-    )
-    ax.set(
-        xscale="log", yscale="log", xlabel="C", ylabel=name.removesuffix("2"), title="The search"
-    )
+    selected = path[search.points.index(search.best)]
+    ax.plot(*selected, "*", color=ACCENT, markersize=13, label="selected")
+    ax.set(xscale="log", yscale="log", xlabel="C", ylabel=name.removesuffix("2"))
+    ax.set_title("The search")
     ax.legend(fontsize="small")
     return ax
 
 
 def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
-    """The criterion at each evaluation, and at the point that was selected."""
-    search = _searched(model)
+    """Plot the criterion at each evaluation, and mark the point that was selected."""
+    search = _search_of(model)
     ax = new_axes(ax)
     values = np.array([point.value for point in search.points])
     steps = np.arange(1, len(values) + 1)
@@ -91,15 +93,15 @@ def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
     chosen = search.points.index(search.best)
     ax.plot(steps[chosen], values[chosen], "*", color=ACCENT, markersize=13, label="selected")
     finite = values[np.isfinite(values)]
-    ax.set(xlabel="evaluation", ylabel=literal(model.selection_.criterion), title="The loss")
+    ax.set(xlabel="evaluation", ylabel=literal(search.criterion), title="The loss")
     ax.set_yscale("log" if finite.max() > 10 * finite.min() > 0 else "linear")
-    ax.xaxis.get_major_locator().set_params(**{"integer": True})
+    ax.xaxis.get_major_locator().set_params(integer=True)
     ax.legend(fontsize="small")
     return ax
 
 
 def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
-    """The leave-one-out precision against recall, with the chosen threshold; a curve a class."""
+    """Plot each class's leave-one-out precision against recall, and mark the chosen threshold."""
     ax, inner = new_axes(ax), fitted(model)
     for label, binary in zip(inner.labels.titles, inner.binaries, strict=True):
         curve = binary.outlook.tradeoff()
@@ -114,22 +116,28 @@ def precision_recall(model: FBetaSVC, ax: Any = None) -> Any:
     return ax
 
 
+def _has_boundary(model: FBetaSVC, y: Any) -> bool:
+    is_plane = model.n_features_in_ == len(model.encoded_names_) == 2
+    return is_plane and not model.layout_.categories and np.ndim(y) == 1
+
+
 def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
-    """Where a model of two numeric features predicts each class, under the rows of X."""
-    inner, layout = fitted(model), model.layout_
-    if layout.width != 2 or len(model.encoded_names_) != 2 or layout.categories or np.ndim(y) != 1:
+    """Shade where a model of two numeric features predicts each class, and plot the rows of X."""
+    inner = fitted(model)
+    if not _has_boundary(model, y):
         raise InputError("a boundary is drawn for a model of two numeric features and one label")
+    ax = new_axes(ax)
     with notices.collected():
-        ax, points = new_axes(ax), inner.schema.matrix(X)
-    points = as_float(as_dense(points))
-    points, y = points[~np.isnan(points).any(axis=1)], np.asarray(y)[~np.isnan(points).any(axis=1)]
+        points = as_float(as_dense(inner.schema.matrix(X)))
+    is_complete = ~np.isnan(points).any(axis=1)
+    points = points[is_complete]
     room = 0.05 * np.ptp(points, axis=0) + 1e-9
     axes = np.linspace(points.min(axis=0) - room, points.max(axis=0) + room, 200).T
     mesh = np.column_stack([part.ravel() for part in np.meshgrid(*axes)])
     margins = inner.predict(mesh).margins()
-    if len(inner.binaries) > 1:
+    if len(inner.binaries) > 1:  # Then only the winning class has a positive margin.
         margins = margins - np.sort(margins, axis=1)[:, -2:].mean(axis=1, keepdims=True)
-    members = inner.labels.indicators(np.asarray(y))
+    members = inner.labels.indicators(np.asarray(y)[is_complete])
     if not members.any(axis=1).all():
         ax.scatter(*points[~members.any(axis=1)].T, s=9, color="0.55", label="the rest")
     for place, label in enumerate(inner.labels.named):
@@ -144,7 +152,7 @@ def decision_boundary(model: FBetaSVC, X: Any, y: Any, ax: Any = None) -> Any:
 
 
 def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
-    """The ``most`` leading columns or words, with their shares of the effect on the score."""
+    """Plot the share of the effect on the score, for up to ``most`` columns or words."""
     if not (sizes := fitted(model).leading()):
         raise InputError("this model has no record of its columns' effects: use importances(X)")
     ax, names = new_axes(ax), list(sizes)[:most][::-1]
@@ -154,31 +162,8 @@ def relevances(model: FBetaSVC, ax: Any = None, *, most: int = 20) -> Any:
     return ax
 
 
-def overview(model: FBetaSVC, X: Any, y: Any, **given: Any) -> Any:
-    """A figure of every plot that suits the model, for what ``fit`` was given."""
-    binaries = fitted(model).binaries
-    searched = len(binaries) == 1 and binaries[0].selection is not None
-    flat = model.n_features_in_ == len(model.encoded_names_) == 2 and np.ndim(y) == 1
-    choices = [
-        (
-            searched and "sigma2" in binaries[0].machine.main.theta,
-            lambda ax: criterion_surface(model, X, y, ax, **given),
-        ),
-        (searched, lambda ax: loss_by_iteration(model, ax)),
-        (True, lambda ax: precision_recall(model, ax)),
-        (flat and not model.layout_.categories, lambda ax: decision_boundary(model, X, y, ax)),
-        (bool(fitted(model).leading()), lambda ax: relevances(model, ax)),
-    ]
-    drawers = [draw for suits, draw in choices if suits]
-    curves = min(len(curves_of(model)), 9 - len(drawers)) if searched else 0
-    axes = panels(len(drawers) + curves, 2 if len(drawers) + curves == 4 else 3)
-    if curves:
-        learned_curves(model, axes[len(drawers) :], most=curves)
-    return [draw(ax) for draw, ax in zip(drawers, axes, strict=False)][0].figure
-
-
-def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
-    """By the place of each column that has a curve: its knots, and the learned u at each."""
+def _curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
+    """Return the knots and heights of each learned curve, by the index of its column."""
     metric = fitted(model).widest.only().machine.main.metric
     owners = fitted(model).widest.schema.owners
     if not isinstance(metric, Warped):
@@ -191,12 +176,12 @@ def curves_of(model: FBetaSVC) -> dict[int, tuple[Array, Array]]:
 
 
 def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[Any]:
-    """How the learned kernel stretches each of the ``most`` relevant columns of numbers or dates.
+    """Plot how the learned kernel stretches the ``most`` relevant columns of numbers or dates.
 
-    Where a curve is steep, a small change in the column matters. Each rises, whatever the risk
-    does: `report` shows that. ``axes`` holds one for each curve.
+    Where a curve is steep, a small change in the column matters. Every curve rises, so it does not
+    show how the risk changes; `report` does. ``axes`` holds one axes for each curve.
     """
-    if not (curves := curves_of(model)):
+    if not (curves := _curves_of(model)):
         raise InputError(
             'only kernel="learned" has curves, and only for numbers and dates: plot relevances'
         )
@@ -217,26 +202,45 @@ def learned_curves(model: FBetaSVC, axes: Any = None, *, most: int = 6) -> list[
             ax.locator_params(axis="x", nbins=5)
         ax.plot(knots, heights, ".-")
         name = literal(schema.names[place])
-        ax.set(
-            xlabel=name,
-            ylabel="distance from the lowest value",
-            title=f"Where a change in {name} matters\n(by steepness; this is not the risk)",
-            yticks=[],
-        )
+        ax.set(xlabel=name, ylabel="distance from the lowest value", yticks=[])
+        ax.set_title(f"Where a change in {name} matters\n(by steepness; this is not the risk)")
     return axes
 
 
-_MOST_TICKS = 12
+def overview(model: FBetaSVC, X: Any, y: Any, **fit_args: Any) -> Any:
+    """Make a figure of every plot that suits the model. The arguments are those of its ``fit``."""
+    binaries = fitted(model).binaries
+    searched = len(binaries) == 1 and binaries[0].selection is not None
+    drawers: list[Callable[..., Any]] = []
+    if searched and "sigma2" in binaries[0].machine.main.theta:
+        drawers.append(partial(criterion_surface, X=X, y=y, **fit_args))
+    if searched:
+        drawers.append(loss_by_iteration)
+    drawers.append(precision_recall)
+    if _has_boundary(model, y):
+        drawers.append(partial(decision_boundary, X=X, y=y))
+    if fitted(model).leading():
+        drawers.append(relevances)
+    curves = min(len(_curves_of(model)), 9 - len(drawers)) if searched else 0
+    count = len(drawers) + curves
+    axes = panels(count, across=2 if count == 4 else 3)
+    for draw, ax in zip(drawers, axes, strict=False):
+        draw(model, ax=ax)
+    if curves:
+        learned_curves(model, axes[len(drawers) :], most=curves)
+    return axes[0].figure
 
 
 def backtest(found: Backtest) -> Any:
-    """A figure of what was expected of each period, and what happened."""
+    """Make a figure of the scores that were expected in each period, and of the actual ones."""
     periods = found.periods
     promise = next((one.promise for one in periods if one.promise), None)
     measures = {"fbeta": f"F{found.beta:g}", "recall": "Recall", "precision": "Precision"}
     measures |= {"auc": "Ranking (AUC)", "share": "Share flagged"}
-    axes, places = panels(len(measures)), np.arange(len(periods))
-
+    axes = panels(len(measures))
+    places = np.arange(len(periods))
+    step = 1 + len(periods) // _MAX_PERIOD_TICKS
+    names = [one.name for one in periods[::step]]
     for ax, (measure, title) in zip(axes, measures.items(), strict=True):
         if measure in ("fbeta", "recall", "precision"):
             spans = [
@@ -250,8 +254,6 @@ def backtest(found: Backtest) -> Any:
         ax.plot(places, seen, "o-", label="what happened")
         if promise and promise.measure == measure:
             ax.axhline(promise.set, color=ACCENT, label="the rule's limit")
-        step = 1 + len(periods) // _MOST_TICKS
-        names = [one.name for one in periods[::step]]
         ax.set_xticks(places[::step], names, rotation=40, ha="right", rotation_mode="anchor")
         ax.set(title=title, ylim=(0, None if measure == "share" else 1.02))
         ax.legend(fontsize="small")

@@ -1,4 +1,4 @@
-"""Batch sweeps that survive being interrupted."""
+"""Sweeps over data sets, settings and splits, which can be interrupted and resumed."""
 
 from fbeta.sweep.comparison import Comparison, compare
 from fbeta.sweep.job import Dataset

@@ -1,11 +1,10 @@
-"""Comparing a sweep's methods on the same splits."""
+"""Comparing a sweep's methods on the same splits, and writing the comparison as a table."""
 
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 from statistics import fmean, geometric_mean
 from typing import Any, NamedTuple
 
@@ -16,21 +15,15 @@ from fbeta.io import output
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, one_of
 from fbeta.runtime.markup import html_table
+from fbeta.sweep import summary
 from fbeta.sweep.identity import describe
-from fbeta.sweep.results import COLUMNS, Row
-from fbeta.sweep.summary import (
-    filter_rows,
-    is_degenerate,
-    is_named,
-    mixed_releases,
-    mixes_versions,
-    setting_names,
-    tidy,
-)
+from fbeta.sweep.results import Row
 
-#: The measures of which less is better.
-WORK = {"seconds", "iterations", "evaluations", "support_vectors"}
-COSTS = {*WORK, "residual", "test_brier", "fp", "fn"}
+#: These measures are compared by their ratios.
+_WORK = {"seconds", "iterations", "evaluations", "support_vectors"}
+#: For these measures, less is better.
+COSTS = {*_WORK, "residual", "test_brier", "fp", "fn"}
+_MAX_LATEX_COLUMNS = 3
 
 
 class Difference(NamedTuple):
@@ -43,35 +36,38 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each dict goes by the values of the column ``by``. ``print`` gives its `table`.
+    """The result of `compare`. ``print`` gives its `table`.
+
+    The keys of each dict are the methods, or more generally the values of the column ``by``.
 
     Attributes
     ----------
-    by, measure : str
-    baseline
-    level : float
+    by, measure, baseline, level
+        As given to `compare`.
     means : dict of dict
-        Then by data set, and by the value of any setting ``per``.
+        The mean of each method on each data set, apart for each value of any setting ``per``.
+    errors : dict of dict
+        The standard errors of ``means`` over the splits, or NaN.
     differences : dict of dict
-        From the baseline, then by data set: ``mean``, ``low`` and ``high``.
+        The difference from the baseline on each data set, with ``mean``, ``low`` and ``high``.
     overall : dict
-        The same over the data sets.
+        The mean difference over the data sets.
+    ratios, overall_ratios : dict
+        Like ``differences`` and ``overall``, but geometric means, for times and counts of work.
     wins : dict
-        The data sets won, tied and lost against the baseline.
+        The numbers of data sets won, tied and lost against the baseline.
     ranks : dict
         The mean rank, where 1 is best.
     wilcoxon, holm : dict
-        The p-value of the signed-rank test against the baseline; with Holm's correction.
+        The signed-rank test's p-value against the baseline, without and with Holm's correction.
     friedman : float or None
-        The p-value for all being alike. It needs three of them, and two data sets.
-    notes : list of str
-        What was averaged, failed and missing jobs, and mixed releases.
-    ratios, overall_ratios : dict
-        As ``differences`` and ``overall``, by the geometric mean, for times and counts of work.
-    errors : dict of dict
-        As ``means``: their standard errors over the splits, or NaN.
+        The p-value of Friedman's test, which needs three methods and two data sets.
     degenerate : dict
-        How many of the fits were degenerate, and how many there were.
+        The number of degenerate fits, and the number of all fits.
+    sets : int
+        The number of data sets in the tests.
+    notes : list of str
+        Remarks on averaged settings, failed or missing jobs, and mixed releases.
     """
 
     by: str
@@ -91,190 +87,25 @@ class Comparison:
     overall_ratios: dict[Any, Difference] = field(default_factory=dict)
     errors: dict[Any, dict[str, float]] = field(default_factory=dict)
     degenerate: dict[Any, tuple[int, int]] = field(default_factory=dict)
-    #: How many data sets the tests are over.
     sets: int = 0
 
     def table(self, format: str = "text") -> str:
-        """As "text", "markdown", "latex" or "csv", with the notes below."""
-        return written(self, format, -1 if self.measure in COSTS else 1)
+        """Write the table as "text", "markdown", "latex" or "csv", with its notes."""
+        table = _Table(self)
+        if format == "latex":
+            return table.latex()
+        if format == "csv":
+            return "\n".join(output.table(table.csv_rows(), style=format))
+        notes = [output.escaped(note, format) for note in table.notes()]
+        return "\n".join([*output.table(table.text_rows(), style=format), "", *notes])
 
     def _repr_html_(self) -> str:
-        return written(self, "html", -1 if self.measure in COSTS else 1)
+        table = _Table(self)
+        header, *rows = table.text_rows()
+        return html_table(header, rows, " ".join(table.notes()))
 
     def __str__(self) -> str:
         return self.table()
-
-
-def _others(rows: Sequence[Row], by: str) -> list[str]:
-    """The other settings that vary. One that follows from ``by``, as a method's may, does not."""
-    levels = {row[by] for row in rows}
-    names = (*setting_names(rows), "split")
-    return [k for k in names if len({(row[by], row.get(k)) for row in rows}) > len(levels)]
-
-
-def matched(rows: Sequence[Row], by: str, measure: str) -> dict[tuple[Any, ...], dict[Any, Row]]:
-    """The `tidy` jobs that differ only in ``by``, under their data set, seed and other settings."""
-    if not rows:
-        raise InputError("there are no rows of results: pass what sweep or read_results returns")
-    one_of("column", by, [*setting_names(rows), "other"])
-    one_of("measure", measure, [name for name, kind in COLUMNS.items() if kind is not str])
-    others, changed = _others(rows, by), mixes_versions(rows)
-    found: dict[tuple[Any, ...], dict[Any, Row]] = {}
-    for row in rows:
-        data = f"{row['data']} #{row['data_hash'][:6]}" if changed else row["data"]
-        found.setdefault((data, row["seed"], *(row.get(k) for k in others)), {})[row[by]] = row
-    return found
-
-
-class _Splits(NamedTuple):
-    """A line of the table: a value for each split and level, and test rows / training rows."""
-
-    values: Array
-    overlap: float
-
-    @classmethod
-    def of(cls, paired: Sequence[Sequence[Row]], measure: str) -> "_Splits":
-        """Each of the ``paired`` has a job for each level. Those of one split are averaged."""
-        by_seed: dict[Any, list[list[float]]] = {}
-        for jobs in paired:
-            by_seed.setdefault(jobs[0]["seed"], []).append([job[measure] for job in jobs])
-        first = paired[0][0]
-        fixed = first.get("split", "").startswith(("test", "latest"))
-        values = np.array([np.mean(split, axis=0) for split in by_seed.values()])
-        return cls(values, math.nan if fixed else first["test_rows"] / first["train_rows"])
-
-    def error(self, level: int) -> float:
-        n = len(self.values)
-        return float(self.values[:, level].std(ddof=1) / n**0.5) if n > 1 else math.nan
-
-
-def _difference(gaps: Array, overlap: float, level: float) -> Difference:
-    """Nadeau and Bengio's interval, where ``overlap`` is test rows / training rows."""
-    from scipy import stats
-
-    mean, n = float(gaps.mean()), len(gaps)
-    if n < 2 or math.isnan(overlap):
-        return Difference(mean, math.nan, math.nan)
-    reach = float(
-        stats.t.ppf((1 + level) / 2, n - 1) * np.sqrt(gaps.var(ddof=1) * (1 / n + overlap))
-    )
-    return Difference(mean, mean - reach, mean + reach)
-
-
-def _gaps(
-    sets: Sequence[Mapping[str, _Splits]],
-    base: int,
-    others: Mapping[Any, int],
-    level: float,
-    ratios: bool = False,
-) -> tuple[dict[Any, dict[str, Difference]], dict[Any, Difference]]:
-    """Each of the others less the baseline, or over it: by line, and over the data sets."""
-
-    def gaps(splits: _Splits, k: int) -> Array:
-        values = np.log(splits.values) if ratios else splits.values
-        return values[:, k] - values[:, base]
-
-    def shown(values: Array, overlap: float) -> Difference:
-        return Difference(*map(math.exp if ratios else float, _difference(values, overlap, level)))
-
-    def of_sets(k: int) -> Array:
-        return np.array([fmean(gaps(line, k).mean() for line in own.values()) for own in sets])
-
-    lines = {title: line for own in sets for title, line in own.items()}
-    each = {
-        name: {title: shown(gaps(line, k), line.overlap) for title, line in lines.items()}
-        for name, k in others.items()
-    }
-    return each, {name: shown(of_sets(k), 0) for name, k in others.items()}
-
-
-def _holm(p: dict[Any, float]) -> dict[Any, float]:
-    order = sorted(p, key=p.__getitem__)
-    raised = np.maximum.accumulate([(len(p) - k) * p[name] for k, name in enumerate(order)])
-    return {name: min(1.0, float(raised[order.index(name)])) for name in p}
-
-
-def measured(job: Row | None, measure: str) -> float | None:
-    """None if the job has no such figure. Work that did not solve the problem has none."""
-    if job is None or (measure in WORK and "solver did not converge" in job.get("warnings", "")):
-        return None
-    return job.get(measure)
-
-
-def _fault(job: Row | None, measure: str) -> str:
-    if job is None:
-        return "missing"
-    if job.get(measure) is not None:
-        return "unsolved"
-    return "failed" if job.get("error") else f"without {measure}"
-
-
-def _complete(
-    blocks: dict[Any, dict[Any, Row]], levels: list[Any], measure: str
-) -> tuple[dict[str, list[list[Row]]], list[str]]:
-    """By data set, the jobs that can be paired; and notes on those that cannot."""
-    sets: dict[str, list[list[Row]]] = {}
-    faults: dict[tuple[Any, str], list[str]] = {}
-    for (data, *_), jobs in blocks.items():
-        lacking = [name for name in levels if measured(jobs.get(name), measure) is None]
-        for name in lacking:
-            faults.setdefault((name, _fault(jobs.get(name), measure)), []).append(data)
-        if not lacking:
-            sets.setdefault(data, []).append([jobs[name] for name in levels])
-    notes = [
-        f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; the "
-        "other jobs on those splits are left out too."
-        for (name, why), where in faults.items()
-    ]
-    return sets, notes
-
-
-def _lines(data: str, paired: list[list[Row]], per: str | None) -> dict[str, list[list[Row]]]:
-    """A data set's jobs, apart for each value of ``per``."""
-    lines: dict[str, list[list[Row]]] = {}
-    for jobs in paired:
-        title = data if per is None else f"{data}, {per} {describe(jobs[0][per])}"
-        lines.setdefault(title, []).append(jobs)
-    return lines
-
-
-def _averaged(rows: Sequence[Row], names: Iterable[str]) -> list[str]:
-    values = {name: dict.fromkeys(describe(row[name]) for row in rows) for name in names}
-    return [f"Averaged over {name} {', '.join(own)}." for name, own in values.items()]
-
-
-def _tests(
-    means: Array, measure: str, levels: list[Any], base: int, ratios: bool
-) -> dict[str, Any]:
-    """The fields of a `Comparison` that follow from the ``means`` by data set and level."""
-    from scipy import stats
-
-    # In units of the largest, so that only rounding counts as a tie.
-    merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
-    compared = -np.log(means) if ratios else merit  # Else the slowest data sets would decide.
-    leads = {
-        name: np.round(compared[:, k] - compared[:, base], 12)
-        for k, name in enumerate(levels)
-        if k != base
-    }
-    # Ties say nothing, and without them few data sets get the exact test.
-    wilcoxon = {
-        name: float(stats.wilcoxon(lead[lead != 0]).pvalue) if lead.any() else 1.0
-        for name, lead in leads.items()
-    }
-    testable = len(levels) > 2 and len(means) > 1 and np.ptp(merit, axis=1).any()
-    return {
-        "wins": {
-            name: (int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0)))
-            for name, lead in leads.items()
-        },
-        "ranks": dict(
-            zip(levels, stats.rankdata(-merit, axis=1).mean(axis=0).tolist(), strict=True)
-        ),
-        "wilcoxon": wilcoxon,
-        "holm": _holm(wilcoxon),
-        "friedman": float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
-    }
 
 
 def compare(
@@ -302,246 +133,387 @@ def compare(
     baseline : optional
         A value of ``by``; by default the first.
     level : float
-        Of the intervals.
+        The confidence level of the intervals.
     where : dict, optional
         For some settings, or "data", the value or the list of values to keep.
     per : str, optional
         A setting whose values get a line each, and are not averaged.
     """
-    rows, level = filter_rows(tidy(rows), where or {}), fraction("level", level)
-    blocks = matched(rows, by, measure)
+    rows = summary.filter_rows(summary.tidy(rows), where or {})
+    level = fraction("level", level)
+    blocks = matched_jobs(rows, by, measure)
     if per is not None:
-        one_of("setting for the lines", per, [name for name in setting_names(rows) if name != by])
-    levels = list(dict.fromkeys(row[by] for row in rows))
-    named = [name for name in levels if baseline is None or is_named(name, baseline)]
+        one_of("setting for the lines", per, [k for k in summary.setting_names(rows) if k != by])
+    methods = summary.values_in(rows, by)
+    named = [name for name in methods if baseline is None or summary.matches(name, baseline)]
     if not named:
-        raise InputError(f"the baseline must be a value of {by} in these rows: {listing(levels)}")
-    paired, notes = _complete(blocks, levels, measure)
-    if not paired:
+        raise InputError(f"the baseline must be a value of {by} in these rows: {listing(methods)}")
+    base = methods.index(baseline if baseline in named else named[0])
+    complete, notes = _complete_blocks(blocks, methods, measure)
+    if not complete:
         raise InputError(
             f"no split has {measure} for every {by}: {' '.join(notes)} Drop those rows, or name "
             "another measure"
         )
-    base = levels.index(baseline if baseline in named else named[0])
-    others = {name: k for k, name in enumerate(levels) if k != base}
-    sets = [
-        {title: _Splits.of(jobs, measure) for title, jobs in _lines(data, own, per).items()}
-        for data, own in paired.items()
-    ]
-    lines = {title: line for own in sets for title, line in own.items()}
-    notes += [
-        f"{data} has one fixed split, whose repeats can give no interval."
-        for data, own in zip(paired, sets, strict=True)
-        if any(math.isnan(line.overlap) for line in own.values())
-    ]
-    notes += _averaged(rows, (k for k in _others(rows, by) if k not in (per, "split")))
-    by_ratio = measure in WORK and all((line.values > 0).all() for line in lines.values())
-    differences, overall = _gaps(sets, base, others, level)
-    ratios, overall_ratios = _gaps(sets, base, others if by_ratio else {}, level, True)
+
+    sets = [_table_lines(data, own, measure, per) for data, own in complete.items()]
+    lines = [line for own in sets for line in own]
+    for data, own in zip(complete, sets, strict=True):
+        if any(math.isnan(line.overlap) for line in own):
+            notes.append(f"{data} has one fixed split, whose repeats can give no interval.")
+    for name in _paired_settings(rows, by):
+        if name not in (per, "split"):
+            values = dict.fromkeys(describe(row[name]) for row in rows)
+            notes.append(f"Averaged over {name} {', '.join(values)}.")
+
+    by_ratio = measure in _WORK and all((line.values > 0).all() for line in lines)
+    means, errors, degenerate = {}, {}, {}
+    differences, overall, ratios, overall_ratios = {}, {}, {}, {}
+    for k, name in enumerate(methods):
+        means[name] = {line.title: float(line.values[:, k].mean()) for line in lines}
+        errors[name] = {line.title: _standard_error(line.values[:, k]) for line in lines}
+        fits = [block[k] for own in complete.values() for block in own]
+        degenerate[name] = sum(map(summary.is_degenerate, fits)), len(fits)
+        if k != base:
+            differences[name], overall[name] = _differences(sets, k, base, level, as_ratios=False)
+        if k != base and by_ratio:
+            ratios[name], overall_ratios[name] = _differences(sets, k, base, level, as_ratios=True)
     average = geometric_mean if by_ratio else fmean
-    by_line = ([line.values.mean(axis=0) for line in own.values()] for own in sets)
-    means = np.array([[*map(average, np.transpose(own))] for own in by_line])
-    fits = [jobs for blocks in paired.values() for jobs in blocks]
+    set_means = [
+        [average(means[name][line.title] for line in own) for name in methods] for own in sets
+    ]
     return Comparison(
         by,
         measure,
-        levels[base],
+        methods[base],
         level,
-        means={
-            name: {title: float(line.values[:, k].mean()) for title, line in lines.items()}
-            for k, name in enumerate(levels)
-        },
-        differences=differences,
-        overall=overall,
-        notes=notes + mixed_releases(rows),
+        means,
+        differences,
+        overall,
+        **_rank_tests(np.array(set_means), measure, methods, base, by_ratio),
+        notes=notes + summary.mixed_release_notes(rows),
         ratios=ratios,
         overall_ratios=overall_ratios,
-        errors={
-            name: {title: line.error(k) for title, line in lines.items()}
-            for k, name in enumerate(levels)
-        },
-        degenerate={
-            name: (sum(is_degenerate(jobs[k]) for jobs in fits), len(fits))
-            for k, name in enumerate(levels)
-        },
+        errors=errors,
+        degenerate=degenerate,
         sets=len(sets),
-        **_tests(means, measure, levels, base, by_ratio),
     )
 
 
-#: So many methods fit across a page.
-_ACROSS = 3
-_ENDING = r"(\.[A-Za-z]\w*)+(?=$|, | #)"
+def _paired_settings(rows: Sequence[Row], by: str) -> list[str]:
+    return summary.varying_within(rows, by, [*summary.setting_names(rows), "split"])
 
 
-def written(found: Any, style: str, better: int) -> str:
-    """``better`` is 1 if more of the measure is, and -1 if less."""
+def matched_jobs(rows: Sequence[Row], by: str, measure: str) -> dict[Any, dict[Any, Row]]:
+    """Group `tidy` jobs into blocks that differ only in ``by``.
+
+    A block's key is its data set, its seed and its other settings.
+    """
+    if not rows:
+        raise InputError("there are no rows of results: pass what sweep or read_results returns")
+    one_of("column", by, [*summary.setting_names(rows), "other"])
+    summary.require_measure(measure)
+    others = _paired_settings(rows, by)
+    is_mixed = summary.mixes_data_versions(rows)
+    blocks: dict[Any, dict[Any, Row]] = {}
+    for row in rows:
+        data = f"{row['data']} #{row['data_hash'][:6]}" if is_mixed else row["data"]
+        blocks.setdefault((data, row["seed"], *map(row.get, others)), {})[row[by]] = row
+    return blocks
+
+
+def why_unusable(job: Row | None, measure: str) -> str:
+    """Say why a job's measure cannot be compared, or return "" if it can."""
+    if job is None:
+        return "missing"
+    if job.get(measure) is None:
+        return "failed" if job.get("error") else f"without {measure}"
+    gave_up = "solver did not converge" in job.get("warnings", "")
+    return "unsolved" if gave_up and measure in _WORK else ""
+
+
+def _complete_blocks(
+    blocks: dict[Any, dict[Any, Row]], methods: list[Any], measure: str
+) -> tuple[dict[str, list[list[Row]]], list[str]]:
+    """Return each data set's blocks that have every method's measure, and notes on the others."""
+    complete: dict[str, list[list[Row]]] = {}
+    faults: dict[tuple[Any, str], list[str]] = {}
+    for (data, *_), jobs in blocks.items():
+        lacking = [
+            (name, why) for name in methods if (why := why_unusable(jobs.get(name), measure))
+        ]
+        for fault in lacking:
+            faults.setdefault(fault, []).append(data)
+        if not lacking:
+            complete.setdefault(data, []).append([jobs[name] for name in methods])
     notes = [
-        f"± is a standard error over the splits. Intervals are {found.level:.0%}, and a data "
-        "set's allows for overlapping splits."
+        f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; the "
+        "other jobs on those splits are left out too."
+        for (name, why), where in faults.items()
     ]
-    if found.friedman is not None:
-        notes.append(f"Friedman's test: p = {found.friedman:.3g}.")
-    # The least p of n data sets is 2 / 2^n, which Holm multiplies by the number of tests.
-    needed = math.floor(math.log2(2 * max(1, len(found.holm)) / 0.05)) + 1
-    if 1 < found.sets < needed:
-        notes.append(f"With under {needed} data sets, no Wilcoxon p can fall below 0.05.")
-    notes += found.notes
-    if style == "latex":
-        return _for_a_paper(found, better, notes[1:])
-    rows = list(_rows(found, better, exact=style == "csv"))
-    if style == "html":
-        return html_table(rows[0], rows[1:], " ".join(notes))
-    if style == "csv":
-        rows += [[note, *[""] * (len(rows[0]) - 1)] for note in notes]
-        return "\n".join(output.table(rows, style=style))
-    below = [output.escaped(note, style) for note in notes]
-    return "\n".join([*output.table(rows, style=style), "", *below])
+    return complete, notes
 
 
-def _number(value: float, better: int, sign: str = "") -> str:
-    if better < 0 and abs(value) >= 1000:
-        return format(value, sign + ",.0f")
-    return format(value, sign + (".3f" if better > 0 else ".4g"))
+class _Line(NamedTuple):
+    """One line of the table, whose ``values`` have the shape (splits, methods)."""
+
+    title: str
+    values: Array
+    #: Test rows / training rows, or NaN if every repeat has the same split.
+    overlap: float
 
 
-def _error(error: float, better: int) -> str:
-    return _number(error if better > 0 else float(f"{error:.2g}"), better)
+def _table_lines(data: str, blocks: list[list[Row]], measure: str, per: str | None) -> list[_Line]:
+    """Make a data set's line for each value of ``per``. Blocks with one seed are averaged."""
+    values: dict[str, dict[int, list[list[float]]]] = {}
+    overlaps: dict[str, float] = {}
+    for jobs in blocks:
+        first = jobs[0]
+        title = data if per is None else f"{data}, {per} {describe(first[per])}"
+        by_seed = values.setdefault(title, {})
+        by_seed.setdefault(first["seed"], []).append([job[measure] for job in jobs])
+        is_fixed = first.get("split", "").startswith(("test", "latest"))
+        overlaps.setdefault(
+            title, math.nan if is_fixed else first["test_rows"] / first["train_rows"]
+        )
+    return [
+        _Line(title, np.array([np.mean(own, axis=0) for own in by_seed.values()]), overlaps[title])
+        for title, by_seed in values.items()
+    ]
 
 
-def _degenerate(found: Any) -> list[str]:
-    return ["{} of {}".format(*counts) for counts in found.degenerate.values()]
+def _standard_error(values: Array) -> float:
+    return float(values.std(ddof=1) / len(values) ** 0.5) if len(values) > 1 else math.nan
+
+
+def _differences(
+    sets: list[list[_Line]], method: int, base: int, level: float, as_ratios: bool
+) -> tuple[dict[str, Difference], Difference]:
+    """Compare a method with the baseline on each line, and over the data sets."""
+    from scipy import stats
+
+    def gaps(line: _Line) -> Array:
+        values = np.log(line.values) if as_ratios else line.values
+        return values[:, method] - values[:, base]
+
+    def interval(gaps: Array, overlap: float) -> Difference:
+        """Nadeau and Bengio's t interval, which allows for splits that share training rows."""
+        n, mean = len(gaps), gaps.mean()
+        variance = gaps.var(ddof=1) * (1 / n + overlap) if n > 1 else math.nan
+        margin = stats.t.ppf((1 + level) / 2, n - 1) * np.sqrt(variance)
+        ends = mean, mean - margin, mean + margin
+        return Difference(*map(math.exp if as_ratios else float, ends))
+
+    by_line = {line.title: interval(gaps(line), line.overlap) for own in sets for line in own}
+    by_set = [fmean(gaps(line).mean() for line in own) for own in sets]
+    return by_line, interval(np.array(by_set), 0)
+
+
+def _holm(p: dict[Any, float]) -> dict[Any, float]:
+    order = sorted(p, key=p.__getitem__)
+    adjusted = np.maximum.accumulate([(len(p) - k) * p[name] for k, name in enumerate(order)])
+    return {name: min(1.0, float(adjusted[order.index(name)])) for name in p}
+
+
+def _rank_tests(
+    means: Array, measure: str, methods: list[Any], base: int, by_ratio: bool
+) -> dict[str, Any]:
+    """Compute a `Comparison`'s wins, ranks and p-values, from means by data set and method."""
+    from scipy import stats
+
+    # The largest mean is scaled to 1, so that only rounding errors count as ties.
+    merit = np.round(means / (np.abs(means).max() or 1) * (-1 if measure in COSTS else 1), 12)
+    compared = -np.log(means) if by_ratio else merit  # Else the slowest data sets would decide.
+    wins, wilcoxon = {}, {}
+    for k, name in enumerate(methods):
+        if k != base:
+            lead = np.round(compared[:, k] - compared[:, base], 12)
+            wins[name] = int(sum(lead > 0)), int(sum(lead == 0)), int(sum(lead < 0))
+            # Ties say nothing, and scipy uses the exact test only without them.
+            wilcoxon[name] = float(stats.wilcoxon(lead[lead != 0]).pvalue) if lead.any() else 1.0
+    ranks = stats.rankdata(-merit, axis=1).mean(axis=0)
+    testable = len(methods) > 2 and len(means) > 1 and np.ptp(merit, axis=1).any()
+    return {
+        "wins": wins,
+        "ranks": dict(zip(methods, ranks.tolist(), strict=True)),
+        "wilcoxon": wilcoxon,
+        "holm": _holm(wilcoxon),
+        "friedman": float(stats.friedmanchisquare(*merit.T).pvalue) if testable else None,
+    }
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:
-    """Without the folders that they share, and without their files' endings, if that tells them."""
+    """Drop the paths' shared folders and their extensions, unless two would then be equal."""
     paths = list(paths)
     shared = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
-    names = [re.sub(_ENDING, "", path[shared:].removeprefix(os.sep)) for path in paths]
+    extension = r"(\.[A-Za-z]\w*)+(?=$|, | #)"
+    names = [re.sub(extension, "", path[shared:].removeprefix(os.sep)) for path in paths]
     return dict(zip(paths, names if len(set(names)) == len(paths) else paths, strict=True))
-
-
-def _ends(found: Any, gap: Any, better: int) -> list[str]:
-    return [f"{k:.3g}" if found.ratios else _number(k, better, "+") for k in gap]
-
-
-def _gap(found: Any, gap: Any, better: int) -> str:
-    mean, low, high = _ends(found, gap, better)
-    return mean if math.isnan(gap.low) else f"{mean} ({low} to {high})"
-
-
-def _means(found: Any, geometric: bool) -> tuple[str, list[float]]:
-    title, mean = ("geometric mean", geometric_mean) if geometric else ("mean", fmean)
-    return title, [mean(by_set.values()) for by_set in found.means.values()]
-
-
-def _test_lines(found: Any) -> Iterator[tuple[str, list[str]]]:
-    if found.sets < 2:  # They are over data sets.
-        return
-    yield "wins, ties, losses", ["{}, {}, {}".format(*counts) for counts in found.wins.values()]
-    yield "Wilcoxon p, by Holm", [f"{p:.3g}" for p in found.holm.values()]
-
-
-def _rows(found: Any, better: int, exact: bool) -> Iterator[list[Any]]:
-    """People get ratios in place of differences where there are any. Programs get both."""
-    kinds = [("minus", found.differences, found.overall)]
-    if found.ratios:
-        kinds = [*(kinds if exact else ()), ("over", found.ratios, found.overall_ratios)]
-    ends = ("", ", low", ", high") if exact else ("",)
-    gaps = [
-        f"{k} {word} {found.baseline}{end}" for word, each, _ in kinds for k in each for end in ends
-    ]
-
-    def row(title: str, means: Iterable[float], against: Iterable[Any], errors: Any) -> list[Any]:
-        if exact:
-            rest = (*(k for gap in against for k in gap), *errors)
-            return [title, *means, *(None if math.isnan(k) else k for k in rest)]
-        numbers = [
-            _number(mean, better) + ("" if math.isnan(error) else f" ± {_error(error, better)}")
-            for mean, error in zip(means, errors, strict=True)
-        ]
-        return [title, *numbers, *(_gap(found, gap, better) for gap in against)]
-
-    def padded(*cells: Any) -> list[Any]:
-        return [*cells, *[""] * (len(header) - len(cells))]
-
-    header = [
-        found.measure if exact else f"{found.measure} by {found.by}",
-        *map(str, found.means),
-        *gaps,
-    ]
-    header += [f"{name}, standard error" for name in found.means if exact]
-    yield header
-    for line, name in short_names(found.means[found.baseline]).items():
-        against = [by_line[line] for _, each, _ in kinds for by_line in each.values()]
-        means, errors = ([own[line] for own in k.values()] for k in (found.means, found.errors))
-        yield row(line if exact else name, means, against, errors)
-    against = [gap for *_, overall in kinds for gap in overall.values()]
-    yield row(*_means(found, bool(found.ratios) and not exact), against, [math.nan] * len(means))
-    yield padded("mean rank", *(rank if exact else f"{rank:.2f}" for rank in found.ranks.values()))
-    for title, values in _test_lines(found):
-        if exact and "Holm" in title:
-            values = list(found.holm.values())
-        cells = [cell for value in values for cell in [value, "", ""][: len(ends)]]
-        yield padded(title, *[""] * len(found.means), *cells)
-    yield padded("degenerate fits", *_degenerate(found))
 
 
 def _latex(cell: Any) -> str:
     return output.escaped(str(cell), "latex")
 
 
-def _with_best(values: list[float], better: int, errors: Iterable[float] = ()) -> list[str]:
-    best, cells = _number(better * max(better * k for k in values), better), []
-    for value, error in zip_longest(values, errors, fillvalue=math.nan):
-        cell = _number(value, better)
-        cell = rf"\textbf{{{cell}}}" if cell == best else cell
-        cells.append(cell if math.isnan(error) else rf"{cell} $\pm$ {_error(error, better)}")
-    return cells
+def _on_line(by_method: dict[Any, dict[str, Any]], line: str) -> list[Any]:
+    return [by_line[line] for by_line in by_method.values()]
 
 
-def _sections(found: Any, better: int) -> list[dict[str, list[str]]]:
-    """The header, the body and the summary of a paper's table, each by the titles of its lines."""
-
-    def of_others(cells: Iterable[str]) -> list[str]:
-        by_name = dict(zip(found.overall, cells, strict=True))
-        return [re.sub(r"(?<!e)[-+](?=\d)", r"$\g<0>$", by_name.get(k, "--")) for k in found.means]
-
-    body = {}
-    for data, name in short_names(found.means[found.baseline]).items():
-        means, errors = ([own[data] for own in k.values()] for k in (found.means, found.errors))
-        body[name] = _with_best(means, better, errors)
-    word, overall = ("over", found.overall_ratios) if found.ratios else ("minus", found.overall)
-    gaps = [_ends(found, gap, better) for gap in overall.values()]
-    title, means = _means(found, bool(found.ratios))
-    summary = {
-        title: _with_best(means, better),
-        f"{word} {found.baseline}": of_others(mean for mean, *_ in gaps),
-    }
-    if found.sets > 1:
-        summary[f"{found.level:.0%} interval, from"] = of_others(low for _, low, _ in gaps)
-        summary["to"] = of_others(high for *_, high in gaps)
-    summary["mean rank"] = [f"{rank:.2f}" for rank in found.ranks.values()]
-    summary |= {title: of_others(cells) for title, cells in _test_lines(found)}
-    summary["degenerate fits"] = _degenerate(found)
-    return [{"": [*map(_latex, found.means)]}, body, summary]
+def _padded(rows: list[list[Any]]) -> list[list[Any]]:
+    return [row + [""] * (len(rows[0]) - len(row)) for row in rows]
 
 
-def _for_a_paper(found: Any, better: int, notes: list[str]) -> str:
-    """A float that needs no package. Methods that would not fit across a page go on below."""
-    measure = _latex(found.measure.replace("_", " ")).replace("fbeta", r"$F_\beta$")
-    caption = rf"Mean {measure} by {_latex(found.by)}, $\pm$ its standard error over the splits. "
-    caption += _latex(" ".join(["The best is in bold.", *notes]))
-    lines = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption}}}"]
-    count = len(found.means)
-    for first in range(0, count, across := math.ceil(count / math.ceil(count / _ACROSS))):
-        columns = "c" * min(across, count - first)
-        lines += [r"\par\medskip", rf"\begin{{tabular}}{{l{columns}}}", r"\hline"]
-        for section in _sections(found, better):
-            lines += [
-                " & ".join([_latex(title), *cells[first : first + across]]).lstrip() + r" \\"
-                for title, cells in section.items()
-            ]
-            lines.append(r"\hline")
-        lines.append(r"\end{tabular}")
-    return "\n".join([*lines, r"\end{table}"])
+class _Table:
+    """Formats a `Comparison`. Its ratios, if any, replace its differences, except in CSV."""
+
+    def __init__(self, result: Comparison) -> None:
+        self.result = result
+        self.is_cost = result.measure in COSTS
+        self.titles = short_names(result.means[result.baseline])
+        self.versus = f"{'over' if result.ratios else 'minus'} {result.baseline}"
+        self.overall = result.overall_ratios or result.overall
+        self.mean_title = "geometric mean" if result.ratios else "mean"
+        average = geometric_mean if result.ratios else fmean
+        self.means = [average(by_line.values()) for by_line in result.means.values()]
+        self.ranks = [f"{rank:.2f}" for rank in result.ranks.values()]
+        self.degenerate = ["{} of {}".format(*counts) for counts in result.degenerate.values()]
+
+    def notes(self) -> list[str]:
+        result = self.result
+        notes = [
+            f"± is a standard error over the splits. Intervals are {result.level:.0%}, and a data "
+            "set's allows for overlapping splits."
+        ]
+        if result.friedman is not None:
+            notes.append(f"Friedman's test: p = {result.friedman:.3g}.")
+        # The smallest p on n data sets is 2 / 2^n, which Holm multiplies by the number of tests.
+        needed = math.floor(math.log2(2 * max(1, len(result.holm)) / 0.05)) + 1
+        if 1 < result.sets < needed:
+            notes.append(f"With under {needed} data sets, no Wilcoxon p can fall below 0.05.")
+        return notes + result.notes
+
+    def _number(self, value: float, sign: str = "") -> str:
+        if self.is_cost and abs(value) >= 1000:
+            return format(value, sign + ",.0f")
+        return format(value, sign + (".4g" if self.is_cost else ".3f"))
+
+    def _cells(
+        self, means: list[float], errors: Sequence[float] = (), latex: bool = False
+    ) -> list[str]:
+        """Format each method's mean with any standard error. LaTeX has the best in bold."""
+        cells = [self._number(mean) for mean in means]
+        if latex:
+            best = self._number(min(means) if self.is_cost else max(means))
+            cells = [rf"\textbf{{{cell}}}" if cell == best else cell for cell in cells]
+        for k, error in enumerate(errors):
+            if not math.isnan(error):
+                rounded = self._number(float(f"{error:.2g}") if self.is_cost else error)
+                cells[k] += rf" $\pm$ {rounded}" if latex else f" ± {rounded}"
+        return cells
+
+    def _ends(self, gap: Difference) -> list[str]:
+        return [f"{end:.3g}" if self.result.ratios else self._number(end, "+") for end in gap]
+
+    def _interval(self, gap: Difference) -> str:
+        mean, low, high = self._ends(gap)
+        return mean if math.isnan(gap.low) else f"{mean} ({low} to {high})"
+
+    def _tests(self, p_format: str = ".3g") -> dict[str, list[str]]:
+        if self.result.sets < 2:
+            return {}
+        return {
+            "wins, ties, losses": ["{}, {}, {}".format(*own) for own in self.result.wins.values()],
+            "Wilcoxon p, by Holm": [format(p, p_format) for p in self.result.holm.values()],
+        }
+
+    def text_rows(self) -> list[list[str]]:
+        result = self.result
+        against = [f"{name} {self.versus}" for name in self.overall]
+        rows = [[f"{result.measure} by {result.by}", *map(str, result.means), *against]]
+        for line, title in self.titles.items():
+            cells = self._cells(_on_line(result.means, line), _on_line(result.errors, line))
+            gaps = _on_line(result.ratios or result.differences, line)
+            rows.append([title, *cells, *map(self._interval, gaps)])
+        overall = map(self._interval, self.overall.values())
+        rows.append([self.mean_title, *self._cells(self.means), *overall])
+        rows.append(["mean rank", *self.ranks])
+        rows += [[title, *[""] * len(self.means), *own] for title, own in self._tests().items()]
+        return _padded([*rows, ["degenerate fits", *self.degenerate]])
+
+    def csv_rows(self) -> list[list[Any]]:
+        """Give unrounded numbers, with a column for each end of an interval."""
+        result = self.result
+
+        def row(title: str, means: list[float], gaps: list[Any], errors: list[float]) -> list[Any]:
+            numbers = [*means, *(end for gap in gaps for end in gap), *errors]
+            return [title, *("" if math.isnan(number) else number for number in numbers)]
+
+        header = [result.measure, *map(str, result.means)]
+        for word, names in (("minus", result.differences), ("over", result.ratios)):
+            for name in names:
+                header += [
+                    f"{name} {word} {result.baseline}{end}" for end in ("", ", low", ", high")
+                ]
+        rows: list[list[Any]] = [header + [f"{name}, standard error" for name in result.means]]
+        for line in self.titles:
+            gaps = _on_line(result.differences, line) + _on_line(result.ratios, line)
+            rows.append(
+                row(line, _on_line(result.means, line), gaps, _on_line(result.errors, line))
+            )
+        means = [fmean(by_line.values()) for by_line in result.means.values()]
+        rows.append(
+            row("mean", means, [*result.overall.values(), *result.overall_ratios.values()], [])
+        )
+        rows.append(["mean rank", *result.ranks.values()])
+        for title, values in self._tests(p_format="").items():
+            cells = [cell for value in values for cell in (value, "", "")]
+            rows.append([title, *[""] * len(means), *cells])
+        rows.append(["degenerate fits", *self.degenerate])
+        return _padded(rows + [[note] for note in self.notes()])
+
+    def _latex_sections(self) -> list[dict[str, list[str]]]:
+        """Return the header, the body and the footer, each as the cells for each line's title."""
+        result = self.result
+
+        def against_baseline(cells: Iterable[str]) -> list[str]:
+            """Put a dash in the baseline's own column, and signs in maths mode."""
+            by_name = dict(zip(result.overall, cells, strict=True))
+            sign = r"(?<!e)[-+](?=\d)"
+            return [re.sub(sign, r"$\g<0>$", by_name.get(name, "--")) for name in result.means]
+
+        body = {
+            title: self._cells(_on_line(result.means, line), _on_line(result.errors, line), True)
+            for line, title in self.titles.items()
+        }
+        gaps = [self._ends(gap) for gap in self.overall.values()]
+        footer = {self.mean_title: self._cells(self.means, latex=True)}
+        footer[self.versus] = against_baseline(mean for mean, _, _ in gaps)
+        if result.sets > 1:
+            footer[f"{result.level:.0%} interval, from"] = against_baseline(
+                low for _, low, _ in gaps
+            )
+            footer["to"] = against_baseline(high for _, _, high in gaps)
+        footer["mean rank"] = self.ranks
+        footer |= {title: against_baseline(cells) for title, cells in self._tests().items()}
+        footer["degenerate fits"] = self.degenerate
+        return [{"": [_latex(name) for name in result.means]}, body, footer]
+
+    def latex(self) -> str:
+        """Write a float that needs no package. Methods that do not fit across continue below."""
+        measure = _latex(self.result.measure.replace("_", " ")).replace("fbeta", r"$F_\beta$")
+        by = _latex(self.result.by)
+        caption = rf"Mean {measure} by {by}, $\pm$ its standard error over the splits. "
+        caption += _latex(" ".join(["The best is in bold.", *self.notes()[1:]]))
+        lines = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption}}}"]
+        count = len(self.means)
+        width = math.ceil(count / math.ceil(count / _MAX_LATEX_COLUMNS))
+        for first in range(0, count, width):
+            columns = "c" * min(width, count - first)
+            lines += [r"\par\medskip", rf"\begin{{tabular}}{{l{columns}}}", r"\hline"]
+            for section in self._latex_sections():
+                for title, cells in section.items():
+                    line = " & ".join([_latex(title), *cells[first : first + width]])
+                    lines.append(line.lstrip() + r" \\")
+                lines.append(r"\hline")
+            lines.append(r"\end{tabular}")
+        return "\n".join([*lines, r"\end{table}"])

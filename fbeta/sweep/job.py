@@ -1,4 +1,4 @@
-"""One job of a sweep: what identifies it, and running it."""
+"""One job of a sweep: its data, its settings, and the row of results that it gives."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -28,19 +28,17 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing, one_of
 from fbeta.selection.units import Units
 from fbeta.sweep import peers
-from fbeta.sweep.identity import callers_code, describe, helpers_of, version_of
-from fbeta.sweep.results import SETTINGS, VERSION, VERSIONED, Row, as_row, key_of
+from fbeta.sweep.identity import describe, user_code_hashes, version_of, version_of_callees
+from fbeta.sweep.results import SETTINGS, VERSION, VERSION_SUFFIX, Row, as_row, job_key
 from fbeta.training.dependence import encoded, joined, memorised, whole_units
 from fbeta.training.settle import settle
 
-#: From X, y and a seed to the training X and y, and the test X and y.
+#: Takes X, y and a seed, and returns the training X and y, and the test X and y.
 Splitter: TypeAlias = Callable[[Any, Any, int], tuple[Any, Any, Any, Any]]
-#: With "auto", a grid of solvers would compare kernels.
-_DEFAULTS = {"kernel": "rbf", "loss": "squared_hinge", "widths": "shared"}
-#: More per-feature weights would not fit in a cell.
-_MOST_LISTED = 300
-#: The data sets that this worker has been given, by hash.
-SHARED: dict[str, "Dataset"] = {}
+#: A longer array of per-feature weights would not fit in a cell of the results.
+_MAX_WEIGHTS_IN_CELL = 300
+#: The data sets that this worker process has received, by their content hashes.
+WORKER_DATA: dict[str, "PreparedData"] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +49,7 @@ class Dataset:
     ----------
     X, y, groups, pos_label
     times
-        If given, the latest rows are tested on, and fbeta's models are for later rows.
+        If given, the latest rows are the test rows, and fbeta fits its models for later rows.
     test
         If given, the ``(X, y)`` to test on, after training on all rows.
     """
@@ -65,15 +63,29 @@ class Dataset:
 
 
 @dataclass(frozen=True, eq=False)
-class _Framed(Dataset):
-    #: The caller's DataFrame, which is what other libraries' classifiers expect.
+class PreparedData(Dataset):
+    """A validated `Dataset`, whose rows can be indexed by number."""
+
+    #: The user's DataFrame, which is what other libraries' classifiers expect.
     frame: Any = None
+
+    @classmethod
+    def of(cls, data: Dataset) -> "PreparedData":
+        X = as_input(data.X, missing=True)
+        groups, times = (
+            given if given is None or isinstance(given, str) else np.asarray(given)
+            for given in (data.groups, data.times)
+        )
+        frame = data.X if is_frame(data.X) else None
+        return cls(
+            X, as_targets(data.y, X.shape[0]), groups, data.pos_label, times, data.test, frame
+        )
 
     @lazy
     def units(self) -> tuple[Units, Array]:
-        """What splits keep whole, and the rows that they share out, as for ``train --holdout``.
+        """The units that a split keeps whole, and the numbers of the rows that are not synthetic.
 
-        The default settings find them, so that every method gets the same split.
+        They are found with the default settings, so that every method gets the same split.
         """
         given = Given(self.X, self.y, None, self.groups, self.times)
         model = FBetaSVC(pos_label=self.pos_label, n_jobs=1, random_state=0)
@@ -87,214 +99,211 @@ class _Framed(Dataset):
             return units.take(real), real
         return declared_units(self.X, len(self.y), self.groups, self.times), np.arange(len(self.y))
 
+    def has_undeclared_units(self) -> bool:
+        """Whether splits differ from those that the declared groups and times alone would give."""
+        units, real = self.units
+        n = len(self.y)
+        declared = declared_units(self.X, n, self.groups, self.times)
+        return len(real) < n or not np.array_equal(units.numbers(n), declared.numbers(n))
 
-def checked(data: Dataset) -> Dataset:
-    """The data as arrays, whose rows can be picked by number."""
-    X = as_input(data.X, missing=True)
-    groups, times = (
-        given if given is None or isinstance(given, str) else np.asarray(given)
-        for given in (data.groups, data.times)
-    )
-    y = as_targets(data.y, X.shape[0])
-    frame = data.X if is_frame(data.X) else None
-    return _Framed(X, y, groups, data.pos_label, times, data.test, frame)
+    def content_hash(self) -> str:
+        """Hash every value that could change a result."""
+        X = self.X
+        if sparse.issparse(X):
+            parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
+        else:
+            parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
+        parts += [self.y, self.groups, self.pos_label]
+        if self.times is not None:
+            parts.append(self.times)
+        if self.test:
+            parts.append(PreparedData.of(Dataset(*self.test)).content_hash())
+        digest = hashlib.sha256()
+        for part in map(np.asarray, parts):
+            digest.update(repr(part.shape).encode())
+            is_float = part.dtype.kind == "f"
+            digest.update(
+                part.astype("<f8").tobytes() if is_float else repr(part.tolist()).encode()
+            )
+        return digest.hexdigest()[:16]
 
 
-def finds_units(data: Dataset) -> bool:
-    """Whether splits differ from those that the declared groups and times alone would give."""
-    assert isinstance(data, _Framed)
-    (units, real), rows = data.units, len(data.y)
-    declared = declared_units(data.X, rows, data.groups, data.times)
-    return len(real) < rows or not np.array_equal(units.numbers(rows), declared.numbers(rows))
+class Splitting(NamedTuple):
+    """How one repeat splits the data: by the share to hold out, or by the user's function."""
 
-
-def content_hash(data: Dataset) -> str:
-    """Changes with any value that could change a result."""
-    X, digest = data.X, hashlib.sha256()
-    parts = [*X.columns, X.names] if isinstance(X, Table) else [X]
-    optional = [] if data.times is None else [data.times]
-    optional += [content_hash(checked(Dataset(*data.test)))] if data.test else []
-    if sparse.issparse(X):
-        parts = [X.data, X.indices.astype(np.int64), X.indptr.astype(np.int64), X.shape]
-    for part in map(np.asarray, (*parts, data.y, data.groups, data.pos_label, *optional)):
-        digest.update(repr(part.shape).encode())
-        numeric = part.dtype.kind == "f"
-        digest.update(part.astype("<f8").tobytes() if numeric else repr(part.tolist()).encode())
-    return digest.hexdigest()[:16]
+    how: float | Splitter
+    seed: int
+    #: The repeat's index and the number of repeats, which choose the test rows of data with times.
+    origin: tuple[int, int]
 
 
 class Job:
-    """``make`` is None for an `FBetaSVC` with ``params``.
+    """A fit and test of ``make(**params)``, or of an `FBetaSVC` if ``make`` is None.
 
-    Of rows in time it tests on one part of the latest: ``trial`` is which, and of how many.
+    ``names`` holds the columns "data", "data_hash", "method" and "split" of its row.
     """
 
     def __init__(
         self,
-        data: str,
-        data_hash: str,
-        method: str,
+        names: Row,
         make: Callable[..., Any] | None,
         params: Mapping[str, Any],
-        seed: int,
-        split: float | Splitter,
-        split_name: str,
-        trial: tuple[int, int] = (0, 1),
-        has_text: bool = False,
+        splitting: Splitting,
+        has_text: bool,
     ) -> None:
-        self.data_hash, self.make, self.params = data_hash, make, params
-        self.seed, self.split, self.trial = seed, split, trial
+        self.make, self.params, self.splitting = make, params, splitting
         #: The objects behind registered names, which a worker may not have registered.
         self.objects = {
             kind: registry.entries[name]
             for kind, registry in REGISTRIES.items()
             if isinstance(name := params.get(kind), str) and name in registry.entries
         }
-        given = dict(params)
         has_text = has_text or bool(params.get("text") and params["text"] != "auto")
-        defaults = _DEFAULTS | ({"kernel": "linear"} if has_text else {})
-        #: What a sweep means by the settings that are not given.
-        self.defaults = {"kernel": defaults["kernel"], "text": None}
-        shown = {"beta": 1} if make else FBetaSVC().get_params() | defaults
-        row = {"data": data, "data_hash": data_hash, "method": method}
-        row |= {name: describe(given.pop(name, shown.get(name, ""))) for name in SETTINGS}
-        other = {name: describe(value) for name, value in given.items()}
-        other |= {"make": describe(make)} if make else {}
-        other |= {f"{name}{VERSIONED}": mark for name, mark in self._versions().items() if mark}
-        row["other"] = json.dumps(other, sort_keys=True) if other else ""
-        row |= {"split": split_name, "seed": str(seed)}
-        self.id = key_of(as_row(row))
+        #: With the kernel "auto", a grid of solvers would also compare kernels.
+        self.default_kernel = "linear" if has_text else "rbf"
+        row = names | self._settings() | {"seed": splitting.seed}
         #: The columns that say what was asked for.
-        self.settings: Row = {"format": VERSION, "job": self.id, "release": runtime.VERSION, **row}
-
-    def _versions(self) -> dict[str, str]:
-        """Of the caller's own parts, whose names and reprs stay the same when they are edited."""
-        if self.make:
-            return {"method": helpers_of(self.make)}
-        parts = {kind: part for kind, part in self.params.items() if kind in REGISTRIES}
-        return {
-            kind: version_of(self.objects.get(kind, part))
-            for kind, part in parts.items()
-            if (part not in OWN.values() if kind in self.objects else callers_code(part))
+        self.row = row | {
+            "format": VERSION,
+            "job": job_key(as_row(row)),
+            "release": runtime.VERSION,
         }
 
-    def model(self) -> Any:
-        if self.make is not None:
-            return self.make(**self.params, random_state=self.seed)
-        # One thread, since the workers already fill the cores.
-        params = {"n_jobs": 1, "random_state": self.seed, **self.defaults, **self.params}
-        return FBetaSVC().set_params(**apply_dotted_settings(params | self.objects))
+    def _settings(self) -> Row:
+        """Describe the parameters, in their own columns or else under "other"."""
+        other = {k: describe(value) for k, value in self.params.items() if k not in SETTINGS}
+        if self.make:
+            defaults: Row = {"beta": 1}
+            other["make"] = describe(self.make)
+            if version := version_of_callees(self.make):
+                other["method" + VERSION_SUFFIX] = version
+        else:
+            usual = FBetaSVC(kernel=self.default_kernel, loss="squared_hinge", widths="shared")
+            defaults = usual.get_params()
+            # The names and reprs of the user's own objects stay the same when they are edited.
+            for kind in filter(self._is_users_own, REGISTRIES):
+                other[kind + VERSION_SUFFIX] = version_of(self.objects.get(kind, self.params[kind]))
+        row = {name: describe(self.params.get(name, defaults.get(name, ""))) for name in SETTINGS}
+        return row | {"other": json.dumps(other, sort_keys=True) if other else ""}
 
-    def failure(self, problem: str) -> Row:
-        return as_row(self.settings | {"error": problem})
+    def _is_users_own(self, kind: str) -> bool:
+        if kind in self.objects:
+            return self.params[kind] not in OWN.values()
+        return kind in self.params and bool(user_code_hashes(self.params[kind]))
+
+    def model(self) -> Any:
+        seed = self.splitting.seed
+        if self.make is not None:
+            return self.make(**self.params, random_state=seed)
+        # One thread, since the workers already fill the cores.
+        defaults = {"n_jobs": 1, "random_state": seed, "kernel": self.default_kernel, "text": None}
+        params = {**defaults, **self.params, **self.objects}
+        return FBetaSVC().set_params(**apply_dotted_settings(params))
+
+    def require_valid(self) -> None:
+        """Raise the error of settings that cannot work on any data."""
+        if self.make is None:
+            settle(Config.of(self.model()))
+
+    def failure(self, error: str) -> Row:
+        return as_row(self.row | {"error": error})
+
+    def run(self, data: PreparedData | None = None) -> Row:
+        """Return the job's row of results. Without ``data``, it looks in `WORKER_DATA`."""
+        try:
+            _warm_up()
+            with notices.collected() as caught:
+                measures = self._measure(data or WORKER_DATA[self.row["data_hash"]])
+        except FBetaError as error:
+            return self.failure(str(error))
+        except Exception as error:
+            return self.failure(f"{type(error).__name__}: {error}")
+        return as_row(self.row | measures | {"warnings": "; ".join(map(str, caught))})
+
+    def _split(self, data: PreparedData, model: Any) -> tuple[Given, Any, Any]:
+        """Return the training data, and the test X and y."""
+        how, seed, origin = self.splitting
+        frame = None if isinstance(model, FBetaSVC) else data.frame
+        if callable(how):
+            X, y, X_test, y_test = how(data.X, data.y, seed)
+            return Given(X, y), X_test, y_test
+        if data.test:
+            y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
+            X = data.X if frame is None else frame
+            return Given(X, data.y, None, data.groups, data.times), data.test[0], y_test
+        units, real = data.units
+        train, test = (real[k] for k in units.held_out(data.y[real], seed, how, origin))
+        X, X_test = data.X[train], data.X[test]
+        if "precomputed" in (self.params.get("kernel"), getattr(model, "kernel", None)):
+            X, X_test = np.asarray(X)[:, train], np.asarray(X_test)[:, train]
+        elif frame is not None:
+            X, X_test = rows_of(frame, train), rows_of(frame, test)
+        groups, times = (v[train] if np.ndim(v) else v for v in (data.groups, data.times))
+        return Given(X, data.y[train], None, groups, times), X_test, data.y[test]
+
+    def _measure(self, data: PreparedData) -> Row:
+        model = self.model()
+        given, X_test, y_test = self._split(data, model)
+        # All rows decide which class is positive, so that it is the same in every split.
+        pos_label = self.params.get("pos_label", data.pos_label)
+        labels = Labels.of(data.y, np.ones(len(data.y)), pos_label)
+        positive = None if labels.positive is None else labels.named[0]
+        row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
+
+        start, p = time.perf_counter(), None
+        if isinstance(model, FBetaSVC):
+            model.set_params(pos_label=positive).fit(*given)
+            row["seconds"] = time.perf_counter() - start
+            with threads.limit(threads.count(model.n_jobs)):
+                prediction = fitted(model).predict(X_test)
+            scores = prediction.scores(y_test)
+            p = prediction.chances()[:, 0]
+            row |= _model_columns(model)
+        else:
+            beta, threshold = self.params.get("beta", 1.0), None
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                if isinstance(self.make, peers.Thresholded):
+                    seed = self.splitting.seed
+                    threshold = peers.tuned_threshold(self.model, given, positive, beta, seed)
+                model.fit(given.X, given.y)
+            row |= {"seconds": time.perf_counter() - start, "selected_threshold": threshold}
+            notices.warn(*map(UserWarning, sorted({str(warning.message) for warning in caught})))
+            scores = peers.score(model, X_test, y_test, positive, beta, threshold)
+            p = peers.probabilities(model, X_test, positive)
+
+        row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
+        if isinstance(scores, metrics.Scores):
+            row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
+            row["test_average_precision"] = scores.average_precision
+            row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
+        return row | {"accept_everything": scores.accept_everything().fbeta}
 
 
 @cache
-def warm_up() -> None:
-    """Load the compiled code, so that the first job is not charged for it."""
+def _warm_up() -> None:
+    """Load the compiled code, so that the first job's time does not include that."""
     X = np.sin(np.arange(90.0) ** 2).reshape(30, 3)
     with notices.collected():
         FBetaSVC(kernel="rbf", n_jobs=1).fit(X, X[:, 0] > 0)
 
 
-def run(job: Job, data: Dataset | None = None) -> Row:
-    """The job's row. Without ``data``, this worker must have been given it."""
-    try:
-        warm_up()
-        with notices.collected() as notes:
-            found = _measure(job, data or SHARED[job.data_hash])
-    except Exception as error:
-        known = isinstance(error, FBetaError)
-        return job.failure(str(error) if known else f"{type(error).__name__}: {error}")
-    return as_row(job.settings | found | {"warnings": "; ".join(map(str, notes))})
-
-
-def _halves(job: Job, data: Dataset, model: Any) -> tuple[Given, Any, Any]:
-    """The training data, and the test X and y."""
-    frame = None if isinstance(model, FBetaSVC) else getattr(data, "frame", None)
-    if callable(job.split):
-        X, y, X_test, y_test = job.split(data.X, data.y, job.seed)
-        return Given(X, y), X_test, y_test
-    if data.test:
-        y_test = as_targets(data.test[1], np.shape(data.test[1])[0])
-        X = data.X if frame is None else frame
-        return Given(X, data.y, None, data.groups, data.times), data.test[0], y_test
-    assert isinstance(data, _Framed)
-    units, real = data.units
-    train, test = (real[k] for k in units.held_out(data.y[real], job.seed, job.split, job.trial))
-    X, X_test = data.X[train], data.X[test]
-    if "precomputed" in (job.params.get("kernel"), getattr(model, "kernel", None)):
-        X = np.asarray(X)[:, train]
-        X_test = np.asarray(X_test)[:, train]
-    elif frame is not None:
-        X, X_test = rows_of(frame, train), rows_of(frame, test)
-    groups, times = (v[train] if np.ndim(v) else v for v in (data.groups, data.times))
-    return Given(X, data.y[train], None, groups, times), X_test, data.y[test]
-
-
-def _measure(job: Job, data: Dataset) -> Row:
-    model = job.model()
-    given, X_test, y_test = _halves(job, data, model)
-    # From all rows, so that every split has the same positive class.
-    labels = Labels.of(data.y, np.ones(len(data.y)), job.params.get("pos_label", data.pos_label))
-    positive = None if labels.positive is None else labels.named[0]
-    row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
-
-    began, p = time.perf_counter(), None
-    if isinstance(model, FBetaSVC):
-        model.set_params(pos_label=positive).fit(*given)
-        row["seconds"] = time.perf_counter() - began
-        with threads.limit(threads.count(model.n_jobs)):
-            prediction = fitted(model).predict(X_test)
-        scores = prediction.scores(y_test)
-        p = prediction.chances()[:, 0]
-        row |= _selected(model)
-    else:
-        beta, cut = job.params.get("beta", 1.0), None
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            if isinstance(job.make, peers.Thresholded):
-                cut = peers.threshold(job.model, given, positive, beta, job.seed)
-            model.fit(given.X, given.y)
-        row |= {"seconds": time.perf_counter() - began, "selected_threshold": cut}
-        notices.warn(*map(UserWarning, sorted({str(warning.message) for warning in caught})))
-        p, ranking = (get(model, X_test, positive) for get in (peers.chances, peers.ranking))
-        if cut is None or ranking is None:
-            scores = metrics.scores(y_test, model.predict(X_test), beta=beta, pos_label=positive)
-        else:
-            scores = metrics.count(y_test == positive, ranking > cut, beta)
-        if ranking is not None and isinstance(scores, metrics.Scores):
-            scores = scores.ranked(y_test == positive, ranking, np.ones(len(ranking)))
-
-    row |= {f"test_{name}": getattr(scores, name) for name in ("precision", "recall", "fbeta")}
-    if isinstance(scores, metrics.Scores):
-        row |= {name: getattr(scores, name) for name in ("tp", "fp", "fn", "tn")}
-        row["test_average_precision"] = scores.average_precision
-        row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
-    return row | {"accept_everything": scores.accept_everything().fbeta}
-
-
-def _selected(model: FBetaSVC) -> Row:
+def _model_columns(model: FBetaSVC) -> Row:
+    """Report a fitted model's estimate, the work of its search, and what it selected."""
     estimate, binaries = model.estimate_, fitted(model).binaries
-    row = {
-        f"estimated_{name}": getattr(estimate, name) for name in ("precision", "recall", "fbeta")
-    }
+    searches = [binary.selection for binary in binaries if binary.selection]
+    row = {f"estimated_{k}": getattr(estimate, k) for k in ("precision", "recall", "fbeta")}
     row["estimated_low"], row["estimated_high"] = estimate.interval()
     row["support_vectors"] = sum(len(binary.machine.coef) for binary in binaries)
-    row["evaluations"] = sum(
-        binary.selection.evaluations for binary in binaries if binary.selection
-    )
+    row["evaluations"] = sum(search.evaluations for search in searches)
     row["iterations"] = sum((binary.selection or binary).iterations for binary in binaries)
     row["residual"] = max(binary.worst_residual for binary in binaries)
-    row["stop_reason"] = "; ".join(
-        dict.fromkeys(binary.selection.reason for binary in binaries if binary.selection)
-    )
+    row["stop_reason"] = "; ".join(dict.fromkeys(search.reason for search in searches))
     if len(binaries) == 1:
-        selection, machine = binaries[0].selection, binaries[0].machine.main
+        parameters = searches[0].best.parameters if searches else binaries[0].machine.main.theta
         other = {
-            k: np.asarray(v).tolist()
-            for k, v in (selection.best.parameters if selection else machine.theta).items()
-            if k not in ("C", "sigma2") and np.size(v) <= _MOST_LISTED
+            name: np.asarray(value).tolist()
+            for name, value in parameters.items()
+            if name not in ("C", "sigma2") and np.size(value) <= _MAX_WEIGHTS_IN_CELL
         }
         row["selected_other"] = json.dumps(other) if other else ""
         names = ("C", "sigma", "threshold", "kernel", "scale", "plan")
@@ -302,14 +311,8 @@ def _selected(model: FBetaSVC) -> Row:
     return row
 
 
-def require_valid(job: Job) -> None:
-    """Raise the error of settings that can never work."""
-    if job.make is None:
-        settle(Config.of(job.model()))
-
-
 def apply_dotted_settings(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The estimator's parameters, with each dotted name applied to the object that it is of."""
+    """Return the estimator's parameters, with each name such as "optimizer.epsilon" applied."""
     params = {name: value for name, value in given.items() if "." not in name}
     for dotted in (name for name in given if "." in name):
         owner, _, name = dotted.partition(".")

@@ -1,4 +1,4 @@
-"""The results file: one line a job, appended as each ends. docs/formats.md lists the columns."""
+"""The results file, which gains a line as each job ends. docs/formats.md lists the columns."""
 
 import csv
 import hashlib
@@ -6,9 +6,8 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from typing import Any, BinaryIO, TypeAlias
 
 from fbeta.errors import InputError
@@ -33,9 +32,9 @@ SETTINGS = (
     "widths",
     "plan",
 )
-#: In "other", a setting's name with this ending holds the version of the caller's own part.
-VERSIONED = " version"
-_KINDS: list[tuple[type, str]] = [
+#: In "other", a setting's name with this suffix holds the hash of the user's own object.
+VERSION_SUFFIX = " version"
+_COLUMNS_BY_TYPE: list[tuple[type, str]] = [
     (int, "format"),
     (str, "job data data_hash method"),
     (float, "beta"),
@@ -53,17 +52,16 @@ _KINDS: list[tuple[type, str]] = [
     (float, "test_average_precision"),
     (str, "selected_other"),
 ]
-COLUMNS = {name: kind for kind, names in _KINDS for name in names.split()}
+COLUMNS = {name: kind for kind, names in _COLUMNS_BY_TYPE for name in names.split()}
 _HEADER = csv_text([COLUMNS]).encode()
-#: By header: its columns, and what its rows imply. Version 1 ended at "error".
-_OLD = list(COLUMNS)[: list(COLUMNS).index("error") + 1]
-_VERSIONS = {_HEADER: (list(COLUMNS), {}), csv_text([_OLD]).encode(): (_OLD, {"release": "1.0.0"})}
-#: A header that is cut short is a sweep's too.
+_COLUMNS_V1 = list(COLUMNS)[: list(COLUMNS).index("error") + 1]
+_HEADER_V1 = csv_text([_COLUMNS_V1]).encode()
+#: A sweep that was killed may have written only the start of its header.
 RESULTS = FileKind("the results of a sweep", lambda file: _HEADER.startswith(file.read(11)))
 
 
 def as_row(values: Row) -> Row:
-    """Every column, in its own type. Text is put on one line, so that a line is a row."""
+    """Fill in every column, in its own type. Line breaks go, so that one line is one row."""
     row: Row = {}
     for name, kind in COLUMNS.items():
         value = values.get(name)
@@ -74,17 +72,17 @@ def as_row(values: Row) -> Row:
     return row
 
 
-def key_of(row: Row) -> str:
-    """The job that a row is of. Rows of any release have the same key for the same settings."""
+def job_key(row: Row) -> str:
+    """Identify a row's job. The same settings have the same key in every release."""
     other = {k: canonical(v) for k, v in json.loads(row["other"] or "{}").items() if k != "kernel"}
     settings = [canonical(describe(row[name])) for name in SETTINGS]
     named = [row[name] for name in ("data", "data_hash", "method", "split", "seed")]
     return hashlib.sha256(json.dumps([named, settings, other]).encode()).hexdigest()[:16]
 
 
-def work_of(row: Row) -> str:
-    """As `key_of`, under whatever name or path the data were given."""
-    return key_of(row | {"data": ""})
+def content_key(row: Row) -> str:
+    """Like `job_key`, but the same under any name or path of the data."""
+    return job_key(row | {"data": ""})
 
 
 def _is_measured(row: Row) -> bool:
@@ -97,7 +95,7 @@ def _is_measured(row: Row) -> bool:
 
 
 def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
-    """The last row of each job, and the length of the whole lines."""
+    """Return the last row of each job, and the number of bytes in complete lines."""
     lines = raw.split(b"\n")[:-1]
     if not lines and _HEADER.startswith(raw):
         return {}, 0
@@ -107,16 +105,19 @@ def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
             raise InputError(
                 f"{path} has the newer results format {int(version[:9])}: upgrade fbeta"
             )
-    if not lines or (header := lines[0].rstrip(b"\r") + b"\n") not in _VERSIONS:
+    header = lines[0].rstrip(b"\r") + b"\n" if lines else b""
+    if header not in (_HEADER, _HEADER_V1):
         raise InputError(f"{path} exists, and is not the results of a sweep: name another file")
-    rows, (columns, implied) = {}, _VERSIONS[header]
+    columns = COLUMNS if header == _HEADER else _COLUMNS_V1
+    rows = {}
     for number, line in enumerate(lines[1:], 2):
         try:
             for cells in filter(None, csv.reader([line.decode()])):
-                row = as_row(dict(zip(columns, map(unguarded, cells), strict=True)) | implied)
+                values = dict(zip(columns, map(unguarded, cells), strict=True))
+                row = as_row({"release": "1.0.0"} | values)  # Version 1 lacks that column.
                 if not (row["error"] or _is_measured(row)):
                     raise ValueError
-                rows[key_of(row)] = row
+                rows[job_key(row)] = row
         except (ValueError, csv.Error):
             raise InputError(
                 f"{path}, line {number}: this is not a row of results: delete the line, "
@@ -126,36 +127,22 @@ def _parse(raw: bytes, path: Any) -> tuple[dict[str, Row], int]:
 
 
 def read_results(path: str | os.PathLike[str]) -> list[Row]:
-    """The rows of a results file, as `sweep` returns them. A last line cut short is left out."""
+    """Read the rows of a results file, as `sweep` returns them. An incomplete line is skipped."""
     with open(path, "rb") as file:
         return list(_parse(file.read(), path)[0].values())
 
 
-def _lines(rows: Iterable[Row]) -> bytes:
+def _csv_bytes(rows: Iterable[Row]) -> bytes:
     return csv_text(row.values() for row in rows).encode(errors="backslashreplace")
-
-
-class Results:
-    """The ``rows`` so far by job, and what gives the file that they are also written to, if any."""
-
-    def __init__(self, rows: dict[str, Row], output: Callable[[], BinaryIO] | None) -> None:
-        self.rows, self.output = rows, output and cache(output)
-
-    def add(self, row: Row) -> None:
-        if self.output is not None:
-            (file := self.output()).write(_lines([row]))
-            file.flush()
-            os.fsync(file.fileno())
-        self.rows[key_of(row)] = row
 
 
 @contextmanager
 def _locked(file: BinaryIO) -> Iterator[None]:
-    """Hold a lock that ends with this process at the latest. ``OSError`` if another holds it."""
+    """Hold a lock that ends with this process at the latest, or raise ``OSError`` if it is held."""
     if sys.platform == "win32":
         import msvcrt
 
-        # Nobody else can read a locked byte there, so it is one far past the end.
+        # Windows lets nobody else read a locked byte, so lock one far past the end.
         file.seek(2**31 - 2)
         msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
         yield
@@ -171,45 +158,55 @@ def _locked(file: BinaryIO) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # Closing would not do, while a forked child has the file.
+            with suppress(OSError):  # Closing leaves it locked if a forked child has the file.
                 fcntl.flock(file, fcntl.LOCK_UN)
 
 
-@contextmanager
-def opened(path: str | os.PathLike[str] | None) -> Iterator[Results]:
-    """The results at ``path``, which no other sweep may write meanwhile."""
-    if path is None:
-        yield Results({}, None)
-        return
-    require_writable(path, RESULTS)
-    with ExitStack() as stack:
+class Results:
+    """The finished ``rows`` by `job_key`, which are also kept in a file if ``path`` is given.
 
-        def take() -> BinaryIO:
-            file = stack.enter_context(open(path, "a+b"))
-            try:
-                stack.enter_context(_locked(file))
-            except (BlockingIOError, PermissionError):
-                raise InputError(
-                    f"another sweep is writing {path}: wait, or use another file"
-                ) from None
-            file.seek(0)
-            return file
+    No other sweep can write that file until ``stack`` is closed.
+    """
 
-        file = take()
-        rows, length = _parse(raw := file.read(), path)
-        file.truncate(length)
+    def __init__(self, path: Any, stack: ExitStack) -> None:
+        self.path = path
+        self.rows: dict[str, Row] = {}
+        if path is None:
+            return
+        require_writable(path, RESULTS)
+        self._stack = stack.enter_context(ExitStack())
+        self._open()
+        self._file.seek(0)
+        raw = self._file.read()
+        self.rows, length = _parse(raw, path)
+        self._file.truncate(length)
+        self._is_outdated = length > 0 and not raw.startswith(_HEADER.rstrip())
         if not length:
-            file.write(_HEADER)
-            file.flush()
+            self._file.write(_HEADER)
+            self._file.flush()
 
-        def output() -> BinaryIO:
-            """The file, brought to the newest version once there is something to add."""
-            if not length or raw.startswith(_HEADER[:-1]):
-                return file
-            if sys.platform == "win32":  # It cannot replace an open file.
-                stack.close()
-            with replacing(path, RESULTS) as newer:
-                newer.write(_HEADER + _lines(rows.values()))
-            return take()
+    def _open(self) -> None:
+        self._file = self._stack.enter_context(open(self.path, "a+b"))  # noqa: SIM115
+        try:
+            self._stack.enter_context(_locked(self._file))
+        except (BlockingIOError, PermissionError):
+            message = f"another sweep is writing {self.path}: wait, or use another file"
+            raise InputError(message) from None
 
-        yield Results(rows, output)
+    def _upgrade(self) -> None:
+        if sys.platform == "win32":  # Windows cannot replace an open file.
+            self._stack.close()
+        with replacing(self.path, RESULTS) as file:
+            file.write(_HEADER + _csv_bytes(self.rows.values()))
+        self._open()
+        self._is_outdated = False
+
+    def add(self, row: Row) -> None:
+        """Write a row to disk. An older file is first rewritten with the current columns."""
+        if self.path is not None:
+            if self._is_outdated:
+                self._upgrade()
+            self._file.write(_csv_bytes([row]))
+            self._file.flush()
+            os.fsync(self._file.fileno())
+        self.rows[job_key(row)] = row

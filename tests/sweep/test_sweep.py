@@ -136,8 +136,10 @@ def test_changed_data_are_not_finished_work(tmp_path):
 
 def test_a_file_in_use_or_of_another_kind_is_left_alone(tmp_path):
     path = tmp_path / "r.csv"
-    with results.opened(path), pytest.raises(InputError, match="another sweep"):
-        here(SETS, path)
+    with ExitStack() as stack:
+        results.Results(path, stack)
+        with pytest.raises(InputError, match="another sweep"):
+            here(SETS, path)
     newer = (DATA / "results-v1.csv").read_text().replace("\n1,", "\n3,")
     for content, cause in (
         ("a,b\n1,2", "not the results"),
