@@ -13,7 +13,7 @@ from fbeta.data.frames import rows_of, utc_offsets
 from fbeta.data.labels import as_times, values_of
 from fbeta.errors import InputError, LimitError
 from fbeta.estimator import FBetaSVC
-from fbeta.io.output import table
+from fbeta.io.output import table_with_notes
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model.attributes import fitted
 from fbeta.model.decision import Promise, testable
@@ -22,12 +22,12 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import one_of, positive, whole
 from fbeta.runtime.markup import html_table
 
-#: The fewest training rows that are not of the commonest class.
-_LEAST_CASES = 20
-#: The kernel is learned anew once this share of the past is rows that it has not seen.
-_UNSEEN = 0.5
-MOST_PERIODS = 1000
-#: NumPy's unit, how many of it a period has, and how many before 1970 one began.
+#: A period is tested only if this many earlier rows are outside the majority class.
+_MIN_MINORITY_ROWS = 20
+#: The kernel is learned again once this share of the training rows is new to it.
+_MAX_UNSEEN_SHARE = 0.5
+_MAX_PERIODS = 1000
+#: Each period's NumPy unit, its length in that unit, and how long before 1970 such a period began.
 _CALENDAR: dict[str, tuple[Any, int, int]] = {
     "day": ("D", 1, 0),
     "week": ("D", 7, 3),
@@ -46,7 +46,7 @@ class Period:
     name : str
     rows, training_rows : int
     estimate, scores : Scores or None
-        None if no model could be had, for the reason in ``note``.
+        None if no model could be trained; ``note`` says why.
     promise : Promise or None
         With the rule's ``measure``, its limit as ``set``, what was ``seen``, and a ``verdict``.
     note : str
@@ -61,7 +61,7 @@ class Period:
     note: str = ""
 
     def seen(self, measure: str) -> float | None:
-        """A measure of the ``scores``, or None if it is undefined, as recall without positives."""
+        """Return a measure of ``scores``, or None if undefined, as recall is without positives."""
         return getattr(self.scores and testable(self.scores, measure), measure, None)
 
 
@@ -73,25 +73,23 @@ class Backtest:
     beta: float
 
     def cells(self) -> list[list[Any]]:
-        """The table, with its header first."""
+        """Return the table's header and rows."""
         header = ["period", "rows", "trained on", f"F{self.beta:g} expected", f"F{self.beta:g}"]
         rows = [[*header, "precision", "recall", "AUC", "share expected", "share flagged", ""]]
-        for one in self.periods:
+        for period in self.periods:
             figures: list[Any] = [None] * 7
-            if expected := one.estimate:
-                seen = map(one.seen, ("fbeta", "precision", "recall", "auc"))
-                figures = [expected.fbeta, *seen, expected.share, one.seen("share")]
-            said = (
-                one.promise and f"{one.promise.measure} {one.promise.set:g} {one.promise.verdict}"
-            )
-            remark = "; ".join(filter(None, [said, one.note]))
-            rows.append([one.name, f"{one.rows:,}", f"{one.training_rows:,}", *figures, remark])
+            if expected := period.estimate:
+                seen = map(period.seen, ("fbeta", "precision", "recall", "auc"))
+                figures = [expected.fbeta, *seen, expected.share, period.seen("share")]
+            promise = period.promise
+            verdict = promise and f"{promise.measure} {promise.set:g} {promise.verdict}"
+            remark = "; ".join(filter(None, [verdict, period.note]))
+            counts = f"{period.rows:,}", f"{period.training_rows:,}"
+            rows.append([period.name, *counts, *figures, remark])
         return rows
 
     def __str__(self) -> str:
-        rows = self.cells()
-        lines = zip(table([row[:-1] for row in rows]), rows, strict=True)
-        return "\n".join(f"{line}  {row[-1]}".rstrip() for line, row in lines)
+        return "\n".join(table_with_notes(self.cells()))
 
     def _repr_html_(self) -> str:
         header, *rows = self.cells()
@@ -99,7 +97,8 @@ class Backtest:
 
 
 def calendar_periods(times: Array, dated: bool, every: str | float) -> tuple[Array, dict[int, str]]:
-    """Each row's period by number, and the start of each that has rows. Weeks start on Monday."""
+    """Number each row's period, and name each number by its start. Weeks start on Monday."""
+    # Numbers such as 202312 count as dates if a calendar period is asked for.
     for format in ("%Y%m", "%Y%m%d") if isinstance(every, str) and not dated else ():
         if (seconds := of_digits(times, format)) is not None:
             return calendar_periods(seconds, True, every)
@@ -108,57 +107,67 @@ def calendar_periods(times: Array, dated: bool, every: str | float) -> tuple[Arr
         kind = "dates" if dated else "numbers"
         raise InputError(f"the times are {kind}, so every must be {wanted}: not {every!r}")
     if isinstance(every, str):
-        unit, length, early = _CALENDAR[one_of("every", every, _CALENDAR)]
+        unit, length, offset = _CALENDAR[one_of("every", every, _CALENDAR)]
         moments = np.floor(times).astype("datetime64[s]").astype(f"datetime64[{unit}]")
-        numbers = (moments.astype(int) + early) // length
-        starts = (np.unique(numbers) * length - early).astype(f"datetime64[{unit}]").astype(str)
+        numbers = (moments.astype(int) + offset) // length
+        starts = (np.unique(numbers) * length - offset).astype(f"datetime64[{unit}]").astype(str)
     else:
         # Numbers may skip, as from 202312 to 202401, so only periods that have rows are counted.
         firsts, numbers = np.unique(np.floor(times / positive("every", every)), return_inverse=True)
         starts = np.char.mod("%.10g", firsts * every)
-    if len(starts) > MOST_PERIODS:
+    if len(starts) > _MAX_PERIODS:
         raise LimitError(
-            f"that makes {len(starts):,} periods, over {MOST_PERIODS:,}: use longer ones"
+            f"that makes {len(starts):,} periods, over {_MAX_PERIODS:,}: use longer ones"
         )
     return numbers, dict(zip(np.unique(numbers).tolist(), starts.tolist(), strict=True))
 
 
-def _some(given: Any, rows: Array) -> Any:
-    """Of an argument of ``fit``. A column's name stays what it is."""
-    if given is None or isinstance(given, str):
-        return given
-    if isinstance(given, list | tuple):
-        return [given[row] for row in rows]
-    return given[rows] if isinstance(given, np.ndarray) else rows_of(given, rows)
+def _take(argument: Any, rows: Array) -> Any:
+    """Select rows of an argument of ``fit``. None and a column's name stay as they are."""
+    if argument is None or isinstance(argument, str):
+        return argument
+    if isinstance(argument, list | tuple):
+        return [argument[row] for row in rows]
+    return argument[rows] if isinstance(argument, np.ndarray) else rows_of(argument, rows)
 
 
-def _has_cases(y: Array) -> bool:
-    counts = np.unique(y.astype(str), axis=0, return_counts=True)[1]
-    return bool(len(y) - counts.max(initial=0) >= _LEAST_CASES)
+def _minority_rows(y: Array) -> int:
+    _, counts = np.unique(y.astype(str), axis=0, return_counts=True)
+    return len(y) - counts.max(initial=0)
 
 
-class _Origins:
-    """Models for a past that moves on. No kernel has seen a row from after its past."""
+def _rule_of(model: FBetaSVC) -> dict[str, Any]:
+    """Return the arguments of ``with_threshold`` that give a fitted model's rule."""
+    rules = [rule.given for rule in fitted(model).rules]
+    # Beta and the costs are shared by the classes. Every other argument has a value for each.
+    return {
+        name: value if name in ("beta", "costs") else [rule[name] for rule in rules]
+        for name, value in rules[0].items()
+    }
 
-    def __init__(self, model: FBetaSVC, *given: Any) -> None:
-        self.model, self.given, self.learned_on = model, given, np.empty(0, int)
-        self.last = copy.copy(model)
-        rules = fitted(model).rules if hasattr(model, "classes_") else []
-        self.wishes: dict[str, Any] = {
-            k: [rule.given[k] for rule in rules] for rule in rules[:1] for k in rule.given
-        }
-        self.wishes |= {k: self.wishes[k][0] for k in ("beta", "costs") if k in self.wishes}
 
-    def _trained(self, past: Array, own: list[Any]) -> FBetaSVC:
-        if np.isin(past, self.learned_on).mean() > 1 - _UNSEEN:
+class _Retrainer:
+    """Trains a model for one period after another, and keeps its kernel for as long as it can."""
+
+    def __init__(self, model: FBetaSVC) -> None:
+        self.model = copy.copy(model)
+        self.rule = _rule_of(model) if hasattr(model, "classes_") else {}
+        self.kernel_rows = np.empty(0, int)
+        if getattr(model, "pos_label_", None) is not None:
+            self.model.pos_label = model.pos_label_
+
+    def _fit_or_refit(self, rows: Array, arguments: list[Any]) -> FBetaSVC:
+        if np.isin(rows, self.kernel_rows, invert=True).mean() < _MAX_UNSEEN_SHARE:
             with suppress(InputError):  # A new class or column needs a new kernel.
-                return self.last.refit(*own)
-        model, self.learned_on = self.last.fit(*own), past
-        return model
+                return self.model.refit(*arguments)
+        self.model.fit(*arguments)
+        self.kernel_rows = rows
+        return self.model
 
-    def trained_on(self, past: Array, times: Any) -> FBetaSVC:
-        self.last = self._trained(past, [_some(given, past) for given in (*self.given, times)])
-        return self.last.with_threshold(**self.wishes) if self.wishes else self.last
+    def train(self, rows: Array, *arguments: Any) -> FBetaSVC:
+        """Train on these rows of the arguments of ``fit``, and apply the rule."""
+        self.model = self._fit_or_refit(rows, [_take(argument, rows) for argument in arguments])
+        return self.model.with_threshold(**self.rule) if self.rule else self.model
 
 
 def backtest(
@@ -198,28 +207,29 @@ def backtest(
     local = moments + utc_offsets(values_of(X, "times", times))
     numbers, names = calendar_periods(local, dated, every)
     reach = np.inf if window is None else whole("window", window)
-    origins, periods = _Origins(model, X, y, sample_weight, groups), list[Period]()
-    if getattr(model, "pos_label_", None) is not None:
-        origins.last.pos_label = model.pos_label_
+    retrainer, periods = _Retrainer(model), list[Period]()
     for number, name in names.items():
         now = np.flatnonzero(numbers == number)
         past = np.flatnonzero((numbers < number - gap) & (numbers >= number - gap - reach))
-        if not _has_cases(labels[past]):
-            note = f"under {_LEAST_CASES} positives to train on"
-            periods += [Period(name, len(now), len(past), note=note)] * bool(periods)
+        if _minority_rows(labels[past]) < _MIN_MINORITY_ROWS:
+            if periods:  # The table starts at the first period that can be tested.
+                note = f"under {_MIN_MINORITY_ROWS} positives to train on"
+                periods.append(Period(name, len(now), len(past), note=note))
             continue
-        with notices.collected():  # They would come again for each period.
+        # Rows that all have one time cannot be split into earlier and later ones.
+        usable_times = times if np.ptp(moments[past]) else None
+        with notices.collected():  # The same notices would come for every period.
             try:
-                # Rows that all have one time cannot be split into earlier and later ones.
-                fit = origins.trained_on(past, times if np.ptp(moments[past]) else None)
-                scores = fit.scores(*(_some(own, now) for own in (X, y, sample_weight)))
+                fit = retrainer.train(past, X, y, sample_weight, groups, usable_times)
+                scores = fit.scores(_take(X, now), _take(y, now), _take(sample_weight, now))
             except InputError as error:
                 periods.append(Period(name, len(now), len(past), note=str(error)))
                 continue
-        note = "; ".join(str(one) for one in fit.findings_ if one.is_warning)
+        note = "; ".join(str(finding) for finding in fit.findings_ if finding.is_warning)
         promise = Promise.of(fitted(fit).rules[0], scores)
         periods.append(Period(name, len(now), len(past), fit.estimate_, scores, promise, note))
     if not any(period.scores for period in periods):
-        reason = periods[-1].note if periods else f"none has {_LEAST_CASES} positives before it"
+        too_few = f"none has {_MIN_MINORITY_ROWS} positives before it"
+        reason = periods[-1].note if periods else too_few
         raise InputError(f"no period can be tested ({reason}): check every, window and gap")
     return Backtest(periods, float(model.beta))

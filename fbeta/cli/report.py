@@ -33,12 +33,6 @@ def written_lines(*paths: str | None) -> list[str]:
     return ["", *written] if written else []
 
 
-def table_with_notes(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
-    """Lay out a table whose last column is free text, which is not aligned."""
-    lines = table([row[:-1] for row in rows], left)
-    return [f"{line}  {row[-1]}".rstrip() for line, row in zip(lines, rows, strict=True)]
-
-
 def class_names(model: FBetaSVC) -> list[str]:
     """Return ``classes_`` as the training file spelled them."""
     origin, labels = model.layout_.origin, fitted(model).labels

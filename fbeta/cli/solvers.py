@@ -15,7 +15,7 @@ from fbeta.errors import FBetaError, InputError
 from fbeta.estimator import FBetaSVC
 from fbeta.io import read_data
 from fbeta.io.files import name_of
-from fbeta.io.output import table
+from fbeta.io.output import table, table_with_notes
 from fbeta.io.targets import require_classes
 from fbeta.model.config import Config
 from fbeta.runtime import notices, threads
@@ -109,4 +109,4 @@ def run_solvers(args: Namespace) -> None:
         rows.append([*cells, record["note"]])
     values = ", ".join(f"{name} = {value:.4g}" for name, value in theta.items())
     title = f"{len(task):,} rows, one thread, {values}; seconds are the median of the runs"
-    report.show([title, "", *report.table_with_notes(rows, left=3)], records, args.json)
+    report.show([title, "", *table_with_notes(rows, left=3)], records, args.json)

@@ -27,7 +27,7 @@ from fbeta.io import Data, arrow, read_data, targets
 from fbeta.io.arrow import Folder
 from fbeta.io.columns import Roles, assign, find
 from fbeta.io.files import ReadBudget, name_of
-from fbeta.io.output import PREDICTIONS, write_columns
+from fbeta.io.output import PREDICTIONS, table_with_notes, write_columns
 from fbeta.io.reading import Reading
 from fbeta.kernels import KERNELS
 from fbeta.metrics import measures
@@ -323,7 +323,7 @@ def run_estimate(args: Namespace) -> None:
     estimates = model.fit(*given).compare_estimates(methods=args.method, **given._asdict())
     lines, record = _summary(args, model, data)
     header = ["method", "error", "precision", "recall", f"F{model.beta:g}", "seconds", "note"]
-    lines += report.table_with_notes([header, *map(astuple, estimates.values())])
+    lines += table_with_notes([header, *map(astuple, estimates.values())])
     record["estimates"] = {name: asdict(estimate) for name, estimate in estimates.items()}
     report.show(lines, record, args.json)
 

@@ -152,3 +152,9 @@ def write_columns(
         write([[*carried, *answers]])
         for low in range(0, len(next(iter(answers.values()))), _ROWS_A_WRITE):
             write(zip(*columns(slice(low, low + _ROWS_A_WRITE)).values(), strict=True))
+
+
+def table_with_notes(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:
+    """Lay out a table whose last column is free text, which is not aligned."""
+    lines = table([row[:-1] for row in rows], left)
+    return [f"{line}  {row[-1]}".rstrip() for line, row in zip(lines, rows, strict=True)]
