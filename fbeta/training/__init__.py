@@ -1,1 +1,1 @@
-"""From the caller's data to a model. `train` is the place to start reading."""
+"""Turn the caller's data into a model. Start reading at `train`."""

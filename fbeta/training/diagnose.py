@@ -14,6 +14,7 @@ from fbeta.model.model import BinaryModel
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
+from fbeta.selection.plans import MOST_EXACT_SUPPORT
 from fbeta.selection.validation import FOLDS, Fit, Task
 from fbeta.svm.sparse import suits
 from fbeta.training.encode import EncodedData
@@ -29,7 +30,6 @@ _MIN_ROWS_FOR_LEAKS = 20
 _MAX_LEAK_EXCEPTIONS = 0.02
 #: A fitted kernel counts as having seen the data if it was learned on this share of the rows.
 _MAX_SEEN_SHARE = 0.1
-_MAX_ROWS_FOR_WIDTH_CHECK = 5000
 #: The share of the margin by which rounding may move a decision value.
 _MAX_ROUNDING_ERROR = 0.05
 
@@ -103,9 +103,7 @@ def _missing_cells(data: EncodedData) -> dict[str, Array]:
 
 def _is_too_narrow(problem: Task, theta: Theta) -> bool:
     """Whether the kernel is so narrow that a typical row sees no other."""
-    if not (
-        problem.kernel.measure in DISTANCES and 10 <= len(problem) <= _MAX_ROWS_FOR_WIDTH_CHECK
-    ):
+    if not (problem.kernel.measure in DISTANCES and 10 <= len(problem) <= MOST_EXACT_SUPPORT):
         return False
     K = problem.expansion(theta, problem.rows.X).matrix(problem.rows.X[:: 1 + len(problem) // 40])
     return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)

@@ -43,7 +43,8 @@ _CLUSTER_GAP = 3.0
 _MAX_SHARE_PER_CLUSTER = 1 / 15
 #: Clusters grow from batches of seed rows. They count if this share of the first batch has one.
 _SEEDS_PER_BATCH, _MIN_CLUSTERED_SHARE = 32, 0.25
-_MIN_ROWS_FOR_CLUSTERS = 40
+#: Fewer rows could not form enough clusters to be taken for subjects.
+_MIN_ROWS_FOR_CLUSTERS = 2 * MIN_ID_LEVELS
 #: Clusters are sought within the leaves of a tree, which keeps the time linear.
 _LEAF_ROWS = 8000
 

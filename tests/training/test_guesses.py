@@ -3,6 +3,7 @@
 import pickle
 import re
 import zlib
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,8 @@ from support import blobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 few = settings(max_examples=settings().max_examples // 5)
-seeds = st.integers(0, 999)
+# Few seeds let the examples share their reference models. A stress run takes more.
+seeds = st.integers(0, settings().max_examples // 40)
 
 
 def table(seed, rows=400, dated=False):
@@ -34,6 +36,18 @@ def table(seed, rows=400, dated=False):
     return X, (risk + rng.logistic(size=rows) > 2).to_numpy()
 
 
+@cache
+def reference(make, seed, kernel="auto"):
+    return FBetaSVC(kernel=kernel).fit(*make(seed))
+
+
+@cache
+def on_shuffled_rows(seed, dated):
+    X, y = table(seed, dated=dated)
+    rows = np.random.default_rng(seed).permutation(len(y))
+    return FBetaSVC().fit(X.iloc[rows], y[rows])
+
+
 def assert_same_model(first, second, X, other=None):
     expected = first.decision_function(X)
     found = second.decision_function(X if other is None else other)
@@ -45,10 +59,9 @@ def assert_same_model(first, second, X, other=None):
 @given(seeds, st.booleans(), st.sampled_from([None, "place", "x"]))
 def test_the_order_of_the_rows_changes_no_model(seed, dated, by):
     X, y = table(seed, dated=dated)
-    orders = [np.argsort(X[by].to_numpy(), kind="stable") if by else np.arange(len(y))]
-    orders.append(np.random.default_rng(seed).permutation(len(y)))
-    models = [FBetaSVC().fit(X.iloc[rows], y[rows]) for rows in orders]
-    assert_same_model(*models, table(seed + 1, 500, dated)[0])
+    rows = np.argsort(X[by].to_numpy(), kind="stable") if by else np.arange(len(y))
+    model = FBetaSVC().fit(X.iloc[rows], y[rows])
+    assert_same_model(model, on_shuffled_rows(seed, dated), table(seed + 1, 500, dated)[0])
 
 
 @few
@@ -60,7 +73,7 @@ def test_the_order_of_the_rows_changes_no_model(seed, dated, by):
 def test_the_name_of_a_column_changes_no_model(seed, column, name):
     (X, y), new = table(seed), table(seed + 1)[0]
     renamed = [one.rename(columns={column: name}) for one in (X, new)]
-    assert_same_model(FBetaSVC().fit(X, y), FBetaSVC().fit(renamed[0], y), new, renamed[1])
+    assert_same_model(reference(table, seed), FBetaSVC().fit(renamed[0], y), new, renamed[1])
 
 
 def recurring(seed, rows=600):
@@ -86,8 +99,8 @@ IDLE = {
 def test_a_column_that_says_nothing_changes_no_model(kind, make, kernel):
     (X, y), new = make(1), make(2)[0]
     wider = [one.assign(extra=IDLE[kind](len(one)))[["extra", *X]] for one in (X, new)]
-    models = [FBetaSVC(kernel=kernel).fit(rows, y) for rows in (X, wider[0])]
-    assert_same_model(*models, new, wider[1])
+    model = FBetaSVC(kernel=kernel).fit(wider[0], y)
+    assert_same_model(reference(make, 1, kernel), model, new, wider[1])
 
 
 @pytest.mark.parametrize("step", [1, 0.37])

@@ -102,7 +102,7 @@ def test_copies_of_all_rows_that_are_not_duplicates_leave_together(kernel, how):
         A = np.c_[A, np.repeat([0, 1, 2], len(X))]
     with pytest.warns(DataNotice, match="is for new clusters"):
         estimate = FBetaSVC(kernel=kernel).fit(A, np.tile(Y, 3)).estimate_.fbeta
-    assert estimate == pytest.approx(FBetaSVC(kernel=kernel).fit(X, Y).estimate_.fbeta, abs=0.06)
+    assert estimate == pytest.approx(clean(kernel)[0].estimate_.fbeta, abs=0.06)
 
 
 def test_a_few_rows_that_are_copied_often_are_duplicates():
