@@ -1,4 +1,4 @@
-"""`FBetaSVC`, which joins the parts."""
+"""`FBetaSVC`, the scikit-learn estimator, and `load`."""
 
 import copy
 import os
@@ -15,19 +15,16 @@ from fbeta.errors import InputError
 from fbeta.kernels import Kernel
 from fbeta.metrics import MacroScores, Scores
 from fbeta.model import cases, explain, storage
-from fbeta.model.attributes import Attributes
-from fbeta.model.attributes import fitted as fitted
+from fbeta.model.attributes import Attributes, fitted, one_or_each
 from fbeta.model.cases import Similar
 from fbeta.model.config import Config, is_auto
 from fbeta.model.explain import Explanation
-from fbeta.model.export.graph import ONNX
-from fbeta.model.export.model import to_onnx
+from fbeta.model.export.model import write_onnx
 from fbeta.model.model import Model
 from fbeta.model.recut import recut
 from fbeta.model.storage import pickles
 from fbeta.runtime import conventions, notices, progress, threads
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.atomic import replacing
 from fbeta.runtime.jit import interruptible
 from fbeta.selection import Criterion, Optimizer, Plan
 from fbeta.selection.estimates import Estimate, compare, unavailable
@@ -58,7 +55,7 @@ class FBetaSVC(Attributes):
     kernel : str or Kernel
         "learned", "rbf", "laplacian", "best" (the better of those two), "linear", "polynomial",
         "sigmoid" or "precomputed"; a `Learned`; or another model's ``fitted_kernel_``. "auto" is
-        "learned", but "linear" for text alone, sparse rows, or ten columns of numbers a row. It is
+        "learned", but "linear" for text alone, sparse rows, or ten numeric columns per row. It is
         "rbf" if any of sigma, start, criterion, optimizer, solver, loss, widths, scale, plan
         or reuse_solutions is given.
     criterion : str or Criterion
@@ -79,7 +76,7 @@ class FBetaSVC(Attributes):
     widths : {"auto", "shared", "per_feature"}
         "auto" is shared.
     pos_label : label, optional
-        By default 1 or the like of "yes", else the clearly rarer class. Among more than two
+        By default 1 or a label like "yes", else a clear minority class. Among more than two
         classes, it sets that one against the rest.
     probability : bool
         Whether ``predict_proba`` exists.
@@ -94,7 +91,7 @@ class FBetaSVC(Attributes):
     n_jobs : int
         Threads; -1 is every core.
     random_state : int or None
-        Seeds folds, subsamples and landmarks.
+        Seeds folds, subsamples and Nyström centres.
     verbose : bool
         Whether to show progress on standard error.
     duplicates : {"auto", "keep", "merge"}
@@ -104,7 +101,7 @@ class FBetaSVC(Attributes):
         classes apart on left-out rows.
     assume_independent : bool
         Whether to take the rows as independent. Otherwise ``fit`` looks for time, groups and
-        copies that were not declared: see ``findings_``. People are groups either way.
+        copies that were not declared: see ``findings_``. People's ids always define groups.
     keep_rows : bool or "auto"
         Whether the model may hold training rows. If not, nothing in it describes fewer than five
         rows, or groups. "auto" is False, except for the paper's machine.
@@ -183,8 +180,8 @@ class FBetaSVC(Attributes):
         self.monotone = monotone
 
     def _inputs(self) -> dict[str, bool]:
-        """What scikit-learn is told of the X that ``fit`` takes."""
-        with suppress(InputError):  # That is for fit to raise.
+        """Return scikit-learn's input tags for the X that ``fit`` takes."""
+        with suppress(InputError):  # Only fit may complain of invalid parameters.
             config = Config.of(self)
             inputs = settle(config).recipe.inputs
             return inputs | {"sparse": inputs["sparse"] or is_auto(config.kernel)}
@@ -228,10 +225,10 @@ class FBetaSVC(Attributes):
         y : array-like
             A label for each row, or a 0/1 column for each of several labels.
         sample_weight : array-like, optional
-            Weights that only favour the rarer class weight the training, but not the estimate.
+            Weights that only favour the minority class affect the training, but not the estimate.
         groups : array-like or str, optional
             Rows with the same value, such as one patient's, are left out together, so that the
-            model and its estimate are for new groups. A column that is named is no feature.
+            model and its estimate are for new groups. A named column is not a feature.
         times : array-like or str, optional
             Dates or numbers, or the name of their column. The model, its threshold, its estimate
             and its promises are then for later rows.
@@ -245,7 +242,7 @@ class FBetaSVC(Attributes):
 
     @contextmanager
     def _working(self, verbose: bool = False) -> Iterator[None]:
-        """Work within the thread budget, then warn of what was noted, at the caller's line."""
+        """Limit the threads, and afterwards raise the notices as warnings at the caller's line."""
         budget = threads.count(self.n_jobs)
         with (
             notices.warned(stacklevel=4),
@@ -259,9 +256,8 @@ class FBetaSVC(Attributes):
         """The distance past the threshold: positive for ``classes_[1]``, or one for each class."""
         if is_distributed(X):
             several = fitted(self).labels.positive is None
-            return predict_lazily(
-                copy.copy(self).decision_function, X, float, self.classes_ if several else None
-            )
+            columns = self.classes_ if several else None
+            return predict_lazily(copy.copy(self).decision_function, X, float, columns)
         with self._working():
             return fitted(self).predict(X).signed()
 
@@ -270,11 +266,9 @@ class FBetaSVC(Attributes):
         if is_distributed(X):
             several = fitted(self).labels.kind == "multilabel"
             columns = self.classes_ if several else None
-            dtype = (
-                np.array(self.classes_.tolist()).dtype
-                if self.classes_.dtype == object
-                else self.classes_.dtype
-            )
+            dtype = self.classes_.dtype
+            if dtype.kind == "O":
+                dtype = np.array(self.classes_.tolist()).dtype
             return predict_lazily(copy.copy(self).predict, X, dtype, columns)
         with self._working():
             return fitted(self).labels.decode(self._model.predict(X).accepted())
@@ -319,12 +313,12 @@ class FBetaSVC(Attributes):
             return explain.explain(fitted(self), X)
 
     def similar(self, X: Any, k: int = 5) -> Similar:
-        """For each row, the ``k`` most like it of the training rows that the model holds."""
+        """For each row, find the ``k`` most similar of the training rows that the model holds."""
         with self._working():
             return cases.similar(fitted(self), X, k)
 
     def importances(self, X: Any) -> dict[str, float]:
-        """By column, its contribution's typical size on up to 1,000 of the rows; largest first."""
+        """The typical size of each column's contributions on up to 1,000 rows, largest first."""
         with self._working():
             return explain.importances(fitted(self), X)
 
@@ -334,12 +328,13 @@ class FBetaSVC(Attributes):
         Both are as `predict` takes them. With several SVMs there is a matrix for each.
         """
         with self._working():
-            return np.asarray(self._each(lambda binary: self._model.kernel_matrix(binary, A, B)))
+            model = fitted(self)
+            return np.asarray(one_or_each([model.kernel_matrix(k, A, B) for k in model.binaries]))
 
     def drift(self, X: Any) -> dict[str, str]:
-        """The columns whose values have clearly moved from training, each with how.
+        """Describe each column whose values have clearly moved since training.
 
-        The keys "(share flagged)" and "(score)" tell the same of the model's answers.
+        The keys "(share flagged)" and "(score)" describe such a move of the model's answers.
         """
         with self._working():
             return fitted(self).drift(X)
@@ -376,7 +371,7 @@ class FBetaSVC(Attributes):
         probability : float
             Flag the rows whose probability of being positive is higher.
         recall, precision : float
-            The least that the estimate must reach; the other is then as high as it can be.
+            The minimum that the estimate must reach; the other is then as high as it can be.
         confidence : float
             Makes that a promise for new rows, which holds with this probability.
         share : float
@@ -385,23 +380,21 @@ class FBetaSVC(Attributes):
         prevalence : float
             The share of positives among the rows to come, if it is not that of training.
         costs : (float, float)
-            Of a miss and of a false alarm. The threshold is then the cheapest.
+            The costs of a miss and of a false alarm. The threshold then minimises their total.
         X, y, sample_weight, groups, times
             Fresh labelled rows, which take the place of the left-out ones.
         assume_new : bool
             Whether to take them as new even if many equal training rows.
         """
-        wishes = {"threshold": threshold, "recall": recall, "precision": precision, "share": share}
-        wishes |= {"confidence": confidence, "beta": beta, "prevalence": prevalence}
-        if (X is None) != (y is None) or (
-            X is None and not (sample_weight is groups is times is None)
-        ):
+        has_extras = any(extra is not None for extra in (sample_weight, groups, times))
+        if (X is None) != (y is None) or (X is None and has_extras):
             raise InputError("fresh rows need both X and y: give the other too")
         fresh = None if X is None else require_in_memory(Given(X, y, sample_weight, groups, times))
+        asked: dict[str, Any] = {"threshold": threshold, "probability": probability, "share": share}
+        asked |= {"recall": recall, "precision": precision, "confidence": confidence}
+        asked |= {"beta": beta, "prevalence": prevalence, "costs": costs}
         with self._working():
-            moved = recut(
-                fitted(self), fresh, assume_new, costs=costs, probability=probability, **wishes
-            )
+            moved = recut(fitted(self), fresh, assume_new, **asked)
         return copy.copy(self).set_params(beta=beta or self.beta)._adopt(moved)
 
     def compare_estimates(
@@ -426,16 +419,12 @@ class FBetaSVC(Attributes):
         methods = [methods] if isinstance(methods, str) else methods
         with self._working(self.verbose):
             binary = fitted(self).only()
-            fit = exact_fit(
-                self._model, require_in_memory(Given(X, y, sample_weight, groups, times))
-            )
-            if binary.plan not in ("exact", "subsample", "compact") and not is_exact(
-                fit.problem, settle(self._model.settled_config).plan.landmarks
-            ):
-                return unavailable(
-                    methods, 'needs an exact SVM: see estimate_, or use plan="subsample"'
-                )
-            return compare(fit, self.threshold_, methods)
+            given = require_in_memory(Given(X, y, sample_weight, groups, times))
+            fit = exact_fit(self._model, given)
+            centres = settle(self._model.settled_config).plan.landmarks
+            if binary.plan in ("exact", "subsample", "compact") or is_exact(fit.problem, centres):
+                return compare(fit, self.threshold_, methods)
+        return unavailable(methods, 'needs an exact SVM: see estimate_, or use plan="subsample"')
 
     def refit(
         self,
@@ -471,23 +460,15 @@ class FBetaSVC(Attributes):
 
         A model that holds training rows is refused, unless ``keep_rows`` is True here or in it.
         """
-        model = self._as_used()
-        graph, chosen = to_onnx(model), model.config.keep_rows
-        if not (model.is_compact or keep_rows or (chosen and not is_auto(chosen))):
-            raise InputError(
-                "this model holds training rows, and so would its export: train it again with "
-                "keep_rows=False, or export it with keep_rows=True"
-            )
-        with replacing(path, ONNX, owner_only=not model.is_compact) as file:
-            file.write(graph)
+        write_onnx(path, self._as_used(), keep_rows)
 
     def _as_used(self) -> Model:
-        # These bear on how a model is used, and so may change after the fit.
+        # These parameters affect only how a model is used, so they may change after the fit.
         usage = {name: getattr(self, name) for name in ("probability", "n_jobs", "verbose")}
         return replace(fitted(self), config=replace(self._model.config, **usage))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to a file, all or nothing, for `load`."""
+        """Write the model to a file for `load`. A failed write leaves any old file as it was."""
         storage.save(path, self._as_used())
 
 
@@ -495,6 +476,6 @@ def load(path: str | os.PathLike[str]) -> FBetaSVC:
     """Read a model that `FBetaSVC.save` or ``fbeta train`` wrote. No code in the file is run."""
     model = storage.load(path)
     params = dict(vars(model.config))
-    if model.beta != params["beta"]:  # The threshold was moved to serve another.
+    if model.beta != params["beta"]:  # The threshold was moved for another beta.
         params["beta"] = model.beta
     return FBetaSVC(**params)._adopt(model)

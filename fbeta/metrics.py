@@ -26,20 +26,22 @@ _COLUMN_TITLES = {
     "average_precision": "average precision",
     **{name: name.upper() for name in (*COUNTS, "auc")},
 }
+#: The usual level of an interval.
+LEVEL = 0.9
 _DRAWS = 4000
 
 
 class Evidence(NamedTuple):
-    """The effective sample size for each unit of weight: of each class, and of their proportion."""
+    """The effective sample size per unit of weight: of each class, and of their proportion."""
 
     positive: float = 1.0
     negative: float = 1.0
-    #: None if it was not measured, and follows from the classes' own sizes.
+    #: If this is None, it follows from the effective sizes of the classes.
     prevalence: float | None = None
 
     @classmethod
     def of_weights(cls, positive: Array, weight: Array) -> "Evidence":
-        """For independent rows, by Kish's formula."""
+        """Compute it for independent rows, by Kish's formula."""
 
         def effective(factor: Array) -> float:
             total = (weight * factor).sum()
@@ -57,7 +59,7 @@ def is_weighted(weight: Array) -> bool:
 
 def ratio(part: Any, whole: Any) -> Any:
     """part / whole, or 0 where there is nothing to divide."""
-    return part / (whole + (whole == 0))  # Unlike np.where, this keeps a scalar one.
+    return part / (whole + (whole == 0))  # Unlike np.where, this keeps scalars as scalars.
 
 
 def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
@@ -67,7 +69,7 @@ def fbeta_of(tp: Any, fp: Any, fn: Any, beta: float) -> Any:
 
 
 def _drawn(found: "Scores", rng: np.random.Generator) -> "Scores":
-    """Arrays of counts from Jeffreys' posterior, with each class shrunk to what it is worth."""
+    """Draw arrays of counts from Jeffreys' posterior, given each class's effective sample size."""
     scale = np.array([[1], [found.negative_weight]])
     counts = np.reshape([found.tp, found.fp, found.fn, found.tn], (2, 2, 1)) / scale
     evidence = np.array([[found.evidence], [found.negative_evidence or found.evidence]])
@@ -79,19 +81,24 @@ def _drawn(found: "Scores", rng: np.random.Generator) -> "Scores":
     return Scores(tp, fp, fn, tn, found.beta)
 
 
-def _interval(parts: "tuple[Scores, ...]", level: float, measure: str) -> tuple[float, float]:
-    """Quantiles of a measure's mean over the parts."""
+def _intervals(
+    parts: "tuple[Scores, ...]", level: float, names: Sequence[str]
+) -> dict[str, tuple[float, float]]:
+    """Return an interval for each named measure's mean over the classes."""
     tail = (1 - fraction("level", level)) / 2
-    one_of("measure", measure, MEASURES)
     rng = np.random.default_rng(0)
-    draws = [getattr(_drawn(part, rng), measure) for part in parts]
-    means = np.mean(draws, axis=0)
-    point = float(np.mean([getattr(part, measure) for part in parts]))
-    if len(parts) > 1:  # The classes' noise cancels, but the prior's pull on each does not.
-        means = np.clip(means - np.median(means) + point, 0, 1)
-    low, high = np.quantile(means, [tail, 1 - tail])
-    low = max(0.0, min(low, point) - parts[0].falls.get(measure, 0.0))
-    return float(low), max(float(high), point)
+    draws = [_drawn(part, rng) for part in parts]
+    found = {}
+    for name in names:
+        one_of("measure", name, MEASURES)
+        means = np.mean([getattr(draw, name) for draw in draws], axis=0)
+        point = float(np.mean([getattr(part, name) for part in parts]))
+        if len(parts) > 1:  # Averaging cancels the classes' noise, but not the prior's bias.
+            means = np.clip(means - np.median(means) + point, 0, 1)
+        low, high = np.quantile(means, [tail, 1 - tail])
+        low = max(0.0, min(low, point) - parts[0].falls.get(name, 0.0))
+        found[name] = float(low), max(float(high), point)
+    return found
 
 
 @dataclass(frozen=True, repr=False)
@@ -105,7 +112,7 @@ class Scores:
     beta : float
     precision, recall, specificity, fbeta, error : float
     share : float
-        Of the rows that are accepted.
+        The share of the rows that are accepted.
     auc, average_precision : float or None
         How well the decision values rank the rows, if there are values and both classes.
     weighted : bool
@@ -117,11 +124,11 @@ class Scores:
     fn: float
     tn: float
     beta: float
-    #: Independent observations for each positive counted: below 1 if rows depend on each other.
+    #: The effective sample size per positive. It is below 1 if rows depend on each other.
     evidence: float = 1.0
-    #: What the negatives' counts were multiplied by, to suit another prevalence.
+    #: The factor by which the negatives' counts were multiplied, to suit another prevalence.
     negative_weight: float = 1.0
-    #: What an observation counts for in an interval: below 1 if it also helped to choose the model.
+    #: The weight of a row in an interval. It is below 1 if the row also helped to select the model.
     discount: float = 1.0
     #: As ``evidence``, for each negative and for the share of positives, if they were measured.
     negative_evidence: float | None = field(default=None, compare=False)
@@ -129,21 +136,19 @@ class Scores:
     auc: float | None = field(default=None, compare=False)
     average_precision: float | None = field(default=None, compare=False)
     weighted: bool = field(default=False, compare=False)
-    #: By measure, how much less new rows may score. An interval reaches down that much further.
+    #: By measure, how much lower new rows may score. Its interval extends down by that much.
     falls: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     def ranked(self, actual: Array, values: Array, weight: Array) -> "Scores":
-        """With the measures of these rows' decision values. Equal values are one step."""
+        """Add the AUC and the average precision of these decision values. Ties form one step."""
         place = np.unique(-values, return_inverse=True)[1]
         hits, others = (np.bincount(place, weight * side) for side in (actual, ~actual))
         if not hits.sum() * others.sum():
             return self
         tp, fp = np.cumsum(hits), np.cumsum(others)
-        auc, precision = (
-            (others * (tp - hits / 2)).sum() / fp[-1],
-            (hits * ratio(tp, tp + fp)).sum(),
-        )
-        return replace(self, auc=float(auc / tp[-1]), average_precision=float(precision / tp[-1]))
+        auc = (others * (tp - hits / 2)).sum() / fp[-1] / tp[-1]
+        average_precision = (hits * ratio(tp, tp + fp)).sum() / tp[-1]
+        return replace(self, auc=float(auc), average_precision=float(average_precision))
 
     @property
     def share(self) -> float:
@@ -173,9 +178,9 @@ class Scores:
         """What calling every row positive would score."""
         return Scores(self.tp + self.fn, self.fp + self.tn, 0.0, 0.0, self.beta)
 
-    def interval(self, level: float = 0.9, measure: str = "fbeta") -> tuple[float, float]:
-        """The range in which ``measure`` lies, given the noise of so few rows."""
-        return _interval((self,), level, measure)
+    def interval(self, level: float = LEVEL, measure: str = "fbeta") -> tuple[float, float]:
+        """The range in which ``measure`` lies, allowing for the sampling noise of these rows."""
+        return _intervals((self,), level, [measure])[measure]
 
     def _repr_html_(self) -> str:
         return scores_table(self)
@@ -207,24 +212,33 @@ class MacroScores:
     @property
     def micro(self) -> Scores:
         """The measures of all classes' counts together, in which common classes weigh more."""
-        counts = np.sum(
-            [(scores.tp, scores.fp, scores.fn, scores.tn) for scores in self.per_class], axis=0
-        )
-        return replace(
-            replace(self.per_class[0], auc=None, average_precision=None),
-            **dict(zip(("tp", "fp", "fn", "tn"), counts.tolist(), strict=True)),
-        )
+        totals: dict[str, Any] = {
+            name: float(sum(getattr(part, name) for part in self.per_class)) for name in COUNTS
+        }
+        return replace(self.per_class[0], auc=None, average_precision=None, **totals)
 
     def accept_everything(self) -> "MacroScores":
         """What giving every row every label would score."""
         return MacroScores(tuple(part.accept_everything() for part in self.per_class))
 
-    def interval(self, level: float = 0.9, measure: str = "fbeta") -> tuple[float, float]:
+    def interval(self, level: float = LEVEL, measure: str = "fbeta") -> tuple[float, float]:
         """As `Scores.interval`, taking the classes as independent."""
-        return _interval(self.per_class, level, measure)
+        return _intervals(self.per_class, level, [measure])[measure]
 
     def _repr_html_(self) -> str:
         return scores_table(self)
+
+
+def measures(scores: Scores | MacroScores) -> dict[str, Any]:
+    """Return the measures and their intervals as plain values, for reports."""
+    parts = scores.per_class if isinstance(scores, MacroScores) else (scores,)
+    intervals = _intervals(parts, LEVEL, ["fbeta", "precision", "recall"])
+    return {
+        **{name: getattr(scores, name) for name in (*MEASURES, *RANKING)},
+        "interval": intervals.pop("fbeta"),
+        **{f"{name}_interval": interval for name, interval in intervals.items()},
+        "accept_everything": scores.accept_everything().fbeta,
+    }
 
 
 def score_rows(
@@ -260,7 +274,7 @@ def score_rows(
 def scores_table(found: Scores | MacroScores, titles: Sequence[Any] = (), caption: str = "") -> str:
     """Return an HTML table of the scores, with a row for each class."""
     parts = found.per_class if isinstance(found, MacroScores) else (found,)
-    records = [("", measures(found))]
+    records: list[tuple[Any, Any]] = [("", measures(found))]
     if len(parts) > 1:
         by_class = zip(titles or range(len(parts)), map(measures, parts), strict=True)
         records = [*by_class, ("mean", measures(found))]
@@ -276,7 +290,7 @@ def count(
     weight: Array | None = None,
     evidence: Evidence | None = None,
 ) -> Scores:
-    """`Scores` from two boolean arrays. Without ``evidence`` the rows count as independent."""
+    """Score two boolean arrays. Without ``evidence``, the rows count as independent."""
     weight = np.ones(len(actual)) if weight is None else weight
     positive, negative, prevalence = evidence or Evidence.of_weights(actual, weight)
     tn, fp, fn, tp = map(float, np.bincount(2 * actual + predicted, weight, minlength=4))
@@ -286,9 +300,9 @@ def count(
 def paired(
     actual: Array, first: Array, second: Array, weight: Array, beta: float
 ) -> tuple[float, float, float]:
-    """The first answers' mean F-beta less the second's, and its 90% interval by the bootstrap.
+    """Return the difference in mean F-beta of two predictions, with a 90% bootstrap interval.
 
-    Each has a column for each class. Rows that are alike in all three are drawn as one.
+    Each array has a column for each class. Rows that agree in all three are resampled together.
     """
     kinds, kind = np.unique(np.hstack([actual, first, second]), axis=0, return_inverse=True)
     mass, squares = (np.bincount(kind.ravel(), weight**power) for power in (1, 2))
@@ -328,9 +342,8 @@ def scores(
     guess = validation.as_labels(y_pred, "y_pred")
     if len(truth) != len(guess) or not len(truth):
         raise InputError(f"y_true has {len(truth)} labels and y_pred {len(guess)}: give one a row")
-    classes, codes = validation.distinct(
-        np.concatenate([truth.astype(object), guess.astype(object)])
-    )
+    both = np.concatenate([truth.astype(object), guess.astype(object)])
+    classes, codes = validation.distinct(both)
     if validation.is_continuous(classes):
         raise InputError("these are continuous values: pass labels, as predict gives them")
     if pos_label is None and len(classes) > 2:
@@ -355,10 +368,3 @@ def fbeta_score(
 ) -> float:
     """The ``fbeta`` of `scores`."""
     return scores(y_true, y_pred, beta=beta, pos_label=pos_label, sample_weight=sample_weight).fbeta
-
-
-def measures(scores: Scores | MacroScores) -> dict[str, Any]:
-    found = {name: getattr(scores, name) for name in (*MEASURES, *RANKING)}
-    found["interval"] = scores.interval()
-    found |= {f"{k}_interval": scores.interval(measure=k) for k in ("precision", "recall")}
-    return found | {"accept_everything": scores.accept_everything().fbeta}

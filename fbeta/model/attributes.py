@@ -1,4 +1,4 @@
-"""What a fitted `FBetaSVC` shows of its model."""
+"""The fitted attributes of `FBetaSVC`, which are read from its model."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,14 +19,18 @@ from fbeta.runtime.markup import html_table
 from fbeta.selection.outlook import Tradeoff
 
 
+def one_or_each(values: list[Any]) -> Any:
+    """Return the single value of a binary model, or else the list with one for each class."""
+    return values[0] if len(values) == 1 else values
+
+
 def _per_class(get: Callable[[BinaryModel], Any]) -> Any:
-    """A fitted attribute: one value for two classes, else one for each class."""
+    """Make a fitted attribute. The numbers of several classes come as an array."""
 
     def attribute(estimator: "Attributes") -> Any:
         found = [get(binary) for binary in fitted(estimator).binaries]
-        if len(found) == 1:
-            return found[0]
-        return np.array(found) if isinstance(found[0], float) or get is _coef else found
+        is_numeric = isinstance(found[0], float) or get is _coef
+        return np.array(found) if is_numeric and len(found) > 1 else one_or_each(found)
 
     return property(attribute)
 
@@ -37,7 +41,7 @@ def _sigma(binary: BinaryModel) -> float | None:
 
 
 def _support(binary: BinaryModel) -> Array:
-    """A centre that is no training row shows as -1."""
+    """A centre that is not a training row has the number -1."""
     if binary.machine.main.basis.rows is None and binary.left_out().histogram:
         raise AttributeError("this model holds no training rows: for support_, use keep_rows=True")
     parts = [(svm.basis.rows, len(svm.dual_coef)) for svm in binary.machine.svms]
@@ -51,7 +55,7 @@ def _coef(binary: BinaryModel) -> Array:
 
 
 def tradeoffs(model: Model) -> list[Tradeoff]:
-    """One for each machine. ``decision_function`` falls towards a positive ``classes_[0]``."""
+    """Return one for each machine. The gain is negated if ``classes_[0]`` is positive."""
     gains = -model.gains if model.labels.positive == 0 else model.gains
     pairs = zip(model.binaries, gains.tolist(), strict=True)
     return [binary.outlook.tradeoff(binary.threshold, gain) for binary, gain in pairs]
@@ -76,8 +80,7 @@ class Attributes(conventions.Classifier):
 
     @property
     def tradeoff_(self) -> Any:
-        found = tradeoffs(fitted(self))
-        return found[0] if len(found) == 1 else found
+        return one_or_each(tradeoffs(fitted(self)))
 
     @property
     def feature_importances_(self) -> Array:
@@ -92,7 +95,7 @@ class Attributes(conventions.Classifier):
             places |= {name: place for place, name in enumerate(fit.schema.names)}
             measured = fit.profile.relevances() if fit.profile else ()
             for binary, effects in zip(fit.binaries, measured, strict=False):
-                # In log odds the machines are comparable, and one without skill counts for nothing.
+                # Log odds make the machines comparable, and give no weight to one without skill.
                 slope = binary.outlook.calibration.slope
                 for name, size in effects.items():
                     squares[places[name] if len(squares) > 1 else 0] += (slope * size) ** 2
@@ -106,7 +109,7 @@ class Attributes(conventions.Classifier):
             binary.machine.main.metric.relevances(model.relevances(place), model.schema.owners)
             for place, binary in enumerate(model.binaries)
         ]
-        return found[0] if len(found) == 1 else found
+        return one_or_each(found)
 
     @property
     def findings_(self) -> list[Finding]:
@@ -120,7 +123,7 @@ class Attributes(conventions.Classifier):
     def fitted_kernel_(self) -> Any:
         if not fitted(self).binaries[0].machine.main.metric.has_columns:
             raise AttributeError("a precomputed kernel has no fitted_kernel_")
-        return self._each(self._model.fitted_kernel)
+        return one_or_each([self._model.fitted_kernel(binary) for binary in self._model.binaries])
 
     @property
     def estimate_(self) -> Scores | MacroScores:
@@ -146,10 +149,6 @@ class Attributes(conventions.Classifier):
     def layout_(self) -> Layout:
         return fitted(self).reader.layout(self.classes_.tolist())
 
-    def _each(self, get: Callable[[BinaryModel], Any]) -> Any:
-        found = [get(binary) for binary in fitted(self).binaries]
-        return found[0] if len(found) == 1 else found
-
     def _repr_html_(self) -> str | None:
         if "_model" not in vars(self):
             return None
@@ -164,7 +163,7 @@ class Attributes(conventions.Classifier):
 
 
 def fitted(estimator: Attributes) -> Model:
-    """The model inside, for the package's own sweeps, plots and commands."""
+    """Return an estimator's model, for the package's own sweeps, plots and commands."""
     if "_model" not in vars(estimator):
         raise conventions.not_fitted()
     return estimator._model

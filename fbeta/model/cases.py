@@ -21,7 +21,7 @@ class Similar:
     Attributes
     ----------
     rows : ndarray
-        Their places in the X of ``fit``.
+        Their row numbers in the X of ``fit``.
     labels, similarity : ndarray
         Their labels, and the kernel's values.
     """
@@ -31,8 +31,8 @@ class Similar:
     similarity: Array
 
 
-def numbered(model: Model) -> tuple[Array, Array]:
-    """The training rows that have a left-out value, in order, and the place of that value."""
+def _numbered_rows(model: Model) -> tuple[Array, Array]:
+    """Return the sorted numbers of the rows that have a left-out value, and where that value is."""
     if (rows := model.by_row().binaries[0].left_out().rows) is None or not model.training_rows:
         raise InputError(
             "this model has no record of its single training rows: train it again, and ask before "
@@ -42,21 +42,21 @@ def numbered(model: Model) -> tuple[Array, Array]:
 
 
 def left_out(model: Model) -> Prediction:
-    """Of the caller's training rows. A duplicate has the value of its set, and others have NaN."""
-    rows, places = numbered(model)
+    """Return each training row's left-out value, or NaN. A duplicate has that of its original."""
+    rows, places = _numbered_rows(model)
     memory.require(model.training_rows * len(model.binaries), "left_out_", "fit on fewer rows")
     values = np.full((model.training_rows, len(model.binaries)), np.nan)
     values[rows] = model.by_row().left_out().values[places]
-    for _ in range(2):  # A rounded copy's original may be a duplicate itself.
+    for _ in range(2):  # The original of a near-duplicate may be a duplicate itself.
         values[model.copies[:, 0]] = values[model.copies[:, 1]]
     return Prediction(model, values)
 
 
 def similar(model: Model, given: Any, k: int) -> Similar:
-    """By the kernel of the largest machine, among the rows that any machine holds."""
-    first = model.largest.main
+    """Rank the rows that any machine holds, by the kernel of the largest machine."""
+    main = model.largest.main
     held = [
-        svm.under(first.metric, first.theta)
+        svm.under(main.metric, main.theta)
         for binary in model.binaries
         for svm in binary.machine.svms
         if isinstance(svm, Expansion) and svm.basis.rows is not None and svm.size
@@ -66,25 +66,24 @@ def similar(model: Model, given: Any, k: int) -> Similar:
             "this model holds no rows to compare with: train with keep_rows=True, and a kernel "
             "that is neither linear nor precomputed"
         )
-    rows, places = numbered(model)
-    support, different = np.unique(
+    rows, places = _numbered_rows(model)
+    support, unique = np.unique(
         np.concatenate([np.asarray(svm.basis.rows) for svm in held]), return_index=True
     )
-    vectors = stacked([svm.vectors for svm in held])[different]
-    expansion = KernelColumns(first.kernel, first.metric, first.theta, vectors)
+    vectors = stacked([svm.vectors for svm in held])[unique]
+    expansion = KernelColumns(main.kernel, main.metric, main.theta, vectors)
     X = model.schema.matrix(given)
     k = min(whole("k", k), len(support))
     nearest = []
     values = []
     for part in blocks(X.shape[0], len(support)):
-        K = expansion.matrix(first.metric.embed_new(X[part]))
-        some = np.sort(np.argpartition(-K, k - 1)[:, :k])
-        order = np.argsort(-np.take_along_axis(K, some, 1), kind="stable")
-        nearest.append(np.take_along_axis(some, order, 1))
+        K = expansion.matrix(main.metric.embed_new(X[part]))
+        unsorted = np.sort(np.argpartition(-K, k - 1)[:, :k])
+        order = np.argsort(-np.take_along_axis(K, unsorted, 1), kind="stable")
+        nearest.append(np.take_along_axis(unsorted, order, 1))
         values.append(np.take_along_axis(K, nearest[-1], 1))
     of_support = places[np.minimum(rows.searchsorted(support), len(rows) - 1)]
-    indicators = np.transpose(
-        [binary.in_training().positive[of_support] for binary in model.binaries]
-    )
+    positive = [binary.in_training().positive[of_support] for binary in model.binaries]
+    labels = model.labels.decode(np.transpose(positive))
     found = np.vstack(nearest)
-    return Similar(support[found], model.labels.decode(indicators)[found], np.vstack(values))
+    return Similar(support[found], labels[found], np.vstack(values))

@@ -1,4 +1,4 @@
-"""The estimator's parameters, as they stood at ``fit``."""
+"""The estimator's parameters as they stood at ``fit``, and the kernels that they stand for."""
 
 import copy
 import secrets
@@ -33,7 +33,7 @@ def is_auto(value: Any) -> bool:
 
 @dataclass(frozen=True)
 class Config:
-    """Names are looked up only in training, since a loaded model predicts without them."""
+    """Names are looked up only in training, since a loaded model predicts without those objects."""
 
     beta: float
     C: Any
@@ -74,11 +74,11 @@ class Config:
         return None if is_auto(self.threshold) else float(self.threshold)
 
     def draw_seed(self) -> int:
-        """``random_state``, or a new one at each call if that is None."""
+        """Return ``random_state``, or a new seed at each call if that is None."""
         return secrets.randbits(32) if self.random_state is None else int(self.random_state)
 
 
-#: By the parameter that takes their names.
+#: The registry for each parameter that takes a registered name.
 REGISTRIES: dict[str, Registry[Any]] = {
     "kernel": KERNELS,
     "criterion": CRITERIA,
@@ -89,13 +89,13 @@ REGISTRIES: dict[str, Registry[Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """A kernel, its metric before that has seen any rows, and what "auto" means with them."""
+    """A candidate for ``kernel=``: a kernel and its untrained metric, with their defaults."""
 
     kernel: Kernel
     metric: BaseMetric
     #: The kernel's parameters that are not to be selected.
     theta: Theta = field(default_factory=dict)
-    #: If they are settled: how the columns are encoded, some typical rows, and a sketch of all.
+    #: For a fitted kernel: how the columns are encoded, some typical rows, and a sketch.
     schema: Schema | None = None
     seen: Matrix | None = None
     sketch: Sketch | None = None
@@ -107,16 +107,17 @@ class Recipe:
 
     @property
     def learns_locally(self) -> bool:
-        """Whether cells get a second metric."""
+        """Whether the SVMs of the cells get a learned metric of their own."""
         return self.learns and isinstance(self.kernel, Learned) and self.kernel.local
 
     @property
     def large_plan(self) -> str:
+        """The plan for more rows than an exact SVM can take."""
         return "cells" if isinstance(self.kernel, Learned) else "low_rank"
 
     @property
     def cost_power(self) -> float | None:
-        """The power of the odds that a positive costs, if beta is left to the threshold."""
+        """The power of the class odds that a positive's error costs, or None if beta sets that."""
         return TUNING.cost_power if isinstance(self.kernel, Learned) else None
 
     @property
@@ -125,7 +126,7 @@ class Recipe:
 
     @property
     def inputs(self) -> dict[str, bool]:
-        """The X that it takes, in scikit-learn's words."""
+        """The kinds of X that it takes, as scikit-learn's input tags."""
         encoding = encoding_for(self.metric)
         scaled = isinstance(self.metric, Scaling | Scaled)
         return {
@@ -139,7 +140,7 @@ class Recipe:
 
 
 class Fitted(Recipe):
-    """A model's kernel, as it was selected. As ``kernel=`` it leaves only the SVM to train."""
+    """A model's ``fitted_kernel_``. Given as ``kernel=``, it leaves only the SVM to train."""
 
     learns = False
 
@@ -147,7 +148,7 @@ class Fitted(Recipe):
         return self.metric
 
     def __repr__(self) -> str:
-        # A sweep knows its jobs by this, so it must change with the distances.
+        # A sweep identifies its jobs by this text, so it must change whenever the kernel does.
         mark = zlib.crc32(repr(dict(self.theta)).encode())
         if self.seen is not None:
             Z = self.metric.embed(self.seen)
@@ -157,16 +158,16 @@ class Fitted(Recipe):
 
 
 def recipes(params: Mapping[str, Any], is_sparse: bool, has_text: bool) -> list[Recipe]:
-    """The candidates that the estimator's parameters name."""
+    """Return the candidates that the estimator's parameters stand for."""
     choice = params["kernel"]
     scale = params["scale"]
     if isinstance(choice, Fitted):
-        return [_whole(choice, params, is_sparse, {})]
-    kernels = [
-        KERNELS.get(name) for name in (("rbf", "laplacian") if choice == "best" else [choice])
-    ]
+        return [_without_conflicts(choice, params, is_sparse, {})]
+    names = ["rbf", "laplacian"] if choice == "best" else [choice]
+    kernels = [KERNELS.get(name) for name in names]
     if isinstance(first := kernels[0], Learned):
-        return [_whole(Recipe(first, unlearned(first)), params, is_sparse, {"standard", None})]
+        recipe = Recipe(first, unlearned(first))
+        return [_without_conflicts(recipe, params, is_sparse, {"standard", None})]
     if not unscaled(first).has_columns:
         if scale not in ("auto", None):
             raise InputError("a precomputed kernel cannot be scaled: use scale=None")
@@ -179,8 +180,10 @@ def recipes(params: Mapping[str, Any], is_sparse: bool, has_text: bool) -> list[
     return [Recipe(kernel, Scaling(kernel.measure, kind)) for kind in scales for kernel in kernels]
 
 
-def _whole(recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: Any) -> Recipe:
-    """A recipe that brings its own scales and widths, once nothing is seen to ask for others."""
+def _without_conflicts(
+    recipe: Recipe, params: Mapping[str, Any], is_sparse: bool, scales: Any
+) -> Recipe:
+    """Check that no parameter conflicts with a kernel that has its own scales and widths."""
     free = {param.name for param in recipe.kernel.parameters(1.0)} - set(recipe.theta)
     sigma = params["sigma"] != "auto" or "sigma" in (params["start"] or {})
     for name, conflict, allowed in (

@@ -1,13 +1,13 @@
-"""How scores become answers: the caller's rule, and the threshold that it gives."""
+"""The caller's rule for the threshold, the threshold that it gives, and whether it was kept."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv, logit
+from scipy.special import betaincinv, logit, ndtr
 
 from fbeta.errors import InputError
-from fbeta.metrics import MacroScores, Scores
+from fbeta.metrics import LEVEL, MacroScores, Scores
 from fbeta.runtime.arrays import Array
 from fbeta.selection.left_out import Calibration, LeftOut
 from fbeta.selection.outlook import DISCOUNT, Outlook
@@ -57,17 +57,17 @@ class Rule:
             goal += f", promised with confidence {self.confidence:g}" if self.confidence else ""
         else:
             goal = f"the best F{self.beta:g}"
-        return goal + (
-            f", at a prevalence of {100 * self.prevalence:.3g}%" if self.prevalence else ""
-        )
+        if self.prevalence:
+            goal += f", at a prevalence of {100 * self.prevalence:.3g}%"
+        return goal
 
 
 @dataclass(frozen=True)
 class Decision:
-    """It keeps its ``rule``, so that a refit or fresh rows can have it applied again."""
+    """A threshold with its ``rule``, which a refit or fresh rows can apply again."""
 
     rule: Rule
-    #: None as long as nothing has needed it, since a plain fit leaves no rows out.
+    #: None until it is needed, since a fit that selects nothing leaves no rows out.
     calibration: Calibration | None
     threshold: float
 
@@ -84,11 +84,11 @@ def decide(left_out: LeftOut, rule: Rule, calibration: Calibration | None = None
         slope, offset = outlook.sigmoid
         threshold = float((logit(rule.probability) - offset) / slope)
     elif rule.share:
-        threshold = for_share(outlook, rule.share)
+        threshold = _threshold_for_share(outlook, rule.share)
     elif rule.recall:
-        threshold = for_least(outlook, "recall", rule.recall, rule.confidence)
+        threshold = _threshold_for_minimum(outlook, "recall", rule.recall, rule.confidence)
     elif rule.precision:
-        threshold = for_least(outlook, "precision", rule.precision, rule.confidence)
+        threshold = _threshold_for_minimum(outlook, "precision", rule.precision, rule.confidence)
     elif rule.costs and outlook.calibration.slope:
         threshold = outlook.cheapest_threshold(*rule.costs)
     else:
@@ -96,52 +96,53 @@ def decide(left_out: LeftOut, rule: Rule, calibration: Calibration | None = None
     return Decision(rule, outlook.calibration, threshold)
 
 
-def _least(hits: Array, misses: Array, confidence: float) -> Array:
-    """Clopper and Pearson's lower bound on the share of hits."""
+def _lower_bound(hits: Array, misses: Array, confidence: float) -> Array:
+    """Return the Clopper-Pearson lower bound on the share of hits."""
     return np.where(hits > 0, betaincinv(np.maximum(hits, 1e-9), misses + 1, 1 - confidence), 0)
 
 
-def _least_precision(outlook: Outlook, tp: Array, fp: Array, confidence: float) -> Array:
-    """The bound on each class's effective counts, turned back into a precision on all rows."""
+def _precision_bound(outlook: Outlook, tp: Array, fp: Array, confidence: float) -> Array:
+    """Bound precision on the effective counts of each class, and convert back to all rows."""
     *classes, prevalence = outlook.left_out.evidence
     scale = np.array([1, outlook.negative_weight])
     evidence = DISCOUNT * np.array(classes) / scale
     sizes = np.array([tp[-1], fp[-1]])
-    if prevalence and sizes.all():  # Precision also goes with the share of positives.
-        evidence *= min(
-            1, (1 / (evidence * sizes)).sum() / (scale / sizes).sum() * DISCOUNT * prevalence
-        )
-    held = _least(evidence[0] * tp, evidence[1] * fp, confidence)
-    return held / (held + evidence[0] / evidence[1] * (1 - held))
+    if prevalence and sizes.all():  # The share of positives is uncertain too.
+        design_effect = (1 / (evidence * sizes)).sum() / (scale / sizes).sum()
+        evidence *= min(1, design_effect * DISCOUNT * prevalence)
+    assured = _lower_bound(evidence[0] * tp, evidence[1] * fp, confidence)
+    return assured / (assured + evidence[0] / evidence[1] * (1 - assured))
 
 
-def for_least(outlook: Outlook, measure: str, least: float, confidence: float | None) -> float:
-    """The threshold with the best recall at that precision, or the reverse."""
+def _threshold_for_minimum(
+    outlook: Outlook, measure: str, least: float, confidence: float | None
+) -> float:
+    """Find the best recall at a precision of at least ``least``, or the reverse."""
     curve, (_, tp, fp) = outlook.tradeoff(), outlook.counts
-    held = getattr(curve, measure)
+    assured = getattr(curve, measure)
     other = curve.precision if measure == "recall" else curve.recall
     if confidence:
         if measure == "recall":
             evidence = DISCOUNT * outlook.left_out.evidence.positive
-            held = _least(evidence * tp, evidence * (tp[-1] - tp), confidence)
+            assured = _lower_bound(evidence * tp, evidence * (tp[-1] - tp), confidence)
         else:
-            held = _least_precision(outlook, tp, fp, confidence)
-    if held.max() < least:
-        remedy = f"ask for at most {np.floor(held.max() * 1000) / 1000:g}"
+            assured = _precision_bound(outlook, tp, fp, confidence)
+    if assured.max() < least:
+        remedy = f"ask for at most {np.floor(assured.max() * 1000) / 1000:g}"
         if not confidence:
             raise InputError(f"no threshold has an estimated {measure} of {least:g}: {remedy}")
         raise InputError(
             f"these data cannot promise a {measure} of {least:g} with confidence {confidence}: "
             f"{remedy}, lower the confidence, or collect more positives (or groups, or periods)"
         )
-    return float(curve.threshold[np.where(held >= least, other, -1).argmax()])
+    return float(curve.threshold[np.where(assured >= least, other, -1).argmax()])
 
 
-def for_share(outlook: Outlook, share: float) -> float:
-    """The lowest threshold that accepts at most this share of the rows."""
+def _threshold_for_share(outlook: Outlook, share: float) -> float:
+    """Find the lowest threshold that accepts at most this share of the rows."""
     left_out, weight = outlook.left_out, outlook.weight
     values = left_out.values.copy()
-    if ties := left_out.ties:  # No threshold can part equal rows.
+    if ties := left_out.ties:  # No threshold can separate duplicates.
         np.copyto(values[: len(ties.scores)], ties.scores, where=~np.isnan(ties.scores))
         weight = weight if ties.multiples is None else weight * ties.multiples
     cuts, tp, fp = Outlook(replace(left_out, values=values, weight=weight), outlook.beta).counts
@@ -152,7 +153,7 @@ def for_share(outlook: Outlook, share: float) -> float:
 
 
 def testable(scores: Scores | MacroScores, measure: str) -> Scores | MacroScores | None:
-    """The scores of the classes for which a measure is defined, or None if there are none.
+    """Return the scores of the classes for which a measure is defined, or None if there are none.
 
     Precision needs flagged rows, and recall and F-beta need positives.
     """
@@ -166,22 +167,23 @@ def testable(scores: Scores | MacroScores, measure: str) -> Scores | MacroScores
 
 
 class Promise(NamedTuple):
-    """A rule's ``measure``, the limit that it was ``set`` to, and what was ``seen``."""
+    """A rule's ``measure``, the limit that was ``set``, and the value ``seen``."""
 
     measure: str
     set: float
     seen: float | None
-    #: "kept", "missed", "missed, within chance", or "not tested" if no row bears on it.
+    #: "kept", "missed", "missed, within chance", or "not tested" if the measure is undefined.
     verdict: str
 
     @classmethod
     def of(cls, rule: Rule, scores: Scores | MacroScores) -> "Promise | None":
-        """None if the rule sets no limit. Of several classes, the means count."""
+        """Return None if the rule sets no limit. With several classes, their mean is tested."""
         pooled = scores if isinstance(scores, Scores) else scores.micro
         if rule.share:
             rows = pooled.tp + pooled.fp + pooled.fn + pooled.tn
             excess = (pooled.share - rule.share) / (rule.share / rows) ** 0.5
-            return cls("share", rule.share, pooled.share, _verdict(excess <= 0, excess < _CHANCE))
+            verdict = _verdict(excess <= 0, ndtr(excess) < (1 + LEVEL) / 2)
+            return cls("share", rule.share, pooled.share, verdict)
         if not (least := rule.recall or rule.precision):
             return None
         measure = "recall" if rule.recall else "precision"
@@ -194,10 +196,6 @@ class Promise(NamedTuple):
         limit = "at most" if self.measure == "share" else "at least"
         seen = "" if self.seen is None else f", at {self.seen:.3f}"
         return f"a {self.measure} of {limit} {self.set:g}: {self.verdict}{seen}"
-
-
-#: Standard errors to the end of a 90% interval.
-_CHANCE = 1.645
 
 
 def _verdict(kept: bool, possible: bool) -> str:

@@ -1,7 +1,7 @@
-"""Whether new rows' columns have clearly moved from those of training.
+"""Detects drift: columns and scores of new rows that have clearly moved from those of training.
 
-Every check compares one share of the rows, then and now: those that are missing, that have a common
-value, or that lie below a quantile. The difference must be both large and beyond chance.
+Every check compares a share of the rows, then and now: those that are missing, that have a common
+value, or that lie below a quantile. The difference must be both large and significant.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -17,47 +17,56 @@ from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array, as_dense
+from fbeta.runtime.records import finite
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.units import Units
 
-_QUANTILES, _LEVELS = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1), 20
-#: A share has moved clearly at this Cohen's h, which is 50% against 67%, or 0 against 3%.
-_CLEAR = 0.35
-#: The same for the share of the rows that are flagged, and for their scores.
-_CLEAR_SHARE, _CLEAR_SCORE = 0.1, 0.5
-#: Left-out values may differ from those of new rows by so much, near the threshold and elsewhere.
-_SHARE_SLACK, _SCORE_SLACK = 0.02, 0.15
-#: The chance of any false alarm, over about so many independent checks of each column.
-_FALSE_ALARMS, _CHECKS = 0.01, 8
-#: Sparse rows of more columns are judged by how many values they hold.
-_WIDE, _BY_COUNT = 1000, "values in a row"
-#: A date is too early by this, or by the range of the training dates if that is more.
-_YEARS = 5 * 365 * 86_400
-#: A level of fewer rows may be among the commonest by luck, which new rows will not have.
-_LEAST_COUNT = 15
+_QUANTILES = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1)
+_MAX_LEVELS = 20
+#: A level with fewer rows may be among the commonest by luck, which new rows will not repeat.
+_MIN_LEVEL_ROWS = 15
+#: The smallest effects that count, as Cohen's h. 0.35 is 50% against 67%, or 0 against 3%.
+_MIN_COLUMN_EFFECT, _MIN_FLAGGED_EFFECT, _MIN_SCORE_EFFECT = 0.35, 0.1, 0.5
+#: How far left-out values may be from those of new rows, near the threshold and elsewhere.
+_FLAGGED_SLACK, _SCORE_SLACK = 0.02, 0.15
+_FALSE_ALARM_RATE = 0.01
+_INDEPENDENT_CHECKS_PER_COLUMN = 8
+#: Wider sparse rows are judged only by how many values they hold, under the name `_BY_COUNT`.
+_MAX_SPARSE_COLUMNS = 1000
+_BY_COUNT = "values in a row"
+#: A date counts as too early by this many seconds, or by the span of training if that is more.
+_MIN_TOO_EARLY = 5 * 365 * 86_400
 
 
 class Summary(NamedTuple):
-    """Counts of a column's rows. ``edges`` are quantiles of those without a ``common`` value."""
+    """The distribution of a column, as counts of rows."""
 
     rows: int
     missing: int
+    #: The commonest values, and how many rows have each.
     common: list[float]
     counts: list[int]
+    #: Quantiles of the other values, and how many of those lie below each.
     edges: list[float]
     below: list[int]
-    #: Independent observations for each row, of its value and of its being missing.
+    #: The effective sample size per row, for its value and for its being missing.
     evidence: float = 1.0
     missing_evidence: float = 1.0
-    #: The share of new rows that will have an unseen level, by Good and Turing; 1 if unknown.
+    #: The Good-Turing estimate of the share of new rows with an unseen level, or 1 if unknown.
     unseen: float = 1.0
 
+    @classmethod
+    def read(cls, *stored: Any) -> "Summary":
+        rows, missing, common, counts, edges, below, *rest = stored
+        lists = [*map(float, common)], [*map(int, counts)], [*map(float, edges)], [*map(int, below)]
+        return cls(int(rows), int(missing), *lists, *map(finite, rest))
 
-def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
-    """Each column in use, as floats with NaN where one is missing."""
+
+def _columns_as_floats(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
+    """Yield each column that is in use, with NaN where a value is missing."""
     if not schema.columns or not isinstance(X := schema.checked(X), Table):
         X = schema.matrix(X)
-        if sparse.issparse(X) and X.shape[1] > _WIDE:
+        if sparse.issparse(X) and X.shape[1] > _MAX_SPARSE_COLUMNS:
             yield Column(_BY_COUNT, "number"), np.diff(X.indptr).astype(float)
             return
         for k, name in enumerate(schema.names):
@@ -77,7 +86,7 @@ def _series(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]:
 def _counted(values: Array, common: list[float], edges: list[float]) -> Summary:
     rest = np.sort(values[~np.isnan(values) & ~np.isin(values, common)])
     counts = [int((values == value).sum()) for value in common]
-    # The first edge is the least value, and what counts there is lying outside the range.
+    # The first edge is the minimum, so only values strictly below it count there.
     below = [int(rest.searchsorted(edge, "right" if k else "left")) for k, edge in enumerate(edges)]
     return Summary(len(values), int(np.isnan(values).sum()), common, counts, edges, below)
 
@@ -86,8 +95,8 @@ def _evidence(units: Units, values: Array) -> float:
     return 1 / units.design_effect(values, np.ones(len(values)))
 
 
-def _lone(units: Units, levels: Array) -> float:
-    """The share of the rows whose level no other unit has, or was pooled."""
+def _singleton_share(units: Units, levels: Array) -> float:
+    """Return the share of the rows whose level was pooled, or belongs to a single unit."""
     codes = np.unique(levels, return_inverse=True)[1]
     numbers = units.numbers(len(levels))
     holders = np.bincount(np.unique(np.c_[codes, numbers], axis=0)[:, 0])
@@ -95,33 +104,35 @@ def _lone(units: Units, levels: Array) -> float:
 
 
 def summarise(
-    schema: Schema, X: Any, units: Units, subjects: Subjects, clocks: Collection[str]
+    schema: Schema, X: Any, units: Units, subjects: Subjects, time_columns: Collection[str]
 ) -> dict[str, Summary]:
-    """By column. ``clocks`` only tell the time, so that later values are no surprise."""
+    """Summarise each column. New values of the ``time_columns`` are expected, and not checked."""
     found = {}
-    for column, values in _series(schema, X):
+    for column, values in _columns_as_floats(schema, X):
         shown = values if column.kind == "category" else subjects.blurred(values)
         present = shown[~np.isnan(values)]
         levels, counts = np.unique(present, return_counts=True)
         if column.kind == "category":  # Levels have no order, and so no quantiles.
-            common = levels[(levels >= 0) & (levels < _LEVELS) & (counts >= _LEAST_COUNT)]
+            common = levels[(levels >= 0) & (levels < _MAX_LEVELS) & (counts >= _MIN_LEVEL_ROWS)]
             rest = present[:0]
         else:
             common = levels[counts >= 0.3 * len(present)]
             rest = present[~np.isin(present, common)]
         edges = np.quantile(rest, _QUANTILES, method="nearest").tolist() if len(rest) else []
         missing, evidence = np.isnan(values), 0.0
-        if len(present) and column.name not in clocks:
+        if len(present) and column.name not in time_columns:
             evidence = _evidence(units.take(~missing), present)
         found[column.name] = _counted(values, common.tolist(), edges)._replace(
             evidence=evidence,
             missing_evidence=_evidence(units, missing) if missing.any() else 1.0,
-            unseen=_lone(units.take(~missing), present) if column.kind == "category" else 1.0,
+            unseen=_singleton_share(units.take(~missing), present)
+            if column.kind == "category"
+            else 1.0,
         )
     return found
 
 
-def suit(schema: Schema, summaries: Mapping[str, Summary]) -> bool:
+def are_valid(summaries: Mapping[str, Summary], schema: Schema) -> bool:
     """Whether stored summaries are ones that `summarise` could have made."""
     used = {column.name: column for column in schema.columns if column.kind != "unused"}
 
@@ -140,34 +151,32 @@ def suit(schema: Schema, summaries: Mapping[str, Summary]) -> bool:
     return named and all(is_sound(*pair) for pair in summaries.items())
 
 
-def _as_then(values: Array, marks: list[float]) -> Array:
-    """With those that differ from a mark only by float32's rounding put back on it."""
+def _snapped(values: Array, marks: list[float]) -> Array:
+    """Set values that differ from a mark only by float32's rounding to that mark."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)
         for mark in marks:
-            values = np.where(
-                (values == float(np.float32(mark))) | (rounded == np.float64(mark)), mark, values
-            )
+            is_mark = (values == float(np.float32(mark))) | (rounded == np.float64(mark))
+            values = np.where(is_mark, mark, values)
     return values
 
 
-def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any, ...]]:
-    """For each check: a row's evidence, a count and its total then and now, and what to say."""
-    values = _as_then(values, then.common + then.edges)
+def _checks(column: Column, then: Summary, values: Array) -> Iterator[tuple[float, str]]:
+    """Yield the strength and the description of each check: a of n rows then, b of m rows now."""
+    values = _snapped(values, then.common + then.edges)
     now = _counted(values, then.common, then.edges)
     had = then.rows - then.missing
     have = now.rows - now.missing
 
     def shares(what: str, a: float, n: int, b: int, m: int, evidence: float = then.evidence) -> Any:
         text = f"{what} in {b / max(m, 1):.0%} of the rows, against {a / max(n, 1):.0%}"
-        return evidence, a, n, b, m, text
+        return evidence * _log_ratio(a, n, b, m, _MIN_COLUMN_EFFECT), text
 
     yield shares("missing", then.missing, then.rows, now.missing, now.rows, then.missing_evidence)
-    if column.kind == "date":  # Later dates are what new rows have, and somewhat earlier ones too.
+    if column.kind == "date":  # Later dates are expected, and so are somewhat earlier ones.
         known = [*then.common, *then.edges] or [-np.inf]
-        early = (
-            int((values < min(known) - max(max(known) - min(known), _YEARS)).sum()) if had else 0
-        )
+        earliest = min(known) - max(max(known) - min(known), _MIN_TOO_EARLY)
+        early = int((values < earliest).sum()) if had else 0
         yield shares("a date many years before those of training", 0, had, early, have, 1.0)
         return
     if column.kind == "category" and (unseen := int((values < 0).sum())) > then.unseen * have:
@@ -179,55 +188,61 @@ def _changes(column: Column, then: Summary, values: Array) -> Iterator[tuple[Any
         what = "the share of unusual words is " if column.kind == "text" else ""
         text = "{}typically {:.4g} (most from {:.4g} to {:.4g}), against {:.4g} ({:.4g} to {:.4g})"
         text = text.format(what, middle, low, high, then.edges[4], then.edges[1], then.edges[-2])
-        pairs = zip(then.below, now.below, strict=True)
-        yield from ((then.evidence, a, n, b, m, text) for a, b in pairs)
+        for a, b in zip(then.below, now.below, strict=True):
+            yield then.evidence * _log_ratio(a, n, b, m, _MIN_COLUMN_EFFECT), text
+    levels = column.categories + column.others
     for value, a, b in zip(then.common, then.counts, now.counts, strict=True):
-        name = (column.categories + column.others)[int(value)] if column.kind == "category" else 0
-        yield shares(repr(name) if column.kind == "category" else f"{value:.4g}", a, had, b, have)
+        name = repr(levels[int(value)]) if column.kind == "category" else f"{value:.4g}"
+        yield shares(name, a, had, b, have)
     what = "a rare or new value" if column.kind == "category" else "an uncommon value"
     yield shares(what, n, had, m, have)
 
 
-def _surprise(a: float, n: float, b: int, m: int, clear: float = _CLEAR) -> float:
-    """The log likelihood ratio of two shares against one, or 0 unless they clearly differ."""
-    if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < clear:
+def _log_ratio(a: float, n: float, b: int, m: int, effect: float) -> float:
+    """Return the log likelihood ratio of a/n differing from b/m, or 0 for a smaller ``effect``."""
+    if not n * m or 2 * abs(np.arcsin((a / n) ** 0.5) - np.arcsin((b / m) ** 0.5)) < effect:
         return 0.0
     pooled = (a + b) / (n + m)
     expected = np.outer([n, m], [pooled, 1 - pooled])
     return float(rel_entr([[a, n - a], [b, m - b]], expected).sum())
 
 
-def moved(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str, str]:
-    """By column, how it has moved."""
-    needed, found = np.log(len(summaries) * _CHECKS / _FALSE_ALARMS), {}
-    with notices.collected():  # Predicting gives them.
-        for column, values in _series(schema, X):
-            checks = _changes(column, summaries[column.name], values)
-            strength, text = max((evidence * _surprise(*n), text) for evidence, *n, text in checks)
+def _critical_ratio(columns: int) -> float:
+    """Return the log likelihood ratio that a check must exceed, with Bonferroni's correction."""
+    return float(np.log(columns * _INDEPENDENT_CHECKS_PER_COLUMN / _FALSE_ALARM_RATE))
+
+
+def moved_columns(schema: Schema, summaries: Mapping[str, Summary], X: Any) -> dict[str, str]:
+    """Describe how each column has moved, for those that have."""
+    needed, found = _critical_ratio(len(summaries)), {}
+    with notices.collected():  # predict reports the same notices.
+        for column, values in _columns_as_floats(schema, X):
+            strength, text = max(_checks(column, summaries[column.name], values))
             if strength > needed:
                 found[column.name] = f"{text} in training"
     return found
 
 
-def of_scores(
+def moved_scores(
     outlook: Outlook, threshold: float, values: Array, machines: int
 ) -> Iterator[tuple[str, str]]:
-    """How new rows' values differ from the left-out ones: in the share flagged, or a quartile."""
+    """Describe how new values differ from the left-out ones, at the threshold or a quartile."""
     then, weight = outlook.left_out.values, outlook.weight
     evidence = min(1.0, *(float(weight.mean()) * own for own in outlook.left_out.evidence if own))
-    needed = np.log(machines * _CHECKS / _FALSE_ALARMS)
+    needed = _critical_ratio(machines)
 
-    def moved(cut: float, clear: float, slack: float) -> str:
+    def moved(cut: float, effect: float, slack: float) -> str:
         before, now = np.average(then > cut, weights=weight), int((values > cut).sum())
         least, most = (np.average(then > cut + step, weights=weight) for step in (slack, -slack))
         nearest = min(1.0, float(np.clip(now / len(values), least, most)))
-        if evidence * _surprise(nearest * len(then), len(then), now, len(values), clear) <= needed:
+        ratio = _log_ratio(nearest * len(then), len(then), now, len(values), effect)
+        if evidence * ratio <= needed:
             return ""
         return f"{now / len(values):.0%} of the rows, against {before:.0%} in training"
 
-    if how := moved(threshold, _CLEAR_SHARE, _SHARE_SLACK):
+    if how := moved(threshold, _MIN_FLAGGED_EFFECT, _FLAGGED_SLACK):
         yield "share flagged", how
     for cut in np.quantile(then, [0.5, 0.25, 0.75]):
-        if how := moved(cut, _CLEAR_SCORE, _SCORE_SLACK):
+        if how := moved(cut, _MIN_SCORE_EFFECT, _SCORE_SLACK):
             yield "score", f"above {cut - threshold:.3g} in {how}"
             return

@@ -1,4 +1,4 @@
-"""Why a model gives a row its score, in the caller's own columns."""
+"""Explains a model's scores by the caller's own columns, and ranks the columns by their effect."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -22,10 +22,14 @@ from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.checks import whole
 from fbeta.runtime.markup import html_table
 
-#: Importances come from at most so many rows.
-_MOST_ROWS, _FEW_ROWS = 1000, 30
+_MAX_IMPORTANCE_ROWS = 1000
+_MIN_ROWS_FOR_MEAN = 30
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
 _NEGLIGIBLE = 1e-9
+#: Relevances come from this many training rows, or from fewer if those would take too long.
+_RELEVANCE_ROWS = 400
+_MAX_RELEVANCE_OPERATIONS = 4e8
+_MAX_SPARSE_RELEVANCES = 100
 
 
 class Reason(NamedTuple):
@@ -48,7 +52,7 @@ class Explanation:
         Rows by columns, and by classes if there is a score for each.
     base : float or ndarray
         The score of a typical training row; for sparse rows or text, of an empty one. A model that
-        routes has one for each row, which is that of the fit that answers it.
+        has two fits has a base for each row: that of the fit that answers it.
     towards : label or list
         The class that a positive contribution speaks for; for each score, if there are several.
     """
@@ -57,8 +61,9 @@ class Explanation:
     contributions: Array
     base: Any
     towards: Any = None
-    #: What gives a row's value in a column; and 1, or -1 if the class to find is not ``towards``.
+    #: Looks up a row's value in a column.
     _value: Callable[[int, str], Any] = field(default=lambda row, name: None, repr=False)
+    #: 1 if ``towards`` is the positive class, and else -1.
     _sign: int = field(default=1, repr=False)
 
     def top(self, k: int = 3, adverse: bool = True) -> list[list[Reason]]:
@@ -95,7 +100,7 @@ class Explanation:
 
 
 def baseline_of(model: Model, machine: Machine, X: Matrix) -> Baseline:
-    """Typical rows; or for sparse rows, an empty one."""
+    """Return what rows are compared with: typical rows, or an empty row if X is sparse."""
     mean = model.profile.mean if model.profile else np.empty(0)
     if sparse.issparse(X) and machine.main.metric.keeps_sparse:
         return Baseline(sparse.csr_array((1, X.shape[1])), mean)
@@ -106,21 +111,21 @@ def baseline_of(model: Model, machine: Machine, X: Matrix) -> Baseline:
 
 
 def _by_feature(model: Model, binary: BinaryModel, X: Matrix, used: Array) -> tuple[Array, float]:
-    """The parts of the machine's values, and its value at the baseline."""
+    """Return each feature's part of the machine's values, and its value at the baseline."""
     machine = binary.machine
     found, base = machine.explained(X, baseline_of(model, machine, X), used)
-    # Rounding, a cell's own level and a repeated row's own labels belong to no feature. They go
-    # where the rest went.
+    # Rounding, the offset of a cell and the stored answer for a duplicate belong to no feature, so
+    # they are spread in proportion to the features' own contributions.
     sizes = np.abs(found) + ~found.any(axis=1, keepdims=True)
     rest = machine.values(X) - base - found.sum(axis=1)
     return found + sizes / sizes.sum(axis=1, keepdims=True) * rest[:, None], base
 
 
 def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple[list[str], Array]]:
-    """Move what each text's scores contribute from ``found`` to its words, and give those.
+    """Move the contribution of each text column from ``found`` to its words, and yield those.
 
-    A word gets its part of the score times what a unit of the score was worth in that row. The
-    text's own column keeps what it would contribute without any word.
+    The model reduces a text to a score for each class. A word gets its part of that score, times
+    the contribution per unit of the score. The column keeps what an empty text would contribute.
     """
     schema, profile = model.schema, cast(Profile, model.profile)
     for place, column in enumerate(schema.columns):
@@ -130,11 +135,8 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
         features = np.flatnonzero(np.equal(schema.owners, place))
         present = np.unique(words.indices)
         usual = profile.typical[:, features]
-        memory.require(
-            3 * len(X) * len(present) * found.shape[2],
-            "explaining these texts",
-            "pass fewer at a time",
-        )
+        size = len(X) * len(present) * found.shape[2]
+        memory.require(3 * size, "explaining these texts", "pass fewer at a time")
         gap = X[:, features] - usual.mean(axis=0)
         per_unit = found[:, features] * (gap / (gap**2 + usual.var(axis=0) / 4 + 1e-300))[..., None]
         parts = words[:, present].toarray()[..., None] * (column.weights[:, present].T @ per_unit)
@@ -144,7 +146,7 @@ def _by_word(model: Model, table: Any, X: Array, found: Array) -> Iterator[tuple
 
 
 def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
-    """The names to report, and for each used feature the place of its own among them."""
+    """Return the names to report, and the place among them of each used feature's name."""
     if not schema.has_text or schema.encoding.keeps_missing:
         return list(schema.names), np.array(schema.owners, int)[used]
     outputs = schema.outputs
@@ -162,38 +164,29 @@ def _columns(schema: Schema, used: Array) -> tuple[list[str], Array]:
     return list(places), np.array([places[name] for name in titles], int)
 
 
-def _stored_alike(model: Model, X: Matrix) -> Matrix:
-    """X, sparse or dense as the rows of training were."""
+def _stored_as_in_training(model: Model, X: Matrix) -> Matrix:
+    """Make X sparse or dense, as the training rows were."""
     main = model.binaries[0].machine.main
     held = main.vectors if isinstance(main, Expansion) else X
     held = model.profile.typical if model.profile else held
     return sparse.csr_array(X) if sparse.issparse(held) else as_dense(X)
 
 
-def used_features(model: Model, X: Matrix) -> Array:
-    """Those that can contribute anything in these encoded rows."""
+def _used_features(model: Model, X: Matrix) -> Array:
+    """Return the features that can contribute anything in these encoded rows."""
     if model.keeps_sparse and sparse.issparse(X):
         return np.unique(X.indices)
     return np.arange(X.shape[1])
 
 
-def contributions(model: Model, binary: BinaryModel, X: Matrix) -> tuple[list[str], Array]:
-    """Of encoded rows to one machine's values, for the columns that can contribute."""
-    used = used_features(model, X)
-    names, places = _columns(model.schema, used)
-    present, places = np.unique(places, return_inverse=True)
-    parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(present))
-    return [names[k] for k in present], parts
-
-
 def _summing(places: Array, columns: int) -> Matrix:
-    """Adds up features by the ``places`` of their columns."""
+    """Return the matrix that adds up features by the ``places`` of their columns."""
     features = np.arange(len(places))
     return sparse.csr_array((np.ones(len(places)), (features, places)), (len(places), columns))
 
 
 def _value(schema: Schema, X: Any, row: int, name: str) -> Any:
-    """A number, a ``datetime``, a category, or NaN. A word or free text has None."""
+    """Return a cell of X: a number, a ``datetime``, a category or NaN, or None for text."""
     if name not in schema.names:
         return None
     place = schema.names.index(name)
@@ -207,7 +200,7 @@ def _value(schema: Schema, X: Any, row: int, name: str) -> Any:
 
 
 def explain(model: Model, given: Any) -> Explanation:
-    """As ``decision_function`` gives the scores of the caller's rows."""
+    """Explain the scores as ``decision_function`` gives them."""
     table, positive = model.reader.ordered(model.reader.checked(given)), model.labels.positive
     found = replace(_by_machine(model, table), _value=partial(_value, model.reader, table))
     if positive is None:
@@ -219,13 +212,14 @@ def explain(model: Model, given: Any) -> Explanation:
 
 
 def _by_machine(model: Model, table: Any) -> Explanation:
-    """The margins, with a last axis for the machines."""
+    """Explain the margins, with a last axis for the machines."""
     if model.route is None:
         return _of_one_fit(model, table)
     split = [(fit, rows) for fit, rows, _ in model.split(table) if len(rows)]
-    with notices.collected():  # Splitting has given them.
+    with notices.collected():  # split has reported the same notices.
         parts = [(rows, _of_one_fit(fit, table[rows])) for fit, rows in split]
-    places = {k: n for n, k in enumerate(dict.fromkeys(k for _, one in parts for k in one.columns))}
+    names = dict.fromkeys(name for _, one in parts for name in one.columns)
+    places = {name: place for place, name in enumerate(names)}
     base = np.empty((table.shape[0], len(model.binaries)))
     effects = np.zeros((len(base), len(places), base.shape[1]))
     for rows, one in parts:
@@ -238,15 +232,14 @@ def _of_one_fit(model: Model, given: Any) -> Explanation:
     if not model.binaries[0].machine.main.metric.has_columns:
         raise InputError("a precomputed kernel has no columns to explain: use another kernel")
     table = model.schema.ordered(model.schema.checked(given))
-    X = _stored_alike(model, model.schema.matrix(table))
-    used = used_features(model, X)
+    X = _stored_as_in_training(model, model.schema.matrix(table))
+    used = _used_features(model, X)
     names, places = _columns(model.schema, used)
     size = X.shape[0] * (len(used) + len(names) * len(model.binaries))
     memory.require(2 * size, f"explaining {X.shape[0]:,} rows", "pass fewer at a time")
     summing = _summing(places, len(names))
-    found, bases = zip(
-        *(_by_feature(model, binary, X, used) for binary in model.binaries), strict=True
-    )
+    by_machine = (_by_feature(model, binary, X, used) for binary in model.binaries)
+    found, bases = zip(*by_machine, strict=True)
     by_feature = np.stack(found, axis=-1) * model.gains
     words = list(_by_word(model, table, X, by_feature))
     by_column = np.stack([effects.T @ summing for effects in by_feature.T], axis=-1)
@@ -259,48 +252,51 @@ def _of_one_fit(model: Model, given: Any) -> Explanation:
 
 
 def importances(model: Model, X: Any) -> dict[str, float]:
-    """The standard deviation of each column's contributions on some rows, the largest first."""
+    """Return the standard deviation of each column's contributions, largest first."""
     X = model.reader.ordered(model.reader.checked(X))
-    found = _by_machine(model, X[:: 1 + (X.shape[0] - 1) // _MOST_ROWS])
-    # A few rows have no mean of their own to deviate from, so theirs is the typical row's.
-    mean = found.contributions.mean(axis=0) if len(found.contributions) >= _FEW_ROWS else 0.0
+    found = _by_machine(model, X[:: 1 + (X.shape[0] - 1) // _MAX_IMPORTANCE_ROWS])
+    # The mean of a few rows says little, so their deviations are measured from the baseline.
+    mean = (
+        found.contributions.mean(axis=0) if len(found.contributions) >= _MIN_ROWS_FOR_MEAN else 0.0
+    )
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}
 
 
-#: They come from so many training rows, or fewer if those would take more than so many operations.
-_ROWS, _WORK = 400, 4e8
-#: Of sparse rows, only so many leading columns or words are kept.
-_MOST_KEPT = 100
-
-
-def _of_rows(model: Model, X: Matrix, weight: Array) -> list[dict[str, float]]:
+def _relevances(model: Model, X: Matrix, weight: Array) -> list[dict[str, float]]:
+    """Return the standard deviations of the columns' contributions to each machine, with signs."""
     vectors = sum(min(binary.machine.size, 4000) for binary in model.binaries)
-    while len(weight) > 16 and len(weight) * len(used_features(model, X)) * vectors > _WORK:
+    used = _used_features(model, X)
+    while len(weight) > 16 and len(weight) * len(used) * vectors > _MAX_RELEVANCE_OPERATIONS:
         X, weight = X[::2], weight[::2]
+        used = _used_features(model, X)
+    names, places = _columns(model.schema, used)
+    present, places = np.unique(places, return_inverse=True)
+    names = [names[k] for k in present]
+    kept = _MAX_SPARSE_RELEVANCES if sparse.issparse(X) else None
     found = []
     for binary in model.binaries:
-        names, parts = contributions(model, binary, X)
+        parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(names))
         mean = np.average(parts, axis=0, weights=weight)
         sizes = np.sqrt(np.average((parts - mean) ** 2, axis=0, weights=weight))
-        order = np.argsort(-sizes, kind="stable")[: _MOST_KEPT if sparse.issparse(X) else None]
+        order = np.argsort(-sizes, kind="stable")[:kept]
         found.append({names[k]: float(f"{np.copysign(sizes[k], mean[k]):.4g}") for k in order})
     return found
 
 
 def with_relevances(model: Model, X: Matrix, rows: Array, classes: Array, weight: Array) -> Model:
-    """Measured when first asked for, on some ``rows`` of X. Each class gives about as many.
+    """Let the profile measure relevances on demand, on a sample of the ``rows`` of X.
 
-    A rare column may matter only for a rare class, which an even sample would miss.
+    Each class gives about equally many rows, since a column may matter only for a rare class.
     """
     if model.profile is None:
         return model
     _, place, counts = np.unique(classes, return_inverse=True, return_counts=True)
-    steps = np.ceil(counts / max(1, _ROWS // len(counts)))
+    steps = np.ceil(counts / max(1, _RELEVANCE_ROWS // len(counts)))
     order = np.argsort(place, kind="stable")
     rank = np.arange(len(order)) - (np.cumsum(counts) - counts)[place[order]]
     some = order[rank % steps[place[order]] == 0]
-    some = some[:: 1 + len(some) // (2 * _ROWS)]
+    some = some[:: 1 + len(some) // (2 * _RELEVANCE_ROWS)]
     sample = X[rows[some]], (weight * steps[place])[some]
-    relevances = cache(partial(_of_rows, model, *sample))
+    relevances = cache(partial(_relevances, model, *sample))
     return replace(model, profile=replace(model.profile, relevances=relevances))

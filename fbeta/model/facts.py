@@ -1,4 +1,4 @@
-"""What a reviewer is told of a model, as plain values. The card and the export both say this."""
+"""The facts about a model that its card and its ONNX metadata give, as plain values."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from fbeta.model.model import Model
 
 
 def stored_names(model: Model) -> dict[str, list[str]]:
-    """Name the columns whose levels, and those whose words, any of the model's fits stores."""
+    """Name the columns whose category levels or words the model stores."""
     columns = [column for fit in model.fits for column in fit.schema.columns]
     return {
         what: list(dict.fromkeys(column.name for column in columns if column.kind == kind))
@@ -17,7 +17,7 @@ def stored_names(model: Model) -> dict[str, list[str]]:
 
 
 def stored_lines(model: Model) -> list[str]:
-    """Every name is given, since a reviewer must check each of these columns."""
+    """Say that in sentences. No name is cut, since a reviewer must check each column."""
     return [
         f"The model stores the {what} of {', '.join(map(repr, names))}."
         for what, names in stored_names(model).items()

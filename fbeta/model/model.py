@@ -37,20 +37,20 @@ from fbeta.svm.sparse import SparseFit, suits
 
 @dataclass(frozen=True, eq=False)
 class BinaryModel:
-    """A machine for one class against the rest, its threshold, and how it was found."""
+    """The machine for one class against the rest, with its threshold and how it was selected."""
 
     machine: Machine
     decision: Decision
-    #: A function, since a plain fit leaves rows out only when this is first called.
+    #: This is a function, since a fit that selects nothing computes them only when asked.
     left_out: Callable[[], LeftOut]
     plan: str
     selection: Selection | None
-    #: For sweeps, and not stored: the largest residual of any solve, and the last fit's cost.
+    #: The largest residual of any solve, and the last solve's iterations. They are not stored.
     worst_residual: float = 0.0
     iterations: int = 0
     #: The training rows' left-out values, once fresh rows have taken their place.
     original: LeftOut | None = None
-    #: Each training row's own, if the others are histograms. They are not stored.
+    #: Each training row's own left-out value, if ``left_out`` is a histogram. It is not stored.
     by_row: LeftOut | None = None
 
     @property
@@ -62,49 +62,52 @@ class BinaryModel:
         return self.decision.outlook(self.left_out())
 
     def in_training(self) -> LeftOut:
+        """Return the training rows' left-out values, even if fresh rows have replaced them."""
         return self.original or self.left_out()
 
     def with_left_out(self, left_out: LeftOut) -> "BinaryModel":
         return replace(self, left_out=lambda: left_out)
 
     def cut_at(self, threshold: float) -> "BinaryModel":
-        """Under the same rule."""
+        """Move the threshold, and keep the rule."""
         return replace(self, decision=replace(self.decision, threshold=float(threshold)))
 
 
 class Route(NamedTuple):
-    """A row for which the ``gate`` is positive is of a known unit, and the ``model`` answers it."""
+    """A second model for rows of known periods or subjects, for which the ``gate`` is positive."""
 
-    #: It takes rows as that model encodes them.
+    #: It takes rows as the second model encodes them.
     gate: Machine
     model: "Model"
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """``binaries`` has one model for each of ``labels.named``."""
+    """All that is stored of a fit. ``binaries`` has an entry for each of ``labels.named``."""
 
     config: Config
     schema: Schema
     labels: Labels
     binaries: tuple[BinaryModel, ...]
-    #: What makes one machine's margin comparable with another's: its sigmoid's slope.
+    #: The factors that make the machines' margins comparable: the slopes of their sigmoids.
     gains: Array
     profile: Profile | None = None
-    #: How many rows ``fit`` was given, if that is known; and `Duplicates.copies` among them.
+    #: How many rows ``fit`` was given, or 0 if that is unknown.
     training_rows: int = 0
+    #: Pairs of row numbers: a duplicate, and the row that stood for it in training.
     copies: Array = field(default_factory=lambda: np.empty((0, 2), int))
     findings: tuple[Finding, ...] = ()
     route: Route | None = None
-    #: The one that trained it.
+    #: The release of fbeta that trained it.
     release: str = VERSION
 
     @property
     def fits(self) -> list["Model"]:
-        """This one, which is for unknown units, and those that it routes to."""
+        """This model, which is for new periods or subjects, and those that it routes rows to."""
         return [self, *(self.route.model.fits if self.route else ())]
 
     def with_fits(self, change: Callable[["Model"], "Model"]) -> "Model":
+        """Apply a change to each of the `fits`, from the last to the first."""
         route = self.route and self.route._replace(model=self.route.model.with_fits(change))
         return replace(change(replace(self, route=None)), route=route)
 
@@ -128,17 +131,17 @@ class Model:
 
     @property
     def beta(self) -> float:
-        """That of the fit, unless the threshold was moved to serve another."""
+        """The beta of the fit, unless the threshold was later moved for another."""
         return self.rules[0].beta
 
     @property
     def competing(self) -> bool:
-        """Whether each row gets one of several classes, by thresholds that fbeta chose."""
+        """Whether each row gets exactly one of several classes, by thresholds that fbeta chose."""
         return self.labels.kind == "multiclass" and self.rules[0].threshold is None
 
     @property
     def is_compact(self) -> bool:
-        """Whether it holds no training row."""
+        """Whether the model holds no training rows."""
         return self.schema.private or self.binaries[0].plan == "compact"
 
     @property
@@ -147,13 +150,13 @@ class Model:
 
     @property
     def monotone(self) -> dict[str, int]:
-        """The sign of each ruled column, by its name."""
-        rules = (self.config.monotone or {}).items()
-        return {self.schema.name_of(key): int(sign) for key, sign in rules if sign}
+        """The sign of each monotone constraint, by the name of its column."""
+        signs = (self.config.monotone or {}).items()
+        return {self.schema.name_of(key): int(sign) for key, sign in signs if sign}
 
     @property
     def found_units(self) -> list[Finding]:
-        """The findings of the units that it was trained for, in the order of their fits."""
+        """The findings of undeclared times or groups that were acted on, in the order of `fits`."""
         return [one for one in self.findings if one.action in ("times", "groups")]
 
     @property
@@ -163,17 +166,17 @@ class Model:
 
     @property
     def doubts(self) -> list[Finding]:
-        """The findings that new rows may score less than the estimate. Fresh rows settle them."""
+        """The findings that new rows may score below the estimate. Fresh rows remove them."""
         return [] if self.binaries[0].original else [one for one in self.findings if one.falls]
 
     def by_row(self) -> "Model":
-        """With the training rows' own left-out values, if it has them."""
+        """Return the model with each training row's own left-out value, if it still has those."""
         binaries = (b.with_left_out(b.by_row or b.in_training()) for b in self.binaries)
         return replace(self, binaries=tuple(binaries))
 
     @property
     def settled_config(self) -> Config:
-        """With the kernel that "auto" turned out to be."""
+        """The parameters, with the kernel that "auto" turned out to be."""
         kernel = self.binaries[0].machine.main.kernel if is_auto(self.config.kernel) else None
         return replace(self.config, kernel=kernel or self.config.kernel, text=None)
 
@@ -183,20 +186,20 @@ class Model:
         return max((binary.machine for binary in self.binaries), key=lambda m: len(m.coef))
 
     def only(self) -> BinaryModel:
-        """The one binary model, for what has no meaning with more."""
+        """Return the one binary model, for results that have no meaning with several."""
         if len(self.binaries) > 1:
             raise InputError("this is for one class against the rest: name the class as pos_label")
         return self.binaries[0]
 
     def split(self, X: Any) -> Iterator[tuple["Model", Array, Matrix]]:
-        """Each of the `fits`, the numbers of the rows that it answers, and all rows encoded."""
+        """Yield each of the `fits`, the rows that it answers, and X as it encodes it."""
         fit, X = self, self.reader.checked(X)
         encoded = self.schema.matrix(X)
         rows = np.arange(encoded.shape[0])
         while route := fit.route:
             theirs = encoded
             if route.model.schema.columns != fit.schema.columns or fit.schema.has_text:
-                with notices.collected():  # An unseen id is no news.
+                with notices.collected():  # Most ids are unseen, which needs no notice.
                     theirs = route.model.schema.matrix(X)
             known = route.gate.values(theirs)[rows] > 0
             yield fit, rows[~known], encoded
@@ -209,12 +212,12 @@ class Model:
             return self.predict_encoded(self.schema.matrix(X))
         parts = [(rows, fit.predict_encoded(Z[rows])) for fit, rows, Z in self.split(X)]
         values = np.empty((sum(len(rows) for rows, _ in parts), len(self.binaries)))
-        for rows, part in parts:  # On this fit's scale, so that the margins stay what they are.
+        for rows, part in parts:  # Rescale to this fit, so that the margins stay the same.
             values[rows] = self.thresholds + part.margins() / self.gains
         return Prediction(self, values, parts)
 
     def predict_encoded(self, X: Matrix) -> "Prediction":
-        """f(x) under each machine, computed in blocks."""
+        """Compute f(x) for each machine, block by block."""
         values = np.empty((X.shape[0], len(self.binaries)))
         for part in blocks(len(values), stored_width(X) if self.keeps_sparse else X.shape[1]):
             rows = X[part]
@@ -226,7 +229,7 @@ class Model:
         return Prediction(self, values)
 
     def relevances(self, place: int) -> Array | None:
-        """For a machine, each column's share of the effect on its score, if that is known."""
+        """Return each column's share of the effect on one machine's score, if that is known."""
         if (profile := self.widest.profile) is None or sparse.issparse(profile.typical):
             return None
         sizes = profile.relevances()[place]
@@ -234,32 +237,30 @@ class Model:
         return shares / (shares.sum() or 1.0)
 
     def leading(self) -> dict[str, float]:
-        """The columns or words that have an effect on the scores, with its size; largest first."""
-        squares, fit = Counter[str](), self.widest
-        for sizes, gain in zip(
-            fit.profile.relevances() if fit.profile else (), fit.gains, strict=False
-        ):
+        """Return the size of the effect of each column or word that has one, largest first."""
+        if (profile := self.widest.profile) is None:
+            return {}
+        squares = Counter[str]()
+        for sizes, gain in zip(profile.relevances(), self.widest.gains, strict=False):
             squares.update({name: (gain * size) ** 2 for name, size in sizes.items() if size})
         return {name: (square / len(self.gains)) ** 0.5 for name, square in squares.most_common()}
 
     def pairs(self) -> dict[str, float]:
-        """The terms of two columns, with their shares of the distance. The classes share them."""
+        """Return the learned kernel's terms of two columns, with their shares of the distance."""
         metric, svms = self.largest.main.metric, self.largest.svms
         held = [svm.vectors for svm in svms if isinstance(svm, Expansion) and svm.metric is metric]
-        return (
-            metric.pairs(stacked(held), [self.schema.names[k] for k in self.schema.owners])
-            if held
-            else {}
-        )
+        if not held:
+            return {}
+        return metric.pairs(stacked(held), [self.schema.names[k] for k in self.schema.owners])
 
     def fitted_kernel(self, binary: BinaryModel) -> Fitted:
-        theta = {name: value for name, value in binary.machine.main.theta.items() if name != "C"}
-        seen = (self.profile.typical, self.profile.sketch) if self.profile else ()
         main = binary.machine.main
+        theta = {name: value for name, value in main.theta.items() if name != "C"}
+        seen = (self.profile.typical, self.profile.sketch) if self.profile else ()
         return Fitted(main.kernel, main.metric, theta, self.schema, *seen)
 
     def kernel_matrix(self, binary: BinaryModel, A: Any, B: Any) -> Array:
-        """A is taken as new rows and B as training rows, as the machine takes them."""
+        """Return kernel values between A, embedded as new rows, and B, as training rows."""
         machine, A = binary.machine.main, self.schema.matrix(A)
         if not machine.metric.has_columns:
             raise InputError("a precomputed kernel is its own matrix: use X")
@@ -269,7 +270,7 @@ class Model:
         return expansion.matrix(Z if B is None else machine.metric.embed_new(A))
 
     def estimate(self, among: Any = slice(None)) -> Scores | MacroScores:
-        """The scores of the left-out values."""
+        """Score the left-out values, or those ``among`` some rows."""
         parts = []
         falls = {k: max(one.falls[k] for one in self.doubts) for k in MEASURES if self.doubts}
         for binary, answers in zip(self.binaries, self.left_out().accepted().T, strict=True):
@@ -283,61 +284,61 @@ class Model:
         return Prediction(self, np.column_stack([b.left_out().values for b in self.binaries]))
 
     def by_period(self) -> list[tuple[str, str, Scores | MacroScores]]:
-        """Each period's first and last time and its `estimate`, if the rows had times."""
+        """Return each period's first time, last time and `estimate`, if the rows had times."""
         if (periods := self.binaries[0].left_out().periods) is None:
             return []
         ends = enumerate(periods.titles())
         return [(first, last, self.estimate(periods.numbers == k)) for k, (first, last) in ends]
 
     def together(self, parts: Sequence[Scores]) -> Scores | MacroScores:
+        """Combine the scores of each machine into those of the model."""
         return parts[0] if self.labels.positive is not None else MacroScores(tuple(parts))
 
     def drift(self, X: Any, prediction: "Prediction | None" = None) -> dict[str, str]:
-        """A caller may have the ``prediction`` of these rows already."""
+        """Describe the columns and scores that have moved. A ``prediction`` of X saves time."""
         if self.profile is None:
             raise InputError(
                 "this model has no record of its training columns, as with a precomputed kernel: "
                 "train it again to check for drift"
             )
         found, X = dict[str, str](), self.reader.checked(X)
-        with notices.collected():  # Predicting gives them.
+        with notices.collected():  # predict reports the same notices.
             prediction = prediction or self.predict(X)
         for part in [own for _, own in prediction.parts if len(own.values)] or [prediction]:
-            for title, binary, values in zip(
-                self.labels.titles, part.model.binaries, part.values.T, strict=True
-            ):
-                which = f" for {title!r}" if len(self.binaries) > 1 else ""
-                moved = drift.of_scores(
-                    binary.outlook, binary.threshold, values, len(self.binaries)
+            machines = zip(self.labels.titles, part.model.binaries, part.values.T, strict=True)
+            for title, binary, values in machines:
+                which = f" for {title!r}" if len(self.gains) > 1 else ""
+                moved = drift.moved_scores(
+                    binary.outlook, binary.threshold, values, len(self.gains)
                 )
                 found = {f"({name}{which})": how for name, how in moved} | found
-        return drift.moved(self.schema, self.profile.summaries(), X) | found
+        return drift.moved_columns(self.schema, self.profile.summaries(), X) | found
 
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """A model's decision ``values`` on some rows, a column a machine, and all that follows."""
+    """A model's decision ``values`` on some rows, with a column for each machine."""
 
     model: Model
     values: Array
-    #: Of a model that routes: the rows of each fit, and its own prediction for them.
+    #: If the model has several fits: the rows that each answers, and its prediction for them.
     parts: Sequence[tuple[Array, "Prediction"]] = ()
 
     def margins(self) -> Array:
-        """How far each value is past its machine's threshold."""
+        """Return how far each value is past its machine's threshold."""
         return (self.values - self.model.thresholds) * self.model.gains
 
     def signed(self) -> Array:
-        """The margins as ``decision_function`` gives them."""
+        """Return the margins as ``decision_function`` gives them."""
         margins, positive = self.margins(), self.model.labels.positive
         return margins if positive is None else margins[:, 0] if positive else -margins[:, 0]
 
     def accepted(self) -> Array:
-        """True where a row is given the machine's class."""
+        """Return True where a row is given the machine's class."""
         return self.model.labels.accepted(self.margins())
 
     def chances(self) -> Array:
-        """The probability of each machine's class."""
+        """Return the probability of each machine's class."""
         if self.parts:
             rows, chances = zip(*((rows, part.chances()) for rows, part in self.parts), strict=True)
             return np.vstack(chances)[np.concatenate(rows).argsort()]
@@ -372,12 +373,14 @@ class Prediction:
 def solve_and_leave_out(
     problem: Task, theta: Theta, work: Workspace, grouped: bool, rows: Array | None
 ) -> LeftOut:
-    """If ``grouped``, a row leaves with its copies. ``rows`` are the caller's numbers."""
+    """Train again to compute the left-out values of a fit that did not need them at first.
+
+    If ``grouped``, duplicates are left out together. ``rows`` are the numbers of the rows in X.
+    """
     if grouped and problem.units.codes is None:
         view = encoding_for(problem.metric).comparable(problem.rows)
-        duplicates = Duplicates.of(
-            view, (problem.y > 0).astype(int), problem.weight
-        ).possible_copies(view, 0)
+        classes = (problem.y > 0).astype(int)
+        duplicates = Duplicates.of(view, classes, problem.weight).possible_copies(view, 0)
         units = Units(duplicates.sets[duplicates.rows.argsort()], "different row")
         problem = replace(problem, units=units) if duplicates.extra else problem
     fit = SparseFit(problem, theta) if suits(problem) else DualFit(problem, theta, work)

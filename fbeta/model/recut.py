@@ -1,4 +1,4 @@
-"""The same machines under another rule, or on fresh rows."""
+"""Sets new thresholds for trained machines, by another rule or from fresh labelled rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -21,9 +21,14 @@ from fbeta.runtime.notices import notice, warn
 from fbeta.runtime.validation import as_weights
 from fbeta.selection.left_out import Calibration, LeftOut
 
+#: The left-out values of a class with no more rows than this are uninformative.
+TOO_FEW = 2
+#: The powers of its rarity by which a class's odds may be multiplied. Ties go to the first.
+_RARITY_POWERS = (0.0, 0.2, -0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0)
+
 
 class _Uninformative(InputError):
-    """Too few rows, or none that a fit can tell apart."""
+    """The fresh rows are too few, or the scores do not separate their classes."""
 
 
 def _costs(costs: Any) -> tuple[float, float]:
@@ -35,62 +40,62 @@ def _costs(costs: Any) -> tuple[float, float]:
     return float(pair[0]), float(pair[1])
 
 
-def _each(name: str, wish: Any, count: int) -> list[Any]:
-    """Check a wish, and return its value for each of ``count`` classes."""
+def _per_class(name: str, given: Any, count: int) -> list[Any]:
+    """Check an argument of ``with_threshold``, and return its value for each class."""
     if name in ("beta", "costs"):
-        return [positive(name, wish) if name == "beta" else _costs(wish)] * count
-    wishes = list(wish) if np.iterable(wish) and not isinstance(wish, str) else [wish] * count
-    if len(wishes) != count or not all(map(is_number, wishes)):
-        raise InputError(f"{name} must be a finite number, or one for each class: not {wish!r}")
-    if name == "confidence" and not all(0.5 <= value < 1 for value in wishes):
-        raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {wish!r}")
-    if name != "threshold" and not all(0 < value <= 1 for value in wishes):
-        raise InputError(f"{name} must be above 0 and at most 1, not {wish!r}")
+        return [positive(name, given) if name == "beta" else _costs(given)] * count
+    values = list(given) if np.iterable(given) and not isinstance(given, str) else [given] * count
+    if len(values) != count or not all(map(is_number, values)):
+        raise InputError(f"{name} must be a finite number, or one for each class: not {given!r}")
+    if name == "confidence" and not all(0.5 <= value < 1 for value in values):
+        raise InputError(f"confidence must be at least 0.5 and below 1, such as 0.9: not {given!r}")
+    if name != "threshold" and not all(0 < value <= 1 for value in values):
+        raise InputError(f"{name} must be above 0 and at most 1, not {given!r}")
     is_fraction = name in ("prevalence", "probability")
-    return [fraction(name, value) if is_fraction else float(value) for value in wishes]
+    return [fraction(name, value) if is_fraction else float(value) for value in values]
 
 
-def _checked(model: Model, wishes: Mapping[str, Any], fresh: bool) -> list[dict[str, Any]]:
-    """Check the wishes, and return those of each class."""
-    if len(set(wishes) & set(GOALS)) > 1 or not (wishes or fresh):
+def _checked_arguments(model: Model, asked: Mapping[str, Any], fresh: bool) -> list[dict[str, Any]]:
+    """Check the arguments of ``with_threshold``, and return them for each class."""
+    if len(set(asked) & set(GOALS)) > 1 or not (asked or fresh):
         raise InputError(
             "give exactly one of threshold, probability, recall, precision, share and costs, or "
             "else beta, prevalence or fresh rows"
         )
-    if "confidence" in wishes and not {"recall", "precision"} & set(wishes):
+    if "confidence" in asked and not {"recall", "precision"} & set(asked):
         raise InputError("confidence is for a promise: give recall= or precision= with it")
-    if "confidence" in wishes and model.doubts and not fresh:
+    if "confidence" in asked and model.doubts and not fresh:
         raise InputError(f"a promise is refused, since {model.doubts[0]}")
-    if model.labels.kind == "multiclass" and (odd := set(wishes) - {"threshold", "beta"}):
+    if model.labels.kind == "multiclass" and (odd := set(asked) - {"threshold", "beta"}):
         raise InputError(
             f"the classes compete for each row, so no threshold assures a {max(odd)}: "
             "fit that class against the rest with pos_label"
         )
-    each = {name: _each(name, wish, len(model.binaries)) for name, wish in wishes.items()}
+    each = {name: _per_class(name, given, len(model.binaries)) for name, given in asked.items()}
     return [{name: each[name][place] for name in each} for place in range(len(model.binaries))]
 
 
-def _rule(binary: BinaryModel, wishes: Mapping[str, Any], fresh: bool) -> Rule:
-    """Without wishes, the machine's own. Its beta lasts, and on the same rows its prevalence."""
+def _rule(binary: BinaryModel, asked: Mapping[str, Any], fresh: bool) -> Rule:
+    """Return the new rule. It inherits beta, and also the prevalence unless the rows are fresh."""
     old = binary.decision.rule
-    if "probability" in wishes and not binary.outlook.calibration.slope:
+    if "probability" in asked and not binary.outlook.calibration.slope:
         raise InputError(
             "the model's scores do not tell the classes apart, so every row has the same "
             "probability: give share= instead, or train on better features"
         )
     lasting = Rule(old.beta, prevalence=None if fresh else old.prevalence)
-    return replace(lasting, **wishes) if wishes else old
+    return replace(lasting, **asked) if asked else old
 
 
-def _with_wishes(wishes: list[dict[str, Any]], fresh: bool, fit: Model) -> Model:
-    rules = [_rule(binary, own, fresh) for binary, own in zip(fit.binaries, wishes, strict=True)]
+def _with_arguments(asked: list[dict[str, Any]], fresh: bool, fit: Model) -> Model:
+    rules = [_rule(binary, own, fresh) for binary, own in zip(fit.binaries, asked, strict=True)]
     return fit if rules == fit.rules and not fresh else with_rules(fit, rules)
 
 
 def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
-    """Fresh rows of one period cannot show how periods differ, so the past's spread is kept.
+    """Add the variance between periods, which fresh rows of a single period cannot show.
 
-    That is the variance by which its evidence fell short of independent rows'.
+    It is estimated by how much the past's variance exceeded that of independent rows.
     """
 
     def widened(own: float, old: float, new: Any, before: Any) -> float:
@@ -108,9 +113,9 @@ def _with_spread_in_time(fresh: LeftOut, past: LeftOut) -> LeftOut:
 
 
 def _recalibrated(
-    model: Model, X: Matrix, fresh: Given, weight: Array, cut: Callable[[Model], Model]
+    model: Model, X: Matrix, fresh: Given, weight: Array, apply_rule: Callable[[Model], Model]
 ) -> Model:
-    """One fit, with the values of the fresh rows that have weight in place of its left-out ones."""
+    """Replace one fit's left-out values by its values on the fresh rows that have weight."""
     labels, used, binaries = model.labels, np.flatnonzero(weight), []
     units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times).take(used)
     indicators = labels.indicators(labels.targets(fresh.y, len(weight)))[used]
@@ -130,22 +135,19 @@ def _recalibrated(
         binaries.append(replace(binary.with_left_out(left_out), decision=decision, original=past))
     slopes = np.array([binary.outlook.calibration.slope for binary in binaries])
     gains = slopes if labels.kind == "multiclass" else model.gains
-    model = cut(replace(model, binaries=tuple(binaries), gains=gains))
-    if not model.schema.private:
-        return model
-    return with_histograms(model, Subjects.of(units, np.arange(len(used)), True))
+    model = apply_rule(replace(model, binaries=tuple(binaries), gains=gains))
+    return with_histograms(model, Subjects.of(units, np.arange(len(used)), model.schema.private))
 
 
 def _on_fresh_rows(
-    model: Model, fresh: Given, assume_new: bool, cut: Callable[[Model], Model]
+    model: Model, fresh: Given, assume_new: bool, apply_rule: Callable[[Model], Model]
 ) -> Model:
-    """Each fit is judged by the rows that it answers, if it has enough of them."""
+    """Recalibrate each fit on the fresh rows that it answers, if it has enough of them."""
     parts = list(model.split(fresh.X))
     X = parts[0][2]
     weight, labels = as_weights(fresh.sample_weight, X.shape[0]), model.labels
-    weight, _ = without_class_weights(
-        weight, labels.indicators(labels.targets(fresh.y, len(weight)))
-    )
+    indicators = labels.indicators(labels.targets(fresh.y, len(weight)))
+    weight, _ = without_class_weights(weight, indicators)
     given = Rows(X, np.flatnonzero(weight))
     if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
         raise InputError(
@@ -157,12 +159,12 @@ def _on_fresh_rows(
     for place, (fit, rows, X) in enumerate(parts):
         try:
             own = np.bincount(rows, weight[rows], len(weight))
-            fits[place] = _recalibrated(fit, X, fresh, own, cut)
+            fits[place] = _recalibrated(fit, X, fresh, own, apply_rule)
         except _Uninformative as error:
             refusals[place] = str(error)
     if len(refusals) == len(fits):
         raise InputError(refusals[int(np.argmax([len(rows) for _, rows, _ in parts]))])
-    fits = [cut(fit) if k in refusals else fit for k, fit in enumerate(fits)]
+    fits = [apply_rule(fit) if k in refusals else fit for k, fit in enumerate(fits)]
     if 0 in refusals:
         notice(
             "nearly all of these rows are of known periods or subjects, so they set only the fit "
@@ -173,15 +175,18 @@ def _on_fresh_rows(
 
 
 def with_rules(model: Model, rules: list[Rule]) -> Model:
+    """Set each machine's threshold by its rule."""
     competing = model.labels.kind == "multiclass"
 
     def decided(binary: BinaryModel, rule: Rule) -> BinaryModel:
         old = binary.decision
-        if rule.threshold is not None:  # A plain fit need not leave rows out for this.
+        if rule.threshold is not None:  # This needs no left-out values.
             return replace(binary, decision=Decision(rule, old.calibration, rule.threshold))
-        # Where the left-out values tell nothing, the fit has placed the threshold by other means.
-        placed = not (is_estimated(binary) if competing else binary.outlook.calibration.slope)
-        if placed and not (rule.share or rule.recall or rule.precision):
+        # If the left-out values are uninformative, training set the threshold by other means.
+        keeps_threshold = not (
+            is_estimated(binary) if competing else binary.outlook.calibration.slope
+        )
+        if keeps_threshold and not (rule.share or rule.recall or rule.precision):
             return replace(binary, decision=replace(old, rule=rule))
         return replace(binary, decision=decide(binary.left_out(), rule, old.calibration))
 
@@ -190,7 +195,7 @@ def with_rules(model: Model, rules: list[Rule]) -> Model:
 
 
 def _warn_of_one_answer(model: Model) -> None:
-    """A fixed threshold that flags all left-out rows or none was likely meant on another scale."""
+    """Warn of a threshold that flags every row or none, as it was likely meant on another scale."""
     left_out = model.left_out()
     columns = model.labels.titles, model.binaries, left_out.values.T, left_out.accepted().T
     for title, binary, values, flagged in zip(*columns, strict=True):
@@ -198,42 +203,41 @@ def _warn_of_one_answer(model: Model) -> None:
             continue
         ends = np.array([values.min(), values.max()])
         low, high = binary.outlook.probability(ends)
-        warn(
-            FBetaWarning(
-                f"a threshold of {binary.threshold:.4g} flags "
-                f"{'every' if flagged.any() else 'no'} row of the left-out ones as {title!r}. It "
-                f"is on the SVM's raw output, which runs from {ends[0]:.3g} to {ends[1]:.3g} "
-                f"there (probabilities {low:.3g} to {high:.3g}), and is neither a probability nor "
-                "a value of decision_function: give a threshold, or probability=, in its range"
-            )
+        message = (
+            f"a threshold of {binary.threshold:.4g} flags "
+            f"{'every' if flagged.any() else 'no'} row of the left-out ones as {title!r}. It "
+            f"is on the SVM's raw output, which runs from {ends[0]:.3g} to {ends[1]:.3g} "
+            f"there (probabilities {low:.3g} to {high:.3g}), and is neither a probability nor "
+            "a value of decision_function: give a threshold, or probability=, in its range"
         )
+        warn(FBetaWarning(message))
 
 
 def recut(
-    model: Model, fresh: Given | None = None, assume_new: bool = False, **wishes: Any
+    model: Model, fresh: Given | None = None, assume_new: bool = False, **asked: Any
 ) -> Model:
-    """``wishes`` are the fields of a `Rule`, each None unless it is wanted."""
-    wishes = {name: wish for name, wish in wishes.items() if wish is not None}
-    cut = partial(_with_wishes, _checked(model, wishes, bool(fresh)), bool(fresh))
-    model = _on_fresh_rows(model, fresh, assume_new, cut) if fresh else model.with_fits(cut)
+    """Do the work of ``with_threshold``. ``asked`` has fields of a `Rule`, which may be None."""
+    asked = {name: given for name, given in asked.items() if given is not None}
+    apply_rule = partial(
+        _with_arguments, _checked_arguments(model, asked, bool(fresh)), bool(fresh)
+    )
+    model = (
+        _on_fresh_rows(model, fresh, assume_new, apply_rule)
+        if fresh
+        else model.with_fits(apply_rule)
+    )
     if model.rules[0].threshold is not None or model.rules[0].probability:
         _warn_of_one_answer(model)
     return model
 
 
-#: A class with no more rows than this may show nothing when they are left out.
-TOO_FEW = 2
-#: The powers of its rarity by which a class's odds may be multiplied. Ties go to the first.
-_POWERS = (0.0, 0.2, -0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0)
-
-
 def is_estimated(binary: BinaryModel) -> bool:
-    """Whether a competing class's left-out values can place its threshold."""
+    """Whether a competing class's left-out values are informative enough to set its threshold."""
     return bool(binary.outlook.calibration.slope and binary.left_out().positive.sum() > TOO_FEW)
 
 
 def favouring_rare_classes(model: Model) -> Model:
-    """The model with the rarer classes favoured, as far as that raises the expected mean F-beta.
+    """Lower the thresholds of rare classes, as far as that raises the expected mean F-beta.
 
     Each threshold is the best for its class alone. But when classes compete, a row is worth more
     to a rare class's score than to a common one's, and the more so the larger beta is.
@@ -252,7 +256,7 @@ def favouring_rare_classes(model: Model) -> Model:
         fp = np.bincount(chosen, weight, len(parts)) - tp
         return float(fbeta_of(tp, fp, expected.sum(axis=0) - tp, model.beta).mean())
 
-    shifts = ratio(max(_POWERS, key=mean_fbeta) * rarity, model.gains)
+    shifts = ratio(max(_RARITY_POWERS, key=mean_fbeta) * rarity, model.gains)
     pairs = zip(model.binaries, shifts.tolist(), strict=True)
     binaries = [binary.cut_at(binary.threshold - shift) for binary, shift in pairs]
     return replace(model, binaries=tuple(binaries))

@@ -12,7 +12,7 @@ _FORMER_MODULES = {
     "estimates": "comparison",
     "findings": "",
     "kernels": "laplacian linear polynomial rational rbf sigmoid",
-    "predict": "decision history outlook",
+    "predict": "cases decision explain history outlook promises",
     "selection": "adam descent grid",
     "solvers": "auto factor solution",
     "storage": "pickles",

@@ -12,7 +12,7 @@ from fbeta.errors import InputError
 from fbeta.runtime.atomic import FileKind
 from fbeta.runtime.checks import import_extra
 
-#: Its first two fields are the version of the format and the producer.
+#: An ONNX file begins with the version of its format, and then the name of its producer.
 ONNX = FileKind("an exported model", lambda file: file.read(9)[2:] == b"\x12\x05fbeta")
 
 
@@ -30,6 +30,8 @@ def _operator(kind: str, swapped: bool = False) -> Callable[["Tensor", Any], "Te
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A value in a `Graph`. Its operators and methods add nodes to the graph."""
+
     graph: "Graph"
     name: str
     dtype: Any
@@ -44,19 +46,20 @@ class Tensor:
     __matmul__ = _operator("MatMul")
 
     def like(self, value: Any) -> "Tensor":
-        """A constant of this type, unless the value is a tensor already."""
+        """Make a constant of this type, unless the value is a tensor already."""
         return value if isinstance(value, Tensor) else self.graph.constant(value, self.dtype)
 
     def op(self, kind: str, *others: Any, **attributes: Any) -> "Tensor":
-        """An operator whose operands and result are of this type."""
+        """Apply an operator whose operands and result are of this type."""
         return self.graph.node(kind, [self, *map(self.like, others)], self.dtype, **attributes)
 
     def by(self, kind: str, *whole: Any, **attributes: Any) -> "Tensor":
-        """An operator whose other operands are indices, axes or sizes."""
+        """Apply an operator whose other operands are indices, axes or sizes."""
         given = [k if isinstance(k, Tensor) else self.graph.constant(k, np.int64) for k in whole]
         return self.graph.node(kind, [self, *given], self.dtype, **attributes)
 
     def test(self, kind: str, *others: Any) -> "Tensor":
+        """Apply an operator whose result is boolean."""
         return self.graph.node(kind, [self, *map(self.like, others)], bool)
 
     def __getitem__(self, index: Any) -> "Tensor":
@@ -105,7 +108,7 @@ class Graph:
         )
 
     def input(self, name: str, dtype: Any) -> Tensor:
-        """Two fits of one model share theirs."""
+        """Declare an input. The two fits of a model may both declare the same one."""
         if (info := self._info(tensor := Tensor(self, name, dtype), ["n", 1])) not in self.inputs:
             self.inputs.append(info)
         return tensor
@@ -123,41 +126,39 @@ class Graph:
         return Tensor(self, name, dtype)
 
     def words(self, texts: Tensor, owners: Tensor) -> tuple[Tensor, Tensor]:
-        """All the texts' words in one list, as ``str.split`` cuts them, and each word's owner."""
+        """Split texts as ``str.split`` does. Return all words, each with its text's owner."""
+        make_node = self.onnx.helper.make_node
         # StringSplit takes one delimiter, and onnxruntime's default is only the plain space.
         for space in filter(str.isspace, map(chr, range(ord("\N{IDEOGRAPHIC SPACE}") + 1))):
             names, delimiter = (next(self.names), next(self.names)), space.strip(" ")
-            split = self.onnx.helper.make_node(
-                "StringSplit", [texts.name], names, delimiter=delimiter
-            )
-            self.nodes.append(split)
+            self.nodes.append(make_node("StringSplit", [texts.name], names, delimiter=delimiter))
             pieces = Tensor(self, names[0], object)
             filled = self.places(pieces, [""]).nonzero()
             texts, owners = pieces.by("GatherND", filled.op("Transpose")), owners[filled[0]]
         return texts, owners
 
     def places(self, keys: Tensor, listed: Sequence[Any]) -> Tensor:
-        """Each key's place among those ``listed``, or their number if it is not there."""
+        """Return each key's place among those ``listed``, or their count if it is not there."""
         given = {"keys_strings" if keys.dtype is object else "keys_int64s": listed}
         found = {"values_int64s": list(range(len(listed))), "default_int64": len(listed)}
         return self.node("LabelEncoder", [keys], np.int64, domain="ai.onnx.ml", **given, **found)
 
     def _subgraph(self, function: Callable[..., Tensor], *inputs: Tensor) -> Any:
-        """The nodes of a function from vectors to a vector."""
+        """Build the graph of a function from vectors to a vector."""
         outer, self.nodes = self.nodes, []
         ends = [self._info(one, [None]) for one in inputs], [self._info(function(*inputs), [None])]
         inner, self.nodes = self.nodes, outer
         return self.onnx.helper.make_graph(inner, "part", *ends)
 
     def when(self, condition: Tensor, function: Callable[[], Tensor], otherwise: Tensor) -> Tensor:
-        """The function's result, which is computed only if the condition holds."""
+        """Return the function's result, which is computed only if the condition holds."""
         then, other = self._subgraph(function), self._subgraph(lambda: otherwise.op("Identity"))
         return self.node("If", [condition], otherwise.dtype, then_branch=then, else_branch=other)
 
     def each_row(self, X: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """A row at a time, since a whole batch's gaps to every vector would not fit in memory."""
+        """Apply a function row by row, since a batch's distances to all vectors may not fit."""
         body = self._subgraph(function, Tensor(self, next(self.names), X.dtype))
-        # A scan needs a row, so an empty batch is lent one.
+        # A scan needs at least one row, so an empty batch is padded.
         count = self.node("Shape", [X], np.int64, end=1)
         padded = X.by("Pad", (1 - count).op("Max", 0) * [0, 0, 1, 0])
         scanned = self.node("Scan", [padded], X.dtype, body=body, num_scan_inputs=1)

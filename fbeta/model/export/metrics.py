@@ -1,4 +1,4 @@
-"""Each built-in metric and kernel, for one encoded row."""
+"""The built-in metrics and kernels as ONNX nodes, for one encoded row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,20 +16,26 @@ from fbeta.model.export.graph import Tensor, joined, refusal
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.tolerance import tolerance
 
-#: Given vectors, and a function that picks some columns of a tensor, the row's measure to those.
+#: Computes the row's distances or dot products with some vectors. Its second argument selects
+#: among the vectors, which are the columns of the tensor that it is given.
 Measure = Callable[[Array, Callable[[Tensor], Tensor]], Tensor]
 _DAY = 86_400.0
 
 
+def everything(vectors: Tensor) -> Tensor:
+    """Select all vectors for a `Measure`."""
+    return vectors
+
+
 def _curve(x: Tensor, knots: Array, rise: Array) -> Tensor:
-    """For each entry, the height of its own broken line."""
+    """Evaluate each entry's own piecewise linear function."""
     length = np.diff(knots)
     along = (x.column() - knots[:, :-1]) / np.where(length > 0, length, 1)
     return (along.clip(0, 1) * rise).sum(1)
 
 
 def scaled(x: Tensor, metric: Any) -> Tensor:
-    """As `Scaled.embed`."""
+    """Mirror `Scaled.embed`."""
     if scaler := metric.scaler:
         if scaler.kind == "standard":
             x = x.clip(*scaler.shape)
@@ -45,39 +51,38 @@ def scaled(x: Tensor, metric: Any) -> Tensor:
     return x
 
 
-def _over(x: Tensor, divisor: float) -> Tensor:
+def _floor_divide(x: Tensor, divisor: float) -> Tensor:
     return (x / divisor).op("Floor")
 
 
 def _modulo(x: Tensor, divisor: float) -> Tensor:
-    return x - _over(x, divisor) * divisor
+    return x - _floor_divide(x, divisor) * divisor
 
 
 def _month(days: Tensor) -> Tensor:
-    """From 0 for January. The calendar repeats in 146,097 days, and is regular from March on."""
+    """Return the month, from 0. The calendar repeats every 146,097 days, counted from March."""
     day = _modulo(days + 719_468, 146_097)
-    year = _over(day - _over(day, 1460) + _over(day, 36_524) - _over(day, 146_096), 365)
-    in_year = day - (365 * year + _over(year, 4) - _over(year, 100))
-    return _modulo(_over(5 * in_year + 2, 153) + 2, 12)
+    leap_days = _floor_divide(day, 1460) - _floor_divide(day, 36_524) + _floor_divide(day, 146_096)
+    year = _floor_divide(day - leap_days, 365)
+    in_year = day - (365 * year + _floor_divide(year, 4) - _floor_divide(year, 100))
+    return _modulo(_floor_divide(5 * in_year + 2, 153) + 2, 12)
 
 
 def _terms(row: Tensor, pieces: Pieces, level: Tensor, part: int, which: Array) -> Tensor:
-    """As `Term.of`, for all terms of one part."""
+    """Mirror `Term.of`, for all terms of one kind."""
     x, special = row[pieces.column[which]], pieces.special[which]
     if part == terms.COUNT:
         its_level = level[pieces.among_coded(pieces.column[which])].to(np.int64)
         return row.like(np.log(pieces.counts + 1.0))[its_level]
     if part == terms.SPECIAL:
-        near = (
-            (x - special)
-            .op("Abs")
-            .test("LessOrEqual", tolerance(special, pieces.resolution[which]))
-        )
+        allowed = tolerance(special, pieces.resolution[which])
+        near = (x - special).op("Abs").test("LessOrEqual", allowed)
         return near.to(float) + x.test("IsNaN").to(float) * np.isnan(special)
     if part == terms.HOUR:
         return _modulo(x, _DAY) / 3600
     if part in (terms.WEEKDAY, terms.MONTH):
-        return _month(_over(x, _DAY)) if part == terms.MONTH else _modulo(_over(x, _DAY) + 3, 7)
+        days = _floor_divide(x, _DAY)
+        return _month(days) if part == terms.MONTH else _modulo(days + 3, 7)
     if part == terms.VALUE:
         return x
     z = row[pieces.partner[which]]
@@ -87,28 +92,28 @@ def _terms(row: Tensor, pieces: Pieces, level: Tensor, part: int, which: Array) 
 
 
 def _warped(row: Tensor, metric: Warped) -> list[Tensor | None]:
-    """The three runs of entries of `Warped.embed_new`."""
+    """Mirror `Warped.embed_new`. Return its three blocks: curves, smooth terms and categories."""
     pieces = metric.pieces
-    runs = list[Tensor | None]([None] * 3)
+    blocks = list[Tensor | None]([None] * 3)
     level = row
     if len(pieces.coded):
         codes = row[pieces.coded]
         level = codes.replaced(codes.test("Less", 0), pieces.levels).op("Min", pieces.levels - 1)
-        runs[2] = level = level + pieces.first_level
+        blocks[2] = level = level + pieces.first_level
     if len(pieces.crossed):
         first, second = pieces.among_coded(pieces.crossed.T)
         both = level[first] * len(pieces.counts) + level[second]
-        runs[2] = joined([level, _modulo(both, PRIME)])
+        blocks[2] = joined([level, _modulo(both, PRIME)])
     if len(pieces.column):
         groups = {part: np.flatnonzero(pieces.part == part) for part in np.unique(pieces.part)}
         x = joined([_terms(row, pieces, level, *group) for group in groups.items()])
         x = x[np.concatenate([*groups.values()]).argsort()]
         x = x.replaced(x.test("IsNaN"), pieces.fill)
-        runs[0] = _curve(x, pieces.knots, metric.rise)
+        blocks[0] = _curve(x, pieces.knots, metric.rise)
         if len(pieces.standard):
             low, high, centre, factor = pieces.standard.T
-            runs[1] = (x[np.arange(len(low))].clip(low, high) - centre) * (factor * metric.slope)
-    return [None if run is None else run.to(np.float32).to(metric.dtype).column() for run in runs]
+            blocks[1] = (x[np.arange(len(low))].clip(low, high) - centre) * (factor * metric.slope)
+    return [block and block.to(np.float32).to(metric.dtype).column() for block in blocks]
 
 
 def measure(row: Tensor, metric: Any) -> Measure:

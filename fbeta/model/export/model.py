@@ -1,5 +1,6 @@
 """A model as an ONNX graph, from the caller's columns to the decision."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -12,16 +13,20 @@ from fbeta.data import cells
 from fbeta.data.encoding import NUMERIC, Column, type_variants
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError, LimitError
+from fbeta.model.config import is_auto
 from fbeta.model.export import metrics
-from fbeta.model.export.graph import Graph, Tensor, joined, refusal
+from fbeta.model.export.graph import ONNX, Graph, Tensor, joined, refusal
 from fbeta.model.facts import facts
 from fbeta.model.machines import Machine
 from fbeta.model.model import Model
 from fbeta.runtime import VERSION
+from fbeta.runtime.atomic import replacing
 from fbeta.runtime.checks import listing
 
-#: Half of what protobuf can hold, since writing takes several copies.
-_MOST_BYTES = 2**30
+#: This is half of what protobuf can hold, since writing makes several copies.
+_MAX_BYTES = 2**30
+_MAX_INPUTS = 10_000
+_OUTPUTS = ("score", "prediction", "probability")
 
 
 def _values(machines: Sequence[Machine], row: Tensor) -> Tensor:
@@ -40,7 +45,7 @@ def _chances(model: Model, values: Tensor) -> Tensor:
 def _require_small(model: Model) -> None:
     """The graph holds every vector densely, once for each class."""
     rows = sum(binary.machine.size for fit in model.fits for binary in fit.binaries)
-    if (size := 8 * rows * len(model.schema.owners)) > _MOST_BYTES:
+    if (size := 8 * rows * len(model.schema.owners)) > _MAX_BYTES:
         raise LimitError(
             f"as ONNX this model would take {size / 2**30:.1f} GiB, and the limit is 1: train with "
             'kernel="linear", or serve it with fbeta.load'
@@ -48,23 +53,23 @@ def _require_small(model: Model) -> None:
 
 
 def _answers(model: Model, graph: Graph, X: Tensor) -> list[Tensor]:
-    """Of encoded rows: the margins, and the probabilities if the model gives them."""
+    """Return the margins of encoded rows, and their probabilities if the model gives those."""
     values = graph.each_row(X, partial(_values, [binary.machine for binary in model.binaries]))
     own = [(values - model.thresholds) * model.gains]
     own += [_chances(model, values)] if model.config.probability else []
     if model.route is None:
         return own
     gate, other = model.route
-    X = encoded(graph, other.schema)
+    X = _encoded(graph, other.schema)
     known = graph.each_row(X, partial(_values, [gate])).test("Greater", 0)
     theirs = _answers(replace(other, config=model.config), graph, X)
     return [ours.replaced(known, second) for ours, second in zip(own, theirs, strict=True)]
 
 
-def to_onnx(model: Model) -> bytes:
+def _serialised(model: Model) -> bytes:
     _require_small(model)
     graph, labels = Graph(), model.labels
-    score, *chances = _answers(model, graph, encoded(graph, model.schema))
+    score, *chances = _answers(model, graph, _encoded(graph, model.schema))
     listed = np.array(labels.classes.tolist())
     by_class = ["n", len(labels.classes)]
     if listed.dtype.kind in "biuf":
@@ -87,30 +92,22 @@ def to_onnx(model: Model) -> bytes:
     return graph.serialised(outputs, VERSION, facts(model))
 
 
-OUTPUTS = ("score", "prediction", "probability")
-_MOST_INPUTS = 10_000
-
-
 def _spellings(column: Column) -> list[str]:
-    """ONNX cannot fold case on every system, so each spelling that is likely to come is listed."""
+    """List each likely spelling of the levels, since ONNX cannot fold case on every system."""
     if not (column.exact or column.spellings):
         raise InputError(
             f"this model does not know how column {column.name!r} was spelled: train it again to "
             "export it"
         )
-    known = {
-        spelling for level in column.categories + column.others for spelling in type_variants(level)
-    } | cells.MISSING
-    cased = (
-        case(level)
-        for level in known
-        for case in (str, str.lower, str.upper, str.title, str.capitalize)
-    )
+    levels = column.categories + column.others
+    known = {*chain(*map(type_variants, levels)), *cells.MISSING}
+    cases = (str, str.lower, str.upper, str.title, str.capitalize)
+    cased = (case(level) for level in known for case in cases)
     return sorted({*column.spellings, *cased, "NaN"})
 
 
 def _levels(graph: Graph, schema: Schema) -> Iterator[Tensor]:
-    """The features of each column of categories."""
+    """Yield the features of each column of categories."""
     columns = [column for column in schema.columns if column.kind == "category"]
     spellings = list(map(_spellings, columns))
     given = [graph.input(column.name, object).by("Reshape", [-1]) for column in columns]
@@ -127,7 +124,7 @@ def _levels(graph: Graph, schema: Schema) -> Iterator[Tensor]:
 
 
 def _word_keys(cells: Tensor, wanted: Tensor, texts: list[str]) -> tuple[Tensor, dict[str, int]]:
-    """Hashes that ignore whitespace around words: of the ``wanted`` cells, and of the ``texts``."""
+    """Hash the ``wanted`` cells and the ``texts``, ignoring the whitespace around words."""
     graph, split = cells.graph, {text: text.split() for text in texts}
     known = {word: k for k, word in enumerate(sorted({*chain(*split.values())}))}
     most = max(map(len, split.values()))
@@ -146,32 +143,32 @@ def _word_keys(cells: Tensor, wanted: Tensor, texts: list[str]) -> tuple[Tensor,
         terms *= zeros.like(by_position)[position.op("Min", most)]
         return zeros.op("ScatterElements", owners, terms, reduction="add")
 
-    return graph.when(wanted.to(np.int64).sum().test("Greater", 0), hashed, zeros), {
+    key_of = {
         text: int(by_position[: len(words)] @ by_word[[known[word] for word in words]])
         for text, words in split.items()
     }
+    return graph.when(wanted.to(np.int64).sum().test("Greater", 0), hashed, zeros), key_of
 
 
-def encoded(graph: Graph, schema: Schema) -> Tensor:
-    """As `Schema.matrix`."""
+def _encoded(graph: Graph, schema: Schema) -> Tensor:
+    """Mirror `Schema.matrix`."""
     if texts := [column.name for column in schema.columns if column.kind == "text"]:
         raise InputError(
             f"free text cannot be exported: train without {listing(texts)}, or serve this model "
             "with fbeta.load"
         )
-    if not schema.encoding.has_columns or schema.width > _MOST_INPUTS:
-        raise refusal(f"a precomputed kernel or over {_MOST_INPUTS:,} columns")
+    if not schema.encoding.has_columns or schema.width > _MAX_INPUTS:
+        raise refusal(f"a precomputed kernel or over {_MAX_INPUTS:,} columns")
     columns = schema.columns or [Column(name, "number", np.nan) for name in schema.names]
     inputs = []
     for column in (column for column in columns if column.kind != "unused"):
-        if column.name in (*OUTPUTS, ""):
+        if column.name in (*_OUTPUTS, ""):
             raise InputError(
                 f"an input cannot be named {column.name!r}, as an output is: rename that column, "
                 "and train again"
             )
-        inputs.append(
-            (column, graph.input(column.name, float if column.kind in NUMERIC else object))
-        )
+        dtype = float if column.kind in NUMERIC else object
+        inputs.append((column, graph.input(column.name, dtype)))
     parts, levels = [], _levels(graph, schema)
     for column, x in inputs:
         if column.kind == "category":
@@ -180,3 +177,16 @@ def encoded(graph: Graph, schema: Schema) -> Tensor:
             x = x.replaced(x.test("IsNaN"), column.fill)
         parts.append(x)
     return joined(parts, axis=1)
+
+
+def write_onnx(path: str | os.PathLike[str], model: Model, keep_rows: bool) -> None:
+    """Write the graph. It may hold training rows only if that was asked for, here or at ``fit``."""
+    graph = _serialised(model)
+    asked_at_fit = model.config.keep_rows and not is_auto(model.config.keep_rows)
+    if not (model.is_compact or keep_rows or asked_at_fit):
+        raise InputError(
+            "this model holds training rows, and so would its export: train it again with "
+            "keep_rows=False, or export it with keep_rows=True"
+        )
+    with replacing(path, ONNX, owner_only=not model.is_compact) as file:
+        file.write(graph)

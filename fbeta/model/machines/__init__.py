@@ -1,4 +1,4 @@
-"""Arrays that predict. Each kind is one file, which also explains, exports and stores it."""
+"""Machines: stored functions that predict. Each kind can also explain, export and store itself."""
 
 from fbeta.model.machines.additive import Curves as Curves
 from fbeta.model.machines.additive import Levels as Levels

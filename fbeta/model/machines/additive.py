@@ -1,20 +1,26 @@
-"""A function that never falls, or never rises, with each of some columns."""
+"""Simple terms that are added to an SVM: monotone curves, and offsets for categories."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
 from fbeta.model.export.graph import Tensor
-from fbeta.model.machines.base import Baseline, Machine, Measures, Record, Shelf
+from fbeta.model.fields import (
+    feature_numbers,
+    shaped,
+)
+from fbeta.model.machines.base import Baseline, Machine, Measures
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.linalg import matvec
-from fbeta.runtime.records import array, expect
+
+#: This exceeds any number of levels, so that the codes of two columns fit in one key.
+_KEY_BASE = 2**26
 
 
 @dataclass(frozen=True, eq=False)
 class Curves(Machine, kind="curves"):
-    """A sum of ramps, and of products of two.
+    """A sum of ramps and of products of two ramps, which is monotone in each of its features.
 
     A ramp goes from 0 at its start to 1 at its end, which may be the lower of the two.
     """
@@ -24,12 +30,23 @@ class Curves(Machine, kind="curves"):
     starts: Array
     ends: Array
     gaps: Array
-    #: For each term: two ramps, of which the second may be -1 for none; and its coefficient.
+    #: For each term: the numbers of its two ramps, with -1 for the constant 1, and its coefficient.
     factors: Array
     weights: Array
 
+    stored: ClassVar = {
+        "features": feature_numbers("ramps"),
+        **dict.fromkeys(("starts", "ends", "gaps"), shaped("f", "ramps")),
+        "factors": shaped("i", "terms", 2),
+        "weights": shaped("f", "terms"),
+    }
+
+    def is_valid(self, features: int) -> bool:
+        has_ramps = np.isin(self.factors, range(-1, len(self.starts))).all()
+        return bool(len(self.starts) and has_ramps and (self.starts != self.ends).all())
+
     def _ramps(self, X: Array) -> Array:
-        """And last a column of ones."""
+        """Return the height of each ramp, and a last column of ones."""
         along = (X[:, self.features] - self.starts) / (self.ends - self.starts)
         return np.c_[np.where(np.isnan(along), self.gaps, along.clip(0, 1)), np.ones(len(X))]
 
@@ -47,16 +64,16 @@ class Curves(Machine, kind="curves"):
         return replace(self, weights=self.weights * multiples)
 
     def explained(self, X: Matrix, baseline: Baseline, used: Array) -> tuple[Array, float]:
-        """A product is divided by Shapley's rule."""
+        """A product is divided between its two features by their Shapley values."""
         assert baseline.rows is not None
         own, usual = self._ramps(X), self._ramps(baseline.rows).mean(axis=0)
-        both, found = self.terms(baseline.rows).mean(axis=0), np.zeros((len(X), len(used)))
+        usual_terms = self.terms(baseline.rows).mean(axis=0)
+        found = np.zeros((len(X), len(used)))
         for side, other in self.factors.T, self.factors.T[::-1]:
-            gain = (
-                own[:, side] * (own[:, other] + usual[other]) - usual[side] * own[:, other] - both
-            )
+            with_side = own[:, side] * (own[:, other] + usual[other])
+            gain = with_side - usual[side] * own[:, other] - usual_terms
             np.add.at(found.T, self.features[side], (gain * self.weights / 2 * (side >= 0)).T)
-        return found, float(both @ self.weights)
+        return found, float(usual_terms @ self.weights)
 
     def exported(self, row: Tensor, measures: Measures) -> Tensor:
         x = row[np.r_[self.features, 0]]
@@ -66,36 +83,30 @@ class Curves(Machine, kind="curves"):
         first, second = (ramps[own] for own in self.factors.T)
         return (first * second * self.weights).sum(keep=True)
 
-    def fields(self, shelf: Shelf) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_fields(cls, record: Record, shelf: Shelf) -> "Curves":
-        ramps, terms = len(record["features"]), len(record["weights"])
-        features, factors = array(record["features"], "i", ramps), record["factors"]
-        starts, ends, gaps = (array(record[k], "f", ramps) for k in ("starts", "ends", "gaps"))
-        expect(np.isin(features, range(shelf.features)).all() and (starts != ends).all(), "curves")
-        expect(ramps and np.isin(array(factors, "i", terms, 2), range(-1, ramps)).all(), "curves")
-        return cls(features, starts, ends, gaps, factors, array(record["weights"], "f", terms))
-
-
-#: No column has so many levels.
-_BASE = 2**26
-
 
 def keys_of(X: Array, features: Array | list[int]) -> Array:
-    """One number for each row's codes. Those of unseen or missing levels are all 0."""
+    """Combine each row's category codes into one number. An unseen level counts as 0."""
     codes = np.maximum(X[:, features], -1).astype(np.int64) + 1
-    return codes @ _BASE ** np.arange(len(features))
+    return codes @ _KEY_BASE ** np.arange(len(features))
 
 
 @dataclass(frozen=True, eq=False)
 class Levels(Machine, kind="levels"):
-    """A row whose key is none of the ``keys``, which are in order, gets 0."""
+    """An offset for each level of a category, or pair of levels of two. Other levels get 0."""
 
     features: Array
+    #: The `keys_of` the levels, in ascending order.
     keys: Array
     offsets: Array
+
+    stored: ClassVar = {
+        "features": feature_numbers("columns"),
+        "keys": shaped("i", "levels"),
+        "offsets": shaped("f", "levels"),
+    }
+
+    def is_valid(self, features: int) -> bool:
+        return len(self.keys) > 0 and len(self.features) in (1, 2)
 
     def values(self, X: Matrix, new: bool = True) -> Array:
         keys = keys_of(X, self.features)
@@ -109,20 +120,7 @@ class Levels(Machine, kind="levels"):
 
     def exported(self, row: Tensor, measures: Measures) -> Tensor:
         codes = row[self.features].op("Max", -1) + 1
-        key = (codes * float(_BASE) ** np.arange(len(self.features))).sum(keep=True).to(np.int64)
+        key = (
+            (codes * float(_KEY_BASE) ** np.arange(len(self.features))).sum(keep=True).to(np.int64)
+        )
         return row.like(np.r_[self.offsets, 0])[row.graph.places(key, self.keys.tolist())]
-
-    def fields(self, shelf: Shelf) -> dict[str, Any]:
-        return dict(vars(self))
-
-    @classmethod
-    def from_fields(cls, record: Record, shelf: Shelf) -> "Levels":
-        features, count = (
-            array(record["features"], "i", len(record["features"])),
-            len(record["keys"]),
-        )
-        expect(count and len(features) in (1, 2), "levels")
-        expect(np.isin(features, range(shelf.features)).all(), "levels")
-        return cls(
-            features, array(record["keys"], "i", count), array(record["offsets"], "f", count)
-        )

@@ -1,4 +1,4 @@
-"""A weighted sum of kernel values with some centres."""
+"""The three kinds of SVM that predict: kernel expansions, linear ones and precomputed ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -13,8 +13,11 @@ from fbeta.kernels.gram import KernelColumns
 from fbeta.kernels.learned import unscaled
 from fbeta.kernels.metrics import BaseMetric
 from fbeta.model.export.graph import Tensor
-from fbeta.model.export.metrics import kernel_values, scaled
-from fbeta.model.machines.base import SVM, Baseline, Basis, Measures, Record, Shelf
+from fbeta.model.export.metrics import everything, kernel_values, scaled
+from fbeta.model.fields import (
+    Record,
+)
+from fbeta.model.machines.base import SVM, Baseline, Basis, Measures, SharedMetrics
 from fbeta.runtime import lazy, progress, threads
 from fbeta.runtime.arrays import Array, Matrix, as_dense, as_float, blocks
 from fbeta.runtime.jit import jit
@@ -23,17 +26,19 @@ from fbeta.runtime.records import array, encoded, expect, of_rows, vectors
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem
 
-_REFERENCES = 16
+_REFERENCE_ROWS = 16
 
 
 def references(rows: Matrix, values: Array) -> Matrix:
-    """A few of the rows, spread evenly over their decision values."""
-    middles = (np.arange(_REFERENCES) + 0.5) * len(values) / _REFERENCES
+    """Pick a few of the rows, spread evenly over their decision values."""
+    middles = (np.arange(_REFERENCE_ROWS) + 0.5) * len(values) / _REFERENCE_ROWS
     return rows[values.argsort(kind="stable")[np.unique(middles.astype(int))]]
 
 
 @dataclass(frozen=True, eq=False)
 class Expansion(SVM, kind="expansion"):
+    """A weighted sum of kernel values with some centres."""
+
     #: The centres as the metric embeds them.
     vectors: Matrix
 
@@ -42,7 +47,7 @@ class Expansion(SVM, kind="expansion"):
         return KernelColumns(self.kernel, self.metric, self.theta, self.vectors)
 
     def decide(self, Z: Matrix) -> Array:
-        """The values of embedded rows."""
+        """Return the decision values of embedded rows."""
         if not self.size:
             return np.full(Z.shape[0], self.intercept)
         return self.columns.times(Z, self.dual_coef) + self.intercept
@@ -57,10 +62,10 @@ class Expansion(SVM, kind="expansion"):
     def explained(self, X: Matrix, baseline: Baseline, used: Array) -> tuple[Array, float]:
         if not self.size:
             return np.zeros((X.shape[0], len(used))), self.intercept
-        if (rows := baseline.rows) is None:  # Its own vectors stand in, which are embedded.
+        if (rows := baseline.rows) is None:  # Use its own vectors, which are embedded already.
             baseline = baseline._replace(rows=references(self.vectors, self.decide(self.vectors)))
-            plain = replace(self, metric=unscaled(self.kernel))
-            return plain.explained(self.metric.embed(X), baseline, used)
+            unembedded = replace(self, metric=unscaled(self.kernel))
+            return unembedded.explained(self.metric.embed(X), baseline, used)
         work = X.shape[0] * len(used) * self.size * 100
         parts = threads.split(
             lambda part: attribute(self.columns, self.dual_coef, self.vectors, X[part], rows, used),
@@ -70,32 +75,32 @@ class Expansion(SVM, kind="expansion"):
         return np.vstack(parts), float(self.values(rows, new=False).mean())
 
     def exported(self, row: Tensor, measures: Measures) -> Tensor:
-        return exported_sum([self], measures, lambda whole: whole) + self.intercept
+        return exported_sum([self], measures, everything) + self.intercept
 
-    def fields(self, shelf: Shelf) -> dict[str, Any]:
+    def fields(self, shared: SharedMetrics) -> dict[str, Any]:
         if self.basis.centres is None:
-            return super().fields(shelf) | {"vectors": of_rows(self.vectors)}
-        # A column's values resemble each other, and so compress.
+            return super().fields(shared) | {"vectors": of_rows(self.vectors)}
+        # Dense centres are stored transposed, since the values of a column compress well.
         centres = of_rows(self.basis.centres)
-        return super().fields(shelf) | {"centres": centres if type(centres) is dict else centres.T}
+        return super().fields(shared) | {"centres": centres if type(centres) is dict else centres.T}
 
     @classmethod
-    def from_fields(cls, record: Record, shelf: Shelf) -> "Expansion":
-        shape = len(record["coef"]), shelf.features
-        metric = shelf.get(record)[1]
+    def from_fields(cls, record: Record, shared: SharedMetrics) -> "Expansion":
+        shape = len(record["coef"]), shared.features
+        metric = shared.get(record)[1]
         if "vectors" in record:
-            like = metric.embed(np.zeros((1, shelf.features)))
+            like = metric.embed(np.zeros((1, shared.features)))
             Z = vectors(record["vectors"], shape[0], like.shape[1]).astype(like.dtype)
-            return cls(*cls.shared_fields(record, shelf), Z)
+            return cls(*cls.common_fields(record, shared), Z)
         stored = record["centres"]
         centres = encoded(stored if type(stored) is dict else stored.T.copy(), *shape)
-        return cls(*cls.shared_fields(record, shelf, centres), metric.embed(centres))
+        return cls(*cls.common_fields(record, shared, centres), metric.embed(centres))
 
 
 def exported_sum(
     machines: Sequence[Expansion], measures: Measures, pick: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    """Over those that are picked of the vectors of machines that share a kernel."""
+    """Sum coef * kernel over the picked vectors of some machines that share a kernel."""
     first = machines[0]
     D = measures(first.metric)(np.vstack([as_dense(machine.vectors) for machine in machines]), pick)
     K = kernel_values(first.kernel, D, first.theta).to(float)
@@ -111,7 +116,10 @@ def _dense(X: Matrix, columns: Any) -> Array:
 def _secants(
     D: Array, K: Array, start: Array, height: Array, tangent: Array, least: float, coef: Array
 ) -> Array:
-    """Each coefficient times the kernel's slope from ``start`` to D; its tangent if they meet."""
+    """Multiply each coefficient by the slope of the kernel from (start, height) to (D, K).
+
+    Where D is within ``least`` of the start, the slope is the ``tangent``.
+    """
     slopes = np.empty(D.shape)
     for i in range(len(D)):
         for j in range(len(coef)):
@@ -124,7 +132,12 @@ def _secants(
 def attribute(
     columns: KernelColumns, coef: Array, vectors: Matrix, X: Matrix, typical: Matrix, used: Any
 ) -> Array:
-    """For encoded rows X, a column for each feature, or for sparse rows each that is ``used``."""
+    """Divide f(x) - f(r) among the ``used`` features, averaged over the ``typical`` rows r.
+
+    Every kernel here is a function of a sum over features, D = sum(D_j). From r to x, each kernel
+    value changes by the slope of its secant times the sum of the changes in D_j. So if each
+    feature gets its own change times that slope, the parts add up exactly.
+    """
 
     def kernel(D: Array) -> Array:
         return columns.kernel.values(D, columns.theta)
@@ -153,6 +166,8 @@ def attribute(
 
 @dataclass(frozen=True, eq=False)
 class Linear(SVM, kind="linear"):
+    """An SVM with the linear kernel, which needs only a weight for each feature."""
+
     weights: Array
 
     @property
@@ -177,17 +192,19 @@ class Linear(SVM, kind="linear"):
     def exported(self, row: Tensor, measures: Measures) -> Tensor:
         return (scaled(row, self.metric) * self.weights).sum(keep=True) + self.intercept
 
-    def fields(self, shelf: Shelf) -> dict[str, Any]:
-        return super().fields(shelf) | {"weights": self.weights}
+    def fields(self, shared: SharedMetrics) -> dict[str, Any]:
+        return super().fields(shared) | {"weights": self.weights}
 
     @classmethod
-    def from_fields(cls, record: Record, shelf: Shelf) -> "Linear":
-        expect(shelf.get(record)[0].measure == "dot", "kernel")
-        return cls(*cls.shared_fields(record, shelf), array(record["weights"], "f", shelf.features))
+    def from_fields(cls, record: Record, shared: SharedMetrics) -> "Linear":
+        expect(shared.get(record)[0].measure == "dot", "kernel")
+        return cls(
+            *cls.common_fields(record, shared), array(record["weights"], "f", shared.features)
+        )
 
 
 class Precomputed(SVM, kind="precomputed"):
-    """It has no columns, so it is neither explained nor exported."""
+    """An SVM whose input is kernel values with all training rows. It has no columns to explain."""
 
     def values(self, X: Matrix, new: bool = True) -> Array:
         K, parts = as_dense(X), blocks(X.shape[0], self.size)
@@ -195,29 +212,32 @@ class Precomputed(SVM, kind="precomputed"):
         return np.concatenate(sums) + self.intercept
 
     @classmethod
-    def from_fields(cls, record: Record, shelf: Shelf) -> "Precomputed":
-        expect(((record["support"] >= 0) & (record["support"] < shelf.features)).all(), "support")
-        return cls(*cls.shared_fields(record, shelf))
+    def from_fields(cls, record: Record, shared: SharedMetrics) -> "Precomputed":
+        expect(((record["support"] >= 0) & (record["support"] < shared.features)).all(), "support")
+        return cls(*cls.common_fields(record, shared))
 
 
 def machine_of(f: DecisionFunction, private: bool = False) -> SVM:
-    """With its rows in the caller's order. A ``private`` linear machine keeps only its weights."""
+    """Turn a fitted function into a machine, with its support vectors in the caller's order.
+
+    A ``private`` linear machine keeps only its weights.
+    """
     if f.rows is not None:
         order = np.argsort(f.rows)
         f = replace(f, rows=f.rows[order], coef=f.coef[order], known_vectors=None)
     kernel, metric, rows = f.problem.kernel, f.problem.metric, f.problem.rows
     of_metric = {param.name for param in metric.parameters()}
-    shared = kernel, metric, {k: value for k, value in f.theta.items() if k not in of_metric}
+    common = kernel, metric, {k: value for k, value in f.theta.items() if k not in of_metric}
     if not metric.has_columns:
-        return Precomputed(*shared, Basis(None, f.rows), f.coef, f.intercept)
+        return Precomputed(*common, Basis(None, f.rows), f.coef, f.intercept)
     if isinstance(kernel, LinearKernel):
         intercept = f.intercept - (0.0 if rows.origin is None else float(f.weights @ rows.origin))
         support, coef = (None, np.empty(0)) if private else (f.rows, f.coef)
-        return Linear(*shared, Basis(None, support), coef, intercept, f.weights)
+        return Linear(*common, Basis(None, support), coef, intercept, f.weights)
     basis = Basis(None if f.rows is None else as_float(rows.source[f.rows]), f.rows)
     # More digits than the kernel has would only make the model's file larger.
     coef = f.coef.astype(f.vectors.dtype).astype(float)
-    return Expansion(*shared, basis, coef, f.intercept, f.vectors)
+    return Expansion(*common, basis, coef, f.intercept, f.vectors)
 
 
 def constant_machine(

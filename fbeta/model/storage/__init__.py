@@ -8,8 +8,8 @@ fbeta, release, params
     ``theta``, ``schema``, the typical rows that it has ``seen``, and its ``sketch``
 schema
     ``width``, ``named``, ``encoding`` (indicators, codes or kernel values), the features that were
-    ``complete``, whether the model is ``private`` (holds nobody), ``origin`` (the training file's
-    name, size and hash, and how it was read), and ``columns``. Each has ``name``, ``kind``,
+    ``complete``, whether the model is ``private`` (reveals no subject), ``origin`` (the
+    file's name, size and hash, and how it was read), and ``columns``. Each has ``name``, ``kind``,
     ``fill``, ``categories`` or words, rarer ``others``, whether the rarest were ``pooled``,
     ``exact``, the ``spellings`` seen, ``amounts`` (a currency, % sign or unit of time; the mean
     size; the decimal mark), ``date_format``, ``factors`` such as inverse document frequencies, and
@@ -48,7 +48,7 @@ gains, training_rows, copies
 A prediction from the file
 --------------------------
 A score is ``gains`` times (f(x) - ``threshold``); ``decision_function`` negates it if ``positive``
-is 0. f goes by the machine's ``kind``:
+is 0. f depends on the machine's ``kind``:
 
 expansion
     ``intercept`` + sum(``coef`` k(x, centre)), by its ``kernel``, ``theta`` and ``metric``, an
@@ -59,34 +59,33 @@ linear
 precomputed
     ``intercept`` + ``coef`` times the row's values at ``support``
 levels
-    the one of ``offsets`` whose one of ``keys`` is the row's, or 0. The key is the code of the
-    first of ``features`` plus 1, and 2**26 times that for a second
+    ``offsets[i]`` if the row's key is ``keys[i]``, or else 0. The key is the code in the first of
+    ``features`` plus 1, plus 2**26 times the same for a second feature
 curves
-    the sum of ``weights`` times two ramps each, which ``factors`` numbers; -1 is the constant 1. A
-    ramp is (x - start) / (end - start) of its one of ``features``, clipped to 0 to 1, or its one of
-    ``gaps`` if x is missing
+    the sum of ``weights[i]`` times the two ramps numbered in ``factors[i]``; -1 is the constant 1.
+    With x in ``features[j]``, ramp j is (x - ``starts[j]``) / (``ends[j]`` - ``starts[j]``),
+    clipped to [0, 1], or ``gaps[j]`` if x is missing
 sum
     the sum of its ``parts``
 routed
-    that of one of its ``cells``, which are expansions. The kernel at ``shrink`` times the distance
-    to the centres of ``pivots``, times ``components``, is a point. From node 0 it goes to
-    ``children[node][point · normals[node] > cuts[node]]``, until that is negative: -1 - the cell
+    the value of one of its ``cells``, which are expansions. The kernel at ``shrink`` times the
+    distance to the centres of ``pivots``, times ``components``, is a point. From node 0 go to
+    ``children[node][point · normals[node] > cuts[node]]`` until that is -1 - the cell's number
 within
-    1 if the ``feature`` lies between one of ``lows`` and its one of ``highs``, else -1
+    1 if the ``feature`` lies between ``lows[i]`` and ``highs[i]`` for some i, else -1
 near
-    ``radius`` less the least distance D to a centre of its ``machine``
+    ``radius`` minus the smallest distance D to a centre of its ``machine``
 remembered
-    its one of ``values`` if x is the same as one of ``rows`` at their ``resolution``; else that of
-    its ``machine``
+    ``values[i]`` if x equals ``rows[i]`` at the ``resolution``; else the value of its ``machine``
 
-The RBF kernel is exp(-D / 2 ``sigma2``) between scaled rows: clipped to ``shape``, less ``centre``,
-times ``factor``. For the learned kernel:
+The RBF kernel is exp(-D / 2 ``sigma2``) between scaled rows: clipped to ``shape``, minus
+``centre``, times ``factor``. For the learned kernel:
 
 1. Encode each column that is not unused: a number as it is, a date as seconds since 1970, and a
    category as its place in ``categories``, or -1. Unless ``exact``, categories are in lower case. A
    missing number is NaN, and a missing category is "".
 2. Levels. The columns ``basis.coded`` have ``levels`` each, of which the last stands for any code
-   out of range. All are numbered on from each other, and ``counts`` has each one's training rows.
+   out of range. Levels are numbered across columns, and ``counts`` has the training rows of each.
 3. Terms. With x in ``column``, z in ``partner`` and s in ``special``, ``part`` 0 to 8 is: x;
    whether x is the same as s at the term's ``resolution``, NaN included; the log of the level's
    count, plus 1 for a new row; the weekday, from 0 for Monday; the month, from 0; the hour, with
@@ -109,7 +108,7 @@ from fbeta.model.storage.upgrades import NEWEST, upgraded
 
 
 def save(path: str | os.PathLike[str], model: Model) -> None:
-    container.write(path, NEWEST, record.of(model), owner_only=not model.is_compact)
+    container.write(path, NEWEST, record.write(model), owner_only=not model.is_compact)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

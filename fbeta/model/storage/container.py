@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError, LimitError
-from fbeta.io.files import MODEL_MAGIC
+from fbeta.io.files import MODEL_MAGIC, MOST_BYTES
 from fbeta.runtime.atomic import FileKind, replacing
 
 MODEL = FileKind.starting("a model", MODEL_MAGIC)
-MOST_BYTES = 2**31
-MOST_HEADER_BYTES = 2**28
-_LEAD = struct.Struct("<8sII")
+_MAX_HEADER_BYTES = 2**28
+#: The magic bytes, the format version and the length of the header.
+_PREFIX = struct.Struct("<8sII")
 #: An array is stored as the first type that loses nothing, and read as the last.
 _DTYPES = {"f": ("<f2", "<f4", "<f8"), "i": ("<i2", "<i4", "<i8"), "b": ("|b1",)}
 _READ_AS = {dtype: dtypes[-1] for dtypes in _DTYPES.values() for dtype in dtypes}
-_DIGEST = 32
-#: From this size on, compressing well would take seconds.
-_LARGE = 2**25
+_DIGEST_BYTES = hashlib.sha256().digest_size
+#: A larger file is compressed less well, since the usual level would take seconds.
+_LARGE_FILE_BYTES = 2**25
 
 
 def write(
@@ -45,43 +45,43 @@ def write(
         return {"$array": dtype, "shape": value.shape, "start": start}
 
     header = json.dumps(record, default=describe, allow_nan=False).encode()
-    size = _LEAD.size + len(header) + sum(array.nbytes for array in arrays) + _DIGEST
-    if size > MOST_BYTES or len(header) > MOST_HEADER_BYTES:
+    size = _PREFIX.size + len(header) + sum(array.nbytes for array in arrays) + _DIGEST_BYTES
+    if size > MOST_BYTES or len(header) > _MAX_HEADER_BYTES:
         raise LimitError(
             f"the model takes {size / 2**30:.1f} GiB, and a model file holds at most 2: "
             'use plan="low_rank", or fewer features'
         )
     digest = hashlib.sha256()
-    packer = zlib.compressobj(6 if size < _LARGE else 1)
+    packer = zlib.compressobj(6 if size < _LARGE_FILE_BYTES else 1)
     packed = [*map(packer.compress, (header, *arrays)), packer.flush()]
     with replacing(path, MODEL, owner_only) as file:
-        for part in (_LEAD.pack(MODEL_MAGIC, version, len(header)), *packed):
+        for part in (_PREFIX.pack(MODEL_MAGIC, version, len(header)), *packed):
             digest.update(part)
             file.write(part)
         file.write(digest.digest())
 
 
 def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
-    """A file's version and record. A bad header behind a good checksum raises what it causes."""
+    """Return a file's version and record. A bad header raises whichever error it causes."""
     with open(path, "rb") as file:
-        lead = file.read(_LEAD.size)
-        if not lead.startswith(MODEL_MAGIC):
+        prefix = file.read(_PREFIX.size)
+        if not prefix.startswith(MODEL_MAGIC):
             raise InputError(f"{path} is not an fbeta model: make one with save or fbeta train -o")
         size = os.fstat(file.fileno()).st_size
         if size > MOST_BYTES:
             raise LimitError(f"{path} is larger than the 2 GiB that a model file may be")
-        _, version, header_size = _LEAD.unpack(lead.ljust(_LEAD.size, b"\0"))
+        _, version, header_size = _PREFIX.unpack(prefix.ljust(_PREFIX.size, b"\0"))
         if version > newest:
             raise InputError(
                 f"{path} has the newer model format {version}, and this fbeta reads up to "
                 f"{newest}: upgrade fbeta"
             )
         body = memoryview(file.read())
-    digest = hashlib.sha256(lead)
-    digest.update(body[:-_DIGEST])
-    if digest.digest() != body[-_DIGEST:] or header_size > MOST_HEADER_BYTES:
+    digest = hashlib.sha256(prefix)
+    digest.update(body[:-_DIGEST_BYTES])
+    if digest.digest() != body[-_DIGEST_BYTES:] or header_size > _MAX_HEADER_BYTES:
         raise InputError(f"{path} is damaged or truncated: copy or train the model again")
-    body = body[:-_DIGEST] if version == 1 else _unpacked(body[:-_DIGEST])
+    body = body[:-_DIGEST_BYTES] if version == 1 else _unpacked(body[:-_DIGEST_BYTES])
     data = body[header_size:]
     unread = len(data)
 

@@ -8,7 +8,10 @@ from fbeta.kernels.fixed import Polynomial as Polynomial
 from fbeta.kernels.fixed import Precomputed as Precomputed
 from fbeta.kernels.fixed import Sigmoid as Sigmoid
 from fbeta.kernels.learned import Rational as Rational
+from fbeta.model.cases import Similar as Similar
+from fbeta.model.decision import Promise as Promise
 from fbeta.model.decision import Rule as Rule
+from fbeta.model.explain import Reason as Reason
 from fbeta.model.storage.pickles import fitted_kernel as fitted_kernel
 from fbeta.selection.base import Point as Point
 from fbeta.selection.base import Selection as Selection

@@ -1,12 +1,14 @@
-"""An estimator's state as it is pickled: its attributes, and the model as its versioned record."""
+"""The pickled state of an estimator: its attributes, and its model as a versioned record."""
 
 import copyreg
-from collections.abc import Callable, Mapping
 from typing import Any
 
 from fbeta import runtime
 from fbeta.errors import InputError
 from fbeta.model.config import Fitted
+from fbeta.model.fields import (
+    Record,
+)
 from fbeta.model.model import Model
 from fbeta.model.storage import objects, record
 from fbeta.model.storage.upgrades import (
@@ -19,45 +21,43 @@ from fbeta.model.storage.upgrades import (
 
 
 def packed_model(model: Model | None, by_row: bool = False) -> dict[str, Any]:
-    """What another process needs to make the model again, and to tell if it cannot."""
-    stored = model and record.of(model, pickled=True, by_row=by_row)
+    """Return a model's record with its format, from which another process can rebuild it."""
+    stored = model and record.write(model, pickled=True, by_row=by_row)
     return {"fbeta": runtime.VERSION, "format": NEWEST, "record": stored}
 
 
-def _reader(state: Mapping[str, Any]) -> Callable[[Any], Model]:
+def _require_known_format(state: Record) -> None:
     if state["format"] > NEWEST:
         raise InputError(f"this model was pickled by the newer fbeta {state['fbeta']}: upgrade")
-    return lambda stored: record.read(upgraded(state["format"], stored))
 
 
-def unpacked_model(state: Mapping[str, Any]) -> Model:
-    return _reader(state)(state["record"])
+def unpacked_model(state: Record) -> Model:
+    _require_known_format(state)
+    return record.read(upgraded(state["format"], state["record"]))
 
 
-def packed(attributes: Mapping[str, Any]) -> dict[str, Any]:
+def packed(attributes: Record) -> dict[str, Any]:
     params = dict(attributes)
-    return {
-        **packed_model(params.pop("_model", None)),
-        "attributes": objects.described(params, pickled=True),
-    }
+    model = params.pop("_model", None)
+    return packed_model(model) | {"attributes": objects.write_params(params, pickled=True)}
 
 
-def unpacked(state: Mapping[str, Any]) -> dict[str, Any]:
-    """The attributes that were `packed`, or that release 1.0.0 pickled."""
+def unpacked(state: Record) -> dict[str, Any]:
+    """Return the attributes that were `packed`, or that release 1.0.0 pickled."""
     if "attributes" not in state:
         return from_release_1(state)
-    read = _reader(state)
-    attributes = objects.restored(upgraded_attributes(state))
+    _require_known_format(state)
+    attributes = objects.read_params(upgraded_attributes(state))
     if state["record"]:
-        attributes["_model"] = read(state["record"])
+        attributes["_model"] = unpacked_model(state)
     return attributes
 
 
-def fitted_kernel(format: int, stored: Mapping[str, Any]) -> Fitted:
-    """Pickles of a ``fitted_kernel_`` name this function, so it must stay."""
+def fitted_kernel(format: int, stored: Record) -> Fitted:
+    """Pickles of a ``fitted_kernel_`` name this function, so it must keep its name."""
     if format > NEWEST:
         raise InputError("this kernel was pickled by a newer fbeta: upgrade")
-    return record.fitted_kernel(upgraded_kernel(format, stored))
+    return record.read_kernel(upgraded_kernel(format, stored))
 
 
-copyreg.pickle(Fitted, lambda kernel: (fitted_kernel, (NEWEST, record.kernel_record(kernel, True))))
+copyreg.pickle(Fitted, lambda kernel: (fitted_kernel, (NEWEST, record.write_kernel(kernel, True))))

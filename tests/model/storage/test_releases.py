@@ -5,6 +5,7 @@ import math
 import pickle
 import re
 import shutil
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 
@@ -18,10 +19,11 @@ from support import DATA, DIABETES, ROOT, arguments, blobs, program, quiet
 FOLDERS = sorted(path.parent for path in DATA.glob("*/expected.json"))
 SAMPLES = [path for folder in FOLDERS for path in sorted(folder.glob("*.fbeta"))]
 every_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda path: path.name)
-OPENERS = {
-    "file": load,
-    "pickle": lambda path: pickle.loads(path.with_suffix(".pickle").read_bytes()),
-}
+
+
+@cache
+def pinned_in(folder):
+    return json.loads((folder / "expected.json").read_text())
 
 
 def assert_same(found, expected, tol, where=""):
@@ -40,45 +42,49 @@ def assert_same(found, expected, tol, where=""):
 
 @every_release
 def test_every_model_that_a_release_pinned_is_there_to_be_opened(folder):
-    expected = json.loads((folder / "expected.json").read_text())
-    opened = {path.stem: load(path) for path in SAMPLES if path.parent == folder}
-    assert {name: model.classes_.tolist() for name, model in opened.items()} == {
-        name: entry["facts"]["classes_"] for name, entry in expected.items()
-    }
+    assert {path.stem for path in SAMPLES if path.parent == folder} == set(pinned_in(folder))
 
 
-@pytest.mark.parametrize("how", OPENERS)
-@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_a_stored_model_opens_whole_and_can_be_stored_again(path, how, tmp_path):
-    expected = json.loads((path.parent / "expected.json").read_text())[path.stem]
-    model = OPENERS[how](path)
-    # A plain fit's pickle holds no left-out values. They are solved for, to the solver's tolerance,
-    # and rounding decides whether two copies of a row tie on the curve.
-    solved = how == "pickle" and model.threshold == 0
+def without_new_defaults(facts):
+    """What was the default then is named in the repr now."""
+    defaults = r", (kernel='(rbf|linear)'|text=None|cell_rows=2000)"
+    return facts | {"repr": re.sub(defaults, "", facts["repr"])}
+
+
+def assert_as_pinned(model, path, solved):
+    expected = pinned_in(path.parent)[path.stem]
     tol, unsure = (1e-6, {"tradeoff": None}) if solved else (1e-9, {})
     tol = 1e-4 if model.kernel == "learned" else tol  # Processors round float32 differently.
-    model.save(tmp_path / "m")
-    filed = load(tmp_path / "m")
-    for one in (model, filed, pickle.loads(pickle.dumps(model))):
+    with quiet():
+        found = release.facts(model, expected["rows"], path.parent)
+    # Every model has its columns' effects now, which are no part of what was stored.
+    facts = {name: fact for name, fact in expected["facts"].items() if name != "relevances_"}
+    assert_same(without_new_defaults(found) | unsure, without_new_defaults(facts) | unsure, tol)
+    if "decisions" in expected:
         with quiet():
-            found = release.facts(one, expected["rows"], path.parent)
-        # Every model has its columns' effects now, which are no part of what was stored.
-        facts = {name: fact for name, fact in expected["facts"].items() if name != "relevances_"}
-        # What was the default then is named now.
-        for told in (found, facts):
-            told["repr"] = re.sub(
-                r", (kernel='(rbf|linear)'|text=None|cell_rows=2000)", "", told["repr"]
-            )
-        assert_same(found | unsure, facts | unsure, tol)
-        if "decisions" in expected:
-            with quiet():
-                found = release.decisions(one, expected["rows"], expected["moved"], path.parent)
-            pinned = dict(expected["decisions"])
-            if one.pairs_:  # Two columns once shared their part half and half.
-                for decisions in (found, pinned):
-                    columns, base, parts = decisions["reasons"]
-                    decisions["reasons"] = [columns, base, [*map(sum, parts)]]
-            assert_same(found, pinned, tol)
+            found = release.decisions(model, expected["rows"], expected["moved"], path.parent)
+        pinned = dict(expected["decisions"])
+        if model.pairs_:  # Two columns once shared their part half and half.
+            for decisions in (found, pinned):
+                columns, base, parts = decisions["reasons"]
+                decisions["reasons"] = [columns, base, [*map(sum, parts)]]
+        assert_same(found, pinned, tol)
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_stored_model_opens_whole_and_can_be_stored_again(path, tmp_path):
+    from_pickle = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    checked = set()
+    # A plain fit's pickle holds no left-out values. They are solved for, to the solver's tolerance,
+    # and rounding decides whether two copies of a row tie on the curve.
+    for model, solved in (load(path), False), (from_pickle, from_pickle.threshold == 0):
+        model.save(tmp_path / "m")
+        copies = [model, pickle.loads(pickle.dumps(model))]
+        if (stored := (tmp_path / "m").read_bytes()) not in checked:
+            checked.add(stored)
+            copies.append(load(tmp_path / "m"))
+        for one in copies:
+            assert_as_pinned(one, path, solved)
 
 
 @every_release
@@ -125,11 +131,12 @@ UPGRADES = {
 
 def changed_programs():
     """Those that the manual still has are run by its own tests."""
-    now = release.programs(ROOT)
+    now, seen = release.programs(ROOT), []
     for path in sorted(DATA.glob("*/programs.json")):
         for page, steps in json.loads(path.read_text()).items():
             shown = iter(now.get(page, ()))
-            if not all(step in shown for step in steps):
+            if steps not in seen and not all(step in shown for step in steps):
+                seen.append(steps)
                 yield pytest.param(steps, id=f"{path.parent.name}-{page}")
 
 
