@@ -1,4 +1,4 @@
-"""Reading data files; writing files safely."""
+"""Reading data files, and writing tables and predictions."""
 
 from fbeta.io.data import read_data
 from fbeta.io.reading import Data

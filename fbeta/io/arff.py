@@ -1,11 +1,11 @@
-"""ARFF, with KEEL's dialect."""
+"""Reading ARFF files, also in KEEL's dialect and with sparse rows."""
 
 import re
 from typing import Any
 
 from fbeta.data import cells, dates
 from fbeta.errors import InputError
-from fbeta.io.delimited import ragged
+from fbeta.io.delimited import wrong_length
 from fbeta.io.reading import Cells, Sheet
 from fbeta.runtime import memory
 from fbeta.runtime.checks import listing
@@ -28,7 +28,7 @@ def _unquoted(text: str) -> str:
 
 
 def _values(line: str) -> list[str]:
-    """The values, still in their quotes."""
+    """Split a line at its commas, up to any comment. The values keep their quotes."""
     if not re.search("['\"%]", line):
         return line.split(",")
     values = []
@@ -39,89 +39,89 @@ def _values(line: str) -> list[str]:
     return values
 
 
-def _as_declared(found: set[str], levels: list[str]) -> dict[str, str | None]:
-    """For each cell, the level that it stands for; "" if it is missing, None if it is neither."""
+def _names(text: str) -> list[str]:
+    return [_unquoted(value) for value in _values(text)]
+
+
+def _declared_spellings(column: list[str], levels: list[str]) -> list[str | None]:
+    """Replace each cell by its declared level: "" if it is missing, and None if it is unknown."""
     by_key = dict.fromkeys(cells.MISSING, "") | {cells.key(level): level for level in levels[::-1]}
     by_key["?"] = ""
     exact = set(levels) - {"?"}
-    return {c: c if c.strip() in exact else by_key.get(cells.key(c)) for c in found}
+    spelling = {c: c if c.strip() in exact else by_key.get(cells.key(c)) for c in set(column)}
+    return list(map(spelling.__getitem__, column))
 
 
 def open_sheet(text: str, name: str) -> Sheet:
-    """Read the declarations."""
+    """Read the declarations, up to the @data line."""
     lines = ((k, line.strip()) for k, line in enumerate(text.split("\n"), 1))
     content = ((k, line) for k, line in lines if line and line[0] != "%")
-    #: What a sparse row means by leaving a value out.
-    defaults: list[str] = []
-    declared: dict[int, list[str]] = {}
+    levels: dict[int, list[str]] = {}
 
     def read(_: set[int]) -> Cells:
         numbered = list(content)
-        memory.require(2 * len(numbered) * len(defaults), name, "save it in LIBSVM's format")
+        memory.require(2 * len(numbered) * len(sheet.names), name, "save it in LIBSVM's format")
+        # A value that a sparse row leaves out is 0, or the first level.
+        defaults = [levels.get(k, ["0"])[0] for k in range(len(sheet.names))]
         rows = [_row(line, defaults, name, k) for k, line in numbered]
         columns: list[Any] = [list(column) for column in zip(*rows, strict=True)]
-        for place, levels in declared.items() if rows else ():
-            column = columns[place]
-            columns[place] = list(map(_as_declared(set(column), levels).__getitem__, column))
-            if None in columns[place]:
-                row = columns[place].index(None)
+        for k in levels if rows else ():
+            columns[k] = _declared_spellings(columns[k], levels[k])
+            if None in columns[k]:
+                row = columns[k].index(None)
                 raise InputError(
-                    f"{name}, line {numbered[row][0]}: {column[row][:40]!r} is not "
-                    f"declared for {sheet.names[place]!r}: correct it, or add it to its @attribute"
+                    f"{name}, line {numbered[row][0]}: {rows[row][k][:40]!r} is not "
+                    f"declared for {sheet.names[k]!r}: correct it, or add it to its @attribute"
                 )
         return columns, [k for k, _ in numbered]
 
     sheet = Sheet("ARFF", [], True, read)
-    inputs = list[str]()
-    outputs = list[str]()
+    inputs, outputs = set[str](), set[str]()
     for number, line in content:
-        word = line.split()[0].lower()
-        if word == "@data" and sheet.names:
-            given, wanted = ({title.lower() for title in names} for names in (inputs, outputs))
-            if unknown := (given | wanted) - {"", *(title.lower() for title in sheet.names)}:
-                notice(
-                    f"{name}: no attribute is called {listing(sorted(unknown))}, and one that is "
-                    "not among the @inputs is left out: check how they are spelled"
-                )
-            rest = [
-                k for k, title in enumerate(sheet.names) if given and title.lower() not in given
-            ]
-            named = [k for k, title in enumerate(sheet.names) if title.lower() in wanted]
-            sheet.label = named or rest[-1:]
-            sheet.ignored = [k for k in rest if k not in sheet.label]
+        keyword = line.split()[0].lower()
+        if keyword == "@data" and sheet.names:
+            _apply_keel_roles(sheet, inputs, outputs, name)
             return sheet
-        if word in ("@output", "@outputs"):
-            outputs = [_unquoted(value) for value in _values(line[len(word) :])]
-        elif word in ("@input", "@inputs"):
-            inputs = [_unquoted(value) for value in _values(line[len(word) :])]
+        if keyword in ("@output", "@outputs"):
+            outputs = set(_names(line[len(keyword) :].lower()))
+        elif keyword in ("@input", "@inputs"):
+            inputs = set(_names(line[len(keyword) :].lower()))
         elif found := _ATTRIBUTE.match(line):
-            kind = found[2].lower()
-            values = ["0"]
+            k, kind = len(sheet.names), found[2].lower()
+            sheet.names.append(_unquoted(found[1]))
             if kind.startswith("{"):
-                values = [
-                    _unquoted(level)
-                    for level in _values(",".join(_values(found[2][1:])).rpartition("}")[0])
-                ]
-                declared[len(sheet.names)] = values
-                sheet.kinds[len(sheet.names)] = "levels"
+                sheet.kinds[k] = "levels"
+                levels[k] = _names(",".join(_values(found[2][1:])).rpartition("}")[0])
             elif kind.startswith(("numeric", "real", "integer")):
-                sheet.kinds[len(sheet.names)] = "number"
+                sheet.kinds[k] = "number"
             elif kind.startswith("string"):
-                sheet.kinds[len(sheet.names)] = "words"
+                sheet.kinds[k] = "words"
             elif kind.startswith("date"):
+                sheet.kinds[k] = "date"
                 pattern = _unquoted(_values(found[2][4:])[0] if "%" in kind else found[2][4:])
-                sheet.kinds[len(sheet.names)] = "date"
-                sheet.dates[len(sheet.names)] = dates.from_java(pattern) or dates.ISO
+                sheet.dates[k] = dates.from_java(pattern) or dates.ISO
             else:
                 raise InputError(f"{name}, line {number}: the type {kind[:40]!r} cannot be used")
-            defaults.append(values[0])
-            sheet.names.append(_unquoted(found[1]))
-        elif word != "@relation":
+        elif keyword != "@relation":
             raise InputError(f"{name}, line {number}: expected @attribute, not {line[:40]!r}")
     raise InputError(f"{name} has no @data line: check that the file is complete")
 
 
+def _apply_keel_roles(sheet: Sheet, inputs: set[str], outputs: set[str], file: str) -> None:
+    """Make the @outputs the label, and ignore any other attribute that @inputs leaves out."""
+    names = [name.lower() for name in sheet.names]
+    if unknown := (inputs | outputs) - {"", *names}:
+        notice(
+            f"{file}: no attribute is called {listing(sorted(unknown))}, and one that is "
+            "not among the @inputs is left out: check how they are spelled"
+        )
+    unlisted = [k for k, name in enumerate(names) if inputs and name not in inputs]
+    sheet.label = [k for k, name in enumerate(names) if name in outputs] or unlisted[-1:]
+    sheet.ignored = [k for k in unlisted if k not in sheet.label]
+
+
 def _row(line: str, defaults: list[str], name: str, number: int) -> list[str]:
+    """Parse a dense row, or a sparse one such as {0 3, 2 yes}."""
     line = ",".join(_values(line)).strip() if "%" in line else line
     if not (line.startswith("{") and line.endswith("}")):
         row = _values(line)
@@ -129,7 +129,7 @@ def _row(line: str, defaults: list[str], name: str, number: int) -> list[str]:
         if len(row) == len(defaults) + 1 and row[-1].strip().startswith("{"):
             raise InputError(f"{name}, line {number}: row weights cannot be used: remove them")
         if len(row) != len(defaults):
-            raise ragged(name, number, row, len(defaults))
+            raise wrong_length(name, number, row, len(defaults))
         return [_unquoted(value) for value in row] if "'" in line or '"' in line else row
     row = list(defaults)
     for entry in filter(str.strip, _values(line[1:-1])):

@@ -1,4 +1,4 @@
-"""A workbook's sheet. Its cells become text, and are then read as delimited text is."""
+"""Reading Excel workbooks. A sheet is converted to CSV, so that the same rules apply to both."""
 
 import csv
 import io
@@ -19,20 +19,18 @@ from fbeta.io.reading import Cells, Reading, Sheet
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
 
-STARTS = {b"PK\x03\x04": "excel"}
 #: Spreadsheets that openpyxl cannot read, by a file that only they contain.
 _OTHER_FORMATS = {
     "xl/workbook.bin": "a binary workbook (.xlsb)",
     "content.xml": "an OpenDocument file (.ods)",
 }
-#: The number of rows by which sheets are compared.
-_TOP = 200
-#: A row and a column, from 0.
-Place = tuple[int, int]
+_ROWS_COMPARED_PER_SHEET = 200
+#: The row and column of a cell, counted from 0.
+Position = tuple[int, int]
 
 
 def _unescaped(cell: Any) -> Any:
-    """With Excel's escapes, such as _x000D_, decoded, and line ends as in a text file."""
+    """Decode Excel's escapes, such as _x000D_, and end lines as in a text file."""
     if not (isinstance(cell, str) and ("_x" in cell or "\r" in cell)):
         return cell
     text = re.sub(
@@ -43,11 +41,11 @@ def _unescaped(cell: Any) -> Any:
     return re.sub("\r+\n?", "\n", text)
 
 
-def _opened(archive: zipfile.ZipFile, name: str) -> Any:
+def _open_workbook(archive: zipfile.ZipFile, name: str) -> Any:
     files = archive.namelist()
     other = next((kind for file, kind in _OTHER_FORMATS.items() if file in files), None)
     if not other and "xl/workbook.xml" not in files:
-        raise InputError(f"{name} is a zip archive, and no Excel workbook: unpack it")
+        raise InputError(f"{name} is a zip archive, not an Excel workbook: unpack it")
     if other or b"purl.oclc.org/ooxml/spreadsheetml" in archive.read("xl/workbook.xml"):
         raise InputError(
             f"{name} is {other or 'a Strict Open XML (OOXML) workbook'}, which cannot be read: "
@@ -68,8 +66,8 @@ def _opened(archive: zipfile.ZipFile, name: str) -> Any:
     return reader.wb
 
 
-def _chosen(book: Any, reading: Reading) -> Any:
-    """As named; else as in training; else the first with the model's columns, or with a table."""
+def _choose_sheet(book: Any, reading: Reading) -> Any:
+    """Take the named sheet, else training's, else the first with the model's columns or a table."""
     pages = [page for page in book.worksheets if page.sheet_state == "visible"]
     titles, name = [page.title for page in pages], reading.name
     if reading.sheet is not None and reading.sheet not in book.sheetnames:
@@ -77,31 +75,30 @@ def _chosen(book: Any, reading: Reading) -> Any:
     if reading.sheet is not None or len(pages) == 1:
         return book[reading.sheet or titles[0]]
 
-    def top(page: Any) -> list[str]:
+    def first_cells(page: Any) -> list[str]:
         page.reset_dimensions()
-        rows = page.iter_rows(max_row=_TOP, values_only=True)
+        rows = page.iter_rows(max_row=_ROWS_COMPARED_PER_SHEET, values_only=True)
         return [cells.key(_unescaped(cell)) for row in rows for cell in row if cell is not None]
 
-    tops, like = list(map(top, pages)), reading.like
+    tops = list(map(first_cells, pages))
+    like = reading.like
     wanted = {*map(cells.key, like.numbers | like.categories)} if like and like.named else set()
-    merits = [
-        (title == reading.before.sheet, wanted <= set(own), 4 * len(own) >= max(map(len, tops)))
+    ranks = [
+        (title == reading.training.sheet, wanted <= set(own), 4 * len(own) >= max(map(len, tops)))
         for title, own in zip(titles, tops, strict=True)
     ]
-    page = pages[merits.index(max(merits))]
-    notice(
-        f"{name}: of the sheets {listing(titles)}, read {page.title!r}; --sheet names another",
-        "sheets",
-        name,
-    )
+    page = pages[ranks.index(max(ranks))]
+    message = f"{name}: of the sheets {listing(titles)}, read {page.title!r}; --sheet names another"
+    notice(message, "sheets", name)
     return page
 
 
-def _markup(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Place]]:
-    """Merged ranges, and formulas without a value. openpyxl tells neither as it streams."""
+def _scan_xml(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Position]]:
+    """Find merged ranges, and formulas without a value. Read-only openpyxl reports neither."""
     if not any(tag in xml for tag in (b"mergeCell", b"<f", b":f>", b":f ")):
         return [], []
-    tools, merged, formulas = import_extra("openpyxl.utils", "files"), [], {}
+    tools = import_extra("openpyxl.utils", "files")
+    merged, formulas = [], {}
     for _, element in iterparse(io.BytesIO(xml)):
         if element.tag.endswith("}mergeCell"):
             merged.append(tools.range_boundaries(element.get("ref")))
@@ -112,33 +109,34 @@ def _markup(xml: bytes, uncalculated: bool) -> tuple[list[Any], list[Place]]:
             element.clear()
     # Programs that calculate nothing may write 0, and ask for the calculation.
     all_zero = uncalculated and set(formulas.values()) == {"0"}
-    return merged, [place for place, value in formulas.items() if all_zero or not value]
+    return merged, [position for position, value in formulas.items() if all_zero or not value]
 
 
-def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Place]]:
-    """The sheet, its cells with merged ones filled downward, and its formulas without a value."""
+def _rows(raw: bytes, reading: Reading) -> tuple[Any, list[list[Any]], list[Position]]:
+    """Return the sheet, its rows with merged cells filled down, and formulas without a value."""
     archive = zipfile.ZipFile(io.BytesIO(raw))
     reading.budget.require(sum(member.file_size for member in archive.infolist()))
-    page, rows = _chosen(_opened(archive, reading.name), reading), []
+    page = _choose_sheet(_open_workbook(archive, reading.name), reading)
     page.reset_dimensions()  # Some programs write them wrongly.
+    rows = []
     for row in page.iter_rows(values_only=True):
         rows.append(list(map(_unescaped, row)))
-        reading.budget.take(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
+        reading.budget.spend(8 * (len(row) + 8) + sum(len(k) for k in row if isinstance(k, str)))
     uncalculated = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-    merged, unsaved = _markup(archive.read(page._worksheet_path), uncalculated)
+    merged, unsaved = _scan_xml(archive.read(page._worksheet_path), uncalculated)
     for row, column in unsaved:
         rows[row][column] = None
     for left, top, _, bottom in merged:
         value = rows[top - 1][left - 1 : left] if top <= len(rows) else []
         for row in rows[top:bottom] if value else ():
-            reading.budget.take(8 * left + len(str(value)))
+            reading.budget.spend(8 * left + len(str(value)))
             row += [None] * (left - len(row))
             row[left - 1 : left] = value
     return page, rows, unsaved
 
 
-def _column(values: Sequence[Any]) -> tuple[list[str], str | None]:
-    """Its text, and the decimal mark if it has numbers. They take that of any stored as text."""
+def _column_text(values: Sequence[Any]) -> tuple[list[str], str | None]:
+    """Return a column as text, and its decimal mark: that of any numbers stored as text."""
     if not any(isinstance(value, float) for value in values):
         return [spelled(value, not isinstance(value, timedelta)) for value in values], None
     mark = cells.decimal_mark(value for value in values if isinstance(value, str)) or "."
@@ -159,9 +157,9 @@ def open_sheet(raw: bytes, reading: Reading) -> Sheet:
             f"{reading.name}: the sheet {page.title!r} is empty; --sheet names another"
         )
     reading.budget.require(8 * len(rows) * len(used))
-    columns = [_column([row[k] if k < len(row) else None for row in rows]) for k in used]
-    text, grid = io.StringIO(), list(zip(*(own for own, _ in columns), strict=True))
-    csv.writer(text, lineterminator="\n").writerows(grid)
+    columns = [_column_text([row[k] if k < len(row) else None for row in rows]) for k in used]
+    grid = list(zip(*(own for own, _ in columns), strict=True))
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(grid)
     sheet = delimited.open_sheet(text.getvalue(), reading, ",")
     sheet.description, sheet.delimiter = f"Excel, sheet {page.title!r}", ""
     sheet.title = page.title if page.parent.worksheets.index(page) else None
@@ -173,12 +171,10 @@ def open_sheet(raw: bytes, reading: Reading) -> Sheet:
 
     def with_faults(as_text: set[int]) -> Cells:
         found, lines = read(as_text)
-        starts, kept = (
-            [*accumulate((1 + "".join(k).count("\n") for k in grid), initial=1)],
-            {*lines},
-        )
+        starts = [*accumulate((1 + "".join(row).count("\n") for row in grid), initial=1)]
+        kept = set(lines)
         for row, column in reversed(unsaved):
-            if starts[row] in kept and column in used:
+            if starts[row] in kept and column in used:  # A formula in a total does not matter.
                 sheet.faults[used.index(column)] = (
                     f"has a formula with no saved value, in row {row + 1}: open the workbook in a "
                     "spreadsheet, recalculate and save it"

@@ -1,7 +1,8 @@
-"""Rows that are not data: titles, notes and totals. Labels play no part, so all commands agree."""
+"""Finding non-data rows: notes and totals. Labels play no part, so all commands agree."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -25,17 +26,15 @@ _SUMMARIES: dict[str, list[Callable[[Array], Any]]] = {
     r"std|st(andar)?d\.? ?dev\w*": [np.std, partial(np.std, ddof=1)],
     r"variance": [np.var, partial(np.var, ddof=1)],
 }
-#: The number of leading columns that may name a total, and of numeric columns that are checked.
-_NAMING, _CHECKED = 4, 12
-#: Fewer rows show too little of what a row of data looks like.
-_FEW_ROWS = 5
-#: The most rows below the data that show nothing by themselves.
-_LONGEST_FOOT = 10
-#: Cells of more words may be prose, which a note is not told from.
-_FEW_WORDS = 3
+_COLUMNS_SEARCHED_FOR_NAMES = 4
+_MAX_COLUMNS_SUMMED = 12
+_MIN_ROWS_ABOVE_TOTAL = 5
+_MAX_UNEXPLAINED_FOOTER_ROWS = 10
+#: A column with longer cells may be free text, and then a note cannot be told from its cells.
+_MAX_WORDS_IN_CATEGORY = 3
 
 
-def _is_named(cell: str, names: str = "|".join(_SUMMARIES)) -> bool:
+def _is_summary_name(cell: str, names: str = "|".join(_SUMMARIES)) -> bool:
     return bool(re.fullmatch(rf"\W*({names})\W*", cell, re.IGNORECASE))
 
 
@@ -46,15 +45,13 @@ def _is_rounded(written: float, exact: float) -> bool:
 
 
 def report(name: str, rows: Mapping[int, Sequence[Any]], remedy: str) -> None:
-    """Say which lines were passed over."""
+    """Give a notice of the skipped ``rows``, whose keys are line numbers."""
     if rows:
-        example = next(
-            filter(None, (str(k).strip().removesuffix(".0") for k in rows[min(rows)])), ""
-        )
+        texts = (str(cell).strip().removesuffix(".0") for cell in rows[min(rows)])
         notice(
             f"{name}: passed over line(s) {listing(sorted(rows), 5)}, as titles, notes or totals, "
-            f"such as {example[:40]!r}. If they are data, {remedy}",
-            "asides",
+            f"such as {next(filter(None, texts), '')[:40]!r}. If they are data, {remedy}",
+            "non-data rows",
             name,
         )
 
@@ -64,94 +61,93 @@ def is_remark(row: list[str]) -> bool:
     return is_comment(row) and not (row[0][1:2].strip() and any(map(is_number, row)))
 
 
-class Asides:
-    """Among rows in ``columns``. The ``thin`` ones are also given as they were written.
+@dataclass
+class Finder:
+    """Finds the notes and totals among the rows of a table."""
 
-    Those ``apart`` follow an empty line. ``numeric`` are the columns of numbers, and ``known`` the
-    keys of a model's categories.
-    """
+    columns: list[Any]
+    #: The rows that are short or at least half empty, as they were written.
+    incomplete: Mapping[int, list[str]]
+    #: Those of them that follow a blank line.
+    after_blank: Collection[int]
+    numeric: list[int]
+    #: The keys of a model's categories, which are data whatever they look like.
+    known: Collection[str]
+    _usual: dict[int, set[str]] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        columns: list[Any],
-        thin: Mapping[int, list[str]],
-        apart: Collection[int],
-        numeric: list[int],
-        known: Collection[str],
-    ) -> None:
-        self.columns, self.thin, self.numeric, self.known = columns, thin, numeric, known
-        self.rows, self.width, self.apart = len(columns[0]), len(columns), apart
-        self._usual = dict[int, set[str]]()
+    def rows(self) -> list[int]:
+        end = self._footer_start()
+        among = [row for row in self.incomplete if row < end and self._is_note(row, below=False)]
+        return sorted({*among, *self._subtotals(end - 1), *range(end, len(self.columns[0]))})
 
-    def found(self) -> list[int]:
-        end = self._end()
-        among = [row for row in self.thin if row < end and self._is_note(row, below=False)]
-        return sorted({*among, *self._subtotals(end - 1), *range(end, self.rows)})
-
-    def _end(self) -> int:
-        """Of the data: at a total, a note or an empty line, below which no row looks like data."""
-        end = self.rows
-        for row in range(self.rows - 1, 0, -1):
+    def _footer_start(self) -> int:
+        """Return the row at which the footer of totals and notes starts, searching upward."""
+        end = len(self.columns[0])
+        for row in range(end - 1, 0, -1):
             stray = self._is_stray(row)
-            if (
-                self._is_note(row, below=True)
-                or (stray and row in self.apart)
-                or self._is_total(row)
-            ):
+            set_apart = stray and row in self.after_blank
+            if self._is_note(row, below=True) or set_apart or self._is_total(row):
                 end = row
-            elif not (stray or row in self._named) or end - row > _LONGEST_FOOT:
+            elif not (stray or row in self._named_rows) or end - row > _MAX_UNEXPLAINED_FOOTER_ROWS:
                 break
         return end
 
-    def _filled(self, row: int) -> list[tuple[int, str]]:
-        filled = [(k, cell) for k, cell in enumerate(self.thin.get(row, ())) if cell.strip()]
+    def _filled_cells(self, row: int) -> list[tuple[int, str]]:
+        filled = [(k, cell) for k, cell in enumerate(self.incomplete.get(row, ())) if cell.strip()]
         return filled or [(0, "")]
 
     def _is_stray(self, row: int) -> bool:
-        """Whether it is thin, and starts with words that its column does not have."""
-        place, first = self._filled(row)[0]
-        if self.width < 3 or not is_word(first) or cells.key(first) in self.known:
+        """Whether a row is incomplete, and starts with words that no complete row has there."""
+        index, first = self._filled_cells(row)[0]
+        if len(self.columns) < 3 or not is_word(first) or cells.key(first) in self.known:
             return False
-        return bool(self._usual_in(place)) and first not in self._usual_in(place)
+        return bool(self._usual_in(index)) and first not in self._usual_in(index)
 
-    def _usual_in(self, place: int) -> set[str]:
-        if place not in self._usual:
-            full = (cell for row, cell in enumerate(self.columns[place]) if row not in self.thin)
-            self._usual[place] = set(full)
-        return self._usual[place]
+    def _usual_in(self, index: int) -> set[str]:
+        """Return the cells that the complete rows have in a column."""
+        if index not in self._usual:
+            numbered = enumerate(self.columns[index])
+            self._usual[index] = {cell for row, cell in numbered if row not in self.incomplete}
+        return self._usual[index]
 
-    def _is_unlike(self, cell: str, place: int) -> bool:
-        """Whether it reads as a sentence, and its column's cells do not."""
+    def _is_lone_sentence(self, cell: str, index: int) -> bool:
+        """Whether a cell reads as a sentence, and the other cells of its column do not."""
+        limit = _MAX_WORDS_IN_CATEGORY
 
-        def marks(text: str) -> int:
-            return len(text.split()) + (_FEW_WORDS + 1) * bool(re.search(r":( |$)|^[(*]", text))
+        def length(text: str) -> int:
+            has_note_punctuation = bool(re.search(r":( |$)|^[(*]", text))
+            return len(text.split()) + (limit + 1) * has_note_punctuation
 
-        most = max(map(marks, self._usual_in(place)), default=np.inf)
-        return most <= _FEW_WORDS and marks(cell) > _FEW_WORDS + 1
+        longest = max(map(length, self._usual_in(index)), default=np.inf)
+        return longest <= limit and length(cell) > limit + 1
 
     def _is_note(self, row: int, below: bool) -> bool:
-        """Words that fit nowhere. Among the data, only one cell of them."""
-        if not (written := self.thin.get(row)):
+        """Whether a row has words that fit no column. Only ``below`` the data may it fill two."""
+        if not (written := self.incomplete.get(row)):
             return False
-        (place, first), *rest = self._filled(row)
-        short, figures = len(written) < self.width, any(is_number(cell) for _, cell in rest)
-        if (rest and not below) or not (short or below or place in self.numeric):
+        (index, first), *rest = self._filled_cells(row)
+        short = len(written) < len(self.columns)
+        has_numbers = any(is_number(cell) for _, cell in rest)
+        if (rest and not below) or not (short or below or index in self.numeric):
             return False
-        if not is_word(first) or (figures and not first.rstrip().endswith(":")):
+        if not is_word(first) or (has_numbers and not first.rstrip().endswith(":")):
             return False
-        misfit = place in self.numeric or (
-            short and not rest and first not in self._usual_in(place)
+        alone = short and not rest
+        misfit = index in self.numeric or (alone and first not in self._usual_in(index))
+        return (misfit and len(self.columns) > 2) or (
+            below and self._is_lone_sentence(first, index)
         )
-        return (misfit and self.width > 2) or (below and self._is_unlike(first, place))
 
     @lazy
-    def _named(self) -> dict[int, int]:
-        """The rows that have a word such as Total, with its column."""
+    def _named_rows(self) -> dict[int, int]:
+        """For each row that has a word such as Total, the column of that word."""
         named = dict[int, int]()
-        for place, column in enumerate(self.columns[:_NAMING]):
+        for index, column in enumerate(self.columns[:_COLUMNS_SEARCHED_FOR_NAMES]):
             short = (k for k in set(column) if len(k) < 50) if isinstance(column, list) else ()
-            if words := {k for k in short if _is_named(k) and cells.key(k) not in self.known}:
-                named |= {row: place for row, cell in enumerate(column) if cell in words}
+            if words := {
+                k for k in short if _is_summary_name(k) and cells.key(k) not in self.known
+            }:
+                named |= {row: index for row, cell in enumerate(column) if cell in words}
         return named
 
     def _numbers(self, rows: slice) -> Array:
@@ -161,53 +157,57 @@ class Asides:
             mark = cells.decimal_mark(column[:1000]) or "."
             return cells.each(partial(cells.number, decimal=mark), column, float)
 
-        found = np.array([parsed(self.columns[k][rows]) for k in self.numeric[:_CHECKED]], float)
+        found = np.array(
+            [parsed(self.columns[k][rows]) for k in self.numeric[:_MAX_COLUMNS_SUMMED]], float
+        )
         return np.where(np.isfinite(found), found, np.nan).T
 
     @lazy
     def _values(self) -> Array:
         return self._numbers(slice(None))
 
-    def _sums(self, row: int, rows: Any) -> tuple[int, int]:
-        """How many of a row's numbers are the sum of those of these rows, and how many are not."""
+    def _count_sums(self, row: int, rows: Any) -> tuple[int, int]:
+        """Count the numbers in ``row`` that are column sums of ``rows``, and those that are not."""
         own, others = self._values[row], np.nan_to_num(self._values[rows])
         close = np.isclose(own, others.sum(axis=0), rtol=2e-3) & ((others != 0).sum(axis=0) > 1)
         return int((close & (own != 0)).sum()), int((~close & (np.abs(own) > 0)).sum())
 
     def _is_total(self, row: int) -> bool:
-        """Whether its numbers summarise the rows above. Without a name, they must be sums."""
-        place = self._named.get(row)
-        if row < (_FEW_ROWS if place is None else 2) or not self.numeric:
+        """Whether a row summarises the rows above it. Without a name, it must hold their sums."""
+        index = self._named_rows.get(row)
+        if row < (_MIN_ROWS_ABOVE_TOTAL if index is None else 2) or not self.numeric:
             return False
-        if place is None:
-            first = np.nan_to_num(self._numbers(slice(max(_FEW_ROWS, row // 100))))
-            # A sum exceeds each of its terms, unless some are negative: those are tested less.
-            first[_FEW_ROWS:, first.min(axis=0) < 0] = 0
+        if index is None:
+            first = np.nan_to_num(self._numbers(slice(max(_MIN_ROWS_ABOVE_TOTAL, row // 100))))
+            # A sum exceeds each of its terms. With negative terms it may not, so compare fewer.
+            first[_MIN_ROWS_ABOVE_TOTAL:, first.min(axis=0) < 0] = 0
             if (np.abs(self._numbers(slice(row, row + 1))) > np.abs(first).max(axis=0)).sum() < 2:
                 return False  # This spares parsing every number of an ordinary file twice.
         # The named rows above may be subtotals, or data such as "Total Wine".
-        for rows in [k for k in range(row) if k not in self._named], slice(row):
-            right, wrong = self._sums(row, rows)
-            if place is None:
+        for rows in [k for k in range(row) if k not in self._named_rows], slice(row):
+            right, wrong = self._count_sums(row, rows)
+            if index is None:
                 if right > max(1, 2 * wrong):
                     return True
             elif right >= max(1, wrong) or self._holds_named_statistic(row, rows):
                 return True
-        return place in self.numeric
+        return index in self.numeric
 
     def _holds_named_statistic(self, row: int, rows: Any) -> bool:
-        """Whether each of its numbers is what its name says of ``rows``, such as their mean."""
-        place, own = self._named[row], self._values[row]
-        name = self.columns[place][row]
-        others = [column[row] for k, column in enumerate(self.columns) if k != place]
-        if row < _FEW_ROWS or self.columns[place].count(name) > 1:
+        """Whether each number in ``row`` is the statistic of ``rows`` that the row names."""
+        index, own = self._named_rows[row], self._values[row]
+        name = self.columns[index][row]
+        others = [column[row] for k, column in enumerate(self.columns) if k != index]
+        if row < _MIN_ROWS_ABOVE_TOTAL or self.columns[index].count(name) > 1:
             return False
         if any(isinstance(cell, str) and is_word(cell) for cell in others):
             return False  # It has a category or a date, as data do.
         # A complete row of data can match by chance on one number, or on zeros and ones.
         if "" not in others and np.isin(np.nan_to_num(own), (0, 1), invert=True).sum() < 2:
             return False
-        statistics = next(found for names, found in _SUMMARIES.items() if _is_named(name, names))
+        statistics = next(
+            found for names, found in _SUMMARIES.items() if _is_summary_name(name, names)
+        )
         columns = (column[~np.isnan(column)] for column in self._values[rows].T)
         return all(
             len(column) > 1 and any(_is_rounded(cell, of(column)) for of in statistics)
@@ -216,12 +216,15 @@ class Asides:
         )
 
     def _subtotals(self, last: int) -> Iterator[int]:
-        """Named rows that sum the rows before or after them. A category would seldom do so."""
-        named = sorted(row for row in self._named if row <= last)
+        """Yield named rows that sum the block above or below them, if most named rows do so."""
+        named = sorted(row for row in self._named_rows if row <= last)
         if not (self.numeric and 0 < 3 * len(named) <= last + 1):
             return
         ends, summing = [-1, *named, last + 1], []
         for before, row, after in zip(ends, named, ends[2:], strict=False):
-            counts = (self._sums(row, slice(*k)) for k in ((before + 1, row), (row + 1, after)))
-            summing += [row] * any(right >= max(1, wrong) for right, wrong in counts)
+            counts = (
+                self._count_sums(row, slice(*k)) for k in ((before + 1, row), (row + 1, after))
+            )
+            if any(right >= max(1, wrong) for right, wrong in counts):
+                summing.append(row)
         yield from summing if 2 * len(summing) > len(named) else ()

@@ -1,4 +1,4 @@
-"""Users' text, written so that it stays text in a spreadsheet, a terminal or a picture."""
+"""Writing tables and predictions. Users' text stays text in a spreadsheet, terminal or LaTeX."""
 
 import csv
 import os
@@ -20,17 +20,17 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
 def guarded(text: str) -> str:
-    """The text, behind an apostrophe if a spreadsheet would run it as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text.strip()) else text
 
 
 def unguarded(text: str) -> str:
-    """The inverse of `guarded`."""
+    """Undo `guarded`."""
     return text[1:] if text.startswith("'") and guarded(text[1:]) == text else text
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    """The rows as lines. None is an empty cell."""
+    """Return the rows as CSV, with `guarded` text. None is an empty cell."""
     lines = list[str]()
     # The writer quotes only those line breaks that its own terminator has.
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(
@@ -45,23 +45,24 @@ _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[":
 _LATEX |= {mark: "\\" + mark for mark in "&%$#_{}"}
 
 
+def _printable_row(row: Iterable[Any]) -> list[Any]:
+    return [printable(cell) if isinstance(cell, str) else cell for cell in row]
+
+
 def escaped(cell: Any, style: str) -> str:
-    text = printable(
-        "-" if cell is None else f"{cell:.3f}" if isinstance(cell, float) else str(cell)
-    )
+    cell = f"{cell:.3f}" if isinstance(cell, float) else cell
+    text = "-" if cell is None else printable(str(cell))
     if style == "markdown":
         return re.sub(r"[\\`*_|<>\[\]$&~]", r"\\\g<0>", text)
     return text.translate(str.maketrans(_LATEX)) if style == "latex" else text
 
 
 def table(rows: Sequence[Sequence[Any]], left: int = 1, style: str = "text") -> list[str]:
-    """The lines. The first row is the header, and the first ``left`` columns are flush left."""
+    """Return a table's lines. The first row is the header, and ``left`` columns are flush left."""
     if one_of("format", style, STYLES) == "csv":
-        return csv_text(
-            [printable(c) if isinstance(c, str) else c for c in row] for row in rows
-        ).splitlines()
+        return csv_text(map(_printable_row, rows)).splitlines()
     text = [[escaped(cell, style) for cell in row] for row in rows]
-    flush = [place < left for place in range(len(text[0]))]
+    flush = [k < left for k in range(len(text[0]))]
     if style == "markdown":
         text.insert(1, ["---" if left else "---:" for left in flush])
         return [f"| {' | '.join(row)} |" for row in text]
@@ -72,15 +73,15 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1, style: str = "text") -> 
     ]
 
 
-_ROWS_A_WRITE = 10_000
+_ROWS_PER_WRITE = 10_000
 _WRITERS = {".parquet": "write_table", ".feather": "write_feather"}
-#: How the names of the columns end, after those that were carried.
-_OURS = re.compile(
+#: The column names of a file of predictions, joined by NUL. Carried columns may come first.
+_PREDICTION_HEADER = re.compile(
     r"(^|\0)prediction\0score[^\0]*(\0(score|probability|reason_|similar_|doubt)[^\0]*)*$"
 )
 
 
-def _names(file: BinaryIO) -> list[str]:
+def _column_names(file: BinaryIO) -> list[str]:
     start = file.read(2**20)
     if start.startswith(b"PAR1"):
         return list(import_extra("pyarrow.parquet", "files").read_schema(file).names)
@@ -91,7 +92,7 @@ def _names(file: BinaryIO) -> list[str]:
 
 def _holds_predictions(file: BinaryIO) -> bool:
     try:
-        return bool(_OURS.search("\0".join(_names(file))))
+        return bool(_PREDICTION_HEADER.search("\0".join(_column_names(file))))
     except (ValueError, OSError, csv.Error):
         return False
 
@@ -99,8 +100,8 @@ def _holds_predictions(file: BinaryIO) -> bool:
 PREDICTIONS = FileKind("a file of predictions", _holds_predictions)
 
 
-def _typed(cells: Sequence[str], dtype: Any) -> Any:
-    """Carried cells in their own ``dtype``, or else in one that would be written as they are."""
+def _as_arrow(cells: Sequence[str], dtype: Any) -> Any:
+    """Convert carried text to its Arrow ``dtype``, or else to a type that keeps its spelling."""
     arrow = import_extra("pyarrow", "files")
     text = arrow.array([cell or None for cell in cells], "string")
     for parse in () if dtype else (int, float, date.fromisoformat, datetime.fromisoformat):
@@ -124,11 +125,11 @@ def write_columns(
     types: Mapping[str, Any],
     owner_only: bool = False,
 ) -> None:
-    """To standard output if there is no path. Its ending tells the format."""
+    """Write in the format that the path's suffix names, or else CSV to standard output."""
     if clash := set(carried) & set(answers):
         raise InputError(f"the output has its own column {listing(clash)}: rename it to carry it")
-    ending = os.path.splitext(path or "")[1].lower()
-    if ending in (".xlsx", ".xls"):
+    suffix = os.path.splitext(path or "")[1].lower()
+    if suffix in (".xlsx", ".xls"):
         raise InputError(f"cannot write a workbook: call {path} .csv, which Excel opens too")
 
     def columns(part: slice) -> dict[str, Any]:
@@ -138,20 +139,19 @@ def write_columns(
     with (
         replacing(path, PREDICTIONS, owner_only) if path else nullcontext(sys.stdout.buffer) as file
     ):
-        if ending in _WRITERS:
-            typed = {name: _typed(cells, types.get(name)) for name, cells in carried.items()}
+        if suffix in _WRITERS:
+            typed = {name: _as_arrow(cells, types.get(name)) for name, cells in carried.items()}
             table = import_extra("pyarrow", "files").table(columns(slice(None)) | typed)
-            getattr(import_extra(f"pyarrow{ending}", "files"), _WRITERS[ending])(table, file)
+            getattr(import_extra(f"pyarrow{suffix}", "files"), _WRITERS[suffix])(table, file)
             return
 
         def write(rows: Any) -> None:
-            if file.isatty():
-                rows = ([printable(c) if isinstance(c, str) else c for c in row] for row in rows)
+            rows = map(_printable_row, rows) if file.isatty() else rows
             file.write(csv_text(rows).encode(errors="replace"))
 
         write([[*carried, *answers]])
-        for low in range(0, len(next(iter(answers.values()))), _ROWS_A_WRITE):
-            write(zip(*columns(slice(low, low + _ROWS_A_WRITE)).values(), strict=True))
+        for low in range(0, len(next(iter(answers.values()))), _ROWS_PER_WRITE):
+            write(zip(*columns(slice(low, low + _ROWS_PER_WRITE)).values(), strict=True))
 
 
 def table_with_notes(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:

@@ -1,4 +1,4 @@
-"""The state of reading one file, and its result."""
+"""What the readers share: their options, the raw table that they open, and the final result."""
 
 import os
 from collections import Counter
@@ -11,16 +11,18 @@ import numpy as np
 
 from fbeta.data.table import Layout, Origin
 from fbeta.errors import InputError
-from fbeta.io import targets
 from fbeta.io.files import ReadBudget
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 
+#: The columns, each an array of floats or a list of strings, and each row's line in the file.
+Cells = tuple[list[Any], Sequence[int]]
+
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """What was read.
+    """The features, labels and other columns that `read_data` found.
 
     Attributes
     ----------
@@ -53,7 +55,7 @@ class Data:
 
 @dataclass(frozen=True)
 class Reading:
-    """A file's name, and what the caller said of it."""
+    """The name of the file that is being read, and the options of `read_data`."""
 
     name: str
     budget: ReadBudget
@@ -66,115 +68,89 @@ class Reading:
     every_row: bool = False
 
     @property
-    def before(self) -> Origin:
-        """How the training file was read, if this one is read ``like`` it."""
+    def training(self) -> Origin:
+        """How the model's training file was read. Without a model, every field is empty."""
         return self.like.origin if self.like else Origin()
 
     @property
-    def features(self) -> Collection[str]:
-        return self.like.features if self.like else ()
-
-    @property
-    def numbers(self) -> Collection[str]:
+    def numeric_names(self) -> Collection[str]:
         """The columns that the model takes as numbers, and not as dates."""
         return self.like.numbers.difference(self.like.dates) if self.like else ()
 
-    def origin(self, *fields: Any, **named: Any) -> Origin:
-        name, digest = os.path.basename(os.path.normpath(self.name)), self.budget.digest.hexdigest()
-        return replace(Origin(*fields, **named), name=name, size=self.budget.size, sha256=digest)
-
-    def labelled(
-        self, columns: Sequence[Sequence[str]], lines: Sequence[int], declared: bool = False
-    ) -> Array:
-        """A mask of the rows that have every label."""
-        keep = np.ones(len(lines), dtype=bool)
-        classes = None if declared else self.like.classes if self.like else ()
-        if len(columns) == 1 and not (declared or self.like):
-            targets.require_unambiguous_missing(Counter(columns[0]), self.unlabelled, self.name)
-        for column in columns:
-            keep &= targets.has_label(column, classes, self.unlabelled)
-        if not keep.any():
-            problem = "no row with a label: check --label" if len(lines) else "no rows of data"
-            raise InputError(f"{self.name} has {problem}")
-        if len(skipped := np.flatnonzero(~keep)):
-            notice(
-                f"{self.name}: skipped {len(skipped)} row(s) without a label, on line(s) "
-                + listing([lines[row] for row in skipped.tolist()], 5)
-            )
-        return keep
-
-
-#: Each column as floats or as its cells' text, and each row's line in the file.
-Cells = tuple[list[Any], Sequence[int]]
+    def origin(self, **fields: Any) -> Origin:
+        """Return the record of how this file was read, for a model to store."""
+        name = os.path.basename(os.path.normpath(self.name))
+        return Origin(
+            **fields, name=name, size=self.budget.size, sha256=self.budget.digest.hexdigest()
+        )
 
 
 @dataclass
 class Sheet:
-    """A table whose columns are known, but whose rows are not yet read."""
+    """A table in any format, whose columns are known but whose rows are not yet read.
+
+    Its lists and dicts refer to columns by index.
+    """
 
     description: str
     names: list[str]
+    #: False if there is no header, so that the names are only numbers.
     named: bool
-    #: Given the columns that must stay text. It may return any of the others as floats.
+    #: It takes the columns that must stay text, and may return any of the others as floats.
     read: Callable[[set[int]], Cells]
     delimiter: str = ","
-    #: What the file itself declares, by column: kinds as `typed` takes them, and dates' formats.
+    #: The kinds, date formats and roles that the file itself declares.
     kinds: dict[int, str] = field(default_factory=dict)
     dates: dict[int, str] = field(default_factory=dict)
     label: list[int] = field(default_factory=list)
     ignored: list[int] = field(default_factory=list)
-    #: The columns that only a folder's name holds.
-    keys: list[int] = field(default_factory=list)
-    #: The decimal mark of columns whose text is our own spelling of numbers, and Arrow's types.
+    #: The columns that come from folder names such as year=2024.
+    partition_keys: list[int] = field(default_factory=list)
+    #: The decimal mark of columns that the file holds as numbers, and that we turn into text.
     decimals: dict[int, str] = field(default_factory=dict)
-    types: dict[int, Any] = field(default_factory=dict)
-    #: Why a column cannot be used, once it has been read.
+    arrow_types: dict[int, Any] = field(default_factory=dict)
+    #: Why a column cannot be used. This is complete only after `read`.
     faults: dict[int, str] = field(default_factory=dict)
-    #: In a workbook, unless it is the first.
+    #: The title of a workbook's sheet, unless it is the first.
     title: str | None = None
 
 
-def kept(columns: list[Any], lines: Sequence[int], keep: Array) -> Cells:
-    """The rows of a mask."""
-    if keep.all():
+def keep_rows(columns: list[Any], lines: Sequence[int], mask: Array) -> Cells:
+    if mask.all():
         return columns, lines
-    some = [own[keep] if isinstance(own, np.ndarray) else [*compress(own, keep)] for own in columns]
-    return some, [*compress(lines, keep)]
+    kept = [own[mask] if isinstance(own, np.ndarray) else [*compress(own, mask)] for own in columns]
+    return kept, [*compress(lines, mask)]
 
 
-def require_same_columns(names: Mapping[str, Sequence[str]]) -> None:
-    """``names`` are by file."""
-    (first, usual), *others = names.items()
-    for file, own in others:
-        if odd := set(own) ^ set(usual):
+def require_same_columns(names_by_file: Mapping[str, Sequence[str]]) -> None:
+    (first, expected), *others = names_by_file.items()
+    for file, names in others:
+        if different := set(names) ^ set(expected):
             raise InputError(
-                f"{file} and {first} differ in the column(s) {listing(sorted(odd))}: "
+                f"{file} and {first} differ in the column(s) {listing(sorted(different))}: "
                 "give only the parts of one table"
             )
 
 
-def with_own_names(sheet: Sheet, file: str, like: Layout | None) -> Sheet:
-    """A name that comes again gets a number, unless a model could then take the wrong column."""
-    single = {k for k in like.features if f"{k}.1" not in like.origin.columns} if like else ()
+def _number_repeated_names(names: list[str], file: str, like: Layout | None) -> None:
+    """Append .1, .2 and so on to repeated names, in place."""
+    # A feature that was unique in training stays repeated, so that it is refused as ambiguous.
+    unique = {k for k in like.features if f"{k}.1" not in like.origin.columns} if like else ()
     seen, renamed = Counter[str](), []
-    for place, name in enumerate(sheet.names):
-        while sheet.names[place] in seen and name not in single:
+    for index, name in enumerate(names):
+        while names[index] in seen and name not in unique:
             seen[name] += 1
-            sheet.names[place] = f"{name}.{seen[name]}"
-        seen[sheet.names[place]] = 0
-        if sheet.names[place] != name:
-            renamed.append(sheet.names[place])
+            names[index] = f"{name}.{seen[name]}"
+        seen[names[index]] = 0
+        if names[index] != name:
+            renamed.append(names[index])
     if renamed:
-        notice(
-            f"{file} repeats a column's name, so the later ones are called {listing(renamed)}",
-            "repeated names",
-            file,
-        )
-    return sheet
+        message = f"{file} repeats a column's name, so the later ones are called {listing(renamed)}"
+        notice(message, "repeated names", file)
 
 
 class _Line(int):
-    """A line's number, which names its file in a message."""
+    """A line number that names its file when it is printed."""
 
     file = ""
 
@@ -182,32 +158,35 @@ class _Line(int):
         return f"{int(self)} of {self.file}"
 
 
-def joined(sheets: Sequence[Sheet], files: Sequence[str]) -> Sheet:
-    """One table, from parts that have the same columns in any order."""
+def concatenate(sheets: Sequence[Sheet], files: Sequence[str], like: Layout | None) -> Sheet:
+    """Make one table of parts that have the same columns, in any order."""
     first = sheets[0]
-    if len(sheets) == 1:
-        return first
     for sheet, file in zip(sheets, files, strict=True):
+        _number_repeated_names(sheet.names, file, like)
         if sheet.delimiter != first.delimiter:
             raise InputError(f"{file} and {files[0]} are written differently: save them alike")
+    if len(sheets) == 1:
+        return first
     require_same_columns({file: sheet.names for file, sheet in zip(files, sheets, strict=True)})
-    places = [[sheet.names.index(name) for name in first.names] for sheet in sheets]
+    orders = [[sheet.names.index(name) for name in first.names] for sheet in sheets]
     faults: dict[int, str] = {}
 
     def read(as_text: set[int]) -> Cells:
-        parts, lines = [], list[int]()
-        for sheet, file, order in zip(sheets, files, places, strict=True):
-            columns, numbers = sheet.read({order[k] for k in as_text})
-            faults.update({order.index(k): f"of {file} {own}" for k, own in sheet.faults.items()})
-            if len(numbers):
+        parts, all_lines = [], list[int]()
+        for sheet, file, order in zip(sheets, files, orders, strict=True):
+            columns, lines = sheet.read({order[k] for k in as_text})
+            faults.update({order.index(k): f"of {file} {why}" for k, why in sheet.faults.items()})
+            if len(lines):
                 parts.append([columns[k] for k in order])
-            lines += map(type("Line", (_Line,), {"file": file}), numbers)
+            all_lines += map(type("Line", (_Line,), {"file": file}), lines)
         by_column = list(zip(*parts, strict=True))
-        numeric = [[isinstance(part, np.ndarray) for part in pieces] for pieces in by_column]
-        if mixed := {k for k, flags in enumerate(numeric) if any(flags) != all(flags)} - as_text:
+        # A column that is text in any file must be read as text in all of them.
+        mixed = {k for k, pieces in enumerate(by_column) if len(set(map(type, pieces))) > 1}
+        if mixed - as_text:
             return read(as_text | mixed)
-        pairs = zip(by_column, numeric, strict=True)
-        whole = [np.concatenate(pieces) if all(k) else [*chain(*pieces)] for pieces, k in pairs]
-        return whole, lines
+        return [
+            [*chain(*pieces)] if list in map(type, pieces) else np.concatenate(pieces)
+            for pieces in by_column
+        ], all_lines
 
     return replace(first, read=read, faults=faults)

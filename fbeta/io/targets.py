@@ -1,4 +1,4 @@
-"""Labels from their text."""
+"""Parsing a file's labels, and checking that they are unambiguous classes."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -9,27 +9,50 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.data.labels import MAX_CLASSES
 from fbeta.errors import InputError, LimitError
+from fbeta.io.reading import Reading
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import conventional, is_near_balance
 
-#: In fewer rows any column may have just two values.
-_FEW_ROWS = 20
+#: In a shorter table, any column may have just two values by chance.
+_MIN_ROWS_TO_DOUBT_LABEL = 20
 LABEL_NAMES = ("label", "class", "target")
 FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "t": 1, "positive": 1, "pos": 1}
 FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "f": 0, "negative": 0, "neg": 0}
 #: Spellings of a missing value that could also be a class's name.
-_NAMELIKE = {"na", "n/a", "nan", "null", "nat"}
+_MISSING_OR_CLASS = {"na", "n/a", "nan", "null", "nat"}
 
 
 def has_label(
     column: Sequence[str], classes: Collection[str] | None, unlabelled: str | None
 ) -> Array:
-    """``classes`` are the keys of labels that are not missing, however they look; None is all."""
+    """Return a mask of the cells that hold a label.
+
+    A cell such as NA does only if it is among the keys in ``classes``, or if that is None.
+    """
     missing = {"", (unlabelled or "").strip().lower()}
     missing |= set() if classes is None else cells.MISSING.difference(classes)
     return cells.each(lambda cell: cell.strip().lower() not in missing, column, bool)
+
+
+def labelled_rows(
+    columns: Sequence[Sequence[str]], lines: Sequence[int], reading: Reading, declared: bool = False
+) -> Array:
+    """Return a mask of the rows that have every label, and give a notice of the others."""
+    mask, name = np.ones(len(lines), dtype=bool), reading.name
+    classes = reading.like.classes if reading.like else ()
+    if len(columns) == 1 and not (declared or reading.like):
+        require_unambiguous_missing(Counter(columns[0]), reading.unlabelled, name)
+    for column in columns:
+        mask &= has_label(column, None if declared else classes, reading.unlabelled)
+    if not mask.any():
+        problem = "no row with a label: check --label" if len(lines) else "no rows of data"
+        raise InputError(f"{name} has {problem}")
+    if skipped := [lines[row] for row in np.flatnonzero(~mask).tolist()]:
+        where = listing(skipped, 5)
+        notice(f"{name}: skipped {len(skipped)} row(s) without a label, on line(s) {where}")
+    return mask
 
 
 def require_unambiguous_missing(column: Counter[str], missing: str | None, name: str) -> None:
@@ -40,7 +63,7 @@ def require_unambiguous_missing(column: Counter[str], missing: str | None, name:
     classes = {key: count for key, count in counts.items() if key not in cells.MISSING}
     if all(cells.number(key) is not None for key in classes):
         return
-    for key in sorted(_NAMELIKE.intersection(counts) - {cells.label_key(missing)}):
+    for key in sorted(_MISSING_OR_CLASS.intersection(counts) - {cells.label_key(missing)}):
         if counts[key] >= max(3, min(*classes.values(), column.total() / 20)):
             cell = next(cell.strip() for cell in column if cells.label_key(cell) == key)
             raise InputError(
@@ -57,7 +80,9 @@ def require_unambiguous_label(
     def count(column: Sequence[Any]) -> int:
         return len({*map(cells.label_key, set(column[:: 1 + len(column) // 5000]))} - cells.MISSING)
 
-    if len(last) >= _FEW_ROWS and count(first) == 2 <= count(last) <= max(5, len(last) / 4):
+    if len(last) >= _MIN_ROWS_TO_DOUBT_LABEL and count(first) == 2 <= count(last) <= max(
+        5, len(last) / 4
+    ):
         raise InputError(
             f"{file}: the label could be the first column, {names[0]!r}, or the last, "
             f"{names[1]!r}: name it with --label"
@@ -76,7 +101,7 @@ def require_known_positive(found: Sequence[Any], counts: Array, name: str) -> No
 def parse_labels(
     column: Sequence[str], decimal: str, declared: bool = False
 ) -> tuple[Array, list[str]]:
-    """Integers if all labels are, else text; and each class as the file mostly spells it."""
+    """Return the labels, as integers if they all are, and the usual spelling of each class."""
     keys = {cell: cells.label_key(cell, decimal) for cell in set(column)}
     if declared and len(set(keys.values())) < len({cell.strip() for cell in keys}):
         keys = {cell: repr(cell.strip()) for cell in keys}
@@ -86,12 +111,12 @@ def parse_labels(
     return cells.each(values.get, column, int if whole else object), sorted(set(spelled.values()))
 
 
-def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> Array:
-    """Several columns of yes and no, as a 0/1 matrix."""
+def parse_flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> Array:
+    """Convert several columns of yes and no to a 0/1 matrix."""
     out = np.empty((len(lines), len(columns)), dtype=int)
-    for place, column in enumerate(columns):
-        out[:, place] = cells.each(lambda cell: FLAGS.get(cells.label_key(cell), -1), column, int)
-        if out[row := int(out[:, place].argmin()), place] < 0:
+    for index, column in enumerate(columns):
+        out[:, index] = cells.each(lambda cell: FLAGS.get(cells.label_key(cell), -1), column, int)
+        if out[row := int(out[:, index].argmin()), index] < 0:
             raise InputError(
                 f"{name}, line {lines[row]}: {column[row][:40]!r} is not 0, 1, yes or no, "
                 "as each of several label columns must be"
@@ -99,8 +124,8 @@ def flags(columns: Sequence[Sequence[str]], lines: Sequence[int], name: str) -> 
     return out
 
 
-def lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, list[str]]:
-    """LIBSVM's "1,3" as a 0/1 matrix, with the label of each column."""
+def parse_lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, list[str]]:
+    """Convert LIBSVM's lists such as "1,3" to a 0/1 matrix, and return each column's label too."""
     rows = [{cells.key(label) for label in cell.split(",") if label} for cell in column]
     names = list(known or sorted(set().union(*rows), key=lambda key: (len(key), key)))
     if len(names) > MAX_CLASSES:
@@ -109,7 +134,7 @@ def lists(column: Sequence[str], known: Sequence[str] | None) -> tuple[Array, li
 
 
 def match_labels(y: Array, classes: Array) -> Array:
-    """A file's labels as a model has them, where they differ only in spelling."""
+    """Replace a file's labels by the model's ``classes``, where they differ only in spelling."""
     if y.ndim == 2:
         return y
     known = {cells.label_key(label): label for label in classes.tolist()}
@@ -123,7 +148,7 @@ def match_labels(y: Array, classes: Array) -> Array:
 
 
 def named_label(found: Sequence[Any], text: str, name: str) -> Any:
-    """The one of a file's labels that a text means."""
+    """Return the label among ``found`` that the user's ``text`` names."""
     known = {cells.label_key(label): label for label in found}
     if cells.label_key(text) not in known:
         raise InputError(f"{name} has no label {text!r}: it has {listing(found, 20)}")
@@ -131,7 +156,7 @@ def named_label(found: Sequence[Any], text: str, name: str) -> Any:
 
 
 def require_classes(X: Any, y: Array, positive: str | None, name: str) -> Any:
-    """The label that the text ``positive`` means, once y is seen to hold classes."""
+    """Check that y holds classes, and return the label that the text ``positive`` names."""
     classes, counts = np.unique(y, return_counts=True)
     if len(found := classes.tolist()) < 2:
         raise InputError(

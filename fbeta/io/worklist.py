@@ -3,7 +3,6 @@
 Every cell is kept as the file spells it, with its quotes, so that it is written back unchanged.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -17,8 +16,8 @@ from fbeta.data import cells
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.io.columns import Columns, find
-from fbeta.io.dialect import SAMPLE
-from fbeta.io.files import decoded
+from fbeta.io.dialect import DELIMITER_NAMES, ROWS_TO_GUESS_FROM
+from fbeta.io.files import decode
 from fbeta.io.targets import FLAGS
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.atomic import FileKind, replacing
@@ -35,9 +34,9 @@ class _Record(NamedTuple):
     cells: list[str]
     ending: str
 
-    def text(self, place: int) -> str:
-        """A cell's value, without its quotes. A short record has blanks at its end."""
-        cell = self.cells[place] if place < len(self.cells) else ""
+    def text(self, index: int) -> str:
+        """Return a cell without its quotes, or "" if the record is too short to have it."""
+        cell = self.cells[index] if index < len(self.cells) else ""
         quoted = re.fullmatch(_QUOTED, cell)
         return (quoted[1].replace('""', '"') if quoted else cell).strip()
 
@@ -48,7 +47,7 @@ class _Record(NamedTuple):
 
 
 def _records(text: str, delimiter: str, quoting: bool) -> Iterator[_Record]:
-    """Quotes enclose a cell only if they stand at both of its ends. Any others are text."""
+    """Split the text. A cell is quoted only if it has quotes at both ends; others are text."""
     mark = re.escape(delimiter)
     quoted = f"{_QUOTED}|" if quoting else ""
     line, row = 1, []
@@ -60,15 +59,14 @@ def _records(text: str, delimiter: str, quoting: bool) -> Iterator[_Record]:
 
 
 def _dialect(text: str, delimiter: str | None) -> tuple[str, bool]:
-    """The delimiter that cuts the first records most evenly, and whether cells may be quoted."""
+    """Return the delimiter that cuts the records most evenly, and whether cells may be quoted."""
 
     def evenness(mark: str) -> tuple[float, bool]:
         records = (record for record in _records(text, mark, True) if record.width)
-        widths = [len(record.cells) for record in islice(records, SAMPLE)] or [1]
+        widths = [len(record.cells) for record in islice(records, ROWS_TO_GUESS_FROM)] or [1]
         return widths.count(mode(widths)) * (mode(widths) > 1) / len(widths), widths[0] > 1
 
-    names = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-    if delimiter and len(delimiter := names.get(delimiter, delimiter)) > 1:
+    if delimiter and len(delimiter := DELIMITER_NAMES.get(delimiter, delimiter)) > 1:
         raise InputError(f"the delimiter must be one character or 'tab', not {delimiter!r}")
     mark = delimiter or max("\t;,|", key=evenness)
     if not (delimiter or any(evenness(mark))):
@@ -79,29 +77,17 @@ def _dialect(text: str, delimiter: str | None) -> tuple[str, bool]:
 
 
 def _find_header(records: list[_Record], label: str) -> int:
-    """The first record that names the labels or rounds, or else that is too wide to be a title."""
-    for place, record in enumerate(records):
+    """Return the first record that names the labels or rounds, else the first of full width."""
+    for index, record in enumerate(records):
         if {label.lower(), ROUND} & {record.text(k).lower() for k in range(record.width)}:
-            return place
+            return index
     usual = mode(record.width for record in reversed(records))
-    return next(place for place, record in enumerate(records) if record.width >= usual)
+    return next(index for index, record in enumerate(records) if record.width >= usual)
 
 
-def _decode(raw: bytes, path: str, encoding: str | None) -> tuple[str, str]:
-    """The text with its own line ends, and the encoding in which to write it back."""
-    decoded(raw, path, encoding)  # It refuses what is not text.
-    found = encoding or json.detect_encoding(raw)
-    try:
-        return raw.decode(found), encoding or ("utf-8" if found == "utf-8" else "utf-8-sig")
-    except UnicodeError:
-        # Western text becomes UTF-8. Runs of high bytes may be another script, so they are kept.
-        other = re.search(rb"[\x80-\xff]{2}|[\x81\x8d\x8f\x90\x9d]", raw)
-        return (raw.decode("latin-1"), "latin-1") if other else (raw.decode("cp1252"), "utf-8-sig")
-
-
-def _typed(column: list[str], decimal: str | None) -> Array:
-    decimal = decimal or cells.decimal_mark(column[:SAMPLE]) or "."
-    sample = [*islice(filter(None, column), SAMPLE)]
+def _numbers_or_text(column: list[str], decimal: str | None) -> Array:
+    decimal = decimal or cells.decimal_mark(column[:ROWS_TO_GUESS_FROM]) or "."
+    sample = [*islice(filter(None, column), ROWS_TO_GUESS_FROM)]
     if 2 * sum(cells.number(cell, decimal) is None for cell in sample) > len(sample):
         return cells.as_text(column)
     numbers = {cell: cells.number(cell, decimal) for cell in set(column)}
@@ -117,7 +103,7 @@ def _holds_decisions(name: str, column: list[str]) -> bool:
 
 
 def round_text(number: int, pool: int) -> str:
-    """A round as the file has it. A random sample also says how many rows it was drawn from."""
+    """Spell a round for the file. A random sample also says how many rows it was drawn from."""
     return f"{number} (random from {pool})" if pool else str(number)
 
 
@@ -132,12 +118,16 @@ class Worklist:
         encoding: str | None = None,
         every_row: bool | None = None,
     ) -> None:
-        self.path, self._raw, self._asked = path, Path(path).read_bytes(), label
+        self.path, self._raw, self._given_label = path, Path(path).read_bytes(), label
         is_ris = re.search(rb"(?m)^\W*TY  - ", self._raw[:1000])
         if is_ris or not path.lower().endswith((".csv", ".tsv", ".tab", ".txt")):
             what = f"{path} is a RIS file: export it" if is_ris else f"save {path}"
             raise InputError(f"screening writes to its file, and {what} as CSV, with a header")
-        text, self._encoding = _decode(self._raw, path, encoding)
+        text, self._encoding = decode(self._raw, path, encoding)
+        # Adjacent high bytes suggest a script that is not Western, which converting would garble.
+        other_script = self._encoding == "cp1252" and re.search(rb"[\x80-\xff]{2}", self._raw)
+        if not (encoding or other_script or self._encoding == "utf-8"):
+            self._encoding = "utf-8-sig"
         self._bom = "\ufeff" * text.startswith("\ufeff")
         self._delimiter, quoting = _dialect(text := text.removeprefix(self._bom), delimiter)
         self._records = list(_records(text, self._delimiter, quoting))
@@ -145,7 +135,11 @@ class Worklist:
         self.label = label or "label"
         if len(filled) < 2:
             raise InputError(f"{path} needs a header, and rows below it")
-        top = 0 if every_row else _find_header(filled[: min(SAMPLE, len(filled) - 1)], self.label)
+        top = (
+            0
+            if every_row
+            else _find_header(filled[: min(ROWS_TO_GUESS_FROM, len(filled) - 1)], self.label)
+        )
         self._header, self.rows = filled[top], filled[top + 1 :]
         if top:
             notice(
@@ -158,47 +152,48 @@ class Worklist:
                 "or give --delimiter"
             )
 
-    def _place(self, name: str) -> int:
-        """A column is added if it is not there."""
+    def _index(self, name: str) -> int:
+        """Return a column's index, adding the column if the file lacks it."""
         if name.lower() not in map(str.lower, self._names):
             self._names.append(name)
         return [*map(str.lower, self._names)].index(name.lower())
 
-    def _column(self, place: int) -> list[str]:
-        return [row.text(place) for row in self.rows]
+    def _column(self, index: int) -> list[str]:
+        return [row.text(index) for row in self.rows]
 
     def features(self, ignore: Columns, text: Columns, decimal: str | None) -> Table:
-        """The columns to rank by: floats where most cells are numbers, and otherwise text."""
+        """Return the columns to rank by, as floats if most cells are numbers, and else as text."""
         ignored, texts = find(ignore, self._names, self.path), find(text, self._names, self.path)
-        is_new = not self._asked and self.label not in map(str.lower, self._names)
-        ignored += [self._place(self.label), self._place(ROUND)]
+        is_new = not self._given_label and self.label not in map(str.lower, self._names)
+        ignored += [self._index(self.label), self._index(ROUND)]
         columns, prose = {}, set()
-        for place in sorted(set(range(len(self._names))).difference(ignored)):
-            name, column = self._names[place], self._column(place)
+        for index in sorted(set(range(len(self._names))).difference(ignored)):
+            name, column = self._names[index], self._column(index)
             if is_new and _holds_decisions(name, column):
                 raise InputError(
                     f"{self.path}: the column {name!r} seems to hold your decisions: give "
                     f'--label "{name}" if it does, and --ignore "{name}" if not'
                 )
-            name = name if name and name not in columns else f"{name} ({place + 1})"
-            prose |= {name} if place in texts else set()
-            columns[name] = cells.as_text(column) if place in texts else _typed(column, decimal)
+            name = name if name and name not in columns else f"{name} ({index + 1})"
+            prose |= {name} if index in texts else set()
+            columns[name] = (
+                cells.as_text(column) if index in texts else _numbers_or_text(column, decimal)
+            )
         if not columns:
             raise InputError(f"{self.path} has no column to rank by: add the titles or abstracts")
         return Table(tuple(columns), tuple(columns.values()), texts=frozenset(prose))
 
     def labels(self, unlabelled: str | None, offered: Array) -> Array:
-        """1, 0, or -1 for a row that is unread."""
-        keys = [cells.label_key(cell, ",") for cell in self._column(self._place(self.label))]
+        """Return each row's label: 1 for yes, 0 for no, and -1 for unread."""
+        keys = [cells.label_key(cell, ",") for cell in self._column(self._index(self.label))]
         answers = _ANSWERS | {"": -1, cells.label_key(unlabelled or "", ","): -1}
         # Some tools write -1 for unread. It is plainly a no only if it is the one spelling of no,
         # and the unread rows are blank.
         is_plain = "" in keys and sum(answers.get(key) == 0 for key in set(keys)) == 1
         for row, key, was_offered in zip(self.rows, keys, offered, strict=True):
-            if key not in answers or (
-                key == "-1" and not (answers[key] or is_plain or was_offered)
-            ):
-                cell = row.text(self._place(self.label))[:40]
+            may_be_unread = key == "-1" and not (answers[key] or is_plain or was_offered)
+            if key not in answers or may_be_unread:
+                cell = row.text(self._index(self.label))[:40]
                 raise InputError(
                     f"{self.path}, line {row.line}: the label {cell!r} is neither yes nor no: "
                     f'give --unlabelled="{cell}" if it marks unread rows, or else write yes, no, '
@@ -207,12 +202,12 @@ class Worklist:
         return np.array([answers[key] for key in keys])
 
     def rounds(self) -> Array:
-        """Each row's round, and the number of rows that it was drawn from, or 0 for either."""
+        """Return each row's round, and the size of the pool it was drawn from. 0 means none."""
         pairs = []
-        for row, cell in zip(self.rows, self._column(self._place(ROUND)), strict=True):
+        for row, cell in zip(self.rows, self._column(self._index(ROUND)), strict=True):
             key = cells.key(cell, ",") or "0"
             if not (found := re.fullmatch(r"(\d{1,9})(?: \(random from (\d{1,9})\))?", key)):
-                raise InputError(f"{self.path}, line {row.line}: {ROUND} is no round: empty it")
+                raise InputError(f"{self.path}, line {row.line}: {ROUND} is not a round: empty it")
             pairs.append([*map(int, found.groups("0"))])
         return np.array(pairs).T
 
@@ -227,7 +222,7 @@ class Worklist:
         for record in self.rows:
             record.cells.extend([""] * (len(self._names) - len(record.cells)))
         for row in rows:
-            self.rows[row].cells[self._place(ROUND)] = quoted(mark)
+            self.rows[row].cells[self._index(ROUND)] = quoted(mark)
         lines = (self._delimiter.join(record.cells) + record.ending for record in self._records)
         unchanged = FileKind("the file as it was read", lambda file: file.read() == self._raw)
         with replacing(self.path, unchanged) as file:

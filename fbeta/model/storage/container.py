@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.errors import InputError, LimitError
-from fbeta.io.files import MODEL_MAGIC, MOST_BYTES
+from fbeta.io.files import MAX_UNPACKED_BYTES, MODEL_MAGIC
 from fbeta.runtime.atomic import FileKind, replacing
 
 MODEL = FileKind.starting("a model", MODEL_MAGIC)
@@ -46,7 +46,7 @@ def write(
 
     header = json.dumps(record, default=describe, allow_nan=False).encode()
     size = _PREFIX.size + len(header) + sum(array.nbytes for array in arrays) + _DIGEST_BYTES
-    if size > MOST_BYTES or len(header) > _MAX_HEADER_BYTES:
+    if size > MAX_UNPACKED_BYTES or len(header) > _MAX_HEADER_BYTES:
         raise LimitError(
             f"the model takes {size / 2**30:.1f} GiB, and a model file holds at most 2: "
             'use plan="low_rank", or fewer features'
@@ -68,7 +68,7 @@ def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
         if not prefix.startswith(MODEL_MAGIC):
             raise InputError(f"{path} is not an fbeta model: make one with save or fbeta train -o")
         size = os.fstat(file.fileno()).st_size
-        if size > MOST_BYTES:
+        if size > MAX_UNPACKED_BYTES:
             raise LimitError(f"{path} is larger than the 2 GiB that a model file may be")
         _, version, header_size = _PREFIX.unpack(prefix.ljust(_PREFIX.size, b"\0"))
         if version > newest:
@@ -102,6 +102,6 @@ def read(path: str | os.PathLike[str], newest: int) -> tuple[int, Any]:
 
 def _unpacked(packed: memoryview) -> memoryview:
     try:
-        return memoryview(zlib.decompressobj().decompress(packed, MOST_BYTES))
+        return memoryview(zlib.decompressobj().decompress(packed, MAX_UNPACKED_BYTES))
     except zlib.error as error:
         raise ValueError(error) from None

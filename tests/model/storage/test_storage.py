@@ -108,7 +108,7 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path, monk
 
 
 def test_a_model_too_large_to_load_is_not_saved(tmp_path, monkeypatch):
-    monkeypatch.setattr(container, "MOST_BYTES", 100)
+    monkeypatch.setattr(container, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(InputError, match="at most"):
         FBetaSVC().fit(X, Y).save(tmp_path / "m")
 

@@ -12,8 +12,6 @@ from sklearn.datasets import dump_svmlight_file
 
 from fbeta import FBetaSVC
 from fbeta.errors import DataNotice, InputError
-from fbeta.io import read_data
-from fbeta.io.output import guarded, unguarded
 from support import blobs, quiet
 
 X, Y = blobs(30, 2)
@@ -72,15 +70,6 @@ SAME = {
     "arff": ARFF,
     "keel": KEEL,
 }
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, **options):
-        (tmp_path / "file").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_data(tmp_path / "file", **options)
-
-    return read
 
 
 @pytest.mark.parametrize("form", SAME)
@@ -179,13 +168,6 @@ def test_sparse_arff(read):
     assert list(data.y) == ["yes", "no"]
 
 
-def test_libsvm_as_people_write_it(read):
-    data = read("# top\r\n+1 qid:3 3:1.5 1:2 # note\r\n-1\r\n\r\n-1 2:1e-1\r\n")
-    assert np.asarray(data.X).tolist() == [[2, 0, 1.5], [0, 0, 0], [0, 0.1, 0]]
-    assert list(data.y) == [1, -1, -1]
-    assert read("1,3 1:1\n2 1:2\n 1:3\n").y.tolist() == [[1, 0, 1], [0, 1, 0], [0, 0, 0]]
-
-
 def libsvm(A, base):
     buffer = io.BytesIO()
     dump_svmlight_file(A, Y, buffer, zero_based=base == 0)
@@ -207,11 +189,6 @@ def test_a_wide_and_empty_libsvm_file_stays_sparse(read):
     assert sparse.issparse(data.X) and "sparse" in data.description
     with quiet():
         assert FBetaSVC().fit(data.X, data.y).scale_ is None
-
-
-@given(st.text("'=+-@\t 1a.", max_size=6))
-def test_guarding_text_can_be_undone(text):
-    assert unguarded(guarded(text)) == text
 
 
 PIECES = [

@@ -1,7 +1,6 @@
+import contextlib
 import datetime
 import decimal
-import subprocess
-import sys
 import uuid
 from pathlib import Path
 
@@ -13,18 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from fbeta import FBetaSVC
-from fbeta.errors import InputError
+from fbeta.errors import DataNotice, InputError
 from fbeta.io import read_data
-from support import blobs, needs_memory_cap
+from support import blobs, needs_memory_cap, python, quiet
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 A, Y = blobs(120, 2, gap=4)
 TABLE = pd.DataFrame({"a": A[:, 0], "b": A[:, 1], "churned": np.where(Y > 0, "yes", "no")})
-
-
-def python(code):
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert not done.returncode, done.stderr
 
 
 def test_a_partitioned_folder(cli):
@@ -100,15 +94,16 @@ def test_bytes_and_old_timestamps_and_nanoseconds_without_pandas(tmp_path):
     )
 
 
-@pytest.mark.parametrize("freq", ["M", "Q"])
-def test_a_period_is_a_date(freq, tmp_path):
-    periods = pd.period_range("2020-01", periods=120, freq=freq)
-    (frame := TABLE.assign(a=periods)).to_parquet(path := tmp_path / "a")
-    seconds = periods.to_timestamp().astype("datetime64[s]").astype(int)
-    check = f"read_data({str(path)!r}).X.columns[0][7] == {seconds[7]}"
-    python(f"from fbeta.io import read_data; assert {check}")
-    assert list(read_data(path).X.columns[0]) == list(seconds)
-    assert "a" in FBetaSVC().fit(frame[["a", "b"]], Y).layout_.dates
+def test_a_period_is_a_date(tmp_path):
+    periods = {freq: pd.period_range("2020-01", periods=120, freq=freq) for freq in "MQ"}
+    (frame := pd.DataFrame(periods).join(TABLE)).to_parquet(path := tmp_path / "a")
+    seconds = [list(k.to_timestamp().astype("datetime64[s]").astype(int)) for k in periods.values()]
+    assert [list(column) for column in read_data(path).X.columns[:2]] == seconds
+    assert set(FBetaSVC().fit(frame[["M", "Q", "b"]], Y).layout_.dates) == {"M", "Q"}
+    # In a new process, pandas has not yet registered its period type with Arrow.
+    code = "from fbeta.io import read_data\n"
+    code += f"print([int(column[7]) for column in read_data({str(path)!r}).X.columns[:2]])"
+    assert python(code).strip() == str([int(column[7]) for column in seconds])
 
 
 def test_a_model_that_learned_other_spellings_keeps_them(cli):
@@ -152,7 +147,7 @@ def test_what_unpacks_hugely_is_refused_under_a_memory_cap(tmp_path):
         return pa.table({"text": [text] * rows, "label": [0] * rows})
 
     long, delta = table(100, "x" * 2**19), {"column_encoding": {"text": "DELTA_BYTE_ARRAY"}}
-    huge = pa.concat_tables([long] * 12)
+    huge = pa.concat_tables([long] * 9)
     pa.feather.write_feather(huge, tmp_path / "feather", compression="zstd")
     pq.write_table(huge, tmp_path / "dictionary", compression="zstd")
     pq.write_table(huge, tmp_path / "delta", use_dictionary=False, compression="zstd", **delta)
@@ -171,3 +166,100 @@ for path in "feather", "dictionary", "delta", ["one feather"] * 40, ["one parque
         read_data(path)
     assert not isinstance(caught.value.__context__, MemoryError), path
 """)
+
+
+def write(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table({**columns, "a": [0.5, 2.5], "label": [0, 1]}), path)
+    return path
+
+
+def test_timestamps_without_a_time_zone_database(tmp_path):
+    zones = {"utc": "UTC", "oslo": "Europe/Oslo", "unknown": "Mars/Olympus"}
+    columns = {k: pa.array([0, 10**9], pa.timestamp("ns", zone)) for k, zone in zones.items()}
+    code = """
+import sys, zoneinfo
+zoneinfo.reset_tzpath([])
+sys.modules.update(tzdata=None, pytz=None)
+from fbeta.io import read_data
+print([own.tolist() for own in read_data(sys.argv[1]).X.columns[:3]])
+"""
+    assert python(code, write(tmp_path / "a", **columns)).strip() == str([[0.0, 1.0]] * 3)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("kind", [pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.date32()])
+def test_infinity_matters_only_in_a_column_that_is_used(kind, sign, tmp_path):
+    path = write(tmp_path / "a", until=pa.array([0, sign * (2 ** (kind.bit_width - 1) - 1)], kind))
+    assert read_data(path, ignore="until").X.names == ("a",)
+    with pytest.raises(InputError, match="column 'until' has .*infinity"):
+        read_data(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("Delta", "_delta_log/0.json"),
+        ("Hudi", ".hoodie/hoodie.properties"),
+        ("Iceberg", "metadata/v1.metadata.json"),
+    ],
+)
+def test_no_part_of_a_table_with_deleted_rows_is_read(kind, log, tmp_path):
+    file = write(tmp_path / "table/data/year=2024/01/a.parquet")
+    assert len(read_data(file).y) == 2
+    (log := tmp_path / "table" / log).parent.mkdir()
+    log.touch()
+    for path in file, *file.parents[:5]:
+        with pytest.raises(InputError, match=f"{kind} table.*deleted rows"):
+            read_data(path)
+
+
+FRAME = pd.DataFrame(
+    {
+        "amount": np.arange(24) * 1.37,
+        "town": pd.Categorical([*"pqr"] * 8),
+        "note": ["late", "paid in full"] * 12,
+        "label": [0, 0, 1] * 8,
+    }
+)
+
+
+def flipped(path, count):
+    """Rewrite the file with one byte changed, ``count`` times."""
+    whole, rng = path.read_bytes(), np.random.default_rng(0)
+    for place in rng.integers(8, len(whole), count):
+        path.write_bytes(whole[:place] + bytes([rng.integers(256)]) + whole[place + 1 :])
+        yield
+
+
+def test_damaged_feather_gives_our_error_or_a_table(tmp_path):
+    pa.feather.write_feather(FRAME, path := tmp_path / "a.feather", compression="uncompressed")
+    refused = 0
+    for _ in flipped(path, 400):
+        try:
+            with quiet():
+                read_data(path)
+        except InputError:
+            refused += 1
+    assert 100 < refused < 400
+
+
+def test_parquet_with_checksums_never_gives_other_values(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table(FRAME), path, compression="none", write_page_checksum=True)
+    assert np.array_equal(read_data(path).X.columns[0], FRAME.amount)
+    read = 0
+    for _ in flipped(path, 400):
+        with contextlib.suppress(InputError), quiet():
+            assert np.array_equal(read_data(path).X.columns[0], FRAME.amount)
+            read += 1
+    # Some bytes, such as those of the statistics, are never read.
+    assert 0 < read < 400
+
+
+@pytest.mark.parametrize("write", [pq.write_table, pa.feather.write_feather])
+def test_a_nested_column_is_left_out_with_a_notice(write, tmp_path):
+    write(pa.table(FRAME).add_column(1, "tags", pa.array([[1, 2]] * 24)), tmp_path / "a")
+    with pytest.warns(DataNotice, match="left out 'tags'"):
+        data = read_data(tmp_path / "a")
+    assert data.X.names == ("amount", "town", "note") and list(data.y) == list(FRAME.label)

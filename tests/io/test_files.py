@@ -1,4 +1,6 @@
+import bz2
 import io
+import lzma
 import sys
 import zipfile
 
@@ -12,7 +14,7 @@ import pytest
 from fbeta import FBetaSVC, load
 from fbeta.errors import InputError, LimitError, MissingExtraError
 from fbeta.io import read_data
-from support import as_files, peak_memory, visits
+from support import DIABETES, as_files, peak_memory, visits
 
 pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.DataNotice")
 
@@ -79,7 +81,7 @@ def test_a_damaged_file_and_a_missing_extra(place, tmp_path, monkeypatch):
 
 
 def test_what_unpacks_hugely_is_refused_at_once(tmp_path, monkeypatch):
-    monkeypatch.setattr("fbeta.io.files.MOST_BYTES", 2**26)
+    monkeypatch.setattr("fbeta.io.files.MAX_UNPACKED_BYTES", 2**26)
     zeros = pa.table({"a": np.zeros(6_000_000), "label": np.zeros(6_000_000, "i1")})
     pq.write_table(zeros, tmp_path / "a.parquet")
     pa.feather.write_feather(zeros, tmp_path / "a.feather", compression="zstd")
@@ -106,3 +108,24 @@ def test_the_encoding_is_remembered(tmp_path, cli):
             0,
             0,
         ]
+
+
+def test_an_empty_folder(tmp_path):
+    with pytest.raises(InputError, match="folder without data files"):
+        read_data(tmp_path)
+
+
+@pytest.mark.parametrize("module", [bz2, lzma])
+def test_compressed_files(read, module):
+    packed = module.compress(DIABETES.read_bytes())
+    assert np.array_equal(read(packed).X, read_data(DIABETES).X)
+    with pytest.raises(InputError, match="damaged"):
+        read(packed[:-99])
+
+
+def test_text_in_no_expected_encoding_asks_for_one(read):
+    japanese = "町,label\n東京、港,a\n大阪,b\n".encode("shift_jis")
+    for content, tried in (japanese, "cp1252"), (b"\xef\xbb\xbfa,b\n\xe9,1\n", "utf-8"):
+        with pytest.raises(InputError, match=f"not valid {tried} text.*--encoding"):
+            read(content)
+    assert read(japanese, encoding="shift_jis", header=True).X.names == ("町",)
