@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import precision_recall_fscore_support
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support, roc_auc_score
 
+from fbeta import FBetaSVC
 from fbeta.errors import InputError
-from fbeta.metrics import MacroScores, Scores, fbeta_score, scores
+from fbeta.metrics import MacroScores, Scores, count, fbeta_score, scores
+from support import blobs
 
 
 @given(
@@ -57,3 +59,32 @@ def test_a_macro_interval_lies_around_its_score():
     scores = MacroScores((Scores(3, 0, 0, 300, 1),) * 30 + (Scores(2, 1, 1, 300, 1),) * 10)
     low, high = scores.interval()
     assert low + 0.01 < scores.fbeta < high - 0.01
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(-3, 3), st.integers(1, 9)), min_size=1))
+def test_ranking_measures_are_scikit_learns(rows):
+    actual, values, weight = map(np.array, zip(*rows, strict=True))
+    found = count(actual, values > 0, 1.0).ranked(actual, values, weight)
+    if actual.all() or not actual.any():
+        assert found.auc is found.average_precision is None
+    else:
+        theirs = (
+            f(actual, values, sample_weight=weight)
+            for f in (roc_auc_score, average_precision_score)
+        )
+        assert (found.auc, found.average_precision) == pytest.approx(tuple(theirs))
+
+
+def test_models_give_them_for_their_positive_class():
+    (X, y), (new, truth) = (
+        (A, np.where(b > 0, "bad", "ok")) for A, b in (blobs(400), blobs(900, seed=1))
+    )
+    model = FBetaSVC().fit(X, y)
+    expected = average_precision_score(truth == "bad", -model.decision_function(new))
+    assert model.scores(new, truth).average_precision == pytest.approx(expected)
+    assert model.estimate_.auc == pytest.approx(
+        roc_auc_score(y == "bad", -model.left_out_), abs=1e-3
+    )
+    three = FBetaSVC().fit(X, X[:, :3].argmax(axis=1))
+    expected = roc_auc_score(np.eye(3)[new[:, :3].argmax(axis=1)], three.decision_function(new))
+    assert three.scores(new, new[:, :3].argmax(axis=1)).auc == pytest.approx(expected)

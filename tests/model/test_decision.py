@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -113,3 +115,14 @@ def test_a_left_out_row_counts_for_less_than_a_new_one():
     curve = model.tradeoff_
     best = np.where(curve.recall > (least - 0.5) / 200, curve.precision, 0).argmax()
     assert model.with_threshold(recall=0.7, confidence=0.99).threshold_ == curve.threshold[best]
+
+
+@pytest.mark.parametrize(("gap", "verdict"), [(2.5, "kept"), (0.5, "missed")])
+def test_evaluate_says_whether_the_promise_was_kept(gap, verdict, cli):
+    for name, (A, y) in {"a": blobs(500), "b": blobs(500, seed=1, gap=gap)}.items():
+        np.savetxt(name, np.c_[A, y], delimiter=",")
+    cli("train", "a", "-o", "m")
+    cli("threshold", "m", "--recall", 0.8, "--confidence", 0.9, "-o", "n")
+    assert "promise" not in json.loads(cli("evaluate", "m", "b", "--json")[0])
+    out = cli("evaluate", "n", "b")[0]
+    assert f"a recall of at least 0.8: {verdict}, at" in out and "AUC 0." in out

@@ -90,3 +90,16 @@ def test_drift_of_an_array():
 
 def of_columns(found):
     return {name: how for name, how in found.items() if not name.startswith("(")}
+
+
+def test_drift_sees_a_scrambled_join():
+    def rows(n, seed):
+        rng = np.random.default_rng(seed)
+        limit = rng.normal(size=n)
+        X = pd.DataFrame({"limit": limit, "debt": limit + 0.4 * rng.normal(size=n)})
+        return X, X.debt - X.limit + 0.2 * rng.normal(size=n) > 0.5
+
+    model, (new, _) = FBetaSVC().fit(*rows(1000, 0)), rows(1000, 1)
+    assert not model.drift(new)
+    moved = model.drift(new.assign(limit=new.limit.to_numpy()[::-1]))
+    assert "(share flagged)" in moved and not set(moved) & set(new)

@@ -199,7 +199,7 @@ _POINT = as_list(
 _SELECTION = {
     **dict.fromkeys(("criterion", "optimizer", "reason"), of_type(str)),
     **dict.fromkeys(("rows", "evaluations", "iterations"), of_type(int)),
-    "converged": FLAG,
+    "converged": Field(of_type(bool).read, bool),
     "points": tuple_of(_POINT),
 }
 _MODEL = {

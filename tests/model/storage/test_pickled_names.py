@@ -11,7 +11,7 @@ from fbeta import load
 from fbeta.kernels import Polynomial
 from fbeta.model.storage import pickled_names
 from fbeta.runtime import moved
-from support import DATA
+from support import DATA, quiet
 
 FORMER_MODULES = [
     f"fbeta.{part}.{module}".rstrip(".")
@@ -75,6 +75,8 @@ def test_a_fitted_kernel_of_release_3_loads():
     assert b"fbeta.storage.pickles" in stored
     kernel, model = pickle.loads(stored), load(folder / "learned.fbeta")
     rows = pd.DataFrame(**json.loads((folder / "expected.json").read_text())["learned"]["rows"])
-    X, expected = model.fitted_kernel_.schema.matrix(rows), model.fitted_kernel_
+    expected = model.fitted_kernel_
+    with quiet():
+        X = expected.schema.matrix(rows)
     assert repr(kernel) == repr(expected) and kernel.theta == expected.theta
     assert np.array_equal(kernel.metric.embed(X), expected.metric.embed(X))
