@@ -28,6 +28,12 @@ def own_registries(monkeypatch):
 
 
 @pytest.fixture
+def jobs_in_a_thread(monkeypatch):
+    """Spare each sweep the start of a worker process, which takes over a second."""
+    monkeypatch.setattr("fbeta.sweep.run._can_be_sent", lambda jobs: False)
+
+
+@pytest.fixture
 def cli(capfd, tmp_path, monkeypatch):
     """Run the command in a scratch folder; return its output and its notices."""
     monkeypatch.chdir(tmp_path)

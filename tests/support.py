@@ -19,6 +19,7 @@ from scipy import sparse
 
 from fbeta.errors import ConvergenceWarning, FBetaWarning
 from fbeta.solvers import available_solvers
+from fbeta.sweep.results import as_row
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -183,3 +184,12 @@ def program(code):
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
     return out.getvalue()
+
+
+def result_rows(scores, names="abcdefg", measure="test_fbeta"):
+    """Rows of a sweep's results, from an array of scores by data set, seed and method."""
+    shared = {"train_rows": 80, "test_rows": 20, "beta": 1, "release": "9"}
+    return [
+        as_row(shared | {"data": f"d{data}", "seed": seed, "method": names[k], measure: value})
+        for (data, seed, k), value in np.ndenumerate(scores)
+    ]

@@ -1,4 +1,4 @@
-"""A folder of Parquet files as a Dask DataFrame, with its labels as a local read has them."""
+"""Reading a folder of Parquet files as a Dask DataFrame, with the same labels as a local read."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -15,40 +15,41 @@ from fbeta.io.files import ReadBudget
 from fbeta.runtime.checks import import_extra
 from fbeta.training.cluster import tasks
 
-#: A partition unpacks to about so many bytes.
+#: The approximate size of a partition, once it is decompressed.
 PARTITION_BYTES = 2**27
 
 
-def _table(folder: Folder, part: Part, only: Collection[str]) -> Any:
+def _read_part(folder: Folder, part: Part, only: Collection[str]) -> Any:
     return folder.table(part, ReadBudget(part.name), only=only)
 
 
 def cells_in(folder: Folder, part: Part, name: str) -> list[str]:
-    return list(arrow.cells_of(_table(folder, part, [name])[name], True))
+    return list(arrow.cells_of(_read_part(folder, part, [name])[name], True))
 
 
-def _counted(folder: Folder, name: str, parts: list[Part]) -> Counter[str]:
-    return Counter(cells_in(folder, parts[0], name))
+def _count_in_part(folder: Folder, part: Part, name: str) -> Counter[str]:
+    return Counter(cells_in(folder, part, name))
 
 
 def count_cells(folder: Folder, name: str) -> Counter[str]:
-    """Of a column's cells."""
-    count = partial(_counted, replace(folder, parts=[]), name)
-    jobs = [tasks.task(partial(count, [part])) for part in folder.parts]
+    """Count each distinct cell of a column."""
+    bare = replace(folder, parts=[])  # A task need not carry the list of all parts.
+    jobs = [tasks.task(partial(_count_in_part, bare, part, name)) for part in folder.parts]
     return sum(tasks.Runner().results("reading the labels", jobs), Counter())
 
 
 def classes_by_cell(counted: Counter[str], declared: bool) -> dict[str, Any]:
-    """By cell, its class. A cell that is no label is not there."""
+    """Map each cell to its class, leaving out the cells that mean a missing label."""
     cells = [cell for cell, _ in counted.most_common()]
     kept = np.array(cells, object)[targets.has_label(cells, None if declared else (), None)]
     return dict(zip(kept, targets.parse_labels(list(kept), ".", declared)[0].tolist(), strict=True))
 
 
-def _frame(
+def _to_pandas(
     folder: Folder, levels: Collection[str], label: str, classes: Mapping[str, Any], table: Any
 ) -> Any:
-    pyarrow, columns = import_extra("pyarrow", "cluster"), {}
+    pyarrow = import_extra("pyarrow", "cluster")
+    columns = {}
     for field in folder.schema:
         column = table[field.name].cast(field.type)
         if fault := arrow.time_fault(column):
@@ -66,9 +67,10 @@ def read_frame(
     label: str,
     classes: Mapping[str, Any],
 ) -> Any:
-    """The labelled rows. Only ``used`` columns are read; ``levels`` are declared categories."""
-    bare, dask = replace(folder, parts=[]), import_extra("dask.dataframe", "cluster")
-    convert = partial(_frame, bare, levels, label, classes)
+    """Read the ``used`` columns of the labelled rows. The columns ``levels`` become categorical."""
+    dask = import_extra("dask.dataframe", "cluster")
+    bare = replace(folder, parts=[])
+    convert = partial(_to_pandas, bare, levels, label, classes)
     meta = dask.utils.clear_known_categories(convert(folder.schema.empty_table()))
-    readers = [partial(_table, bare, part, used) for part in folder.parts]
+    readers = [partial(_read_part, bare, part, used) for part in folder.parts]
     return dask.from_map(lambda read: convert(read()), readers, meta=meta, enforce_metadata=False)

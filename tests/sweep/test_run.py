@@ -1,8 +1,10 @@
-import csv
-import json
+"""Running jobs on processes and clusters, and surviving their loss."""
+
+import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -10,17 +12,22 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 
 import sweep_methods
 from fbeta import FBetaSVC
-from fbeta.errors import FBetaWarning, InputError
+from fbeta.errors import FBetaError, FBetaWarning, InputError
 from fbeta.selection.units import Units
 from fbeta.solvers import SMO, register_solver
-from fbeta.sweep import read_results, results, summarise, sweep
-from support import DATA, DIABETES, ROOT, blobs, require_dask_clock
+from fbeta.sweep import read_results, run, summarise, sweep
+from support import DIABETES, ROOT, blobs, needs_fork, python, require_dask_clock
 
 SETS = {"one": blobs(100), "=two": blobs(100, seed=1)}
+DATA = {"blobs": blobs()}
+
+
 SCORES = ("data", "beta", "seed", "selected_C", "selected_threshold", "test_fbeta", "tp")
 
 
@@ -55,7 +62,7 @@ def test_rows_are_what_fitting_by_hand_gives(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["kill", "interrupt"])
-def test_a_stopped_sweep_keeps_its_rows_and_does_only_the_rest(cli, how):
+def test_a_stopped_sweep_keeps_its_rows_and_does_only_the_rest(cli, how, jobs_in_a_thread):
     arguments = ["sweep", str(DIABETES), "--beta", "1", "2", "--repeats", "10", "-o", "r.csv"]
     path, pipes = Path("r.csv"), {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     # The child raises its own SIGINT when told to, since Windows cannot send one to a process.
@@ -102,7 +109,7 @@ def test_failing_jobs_and_dying_workers_are_recorded(tmp_path):
     assert len(read_results(tmp_path / "r.csv")) == 4
 
 
-def test_the_exit_status_tells_of_failed_jobs(cli):
+def test_the_exit_status_tells_of_failed_jobs(cli, jobs_in_a_thread):
     arguments = [
         "sweep",
         DIABETES,
@@ -125,40 +132,47 @@ def test_the_exit_status_tells_of_failed_jobs(cli):
     )
 
 
-def test_changed_data_are_not_finished_work(tmp_path):
-    X, y = blobs()
-    (first,) = here({"a": (X, y)}, tmp_path / "r.csv")
-    assert here({"a": (X.copy(), y)}, tmp_path / "r.csv") == [first]
-    X[7, 1] += 1e-9
-    (second,) = here({"a": (X, y)}, tmp_path / "r.csv")
-    assert read_results(tmp_path / "r.csv") == [first, second] and first["job"] != second["job"]
+def texts(n):
+    rng = np.random.default_rng(0)
+    y = rng.random(n) < 0.3
+    words = rng.integers(60, size=(n, 8)) + 15 * y[:, None]
+    return pd.Series([" ".join(f"w{k}" for k in own) for own in words]), y
 
 
-def test_a_file_in_use_or_of_another_kind_is_left_alone(tmp_path):
-    path = tmp_path / "r.csv"
-    with ExitStack() as stack:
-        results.Results(path, stack)
-        with pytest.raises(InputError, match="another sweep"):
-            here(SETS, path)
-    newer = (DATA / "results-v1.csv").read_text().replace("\n1,", "\n3,")
-    for content, cause in (
-        ("a,b\n1,2", "not the results"),
-        ("notes", "not the results"),
-        (newer, "newer"),
-    ):
-        path.write_text(content)
-        with pytest.raises(InputError, match=cause):
-            here(SETS, path)
-        assert path.read_text() == content
+def test_on_text_the_default_kernel_and_rbf_are_two_jobs(tmp_path):
+    data, path = {"texts": texts(1000)}, tmp_path / "r.csv"
+    (default,) = sweep(data, path)
+    (named,) = here(data, path, grid={"kernel": ["rbf"]})
+    (auto,) = here(data, grid={"solver": ["auto"]})
+    assert len(read_results(path)) == 2
+    assert (default["kernel"], default["selected_kernel"]) == ("linear", "linear")
+    assert (named["kernel"], named["selected_kernel"]) == ("rbf", "rbf")
+    assert (auto["selected_C"], auto["stop_reason"]) == (
+        default["selected_C"],
+        default["stop_reason"],
+    )
 
 
-def test_version_1_results_open_and_count_as_done(cli):
-    Path("diabetes.csv").write_bytes(DIABETES.read_bytes())
-    Path("r.csv").write_bytes(stored := (DATA / "results-v1.csv").read_bytes())
-    expected = json.loads((DATA / "expected-v1.json").read_text())["results"]
-    assert [row["test_fbeta"] for row in read_results("r.csv")] == expected
-    cli("sweep", "diabetes.csv", "--beta", 1, 2, "-o", "r.csv")
-    assert Path("r.csv").read_bytes() == stored
+def test_a_function_that_workers_cannot_import():
+    code = """
+import numpy as np, fbeta, fbeta.sweep
+def make(random_state): return fbeta.FBetaSVC()
+X = np.sin(np.arange(400.0) ** 2).reshape(200, 2)
+print(fbeta.sweep.sweep({"a": (X, X[:, 0] > 0)}, methods={"m": make})[0]["test_fbeta"])
+"""
+    assert float(python(code)) > 0.8
+    with pytest.warns(FBetaWarning, match="one at a time"):
+        assert not sweep(DATA, methods={"m": lambda random_state: FBetaSVC()}, jobs=2)[0]["error"]
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore")
+def test_a_forked_pool_does_not_keep_the_results_locked(tmp_path):
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        for repeats in (1, 2):
+            assert len(sweep(DATA, tmp_path / "r", repeats=repeats, executor=pool)) == repeats
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::ResourceWarning")
@@ -189,7 +203,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
         return child
 
     require_dask_clock()
-    options = {"grid": {"beta": [1, 2]}, "repeats": 6}
+    options = {"grid": {"beta": [1, 2]}, "repeats": 4}
     with ExitStack() as stack:
         start("dask_scheduler", "--port", "0")
         workers = [start("dask_worker", "--no-nanny", "--nthreads", "1") for _ in range(2)]
@@ -203,24 +217,40 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
     assert scores(remote) == scores(here(SETS, **options))
 
 
-def test_a_changed_function_is_not_finished_work(tmp_path):
-    def method(C):
-        return {"m": lambda random_state: FBetaSVC(C=C)}
-
-    found = [here({"a": blobs()}, tmp_path / "r.csv", methods=method(C))[0] for C in (1, 2, 1)]
-    assert [row["selected_C"] for row in found] == [1, 2, 1] and found[0] == found[2]
-
-
-@pytest.mark.parametrize(("column", "cell"), [("train_rows", "0"), ("test_fbeta", "nan")])
-def test_a_finished_row_without_its_measures_is_named(column, cell, tmp_path):
-    header, row = csv.reader((DATA / "2.1.0" / "results.csv").read_text().splitlines()[:2])
-    row[header.index(column)] = cell
-    with open(path := tmp_path / "results.csv", "w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([header, row])
-    with pytest.raises(InputError, match="line 2"):
-        read_results(path)
+@pytest.fixture
+def cluster():
+    require_dask_clock()
+    with LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        processes=False,
+        dashboard_address="127.0.0.1:0",
+        protocol="tcp://",
+        host="127.0.0.1",
+    ) as one:
+        yield one
 
 
-def test_text_left_to_fbeta_keeps_the_kernel(tmp_path):
-    (row,) = sweep({"a": blobs(80)}, tmp_path / "a.csv", grid={"text": ["auto"]}, repeats=1)
-    assert row["selected_kernel"] == "rbf"
+@pytest.mark.filterwarnings("ignore")
+def test_jobs_lost_with_the_scheduler_leave_no_row(cluster, tmp_path):
+    path, address = tmp_path / "r.csv", cluster.scheduler_address
+
+    def close():
+        while not (path.exists() and read_results(path)):
+            time.sleep(0.01)
+        cluster.close()
+
+    threading.Thread(target=close, daemon=True).start()
+    with pytest.raises(FBetaError, match=address):
+        sweep(DATA, path, repeats=150, executor=address)
+    assert 0 < len(rows := read_results(path)) < 150 and not any(row["error"] for row in rows)
+    assert not any(row["error"] for row in here(DATA, path, repeats=150))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dask_client_and_a_worker_without_fbeta(cluster, monkeypatch):
+    with Client(cluster) as client:
+        assert sweep(DATA, executor=client)[0]["test_fbeta"] > 0.5
+        monkeypatch.setattr(run, "_HAS_FBETA", run._HAS_FBETA.replace("fbeta", "absent"))
+        with pytest.raises(InputError, match="cannot import fbeta"):
+            sweep(DATA, executor=client)

@@ -1,3 +1,5 @@
+"""The report's figure, and the HTML card."""
+
 import hashlib
 import json
 from html.parser import HTMLParser
@@ -6,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
+import pytest
 
 from fbeta import FBetaSVC, __version__, load, plots
-from support import DATA, blobs
+from support import DATA, blobs, phone_calls
 
 HOSTILE = '<script>alert("x")</script>'
 
@@ -84,3 +87,24 @@ def test_a_name_in_any_script_is_text_and_axes_fit_rare_positives(tmp_path):
     tradeoff, calibration = plots.report(model).axes[:2]
     assert 0.2 < model.estimate_.precision / tradeoff.get_ylim()[1] < 0.7
     assert calibration.lines[1].get_xdata().max() > 0.5 * calibration.get_xlim()[1]
+
+
+(X2, Y2), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
+
+
+@pytest.fixture
+def model(table_model):
+    return table_model
+
+
+def test_the_report(model):
+    figure, own = plots.report(model), model.estimate_
+    assert len(figure.axes) == 6 and f"{own.recall:.0%}" in figure.get_suptitle()
+    assert f"{own.tp:.0f} found, {own.fn:.0f} missed" in figure.axes[0].lines[2].get_label()
+    said, seen = figure.axes[1].lines[1].get_data()
+    assert np.abs(np.subtract(said, seen)).max() < 0.2
+    assert (
+        "minutes" in figure.axes[3].get_xlabel()
+        and np.ptp(figure.axes[3].lines[0].get_ydata()) > 0.5
+    )
+    assert len(plots.report(load(DATA / "1.0.0" / "classes.fbeta")).axes) == 2

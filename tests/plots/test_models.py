@@ -1,13 +1,13 @@
+"""Plots of a model and its search."""
+
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError, MissingExtraError
-from fbeta.sweep import sweep
-from support import DATA, phone_calls, ring
+from support import DATA, ring
 
 X, Y = ring(120)
 
@@ -55,18 +55,6 @@ def test_relevances_put_the_highest_on_top(ax):
     )
 
 
-def test_scores_by_beta_has_a_line_for_each_method(ax):
-    with ThreadPoolExecutor(1) as pool:
-        rows = sweep(
-            {"a": (X, Y)}, grid={"beta": [1, 2], "kernel": ["rbf", "linear"]}, executor=pool
-        )
-    lines = {one.get_label(): one for one in plots.scores_by_beta(rows, ax).containers}
-    assert list(lines) == ["kernel rbf", "kernel linear"]
-    assert list(lines["kernel rbf"][0].get_ydata()) == [
-        r["test_fbeta"] for r in rows if r["kernel"] == "rbf"
-    ]
-
-
 def test_plots_that_do_not_suit_the_model_say_why(ax):
     wide = ring(60, extra=1)
     plain = FBetaSVC(C=1, sigma=1).fit(*wide)
@@ -89,24 +77,3 @@ def test_the_plot_of_the_loss_marks_the_point_that_is_used():
     model = FBetaSVC(kernel="learned", keep_rows=True).fit(*ring(100))
     star = plots.loss_by_iteration(model, plots.panels(1)[0]).lines[-1]
     assert model.selection_.points[star.get_xdata()[0] - 1].C == model.C_
-
-
-(X2, Y2), (NEW, NEW_Y) = phone_calls(700, 0), phone_calls(8000, 1)
-
-
-@pytest.fixture
-def model(table_model):
-    return table_model
-
-
-def test_the_report(model):
-    figure, own = plots.report(model), model.estimate_
-    assert len(figure.axes) == 6 and f"{own.recall:.0%}" in figure.get_suptitle()
-    assert f"{own.tp:.0f} found, {own.fn:.0f} missed" in figure.axes[0].lines[2].get_label()
-    said, seen = figure.axes[1].lines[1].get_data()
-    assert np.abs(np.subtract(said, seen)).max() < 0.2
-    assert (
-        "minutes" in figure.axes[3].get_xlabel()
-        and np.ptp(figure.axes[3].lines[0].get_ydata()) > 0.5
-    )
-    assert len(plots.report(load(DATA / "1.0.0" / "classes.fbeta")).axes) == 2
