@@ -12,6 +12,7 @@ import tracemalloc
 import warnings
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -25,10 +26,6 @@ ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
 DIABETES = DATA / "diabetes.csv"
 BACKENDS = ["auto", *available_solvers()]
-COMMANDS = [
-    *("train", "estimate", "backtest", "screen", "compile", "predict", "evaluate", "inspect"),
-    *("threshold", "export", "sweep", "compare", "solvers"),
-]
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 needs_memory_cap = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 
@@ -174,13 +171,27 @@ def arguments(line):
 def program(code):
     """Run a program of the manual in the current folder, and return what it printed."""
     Path("page.py").write_text(code, encoding="utf-8")
-    if "__main__" in code:  # Its workers import it again, so it needs a process of its own.
-        done = subprocess.run([sys.executable, "page.py"], capture_output=True, text=True)
-        assert done.returncode == 0 and "ConvergenceWarning" not in done.stderr, done.stderr
-        return done.stdout
-    with redirect_stdout(io.StringIO()) as out, warnings.catch_warnings(action="ignore"):
+    return script(Path("page.py"))
+
+
+def script(path, *args):
+    """Run a file as the main module of this process, and return what it printed.
+
+    That saves loading the libraries again. A sweep's workers still import the file.
+    """
+    path = path.resolve()
+    with (
+        redirect_stdout(io.StringIO()) as out,
+        warnings.catch_warnings(action="ignore"),
+        mock.patch.object(sys, "argv", [str(path), *args]),
+        mock.patch.object(sys, "path", [str(path.parent), *sys.path]),
+        mock.patch.dict(os.environ),
+    ):
         warnings.simplefilter("error", ConvergenceWarning)
-        runpy.run_path("page.py", run_name="__main__")
+        try:
+            runpy.run_path(str(path), run_name="__main__")
+        except SystemExit as stop:
+            assert not stop.code
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
     return out.getvalue()

@@ -8,7 +8,8 @@ import pytest
 
 from fbeta import FBetaSVC, estimator
 from fbeta.kernels import Learned
-from support import COMMANDS, ROOT, blobs
+from release import COMMANDS
+from support import ROOT, blobs
 
 #: A part may import only from the layers before its own.
 LAYERS = [

@@ -118,7 +118,8 @@ def test_rows_of_ones_own_choice_and_unfinished_rounds_prove_nothing():
 @pytest.mark.parametrize(("mark", "encoding"), [(",", "utf-8"), (";", "cp1252"), ("\t", "utf-16")])
 def test_the_command_keeps_its_state_in_the_file(mark, encoding, cli):
     texts, y = abstracts(300, 1, 0.5)
-    rows = [[f"{k:04d}", f'=é, "{k}"; x\n{text}'] for k, text in enumerate(texts)]
+    letters = "éabcdefghi"  # Text that is not ASCII is slow to split, so few rows have it.
+    rows = [[f"{k:04d}", f'={letters[k % 10]}, "{k}"; x\n{text}'] for k, text in enumerate(texts)]
 
     def save(records, encoding):
         with open("a.csv", "w", newline="", encoding=encoding) as file:

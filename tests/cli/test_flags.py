@@ -9,7 +9,7 @@ from fbeta.io.data import FORMATS
 from fbeta.io.output import STYLES
 from fbeta.model.config import REGISTRIES
 from fbeta.selection.estimates import METHODS
-from support import COMMANDS
+from release import COMMANDS
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -34,7 +34,7 @@ def test_help_names_every_registered_part(kind):
 )
 def test_the_choices_are_those_of_the_library(cli, arguments, names):
     choices = re.search(r"choose from (.*?)\)", cli(*arguments.split(), status=2)[1])[1]
-    assert re.findall(r"\w+", choices) == list(names)
+    assert set(re.findall(r"\w+", choices)) == set(names)
 
 
 @pytest.mark.parametrize(

@@ -55,10 +55,10 @@ def test_errors_name_the_flag(cli, flags, named):
     assert named in cli("train", csv("a", 1, 0), *flags.split(), status=2)[1]
 
 
-def test_a_failed_write_names_its_file(tmp_path):
+def test_a_failed_write_names_its_file(cli, tmp_path):
     resource = pytest.importorskip("resource")
     command = [sys.executable, "-B", "-m", "fbeta", "train", DIABETES, "-o", tmp_path / "m"]
-    subprocess.run(command, check=True, capture_output=True)
+    cli("train", DIABETES, "-o", tmp_path / "m")  # So that the child has nothing to compile.
     done = subprocess.run(
         command,
         capture_output=True,

@@ -1,6 +1,7 @@
 """How a fit shares its process: memory, Ctrl-C, threads, forks, the cache and output."""
 
 import os
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ from fbeta.runtime.jit import interruptible
 from fbeta.solvers import SMO
 from support import BACKENDS, ROOT, blobs, needs_fork, needs_memory_cap, python, quiet, ring
 
+pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
 X, Y = ring(200)
 NEW = ring(3000, seed=1)[0]
 
@@ -29,20 +31,10 @@ def test_a_million_rows_are_predicted_in_bounded_memory():
     assert np.array_equal(found, np.resize(model.decision_function(NEW[:997]), 1_000_000))
 
 
-@pytest.mark.parametrize(
-    "fit",
-    [
-        "FBetaSVC(C=1e4, sigma=.3, solver='smo', loss='hinge').fit(*blobs(30_000))",
-        "FBetaSVC(solver='newton', plan='exact').fit(*blobs(2500))",
-        "FBetaSVC(solver='osqp').fit(*blobs(900))",
-        "FBetaSVC(solver='slsqp').fit(*blobs(300))",
-        "FBetaSVC(n_jobs=2).fit(blobs(25_000)[0], np.arange(25_000) % 4)",
-    ],
-)
-def test_ctrl_c_stops_every_backend(fit):
+def test_ctrl_c_stops_every_backend():
     # The child counts its own processor time, which a busy machine does not stretch. Left
     # alone, each fit would take far longer than is allowed.
-    code = f"""
+    code = """
 import signal, threading, time, warnings, numpy as np
 from support import blobs
 from fbeta import FBetaSVC
@@ -55,13 +47,21 @@ def interrupt():
     global sent
     sent = time.process_time()
     signal.raise_signal(signal.SIGINT)
-threading.Timer(1, interrupt).start()
-try:
-    {fit}
-except KeyboardInterrupt:
-    print(time.process_time() - sent)
+for model, data in (
+    (FBetaSVC(C=1e4, sigma=0.3, solver="smo", loss="hinge"), blobs(30_000)),
+    (FBetaSVC(solver="newton", plan="exact"), blobs(2500)),
+    (FBetaSVC(solver="osqp"), blobs(900)),
+    (FBetaSVC(solver="slsqp"), blobs(300)),
+    (FBetaSVC(n_jobs=2), (blobs(25_000)[0], np.arange(25_000) % 4)),
+):
+    threading.Timer(1, interrupt).start()
+    try:
+        model.fit(*data)
+    except KeyboardInterrupt:
+        print("stopped after", time.process_time() - sent)
 """
-    assert float(python(code, cwd=ROOT / "tests").split()[-1]) < 3
+    delays = re.findall(r"stopped after (.*)", python(code, cwd=ROOT / "tests"))
+    assert [float(seconds) < 3 for seconds in delays] == [True] * 5, delays
 
 
 def test_ctrl_c_ends_a_wait_for_threads_or_for_a_sweeps_job():
@@ -262,9 +262,6 @@ def test_a_containers_limits(membership, files, tmp_path, monkeypatch):
     assert (memory.capacity(), threads.count(-1)) == (1000, 1)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore::fbeta.errors.FBetaWarning")
-
-
 def test_lanes_follow_the_processor_that_is_compiled_for(monkeypatch):
     monkeypatch.setenv("NUMBA_CPU_NAME", "generic")
     assert python("from fbeta.runtime import lanes; print(lanes.WIDTH)").strip() == "16"
@@ -277,17 +274,6 @@ def test_ctrl_c_within_compiled_code():
         raise SystemError
 
 
-def rows(n, seed=0, shift=0.0):
-    rng = np.random.default_rng(seed)
-    rows = rng.normal(size=(n, 3))
-    return rows, np.where(
-        rows[:, 0] + rows[:, 1] ** 2 + 0.5 * rng.normal(size=n) > 2 + shift, "bad", "ok"
-    )
-
-
-(rows, Y2), (NEW2, NEW_Y) = rows(600), rows(5000, 1)
-
-
 def test_progress_has_a_total(capsys):
-    FBetaSVC(kernel="learned", verbose=True).fit(rows[:100], Y2[:100])
+    FBetaSVC(kernel="learned", verbose=True).fit(X[:100], Y[:100])
     assert "learning the kernel on 100 rows: 0/45" in capsys.readouterr().err
