@@ -161,13 +161,10 @@ class Job:
         has_text = has_text or bool(params.get("text") and params["text"] != "auto")
         #: With the kernel "auto", a grid of solvers would also compare kernels.
         self.default_kernel = "linear" if has_text else "rbf"
-        row = names | self._settings() | {"seed": splitting.seed}
+        row: Row = names | self._settings() | {"seed": splitting.seed}
         #: The columns that say what was asked for.
-        self.row = row | {
-            "format": VERSION,
-            "job": job_key(as_row(row)),
-            "release": runtime.VERSION,
-        }
+        self.row: Row = row | {"format": VERSION, "release": runtime.VERSION}
+        self.row["job"] = job_key(as_row(row))
 
     def _settings(self) -> Row:
         """Describe the parameters, in their own columns or else under "other"."""
