@@ -33,20 +33,21 @@ def rounded_copies(X: Array, classes: Array) -> Array:
     sample = X[np.random.default_rng(0).permutation(len(X))[:_SCREENED_ROWS]]
     fractional = np.flatnonzero((sample % 1 > 0).any(axis=0))
     sample, pairs = sample[:, fractional], np.empty((0, 2), int)
-    # Zero looks round at every precision, and real columns are often exactly zero.
-    rows = np.flatnonzero((np.abs(X[:, fractional]) > 0).any(axis=1))
     # Any finer rounding than these leaves near-duplicates, which are merged later.
     roundings: list[Callable[[Array], Any]] = [partial(np.round, decimals=k) for k in range(8)]
     roundings += [partial(_to_significant_digits, digits=k) for k in range(2, 7)]
     for rounding in roundings if len(fractional) else ():
         if 0 < _is_unchanged(sample, rounding(sample)).sum() < len(sample):
+            # Zero looks round at every precision, and real columns are often exactly zero.
+            is_candidate = (np.abs(X[:, fractional]) > 0).any(axis=1)
+            is_candidate[pairs[:, 0]] = False
+            rows = np.flatnonzero(is_candidate)
             rounded = X[rows].astype(float)
             exact = rounded[:, fractional]
             rounded[:, fractional] = rounding(exact)
             is_round = _is_unchanged(exact, rounded[:, fractional])
             if 0 < is_round.sum() < len(rows):
                 pairs = np.r_[pairs, rows[_with_originals(rounded, is_round, classes[rows])]]
-                rows = np.setdiff1d(rows, pairs[:, 0])
     return pairs
 
 
