@@ -1,4 +1,4 @@
-"""A vectorised ``exp``, for the kernels that decay with distance. numba's own is scalar."""
+"""The kernels that have a fixed formula, their jitted derivatives, and the registry of kernels."""
 
 from dataclasses import dataclass
 
@@ -11,42 +11,33 @@ from fbeta.runtime.checks import is_number, positive, whole
 from fbeta.runtime.jit import jit
 from fbeta.runtime.registry import Registry
 
-#: Adding this leaves the nearest whole number in the low bits of a float.
-_ROUNDER = 1.5 * 2.0**52
-#: Smaller values change no sum, but their products are denormal, which is slow.
-_CUTOFF = -100.0
+_MAX_DEGREE = 10_000
+#: Adding this to a float rounds it, and leaves the whole number in the sum's low bits.
+_ROUNDER = 1.5 / np.finfo(float).eps
+#: Smaller exponentials change no sum, but their products are denormal numbers, which are slow.
+_MIN_EXPONENT = -100.0
 
 
 @jit
-def _exp(x: float) -> float:
-    """exp(x) for x <= 0, as 2^k exp(r) with a Taylor series on |r| <= log(2) / 2."""
-    shifted = x * 1.4426950408889634 + _ROUNDER
-    k = shifted - _ROUNDER
-    r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10
-    r2 = r * r
-    even = 1 / 479001600 * r2 + 1 / 3628800
-    odd = 1 / 39916800 * r2 + 1 / 362880
-    even = (((even * r2 + 1 / 40320) * r2 + 1 / 720) * r2 + 1 / 24) * r2 + 1 / 2
-    odd = (((odd * r2 + 1 / 5040) * r2 + 1 / 120) * r2 + 1 / 6) * r2 + 1.0
-    power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
-    return (1.0 + r * (odd + r * even)) * power if x > _CUTOFF else 0.0
+def decay(D: Array, rate: float, constant: float, slope: float) -> Array:
+    """(constant + slope D) exp(-rate D), the form of two kernels and of all their derivatives.
 
-
-@jit
-def decay(D: Array, rate: float) -> Array:
-    """exp(-rate D)."""
+    numba's ``exp`` is not vectorised. This one is 2^k exp(r), by a Taylor series in the small r.
+    """
     flat, out = D.ravel(), np.empty(D.size)
     for i in range(D.size):
-        out[i] = _exp(-rate * flat[i])
-    return out.reshape(D.shape)
-
-
-@jit
-def scaled_decay(D: Array, rate: float, scale: float) -> Array:
-    """scale D exp(-rate D): every derivative by a width has this form."""
-    flat, out = D.ravel(), np.empty(D.size)
-    for i in range(D.size):
-        out[i] = scale * flat[i] * _exp(-rate * flat[i])
+        x = -rate * flat[i]
+        shifted = x * 1.4426950408889634 + _ROUNDER  # The factor is 1 / log(2).
+        k = shifted - _ROUNDER
+        r = x - k * 0.6931471803691238 - k * 1.9082149292705877e-10  # log(2), in two parts.
+        r2 = r * r
+        even = 1 / 479001600 * r2 + 1 / 3628800
+        odd = 1 / 39916800 * r2 + 1 / 362880
+        even = (((even * r2 + 1 / 40320) * r2 + 1 / 720) * r2 + 1 / 24) * r2 + 1 / 2
+        odd = (((odd * r2 + 1 / 5040) * r2 + 1 / 120) * r2 + 1 / 6) * r2 + 1.0
+        power = np.int64((np.float64(shifted).view(np.int64) + 1023) << 52).view(np.float64)
+        value = (constant + slope * flat[i]) * power * (1.0 + r * (odd + r * even))
+        out[i] = value if x > _MIN_EXPONENT else 0.0
     return out.reshape(D.shape)
 
 
@@ -61,13 +52,13 @@ class RBF:
         return (Parameter("sigma2", spread, start=0.0, low=-7.0, high=5.0),)
 
     def values(self, D: Array, theta: Theta) -> Array:
-        return decay(D, 0.5 / theta["sigma2"])
+        return decay(D, 0.5 / theta["sigma2"], 1.0, 0.0)
 
     def derivative(self, D: Array, theta: Theta, name: str) -> Array:
         rate = 0.5 / theta["sigma2"]
         if name == "measure":
-            return -rate * decay(D, rate)
-        return scaled_decay(D, rate, rate / theta["sigma2"])
+            return decay(D, rate, -rate, 0.0)
+        return decay(D, rate, 0.0, rate / theta["sigma2"])
 
 
 @dataclass(frozen=True)
@@ -81,16 +72,18 @@ class Laplacian:
         return (Parameter("sigma2", spread**2, start=1.0, low=-7.0, high=10.0),)
 
     def values(self, D: Array, theta: Theta) -> Array:
-        return decay(D, theta["sigma2"] ** -0.5)
+        return decay(D, theta["sigma2"] ** -0.5, 1.0, 0.0)
 
     def derivative(self, D: Array, theta: Theta, name: str) -> Array:
         rate = theta["sigma2"] ** -0.5
         if name == "measure":
-            return -rate * decay(D, rate)
-        return scaled_decay(D, rate, 0.5 * rate / theta["sigma2"])
+            return decay(D, rate, -rate, 0.0)
+        return decay(D, rate, 0.0, 0.5 * rate / theta["sigma2"])
 
 
 class _Identity:
+    """A kernel whose values are its measure."""
+
     def parameters(self, spread: float) -> tuple[Parameter, ...]:
         return ()
 
@@ -103,7 +96,7 @@ class _Identity:
 
 @dataclass(frozen=True)
 class Linear(_Identity):
-    """x . z"""
+    """The dot product x . z."""
 
     measure = "dot"
     definite = True
@@ -111,16 +104,13 @@ class Linear(_Identity):
 
 @dataclass(frozen=True)
 class Precomputed(_Identity):
-    """Each row of X holds its kernel values against all training rows.
+    """A kernel that the caller computed: a row of X holds its values against all training rows.
 
     ``fit`` finds out whether the matrix is ``definite``.
     """
 
     definite: bool = True
     measure = "given"
-
-
-_MOST_DEGREE = 10_000
 
 
 @jit
@@ -141,7 +131,7 @@ class Polynomial:
     degree : int
     offset : float or "auto"
         Zero or more. Selecting sigma already weighs the low powers against the high ones, so
-        "auto" is for a fixed sigma.
+        "auto" is useful only when sigma is fixed.
     """
 
     degree: int = 3
@@ -150,8 +140,8 @@ class Polynomial:
     definite = True
 
     def __post_init__(self) -> None:
-        if whole("degree", self.degree) > _MOST_DEGREE:
-            raise LimitError(f"degree must be at most {_MOST_DEGREE:,}, not {self.degree}")
+        if whole("degree", self.degree) > _MAX_DEGREE:
+            raise LimitError(f"degree must be at most {_MAX_DEGREE:,}, not {self.degree}")
         if self.offset not in ("auto", 0):
             positive("offset", self.offset, ', 0 or "auto"')
 
@@ -180,7 +170,7 @@ def _tanh(D: Array, scale: float, offset: float) -> Array:
 
 @dataclass(frozen=True)
 class Sigmoid:
-    """tanh(x . z / sigma² + offset). It is indefinite, so only SMO is sure to take it.
+    """tanh(x . z / sigma² + offset). It is indefinite, so only SMO is sure to solve it.
 
     Parameters
     ----------
@@ -230,7 +220,10 @@ def register_kernel(name: str, kernel: Kernel) -> None:
 
 @jit
 def ridge(cost: Array, C: float) -> Array:
-    """1 / (C w), where a row's cost w is beta² if it is positive and 1 if not."""
+    """The ridge 1 / (C w) that turns squared slack into a hard margin on K + diag(ridge).
+
+    A row's cost w is beta² if it is positive, and 1 if not.
+    """
     return 1.0 / (C * cost)
 
 

@@ -9,56 +9,30 @@ from fbeta.kernels.metrics import BaseMetric
 from fbeta.runtime import progress, threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit
-from fbeta.runtime.linalg import matvec
+from fbeta.runtime.linalg import gather, matvec
 
-#: Kernel values computed at a time: few enough to stay in the processor's cache.
-_TILE = 32_000
+#: Kernel values are computed in tiles that are small enough to stay in the processor's cache.
+_TILE_VALUES = 32_000
 #: What one kernel value costs beyond its measure, in multiply-adds.
 _VALUE_WORK = 25
-#: With fewer features, a value is computed faster than it is picked out of the cache.
-_GATHERED_DEPTH = 48
-
-
-@jit
-def gather(K: Array, rows: Array, columns: Array) -> Array:
-    """K[rows][:, columns]."""
-    out = np.empty((len(rows), len(columns)))
-    for i in range(len(rows)):
-        row = K[rows[i]]
-        for j in range(len(columns)):
-            out[i, j] = row[np.uint64(columns[j])]
-    return out
+#: Rows are wide if a distance takes this number of multiply-adds. Between narrow rows, computing a
+#: kernel value is faster than fetching it from the cache of kernel rows.
+_WIDE_DEPTH = 48
 
 
 @jit
 def _add_rows(K: Array, rows: Array, coef: Array, out: Array) -> None:
+    """Add coef @ K[rows] to ``out``. Four rows at a time need fewer passes over it."""
     fours = len(rows) // 4 * 4
     for i in range(0, fours, 4):
-        r0 = K[rows[i]]
-        r1 = K[rows[i + 1]]
-        r2 = K[rows[i + 2]]
-        r3 = K[rows[i + 3]]
-        c0 = coef[i]
-        c1 = coef[i + 1]
-        c2 = coef[i + 2]
-        c3 = coef[i + 3]
+        r0, r1, r2, r3 = rows[i], rows[i + 1], rows[i + 2], rows[i + 3]
+        c0, c1, c2, c3 = coef[i], coef[i + 1], coef[i + 2], coef[i + 3]
         for j in range(len(out)):
-            out[j] += c0 * r0[j] + c1 * r1[j] + c2 * r2[j] + c3 * r3[j]
+            out[j] += c0 * K[r0, j] + c1 * K[r1, j] + c2 * K[r2, j] + c3 * K[r3, j]
     for i in range(fours, len(rows)):
-        r0, c0 = K[rows[i]], coef[i]
+        r0, c0 = rows[i], coef[i]
         for j in range(len(out)):
-            out[j] += c0 * r0[j]
-
-
-def combine(K: Array, rows: Array, coef: Array) -> Array:
-    """The sum of the given rows of K, each times its coefficient."""
-
-    def partial(part: slice) -> Array:
-        out = np.zeros(K.shape[1])
-        _add_rows(K, rows[part], coef[part], out)
-        return out
-
-    return np.add.reduce(threads.split(partial, len(rows), 8 * len(rows) * K.shape[1]))
+            out[j] += c0 * K[r0, j]
 
 
 class KernelColumns:
@@ -67,18 +41,19 @@ class KernelColumns:
     def __init__(self, kernel: Kernel, metric: BaseMetric, theta: Theta, vectors: Matrix) -> None:
         self.kernel, self.metric, self.theta = kernel, metric, theta
         self.targets, self.size = metric.targets(vectors), vectors.shape[0]
-        #: The multiply-adds of one distance.
-        self.depth = metric.depth(self.targets, vectors)
+        #: The multiply-adds of one distance. For the caller's own metric, that is a guess.
+        self.depth = getattr(self.targets, "depth", vectors.shape[1])
         self.row_work = self.size * (self.depth + _VALUE_WORK)
 
     def on(self, vectors: Matrix) -> "KernelColumns":
+        """The same kernel against other vectors."""
         return KernelColumns(self.kernel, self.metric, self.theta, vectors)
 
     def tiles(self, A: Matrix, part: slice) -> Iterator[tuple[slice, Array]]:
         """The kernel values of a part of A, a few rows at a time."""
         # Wide targets do not stay in cache, so each pass over them has to serve more rows.
-        least = 8 if self.depth < 64 else 32
-        step = max(least, _TILE // max(1, self.size) // 4 * 4)
+        least = 8 if self.depth < _WIDE_DEPTH else 32
+        step = max(least, _TILE_VALUES // max(1, self.size) // 4 * 4)
         for low in range(part.start, part.stop, step):
             rows = slice(low, min(low + step, part.stop))
             progress.pulse()
@@ -118,28 +93,34 @@ class DenseGram:
         return gather(self.K, rows, columns)
 
     def dot(self, rows: Array, coef: Array) -> Array:
-        return combine(self.K, rows, coef)
+        def partial_sum(part: slice) -> Array:
+            out = np.zeros(len(self.K))
+            _add_rows(self.K, rows[part], coef[part], out)
+            return out
+
+        return np.add.reduce(threads.split(partial_sum, len(rows), 8 * len(rows) * len(self.K)))
 
 
 class LazyGram:
     """A kernel matrix whose rows are computed on demand, and cached within a budget."""
 
     def __init__(self, expansion: KernelColumns, X: Matrix, cache_mb: float) -> None:
-        self.expansion, self.X, n = expansion, X, X.shape[0]
-        self.diagonal = expansion.kernel.values(
-            expansion.metric.diagonal(X)[None], expansion.theta
-        )[0]
+        self.expansion, self.X = expansion, X
+        n, measures = X.shape[0], expansion.metric.diagonal(X)
+        self.diagonal = expansion.kernel.values(measures[None], expansion.theta)[0]
         # Pages that are never written take no memory.
         slots = min(n, int(cache_mb * 2**20 / (self.diagonal.itemsize * n)))
         self.cache = np.empty((slots, n), self.diagonal.dtype)
+        #: Each row's slot in the cache and each slot's row, or -1 if there is none.
         self.slot_of = np.full(n, -1)
         self.row_in = np.full(len(self.cache), -1)
+        #: Time is measured by the number of rows that `dot` has served.
         self.last_use = np.full(len(self.cache), -np.inf)
         self.served = 0
 
     def block(self, rows: Array, columns: Array) -> Array:
         slots = self.slot_of[rows]
-        fresh = (slots < 0) | (self.expansion.depth < _GATHERED_DEPTH)
+        fresh = (slots < 0) | (self.expansion.depth < _WIDE_DEPTH)
         if not fresh.any():
             return gather(self.cache, slots, columns)
         computed = self.expansion.on(self.X[columns]).matrix(self.X[rows[fresh]])
@@ -159,7 +140,9 @@ class LazyGram:
         slots = self._free_slots(len(missing))
         A, n = self.X[missing], len(self.diagonal)
 
-        def partial(part: slice) -> Array:
+        def partial_sum(part: slice) -> Array:
+            """Each thread takes the same fraction of the cached rows and of the missing ones."""
+
             def share(size: int) -> slice:
                 return slice(size * part.start // n, size * part.stop // n)
 
@@ -171,17 +154,17 @@ class LazyGram:
             return out
 
         work = len(missing) * self.expansion.row_work + 8 * n * len(known_slots)
-        total = np.add.reduce(threads.split(partial, n, work))
+        total = np.add.reduce(threads.split(partial_sum, n, work))
         self.row_in[slots] = missing[: len(slots)]
         self.slot_of[self.row_in[slots]] = slots
         self.last_use[slots] = self.served
         return total
 
     def _free_slots(self, wanted: int) -> Array:
-        """Empty slots, then those of rows that sat out two sweeps.
+        """Find empty slots, and then those whose rows were not used in the last two passes.
 
-        The solver sweeps its rows in cycles. Were the least recently used row always dropped,
-        a cache just too small would drop each row just before it is needed.
+        The solver visits its rows in cycles. If the least recently used row were always dropped,
+        a cache that is slightly too small would drop each row just before it is needed.
         """
         empty = np.flatnonzero(self.row_in < 0)[:wanted]
         idle = (self.row_in >= 0) & (self.last_use < self.served - 2 * len(self.diagonal))
@@ -192,7 +175,7 @@ class LazyGram:
 
 
 class SubGram:
-    """Some rows and columns of another kernel matrix, whose cache it shares."""
+    """A principal submatrix of another kernel matrix, whose cache it shares."""
 
     def __init__(self, whole: "DenseGram | LazyGram", rows: Array) -> None:
         self.whole, self.rows = whole, rows

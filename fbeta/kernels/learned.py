@@ -1,15 +1,19 @@
-"""The rational quadratic profile (1 + D / alpha)^-alpha, in vectorised float32."""
+"""The learned kernel: a function of distance, its profile, on a metric that the search learns.
+
+The built-in profile is the rational quadratic, which is computed in vectorised float32.
+"""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy import float32 as f32
+from numpy import int32 as i32
 
 from fbeta.errors import InputError
-from fbeta.kernels.base import TUNING, Kernel, Parameter, Theta
+from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.kernels.fixed import KERNELS
 from fbeta.kernels.metrics import BaseMetric, Metric, Outside
-from fbeta.kernels.metrics.mixed import MixedTargets
 from fbeta.kernels.metrics.scaled import DISTANCES, MEASURES, KernelValues, Scaled
 from fbeta.kernels.metrics.warped import Warped, Warping
 from fbeta.runtime import lazy, linalg
@@ -17,25 +21,29 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.jit import jit, jit_sum
 
-_f, _i = np.float32, np.int32
-#: The bits of sqrt(1/2).
-_ROOT_HALF = 0x3F3504F3
+#: A positive row's slack costs (negatives / positives) to this power.
+COST_POWER = 1 / 3
+#: Within this distance of its start, log(alpha) keeps the kernel matrix definite in float32.
+_MAX_LOG_ALPHA_CHANGE = 3.0
+_ROOT_HALF_BITS = int(np.float32(0.5**0.5).view(np.int32))
 
 
 @dataclass(frozen=True)
 class Rational:
-    """(1 + D / alpha)^-alpha, with as many digits as D has."""
+    """(1 + D / alpha)^-alpha, in the precision of D."""
 
     measure = "sqeuclidean"
     definite = True
 
     def parameters(self, spread: float) -> tuple[Parameter, ...]:
-        low, high = 1 - TUNING.alpha_reach, 1 + TUNING.alpha_reach
+        low, high = 1 - _MAX_LOG_ALPHA_CHANGE, 1 + _MAX_LOG_ALPHA_CHANGE
         return (Parameter("alpha", 1.0, start=1.0, low=low, high=high),)
 
     def values(self, D: Array, theta: Theta) -> Array:
-        if D.dtype == _f:
-            return values(D, theta["alpha"], 0)
+        if D.dtype == f32:
+            K = np.empty(D.shape, f32)
+            _fill_values(np.ascontiguousarray(D), theta["alpha"], 0, K)
+            return K
         return np.exp(-theta["alpha"] * np.log1p(D / theta["alpha"]))
 
     def derivative(self, D: Array, theta: Theta, name: str) -> Array:
@@ -45,61 +53,49 @@ class Rational:
 
 
 @jit
-def _log32(x: Any) -> Any:
+def _log(x: Any) -> Any:
     """log(x) for x >= 1, as k log(2) + 2 atanh((m - 1) / (m + 1)), with m near 1."""
-    bits = _i(_f(x).view(_i) - _i(_ROOT_HALF))
-    m = _i(_i(bits & _i(0x7FFFFF)) + _i(_ROOT_HALF)).view(_f)
-    s = (m - _f(1)) / (m + _f(1))
+    bits = i32(f32(x).view(i32) - i32(_ROOT_HALF_BITS))
+    m = i32(i32(bits & i32(0x7FFFFF)) + i32(_ROOT_HALF_BITS)).view(f32)
+    s = (m - f32(1)) / (m + f32(1))
     s2 = s * s
-    series = ((_f(0.29579949) * s2 + _f(0.39988781)) * s2 + _f(0.66666685)) * s2 + _f(2)
-    return _f(_i(bits >> _i(23))) * _f(0.69314718) + s * series
+    series = ((f32(0.29579949) * s2 + f32(0.39988781)) * s2 + f32(0.66666685)) * s2 + f32(2)
+    return f32(i32(bits >> i32(23))) * f32(0.69314718) + s * series
 
 
 @jit
-def _exp32(x: Any) -> Any:
+def _exp(x: Any) -> Any:
     """exp(x) for x <= 0. Values that would make denormal products are 0."""
-    k = _i(max(x, _f(-30)) * _f(1.44269504) - _f(0.5))
-    r = x - _f(k) * _f(0.69314718)
-    series = (((_f(1 / 720) * r + _f(1 / 120)) * r + _f(1 / 24)) * r + _f(1 / 6)) * r + _f(0.5)
-    power = _i(_i(k + _i(127)) << _i(23)).view(_f)
-    return ((series * r + _f(1)) * r + _f(1)) * power if x > _f(-30) else _f(0)
+    k = i32(max(x, f32(-30)) * f32(1.44269504) - f32(0.5))
+    r = x - f32(k) * f32(0.69314718)
+    series = (((f32(1 / 720) * r + f32(1 / 120)) * r + f32(1 / 24)) * r + f32(1 / 6)) * r + f32(0.5)
+    power = i32(i32(k + i32(127)) << i32(23)).view(f32)
+    return ((series * r + f32(1)) * r + f32(1)) * power if x > f32(-30) else f32(0)
 
 
 @jit
-def values(D: Array, alpha: float, lower: int = 0) -> Array:
-    """The kernel. In the first ``lower`` rows, only up to the diagonal."""
-    out = np.empty(D.shape, _f)
-    rate = _f(1 / alpha)
-    power = _f(-alpha)
-    for i in range(len(D)):
-        row = out[i, : i + 1 if i < lower else D.shape[1]]
-        for j in range(len(row)):
-            row[j] = D[i, j]
-        for j in range(len(row)):  # On contiguous memory, as D need not be.
-            row[j] = _exp32(power * _log32(_f(1) + row[j] * rate))
-    return out
+def _fill_values(D: Array, alpha: float, lower: int, K: Array) -> None:
+    """Fill K, but its first ``lower`` rows only up to the diagonal. D may have spare columns."""
+    rate, power = f32(1 / alpha), f32(-alpha)
+    for i in range(len(K)):
+        for j in range(i + 1 if i < lower else K.shape[1]):
+            K[i, j] = _exp(power * _log(f32(1) + D[i, j] * rate))
 
 
 @jit_sum
-def chain(G: Array, D: Array, K: Array, alpha: float) -> float:
+def _chain_rule(G: Array, D: Array, K: Array, alpha: float) -> float:
     """Multiply G by dk/dD below the diagonal, and return sum(G * dk/dalpha) there."""
-    total = 0.0
-    rate = _f(1 / alpha)
-    base = np.empty(len(D), _f)
-    for i in range(len(D)):
-        row, kernel, part = G[i], K[i], _f(0)
+    total, rate = 0.0, f32(1 / alpha)
+    for i in range(K.shape[1]):
+        row_total = f32(0)
         for j in range(i):
-            base[j] = D[i, j]
-        for j in range(i):
-            x = _f(1) + base[j] * rate
-            product, inverse = row[j] * kernel[j], _f(1) / x
-            part += product * (_f(1) - inverse - _log32(x))
-            row[j] = -product * inverse
-        total, row[i] = total + float(part), 0
+            base = f32(1) + D[i, j] * rate
+            product, inverse = G[i, j] * K[i, j], f32(1) / base
+            row_total += product * (f32(1) - inverse - _log(base))
+            G[i, j] = -product * inverse
+        G[i, i] = 0
+        total += float(row_total)
     return total
-
-
-_METHODS = [name for name in vars(Metric) if name[0] != "_"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +116,7 @@ class Learned:
     profile : str or Kernel, optional
         A function of a distance, in place of (1 + D / alpha)^-alpha.
     metric : Metric, optional
-        In place of the built-in one, to which the switches belong.
+        Replaces the built-in metric, to which the four switches apply.
     """
 
     curves: bool = True
@@ -135,10 +131,9 @@ class Learned:
         for name in ("curves", "smooth", "pairs", "local"):
             if not isinstance(switch := getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name} must be True or False, not {switch!r}")
-        self._profile  # noqa: B018  Looked up now, so that it goes with a copy to a worker.
-        if self.metric is not None and (
-            isinstance(self.metric, type) or not all(hasattr(self.metric, k) for k in _METHODS)
-        ):
+        self._profile  # noqa: B018  Look it up now, since a worker process may not know its name.
+        complete = all(hasattr(self.metric, name) for name in vars(Metric) if name[0] != "_")
+        if self.metric is not None and (isinstance(self.metric, type) or not complete):
             raise InputError(
                 f"metric must be an instance of a subclass of fbeta.kernels.Metric, not "
                 f"{self.metric!r}"
@@ -162,25 +157,25 @@ class Learned:
         return self._profile.parameters(spread)
 
     def values(self, D: Array, theta: Theta) -> Array:
-        return self._profile.values(self._digits(D), theta)
+        return self._profile.values(self._for_profile(D), theta)
 
     def derivative(self, D: Array, theta: Theta, name: str) -> Array:
-        return self._profile.derivative(self._digits(D), theta, name)
+        return self._profile.derivative(self._for_profile(D), theta, name)
 
-    def _digits(self, D: Array) -> Array:
+    def _for_profile(self, D: Array) -> Array:
         """Only the built-in profile takes float32."""
         return D if self.profile is None else np.require(D, float, "C")
 
 
 def unlearned(kernel: Learned) -> BaseMetric:
-    """Its metric, before that has seen any rows."""
+    """The kernel's metric, before it has seen any rows."""
     if kernel.metric is not None:
         return Outside(kernel.metric)
     return Warping(kernel.curves, kernel.smooth, kernel.pairs)
 
 
 def unscaled(kernel: Kernel) -> Scaled:
-    """The metric of a kernel on rows as they are."""
+    """The metric with which a fixed kernel measures rows that are not scaled."""
     if isinstance(kernel, Learned):
         raise InputError("the learned kernel exists only once it is learned: use FBetaSVC")
     if kernel.measure == "given":
@@ -194,23 +189,27 @@ def unscaled(kernel: Kernel) -> Scaled:
 
 
 class Fused:
-    """``K`` is between the encoded rows X and their first n; among those, below the diagonal."""
+    """The built-in learned kernel's matrix and its derivatives, in float32 and on one triangle.
+
+    ``K`` is between all encoded rows X and the first n. Its upper triangle is left unset.
+    """
 
     def __init__(self, metric: Warped, alpha: float, X: Array, n: int) -> None:
         Z = metric.embed(X)
         self.metric, self.alpha, self.X, self.Z = metric, alpha, X[:n], Z[:n]
-        self.D = MixedTargets(metric.pieces.measure, self.Z).against(Z, lower=n)
-        self.K = values(self.D, alpha, n)
+        self.D = metric.targets(self.Z).padded_against(Z, lower=n)
+        self.K = np.empty((len(Z), n), f32)
+        _fill_values(self.D, alpha, n, self.K)
 
     def derivatives(self, G: Array) -> dict[str, Any]:
-        """Of sum(G * K) below the diagonal. G is padded, and is overwritten."""
-        by_alpha = chain(G, self.D[: len(self.Z)], self.K, self.alpha)
+        """The derivatives of sum(G * K) below the diagonal. G is padded, and is overwritten."""
+        by_alpha = _chain_rule(G, self.D, self.K, self.alpha)
         linalg.mirror(G)
         return {"alpha": by_alpha, **self.metric.pull_back_halved(self.X, self.Z, G)}
 
 
 def fused(kernel: Kernel, metric: BaseMetric, theta: Theta, X: Array, n: int) -> Fused | None:
-    """None for any other kernel, even a subclass, whose own methods must be called."""
+    """A `Fused`, or None for any other kernel, since even a subclass may override methods."""
     built_in = type(kernel) is Learned and kernel.profile is None
     if built_in and isinstance(metric, Warped) and not metric.made.precise:
         return Fused(metric, theta["alpha"], X, n)

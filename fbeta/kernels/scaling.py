@@ -1,4 +1,4 @@
-"""Putting the columns on one scale."""
+"""Scaling the columns, for the fixed kernels and for comparing rows with each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,21 +10,21 @@ from fbeta.errors import InputError
 from fbeta.runtime.arrays import BLOCK_VALUES, Array, Matrix, Rows, as_dense
 
 SCALES = ("standard", "rank", "asinh")
-#: The most rows to sample for the statistics.
-_ROWS = 200_000
-_KNOTS, _SOME = 129, 50
+_MAX_SAMPLED_ROWS = 200_000
+_RANK_KNOTS = 129
+_ROWS_TESTED_FOR_ROUNDING = 50
 #: The ratio of sizes beyond which a sparse column is taken to be in other units than the rest.
-_ODD_RATIO = 10
+_OTHER_UNITS_RATIO = 10
 
 
 class Blur:
-    """Changes a column before any of its values become parameters, so that they reveal no row.
+    """Alters a column before any of its values are stored in a model, so that they reveal no row.
 
-    This one changes nothing.
+    This base class alters nothing.
     """
 
     def take(self, rows: Array | slice) -> "Blur":
-        """The same for some of the rows."""
+        """The `Blur` for a subset of the rows."""
         return self
 
     def blurred(self, values: Array) -> Array:
@@ -36,11 +36,11 @@ class Blur:
 
 @dataclass(frozen=True, eq=False)
 class Scaler:
-    """Reshape each column as ``kind`` says, then subtract ``centre`` and multiply by ``factor``.
+    """Transform each column as ``kind`` says, subtract ``centre``, and multiply by ``factor``.
 
-    ``shape`` has a column for each feature. It holds the limits to clip to for "standard"; the
-    median and the spread for "asinh"; the knots, then their ranks, for "rank"; nothing for
-    "sparse", which only multiplies, so that zeros stay zeros.
+    ``shape`` has a column for each feature. For "standard" it holds the limits to clip to, for
+    "asinh" the median and the spread, and for "rank" the knots followed by their ranks. It is
+    empty for "sparse", which only multiplies, so that zeros stay zeros.
     """
 
     kind: str
@@ -50,16 +50,16 @@ class Scaler:
 
     @property
     def name(self) -> str:
-        """The ``scale`` that asks for it."""
+        """The value of the ``scale`` parameter that gives this scaler."""
         return "standard" if self.kind == "sparse" else self.kind
 
     @classmethod
     def fit(cls, kind: str, X: Matrix, rows: Array, blur: Blur | None = None) -> "Scaler":
-        """``blur`` is for all rows of X."""
+        """Fit to the given rows of X. ``blur`` is indexed like X."""
         if sparse.issparse(X):
             return cls._fit_sparse(kind, X[rows])
-        if len(rows) > _ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(rows, _ROWS, replace=False))
+        if len(rows) > _MAX_SAMPLED_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_SAMPLED_ROWS, replace=False))
         step = max(1, BLOCK_VALUES // len(rows))
         columns = (X[:, k : k + step][rows] for k in range(0, X.shape[1], step))
         parts = [_statistics(kind, some, (blur or Blur()).take(rows)) for some in columns]
@@ -80,7 +80,8 @@ class Scaler:
         the rare ones.
         """
         X = sparse.csr_array(X)
-        (mean, deviation), stored = _moments(X), np.bincount(X.indices, X.data != 0, X.shape[1])
+        mean, deviation = _moments(X)
+        stored = np.bincount(X.indices, X.data != 0, X.shape[1])
         density = np.maximum(stored, 1) / X.shape[0]
         if not deviation.any():
             return None
@@ -89,9 +90,9 @@ class Scaler:
         usual = np.quantile(size[deviation > 0], 0.1)
         unit = max(usual, 1.0)
         # A rare word may be repeated often in one text, but it adds little variance in all.
-        large = deviation > _ODD_RATIO * unit
+        large = deviation > _OTHER_UNITS_RATIO * unit
         # Common words are small on purpose, so a small column has to be further off.
-        small = (density > 0.5) & (spread > 0) & (spread < usual / _ODD_RATIO**2)
+        small = (density > 0.5) & (spread > 0) & (spread < usual / _OTHER_UNITS_RATIO**2)
         if not (odd := large | small).any():
             return None
         # A power of two multiplies exactly, and reveals little of any one row.
@@ -102,7 +103,7 @@ class Scaler:
         return cls("sparse", np.empty((0, len(factor))), np.zeros(len(factor)), factor)
 
     def blind_to(self, columns: Sequence[int] | Array) -> "Scaler":
-        """With these columns at 0 in every row."""
+        """A copy that maps these columns to 0 in every row."""
         return replace(self, factor=self.factor * ~np.isin(np.arange(len(self.factor)), columns))
 
     def __call__(self, X: Matrix) -> Matrix:
@@ -120,7 +121,7 @@ class Scaler:
 class Comparable:
     """The standard scaling, for rows with missing values and category codes.
 
-    The columns come out in an ``order`` that goes by their content, without the constant ones.
+    It drops the constant columns, and sorts the others by their content.
     """
 
     coded: Array
@@ -131,24 +132,28 @@ class Comparable:
     def of(cls, rows: Rows, kinds: Sequence[str]) -> "Comparable":
         X, index = rows.source, np.sort(rows.index)
         coded = np.flatnonzero([kind == "category" for kind in kinds])
-        sample = _plain(X[index[:: 1 + len(index) // _ROWS]], coded)
+        sample = _as_numbers(X[index[:: 1 + len(index) // _MAX_SAMPLED_ROWS]], coded)
         standard = Scaler.fit("standard", sample, np.arange(len(sample)))
-        standard = _without_rounding(standard, sample[:: 1 + len(sample) // _SOME])
-        # Columns with the same values differ in the rows that those fall on.
+        standard = _ignoring_rounded_constants(
+            standard, sample[:: 1 + len(sample) // _ROWS_TESTED_FOR_ROUNDING]
+        )
+        # Sort by a fingerprint that depends on which values share a row, since two columns may
+        # hold the same values in another order.
         varying = _varying(standard)
         waves = np.sin(standard(sample)[:, varying] + 1)
-        marks = (waves * np.cos(waves.sum(axis=1, keepdims=True) / len(varying) ** 0.5)).sum(axis=0)
-        return cls(coded, standard, varying[np.argsort(marks, kind="stable")])
+        row_marks = np.cos(waves.sum(axis=1, keepdims=True) / len(varying) ** 0.5)
+        fingerprints = (waves * row_marks).sum(axis=0)
+        return cls(coded, standard, varying[np.argsort(fingerprints, kind="stable")])
 
     def __call__(self, X: Array) -> Array:
-        return np.take(self.standard(_plain(X, self.coded)), self.order, axis=1)
+        return np.take(self.standard(_as_numbers(X, self.coded)), self.order, axis=1)
 
 
 def comparable(rows: Rows) -> Rows:
-    """Standardised rows in which copies stay close."""
+    """Standardise the rows in such a way that near-duplicates stay close."""
     X, index = rows.source, np.sort(rows.index)
-    some = X[index[:: 1 + len(index) // _SOME]]
-    standard = _without_rounding(Scaler.fit("standard", X, index), some)
+    some = X[index[:: 1 + len(index) // _ROWS_TESTED_FOR_ROUNDING]]
+    standard = _ignoring_rounded_constants(Scaler.fit("standard", X, index), some)
     if sparse.issparse(X):
         return Rows(X, rows.index, standard)
     return Rows(X, rows.index, Comparable(np.empty(0, int), standard, _varying(standard)))
@@ -159,15 +164,15 @@ def _varying(scaler: Scaler) -> Array:
     return np.flatnonzero(scaler.factor) if scaler.factor.any() else np.zeros(1, int)
 
 
-def _without_rounding(scaler: Scaler, some: Matrix) -> Scaler:
-    """Blind to a constant that float32 has rounded in some rows, and that would tell them apart."""
+def _ignoring_rounded_constants(scaler: Scaler, some: Matrix) -> Scaler:
+    """Ignore a constant column that was rounded to float32 in only some of the rows."""
     faint = np.flatnonzero(np.abs(scaler.centre) * scaler.factor > 2**24)
-    # Its two forms, and the two limits to which outliers are clipped.
+    # It has at most four values: the exact one, the rounded one, and the two limits of clipping.
     return scaler.blind_to([k for k in faint.tolist() if len(np.unique(scaler(some)[:, k])) <= 4])
 
 
-def _plain(X: Array, coded: Array) -> Array:
-    """Neighbouring codes are scattered, and a missing value is one that no data hold."""
+def _as_numbers(X: Array, coded: Array) -> Array:
+    """Scatter neighbouring category codes, and replace NaN by a value that no data hold."""
     X = np.nan_to_num(X.astype(float), nan=-np.pi, copy=False)
     X[:, coded] = np.sin(X[:, coded] ** 2)
     return X
@@ -176,7 +181,8 @@ def _plain(X: Array, coded: Array) -> Array:
 def _moments(X: Matrix) -> tuple[Array, Array]:
     """The mean and standard deviation of sparse columns. Mere rounding counts as no deviation."""
     # Squares of large, close values lose their digits, so the mean is subtracted first.
-    (n, width), mean = X.shape, X.mean(axis=0)
+    n, width = X.shape
+    mean = X.mean(axis=0)
     stored = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, width)
     variance = (stored + (n - np.bincount(X.indices, minlength=width)) * mean**2) / n
     return mean, np.sqrt(variance * (variance > 1e-24 * mean**2))
@@ -187,16 +193,20 @@ def _statistics(kind: str, columns: Array, blur: Blur) -> tuple[Array, Array, Ar
     ordered = np.sort(np.asarray(columns, dtype=float), axis=0)
     blurred = blur.blurred_columns(columns)
     shape = _SHAPES[kind](ordered if blurred is columns else np.sort(blurred, axis=0))
-    reshaped = _reshaped(kind, shape, ordered)
+    return shape, *centre_and_factor(_reshaped(kind, shape, ordered))
+
+
+def centre_and_factor(ordered: Array) -> tuple[Array, Array]:
+    """The mean of each sorted column, and the inverse of its standard deviation."""
     # A constant column cannot tell classes apart, and must not move new rows either.
-    flat = reshaped[0] == reshaped[-1]
-    size = np.where(flat, 1.0, reshaped[-1] - reshaped[0])
-    spread = size * ((reshaped - reshaped[0]) / size).std(axis=0)
-    return shape, reshaped.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
+    flat = ordered[0] == ordered[-1]
+    size = np.where(flat, 1.0, ordered[-1] - ordered[0])
+    spread = size * ((ordered - ordered[0]) / size).std(axis=0)
+    return ordered.mean(axis=0), np.where(flat, 0.0, 1 / np.maximum(spread, 1e-300))
 
 
 def outlier_limits(ordered: Array) -> Array:
-    """Far enough out to touch only gross outliers, which would flatten the rest of a column."""
+    """Limits that clip only gross outliers, which would flatten the rest of a column."""
     low, high = np.quantile(ordered, [0.05, 0.95], axis=0)
     reach = np.where(high > low, 3 * (high - low), np.inf)
     return np.array([low - reach, high + reach])
@@ -209,7 +219,7 @@ def _median_and_spread(ordered: Array) -> Array:
 
 
 def _knots(ordered: Array) -> Array:
-    knots = ordered[np.unique(np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int))]
+    knots = ordered[np.unique(np.linspace(0, len(ordered) - 1, _RANK_KNOTS).round().astype(int))]
     ranks = [
         (column.searchsorted(ends, "left") + column.searchsorted(ends, "right")) / (2 * len(column))
         for column, ends in zip(ordered.T, knots.T, strict=True)

@@ -13,10 +13,10 @@ from fbeta.data.duplicates import Sketch
 from fbeta.data.encoding import encoding_for
 from fbeta.data.schema import Schema
 from fbeta.errors import InputError
-from fbeta.kernels.base import TUNING, Kernel, Theta
+from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.fixed import KERNELS
 from fbeta.kernels.gram import KernelColumns
-from fbeta.kernels.learned import Learned, unlearned, unscaled
+from fbeta.kernels.learned import COST_POWER, Learned, unlearned, unscaled
 from fbeta.kernels.metrics import BaseMetric, Training
 from fbeta.kernels.metrics.scaled import DISTANCES, KernelValues, Scaled, Scaling
 from fbeta.kernels.scaling import SCALES
@@ -118,7 +118,7 @@ class Recipe:
     @property
     def cost_power(self) -> float | None:
         """The power of the class odds that a positive's error costs, or None if beta sets that."""
-        return TUNING.cost_power if isinstance(self.kernel, Learned) else None
+        return COST_POWER if isinstance(self.kernel, Learned) else None
 
     @property
     def takes_widths(self) -> bool:

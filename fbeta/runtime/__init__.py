@@ -1,8 +1,9 @@
-"""How the work is run: compiling, threads, progress, memory and LAPACK. Knows no SVMs."""
+"""How the work is run: compiling, threads, progress, memory and LAPACK. It knows no SVMs."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+#: The build reads this without importing anything.
 VERSION = "4.0.0.dev0"
 
 
@@ -12,7 +13,7 @@ T = TypeVar("T")
 class lazy(Generic[T]):
     """``functools.cached_property`` without the lock that Python 3.11 shares among instances.
 
-    That lock would let only one thread at a time train a machine.
+    That lock would let only one thread at a time train an SVM.
     """
 
     def __init__(self, function: Callable[[Any], T]) -> None:

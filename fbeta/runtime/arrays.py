@@ -13,21 +13,21 @@ Array: TypeAlias = NDArray[Any]
 #: Rows of features: a 2-D numpy array or a scipy CSR array, which has no type stubs.
 Matrix: TypeAlias = Any
 
-#: Enough rows for a mean or a median, and enough for the tails of a distribution.
-SAMPLE_ROWS, LARGE_SAMPLE_ROWS = 2000, 40_000
-
-
-def evenly_spaced(size: int, most: int) -> Array:
-    """At most so many places in ``range(size)``, from the first to the last."""
-    return np.unique(np.linspace(0, size - 1, most).astype(int))
-
-
-#: Values in a block that is read at once.
+#: A sample of this size is enough for a mean or a median.
+SAMPLE_ROWS = 2000
+#: A sample of this size is enough for the tails of a distribution.
+LARGE_SAMPLE_ROWS = 40_000
+#: The number of values in a block that is read at once.
 BLOCK_VALUES = 1_000_000
 
 
+def evenly_spaced(size: int, most: int) -> Array:
+    """Up to ``most`` evenly spaced indices of ``range(size)``, including the first and last."""
+    return np.unique(np.linspace(0, size - 1, most).astype(int))
+
+
 def as_float(X: Matrix) -> Matrix:
-    """X in the one form that jitted code takes."""
+    """A dense X as a writable, C-contiguous float64 array, which is what jitted code takes."""
     return X if sparse.issparse(X) else np.require(X, np.float64, ["C", "W", "E"])
 
 
@@ -46,12 +46,12 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
 
 
 def stored_width(X: Matrix) -> int:
-    """Values stored for an average row."""
+    """The number of values that are stored for an average row."""
     return X.nnz // max(1, X.shape[0]) if sparse.issparse(X) else X.shape[1]
 
 
 class Rows:
-    """The rows of ``source`` numbered in ``index``, passed through ``embed``, less ``origin``."""
+    """The rows ``embed(source[index]) - origin``, which are computed only when they are read."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Rows:
     ) -> None:
         self.source, self.index, self.embed, self.origin = source, index, embed, origin
         self.features, self.width = source.shape[1], stored_width(source)
-        #: What is computed from these rows once for all classes, such as their distances.
+        #: A cache for what all classes need of these rows, such as their distances.
         self.shared: dict[Any, Any] = {}
 
     def __len__(self) -> int:

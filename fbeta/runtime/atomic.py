@@ -1,4 +1,4 @@
-"""Writing files all or nothing, and never over a file of another kind."""
+"""Writing files atomically, and never over a file of another kind."""
 
 import os
 import secrets
@@ -18,7 +18,7 @@ _together: ContextVar[ExitStack | None] = ContextVar("together", default=None)
 
 
 class FileKind(NamedTuple):
-    """What an output is called in a message, and how an earlier one is recognised."""
+    """What an output is called in messages, and how an existing file of that kind is recognised."""
 
     name: str
     recognises: Callable[[BinaryIO], bool]
@@ -53,7 +53,7 @@ def require_writable(path: str | os.PathLike[str], kind: FileKind) -> None:
 
 @contextmanager
 def together() -> Iterator[None]:
-    """The files written in this block take their places at its end, unless it fails."""
+    """Put all files of this block in place when it ends, or none of them if it fails."""
     with ExitStack() as renames:
         token = _together.set(renames)
         try:
@@ -73,12 +73,12 @@ def _cleaning_up_on_sigterm() -> Iterator[None]:
 
     # Only the main thread can set a handler, and a program's own handler stays in charge.
     in_main = threading.current_thread() is threading.main_thread()
-    if ours := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    if installed := in_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, stop)
     try:
         yield
     finally:
-        if ours:
+        if installed:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
         if received:
             signal.raise_signal(signal.SIGTERM)
@@ -86,7 +86,7 @@ def _cleaning_up_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _renamed_to(target: Path, owner_only: bool) -> Iterator[Path]:
-    # Not by tempfile, whose files only their owner can read.
+    # tempfile is not used, since only their owner can read its files.
     partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
     with _cleaning_up_on_sigterm():
         try:
@@ -94,7 +94,7 @@ def _renamed_to(target: Path, owner_only: bool) -> Iterator[Path]:
             if target.exists() and not owner_only:
                 shutil.copymode(target, partial)
             if target.exists() and sys.platform != "win32":
-                # One at a time, since a user who may not set the owner may still set the group.
+                # Set these separately, since a user who may not set the owner may set the group.
                 for ids in (-1, target.stat().st_gid), (target.stat().st_uid, -1):
                     with suppress(OSError):
                         os.lchown(partial, *ids)
@@ -113,12 +113,10 @@ def replacing(
         with open(path, "ab") as file:
             yield file
         return
+    mode = 0o600 if owner_only else 0o666
     try:
         with ExitStack() as rename:
-            renamed, mode = (
-                _renamed_to(Path(path).resolve(), owner_only),
-                0o600 if owner_only else 0o666,
-            )
+            renamed = _renamed_to(Path(path).resolve(), owner_only)
             partial = (_together.get() or rename).enter_context(renamed)
             with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 yield file

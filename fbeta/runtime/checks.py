@@ -64,5 +64,5 @@ def listing(items: Collection[Any], most: int = 8) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """As "1 row" or "1,200 rows"."""
+    """Format a count, as in "1 row" or "1,200 rows"."""
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

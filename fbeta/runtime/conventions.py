@@ -1,6 +1,6 @@
-"""scikit-learn's conventions, kept without depending on it.
+"""scikit-learn's conventions for an estimator, without depending on scikit-learn.
 
-It is imported only inside methods that it alone calls, or once the caller has loaded it.
+It is imported only in methods that only it calls, or after the caller has loaded it.
 """
 
 import inspect
@@ -15,7 +15,7 @@ _METADATA = {"fit": ("sample_weight", "groups", "times"), "score": ("sample_weig
 
 
 def not_fitted() -> Exception:
-    """fbeta's error, which is also scikit-learn's if that is loaded."""
+    """fbeta's `NotFittedError`, which also subclasses scikit-learn's if that is loaded."""
     kind: type[Exception] = NotFittedError
     if theirs := sys.modules.get("sklearn.exceptions"):
         members = {"__reduce__": lambda error: (not_fitted, ())}
@@ -79,12 +79,12 @@ class Classifier:
         request = MetadataRequest(owner=type(self).__name__)
         for method, names in _METADATA.items():
             for name in names:
-                # Groups that are meant for a splitter need not be declined first.
+                # Decline groups by default, since they are usually meant for a splitter.
                 alias = False if name == "groups" else None
                 getattr(request, method).add_request(param=name, alias=alias)
         return request
 
-    def _request(self, method: str, wishes: dict[str, Any]) -> Self:
+    def _request(self, method: str, requests: dict[str, Any]) -> Self:
         from sklearn import get_config
 
         if not get_config()["enable_metadata_routing"]:
@@ -92,18 +92,18 @@ class Classifier:
                 "This method is only available when metadata routing is enabled, or the request "
                 "would be ignored: call sklearn.set_config(enable_metadata_routing=True) first"
             )
-        if unknown := set(wishes) - set(_METADATA[method]):
+        if unknown := set(requests) - set(_METADATA[method]):
             raise TypeError(f"{method} takes {listing(_METADATA[method])}, not {listing(unknown)}")
         request = self.get_metadata_routing()
-        for name, alias in wishes.items():
+        for name, alias in requests.items():
             getattr(request, method).add_request(param=name, alias=alias)
         self._metadata_request: Any = request  # clone() copies the attribute of this name.
         return self
 
-    def set_fit_request(self, **wishes: bool | str | None) -> Self:
+    def set_fit_request(self, **requests: bool | str | None) -> Self:
         """Ask scikit-learn's routers for ``sample_weight``, ``groups`` or ``times``."""
-        return self._request("fit", wishes)
+        return self._request("fit", requests)
 
-    def set_score_request(self, **wishes: bool | str | None) -> Self:
+    def set_score_request(self, **requests: bool | str | None) -> Self:
         """Ask scikit-learn's routers for ``sample_weight``."""
-        return self._request("score", wishes)
+        return self._request("score", requests)

@@ -1,9 +1,13 @@
-"""The one way in which this package compiles a function.
+"""The decorators with which this package compiles functions.
 
-Functions are serial and release the GIL, and threads come from Python: numba's ``parallel=True``
-kills forked children under OpenMP and aborts threaded callers otherwise. numba's cache misses
-edits to a callee in another file, so a jitted function calls only those in its own, and `lanes`:
-clear the cache after editing that.
+Compiled functions are serial and release the GIL, and threads come from Python. numba's
+``parallel=True`` would kill forked children under OpenMP, and abort threaded callers otherwise.
+
+numba's cache misses edits to a callee in another file. So a jitted function calls only those in
+its own file and in `lanes`, and the cache must be cleared after editing `lanes`.
+
+numba also compiles each array constructor and reduction that a function uses. To keep the first
+fit short, allocate arrays outside jitted code and pass them in.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,8 +21,8 @@ from numba.core import caching, event
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Filled:
-    """A cache folder that `fbeta compile` has filled is used even if it cannot be written to."""
+class _AcceptsReadOnly:
+    """Uses a cache folder that `fbeta compile` has filled, even if it cannot be written to."""
 
     def ensure_cache_path(self: Any) -> None:
         index = f"{Path(self._py_file).stem}.*-{self.get_disambiguator()}.*.nbi"
@@ -28,12 +32,12 @@ class _Filled:
 
 class _Locations(caching.CompileResultCacheImpl):
     _locator_classes = tuple(
-        type(usual.__name__, (_Filled, usual), {})
+        type(usual.__name__, (_AcceptsReadOnly, usual), {})
         for usual in caching.CompileResultCacheImpl._locator_classes
     )
 
 
-class _Cache(caching.FunctionCache):
+class _RepairingCache(caching.FunctionCache):
     _impl_class = _Locations
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -53,7 +57,7 @@ def _compiled(function: F, fastmath: set[str]) -> F:
     options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled = numba.njit(fastmath=fastmath, **options)(function)
     with suppress(RuntimeError):  # There is no cache folder: compile in each process instead.
-        compiled._cache = _Cache(function)
+        compiled._cache = _RepairingCache(function)
     return compiled
 
 
@@ -69,7 +73,7 @@ def jit_sum(function: F) -> F:
 
 @contextmanager
 def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
-    """Call ``announce`` once if anything has to be compiled, not loaded from the cache."""
+    """Call ``announce`` once if any function is missing from the cache and has to be compiled."""
     pending = [announce]
 
     class Listener(event.Listener):
@@ -86,7 +90,7 @@ def on_first_compile(announce: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Ctrl-C while numba returns an array comes wrapped in a ``SystemError``. Unwrap it."""
+    """Unwrap a Ctrl-C, which numba turns into a ``SystemError`` while it returns an array."""
     try:
         yield
     except SystemError as error:

@@ -1,7 +1,8 @@
-"""Several floats as one, for jitted loops whose sums must stay in vector registers.
+"""SIMD vectors of floats, for jitted loops whose sums must stay in vector registers.
 
 numba vectorises only an innermost loop, stores its sums after every pass, and uses half the width
-of AVX-512. LLVM splits these vectors to suit any processor. Nothing here checks an index.
+of AVX-512. LLVM splits these vectors to suit any processor. Arrays must be contiguous. An index
+counts through the flattened array, and is never checked.
 """
 
 import operator
@@ -16,13 +17,15 @@ from numba.extending import intrinsic, models, overload, register_model
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
-#: The float32 values in two registers of AVX-512 or AVX2, or in four smaller ones.
+#: The lanes of a float32 vector, which fills two AVX-512 or AVX2 registers, or four smaller ones.
 WIDTH = 32 if "+avx512f" in _FEATURES.split(",") else 16
-#: Likewise for float64, of which AVX-512 has registers enough for twice as many.
+#: The lanes of a float64 vector. AVX-512 has enough registers to give it four.
 WIDTH64 = 32 if WIDTH == 32 else 8
 
 
 class Lanes(types.Type):
+    """numba's type for a vector of float32 or float64."""
+
     def __init__(self, element: Any) -> None:
         super().__init__(f"Lanes({element})")
         self.element = element
@@ -44,9 +47,16 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> A
     return builder.bitcast(builder.gep(data, [index]), Lanes(kind.dtype).vector.as_pointer())
 
 
+def _repeat(builder: Any, element: Any, value: Any) -> Any:
+    zeros = ir.Constant(vector := Lanes(element).vector, None)
+    first = builder.insert_element(zeros, value, cgutils.int32_t(0))
+    everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
+    return builder.shuffle_vector(first, zeros, everywhere)
+
+
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The values from a flat ``index`` of a contiguous array on."""
+    """The vector that starts at ``index``."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_address(context, builder, array, *arguments), align=4)
@@ -64,34 +74,37 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring an entry of a contiguous array of any type into the cache."""
+    """Start to bring an entry of an array of any type into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        # To be read, kept in every level of the cache, and as data.
+        # The flags ask for a read of data that is kept in every level of the cache.
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
 
     return types.void(array, types.intp), generate
 
 
-def _full(element: Any) -> Any:
-    @intrinsic
-    def full(_: Any, value: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            zeros = ir.Constant(vector := Lanes(element).vector, None)
-            first = builder.insert_element(zeros, arguments[0], ir.IntType(32)(0))
-            everywhere = ir.Constant(ir.VectorType(ir.IntType(32), vector.count), None)
-            return builder.shuffle_vector(first, zeros, everywhere)
+@intrinsic
+def full(_: Any, value: Any) -> Any:
+    """A vector with ``value`` in every lane."""
 
-        return Lanes(element)(element), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _repeat(builder, value, arguments[0])
 
-    return full
+    return Lanes(value)(value), generate
 
 
-#: One value in every lane.
-full, full64 = _full(types.float32), _full(types.float64)
+@intrinsic
+def broadcast(_: Any, array: Any, index: Any) -> Any:
+    """A vector with the entry at ``index`` in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        return _repeat(builder, array.dtype, builder.load(builder.gep(data, [arguments[1]])))
+
+    return Lanes(array.dtype)(array, types.intp), generate
 
 
 def _where(comparison: str) -> Any:
@@ -111,6 +124,8 @@ where_greater, where_unequal = _where(">"), _where("!=")
 
 @intrinsic
 def magnitude(_: Any, value: Any) -> Any:
+    """The absolute value of each lane."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, bits = value.vector, value.element.bitwidth
         name = f"llvm.fabs.v{vector.count}f{bits}"
@@ -122,7 +137,7 @@ def magnitude(_: Any, value: Any) -> Any:
     return value(value), generate
 
 
-def _define(symbol: Callable[..., Any], instruction: str) -> None:
+def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
     @intrinsic
     def apply(_: Any, a: Any, b: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -135,6 +150,6 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
     )
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")

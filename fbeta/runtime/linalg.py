@@ -1,8 +1,8 @@
-"""scipy's LAPACK, called in place on row-major blocks.
+"""Dense linear algebra, mostly by scipy's LAPACK, in place on row-major blocks.
 
 scipy's own wrappers hold the GIL and copy any block that is not a whole Fortran array. LAPACK
-sees each matrix transposed, so our lower triangle is its "U". Products go through here or
-through `matvec`, not ``@``: numpy has a second BLAS, whose threads would fight scipy's.
+sees each matrix transposed, so our lower triangle is its "U". Use these products in place of
+``@``: numpy has a second BLAS, whose threads would compete with scipy's.
 """
 
 import ctypes
@@ -11,13 +11,15 @@ from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
+from scipy.linalg import blas
 
-from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit, jit_sum
-from fbeta.runtime.lanes import WIDTH, full, load, store
+from fbeta.runtime.lanes import WIDTH, broadcast, full, load, store
 
-_SMALL = 80
+#: Up to this size, `invert` is 1.6 times as fast by sweeping as by LAPACK, given AVX-512.
+#: That saves 9% of a fit of the learned kernel.
+_MAX_SWEPT_ROWS = 640
 
 
 @cache
@@ -51,6 +53,7 @@ def _call(name: str, *arguments: bytes | int | float | Array, lapack: bool = Fal
 
 
 def _typed(routine: str, A: Array) -> str:
+    """The routine's name for the precision of A."""
     return ("s" if A.dtype == np.float32 else "d") + routine
 
 
@@ -60,33 +63,9 @@ def cholesky(A: Array) -> Array:
     return A
 
 
-@jit_sum
-def _invert_small(L: Array) -> None:
-    out = np.zeros(L.shape, L.dtype)
-    for i in range(len(L)):
-        row = out[i]
-        row[i] = 1.0
-        for k in range(i):
-            factor, done = L[i, k], out[k]
-            for j in range(k + 1):
-                row[j] -= factor * done[j]
-        inverse = 1 / L[i, i]
-        for j in range(i + 1):
-            L[i, j] = row[j] = row[j] * inverse
-
-
 def invert_triangle(L: Array) -> Array:
-    """Overwrite the triangle L with its inverse."""
-    if len(L) <= _SMALL:
-        _invert_small(L)
-        return L
-    # By halves, since LAPACK's own routine runs at a third of the speed of these products.
-    half = len(L) // 16 * 8
-    first = invert_triangle(L[:half, :half])
-    corner = L[half:, :half]
-    second = invert_triangle(L[half:, half:])
-    _call(_typed("trmm", L), b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
-    _call(_typed("trmm", L), b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
+    """Overwrite the lower triangle L with its inverse."""
+    _call(_typed("trtri", L), b"U", b"N", len(L), L, lapack=True)
     return L
 
 
@@ -108,21 +87,9 @@ def times_triangle(L: Array, B: Array) -> Array:
     return B
 
 
-@jit_sum
 def solve(L: Array, b: Array) -> Array:
-    """(LL')⁻¹b. For one vector this is several times faster than LAPACK."""
-    x = b.copy()
-    for i in range(len(x)):
-        row, total = L[i], 0.0
-        for j in range(i):
-            total += row[j] * x[j]
-        x[i] = (x[i] - total) / row[i]
-    for i in range(len(x) - 1, -1, -1):
-        row = L[i]
-        solved = x[i] = x[i] / row[i]
-        for j in range(i):
-            x[j] -= solved * row[j]
-    return x
+    """(LL')⁻¹b, in float64. For one vector, BLAS is several times faster than LAPACK."""
+    return blas.dtrsv(L.T, blas.dtrsv(L.T, b, trans=1))
 
 
 def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False) -> Array:
@@ -134,9 +101,8 @@ def add_products(out: Array, A: Array, scale: float, *, of_columns: bool = False
 
 def add_outer(out: Array, v: Array, scale: float) -> Array:
     """Add ``scale`` vv' to all of ``out``."""
-    _call(
-        _typed("gemm", out), b"N", b"T", len(v), len(v), 1, float(scale), v[None], v[None], 1.0, out
-    )
+    row = v[None]
+    _call(_typed("gemm", out), b"N", b"T", len(v), len(v), 1, float(scale), row, row, 1.0, out)
     return out
 
 
@@ -147,24 +113,32 @@ def add_cross_products(out: Array, A: Array, B: Array, scale: float) -> Array:
 
 
 @jit_sum
-def matvec(A: Array, x: Array) -> Array:
-    """Ax. A row's result does not depend on the rows around it."""
-    out = np.empty(A.shape[0])
+def _matvec(A: Array, x: Array, out: Array) -> None:
     for i in range(A.shape[0]):
         total = 0.0
         for j in range(A.shape[1]):
             total += A[i, j] * x[j]
         out[i] = total
+
+
+def matvec(A: Array, x: Array) -> Array:
+    """Ax, in float64. Unlike with BLAS, a row's result does not depend on the rows around it."""
+    out = np.empty(len(A))
+    _matvec(A, x, out)
     return out
 
 
 @jit_sum
-def vecmat(x: Array, A: Array) -> Array:
-    """x'A, in float64."""
-    out = np.zeros(A.shape[1])
+def _vecmat(x: Array, A: Array, out: Array) -> None:
     for i in range(A.shape[0]):
         for j in range(A.shape[1]):
             out[j] += x[i] * A[i, j]
+
+
+def vecmat(x: Array, A: Array) -> Array:
+    """x'A, in float64."""
+    out = np.zeros(A.shape[1])
+    _vecmat(x, A, out)
     return out
 
 
@@ -173,108 +147,111 @@ def inner(a: Array, b: Array) -> float:
     return float(matvec(a.reshape(1, -1), b.ravel())[0])
 
 
-#: Up to here the sweep is 1.6 times as fast as LAPACK with AVX-512, which is 9% of a learned fit.
-_MOST_SWEPT = 640
-
-
 @jit
+def _gather(K: Array, rows: Array, columns: Array, out: Array) -> None:
+    for i in range(len(rows)):
+        row = np.uint64(rows[i])  # An unsigned index spares numba's test for a negative one.
+        for j in range(len(columns)):
+            out[i, j] = K[row, np.uint64(columns[j])]
+
+
+def gather(K: Array, rows: Array, columns: Array) -> Array:
+    """K[rows][:, columns], several times faster than by numpy."""
+    out = np.empty((len(rows), len(columns)))
+    _gather(K, rows, columns, out)
+    return out
+
+
 def padded(n: int) -> Array:
-    """Zeros, in whole panels. Further columns keep rows from sharing the same cache sets."""
+    """A float32 matrix of zeros for `invert`, whose size is n rounded up to whole vectors.
+
+    It has 16 more columns, which keep its rows from falling into the same cache sets.
+    """
     size = -(-n // WIDTH) * WIDTH
     return np.zeros((size, size + 16), np.float32)
 
 
 @jit
-def _subtract_product(out: Array, A: Array, B: Array, lower: np.bool_) -> None:
-    """Subtract A'B, where both have as many rows as there are lanes."""
-    stride, left = out.shape[1], np.empty(len(out) * WIDTH, np.float32)
-    panel = np.empty((WIDTH, WIDTH), np.float32)
-    for k in range(WIDTH):
-        source = A[k]
-        for i in range(0, len(out), 4):
-            for m in range(4):
-                left[np.uint64(i * WIDTH + 4 * k + m)] = source[np.uint64(i + m)]
-    for j in range(0, stride - 16, WIDTH):
-        for k in range(WIDTH):
-            store(panel, k * WIDTH, load(B, k * stride + j))
-        for i in range(j if lower else 0, len(out), 4):
-            at, a = i * stride + j, left[i * WIDTH :]
-            s0, s1 = load(out, at), load(out, at + stride)
-            s2 = load(out, at + 2 * stride)
-            s3 = load(out, at + 3 * stride)
-            for k in range(WIDTH):
-                b = load(panel, k * WIDTH)
-                s0 = s0 - full(a[4 * k]) * b
-                s1 = s1 - full(a[4 * k + 1]) * b
-                s2 = s2 - full(a[4 * k + 2]) * b
-                s3 = s3 - full(a[4 * k + 3]) * b
-            store(out, at, s0)
-            store(out, at + stride, s1)
-            store(out, at + 2 * stride, s2)
-            store(out, at + 3 * stride, s3)
-
-
-@jit
 def mirror(A: Array) -> None:
-    """Copy the lower triangle to the upper."""
-    for low in range(0, len(A), 16):  # In strips, which stay in cache.
+    """Copy the lower triangle of a `padded` matrix to the upper."""
+    for low in range(0, len(A), 16):  # Strips of 16 rows stay in the cache.
         for j in range(low + 16):
-            row = A[j]
             for i in range(max(low, j + 1), low + 16):
-                row[np.uint64(i)] = A[np.uint64(i), j]
+                A[j, np.uint64(i)] = A[np.uint64(i), j]
 
 
 def invert(A: Array, n: int) -> None:
-    """Overwrite the first n rows and columns with their inverse, mirrored.
+    """Overwrite the first n rows and columns of a `padded` symmetric matrix with their inverse.
 
-    Raises ``LinAlgError`` if the matrix is not positive definite.
+    Only the lower triangle is read. Raises ``LinAlgError`` if it is not positive definite.
     """
-    if n > _MOST_SWEPT:
-        linalg.square(linalg.invert_triangle(linalg.cholesky(A[:n, :n])))
-    elif not _invert_by_sweeps(A, n):
-        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    if n > _MAX_SWEPT_ROWS:
+        square(invert_triangle(cholesky(A[:n, :n])))
+    else:
+        np.fill_diagonal(A[n:, n:], 1.0)
+        pivots = np.empty((WIDTH, WIDTH), np.float32)
+        rows, swept = np.zeros((2, WIDTH, A.shape[1]), np.float32)
+        if not _invert_by_sweeps(A, pivots, rows, swept):
+            raise np.linalg.LinAlgError("the matrix is not positive definite")
     mirror(A)
 
 
 @jit
-def _invert_by_sweeps(A: Array, n: int) -> bool:
-    """Goodnight's sweep operator, a block at a time. Returns whether it succeeded."""
+def _invert_by_sweeps(A: Array, pivots: Array, rows: Array, swept: Array) -> bool:
+    """Apply Goodnight's sweep operator to `WIDTH` rows at a time. Return whether it succeeded.
+
+    The other arguments are workspace: for the diagonal block, and for its rows before and after.
+    """
     size, stride = A.shape
-    for i in range(n, size):
-        A[i, i] = 1.0
-    pivots = np.empty((WIDTH, WIDTH), np.float32)
-    rows = np.zeros((WIDTH, stride), np.float32)
-    swept = np.zeros((WIDTH, stride), np.float32)
     for low in range(0, size, WIDTH):
-        high = low + WIDTH
         for k in range(WIDTH):
-            for j in range(0, low, WIDTH):
+            for j in range(0, size, WIDTH):
                 store(rows, k * stride + j, load(A, (low + k) * stride + j))
-            for m in range(WIDTH):
-                pivots[k, m] = A[low + max(k, m), low + min(k, m)]
-        for i in range(high, size):
-            source = A[i, low:high]
-            for k in range(WIDTH):
-                rows[k, np.uint64(i)] = source[k]
+                store(swept, k * stride + j, full(np.float32(0)))
+        for i in range(low, size):  # Right of the diagonal, a row is stored as a column.
+            for k in range(min(WIDTH, i - low)):
+                rows[k, np.uint64(i)] = A[np.uint64(i), np.uint64(low + k)]
+        for k in range(WIDTH):
+            store(pivots, k * WIDTH, load(rows, k * stride + low))
         if not _sweep(pivots):
             return False
-        swept[:] = 0.0
-        # Python's own False and True would each have it compiled anew.
+        # numba would compile the function once for each of Python's own False and True.
         _subtract_product(swept, pivots, rows, np.bool_(False))
         _subtract_product(A, rows, swept, np.bool_(True))
         for k in range(WIDTH):
             for j in range(0, low, WIDTH):
                 store(A, (low + k) * stride + j, load(swept, k * stride + j))
             store(A, (low + k) * stride + low, load(pivots, k * WIDTH))
-        for i in range(high, size):
-            target = A[i, low:high]
+        for i in range(low + WIDTH, size):
             for k in range(WIDTH):
-                target[k] = swept[k, np.uint64(i)]
-    for i in range(size):
-        row = A[i]
-        for j in range(i + 1):
-            row[j] = -row[j]
+                A[np.uint64(i), np.uint64(low + k)] = swept[k, np.uint64(i)]
+    for i in range(size):  # Sweeping every row leaves minus the inverse.
+        for j in range(0, i + 1, WIDTH):
+            store(A, i * stride + j, load(A, i * stride + j) * full(np.float32(-1)))
     return True
+
+
+@jit
+def _subtract_product(out: Array, A: Array, B: Array, lower: np.bool_) -> None:
+    """Subtract A'B, where both have `WIDTH` rows. ``lower`` skips blocks above the diagonal."""
+    stride = out.shape[1]
+    for j in range(0, stride - 16, WIDTH):
+        for i in range(j if lower else 0, len(out), 4):
+            at = i * stride + j
+            s0 = load(out, at)
+            s1 = load(out, at + stride)
+            s2 = load(out, at + 2 * stride)
+            s3 = load(out, at + 3 * stride)
+            for k in range(WIDTH):
+                a, b = k * A.shape[1] + i, load(B, k * stride + j)
+                s0 = s0 - broadcast(A, a) * b
+                s1 = s1 - broadcast(A, a + 1) * b
+                s2 = s2 - broadcast(A, a + 2) * b
+                s3 = s3 - broadcast(A, a + 3) * b
+            store(out, at, s0)
+            store(out, at + stride, s1)
+            store(out, at + 2 * stride, s2)
+            store(out, at + 3 * stride, s3)
 
 
 @jit

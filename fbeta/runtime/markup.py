@@ -6,7 +6,7 @@ from typing import Any
 
 
 def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], caption: str = "") -> str:
-    """Users' text stays text: neither markup nor, between dollar signs, a formula."""
+    """Cells are escaped, and MathJax is told not to read dollar signs as formulas."""
 
     def line(cells: Sequence[Any], tag: str) -> str:
         texts = (f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells)

@@ -1,4 +1,4 @@
-"""How much memory there is, and refusing work that cannot fit before it is allocated."""
+"""The limits of the machine and its container, and refusing work that would not fit in memory."""
 
 import ctypes
 import os
@@ -12,13 +12,16 @@ import numpy as np
 
 from fbeta.errors import LimitError
 
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+
 
 @cache
 def keep_freed_pages() -> None:
     """Have glibc reuse freed matrices, instead of returning them and faulting in new pages.
 
-    It keeps blocks up to the size of the largest that it has seen freed, at most 32 MB. Faults
-    were a fifth of a small search's time. The block is never touched, so it costs nothing.
+    glibc keeps blocks up to the size of the largest that it has seen freed, at most 32 MB. This
+    saves a fifth of a small search's time. The block is never touched, so it costs nothing.
     """
     np.empty(4_000_000)
 
@@ -49,32 +52,30 @@ def require(doubles: float, what: str, remedy: str) -> None:
         )
 
 
-MEMBERSHIP = Path("/proc/self/cgroup")
-ROOT = Path("/sys/fs/cgroup")
-
-
-def _numbers(controller: str, *files: str) -> Iterator[list[int]]:
-    """The files' numbers in this process's group and in each above it, whose limits also hold."""
+def _cgroup_limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's Linux control group and each one above it."""
     lines = []
     with suppress(OSError):
-        lines = MEMBERSHIP.read_text().splitlines()
+        lines = CGROUP_MEMBERSHIP.read_text().splitlines()
     for _, controllers, path in (line.split(":", 2) for line in [*lines, "0::/"]):
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))
             for folder in (group, *group.parents):
                 with suppress(OSError, ValueError):  # No such file, or "max".
-                    texts = [(ROOT / controllers / folder / name).read_text() for name in files]
+                    place = CGROUP_ROOT / controllers / folder
+                    texts = [(place / name).read_text() for name in files]
                     yield list(map(int, " ".join(texts).split()))
 
 
 @cache
 def container_bytes() -> float:
-    """Bytes."""
-    found = [*_numbers("memory", "memory.max"), *_numbers("memory", "memory.limit_in_bytes")]
+    found = [*_cgroup_limits("memory", "memory.max")]
+    found += _cgroup_limits("memory", "memory.limit_in_bytes")
     return min((limit[0] for limit in found if limit), default=float("inf"))
 
 
 @cache
 def container_cores() -> float:
-    found = [*_numbers("cpu", "cpu.max"), *_numbers("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    found = [*_cgroup_limits("cpu", "cpu.max")]
+    found += _cgroup_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     return min((limit[0] / limit[1] for limit in found if limit[0] > 0), default=float("inf"))

@@ -1,4 +1,4 @@
-"""Progress and cancellation, which long loops reach without being handed anything."""
+"""Progress and cancellation, in context variables that any long loop can reach."""
 
 import threading
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any
 _UNCOUNTED = "{desc}: {n} evaluations [{elapsed}{postfix}]"
 _COUNTED = "{desc}: {n}/{total} |{bar:20}| [{elapsed}{postfix}]"
 _bar: ContextVar[Any] = ContextVar("bar", default=None)
-#: Set in worker threads, which Ctrl-C does not reach by itself.
+#: Each worker thread has this event, since Ctrl-C reaches only the main thread.
 cancelled: ContextVar[threading.Event | None] = ContextVar("cancelled", default=None)
 
 

@@ -1,4 +1,4 @@
-"""Checks of what a record holds. Compiled code trusts shapes, so each is checked on reading."""
+"""Checks of the values read from a model's record, since compiled code trusts their shapes."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ def expect(holds: Any, what: str) -> None:
 
 
 def array(value: Any, kind: str, *shape: int) -> Array:
+    """Return a finite array, if it has this kind of dtype and this shape."""
     expect(value.dtype.kind == kind and value.shape == shape and np.isfinite(value).all(), "array")
     return value
 
@@ -25,6 +26,7 @@ def finite(value: Any) -> float:
 
 
 def vectors(record: Any, count: int, features: int) -> Matrix:
+    """Read dense or sparse rows of finite values."""
     if not isinstance(record, dict):
         return array(record, "f", count, features)
     data = array(record["data"], "f", len(record["data"]))
@@ -37,7 +39,7 @@ def vectors(record: Any, count: int, features: int) -> Matrix:
 
 
 def encoded(record: Any, count: int, features: int) -> Matrix:
-    """Rows that may have missing values."""
+    """Read rows that may have missing values."""
     if isinstance(record, dict):
         return vectors(record, count, features)
     expect(record.dtype.kind == "f" and not np.isinf(record).any(), "rows")
@@ -50,5 +52,5 @@ def by_feature(values: Array, features: int) -> Array:
 
 
 def of_rows(X: Matrix) -> Any:
-    """What `vectors` and `encoded` read."""
+    """The record of some rows, for `vectors` or `encoded` to read."""
     return {"data": X.data, "indices": X.indices, "indptr": X.indptr} if sparse.issparse(X) else X

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def same(first: Any, second: Any) -> bool:
-    """Equality, also of dataclasses that hold arrays, whose own comparison raises."""
+    """Test equality, also of dataclasses that hold arrays, for which ``==`` would raise."""
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
         return np.array_equal(first, second)
     if not (is_dataclass(first) and type(first) is type(second)):
@@ -25,8 +25,8 @@ def same(first: Any, second: Any) -> bool:
 class Registry(Generic[T]):
     """The named objects of one kind.
 
-    Each must have the attributes in ``needs``. It may declare those in ``options``, which holds
-    what applies if it does not.
+    Each must have the attributes in ``needs``. ``options`` gives the optional attributes, with
+    their defaults.
     """
 
     def __init__(
@@ -38,13 +38,13 @@ class Registry(Generic[T]):
         return getattr(entry, option, self.options[option])
 
     def register(self, name: str, entry: T) -> None:
-        """Add an entry. Names are never taken over, because stored models refer to them."""
+        """Add an entry. A name cannot be reused, because stored models refer to them."""
         if not isinstance(name, str) or name in {"", "auto", "best", *self.entries}:
             raise InputError(f"the {self.kind} name {name!r} is not free: choose another")
         self.entries[name] = self._checked(entry)
 
     def get(self, choice: str | T) -> T:
-        """Return the entry of that name, or the given object once it is seen to fit."""
+        """Return the entry of that name. An object is checked, and returned as it is."""
         if isinstance(choice, str):
             return self.entries[one_of(self.kind, choice, self.entries)]
         return self._checked(choice)

@@ -1,4 +1,4 @@
-"""The thread budget of a call, and two ways to spend it.
+"""The number of threads that a call may use, and running work on them.
 
 Threads live for one call only, so a forked child inherits no pool.
 """
@@ -25,10 +25,9 @@ from fbeta.runtime import memory, progress
 T = TypeVar("T")
 R = TypeVar("R")
 
-#: Multiply-adds that repay the start of one more thread.
+#: It is worth starting one more thread for this number of multiply-adds.
 WORK_PER_THREAD = 24_000_000
-
-_MOST_PARTS = 16
+_MAX_PARTS = 16
 
 _budget: ContextVar[int | None] = ContextVar("budget", default=None)
 _BLAS_NAMES = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
@@ -36,7 +35,8 @@ _BLAS_NAMES = [("MKL_Get_Max_Threads", "MKL_Set_Num_Threads")] + [
     for prefix in ("scipy_", "")
     for suffix in ("", "64_")
 ]
-#: BLAS has one thread count a process. What each call found: the last to end restores the first.
+#: BLAS's thread count is global. This is a stack of the counts that running calls found, so the
+#: last call to end restores the original one.
 _blas_counts: list[list[int]] = []
 _blas_lock = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -48,7 +48,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def count(n_jobs: Any) -> int:
-    """Threads meant by ``n_jobs``: -1 is every core, or OMP_NUM_THREADS where that is lower."""
+    """The threads that ``n_jobs`` means: -1 is every core, or OMP_NUM_THREADS if that is less."""
     if n_jobs is None:
         return 1
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
@@ -56,19 +56,20 @@ def count(n_jobs: Any) -> int:
     if int(n_jobs) > 0:
         return int(n_jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wish = os.environ.get("OMP_NUM_THREADS", "")
-    cores = min(cores or 1, int(wish)) if wish.isdecimal() else cores or 1
-    return max(1, round(min(cores, memory.container_cores())) + 1 + int(n_jobs))
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    cores = min(cores or 1, int(requested)) if requested.isdecimal() else cores or 1
+    usable = round(min(cores, memory.container_cores()))
+    return max(1, usable + 1 + int(n_jobs))
 
 
 def budget() -> int:
-    """Threads that the present call may use."""
+    """The number of threads that the current call may use."""
     return _budget.get() or count(-1)
 
 
 @cache
 def _blas() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
-    """Get and set the thread count of scipy's BLAS and of numpy's, if they are OpenBLAS or MKL."""
+    """The getters and setters of the thread counts of scipy's and numpy's OpenBLAS or MKL."""
     if sys.platform == "win32":
         # Windows finds a symbol only in the DLL that defines it, so every loaded DLL is asked.
         loaded, process, size = (ctypes.c_void_p * 4096)(), ctypes.c_void_p(-1), ctypes.c_ulong()
@@ -87,9 +88,9 @@ def _blas() -> list[tuple[Callable[[], int], Callable[[int], None]]]:
 
 @contextmanager
 def limit(threads: int) -> Iterator[None]:
-    """Use at most ``threads`` threads within the block, none of them BLAS's.
+    """Use at most ``threads`` threads within the block, and keep BLAS to one.
 
-    Its threads spin while they wait for each other, which is ruinous on a busy machine.
+    BLAS's threads spin while they wait for each other, which is very slow on a busy machine.
     """
     token = _budget.set(max(1, min(threads, _budget.get() or threads)))
     with _blas_lock:
@@ -113,7 +114,7 @@ def next_from(queue: SimpleQueue[T]) -> T:
 
 
 def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    """Map over the items on the budget's threads. An error or Ctrl-C stops them all."""
+    """Map over the items in parallel, within the `budget`. An error or Ctrl-C stops them all."""
     workers = min(budget(), len(items))
     if workers <= 1:
         return [function(item) for item in items]
@@ -142,10 +143,10 @@ def each(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 
 def split(function: Callable[[slice], R], size: int, work: float) -> list[R]:
-    """Call ``function`` on parts of ``range(size)``, in parallel if the work repays it."""
+    """Call ``function`` on parts of ``range(size)``. ``work`` counts all their multiply-adds."""
     parts = int(min(size, work // WORK_PER_THREAD))
     if parts <= 1:
         return [function(slice(0, size))]
-    # Not by the budget, so that sums are rounded alike on any number of threads.
-    parts = min(1 << parts.bit_length() - 1, _MOST_PARTS)
+    # The parts do not depend on the budget, so that sums round alike on any number of threads.
+    parts = min(1 << parts.bit_length() - 1, _MAX_PARTS)
     return each(function, [slice(size * k // parts, size * (k + 1) // parts) for k in range(parts)])

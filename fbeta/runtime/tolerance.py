@@ -1,4 +1,4 @@
-"""When two values are the same: if rounding, or a cast to float32, could have parted them."""
+"""When two values count as the same, since rounding or a cast to float32 explains their gap."""
 
 from typing import Any
 
@@ -9,14 +9,14 @@ from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix
 
 #: Values that are the same differ by at most this share of their column's spread.
 RADIUS = 1e-3
-#: What rounding to two places can do.
-_ROUNDING = 0.00501
+_ERROR_OF_TWO_DECIMALS = 0.00501
 
 
 def resolution_of(X: Matrix) -> Array:
-    """For each column, `RADIUS` times its spread. The columns of a sparse X share one.
+    """For each column, `RADIUS` times its spread. The columns of a sparse X share one value.
 
-    The spread is that of its different values, which neither outliers nor a common value sway.
+    The spread is the interquartile range of the distinct values, which resists both outliers and
+    a very common value.
     """
     X = X.data[:, None] if sparse.issparse(X) else X
     if not len(X):
@@ -25,14 +25,13 @@ def resolution_of(X: Matrix) -> Array:
     values[1:][values[1:] == values[:-1]] = np.nan
     values.sort(axis=0)
     last = np.maximum(np.count_nonzero(~np.isnan(values), axis=0) - 1, 0)
-    low, high = np.nan_to_num(
-        np.take_along_axis(values, np.array([last // 4, last - last // 4]), 0)
-    )
+    quartiles = np.array([last // 4, last - last // 4])
+    low, high = np.nan_to_num(np.take_along_axis(values, quartiles, 0))
     return RADIUS * np.where(high > low, high - low, np.abs(high))
 
 
 def resolution_near(value: float, column: Array) -> float:
-    """For one value of a column: fine enough to part it from the others, down to six places."""
+    """A resolution that separates one value from the column's others, down to six decimals."""
     gap = np.abs(column - value).min(where=np.abs(column - value) > 0, initial=np.inf)
     least = 1e-6 + np.finfo(np.float32).eps * abs(value)
     return float(np.fmin(resolution_of(column[:, None])[0], max(gap / 4, least)))
@@ -40,10 +39,10 @@ def resolution_near(value: float, column: Array) -> float:
 
 def tolerance(value: Any, resolution: Any) -> Array:
     """How far from ``value`` another may be, and still be the same."""
-    return np.fmin(resolution, _ROUNDING + np.finfo(np.float32).eps * np.abs(value))
+    return np.fmin(resolution, _ERROR_OF_TWO_DECIMALS + np.finfo(np.float32).eps * np.abs(value))
 
 
 def same(values: Array, value: Any, resolution: Any) -> Array:
-    """Element by element. One missing value is the same as another."""
+    """Compare element by element, within the `tolerance`. NaN is the same as NaN."""
     near = np.abs(values - value) <= tolerance(value, resolution)
     return near | (np.isnan(values) & np.isnan(value))

@@ -1,4 +1,4 @@
-"""Checks of a numeric X. It is neither changed nor, if it is large, copied."""
+"""Checks of X, labels and sample weights, and the convention for the positive class."""
 
 import re
 from collections.abc import Sequence
@@ -11,10 +11,17 @@ from fbeta.errors import InputError, LimitError
 from fbeta.runtime.arrays import BLOCK_VALUES, Array, Matrix
 from fbeta.runtime.checks import listing
 
-#: Squares of differences must stay finite when they are summed and squared again.
+#: Up to this value, squared differences stay finite when they are summed and squared again.
 LARGEST = 1e60
-#: Sparse columns have an index each.
+#: Some arrays have an entry for every column, even if X is sparse.
 MOST_FEATURES = 20_000_000
+#: A minority class with this share of the rows may be the smaller one by chance.
+_NEAR_BALANCE_SHARE = 0.45
+_POSITIVE_WORDS = {"true", "yes", "positive"}
+_NEGATIVE_WORDS = {"false", "no", "negative"}
+#: These short labels mean yes and no only if they come as a pair.
+_PAIRS = {("y", "n"), ("t", "f"), ("p", "n"), ("pos", "neg"), ("+", "-")}
+_NEGATION = r"(not|non|no)[ _-]?"
 
 
 def unmasked(X: Any) -> Any:
@@ -25,7 +32,7 @@ def unmasked(X: Any) -> Any:
 
 
 def as_matrix(X: Any, missing: bool = False) -> Matrix:
-    """X as a CSR array, or as a 2-D array in its own numeric type.
+    """X as a CSR array, or as a 2-D array in its own numeric type, which is not copied.
 
     Every value is finite, except that a dense X may have NaN if values may be ``missing``.
     """
@@ -57,8 +64,10 @@ def as_matrix(X: Any, missing: bool = False) -> Matrix:
             raise InputError(
                 f"X must hold numbers ({error}): pass a DataFrame to have text columns encoded"
             ) from None
+    if X.dtype.kind != "f":
+        return X
     step = max(1, BLOCK_VALUES // X.shape[1])
-    for low in range(0, len(X), step) if X.dtype.kind == "f" else ():
+    for low in range(0, len(X), step):
         block = X[low : low + step]
         if not -LARGEST <= float(block.min()) <= float(block.max()) <= LARGEST:
             size = np.abs(block.astype(float))
@@ -102,15 +111,6 @@ def require_gram(K: Array) -> None:
             raise InputError("the precomputed kernel is not symmetric: use (K + K.T) / 2")
 
 
-_POSITIVE_WORDS = {"true", "yes", "positive"}
-_NEGATIVE_WORDS = {"false", "no", "negative"}
-#: Short labels, which mean yes and no only beside each other.
-_PAIRS = {("y", "n"), ("t", "f"), ("p", "n"), ("pos", "neg"), ("+", "-")}
-_NEGATION = r"(not|non|no)[ _-]?"
-#: From this share on, a class may be the rarer by chance.
-_NEAR_BALANCE = 0.45
-
-
 def _number(label: Any) -> float | None:
     try:
         return float(label)
@@ -141,7 +141,7 @@ def is_continuous(classes: Array) -> bool:
 
 
 def as_labels(y: Any, name: str = "y") -> Array:
-    """One label a row, none missing."""
+    """y as an array with one label for each row, none of them missing."""
     y = as_array(y, name)
     if y.ndim != 1:
         raise InputError(f"{name} should be a 1d array with one value a row, not shape {y.shape}")
@@ -158,7 +158,7 @@ def as_labels(y: Any, name: str = "y") -> Array:
 
 
 def distinct(y: Array) -> tuple[Array, Array]:
-    """The sorted values, and each row's place among them."""
+    """The sorted distinct values, and each row's index among them."""
     try:
         return np.unique(y, return_inverse=True)
     except TypeError:
@@ -167,7 +167,7 @@ def distinct(y: Array) -> tuple[Array, Array]:
 
 
 def as_weights(sample_weight: Any, n: int) -> Array:
-    """One finite weight a row, none negative and not all zero."""
+    """One finite weight for each row. None is negative, and not all are zero."""
     if sample_weight is None:
         return np.ones(n)
     try:
@@ -188,7 +188,7 @@ def as_weights(sample_weight: Any, n: int) -> Array:
 
 
 def conventional(labels: Sequence[Any]) -> int | None:
-    """The place of the one label that means "yes", if there is one."""
+    """The index of the one label that means "yes", if there is one."""
     numbers = [_number(label) for label in labels]
     if set(numbers) in ({0, 1}, {-1, 1}):
         return numbers.index(1)
@@ -203,11 +203,11 @@ def conventional(labels: Sequence[Any]) -> int | None:
 
 
 def is_near_balance(counts: Array) -> bool:
-    return len(counts) == 2 and counts.min() >= _NEAR_BALANCE * counts.sum()
+    return len(counts) == 2 and counts.min() >= _NEAR_BALANCE_SHARE * counts.sum()
 
 
 def positive_index(classes: Array, counts: Array, pos_label: Any) -> int:
-    """The place of the positive class: as named, else by convention, else the clearly rarer."""
+    """The index of the positive class: ``pos_label``, else by convention, else the minority."""
     found = classes.tolist()
     if pos_label is not None:
         if np.ndim(pos_label) or pos_label not in found:

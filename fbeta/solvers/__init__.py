@@ -30,31 +30,35 @@ __all__ = [
     "solve",
 ]
 
-#: Up to here a factorisation costs little.
+#: Up to this size a factorisation costs little, so problems are solved exactly.
 EXACT_ROWS = 1500
-#: LIBSVM's tolerance, for larger problems.
+#: Larger problems are solved to LIBSVM's default tolerance.
 LOOSE = 1e-3
-_MOST_FACTORED = 5000
+_MAX_FACTORISED_ROWS = 5000
 
 
 @dataclass(frozen=True)
 class Auto:
-    """SMO finds the support set cheaply but converges slowly at a large C; Newton the reverse."""
+    """The default backend: SMO for as long as it is the faster, and then Newton.
+
+    SMO finds the support set cheaply, but converges slowly at a large C. Newton does the reverse.
+    """
 
     def minimize(self, problem: QP, start: Array | None, factorise: bool = False) -> Attempt:
-        """``factorise`` if the factor is needed anyway, which makes Newton's steps nearly free."""
+        """Pass ``factorise`` if the factor is needed anyway. Newton's steps are then cheap."""
         n = len(problem)
         tol = TOLERANCE if n <= EXACT_ROWS else LOOSE
         if not (problem.convex and has_ridge(problem)):
             return SMO(tol).minimize(problem, start)
         newton_next = factorise and n <= EXACT_ROWS
-        steps = n * (4 if newton_next else 15 if n <= EXACT_ROWS else 60)
+        steps_per_row = 15 if n <= EXACT_ROWS else 60
+        steps = n * (4 if newton_next else steps_per_row)
         rough = SMO(0.02 if newton_next else tol, steps).minimize(problem, start)
         if not newton_next and rough.iterations < steps:
             return rough
         final = None
-        if np.count_nonzero(rough.x) <= _MOST_FACTORED:
-            with suppress(SolverError):  # Singular to rounding, which SMO does not mind.
+        if np.count_nonzero(rough.x) <= _MAX_FACTORISED_ROWS:
+            with suppress(SolverError):  # SMO can still solve a nearly singular problem.
                 final = Newton().minimize(problem, rough.x)
         if final is None or final.factor is None:
             final = SMO(tol).minimize(problem, rough.x)

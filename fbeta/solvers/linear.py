@@ -1,7 +1,7 @@
-"""The squared-hinge machine with the linear kernel, on the non-zeros of sparse rows alone.
+"""The linear SVM with the squared hinge loss, which reads only the non-zeros of sparse rows.
 
 Both methods keep the weight vector w = X'c, so neither needs a kernel value. Coordinate descent is
-the faster on text, and Newton's method on the primal finishes what is too ill-conditioned for it.
+the faster on text. If it does not converge, Newton's method on the primal takes over.
 """
 
 from typing import NamedTuple
@@ -15,13 +15,14 @@ from fbeta.runtime.jit import jit_sum
 from fbeta.runtime.lanes import prefetch
 from fbeta.solvers.newton import step_size
 
-_PASSES, _NEWTON_STEPS = 60, 60
-#: Rows come in random order, so each is asked of memory so many rows before it is needed.
-_AHEAD = 4
+_MAX_PASSES = 60
+_MAX_NEWTON_STEPS = 60
+#: Rows are visited in random order, so they are fetched from memory before they are needed.
+_PREFETCH_ROWS = 4
 
 
 class Rowwise:
-    """XX' as a `Gram`. Columns that hold nothing are dropped."""
+    """XX' as a `Gram`, for a sparse X. Its empty columns are dropped."""
 
     def __init__(self, X: Matrix) -> None:
         filled = np.bincount(X.indices, minlength=1) > 0
@@ -39,7 +40,7 @@ class Rowwise:
 
 
 class Iterate(NamedTuple):
-    """alpha, the intercept, and every row's decision value."""
+    """The dual variables, the intercept, and every row's decision value."""
 
     x: Array
     b: float
@@ -58,10 +59,10 @@ def _descend(
     width: int,
     tol: float,
 ) -> tuple[float, Array, float, bool]:
-    """Improve x in place. Returns the intercept, the values, the passes, and whether it is done.
+    """Improve x in place. Return the intercept, the values, the passes, and whether it converged.
 
-    sum(c) = 0 is kept by an augmented Lagrangian, whose multiplier is the intercept. Rows beyond
-    the margin are looked at again only once the others have settled.
+    An augmented Lagrangian, whose multiplier is the intercept, enforces sum(c) = 0. Rows beyond
+    the margin are visited again only once the others have converged.
     """
     data, columns, starts = X
     n = len(y)
@@ -76,20 +77,20 @@ def _descend(
     active, worst = np.flatnonzero(x), 1.0
     while True:
         goal = max(tol / 2, worst / 10)
-        while len(active) and worst > goal and work < _PASSES * n:
+        while len(active) and worst > goal and work < _MAX_PASSES * n:
             worst, kept, work = 0.0, 0, work + len(active) + 1
-            for place in range(len(active)):  # Any fixed order converges far more slowly.
+            # Shuffle by a linear congruential generator. A fixed order converges far more slowly.
+            for place in range(len(active)):
                 state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                other = place + np.int64(
-                    ((state >> np.uint64(32)) * np.uint64(len(active) - place)) >> np.uint64(32)
-                )
+                draw = (state >> np.uint64(32)) * np.uint64(len(active) - place)
+                other = place + np.int64(draw >> np.uint64(32))
                 active[place], active[other] = active[other], active[place]
             for place in range(len(active)):
-                far = int(active[min(place + 2 * _AHEAD, len(active) - 1)])
+                far = int(active[min(place + 2 * _PREFETCH_ROWS, len(active) - 1)])
                 for array in (squares, y, Cw, x):
                     prefetch(array, far)
                 prefetch(starts, far)
-                near = int(active[min(place + _AHEAD, len(active) - 1)])
+                near = int(active[min(place + _PREFETCH_ROWS, len(active) - 1)])
                 for k in range(starts[near], starts[near + 1], 8):
                     prefetch(data, k)
                     prefetch(columns, k)
@@ -116,16 +117,17 @@ def _descend(
             values[i] = value
             if Cw[i] > 0 and (x[i] > 0 or y[i] * value < 1):
                 worst = max(worst, abs(1 - y[i] * value - x[i] / Cw[i]))
-        if worst <= tol or work >= _PASSES * n:
+        if worst <= tol or work >= _MAX_PASSES * n:
             return b, values, work / n, worst <= tol
         active = np.flatnonzero((Cw > 0) & ((x > 0) | (y * values < 1)))
 
 
 def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) -> Iterate:
+    """Newton's method with conjugate gradients. The last entry of w is the intercept."""
     X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
     ridge = np.r_[np.ones(len(w) - 1), 0.0]
     values = X @ w[:-1] + b
-    for steps in range(_NEWTON_STEPS):
+    for steps in range(_MAX_NEWTON_STEPS):
         progress.pulse()
         x = Cw * np.maximum(1 - y * values, 0)
         rows = np.flatnonzero(x)
@@ -143,17 +145,16 @@ def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) 
         scale = np.maximum(ridge + summed(weight, A * A), 1e-12)
         shape = (len(w),) * 2
         M = LinearOperator(shape, lambda v, scale=scale: v / scale, dtype=float)
-        turn = cg(
-            LinearOperator(shape, hessian, dtype=float), descent, rtol=0.02, maxiter=300, M=M
-        )[0]
+        H = LinearOperator(shape, hessian, dtype=float)
+        turn = cg(H, descent, rtol=0.02, maxiter=300, M=M)[0]
         change = X @ turn[:-1] + turn[-1]
         size = step_size(w[:-1] @ turn[:-1], turn[:-1] @ turn[:-1], 1 - y * values, -y * change, Cw)
         w, values = w + size * turn, values + size * change
-    return Iterate(Cw * np.maximum(1 - y * values, 0), float(w[-1]), values, _PASSES + steps)
+    return Iterate(Cw * np.maximum(1 - y * values, 0), float(w[-1]), values, _MAX_PASSES + steps)
 
 
 def minimize(gram: Rowwise, y: Array, Cw: Array, start: Iterate | None, tol: float) -> Iterate:
-    """``Cw`` is C w for each row, and 0 for one that is left out."""
+    """Solve the SVM. ``Cw`` is C times each row's cost, and 0 for a row that is left out."""
     progress.pulse()
     x = np.zeros(len(y)) if start is None else np.where(Cw > 0, start.x, 0.0)
     b = float(np.average(y, weights=Cw)) if start is None else start.b

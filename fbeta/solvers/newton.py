@@ -1,9 +1,11 @@
-"""Active-set Newton: solve on the support set, let violators in and negative x out, repeat.
+"""The active-set Newton backend.
 
-Undamped, that can cycle. So a step must lower the primal objective, which with
-z = s * (-s * p - Kc - b), the slack, and K and the ridge scaled as in Q, is
+It solves on the support set, adds the rows that violate the margin, drops those with a negative x,
+and repeats. That could cycle, so each step must lower the primal objective
 
     c'Kc / 2 + sum(max(z, 0)² / ridge) / 2 + t b
+
+where z = s * (-s * p - Kc - b) is the slack, and K and the ridge are scaled as in Q.
 """
 
 from dataclasses import dataclass
@@ -80,9 +82,9 @@ def has_ridge(problem: QP) -> bool:
 
 
 def _damped(problem: QP, state: Array, target: Array) -> Array:
-    """The target if it is lower than the state, else the lowest point between the two.
+    """The target if its objective is lower than the state's, or else the best point between them.
 
-    Each is the rows x, z and b, all of which move linearly.
+    Both are arrays with the three rows x, z and b, all of which change linearly along a step.
     """
     ridge = problem.scale * problem.ridge
 
@@ -100,9 +102,9 @@ def _damped(problem: QP, state: Array, target: Array) -> Array:
 
 
 def step_size(constant: float, linear: float, slack: Array, change: Array, cost: Array) -> float:
-    """The part of a Newton step, at most all of it, at which a squared-hinge objective is lowest.
+    """The fraction of a Newton step, at most 1, that minimises a squared-hinge objective.
 
-    The slope of its other terms is ``constant + linear * step``.
+    The objective's other terms have the slope ``constant + linear * step``.
     """
     from scipy.optimize import brentq
 

@@ -20,7 +20,7 @@ from fbeta.solvers.problem import (
     require_rows,
 )
 
-MOST_ROWS = 3000
+MAX_ROWS = 3000
 #: OSQP swaps the process's Ctrl-C handler while it solves; two at once would lose Python's.
 _one_at_a_time = threading.Lock()
 
@@ -43,7 +43,7 @@ class OSQP:
         whole("max_iter", self.max_iter)
 
     def admit(self, rows: int) -> None:
-        require_rows("osqp", rows, MOST_ROWS, 8)
+        require_rows("osqp", rows, MAX_ROWS, 8)
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         self.admit(len(problem))
@@ -73,7 +73,7 @@ class OSQP:
             )
         except osqp.OSQPException:
             raise not_convex("osqp") from None
-        if start is not None:  # Without the multipliers, a start is forgotten in one step.
+        if start is not None:  # A warm start helps only if it includes the multipliers.
             known = check(problem, Attempt(start, 0, np.inf))
             bound = (start <= 0) | (start >= problem.u)
             dual = np.r_[known.multiplier, bound * problem.s * (known.pull - known.multiplier)]

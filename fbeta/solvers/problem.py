@@ -1,11 +1,12 @@
-"""The one quadratic programme that every backend solves.
+"""The one quadratic programme that every backend solves, and the check of a backend's answer.
 
     minimise x'Qx / 2 + p'x   subject to   s'x = t,  0 <= x <= u
     where s is +1 or -1, and  Q = scale ss' * (K + diag(ridge))
 
-In c = s * x the signs leave Q, the constraint is sum(c) = t, and the "pull" -s * (Qx + p) says
-how much each c wants to grow. At the optimum no c that can grow has more pull than any that can
-shrink; those that can do both all have the same pull, the multiplier.
+In terms of c = s * x, the matrix is the "unsigned Q", scale (K + diag(ridge)), and the constraint
+is sum(c) = t. The "pull" -s * (Qx + p) is the negative gradient by c. At the optimum, no c that can
+rise has more pull than any that can fall. Those that can do both have the same pull, which is the
+constraint's multiplier.
 """
 
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from numpy.typing import ArrayLike
 from fbeta.errors import InputError, LimitError, SolverError
 from fbeta.runtime import lazy, linalg, memory
 from fbeta.runtime.arrays import Array
+
+TOLERANCE = 1e-6
 
 
 class Gram(Protocol):
@@ -45,7 +48,7 @@ class _Whole:
 
 
 def _checked(Q: ArrayLike, p: ArrayLike, s: ArrayLike, t: float, u: ArrayLike) -> list[Array]:
-    """Q, p, s and u."""
+    """Check a caller's problem, and return Q, p, s and u as arrays."""
     matrix = np.asarray(Q, dtype=float)
     square = matrix.ndim == 2 and len(matrix) == matrix.shape[1] > 0 and np.isfinite(matrix).all()
     if not (square and np.allclose(matrix, matrix.T, 0, 1e-6 * np.abs(matrix).max())):
@@ -92,13 +95,13 @@ class QP:
         matrix, self.p, self.s, self.u = _checked(Q, p, s, t, u)
         lowest, highest = np.linalg.eigvalsh(matrix)[[0, -1]]
         self.t, self.convex = float(t), bool(lowest >= -1e-10 * highest)
-        # What is left beside this ridge is still semi-definite, as a kernel matrix is.
+        # Without this ridge the matrix is still semi-definite, as a kernel matrix is.
         self.ridge = np.full(len(matrix), lowest if lowest > 1e-10 * highest else 0.0)
         self.gram = _Whole(matrix * self.s * self.s[:, None] - np.diag(self.ridge))
 
     @classmethod
     def on(cls, gram: Gram, **attributes: Any) -> Self:
-        """From a kernel matrix, which need not be held whole."""
+        """Make a problem from a kernel matrix, which need not be held whole."""
         problem = cls.__new__(cls)
         vars(problem).update(attributes, gram=gram)
         return problem
@@ -126,11 +129,11 @@ class QP:
 
     @lazy
     def unit(self) -> float:
-        """The size against which a tolerance is read: the margin for OP3."""
+        """The size that tolerances are relative to. For OP3 it is the margin."""
         return float(np.abs(self.p).max()) or 1.0
 
     def block(self, rows: Array, before: Array | None = None) -> Array:
-        """The unsigned Q on ``rows``; its columns are the rows ``before``, then ``rows``."""
+        """Some rows of the unsigned Q, in the columns ``before`` and then in their own."""
         block = self.gram.block(rows, rows if before is None else np.concatenate([before, rows]))
         if self.scale != 1:
             block *= self.scale
@@ -163,6 +166,7 @@ class QP:
         if (mass := x[against].sum()) >= abs(lack):
             x[against] *= 1 - abs(lack) / mass
             return x
+        # Empty the rows of the wrong sign, and fill the others in turn, the largest first.
         x[against] = 0.0
         left = abs(lack) - mass
         for row in np.flatnonzero(~against)[np.argsort(-x[~against], kind="stable")]:
@@ -175,7 +179,7 @@ class QP:
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """LL' is the unsigned Q on ``rows``, in that order. Only L's lower triangle has meaning."""
+    """The Cholesky factor of the unsigned Q on ``rows``, in L's lower triangle."""
 
     rows: Array
     L: Array
@@ -194,8 +198,8 @@ class Factor:
     def updated(self, problem: QP, wanted: Array, strength: Array) -> "Factor":
         """The factor on the rows marked ``wanted``.
 
-        What stands before the first leaving row is kept. So rows are ordered by ``strength``,
-        and those likeliest to leave come last.
+        The factor is unchanged up to the first row that leaves. So rows are sorted by ``strength``,
+        which puts those that are likeliest to leave last.
         """
         stays = wanted[self.rows]
         first = len(stays) if stays.all() else int(stays.argmin())
@@ -221,12 +225,9 @@ class Factor:
 
 
 def strongest_first(marked: Array, strength: Array) -> Array:
-    """The marked rows, by falling strength."""
+    """The marked rows, in order of decreasing strength."""
     rows = np.flatnonzero(marked)
     return rows[np.argsort(-strength[rows], kind="stable")]
-
-
-TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,9 +252,9 @@ class Attempt:
 class Solver(Protocol):
     """The interface of `register_solver`.
 
-    A backend with a size limit may also have ``admit(rows)``, which raises before any work. One
-    that can leave its factor in the `Attempt` at a price may have ``minimize_with_factor``, which
-    is called in place of ``minimize`` when the factor is what is wanted.
+    A backend with a size limit may also have ``admit(rows)``, which raises before any work is done.
+    One that can put a Cholesky factor in its `Attempt` at some extra cost may have
+    ``minimize_with_factor``, which is called in place of ``minimize`` when the factor is needed.
     """
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
@@ -270,7 +271,7 @@ class Solution:
         Feasible, and exactly zero outside ``support``.
     support : ndarray of int
     multiplier : float
-        Of the equality constraint: the intercept b in OP3.
+        The multiplier of the equality constraint, which in OP3 is the intercept b.
     objective : float
         The minimum: minus the paper's W for OP3, and -R² for OP4.
     iterations : int
@@ -315,7 +316,11 @@ def _measured(problem: QP, x: Array, attempt: Attempt) -> Solution:
 
 
 def check(problem: QP, attempt: Attempt) -> Solution:
-    """Make an attempt feasible, find its support set, and measure how far it is from optimal."""
+    """Make an attempt feasible, find its support set, and measure how far it is from optimal.
+
+    No backend's own status is trusted. OSQP says "solved" with a negative x, and SLSQP reports
+    failure at points that are optimal.
+    """
     x = np.asarray(attempt.x, dtype=float)
     if x.shape != problem.p.shape or not np.abs(x).max() < 1e100:
         raise SolverError(

@@ -20,8 +20,8 @@ from fbeta.solvers.problem import (
 )
 
 #: Each iteration costs O(n³), and cannot be interrupted.
-MOST_ROWS = 1000
-_RESTARTS = 12
+MAX_ROWS = 1000
+_MAX_RESTARTS = 12
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class SLSQP:
         whole("max_iter", self.max_iter)
 
     def admit(self, rows: int) -> None:
-        require_rows("slsqp", rows, MOST_ROWS, 10.5)
+        require_rows("slsqp", rows, MAX_ROWS, 10.5)
 
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         self.admit(len(problem))
@@ -50,9 +50,9 @@ class SLSQP:
         best = check(problem, Attempt(problem.feasible(start), 0, self.tol))
         iterations = 0
         # SLSQP stops on changes in the objective, which rounding hides long before the gradient
-        # is small. So it is run again on what remains, magnified, and in changing units,
-        # since it can stall in any one.
-        for restart in range(_RESTARTS):
+        # is small. So it is restarted on the remaining error, magnified. The units change between
+        # restarts, since it can stall in any one choice of them.
+        for restart in range(_MAX_RESTARTS):
             if best.converged or iterations >= self.max_iter:
                 break
             # The objective's error is the square of the gradient's. Asking for no more than is

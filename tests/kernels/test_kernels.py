@@ -10,7 +10,7 @@ from sklearn.metrics import pairwise
 
 from fbeta import FBetaSVC, load
 from fbeta.kernels import KERNELS, Parameter, Polynomial, Sigmoid, register_kernel
-from fbeta.kernels.distances import Targets
+from fbeta.kernels.distances import SparseTargets, Targets
 from fbeta.kernels.fixed import RBF, decay, ridge, ridge_derivative
 from fbeta.kernels.gram import KernelColumns, LazyGram
 from fbeta.kernels.learned import unscaled
@@ -34,7 +34,7 @@ THETA = {"sigma2": 2.5}
 def test_measures_match_scipy(n, m, d, measure, sparse_rows, sparse_targets):
     rng = np.random.default_rng(n * m)
     A, B = (rng.normal(size=(k, d)) * (rng.random((k, d)) < 0.6) for k in (n, m))
-    targets = Targets(measure, sparse.csr_array(B) if sparse_targets else B)
+    targets = SparseTargets(measure, sparse.csr_array(B)) if sparse_targets else Targets(measure, B)
     found = targets.against(sparse.csr_array(A) if sparse_rows else A)
     expected = A @ B.T if measure == "dot" else cdist(A, B, measure)
     np.testing.assert_allclose(found, expected, atol=1e-12)
@@ -47,8 +47,8 @@ def test_distances_keep_their_digits_far_from_the_origin():
 
 def test_exp_is_accurate_to_rounding():
     D = np.r_[0, np.geomspace(1e-12, 99, 5000)][None]
-    np.testing.assert_allclose(decay(D, 1.0), np.exp(-D), rtol=1e-15)
-    assert not decay(np.array([[101.0, 1e300, np.inf]]), 1.0).any()
+    np.testing.assert_allclose(decay(D, 1.0, 1.0, 0.0), np.exp(-D), rtol=1e-15)
+    assert not decay(np.array([[101.0, 1e300, np.inf]]), 1.0, 1.0, 0.0).any()
 
 
 @pytest.mark.parametrize(

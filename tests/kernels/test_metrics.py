@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from fbeta.data.subjects import Subjects
-from fbeta.kernels import Learned, Parameter, learned
+from fbeta.kernels import Learned, Parameter
+from fbeta.kernels.distances import Mixed, Targets
 from fbeta.kernels.metrics import Training
-from fbeta.kernels.metrics.mixed import Mixed, MixedTargets
 from fbeta.kernels.metrics.terms import (
     COUNT,
     HOUR,
@@ -23,7 +23,6 @@ from fbeta.kernels.metrics.terms import (
     Term,
 )
 from fbeta.kernels.metrics.warped import Warping
-from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
 from fbeta.selection.coordinates import Coordinates
@@ -46,28 +45,15 @@ def metric_of(X, kinds):
 def test_distances(n, m, sizes):
     rng, measure = np.random.default_rng(n), Mixed(*sizes)
     A, B = (rng.integers(3, size=(k, sum(sizes) + sizes[2])).astype("f") / 3 for k in (n, m))
-    found = MixedTargets(measure, B).against(A)
-    assert found == pytest.approx(distances(measure, A, B), rel=1e-5)
+    found = Targets(measure, B, np.float32).against(A)
+    np.testing.assert_allclose(found, distances(measure, A, B), rtol=1e-5)
 
 
 @pytest.mark.parametrize("alpha", [0.14, 1, 2.7, 54])
 def test_the_profile(alpha):
     D = np.r_[0, np.geomspace(1e-6, 1e6, 500)][None].astype("f")
     exact = (1 + D.astype(float) / alpha) ** -alpha
-    assert learned.values(D, alpha, 0) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
-
-
-@given(st.integers(1, 150))
-@example(700)
-def test_the_inverse(n):
-    half = np.random.default_rng(n).normal(size=(n, n))
-    exact, A = half @ half.T / n + np.eye(n), linalg.padded(n)
-    A[:n, :n] = np.tril(exact)
-    linalg.invert(A, n)
-    assert A[:n, :n] == pytest.approx(np.linalg.inv(exact), abs=1e-5)
-    A[:n, :n] = -np.eye(n)
-    with pytest.raises(np.linalg.LinAlgError):
-        linalg.invert(A, n)
+    assert Learned().values(D, {"alpha": alpha}) == pytest.approx(exact, abs=1e-7 * (3 + alpha))
 
 
 @pytest.mark.parametrize("guess", [np.zeros(60), None], ids=["float32", "exact"])
@@ -147,7 +133,7 @@ def test_a_curve_rises_and_the_parts_add_up(seed):
     A = metric.embed(X)
     assert (np.diff(A[:, 0]) >= 0).all() and A[0, 0] < A[-1, 0]
     expected = distances(metric.pieces.measure, A, A)
-    assert metric.parts(A[:, None], A).sum(2) == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(metric.parts(A[:, None], A).sum(2), expected, rtol=1e-5)
 
 
 def test_adam_finds_a_minimum_within_its_box_and_then_stops():

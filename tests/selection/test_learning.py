@@ -10,7 +10,6 @@ from scipy.stats import chi2_contingency
 
 from fbeta import FBetaSVC
 from fbeta.kernels import Learned
-from fbeta.kernels.base import TUNING
 from fbeta.kernels.metrics import Training
 from fbeta.kernels.metrics.term_selection import starting_factors
 from fbeta.kernels.metrics.warped import Warping
@@ -34,7 +33,9 @@ def test_the_estimate_gives_back_what_the_kernel_learned_of_noise(size, monkeypa
 
     Folds that split the pairs would find under half of the difference.
     """
-    monkeypatch.setitem(vars(TUNING), "pull", 20)  # So that there is much to give back.
+    monkeypatch.setattr(
+        "fbeta.kernels.metrics.warped._PULL", 20
+    )  # So that there is much to give back.
     units, gaps = np.arange(300 * size) // size, []
     groups = units if size > 1 else None
     for seed in range(3):

@@ -1,4 +1,4 @@
-"""What a metric is: the way from encoded rows to the distances that a kernel is a function of."""
+"""Metrics, which turn encoded rows into the distances that a kernel is a function of."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,8 +20,8 @@ from fbeta.runtime.arrays import (
     blocks,
 )
 
-#: For typical parts of the distance, each sampled row is measured against this many others.
-_PARTNERS = 8
+#: `typical_parts` measures each sampled row against this number of others.
+_PARTNERS_PER_ROW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +30,13 @@ class Training:
 
     rows: Rows
     kinds: Sequence[str]
-    #: Each row's part in any statistic. The classes weigh alike, and all sum to 1.
+    #: Each row's weight in any statistic. The weights sum to 1, and all classes have equal sums.
     share: Array
     #: The columns that only tell the time, so that their later values will all be new.
     clocks: Sequence[int] = ()
-    #: For all rows of the source.
+    #: It is indexed like ``rows.source``.
     blur: Blur = Blur()
-    #: The columns that the metric must not read, since they have monotone rules.
+    #: The columns that the metric must not read, since they have monotone constraints.
     ruled: Sequence[int] = ()
 
     @lazy
@@ -45,17 +45,16 @@ class Training:
 
     @lazy
     def order(self) -> list[int]:
-        """The columns, ordered by their content, so that their places decide nothing."""
-        return Comparable.of(
-            self.rows.take(np.s_[:: 1 + len(self.rows) // LARGE_SAMPLE_ROWS]), self.kinds
-        ).order.tolist()
+        """The columns, sorted by their content, so that their order in X changes no result."""
+        sample = self.rows.take(np.s_[:: 1 + len(self.rows) // LARGE_SAMPLE_ROWS])
+        return Comparable.of(sample, self.kinds).order.tolist()
 
 
 class Residuals(NamedTuple):
-    """What a machine gets wrong on encoded rows X that it has not seen."""
+    """An SVM's errors on encoded rows X that it was not trained on."""
 
     X: Array
-    #: As in `Training`.
+    #: Each row's weight, as in `Training`.
     share: Array
     #: For each class and row: y - p, and p (1 - p), each times the row's weight.
     slope: Array
@@ -72,6 +71,8 @@ class TargetsLike(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class _ByParts:
+    """The default targets, which sum the metric's `parts`."""
+
     metric: "Metric"
     Z: Array
 
@@ -103,7 +104,7 @@ class Metric:
         return replace(fields, **{param.name: theta[param.name] for param in self.parameters()})
 
     def embed(self, X: Matrix) -> Matrix:
-        """What is measured of encoded rows."""
+        """Transform encoded rows into the vectors between which distances are measured."""
         return as_float(X)
 
     def parts(self, A: Array, B: Array) -> Array:
@@ -120,11 +121,11 @@ class Metric:
 
 
 class BaseMetric(Metric):
-    """A `Metric` with all else that the package asks of one, which is not public."""
+    """A `Metric` with the further methods that the package needs. These are not public."""
 
-    #: Whether it takes categories as codes and missing values as NaN, and not indicators and fills.
+    #: Whether it takes category codes and NaN, in place of indicators and imputed values.
     takes_codes: ClassVar[bool] = False
-    #: Whether a row holds features, and not its kernel values against the training rows.
+    #: Whether a row holds features, rather than its kernel values against the training rows.
     has_columns: ClassVar[bool] = True
 
     def start(self, training: Training) -> "BaseMetric":
@@ -140,10 +141,11 @@ class BaseMetric(Metric):
 
     @property
     def keeps_sparse(self) -> bool:
+        """Whether sparse rows are still sparse once they are embedded."""
         return False
 
     def reads(self, feature: int) -> bool:
-        """Whether the distances may depend on it."""
+        """Whether the distances may depend on this feature."""
         return True
 
     def embed_new(self, X: Matrix) -> Matrix:
@@ -151,35 +153,35 @@ class BaseMetric(Metric):
         return self.embed(as_dense(X))
 
     def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
-        """By parameter, the factors that make all distances so many times as long.
+        """The factor on each parameter that multiplies all distances by ``factor``.
 
-        The parts that are not smooth are multiplied by ``rough`` as well.
+        The parts of the distance that are not smooth are also multiplied by ``rough``.
         """
         return {}
 
     def informed(self, classes: Iterable[tuple[Array, Array]]) -> list[Theta]:
-        """Starts to choose from, as factors by parameter, given each class's rows and labels."""
+        """Candidate starts, as factors on the parameters, from each class's rows and labels."""
         return [{}]
 
     def following(self, earlier: "BaseMetric") -> "tuple[BaseMetric, Theta] | None":
-        """A metric and its parameters that go on from one learned on the same rows, if it can."""
+        """A metric and parameters that continue an ``earlier`` search, or None if it cannot."""
         return None
 
     @property
     def grows(self) -> bool:
-        """Whether it has a use for `grown`."""
+        """Whether `grown` may be called."""
         return False
 
     def grown(self, thetas: Sequence[Theta], missed: Residuals) -> "tuple[BaseMetric, list[Theta]]":
-        """A metric with parts for what this one missed, and without those that it does not need.
+        """Add the terms that explain the residuals, and drop those that are negligible.
 
-        ``thetas`` are the folds' mean parameters and then each fold's. The latter are returned as
-        those of the new metric.
+        ``thetas`` holds the mean parameters of the folds, and then those of each fold. Returns
+        the new metric, and each fold's parameters for it.
         """
         raise NotImplementedError
 
     def pairs(self, Z: Array, names: Sequence[str]) -> dict[str, float]:
-        """Its parts that are of two columns, each with its share of the distances among Z."""
+        """The names of its two-column terms, each with its share of the distances among Z."""
         return {}
 
     @property
@@ -188,37 +190,32 @@ class BaseMetric(Metric):
         return slice(0)
 
     def rounded(self, Z: Array) -> Array:
-        """Embedded rows, with no more digits than are worth storing."""
+        """Round embedded rows to the precision that is worth storing."""
         return Z
 
     def cached(self, X: Array) -> tuple["BaseMetric", Array]:
-        """The same distances, from rows on which the work that no parameter changes is done."""
+        """Do the part of `embed` that no parameter affects. Return a metric for the result."""
         return self, X
 
     def among(self, rows: Rows, some: Array | None = None) -> Array:
-        """The distances among ``some`` of the rows; or among all, which is computed once."""
+        """The distances among ``some`` of the rows, or else among all, which are cached."""
         if some is not None:
             return self.targets(Z := rows.X[some]).against(Z)
         if "among" not in rows.shared:
-            memory.require(
-                2 * len(rows) ** 2, f"the matrix of {len(rows):,} rows", "use fewer rows"
-            )
+            n = len(rows)
+            memory.require(2 * n**2, f"the matrix of {n:,} rows", "use fewer rows")
             rows.shared["among"] = self._among(rows)
         return rows.shared["among"]
 
     def _among(self, rows: Rows) -> Array:
         return self.targets(rows.X).against(rows.X)
 
-    def depth(self, targets: Any, Z: Matrix) -> int:
-        """The multiply-adds of one distance to the `targets` of Z."""
-        return Z.shape[1]
-
     def diagonal(self, Z: Matrix) -> Array:
-        """Each row against itself."""
+        """The measure between each row and itself."""
         return np.zeros(Z.shape[0], Z.dtype)
 
     def spread(self, rows: Rows, kernel: Kernel) -> float:
-        """V: half a typical distance."""
+        """Half of a typical distance, which sets the scale of the kernel's width."""
         return half_typical(self.among(rows)) or 1.0
 
     def weighted_parts(self, A: Array, Z: Array, W: Array) -> Array:
@@ -226,26 +223,27 @@ class BaseMetric(Metric):
         return np.array([weights @ self.parts(row, Z) for row, weights in zip(A, W, strict=True)])
 
     def by_feature(self, parts: Array, features: int) -> Array:
-        """Sums of `parts`, each moved to the encoded feature that it comes from."""
+        """Credit each column of ``parts`` to the encoded feature that it comes from."""
         return parts
 
     def pair_correction(
         self, X: Matrix, reference: Matrix, Z: Array, slopes: Array
     ) -> Array | float:
-        """What to add to `by_feature`'s halves of two-column parts, in the reasons of rows X.
+        """Correct the explanations of rows X, in which `by_feature` halved each two-column term.
 
-        Such a part's change from the ``reference`` to each vector of Z counts by its ``slopes``.
+        A term's effect is how its distance to each vector of Z changes from the ``reference``
+        row to a row of X, weighted by the ``slopes``.
         """
         return 0.0
 
     def suited_to(self, C: float) -> "BaseMetric":
-        """With digits enough for a machine whose slack costs this much."""
+        """The same metric, in a precision that is high enough for an SVM with this C."""
         return self
 
     def typical_parts(self, Z: Array) -> Array:
         """The sum of the `parts` over some random pairs of embedded rows."""
         Z = Z[:: 1 + len(Z) // SAMPLE_ROWS]
-        others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS))
+        others = (np.random.default_rng(k).permutation(Z) for k in range(_PARTNERS_PER_ROW))
         return np.sum([self.parts(Z, other).sum(axis=0, dtype=float) for other in others], axis=0)
 
     def relevances(self, shares: Array | None, owners: Sequence[int]) -> Array:
@@ -256,13 +254,13 @@ class BaseMetric(Metric):
 
 
 def half_typical(D: Array) -> float:
-    """Half of a mean that a few far rows cannot inflate."""
+    """Half of the mean distance, capped so that a few far rows cannot inflate it."""
     return float(min(D.mean(), 3 * np.median(D[D > 0])) / 2) if D.any() else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class Outside(BaseMetric):
-    """The caller's own metric."""
+    """Adapts the caller's own `Metric` to the interface of `BaseMetric`."""
 
     inner: Metric
 

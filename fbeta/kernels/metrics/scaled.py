@@ -1,28 +1,30 @@
-"""The fixed kernels' metrics: a measure between scaled rows, with or without a weight on each."""
+"""The fixed kernels' metrics: scaled rows, scaled and weighted rows, and precomputed values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fbeta.kernels.base import Kernel, Parameter, Theta
-from fbeta.kernels.distances import Targets, by_feature, from_origin
+from fbeta.kernels.distances import SparseTargets, Targets, from_origin, weighted_parts
 from fbeta.kernels.fixed import Precomputed
-from fbeta.kernels.gram import gather
-from fbeta.kernels.metrics import BaseMetric, Training, half_typical
+from fbeta.kernels.metrics import BaseMetric, TargetsLike, Training, half_typical
 from fbeta.kernels.scaling import Scaler
 from fbeta.runtime import linalg
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, as_float, evenly_spaced
+from fbeta.runtime.linalg import gather
 from fbeta.runtime.validation import require_gram
 
 DISTANCES = ("sqeuclidean", "cityblock")
 MEASURES = (*DISTANCES, "dot")
+_ROWS_TESTED_FOR_DEFINITENESS = 1500
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling(BaseMetric):
-    """A `Scaled` metric that has yet to see its rows."""
+    """Holds the settings of a `Scaled` metric, which `start` fits to the training rows."""
 
     measure: str
     #: One of the `SCALES`, or None; or "auto", which is for sparse rows.
@@ -39,7 +41,7 @@ class Scaling(BaseMetric):
 
 @dataclass(frozen=True, eq=False)
 class Scaled(BaseMetric):
-    """One of the `MEASURES`."""
+    """One of the `MEASURES`, between rows that the ``scaler`` has transformed."""
 
     measure: str
     scaler: Scaler | None = None
@@ -66,11 +68,8 @@ class Scaled(BaseMetric):
             return A * B
         return (A - B) ** 2 if self.measure == "sqeuclidean" else np.abs(A - B)
 
-    def targets(self, Z: Matrix) -> Targets:
-        return Targets(self.measure, Z)
-
-    def depth(self, targets: Targets, Z: Matrix) -> int:
-        return targets.depth
+    def targets(self, Z: Matrix) -> TargetsLike:
+        return SparseTargets(self.measure, Z) if sparse.issparse(Z) else Targets(self.measure, Z)
 
     def diagonal(self, Z: Matrix) -> Array:
         return from_origin("dot", Z) if self.measure == "dot" else super().diagonal(Z)
@@ -101,21 +100,22 @@ class Weighted(Scaled):
         return X * (np.sqrt(self.weights) if self.measure == "sqeuclidean" else self.weights)
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
-        return {"features": by_feature(self.measure, super().embed(X), W)}
+        Z = super().embed(X)
+        parts = weighted_parts(self.measure, np.arange(Z.shape[1]), Z, Z, W)
+        return {"features": parts.sum(axis=0)}
 
     def relevances(self, shares: Array | None, owners: Sequence[int]) -> Array:
-        """A column's indicators divide its share by their weights."""
+        """A column's share is divided among its indicators, in proportion to their weights."""
         if shares is None:
             return self.weights / self.weights.sum()
         owners = list(owners)
         return shares[owners] * self.weights / np.bincount(owners, self.weights)[owners]
 
 
-_CHECKED_ROWS = 1500
-
-
 @dataclass(frozen=True, eq=False)
 class KernelValues(Scaled):
+    """A precomputed kernel's metric, whose rows hold their values against all training rows."""
+
     measure: str = "given"
     has_columns = False
 
@@ -135,13 +135,13 @@ class KernelValues(Scaled):
 
 
 def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
-    """The kernel; for a precomputed one, with what its matrix shows of being definite."""
+    """Return the kernel. If it is precomputed, check the matrix and note whether it is definite."""
     if not isinstance(kernel, Precomputed):
         return kernel
     require_gram(rows.source)
-    sample = evenly_spaced(len(rows), _CHECKED_ROWS)
+    sample = evenly_spaced(len(rows), _ROWS_TESTED_FOR_DEFINITENESS)
     K = KernelValues().among(rows.take(sample))
-    try:  # The allowance is for a matrix that was once float32.
+    try:  # The ridge allows for a matrix that was rounded to float32.
         linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))
     except np.linalg.LinAlgError:
         return replace(kernel, definite=False)

@@ -1,7 +1,8 @@
-"""The numbers that the learned kernel makes of a table's columns.
+"""The numbers that the learned kernel derives from a table's columns, which are called terms.
 
-A term is a column's value, whether it has a special value, how common its category is, a part of
-its date, or a sum, ratio or product of two columns.
+A term is a column's value, a flag for a special value, the frequency of a category, a part of a
+date, or a sum, ratio or product of two columns. Each term's range is cut into pieces at its
+quantiles, and the search learns how steeply a curve rises on each piece.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,34 +11,45 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fbeta.kernels.base import TUNING
+from fbeta.kernels.distances import Mixed
 from fbeta.kernels.metrics import Training
-from fbeta.kernels.metrics.mixed import Mixed
-from fbeta.kernels.scaling import Blur, outlier_limits
+from fbeta.kernels.scaling import Blur, centre_and_factor, outlier_limits
 from fbeta.runtime import lazy
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
 from fbeta.runtime.jit import jit
 from fbeta.runtime.tolerance import resolution_near, same
 
 #: What a term takes from its column, or from that and its partner.
 PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, SUM, RATIO, PRODUCT = range(9)
-_DAY = 86_400.0
-#: The parts of a date that come round again, and the days that they take.
+_SECONDS_PER_DAY = 86_400.0
+#: The parts of a date that repeat, and their periods in days.
 _CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
+#: The number of pieces in a term's curve. The format of model files depends on it.
+PIECES = 24
+#: The share of the rows that lies beyond each end of a curve.
+_TAIL_SHARE = 0.002
+#: A category with more levels also gets a term for the log of its level's count.
+_MAX_LEVELS_WITHOUT_COUNT = 10
+#: A value is a stand-in if its frequency is this multiple of that of the third commonest.
+_STAND_IN_RATIO = 5.0
+#: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
+PRIME = 16_777_213
+#: The count that is stored for the pool of rare and unseen levels is capped at this.
+_MAX_POOLED_COUNT = 2
 
 
 class Term(NamedTuple):
     column: int
-    #: The column itself, unless the term is of two.
+    #: The second column. For a term of one column, it is that column again.
     partner: int
     part: int
     #: The value that a `SPECIAL` term flags (NaN for a missing one), or the partner's factor.
     special: float = 0.0
-    #: Of the column, by which another value may be the `same` as the flagged one.
+    #: The column's resolution, within which a value counts as the flagged one.
     resolution: float = 0.0
 
     def of(self, X: Array) -> Array:
-        """Its values in encoded rows. A `COUNT` is not here, since it needs the training rows."""
+        """Its values in encoded rows. `Pieces` computes a `COUNT`, since it holds the counts."""
         x = np.asarray(X[:, self.column], float)
         z = np.asarray(X[:, self.partner], float)
         if self.part == VALUE:
@@ -49,21 +61,22 @@ class Term(NamedTuple):
         with np.errstate(all="ignore"):
             if self.part == SUM:
                 return x + self.special * z
-            # A ratio as a share, which stays finite where z is 0, and rises as x / z does.
+            # A ratio is written as a share, which rises with x / z but stays finite where z is 0.
             return x * z if self.part == PRODUCT else x / (np.abs(x) + self.special * np.abs(z))
 
     def title(self, names: Sequence[str]) -> str:
-        """Of a term of two columns, which may be named in either order."""
+        """The formula of a two-column term, which does not depend on which column is first."""
         sign = {RATIO: "/", PRODUCT: "*", SUM: "+" if self.special > 0 else "-"}[self.part]
         first, second = sorted(self[:2], reverse=sign == "-")
         size = abs(self.special) ** (1 if first == self.column else -1) if self.part == SUM else 1
-        return f"{names[first]} {sign} {f'{size:.3g} ' if size != 1 else ''}{names[second]}"
+        factor = f"{size:.3g} " if size != 1 else ""
+        return f"{names[first]} {sign} {factor}{names[second]}"
 
 
 def _cycle(seconds: Array, part: int) -> Array:
     if part == HOUR:
-        return seconds % _DAY / 3600
-    days = np.floor(seconds / _DAY)
+        return seconds % _SECONDS_PER_DAY / 3600
+    days = np.floor(seconds / _SECONDS_PER_DAY)
     if part == WEEKDAY:
         return (days + 3) % 7  # 1970 began on a Thursday.
     dates = np.clip(np.nan_to_num(days), -1e9, 1e9).astype("datetime64[D]")
@@ -71,62 +84,60 @@ def _cycle(seconds: Array, part: int) -> Array:
 
 
 def _stand_in(values: Array, share: Array) -> list[float]:
-    """The one value, if any, that is far commoner than all others among many.
+    """A list of the one value, if any, that is far commoner than the column's other values.
 
     Such a 0, -1 or 999 often means "none" or "unknown", and is then unlike its neighbours.
     """
     found, place = np.unique(values[~np.isnan(values)], return_inverse=True)
     mass = np.bincount(place, share[~np.isnan(values)])
-    least = TUNING.stand_in_lead * np.partition(mass, -3)[-3]
+    least = _STAND_IN_RATIO * np.partition(mass, -3)[-3]
     return [found[mass.argmax()]] if mass.max() > least else []
 
 
 def single_terms(training: Training, X: Array, share: Array, blur: Blur) -> Iterator[Term]:
-    """Those that every column gives before the search, judged on some of the training rows."""
+    """The terms with which the search starts. X is a sample of the training rows."""
     kinds, clocks = training.kinds, training.clocks
-    patterns = set()
+    flagged_rows = set()  # Two flags that mark the same rows need only one term.
     free = [k for k in training.order if k not in training.ruled]
     now = next((k for k in free if k in clocks and kinds[k] == "date"), None)
     gaps = np.diff(np.sort(X, axis=0), axis=0)
     incomplete = np.isnan(X).sum(axis=0)
     levels = 1 + (gaps > 0).sum(axis=0)
-    tied = (gaps == 0).any(axis=0) & (levels > TUNING.pieces + 1)
+    tied = (gaps == 0).any(axis=0) & (levels > PIECES + 1)
     for column in free:
         if (kind := kinds[column]) == "category":
-            if levels[column] > TUNING.many_levels:
+            if levels[column] > _MAX_LEVELS_WITHOUT_COUNT:
                 yield Term(column, column, COUNT)
             continue
-        values, in_time = X[:, column], kind == "date" and now is not None
-        if now is not None and in_time and column != now:
+        values = X[:, column]
+        if kind == "date" and now is not None and column != now:
             yield Term(column, now, SUM, -1.0)
         elif column not in clocks:
             yield Term(column, column, VALUE)
         for part, days in _CYCLES.items() if kind == "date" else ():
-            # Until a cycle has come round twice, it cannot be told from a trend.
-            if not in_time or np.nansum(gaps[:, column]) >= 2 * days * _DAY:
+            # Until a cycle has been seen twice, it cannot be told from a trend.
+            if now is None or np.nansum(gaps[:, column]) >= 2 * days * _SECONDS_PER_DAY:
                 yield Term(column, column, part)
         stand_in = _stand_in(values, share) if tied[column] else []
         for special in [np.nan, *stand_in] if incomplete[column] else stand_in:
             resolution = resolution_near(special, blur.blurred(values))
             flag = Term(column, column, SPECIAL, special, resolution)
-            if (pattern := (flag.of(X) > 0).tobytes()) not in patterns:
-                patterns.add(pattern)
+            if (pattern := (flag.of(X) > 0).tobytes()) not in flagged_rows:
+                flagged_rows.add(pattern)
                 yield flag
 
 
-PIECES = TUNING.pieces
-#: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
-PRIME = 16_777_213
-#: Rare levels that are pooled count as having so many rows.
-_POOLED_ROWS = 2
-_BY_TERM = (*Term._fields, "fill", "knots", "rise", "standard")
+_FIELDS_BY_TERM = (*Term._fields, "fill", "knots", "rise", "standard")
 
 
 @dataclass(frozen=True, eq=False)
 class Pieces:
-    """For rows of numbers, dates in seconds and category codes, with NaN for a missing value."""
+    """The terms, with their pieces, and the categories of a table.
 
-    #: For each term: the fields of a `Term`, and what stands for a missing value.
+    Its rows hold numbers, dates in seconds and category codes, with NaN for a missing value.
+    """
+
+    #: For each term: the fields of a `Term`, and the value that replaces a missing one.
     column: Array
     partner: Array
     part: Array
@@ -136,14 +147,15 @@ class Pieces:
     #: The ends of its pieces, of which the last may repeat, and each piece's rise at the start.
     knots: Array
     rise: Array
-    #: The first terms are smooth. For each: the limits to clip to, the centre, and the factor.
+    #: The first terms also have a smooth (squared) part. For each of those, this holds the two
+    #: limits to clip to, the centre and the factor of its standard scaling.
     standard: Array
     #: The columns that are categories, and how many levels each has. The last is "unseen".
     coded: Array
     levels: Array
-    #: The training rows of each level.
+    #: The number of training rows of each level.
     counts: Array
-    #: Pairs of those columns that are one more category.
+    #: Pairs of those columns whose combination is treated as one more category.
     crossed: Array
 
     @lazy
@@ -159,7 +171,7 @@ class Pieces:
         return Term(*columns, self.part[k], self.special[k], self.resolution[k])
 
     def among_coded(self, columns: Any) -> Array:
-        """The places of some columns in ``coded``."""
+        """The positions of some columns in ``coded``."""
         return (np.asarray(columns)[..., None] == self.coded).argmax(axis=-1)
 
     @lazy
@@ -168,20 +180,20 @@ class Pieces:
 
     @lazy
     def owners(self) -> Array:
-        """For each entry that is measured, its two columns, which may be one."""
+        """The two columns behind each part of the distance. They are equal if there is only one."""
         terms = np.c_[self.column, self.partner]
         return np.r_[
             terms, terms[: len(self.standard)], np.c_[self.coded, self.coded], self.crossed
         ]
 
     def level(self, X: Array) -> Array:
-        """Each category's number among all levels."""
+        """Each row's level in each category, with the levels of all categories numbered in turn."""
         codes = X[:, self.coded]
         known = (codes >= 0) & (codes < self.levels)
         return np.where(known, codes, self.levels - 1).astype(np.int64) + self.first_level
 
     def values(self, X: Array, level: Array, new: bool = False) -> Array:
-        """Of each term. A ``new`` row counts among its level's rows, as a training row does."""
+        """The value of each term. A ``new`` row adds itself to its level's count."""
         values = np.array(X[:, self.column], dtype=float, order="C")
         for k, term in self._derived.items():
             if term.part == COUNT:
@@ -192,128 +204,124 @@ class Pieces:
         return values
 
     def place(self, X: Array, new: bool = False) -> Array:
-        """Three runs of entries, as many as `measure` says.
+        """Do the part of embedding that no parameter affects.
 
-        For each term, the number of its piece plus how far along that it lies; each smooth term's
-        standard value; each category's `level`, and a number for each crossed pair of those.
+        A placed row has three groups of entries, whose sizes are the `measure`. The first has each
+        term's position: the number of its piece, plus the fraction of that piece. The second has
+        the smooth terms' standardised values. The third has the levels, and the crossed levels.
         """
         level = self.level(X)
-        placed = [*_place(self.values(X, level, new), self.fill, self.knots, self.standard), level]
         if len(self.crossed):
             first, second = self.among_coded(self.crossed.T)
-            placed.append((level[:, first] * len(self.counts) + level[:, second]) % PRIME)
-        return np.hstack(placed, dtype=np.float32)
+            level = np.c_[level, (level[:, first] * len(self.counts) + level[:, second]) % PRIME]
+        placed = np.empty((len(X), sum(self.measure)), np.float32)
+        _place(self.values(X, level, new), self.fill, self.knots, self.standard, placed)
+        placed[:, len(self.column) + len(self.standard) :] = level
+        return placed
 
     def with_terms(
-        self,
-        terms: Sequence[Term],
-        X: Array,
-        share: Array,
-        blur: Blur,
-        curves: bool,
-        smooth: bool,
+        self, terms: Sequence[Term], X: Array, share: Array, blur: Blur, curves: bool, smooth: bool
     ) -> "Pieces":
-        """With those of the terms that vary in X as well.
-
-        Without ``curves``, each rises in a straight line.
-        """
-        fields = np.reshape(terms, (-1, len(Term._fields))).T
-        bare = dict(zip(Term._fields, [*fields[:3].astype(int), *fields[3:]], strict=True))
-        values = blur.blurred_columns(replace(self, **bare).values(X, self.level(X))).T
+        """Add those of the terms that vary in X. Without ``curves``, each is a straight line."""
+        table = np.reshape(terms, (-1, len(Term._fields))).T
+        fields = dict(zip(Term._fields, [*table[:3].astype(int), *table[3:]], strict=True))
+        values = blur.blurred_columns(replace(self, **fields).values(X, self.level(X))).T
         varies = np.fmin.reduce(values, axis=1) < np.fmax.reduce(values, axis=1)
-        shaped = shapes(values[varies], share / share.sum(), curves)
-        new = dict(
-            zip(_BY_TERM, [*(values[varies] for values in bare.values()), *shaped], strict=True)
-        )
-        order = np.argsort(~(is_smooth := smooth & (new["rise"][:, 1] > 0)), kind="stable")
-        added = {name: values[order] for name, values in new.items()}
-        added["standard"] = new["standard"][is_smooth]
-        return self.joined(replace(self, **added))
+        fill, knots, rise, standard = shapes(values[varies], share / share.sum(), curves)
+        fields = {name: field[varies] for name, field in fields.items()}
+        fields |= {"fill": fill, "knots": knots, "rise": rise}
+        is_smooth = smooth & (rise[:, 1] > 0)  # A term with two values has only one piece.
+        order = np.argsort(~is_smooth, kind="stable")
+        fields = {name: field[order] for name, field in fields.items()}
+        return self.joined(replace(self, **fields, standard=standard[is_smooth]))
 
     @lazy
     def places(self) -> dict[tuple[int, int, int, str], int]:
-        """Each term's place, by a key that is the same in other `Pieces` of the same columns."""
-        keys = (
-            self.column.tolist(),
-            self.partner.tolist(),
-            self.part.tolist(),
-            map(str, self.special),
-        )
+        """Each term's index, under a key that identifies it in other `Pieces` of this table."""
+        special = map(str, self.special)  # NaN would not equal itself.
+        keys = self.column.tolist(), self.partner.tolist(), self.part.tolist(), special
         return {key: place for place, key in enumerate(zip(*keys, strict=True))}
 
     def only(self, kept: Array) -> "Pieces":
-        """With the terms of this mask alone."""
-        fields = {name: getattr(self, name) for name in _BY_TERM}
+        """Keep only the terms that this mask selects."""
+        fields = {name: getattr(self, name) for name in _FIELDS_BY_TERM}
         return replace(self, **{name: x[kept[: len(x)]] for name, x in fields.items()})
 
     def joined(self, other: "Pieces") -> "Pieces":
-        """With the other's terms too. The smooth terms of both come first."""
-        both = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in _BY_TERM}
+        """Add the other's terms. The smooth terms of both come first."""
+        both = {k: np.concatenate([getattr(self, k), getattr(other, k)]) for k in _FIELDS_BY_TERM}
         rough = [np.arange(len(one.column)) >= len(one.standard) for one in (self, other)]
-        order, standard = np.argsort(np.concatenate(rough), kind="stable"), both.pop("standard")
+        order = np.argsort(np.concatenate(rough), kind="stable")
+        standard = both.pop("standard")
         return replace(self, **{name: x[order] for name, x in both.items()}, standard=standard)
 
 
 @jit
-def _place(terms: Array, fill: Array, knots: Array, standard: Array) -> tuple[Array, Array]:
-    position = np.empty(terms.shape, np.float32)
-    smooth = np.empty((len(terms), len(standard)), np.float32)
-    for i in range(len(terms)):
-        for k in range(terms.shape[1]):
-            x, ends = fill[k] if np.isnan(terms[i, k]) else terms[i, k], knots[k]
+def _place(values: Array, fill: Array, knots: Array, standard: Array, out: Array) -> None:
+    """Write the first two groups of entries of `Pieces.place`."""
+    terms = len(knots)
+    for i in range(len(values)):
+        for k in range(terms):
+            x = fill[k] if np.isnan(values[i, k]) else values[i, k]
             if k < len(standard):
-                low, high, centre, factor = standard[k]
-                smooth[i, k] = (min(max(x, low), high) - centre) * factor
-            x, piece = min(max(x, ends[0]), ends[-1]), 0
-            for inner in range(1, len(ends) - 1):  # Counted, as a search would mispredict.
-                piece += ends[inner] < x
-            position[i, k] = piece + (x - ends[piece]) / (ends[piece + 1] - ends[piece])
-    return position, smooth
+                clipped = min(max(x, standard[k, 0]), standard[k, 1])
+                out[i, terms + k] = (clipped - standard[k, 2]) * standard[k, 3]
+            x = min(max(x, knots[k, 0]), knots[k, -1])
+            piece = 0
+            for inner in range(1, knots.shape[1] - 1):  # A search would mispredict its branches.
+                piece += knots[k, inner] < x
+            out[i, k] = piece + (x - knots[k, piece]) / (knots[k, piece + 1] - knots[k, piece])
 
 
 @jit
-def _knots(x: Array, share: Array, quantiles: Array) -> tuple[Array, Array]:
-    """For each row of sorted values, the knots, and the share of the rows below each."""
-    knots = np.empty((len(x), len(quantiles)))
-    ranks = np.empty((len(x), len(quantiles)))
-    levels = np.empty(x.shape[1])
-    below = np.zeros(x.shape[1] + 1)
-    for k in range(len(x)):
-        count = 0
-        for i in range(x.shape[1]):
-            if i == 0 or x[k, i] > x[k, i - 1]:
-                levels[count] = x[k, i]
-                below[count + 1] = below[count]
-                count = count + 1
-            below[count] += share[k, i]
-        found, passed = 0, 0
-        for j in range(count):
-            before = passed
-            while passed < len(quantiles) and quantiles[passed] <= below[j + 1]:
-                passed += 1
-            if count <= len(quantiles) or passed > before:
-                knots[k, found:] = levels[j]
-                ranks[k, found:] = (below[j] + below[j + 1]) / 2
-                found += 1
-        if found == 1:  # One value holds every quantile, so the ends are the knots.
-            knots[k, 1:], ranks[k, 1:] = levels[count - 1], 1.0
-            knots[k, 0], ranks[k, 0] = levels[0], 0.0
-    return knots, ranks
+def _fill_knots(x: Array, share: Array, quantiles: Array, knots: Array, ranks: Array) -> None:
+    """Find the knots of one term's sorted values x, and the share of the rows below each.
+
+    If x has few distinct values, each is a knot. Otherwise those at the ``quantiles`` are.
+    """
+    distinct = 1
+    for i in range(1, len(x)):
+        distinct += x[i] > x[i - 1]
+    found = passed = 0
+    below = up_to = 0.0
+    for i in range(len(x)):
+        up_to += share[i]
+        if i + 1 < len(x) and x[i + 1] == x[i]:
+            continue
+        before = passed
+        while passed < len(quantiles) and quantiles[passed] <= up_to:
+            passed += 1
+        if distinct <= len(quantiles) or passed > before:
+            knots[found], ranks[found] = x[i], (below + up_to) / 2
+            found += 1
+        below = up_to
+    if found == 1:  # One value holds every quantile, so the extremes serve as knots.
+        knots[0], ranks[0] = x[0], 0.0
+        knots[1], ranks[1] = x[-1], 1.0
+        found = 2
+    for j in range(found, len(knots)):
+        knots[j], ranks[j] = knots[found - 1], ranks[found - 1]
 
 
 def shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Array, Array]:
-    """For terms in rows: the fill, the knots, rises that give a spread of 1, and the standard."""
+    """The ``fill``, ``knots``, ``rise`` and ``standard`` of `Pieces`, given a row for each term.
+
+    The rises give each curve a standard deviation of 1.
+    """
     ordered = np.sort(values)
     present = (~np.isnan(values)).sum(axis=1, keepdims=True)
     fill = np.take_along_axis(ordered, np.c_[present - 1, present] // 2, 1).mean(axis=1)
     values = np.where(np.isnan(values), fill[:, None], values)
     order = values.argsort()
-    x = np.take_along_axis(values, order, 1)
-    quantiles = np.linspace(TUNING.tail, 1 - TUNING.tail, PIECES + 1)
-    knots, ranks = _knots(x, share[order], quantiles)
+    x = np.ascontiguousarray(np.take_along_axis(values, order, 1))
+    quantiles = np.linspace(_TAIL_SHARE, 1 - _TAIL_SHARE, PIECES + 1)
+    knots, ranks = np.empty((2, len(x), PIECES + 1))
+    for k in range(len(x)):
+        _fill_knots(x[k], share[order[k]], quantiles, knots[k], ranks[k])
     length = np.diff(knots) / np.ptp(knots, axis=1, keepdims=True)
     rise = np.sqrt(np.diff(ranks) * length) if curves else length
-    position = _place(np.ascontiguousarray(values.T), fill, knots, np.empty((0, 4)))[0]
+    position = np.empty(values.T.shape, np.float32)
+    _place(np.ascontiguousarray(values.T), fill, knots, np.empty((0, 4)), position)
     u = embedded(position, rise, np.empty(0), np.empty(0))
     spread = np.maximum(np.sqrt(share @ (u - share @ u) ** 2), 1e-3)
     # More digits than the kernel has would only make the model's file larger.
@@ -322,50 +330,52 @@ def shapes(values: Array, share: Array, curves: bool) -> tuple[Array, Array, Arr
 
 
 def _standard(x: Array) -> Array:
-    """As the standard scaling of sorted columns."""
+    """The limits, centre and factor of the standard scaling of sorted columns."""
     limits = outlier_limits(x)
     low, high = np.where(np.isfinite(limits), limits, x[[0, -1]])
     x = np.clip(x, low, high)
-    size = x[-1] - x[0]
-    spread = size * ((x - x[0]) / size).std(axis=0)
-    return np.c_[low, high, x.mean(axis=0), 1 / np.maximum(spread, 1e-300)]
+    return np.column_stack([low, high, *centre_and_factor(x)])
 
 
 @jit
-def embedded(placed: Array, rise: Array, slope: Array, weight: Array) -> Array:
-    """The entries that `mixed` measures, for placed rows."""
-    terms, smooth, codes = len(rise), len(slope), len(weight)
-    below = np.zeros(rise.shape)
-    for k in range(terms):
-        for step in range(1, PIECES):
-            below[k, step] = below[k, step - 1] + rise[k, step - 1]
-    out = np.empty((len(placed), terms + smooth + 2 * codes), np.float32)
+def _fill_heights(placed: Array, at_knot: Array, rise: Array, slope: Array, out: Array) -> None:
+    terms = len(rise)
     for i in range(len(placed)):
         for k in range(terms):
             piece = np.uint64(min(int(placed[i, k]), PIECES - 1))
-            out[i, k] = below[k, piece] + rise[k, piece] * (placed[i, k] - piece)
-        for k in range(smooth):
+            out[i, k] = at_knot[k, piece] + rise[k, piece] * (placed[i, k] - piece)
+        for k in range(len(slope)):
             out[i, terms + k] = slope[k] * placed[i, terms + k]
-        for k in range(codes):
-            out[i, terms + smooth + k] = placed[i, terms + smooth + k]
-            out[i, terms + smooth + codes + k] = weight[k]
+
+
+def embedded(placed: Array, rise: Array, slope: Array, weight: Array) -> Array:
+    """Turn placed rows into the rows of a `Mixed` distance."""
+    at_knot = np.zeros(rise.shape)
+    at_knot[:, 1:] = np.cumsum(rise[:, :-1], axis=1)
+    first_code, first_weight = len(rise) + len(slope), placed.shape[1]
+    out = np.empty((len(placed), first_weight + len(weight)), np.float32)
+    _fill_heights(np.ascontiguousarray(placed, np.float32), at_knot, rise, slope, out)
+    out[:, first_code:first_weight] = placed[:, first_code:]
+    out[:, first_weight:] = weight
     return out
 
 
 def fit_pieces(training: Training, curves: bool = True, smooth: bool = True) -> Pieces:
-    """The categories, and the terms of single columns."""
-    X, step = training.X, 1 + (len(training.X) - 1) // TUNING.quantile_rows
+    """Find the categories and the starting terms of the training rows."""
+    X = training.X
     coded = np.array([k for k in training.order if training.kinds[k] == "category"], int)
     levels = X[:, coded].max(axis=0, initial=0).astype(int) + 2
     columns, numbers = np.empty((3, 0), int), np.empty((3, 0))
     empty = [np.empty((0, width)) for width in (PIECES + 1, PIECES, 4)]
     pieces = Pieces(*columns, *numbers, *empty, coded, levels, levels, np.empty((0, 2), int))  # type: ignore[call-arg]
     counts = np.bincount(pieces.level(X).ravel(), minlength=levels.sum())
-    # Two binary digits. A count that told its level would mislead new rows, which have one more.
+    # Round large counts to two binary digits. An exact count could identify its level, and that
+    # would mislead on new rows, whose counts are larger by one.
     fraction, power = np.frexp(counts)
     counts = np.where(counts > 8, np.ldexp(np.round(4 * fraction), power - 2), counts).astype(int)
     unseen = np.cumsum(levels) - 1
-    counts[unseen] = np.minimum(counts[unseen], _POOLED_ROWS)
+    counts[unseen] = np.minimum(counts[unseen], _MAX_POOLED_COUNT)
+    step = 1 + (len(X) - 1) // LARGE_SAMPLE_ROWS
     X, share = np.asarray(X[::step], float), training.share[::step]
     blur = training.blur.take(training.rows.index[::step])
     terms = list(single_terms(training, X, share, blur))

@@ -1,4 +1,4 @@
-"""The learned kernel's metric: a curve and a squared term for each number, a weight a category."""
+"""The learned kernel's metric. Each term gets a curve and a square, and each category a weight."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.kernels.base import TUNING, Parameter, Theta
-from fbeta.kernels.metrics import BaseMetric, Residuals, TargetsLike, Training, mixed
-from fbeta.kernels.metrics.mixed import MixedTargets, PreciseTargets
+from fbeta.kernels import distances
+from fbeta.kernels.base import Parameter, Theta
+from fbeta.kernels.distances import Targets
+from fbeta.kernels.metrics import BaseMetric, Residuals, Training
 from fbeta.kernels.metrics.term_selection import (
     crossed_categories,
     needed_terms,
@@ -22,39 +23,50 @@ from fbeta.runtime.arrays import Array, Matrix, as_dense
 from fbeta.runtime.jit import jit
 
 #: A larger C multiplies float32's rounding until it shows in the decision values.
-_MOST_C = 1000
+_MAX_C_IN_FLOAT32 = 1000
+#: Within this limit on the log of each factor, the kernel matrix stays definite in float32.
+_MAX_LOG_FACTOR = 10.0
+#: The smooth terms' share of a typical distance at the start.
+_SMOOTH_SHARE = 0.6
+#: The penalty on a term's factor is _PULL / rows^_PULL_POWER.
+_PULL = 85.0
+_PULL_POWER = 2 / 3
+_PIECE_TO_TERM_PULL_RATIO = 4.0
+#: Two-column terms are sought among this number of the columns that count most in the distance.
+_MAX_PAIRED_COLUMNS = 14
 #: A new term was chosen for what it explains, so it starts with more weight than the mean.
-_NEW_TERM = 2.0
+_NEW_TERM_FACTOR = 2.0
 
 
 @jit
-def _by_rise(placed: Array, by_entry: Array, terms: int) -> Array:
-    """A row's height is the rises below its piece, and its part of that piece's."""
-    by_rise = np.zeros((terms, PIECES))
-    whole = np.zeros((terms, PIECES))
+def _sum_by_piece(placed: Array, by_entry: Array, whole: Array, partial: Array) -> None:
+    """Sum the rows' derivatives on each piece, also weighted by how far along it they lie."""
     for i in range(len(placed)):
-        for k in range(terms):
+        for k in range(len(whole)):
             piece = np.uint64(min(int(placed[i, k]), PIECES - 1))
             whole[k, piece] += by_entry[i, k]
-            by_rise[k, piece] += by_entry[i, k] * (placed[i, k] - piece)
-    for k in range(terms):
-        above = 0.0
-        for step in range(PIECES - 1, -1, -1):
-            by_rise[k, step] += above
-            above += whole[k, step]
+            partial[k, piece] += by_entry[i, k] * (placed[i, k] - piece)
+
+
+def _by_rise(placed: Array, by_entry: Array, terms: int) -> Array:
+    """Turn derivatives by the rows' heights on each curve into derivatives by the pieces' rises."""
+    whole, by_rise = np.zeros((2, terms, PIECES))
+    _sum_by_piece(placed, np.ascontiguousarray(by_entry), whole, by_rise)
+    # A piece's rise also lifts every row that lies on a later piece.
+    by_rise[:, :-1] += np.cumsum(whole[:, :0:-1], axis=1)[:, ::-1]
     return by_rise
 
 
 @dataclass(frozen=True, eq=False)
 class Warping(BaseMetric):
-    """A `Warped` metric that has yet to see its rows."""
+    """Holds the settings of a `Warped` metric, which `start` fits to the training rows."""
 
     curves: bool = True
     smooth: bool = True
     paired: bool = True
     #: Whether distances and kernel values are float64.
     precise: bool = False
-    #: Once it has seen them: how many, and the columns of dates that may be paired.
+    #: `start` sets the rest: the number of training rows, and the dates that may be paired.
     rows: int = 1
     dates: tuple[int, ...] = ()
     #: The number of terms and categories at the start, which share a distance of about 1.
@@ -70,29 +82,30 @@ class Warping(BaseMetric):
         return replace(self, rows=len(training.rows), dates=dates, entries=entries).even(pieces)
 
     def even(self, pieces: Pieces) -> "Warped":
-        """The metric in which all entries count alike."""
-        share = TUNING.smooth_share if self.smooth else 0.0
-        (_, smooth, codes) = pieces.measure
-        size, slope = np.array([1 - share, share / 2]) / self.entries
-        even = pieces.rise * size, np.full(smooth, slope**0.5), np.full(codes, size / 2)
-        return Warped(pieces, *even, self)
+        """The metric in which all of these terms and categories count alike."""
+        share = _SMOOTH_SHARE if self.smooth else 0.0
+        size = (1 - share) / self.entries
+        slope = np.full(pieces.measure.squared, (share / 2 / self.entries) ** 0.5)
+        weight = np.full(pieces.measure.codes, size / 2)
+        return Warped(pieces, pieces.rise * size, slope, weight, self)
 
 
 @dataclass(frozen=True, eq=False)
 class Warped(BaseMetric):
-    """Embeds rows as the entries that `mixed` measures.
+    """Embeds rows for a `Mixed` distance: u is each term's curve, and v its standardised value.
 
-    Its parameters are factors on parts of the distance: one for each piece, each term or category
-    and each smooth term, one on all terms, and one on all smooth terms.
+    Its parameters are factors on parts of the distance. There is one for each piece, for each term
+    or category, and for each smooth term. One more scales all terms, and one all smooth terms.
     """
 
     pieces: Pieces
-    #: Of each piece of u; of each smooth term's v; half of what a category adds where it differs.
+    #: How far u rises on each piece, and the slope of each v.
     rise: Array
     slope: Array
+    #: Half of what each category adds to the distance between rows that differ in it.
     weight: Array
     made: Warping = Warping()
-    #: The factors that are already in it.
+    #: The factors that those three arrays already include.
     theta: Theta = field(default_factory=dict)
 
     takes_codes = True
@@ -102,14 +115,17 @@ class Warped(BaseMetric):
 
     @lazy
     def _parameters(self) -> tuple[Parameter, ...]:
-        (terms, smooth, codes), box = self.pieces.measure, (0.0, -TUNING.reach, TUNING.reach)
-        pull = TUNING.pull / self.made.rows**TUNING.pull_power
+        terms, smooth, codes = self.pieces.measure
+        box = 0.0, -_MAX_LOG_FACTOR, _MAX_LOG_FACTOR
+        pull = _PULL / self.made.rows**_PULL_POWER
         found = (
             Parameter("term", np.ones(terms + codes), *box, pull=pull),
             Parameter("smooth", np.ones(smooth), *box, pull=pull),
             Parameter("all terms", 1.0, *box),
             Parameter("all smooth", 1.0, *box),
-            Parameter("piece", np.ones(self.rise.shape), *box, pull=pull * TUNING.piece_pull),
+            Parameter(
+                "piece", np.ones(self.rise.shape), *box, pull=pull * _PIECE_TO_TERM_PULL_RATIO
+            ),
         )
         return found if self.made.curves else found[:-1]
 
@@ -132,7 +148,7 @@ class Warped(BaseMetric):
         return feature in self.pieces.owners
 
     def suited_to(self, C: float) -> "Warped":
-        precise = C > _MOST_C
+        precise = C > _MAX_C_IN_FLOAT32
         return replace(self, made=replace(self.made, precise=True)) if precise else self
 
     def distance_factors(self, factor: float, rough: float = 1.0) -> Theta:
@@ -148,11 +164,13 @@ class Warped(BaseMetric):
         return self.made.paired and len(np.unique(self.pieces.owners)) > 1
 
     def grown(self, thetas: Sequence[Theta], missed: Residuals) -> tuple["Warped", list[Theta]]:
-        old, made, now, X = self.pieces, self.made, self.at(thetas[0]), missed.X
-        shares = self.by_feature(now.typical_parts(now.embed(X[:: 1 + len(X) // 256])), X.shape[1])
+        old, made, X = self.pieces, self.made, missed.X
+        current = self.at(thetas[0])
+        sample = current.embed(X[:: 1 + len(X) // 256])
+        shares = self.by_feature(current.typical_parts(sample), X.shape[1])
 
         def leading(columns: Any) -> list[int]:
-            return sorted(columns, key=lambda k: -shares[k])[: TUNING.paired_columns]
+            return sorted(columns, key=lambda k: -shares[k])[:_MAX_PAIRED_COLUMNS]
 
         curved = old.column[(old.part == VALUE) & (old.rise[:, 1] > 0)].tolist()
         numbers = [k for k in curved if k not in made.dates]
@@ -160,22 +178,21 @@ class Warped(BaseMetric):
         known = {frozenset(pair) for pair in old.owners.tolist()}
         terms = [term for term in terms if frozenset(term[:2]) not in known]
         crossed = np.array(crossed_categories(missed, leading(old.coded)), int).reshape(-1, 2)
-        needed = needed_terms([theta["term"] for theta in thetas], len(self.rise))
-        pieces = old.only(needed).with_terms(
-            terms, X, missed.share, missed.blur, made.curves, made.smooth
-        )
+        kept = old.only(needed_terms([theta["term"] for theta in thetas], len(self.rise)))
+        pieces = kept.with_terms(terms, X, missed.share, missed.blur, made.curves, made.smooth)
         metric = made.even(replace(pieces, crossed=crossed))
-        return metric, [metric._carried(old, theta) for theta in thetas[1:]]
+        return metric, [metric._carried_over(old, theta) for theta in thetas[1:]]
 
-    def _carried(self, old: Pieces, theta: Theta) -> Theta:
-        """The parameters of a metric on the ``old`` pieces, as this one's."""
+    def _carried_over(self, old: Pieces, theta: Theta) -> Theta:
+        """Translate parameters for the ``old`` pieces into parameters for this metric's."""
+        # A new term has the index -1, which picks the value that is appended below.
         source = np.array([old.places.get(key, -1) for key in self.pieces.places], int)
         codes = np.arange(self.pieces.measure.codes)
         codes = np.where(codes < old.measure.codes, len(old.column) + codes, -1)
         moved = {"piece": source, "smooth": source[: len(self.slope)], "term": np.r_[source, codes]}
         carried = dict(theta)
         for name in moved.keys() & theta.keys():
-            new = np.full((1, *theta[name].shape[1:]), 1.0 if name == "piece" else _NEW_TERM)
+            new = np.full((1, *theta[name].shape[1:]), 1.0 if name == "piece" else _NEW_TERM_FACTOR)
             carried[name] = np.concatenate([theta[name], new])[moved[name]]
         return carried
 
@@ -190,11 +207,11 @@ class Warped(BaseMetric):
         unknown = np.array([key not in old.places for key in new.places], bool)
         gaps = unknown & (new.column != new.partner)
         metric = replace(earlier.made, paired=False).even(old.only(kept).joined(new.only(gaps)))
-        return metric, metric._carried(old, earlier.theta)
+        return metric, metric._carried_over(old, earlier.theta)
 
     def pairs(self, Z: Array, names: Sequence[str]) -> dict[str, float]:
-        pieces = self.pieces
-        (terms, smooth, _), parts = pieces.measure, self.typical_parts(Z)
+        pieces, parts = self.pieces, self.typical_parts(Z)
+        terms, smooth, _ = pieces.measure
         found: dict[str, float] = {}
         for k in np.flatnonzero(pieces.owners[:, 0] != pieces.owners[:, 1]).tolist():
             if k < terms + smooth:
@@ -208,9 +225,7 @@ class Warped(BaseMetric):
         return self.pieces.place(X)
 
     def _embedded(self, placed: Array) -> Array:
-        return embedded(
-            placed.astype(np.float32, copy=False), self.rise, self.slope, self.weight
-        ).astype(self.dtype, copy=False)
+        return embedded(placed, self.rise, self.slope, self.weight).astype(self.dtype, copy=False)
 
     def embed(self, X: Matrix) -> Array:
         return self._embedded(self._placed(X))
@@ -230,14 +245,11 @@ class Warped(BaseMetric):
     def cached(self, X: Array) -> tuple["Warped", Array]:
         return _OnPlaced(*(getattr(self, entry.name) for entry in fields(self))), self._placed(X)
 
-    def targets(self, Z: Matrix) -> TargetsLike:
-        return (PreciseTargets if self.made.precise else MixedTargets)(self.pieces.measure, Z)
-
-    def depth(self, targets: TargetsLike, Z: Matrix) -> int:
-        return Z.shape[1] * np.dtype(self.dtype).itemsize // 8
+    def targets(self, Z: Matrix) -> Targets:
+        return Targets(self.pieces.measure, Z, self.dtype)
 
     def parts(self, A: Array, B: Array) -> Array:
-        """By term, for `by_feature` to gather."""
+        """There is a part for each term and category, which `by_feature` credits to columns."""
         terms, smooth, codes = self.pieces.measure
         gaps = (A - B)[..., : terms + smooth + codes]
         gaps[..., :terms] = np.abs(gaps[..., :terms])
@@ -247,10 +259,10 @@ class Warped(BaseMetric):
 
     def weighted_parts(self, A: Array, Z: Array, W: Array) -> Array:
         entries = np.arange(sum(self.pieces.measure))
-        return mixed.weighted_parts(self.pieces.measure, entries, A[:, entries], Z, W)
+        return distances.weighted_parts(self.pieces.measure, entries, A[:, entries], Z, W)
 
     def by_feature(self, parts: Array, features: int) -> Array:
-        """A part of two columns goes half to each, until `pair_correction` says otherwise."""
+        """Each column of a two-column term gets half, which `pair_correction` then adjusts."""
         owners = self.pieces.owners
         halves = np.full(owners.size, 0.5), (np.arange(owners.size) // 2, owners.ravel())
         return parts @ sparse.csr_array(halves, (len(owners), features))
@@ -258,11 +270,12 @@ class Warped(BaseMetric):
     def pair_correction(
         self, X: Matrix, reference: Matrix, Z: Array, slopes: Array
     ) -> Array | float:
-        """By Shapley's rule, a column leads by what it does alone less what the other does."""
+        """By Shapley's rule, the two columns' shares differ as their separate effects do."""
         owners = self.pieces.owners
         if not len(entries := np.flatnonzero(owners[:, 0] != owners[:, 1])):
             return 0.0
         columns, places = np.unique(owners[entries], return_inverse=True)
+        # For each of those columns, copy the reference row with only that column taken from X.
         alone = np.tile(reference, (len(columns), len(X), 1))
         alone[np.arange(len(columns)), :, columns] = X[:, columns].T
         paired = self._paired_terms
@@ -270,7 +283,7 @@ class Warped(BaseMetric):
         moved = moved.reshape(len(columns), len(X), -1)
         own = np.flatnonzero(np.diff(paired.pieces.owners))
         first, second = (
-            mixed.weighted_parts(self.pieces.measure, entries, moved[side, :, own].T, Z, slopes)
+            distances.weighted_parts(self.pieces.measure, entries, moved[side, :, own].T, Z, slopes)
             for side in places.reshape(-1, 2).T
         )
         sides = np.eye(X.shape[1])[owners[entries].T]
@@ -284,16 +297,16 @@ class Warped(BaseMetric):
         return replace(self, pieces=self.pieces.only(kept), rise=self.rise[kept], slope=slope)
 
     def pull_back(self, X: Array, W: Array) -> dict[str, Any]:
-        # In float32, so at a size that cannot overflow.
+        # W is rescaled, so that it cannot overflow in float32.
         size, padded = np.abs(W).max() or 1.0, linalg.padded(len(W))
         padded[: len(W), : len(W)] = (W + W.T) / size
         return {k: size * v for k, v in self.pull_back_halved(X, self.embed(X), padded).items()}
 
     def pull_back_halved(self, X: Array, Z: Array, W: Array) -> dict[str, Any]:
-        """Half of `pull_back`, for a symmetric, padded W, given the rows embedded too."""
-        (terms, smooth, codes) = self.pieces.measure
-        by_entry = mixed.gradient(self.pieces.measure, Z, W)
-        by_piece = _by_rise(self._placed(X), np.ascontiguousarray(by_entry), terms) * self.rise
+        """Half of `pull_back`, for a symmetric and padded W. Z holds the rows X, embedded."""
+        terms, smooth, codes = self.pieces.measure
+        by_entry = distances.gradient(self.pieces.measure, Z, W)
+        by_piece = _by_rise(self._placed(X), by_entry, terms) * self.rise
         by_rest = np.einsum("ij,ij->j", by_entry[:, terms:], Z[:, terms:], dtype=float)
         by_term = np.concatenate([by_piece.sum(axis=1), by_rest[smooth + codes :]])
         by_smooth = by_rest[:smooth] / 2
@@ -303,5 +316,7 @@ class Warped(BaseMetric):
 
 
 class _OnPlaced(Warped):
+    """The same metric, for rows that `Pieces.place` has already transformed."""
+
     def _placed(self, X: Array) -> Array:
         return X
