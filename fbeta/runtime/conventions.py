@@ -84,7 +84,7 @@ class Classifier:
                 getattr(request, method).add_request(param=name, alias=alias)
         return request
 
-    def _request(self, method: str, requests: dict[str, Any]) -> Self:
+    def _request(self, method: str, wishes: dict[str, Any]) -> Self:
         from sklearn import get_config
 
         if not get_config()["enable_metadata_routing"]:
@@ -92,18 +92,18 @@ class Classifier:
                 "This method is only available when metadata routing is enabled, or the request "
                 "would be ignored: call sklearn.set_config(enable_metadata_routing=True) first"
             )
-        if unknown := set(requests) - set(_METADATA[method]):
+        if unknown := set(wishes) - set(_METADATA[method]):
             raise TypeError(f"{method} takes {listing(_METADATA[method])}, not {listing(unknown)}")
         request = self.get_metadata_routing()
-        for name, alias in requests.items():
+        for name, alias in wishes.items():
             getattr(request, method).add_request(param=name, alias=alias)
         self._metadata_request: Any = request  # clone() copies the attribute of this name.
         return self
 
-    def set_fit_request(self, **requests: bool | str | None) -> Self:
+    def set_fit_request(self, **wishes: bool | str | None) -> Self:
         """Ask scikit-learn's routers for ``sample_weight``, ``groups`` or ``times``."""
-        return self._request("fit", requests)
+        return self._request("fit", wishes)
 
-    def set_score_request(self, **requests: bool | str | None) -> Self:
+    def set_score_request(self, **wishes: bool | str | None) -> Self:
         """Ask scikit-learn's routers for ``sample_weight``."""
-        return self._request("score", requests)
+        return self._request("score", wishes)
