@@ -11,6 +11,7 @@ from datetime import UTC, date, datetime, timedelta
 import numpy as np
 
 from fbeta.data import cells
+from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.runtime.arrays import Array
 
 #: The format of ISO 8601 in any form, and of values that were already dates.
@@ -54,7 +55,7 @@ def of_serials(values: Array) -> Array | None:
     present = values[~np.isnan(values)]
     in_range = len(present) and present.min() > 1 and present.max() < _SERIAL_2050
     if in_range and np.median(present) > _SERIAL_1970:
-        return np.round((values - _SERIAL_1970) * 86_400)
+        return np.round((values - _SERIAL_1970) * SECONDS_PER_DAY)
     return None
 
 

@@ -17,6 +17,7 @@ from fbeta.data.dates import TIME_UNITS
 from fbeta.data.identifiers import recurs
 from fbeta.data.table import Table
 from fbeta.errors import InputError
+from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import LARGEST
@@ -24,7 +25,7 @@ from fbeta.runtime.validation import LARGEST
 _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?<!to.)(date|dob|datum|fecha)(?![a-z])|_(at|on)$)|(?<!To)Date$"
 )
-_MAX_SECONDS_AHEAD = 366 * 86_400
+_MAX_SECONDS_AHEAD = 366 * SECONDS_PER_DAY
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _ZERO_PADDED = re.compile(r"0(?<![\d.]0)\d+")
 _CODE = re.compile(r"(?=.*[A-Z])(?=.*\d)[\w ./-]+", re.IGNORECASE)

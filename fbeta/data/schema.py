@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import cells
+from fbeta.data.dates import TIME_UNITS
 from fbeta.data.encoding import INDICATORS, NUMERIC, Column, Encoding, encode, fit_columns, numbers
 from fbeta.data.frames import from_frame, from_records, from_texts, is_frame, names_of
 from fbeta.data.table import Layout, Origin, SparseTable, Table
@@ -105,7 +106,7 @@ class Schema:
         if not self.columns or (self._all_numeric and numeric):
             X = as_matrix(X, self.encoding.keeps_missing)
             self._require_width(X.shape)
-            for k in self._percentages:  # This refuses percentages that were not divided by 100.
+            for k in self._with_units:  # This refuses numbers whose size shows another unit.
                 numbers(self.columns[k], as_dense(X[:, [k]]).astype(float).ravel())
             return X
         table = self._table(X)
@@ -153,8 +154,10 @@ class Schema:
         return bool(self.columns) and all(column.kind in NUMERIC for column in self.columns)
 
     @lazy
-    def _percentages(self) -> list[int]:
-        return [k for k, c in enumerate(self.columns) if c.amounts and c.amounts.symbol == "%"]
+    def _with_units(self) -> list[int]:
+        """The places of the columns that were percentages or times."""
+        units = {"%", *TIME_UNITS}
+        return [k for k, c in enumerate(self.columns) if c.amounts and c.amounts.symbol in units]
 
     @lazy
     def _readings(self) -> dict[str, tuple[str, str | None]]:

@@ -24,7 +24,7 @@ _OPTIONAL_MARKS = re.compile(
     "[\u0307\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670\ufe0f]"
 )
 _ASCII_WORD = re.compile(r"\w+|[$%!?]")
-#: Version 1 of the rules took each Thai, kana or Chinese character as a word.
+#: The oldest rules took each Thai, kana or Chinese character as a word.
 _V1_CHAR = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _V1_WORD = re.compile(f"[{_V1_CHAR}]|(?:[^\\W{_V1_CHAR}]|[\u0900-\u0963\u0966-\u0dff])+|[$€£¥%!?]")
 _CHARS_PER_WORD = 4

@@ -15,9 +15,10 @@ from fbeta.data.encoding import Column, numbers
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
+from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
+from fbeta.model.fields import finite
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array, as_dense
-from fbeta.runtime.records import finite
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.units import Units
 
@@ -35,7 +36,7 @@ _INDEPENDENT_CHECKS_PER_COLUMN = 8
 _MAX_SPARSE_COLUMNS = 1000
 _BY_COUNT = "values in a row"
 #: A date counts as too early by this many seconds, or by the span of training if that is more.
-_MIN_TOO_EARLY = 5 * 365 * 86_400
+_MIN_TOO_EARLY = 5 * 365 * SECONDS_PER_DAY
 
 
 class Summary(NamedTuple):

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from fbeta.errors import InputError
+from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.metrics import Evidence
 from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix
@@ -42,7 +43,7 @@ class Periods(NamedTuple):
         if not self.dated:
             return [[f"{time:.10g}" for time in span] for span in self.spans]
         # Periods of a few days or more need no time of day.
-        unit = "D" if np.ptp(self.spans) > 3 * 86_400 * len(self.spans) else "s"
+        unit = "D" if np.ptp(self.spans) > 3 * SECONDS_PER_DAY * len(self.spans) else "s"
         return self.spans.astype("datetime64[s]").astype(f"datetime64[{unit}]").astype(str).tolist()
 
 

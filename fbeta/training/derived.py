@@ -39,7 +39,7 @@ def rounded_copies(X: Array, classes: Array) -> Array:
     for rounding in roundings if len(fractional) else ():
         if 0 < _is_unchanged(sample, rounding(sample)).sum() < len(sample):
             # Zero looks round at every precision, and real columns are often exactly zero.
-            is_candidate = (np.abs(X[:, fractional]) > 0).any(axis=1)
+            is_candidate = np.count_nonzero(np.abs(X[:, fractional]) > 0, axis=1) > 0
             is_candidate[pairs[:, 0]] = False
             rows = np.flatnonzero(is_candidate)
             rounded = X[rows].astype(float)

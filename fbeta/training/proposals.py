@@ -19,6 +19,7 @@ from fbeta.data.identifiers import (
 )
 from fbeta.data.schema import Schema
 from fbeta.data.table import Table
+from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.runtime.jit import jit_sum
@@ -37,7 +38,7 @@ MAX_SEARCHED_VALUES = 2e7
 #: Blocks of time are small, so that the test's sample holds several whole ones.
 _MAX_BLOCK_ROWS = 125
 #: Dates that span more than 25 years are likely to be births, and not the rows' own times.
-_MAX_SPAN_SECONDS = 25 * 365 * 86_400
+_MAX_SPAN_SECONDS = 25 * 365 * SECONDS_PER_DAY
 #: A cluster ends where the next row is this many times further away.
 _CLUSTER_GAP = 3.0
 _MAX_SHARE_PER_CLUSTER = 1 / 15

@@ -257,3 +257,12 @@ def test_a_sign_that_training_did_not_have_is_refused_in_a_file(cli):
     amounts().to_csv("b.csv", index=False)
     cli("train", "a.csv", "-o", "m")
     assert "now has a % sign" in cli("predict", "m", "b.csv", status=2)[1]
+
+
+@pytest.mark.parametrize("rows", [50, 150])
+def test_times_in_another_unit_are_refused_in_any_number_of_rows(rows):
+    minutes = np.arange(60)
+    with quiet():
+        model = FBetaSVC().fit(pd.DataFrame({"at": [f"08:{k:02}" for k in minutes]}), minutes > 40)
+    with pytest.raises(InputError, match="write both in the same way"):
+        model.predict(pd.DataFrame({"at": np.full(rows, 40_000.0)}))

@@ -21,7 +21,7 @@ from fbeta.runtime.tolerance import resolution_near, same
 
 #: What a term takes from its column, or from that and its partner.
 PARTS = VALUE, SPECIAL, COUNT, WEEKDAY, MONTH, HOUR, SUM, RATIO, PRODUCT = range(9)
-_SECONDS_PER_DAY = 86_400.0
+SECONDS_PER_DAY = 86_400.0
 #: The parts of a date that repeat, and their periods in days.
 _CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
 #: The number of pieces in a term's curve. The format of model files depends on it.
@@ -75,8 +75,8 @@ class Term(NamedTuple):
 
 def _cycle(seconds: Array, part: int) -> Array:
     if part == HOUR:
-        return seconds % _SECONDS_PER_DAY / 3600
-    days = np.floor(seconds / _SECONDS_PER_DAY)
+        return seconds % SECONDS_PER_DAY / 3600
+    days = np.floor(seconds / SECONDS_PER_DAY)
     if part == WEEKDAY:
         return (days + 3) % 7  # 1970 began on a Thursday.
     dates = np.clip(np.nan_to_num(days), -1e9, 1e9).astype("datetime64[D]")
@@ -116,7 +116,7 @@ def single_terms(training: Training, X: Array, share: Array, blur: Blur) -> Iter
             yield Term(column, column, VALUE)
         for part, days in _CYCLES.items() if kind == "date" else ():
             # Until a cycle has been seen twice, it cannot be told from a trend.
-            if now is None or np.nansum(gaps[:, column]) >= 2 * days * _SECONDS_PER_DAY:
+            if now is None or np.nansum(gaps[:, column]) >= 2 * days * SECONDS_PER_DAY:
                 yield Term(column, column, part)
         stand_in = _stand_in(values, share) if tied[column] else []
         for special in [np.nan, *stand_in] if incomplete[column] else stand_in:

@@ -10,7 +10,7 @@ from fbeta.kernels.fixed import RBF, Laplacian, Polynomial, Sigmoid
 from fbeta.kernels.learned import Learned
 from fbeta.kernels.metrics import terms
 from fbeta.kernels.metrics.scaled import Scaled, Weighted
-from fbeta.kernels.metrics.terms import PRIME, Pieces
+from fbeta.kernels.metrics.terms import PRIME, SECONDS_PER_DAY, Pieces
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.model.export.graph import Tensor, joined, refusal
 from fbeta.runtime.arrays import Array
@@ -19,7 +19,6 @@ from fbeta.runtime.tolerance import tolerance
 #: Computes the row's distances or dot products with some vectors. Its second argument selects
 #: among the vectors, which are the columns of the tensor that it is given.
 Measure = Callable[[Array, Callable[[Tensor], Tensor]], Tensor]
-_DAY = 86_400.0
 
 
 def everything(vectors: Tensor) -> Tensor:
@@ -79,9 +78,9 @@ def _terms(row: Tensor, pieces: Pieces, level: Tensor, part: int, which: Array) 
         near = (x - special).op("Abs").test("LessOrEqual", allowed)
         return near.to(float) + x.test("IsNaN").to(float) * np.isnan(special)
     if part == terms.HOUR:
-        return _modulo(x, _DAY) / 3600
+        return _modulo(x, SECONDS_PER_DAY) / 3600
     if part in (terms.WEEKDAY, terms.MONTH):
-        days = _floor_divide(x, _DAY)
+        days = _floor_divide(x, SECONDS_PER_DAY)
         return _month(days) if part == terms.MONTH else _modulo(days + 3, 7)
     if part == terms.VALUE:
         return x

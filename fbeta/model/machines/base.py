@@ -10,9 +10,8 @@ from fbeta.kernels.base import Kernel
 from fbeta.kernels.metrics import BaseMetric
 from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import Measure
-from fbeta.model.fields import Field, Record, read_fields, write_fields
+from fbeta.model.fields import Field, Record, array, expect, finite, read_fields, write_fields
 from fbeta.runtime.arrays import Array, Matrix, Rows, as_float
-from fbeta.runtime.records import array, expect, finite
 
 #: In an ONNX graph, gives the current row's `Measure` under a metric. Each is built only once.
 Measures: TypeAlias = Callable[[BaseMetric], Measure]

@@ -11,7 +11,13 @@ from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import everything, kernel_values
 from fbeta.model.fields import (
     Record,
+    array,
     as_dict,
+    by_feature,
+    encoded,
+    expect,
+    finite,
+    of_rows,
     of_type,
     plain,
     shaped,
@@ -20,7 +26,6 @@ from fbeta.model.machines.base import SVM, Baseline, Machine, Measures, SharedMe
 from fbeta.model.machines.svms import Expansion, exported_sum
 from fbeta.runtime.arrays import Array, Matrix, as_dense, blocks
 from fbeta.runtime.checks import positive, whole
-from fbeta.runtime.records import array, by_feature, encoded, expect, finite, of_rows
 from fbeta.runtime.tolerance import tolerance
 from fbeta.svm.partition import Partition, widened
 

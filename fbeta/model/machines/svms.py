@@ -16,13 +16,17 @@ from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import everything, kernel_values, scaled
 from fbeta.model.fields import (
     Record,
+    array,
+    encoded,
+    expect,
+    of_rows,
+    vectors,
 )
 from fbeta.model.machines.base import SVM, Baseline, Basis, Measures, SharedMetrics
 from fbeta.runtime import lazy, progress, threads
 from fbeta.runtime.arrays import Array, Matrix, as_dense, as_float, blocks
 from fbeta.runtime.jit import jit
 from fbeta.runtime.linalg import matvec
-from fbeta.runtime.records import array, encoded, expect, of_rows, vectors
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem
 

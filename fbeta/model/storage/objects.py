@@ -21,16 +21,18 @@ from fbeta.model.config import REGISTRIES
 from fbeta.model.fields import (
     Field,
     Record,
+    array,
     as_dict,
     choice,
+    expect,
     feature_numbers,
+    finite,
     of_type,
     read_fields,
     shaped,
     write_fields,
 )
 from fbeta.runtime.checks import is_number
-from fbeta.runtime.records import array, expect, finite
 from fbeta.runtime.registry import Registry, same
 from fbeta.selection.plans import Plan
 

@@ -31,9 +31,15 @@ from fbeta.model.fields import (
     TEXTS,
     Field,
     Record,
+    array,
     as_dict,
     as_list,
+    by_feature,
     choice,
+    encoded,
+    expect,
+    finite,
+    of_rows,
     of_type,
     optional,
     plain,
@@ -50,7 +56,6 @@ from fbeta.model.storage.objects import MetricTable, read_theta
 from fbeta.runtime import threads
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.checks import one_of, positive, whole
-from fbeta.runtime.records import array, by_feature, encoded, expect, finite, of_rows
 from fbeta.runtime.validation import MOST_FEATURES
 from fbeta.selection.base import Point, Selection
 from fbeta.selection.left_out import Calibration, Histogram, LeftOut, Ties

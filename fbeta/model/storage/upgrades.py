@@ -22,12 +22,11 @@ from fbeta.metrics import Evidence
 from fbeta.model import machines
 from fbeta.model.config import Config
 from fbeta.model.decision import Decision, Rule
-from fbeta.model.fields import Record
+from fbeta.model.fields import Record, encoded, expect, of_rows
 from fbeta.model.machines import Basis, Machine
 from fbeta.model.model import BinaryModel, Model, solve_and_leave_out
 from fbeta.model.storage.record import ORIGIN
 from fbeta.runtime.arrays import Matrix, Rows, as_float
-from fbeta.runtime.records import encoded, expect, of_rows
 from fbeta.selection import criteria
 from fbeta.selection.left_out import Calibration, LeftOut
 from fbeta.selection.outlook import Tradeoff
