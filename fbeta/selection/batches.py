@@ -34,6 +34,8 @@ _HARDNESS = 2.5
 #: this, or if it would have more support vectors per minority row; but not below half.
 _FULL_SIZE_DOF = 0.14
 _VECTORS_PER_MINORITY_ROW = 4.0
+#: Nor do they shrink below the pool's rows over this number.
+_FULL_SIZE_POOL_ROWS = 50_000
 #: The result is the mean of this last share of the steps, in which the batches' noise cancels.
 _AVERAGED_SHARE = 0.3
 #: C for all rows is a batch's C times (rows / batch) to this power, up to a limit.
@@ -173,7 +175,7 @@ class OnBatches(Objective):
             return int(limit)
         vectors = _VECTORS_PER_MINORITY_ROW * max(len(sampler.rare) for sampler in self.classes)
         needed = min(self.dof_per_vector / _FULL_SIZE_DOF, vectors / self.inside / Adam.batch_rows)
-        by_size = len(self.classes[0].problem) / LARGE_SAMPLE_ROWS
+        by_size = len(self.classes[0].problem) / _FULL_SIZE_POOL_ROWS
         return int(limit * np.clip(max(needed, by_size), 1 / 2, 1))
 
     def run(
