@@ -24,7 +24,7 @@ from fbeta.selection.left_out import Calibration, LeftOut
 #: The left-out values of a class with no more rows than this are uninformative.
 TOO_FEW = 2
 #: The powers of its rarity by which a class's odds may be multiplied. Ties go to the first.
-_RARITY_POWERS = sorted(np.arange(10, -2, -1) / 5, key=abs)
+_RARITY_POWERS = (0.0, 0.2, -0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5, 1.75, 2.0)
 
 
 class _Uninformative(InputError):

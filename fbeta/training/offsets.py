@@ -22,7 +22,7 @@ from fbeta.selection.left_out import Calibration, LeftOut
 from fbeta.selection.units import Split
 from fbeta.selection.validation import FOLDS, Task
 
-RIDGES = 0.5 * 3.0 ** np.arange(5)
+RIDGES = (0.5, 1.5, 4.0, 12.0, 40.0)
 #: Tables of offsets are added for as long as each gains this much in the left-out log-likelihood.
 _MIN_LOG_LIKELIHOOD_GAIN = 5.0
 _MAX_TABLES = 6
