@@ -23,11 +23,12 @@ from fbeta.model.storage.objects import metric_record
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.selection import Criterion, Optimizer, Stop
 from fbeta.selection.criteria import CRITERIA, positive_cost
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.validation import Task
 from fbeta.solvers import QP, SOLVERS, Newton, Solver
 from fbeta.solvers.problem import check
-from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import op3, op4
 
 __all__ = ["check_criterion", "check_kernel", "check_metric", "check_optimizer", "check_solver"]
@@ -230,7 +231,7 @@ def check_criterion(criterion: str | Criterion) -> None:
 
 def _checked_loss(criterion: Criterion, task: Task, theta: dict[str, float]) -> float:
     def loss_at(theta: dict[str, float]) -> Any:
-        return criterion(DualFit(task, theta, Workspace(Newton(1e-11), reuse=False)))
+        return criterion(CriterionFit(task, theta, Workspace(Newton(1e-11), reuse=False)))
 
     def scaled_loss(name: str, factor: float) -> float:
         return loss_at(_scaled(theta, name, factor)).value

@@ -27,6 +27,7 @@ def main() -> None:
             "estimates",
             "speed",
             "reading",
+            "research",
             "interfaces",
             "solvers",
             "scale",
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument(
         "--seeds",
         type=int,
-        help="of each set (default: 5; tables, shapes, ablation, rows, rules 3; time 1)",
+        help="of each set (default: 5; tables, shapes, ablation, rows, rules 3; time, research 1)",
     )
     parser.add_argument("--rows", type=int, default=5000, help="the cap on training in ablation")
     parser.add_argument("--threads", type=int, default=1, help="for fbeta and its peers alike")
@@ -61,6 +62,7 @@ def main() -> None:
         "rows": 3,
         "rules": 3,
         "time": 1,
+        "research": 1,
     }.get(args.suite, 5)
     # Before any library starts its threads. Worker processes inherit these.
     for library in ("OMP", "OPENBLAS", "MKL"):
@@ -83,6 +85,7 @@ def main() -> None:
         lightgbm_race,
         quality,
         reading,
+        research,
         rows,
         rules,
         scale,
@@ -113,6 +116,7 @@ def main() -> None:
         "estimates": estimates,
         "speed": speed,
         "reading": reading,
+        "research": research,
         "interfaces": interfaces,
         "solvers": solvers,
         "scale": scale,

@@ -4,6 +4,7 @@
 import argparse
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,11 @@ import numpy as np
 from fbeta import FBetaSVC, plots
 from fbeta.errors import FBetaWarning
 from fbeta.io import read_data
-from fbeta.selection import BFGS, select
-from fbeta.sweep import Dataset, summarise, sweep
+from fbeta.metrics import Scores, scores
+from fbeta.runtime.checks import import_extra
+from fbeta.selection import Point, evaluate, select
+from fbeta.sweep import Dataset, published, summarise, sweep
+from fbeta.sweep.summary import is_degenerate
 
 DIABETES = Path(__file__).parents[1] / "tests" / "data" / "diabetes.csv"
 BETAS = (0.1, 0.25, 0.5, 1, 2, 4, 10)
@@ -23,9 +27,11 @@ DISTANCE = 1.5
 #: Figure 4 also has means that are 1 apart in each coordinate.
 PAIRS = {"means 1.5 apart": DISTANCE, "means 1 apart in each coordinate": 10**0.5}
 #: Where the paper's descent ended.
-PAPERS_POINT = {"C": 4.33, "sigma": 1.94}
+PAPERS_POINT: dict[str, Any] = {"C": 4.33, "sigma": 1.94}
 TEST_ROWS, TRAIN_ROWS, POOL = 1000, 600, 20_000
-PUBLISHED = {"start": {"C": 1, "sigma": 1}, "optimizer": BFGS(epsilon=1e-6), "threshold": 0}
+#: The contour levels of the loss, as multiples of its least value.
+RATIOS = (1, 1.05, 1.1, 1.2, 1.5, 2, 5, 10, 100)
+PUBLISHED = published.DEFAULTS | {"scale": "standard"}
 _LINEAR = {"kernel": "linear", "C": 1, "threshold": 0, "scale": None}
 PLAIN = {
     "F-beta SVM": _LINEAR,
@@ -62,11 +68,7 @@ def report(title: str, rows: list[dict[str, Any]]) -> None:
         cells = [
             f"{entry[measure]:.3f}" for entry in summarise(of_method or rows, ["beta"], [measure])
         ]
-        count = (
-            f"{sum('degenerate' in row['warnings'] for row in of_method)} of {len(of_method)}"
-            if of_method
-            else ""
-        )
+        count = f"{sum(map(is_degenerate, of_method))} of {len(of_method)}" if of_method else ""
         print(f"| {method} | {' | '.join(cells)} | {count} |")
 
 
@@ -92,9 +94,8 @@ def figure3(rows: list[dict[str, Any]], path: Path) -> None:
     plots.save(axes[0].figure, path)
 
 
-def tested(halves: Any, C: float, sigma: float | None) -> Any:
-    plain = FBetaSVC(2, C=C, sigma=sigma or 1, threshold=0, scale=None)
-    return plain.fit(*halves[:2]).scores(*halves[2:])
+def tested(point: Point, X: Any, y: Any, beta: float = 2) -> Scores:
+    return scores(y, np.where(point.decision_function(X) > 0, 1, -1), beta=beta)
 
 
 def descent(title: str, distance: float, repeats: int, left: Any, right: Any) -> None:
@@ -102,25 +103,27 @@ def descent(title: str, distance: float, repeats: int, left: Any, right: Any) ->
     data = gaussians(0.3, distance)
     draws = [resample(data.X, data.y, seed) for seed in range(repeats)]
     searches = [select(X, y, beta=2) for X, y, *_ in draws]
-    ends = [
-        tested(halves, s.best.C, s.best.sigma).fbeta
-        for halves, s in zip(draws, searches, strict=True)
+    ends = [tested(s.best, *halves[2:]).fbeta for halves, s in zip(draws, searches, strict=True)]
+    at_papers_point = [
+        tested(evaluate(X, y, beta=2, **PAPERS_POINT), *test).fbeta for X, y, *test in draws
     ]
-    published = [tested(halves, **PAPERS_POINT).fbeta for halves in draws]
     print(f"\nFigure 4, {title}. Test F2: the least, the median, the most")
-    for name, values in (("at the descent's end", ends), ("at the paper's C and sigma", published)):
+    for name, values in (
+        ("at the descent's end", ends),
+        ("at the paper's C and sigma", at_papers_point),
+    ):
         print(f"  {name}: {np.quantile(values, [0, 0.5, 1]).round(3)}")
     print(f"  evaluations: {np.median([search.evaluations for search in searches]):g}")
     middle = np.argsort(ends)[repeats // 2]
     search, (X, y, X_test, y_test) = searches[middle], draws[middle]
-    along = [tested(draws[middle], point.C, point.sigma) for point in search.points]
+    along = [tested(point, X_test, y_test) for point in search.points]
     steps = range(1, len(along) + 1)
     left.plot(steps, [point.value for point in search.points], ".-")
     left.set(xlabel="evaluation", ylabel="F-beta loss", title=title.capitalize())
     for name, label in (("precision", "precision"), ("recall", "recall"), ("fbeta", "F2")):
-        right.plot(steps, [getattr(scores, name) for scores in along], ".-", label=label)
+        right.plot(steps, [getattr(own, name) for own in along], ".-", label=label)
     levels = {
-        "the paper's C and sigma": published[middle],
+        "the paper's C and sigma": at_papers_point[middle],
         "span criterion": FBetaSVC(2, kernel="rbf").fit(X, y).score(X_test, y_test),
         "accept everything": along[0].accept_everything().fbeta,
     }
@@ -138,6 +141,56 @@ def figure4(repeats: int, path: Path) -> None:
     figure = axes[0].figure
     figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     plots.save(figure, path)
+
+
+def landscape(size: int, path: Path) -> None:
+    """The paper's loss and the test F-beta over C and sigma, on halves of Diabetes."""
+    data = read_data(DIABETES)
+    X, y = np.asarray(data.X), np.where(data.y == "positive", 1, -1)
+    X, half = (X - X.mean(axis=0)) / X.std(axis=0), len(y) // 2
+    train, test = (X[:half], y[:half]), (X[half:], y[half:])
+    Cs, sigmas, axes = (
+        np.geomspace(0.01, 1e4, size),
+        np.geomspace(0.1, 30, size),
+        plots.panels(4, 2),
+    )
+    for beta, pair in zip((1, 2), (axes[:2], axes[2:]), strict=True):
+        at = partial(evaluate, *train, beta=beta, criterion="fbeta_bound")
+        grid: list[Any] = [at(C=C, sigma=sigma) for sigma in sigmas for C in Cs]
+        gap = max(abs(2 * (1 + beta**2) * k.radius2 * k.alpha.sum() / k.value - 1) for k in grid)
+        losses, fbeta = np.transpose([(k.value, tested(k, *test, beta).fbeta) for k in grid])
+        end = select(*train, beta=beta).best
+        print(f"\nBeta {beta}: the loss is 2 (1 + beta²) R² sum(alpha), to within {gap:.0e}")
+        print(
+            f"  test F-beta: {tested(end, *test, beta).fbeta:.2f} where the descent ends, "
+            f"at C {end.C:.3g} and sigma {end.sigma:.3g}; {fbeta.max():.2f} at best"
+        )
+        panels = {
+            f"The paper's loss over its least, beta {beta}": (
+                losses / losses.min(),
+                RATIOS,
+                "YlGnBu",
+            ),
+            f"Test F{beta} at threshold 0": (fbeta, np.linspace(0, 0.9, 10), "YlGnBu_r"),
+        }
+        for ax, (title, (values, levels, colours)) in zip(pair, panels.items(), strict=True):
+            norm = import_extra("matplotlib.colors", "plot").BoundaryNorm(levels, 256, extend="max")
+            filled = ax.contourf(
+                Cs,
+                sigmas,
+                values.reshape(size, size),
+                levels,
+                cmap=colours,
+                norm=norm,
+                extend="max",
+            )
+            ax.figure.colorbar(filled, ax=ax, format="%g")
+            ax.plot(end.C, end.sigma, "*", color="C3", markersize=13, label="the descent's end")
+            place = grid[fbeta.argmax()]
+            ax.plot(place.C, place.sigma, "o", color="C1", mec="black", label="the best test score")
+            ax.set(xscale="log", yscale="log", xlabel="C", ylabel="sigma", title=title)
+    axes[0].figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    plots.save(axes[0].figure, path)
 
 
 def main() -> None:
@@ -164,6 +217,7 @@ def main() -> None:
     )
     figure3(rows, args.out / "figure3.png")
     figure4(args.repeats, args.out / "figure4.png")
+    landscape(3 + 2 * args.repeats, args.out / "landscape.png")
     data = read_data(DIABETES)
     larger = Dataset(data.X, data.y, pos_label="negative")  # The paper's positive class.
     rows = sweep({"diabetes": larger}, methods=SELECTED, holdout=0.5, **shared)

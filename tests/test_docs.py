@@ -1,6 +1,7 @@
 """The manual's examples run, and its lists match the code."""
 
 import importlib
+import pkgutil
 import re
 import shlex
 import shutil
@@ -109,3 +110,11 @@ def test_the_reference_lists_the_public_names(module):
 def test_parameters_and_result_columns_are_documented():
     assert all(f"`{name}`" in TEXT["python.md"] for name in FBetaSVC().get_params())
     assert all(f"`{name}`" in TEXT["formats.md"] for name in COLUMNS)
+
+
+def test_each_formula_names_a_function_and_a_test_that_exist():
+    tests = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("tests/**/test_*.py"))
+    pairs = re.findall(r"\| `([\w.]+)` \| `(test_\w+)` \|", TEXT["paper.md"])
+    assert len(pairs) > 20
+    for function, test in pairs:
+        assert pkgutil.resolve_name(f"fbeta.{function}") and f"def {test}(" in tests, test

@@ -269,6 +269,8 @@ def _add_research_commands(command: Callable[..., ArgumentParser]) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", type=int, default=1, metavar="N", help="local worker processes")
     where.add_argument("--scheduler", metavar="ADDRESS", help="or a Dask cluster's scheduler")
+    text = "run the paper's algorithm as written, on unscaled rows and with the threshold at 0"
+    add("--as-published", action="store_true", help=text)
     add("--retry-failed", action="store_true", help="run the jobs that failed again")
     add("--plot", metavar="FILE", help="draw the results against the settings that vary")
     group = parser.add_argument_group("the model", argument_default=SUPPRESS)

@@ -116,6 +116,7 @@ def run_sweep(args: Namespace) -> int:
         sets,
         args.output,
         grid=grid,
+        as_published=args.as_published,
         repeats=args.repeats,
         holdout=args.holdout,
         seed=args.seed,

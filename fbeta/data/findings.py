@@ -10,6 +10,7 @@ from fbeta.metrics import is_weighted
 from fbeta.runtime import notices
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import listing
+from fbeta.selection.degenerate import DEGENERATE
 from fbeta.selection.paper import SEARCH_WARNING, SOLVER_WARNING
 
 
@@ -106,7 +107,6 @@ _OVERSAMPLED = (
 )
 _LEAK = "column {columns} gives the label away, "
 _DROP_IT = ": drop it (--ignore), unless new rows will have it before their label is known"
-_DEGENERATE = "the model is degenerate: "
 _REMEDIES = {
     "features": "check that the features tell the classes apart",
     "search": 'leave C, sigma and threshold at "auto", and check that the features tell the '
@@ -206,18 +206,7 @@ _KINDS = {
         "by {error:.2g} or more: lower C",
         ConvergenceWarning,
     ),
-    "one answer": _warned(
-        _DEGENERATE + "it gives one answer, {answer}, for every unseen row; {remedy}"
-    ),
-    "no signal": _warned(_DEGENERATE + "it does not tell this class from the others; {remedy}"),
-    "narrow kernel": _warned(
-        _DEGENERATE + "its kernel is so narrow that it memorises the training rows, and gives "
-        "nearly every new row one answer; {remedy}"
-    ),
-    "no skill": _warned(
-        _DEGENERATE + "it hardly tells the classes apart (estimated recall {recall:.2f}, "
-        "specificity {specificity:.2f}); {remedy}"
-    ),
+    **{kind: _warned(text) for kind, text in DEGENERATE.items()},
     "few cases": _warned(
         "with only {cases} the estimate is unreliable (often off by 0.2 or more), and so is the "
         "threshold: collect more"

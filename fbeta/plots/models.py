@@ -10,6 +10,7 @@ from fbeta.backtesting import Backtest
 from fbeta.data.labels import Given
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
+from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.terms import VALUE
 from fbeta.kernels.metrics.warped import Warped
 from fbeta.model.attributes import fitted
@@ -26,16 +27,33 @@ from fbeta.training.settle import settle
 _MAX_PERIOD_TICKS = 12
 
 
-def _search_of(model: FBetaSVC) -> Selection:
+def _search_of(model: FBetaSVC | Selection) -> Selection:
+    if isinstance(model, Selection):
+        return model
     if (selection := fitted(model).only().selection) is None:
         raise InputError('this model made no search: leave C or sigma at "auto"')
     return selection
 
 
+def _loss_function(model: FBetaSVC | Selection, given: Given) -> Callable[[Theta], float]:
+    """Return the criterion of a search, as a function of the hyperparameters."""
+    if isinstance(model, Selection) and model.loss_at:
+        return model.loss_at
+    if isinstance(model, Selection) or given.X is None:
+        raise InputError("a model does not keep its search's rows: pass the model, X and y")
+    with notices.collected():  # The fit has already given these notices.
+        problem = exact_fit(fitted(model), given).problem
+    if (rows := _search_of(model).rows) < len(problem):
+        problem = subsample(problem, rows)[0]
+    strategy = settle(fitted(model).settled_config).strategy
+    objective = OnAllRows(problem, strategy.criterion, strategy.workspace())
+    return lambda theta: objective.at(dict(theta)).value
+
+
 def criterion_surface(
-    model: FBetaSVC,
-    X: Any,
-    y: Any,
+    model: FBetaSVC | Selection,
+    X: Any = None,
+    y: Any = None,
     ax: Any = None,
     *,
     sample_weight: Any = None,
@@ -46,7 +64,8 @@ def criterion_surface(
     """Plot the criterion over C and sigma, with the path of the search on it.
 
     For the learned kernel, alpha takes the place of sigma. X, y, ``sample_weight``, ``groups``
-    and ``times`` are what the model was fitted on. The plot costs ``size`` squared evaluations.
+    and ``times`` are what a model was fitted on; the result of `select` needs none of them.
+    The plot costs ``size`` squared evaluations.
     """
     search = _search_of(model)
     best = search.best.parameters
@@ -57,15 +76,8 @@ def criterion_surface(
     path = np.array([[point.C, point.parameters[name] ** (1 / power)] for point in search.points])
     margin = np.array([8, 2.5])
     Cs, heights = np.geomspace(path.min(axis=0) / margin, path.max(axis=0) * margin, size).T
-    with notices.collected():  # The fit has already given these notices.
-        problem = exact_fit(fitted(model), Given(X, y, sample_weight, groups, times)).problem
-    strategy = settle(fitted(model).settled_config).strategy
-    if search.rows < len(problem):
-        problem = subsample(problem, search.rows)[0]
-    objective = OnAllRows(problem, strategy.criterion, strategy.workspace())
-    values = np.array(
-        [[objective.at(best | {"C": C, name: h**power}).value for C in Cs] for h in heights]
-    )
+    loss_at = _loss_function(model, Given(X, y, sample_weight, groups, times))
+    values = np.array([[loss_at(best | {"C": C, name: h**power}) for C in Cs] for h in heights])
     # The contours are at quantiles, since a few huge values would flatten the valley.
     levels = np.unique(np.quantile(values[np.isfinite(values)], np.linspace(0, 1, 13) ** 1.5))
     if len(levels) > 1:
@@ -83,7 +95,7 @@ def criterion_surface(
     return ax
 
 
-def loss_by_iteration(model: FBetaSVC, ax: Any = None) -> Any:
+def loss_by_iteration(model: FBetaSVC | Selection, ax: Any = None) -> Any:
     """Plot the criterion at each evaluation, and mark the point that was selected."""
     search = _search_of(model)
     ax = new_axes(ax)

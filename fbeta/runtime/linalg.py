@@ -20,6 +20,7 @@ from fbeta.runtime.lanes import WIDTH, broadcast, full, load, store
 #: Up to this size, `invert` is 1.6 times as fast by sweeping as by LAPACK, given AVX-512.
 #: That saves 9% of a fit of the learned kernel.
 _MAX_SWEPT_ROWS = 640
+_MAX_DIRECT_INVERSE_ROWS = 80
 
 
 @cache
@@ -65,7 +66,15 @@ def cholesky(A: Array) -> Array:
 
 def invert_triangle(L: Array) -> Array:
     """Overwrite the lower triangle L with its inverse."""
-    _call(_typed("trtri", L), b"U", b"N", len(L), L, lapack=True)
+    if len(L) <= _MAX_DIRECT_INVERSE_ROWS:
+        _call(_typed("trtri", L), b"U", b"N", len(L), L, lapack=True)
+        return L
+    # By halves, since LAPACK's own routine runs at half the speed of these products.
+    half = len(L) // 16 * 8
+    first, second = invert_triangle(L[:half, :half]), invert_triangle(L[half:, half:])
+    corner = L[half:, :half]
+    _call(_typed("trmm", L), b"L", b"U", b"N", b"N", half, len(second), 1.0, first, corner)
+    _call(_typed("trmm", L), b"R", b"U", b"N", b"N", half, len(second), -1.0, second, corner)
     return L
 
 

@@ -4,11 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fbeta.errors import InputError
 from fbeta.kernels.base import Theta
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Rows
+from fbeta.runtime.validation import as_matrix
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.validation import ExactFit, Task
 from fbeta.svm.dual import Workspace
+from fbeta.svm.function import DecisionFunction
 from fbeta.svm.primal import Features
 from fbeta.svm.sparse import SparseFit
 
@@ -28,6 +35,8 @@ class Point:
     iterations : int
         Spent by the solver.
     C, sigma : float
+    criterion : str
+        The name of the criterion that gave the value.
     alpha, intercept, sphere, radius2
         The solutions of OP3 and OP4, where ``sphere`` is lambda. A model does not keep them, so
         they are None except from `select` and `evaluate`.
@@ -41,6 +50,24 @@ class Point:
     intercept: float | None = field(default=None, repr=False)
     sphere: Array | None = field(default=None, repr=False)
     radius2: float | None = field(default=None, repr=False)
+    criterion: str = ""
+    function: DecisionFunction | None = field(default=None, repr=False)
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """f(x) = sum(alpha y k(x, x_i)) + intercept. The paper accepts the rows above 0.
+
+        X is on the scale of the training rows. For a precomputed kernel, it holds each row's
+        kernel values against them.
+        """
+        if self.function is None:
+            raise InputError(
+                "this point has no SVM: use one from select or evaluate, or the model's own "
+                "decision_function"
+            )
+        X, features = as_matrix(X), self.function.problem.rows.features
+        if X.shape[1] != features:
+            raise InputError(f"X has {X.shape[1]} columns: give the {features} of training")
+        return self.function.values_on(Rows(X, np.arange(X.shape[0])))
 
     @property
     def C(self) -> float:
@@ -79,6 +106,12 @@ class Selection:
     rows: int
     evaluations: int
     iterations: int
+    #: Evaluates the criterion at other hyperparameters. Only `select` gives one.
+    loss_at: Callable[[Theta], float] | None = None
+
+    def __post_init__(self) -> None:
+        for point in (*self.points, self.best):
+            object.__setattr__(point, "criterion", self.criterion)
 
     def __repr__(self) -> str:
         return (
@@ -110,7 +143,7 @@ class Criterion(Protocol):
     def has_gradient(self) -> bool:
         """If so, it is offered only the squared hinge loss on a definite kernel."""
 
-    def __call__(self, fit: ExactFit) -> Loss:
+    def __call__(self, fit: CriterionFit) -> Loss:
         """Judge one choice of hyperparameters."""
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,19 +10,21 @@ import numpy as np
 
 from fbeta.errors import SolverError
 from fbeta.kernels.base import Theta
+from fbeta.kernels.learned import Fused, fused
 from fbeta.kernels.metrics import BaseMetric
-from fbeta.runtime import threads
+from fbeta.runtime import lazy, linalg, threads
 from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array, Rows
 from fbeta.selection import samples
 from fbeta.selection.base import Point, Stop, Strategy
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import Span
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.optimizers import OPTIMIZERS, Adam
 from fbeta.selection.search import Objective, point_of
 from fbeta.selection.units import Units
 from fbeta.selection.validation import Task
 from fbeta.svm import partition
-from fbeta.svm.batch import BatchFit
+from fbeta.svm.span import single_projection, span_loss
 
 #: Batches grow from this size, since small ones are enough while the kernel is far off.
 FIRST_BATCH_ROWS = 256
@@ -145,6 +148,64 @@ class CellSampler(Sampler):
             self.waiting = [self.rows[cells[k][: 2 * limit]] for k in order]
         rows = self.waiting.pop()
         return rows, self.problem.take(rows)
+
+
+class BatchFit(CriterionFit):
+    """The SVM on one batch, whose span criterion is computed in float32 where it can be.
+
+    The support set is then taken from ``guess``, the rows' last decision values, so a batch costs
+    one inverse. Without a guess, the SVM is solved exactly.
+    """
+
+    def __init__(self, problem: Task, theta: Theta, guess: Array | None) -> None:
+        super().__init__(problem, theta)
+        self.guess = guess
+        #: The effective degrees of freedom per support vector, once the span is computed.
+        self.dof_per_vector = 1.0
+
+    @lazy
+    def slack(self) -> Array:
+        """Each row's slack when it is left out."""
+        return np.maximum(1 - self.y * self.left_out, 0)
+
+    def span_loss(self, slopes: bool = True) -> tuple[float, dict[str, Any]]:
+        if self.guess is not None:
+            problem, inside = self.problem, self.y * self.guess < 1
+            if len(np.unique(self.y[inside])) < 2:  # A support set needs both classes.
+                inside[:] = True
+            order = np.argsort(~inside, kind="stable")
+            n = int(inside.sum())
+            X = problem.rows.source[problem.rows.index[order]]
+            if block := fused(problem.kernel, problem.metric, self.theta, X, n):
+                with suppress(np.linalg.LinAlgError):
+                    return self._in_float32(block, order[:n], order[n:], slopes)
+        return super().span_loss()
+
+    def _in_float32(
+        self, block: Fused, support: Array, rest: Array, slopes: bool
+    ) -> tuple[float, dict[str, Any]]:
+        n, problem, y, cost = len(support), self.problem, self.y[support], self.cost[support]
+        groups = None if problem.groups is None else problem.groups[support]
+        if groups is not None and not np.ptp(groups):
+            raise np.linalg.LinAlgError
+        offset = np.zeros(len(self.y)) if problem.offset is None else problem.offset
+        ridge, target = 1 / (self.C * cost), y - offset[support]
+        inverse, v = single_projection(block.K, ridge)
+        b, c = v @ target / v.sum(), (inverse[:n, :n] @ target.astype(np.float32)).astype(float)
+        self.dof_per_vector = float((1 - ridge * inverse.diagonal()[:n]).mean())
+        G = linalg.padded(n)
+        loss, e = span_loss(inverse, c, y, cost, groups, G[:n, :n] if slopes else None)
+        if not 0 < loss < np.finfo(np.float32).max:
+            raise np.linalg.LinAlgError
+        if not slopes:
+            return loss, {}
+        by_C = -float((G.diagonal()[:n] * ridge).sum()) / 2 / self.C
+        self.values = np.empty(len(self.y))
+        self.slack = np.zeros(len(self.y))
+        self.values[support] = y - ridge * c
+        self.values[rest] = block.K[n:] @ c.astype(np.float32) + b + offset[rest]
+        self.slack[support] = y * e
+        return loss, {k: loss * slope for k, slope in {"C": by_C, **block.derivatives(G)}.items()}
 
 
 class OnBatches(Objective):

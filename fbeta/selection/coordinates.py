@@ -80,6 +80,17 @@ class Coordinates:
         u = np.log(_joined(theta[name] for name in self.at) / self.units) / self.paces
         return np.clip(u, self.low, self.high)
 
+    def bounds_reached(self, theta: Theta) -> str:
+        """Name the scalar parameters that lie on a limit, in words to follow a stop's reason."""
+        text = ""
+        for param in self.free:
+            if param.name in theta and not np.ndim(param.unit) and param.low < param.high:
+                u = math.log(theta[param.name] / param.unit)
+                for side, end in ("lower", param.low), ("upper", param.high):
+                    if math.isclose(u, end, abs_tol=1e-8):
+                        text += f", with {param.name.removesuffix('2')} at its {side} bound"
+        return text
+
     def scaled(self, u: Array, factors: Theta) -> Array:
         """Return u with each free parameter that ``factors`` names multiplied by its factor."""
         return self.of(

@@ -1,18 +1,18 @@
 """The criteria that judge a choice of hyperparameters, and their registry."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel
+from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import fraction, listing, whole
 from fbeta.runtime.registry import Registry
-from fbeta.selection import error_bounds, validation
+from fbeta.selection import validation
 from fbeta.selection.base import Criterion, Loss
-from fbeta.selection.left_out import LeftOut
-from fbeta.selection.outlook import Outlook
-from fbeta.selection.validation import ExactFit
+from fbeta.selection.estimates import CriterionFit
 
 #: The weight of a tie-breaker. It is far less than one row can change a score.
 _TIE = 1e-13
@@ -24,7 +24,7 @@ class Span:
 
     has_gradient = True
 
-    def __call__(self, fit: ExactFit) -> Loss:
+    def __call__(self, fit: CriterionFit) -> Loss:
         return Loss(*fit.span_loss())
 
 
@@ -35,18 +35,11 @@ class FBetaBound:
     has_gradient = True
     published = True
 
-    def __call__(self, fit: ExactFit) -> Loss:
-        rows, ball = fit.spans().rows, fit.sphere.support
-        total = float((fit.cost * fit.solution.x).sum())
-        # dK' moves c by -P dK' c, so one solve serves every hyperparameter.
-        u, v = fit.spans().factor.solve((fit.cost * fit.y)[rows], np.ones(len(rows)))
-        of_total = fit.derivatives(rows, np.outer(v * u.sum() / v.sum() - u, fit.coef[rows]))
-        lam = fit.sphere.x[ball]
-        of_radius = fit.derivatives(ball, np.diag(lam) - np.outer(lam, lam))
-        return Loss(
-            4 * fit.radius2 * total,
-            {k: 4 * (of_radius[k] * total + fit.radius2 * of_total[k]) for k in of_total},
-        )
+    def __call__(self, fit: CriterionFit) -> Loss:
+        of_total, of_radius2 = fit.alpha_gradient(fit.cost), fit.radius2_gradient()
+        total = float((fit.cost * fit.alpha).sum())
+        gradient = {k: 4 * (of_radius2[k] * total + fit.radius2 * of_total[k]) for k in of_total}
+        return Loss(4 * fit.radius2 * total, gradient)
 
 
 @dataclass(frozen=True)
@@ -63,8 +56,8 @@ class XiAlpha:
     has_gradient = False
     single_rows = True
 
-    def __call__(self, fit: ExactFit) -> Loss:
-        return Loss(1 - error_bounds.as_scores(fit, error_bounds.xi_alpha(fit)).fbeta)
+    def __call__(self, fit: CriterionFit) -> Loss:
+        return Loss(1 - cast(float, fit.estimate("xi_alpha").fbeta))
 
 
 @dataclass(frozen=True)
@@ -75,8 +68,8 @@ class SpanBound:
     single_rows = True
     needs_definite = True
 
-    def __call__(self, fit: ExactFit) -> Loss:
-        worst = error_bounds.as_scores(fit, error_bounds.span_bound(fit))
+    def __call__(self, fit: CriterionFit) -> Loss:
+        worst: Any = fit.estimate("span_bound")
         return Loss(1 - worst.fbeta + _TIE * worst.error)  # F-beta is often 0 over a wide area.
 
 
@@ -88,30 +81,19 @@ class VC:
     single_rows = True
     needs_definite = True
 
-    def __call__(self, fit: ExactFit) -> Loss:
-        return Loss(error_bounds.vc(fit, fit.problem.threshold or 0.0))
+    def __call__(self, fit: CriterionFit) -> Loss:
+        return Loss(cast(float, fit.estimate("vc").error))
 
 
-class _Counting:
-    """1 - F-beta, counted on rows which the SVM did not see."""
-
-    has_gradient = False
-
-    def left_out(self, fit: ExactFit) -> LeftOut:
-        raise NotImplementedError
-
-    def __call__(self, fit: ExactFit) -> Loss:
-        left_out, threshold = self.left_out(fit), fit.problem.threshold
-        outlook = Outlook(left_out, fit.problem.beta)
-        cut = outlook.best_threshold() if threshold is None else threshold
-        # Few rows give many points the same counts. The wider margin decides among those.
-        signs = np.where(left_out.positive, 1, -1)
-        slack = np.average(np.clip(1 - signs * left_out.values, 0, 2) ** 2, weights=left_out.weight)
-        return Loss(1 - outlook.scores(cut).fbeta + _TIE * float(slack))
+def _counted(fit: CriterionFit, values: Array) -> Loss:
+    """1 - F-beta on left-out values. Where points tie in their counts, the wider margin wins."""
+    known = ~np.isnan(values)
+    slack = np.average(np.clip(1 - fit.y * values, 0, 2)[known] ** 2, weights=fit.weight[known])
+    return Loss(1 - fit.scores(values).fbeta + _TIE * float(slack))
 
 
 @dataclass(frozen=True)
-class CrossValidation(_Counting):
+class CrossValidation:
     """Stratified cross-validation, with the counts pooled over the folds.
 
     Parameters
@@ -120,16 +102,17 @@ class CrossValidation(_Counting):
     """
 
     folds: int = validation.FOLDS
+    has_gradient = False
 
     def __post_init__(self) -> None:
         whole("folds", self.folds, 2)
 
-    def left_out(self, fit: ExactFit) -> LeftOut:
-        return validation.by_folds(fit, self.folds)
+    def __call__(self, fit: CriterionFit) -> Loss:
+        return _counted(fit, fit.cross_validated(self.folds))
 
 
 @dataclass(frozen=True)
-class Holdout(_Counting):
+class Holdout:
     """One stratified split.
 
     Parameters
@@ -139,20 +122,23 @@ class Holdout(_Counting):
     """
 
     fraction: float = validation.HELD_OUT
+    has_gradient = False
 
     def __post_init__(self) -> None:
         fraction("fraction", self.fraction)
 
-    def left_out(self, fit: ExactFit) -> LeftOut:
-        return validation.by_holdout(fit, self.fraction)
+    def __call__(self, fit: CriterionFit) -> Loss:
+        return _counted(fit, fit.held_out(self.fraction))
 
 
 @dataclass(frozen=True)
-class LeaveOneOut(_Counting):
+class LeaveOneOut:
     """Exact leave-one-out."""
 
-    def left_out(self, fit: ExactFit) -> LeftOut:
-        return fit.problem.left_out(fit.refit_each())
+    has_gradient = False
+
+    def __call__(self, fit: CriterionFit) -> Loss:
+        return _counted(fit, fit.refit_each())
 
 
 CRITERIA: Registry[Criterion] = Registry(

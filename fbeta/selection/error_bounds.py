@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from fbeta.errors import InputError
+from fbeta.errors import InputError, SolverError
 from fbeta.kernels.fixed import Linear
 from fbeta.kernels.gram import SubGram
 from fbeta.metrics import Scores
@@ -61,6 +61,8 @@ def slack(fit: ExactFit) -> Array:
 
 def xi_alpha(fit: ExactFit) -> Array:
     """Joachims' condition 2 alpha R² + xi >= 1, where R² is the range of the values in K'."""
+    if not len(_free(fit)):  # Joachims' proof needs one, to fix the intercept.
+        raise SolverError("xi-alpha needs a support vector below its bound: raise C")
     everything = np.arange(len(fit.y))
     parts = blocks(len(everything), len(everything))
     lowest = min(fit.gram.block(everything[part], everything).min() for part in parts)

@@ -15,8 +15,9 @@ from fbeta.runtime.markup import html_table
 from fbeta.selection import error_bounds
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
-from fbeta.selection.validation import ExactFit, by_folds, by_holdout
+from fbeta.selection.validation import ExactFit, Task, by_folds, by_holdout
 from fbeta.solvers import EXACT_ROWS
+from fbeta.svm.dual import DualFit
 
 
 @dataclass(frozen=True)
@@ -156,3 +157,26 @@ def compare(
             note += "; the kernel has seen these rows"
         found[name] = replace(estimate, method=name, seconds=time.perf_counter() - began, note=note)
     return found
+
+
+class CriterionFit(DualFit[Task]):
+    """What a criterion is given: the exact SVM, with the ways to validate it."""
+
+    def cross_validated(self, folds: int) -> Array:
+        """Each row's decision value, from an SVM that is trained without its fold."""
+        return by_folds(self, folds).values
+
+    def held_out(self, fraction: float) -> Array:
+        """The decision values of one stratified holdout, and NaN for the rows that train."""
+        split = self.problem.units.held_out(self.y, self.problem.seed, fraction)
+        return np.where(split.held, self.refit(split.train, "holdout"), np.nan)
+
+    def scores(self, values: Array) -> Scores:
+        """Count the rows whose values are not NaN, at the model's threshold or else the best."""
+        outlook = Outlook(self.problem.left_out(values, ~np.isnan(values)), self.beta)
+        threshold = self.problem.threshold
+        return outlook.scores(outlook.best_threshold() if threshold is None else threshold)
+
+    def estimate(self, method: str) -> Estimate:
+        """One of the estimates of generalisation, at the model's threshold or else at 0."""
+        return METHODS[one_of("method", method, METHODS)](self, self.problem.threshold or 0.0)

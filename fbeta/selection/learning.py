@@ -26,6 +26,7 @@ from fbeta.selection.batches import (
     FIRST_BATCH_ROWS,
     LOCAL_STEPS,
     MAX_C_GROWTH,
+    BatchFit,
     CellSampler,
     OnBatches,
     OnOneBatch,
@@ -43,7 +44,6 @@ from fbeta.selection.outlook import Outlook
 from fbeta.selection.samples import boundary_rows
 from fbeta.selection.search import FLAT
 from fbeta.selection.validation import Task
-from fbeta.svm.batch import BatchFit
 from fbeta.svm.dual import DualFit
 
 #: The search takes _STEPS_FACTOR * rows ** _STEPS_POWER steps.
@@ -331,9 +331,8 @@ class _Search:
             OPTIMIZERS.name_of(self.strategy.optimizer),
         )
         rows, steps = len(self.pools[0].rows), sum(len(run.points) for run in runs)
-        return Selection(
-            (*points, best), best, *names, stop.reason, stop.converged, rows, steps, steps
-        )
+        reason = stop.reason + self.coordinates.bounds_reached(best.parameters)
+        return Selection((*points, best), best, *names, reason, stop.converged, rows, steps, steps)
 
 
 def _left_out_by(probed: Array, probe: Task, problem: Task, rows: Array, theta: Theta) -> Array:

@@ -16,7 +16,7 @@ from fbeta.selection.criteria import CRITERIA, criteria_with
 
 #: A descent stops after _PATIENCE evaluations in a row that lower the log loss by less.
 _MIN_GAIN = 1e-3
-_PATIENCE = 4
+_PATIENCE = 3
 #: The length of BFGS's first step. L-BFGS-B's own is the gradient's length, which here is tiny.
 _FIRST_STEP = 1.5
 #: Adam's decay of the first and second moments, and its steps if none are given.
@@ -87,7 +87,7 @@ class BFGS(_Settings):
     Parameters
     ----------
     epsilon : float, optional
-        The paper's rule: stop when a step changes the loss by less. By default, stop after four
+        The paper's rule: stop when a step changes the loss by less. By default, stop after three
         evaluations in a row that gain under 0.1%, which also suits a loss that jumps.
     max_evaluations : int
     """

@@ -2,30 +2,34 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fbeta.errors import ConvergenceWarning, InputError, SolverError
+from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError, SolverError
 from fbeta.kernels.base import Kernel, Parameter, Theta
 from fbeta.runtime import memory, threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, positive
 from fbeta.runtime.jit import interruptible
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection
 from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
-from fbeta.selection.criteria import CRITERIA, choose_criterion, positive_cost
+from fbeta.selection.criteria import CRITERIA, Span, choose_criterion, positive_cost
+from fbeta.selection.degenerate import DEGENERATE, degeneracy
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.optimizers import BFGS, OPTIMIZERS, Grid, choose_optimizer
-from fbeta.selection.search import Objective, point_of
-from fbeta.selection.validation import Task
-from fbeta.solvers import SOLVERS, Solver
-from fbeta.svm.dual import DualFit, Workspace
+from fbeta.selection.search import Objective, OnAllRows, point_of
+from fbeta.selection.validation import Task, leave_out
+from fbeta.solvers import SOLVERS, ExactAuto, Solver
+from fbeta.svm.dual import Workspace
 
 #: The paper's precision parameter.
 PAPERS_EPSILON = 1e-6
+_REMEDY = 'narrow the bounds on C and sigma, or use criterion="span"'
 SOLVER_WARNING = (
     "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
     "scale the features, lower C, or try another solver"
@@ -36,7 +40,7 @@ SEARCH_WARNING = (
 )
 
 
-class _WithDerivatives(DualFit[Task]):
+class _WithDerivatives(CriterionFit):
     """A fit on a kernel matrix whose derivatives may be ``given``, by name."""
 
     given: Mapping[str, Array]
@@ -53,31 +57,53 @@ def _run(
     coordinates: Coordinates,
     work: Workspace,
     derivatives: Mapping[str, Array],
-) -> tuple[Selection, float]:
-    """The algorithm of the paper's section 4.2. Also returns the residual of any failed solve."""
-    SOLVERS.declared(work.solver, "admit")(len(problem))
-    problem, residuals = replace(problem, positive_cost=positive_cost(criterion)), [0.0]
+) -> tuple[Selection, CriterionFit, float]:
+    """The algorithm of the paper's section 4.2.
+
+    Also returns the SVM at the best point, and the largest residual of a solve that failed.
+    """
+    # A point outlives the call, so it gets a copy of the rows, and none of their distances.
+    kept = replace(problem, rows=Rows(problem.rows.source.copy(), problem.rows.index))
+    best, residuals = list[CriterionFit](), [0.0]
 
     def step(theta: Theta) -> Point:
         # The workspace starts each solve from the solution of the step before.
         fit = _WithDerivatives(problem, theta, work)
         fit.given = derivatives
-        # Evaluate the loss and its gradient. The fit solves OP3 and OP4 when they are first used.
+        # The loss and its gradient. The fit solves OP3 and OP4 when they are first used.
         point = point_of(criterion, fit, coordinates)
         # trainFbetaSVM: the solution of OP3.
-        point = replace(point, alpha=fit.solution.x, intercept=fit.solution.multiplier)
+        f = replace(fit.function(), problem=kept)
+        point = replace(point, alpha=fit.alpha, intercept=f.intercept, function=f)
         # smallestSphereRadius: the solution of OP4. An indefinite kernel has no sphere.
         if problem.kernel.definite:
-            point = replace(point, sphere=fit.sphere.x, radius2=fit.radius2)
+            point = replace(point, sphere=fit.sphere, radius2=fit.radius2)
         residuals.append(fit.residual)
+        if point.value < objective.least:
+            best[:] = [fit]
         return replace(point, iterations=fit.iterations)
 
     # updateHyperparameters, until the loss changes by less than epsilon: the optimiser's part.
     objective = Objective(step)
-    with threads.limit(threads.count(-1)), interruptible():
-        stop = objective.descend(optimizer, coordinates, coordinates.start)
+    stop = objective.descend(optimizer, coordinates, coordinates.start)
     names = CRITERIA.name_of(criterion), OPTIMIZERS.name_of(optimizer)
-    return objective.selection(*names, stop, len(problem)), max(residuals)
+    found = objective.selection(*names, stop, len(problem))
+    return replace(found, loss_at=partial(_loss_at, kept, criterion)), best[0], max(residuals)
+
+
+def _loss_at(problem: Task, criterion: Criterion, theta: Theta) -> float:
+    rows = problem.rows.take(slice(None))  # A new view, so that the distances are not kept.
+    return OnAllRows(replace(problem, rows=rows), criterion, Workspace()).at(dict(theta)).value
+
+
+def _checked_method(
+    problem: Task, criterion: str | Criterion, solver: str | Solver, reuse: bool
+) -> tuple[Task, Criterion, Workspace]:
+    """Look up the criterion and the solver, and give the problem the criterion's costs."""
+    criterion = choose_criterion(criterion, problem.loss, problem.kernel)
+    work = Workspace(ExactAuto() if solver == "auto" else SOLVERS.get(solver), reuse=reuse)
+    SOLVERS.declared(work.solver, "admit")(len(problem))
+    return replace(problem, positive_cost=positive_cost(criterion)), criterion, work
 
 
 def _limited(param: Parameter, bounds: Any, started: bool) -> Parameter:
@@ -104,15 +130,6 @@ def _coordinates(problem: Task, start: Any, bounds: Any) -> Coordinates:
     return Coordinates([_limited(param, bounds, param.name in first) for param in free], {})
 
 
-def _bounds_reached(best: Point, coordinates: Coordinates) -> Iterator[str]:
-    u = coordinates.of(best.parameters)
-    for name, at in coordinates.at.items():
-        ends = {"lower": coordinates.low[at.start], "upper": coordinates.high[at.start]}
-        for side, end in ends.items() if ends["lower"] < ends["upper"] else ():
-            if math.isclose(u[at.start], end, abs_tol=1e-9):
-                yield f"with {name.removesuffix('2')} at its {side} bound"
-
-
 def select(
     X: ArrayLike,
     y: ArrayLike,
@@ -134,7 +151,8 @@ def select(
     Parameters
     ----------
     optimizer : str or Optimizer
-        "auto" is the paper's ``BFGS(epsilon=1e-6)``, or a grid if the criterion has no gradient.
+        "auto" is the paper's ``BFGS(epsilon=1e-6)``. It is ``BFGS()`` for the span criterion, and
+        a grid for one that has no gradient.
     start : dict, optional
         "C" and "sigma". Each is 1 by default, as in the paper.
     bounds : dict, optional
@@ -145,23 +163,35 @@ def select(
     Returns
     -------
     Selection
-        Each of its ``points`` has ``alpha``, ``intercept``, ``sphere`` and ``radius2``.
+        Each of its ``points`` has ``alpha``, ``intercept``, ``sphere`` and ``radius2``, and a
+        ``decision_function``.
+
+    Warns
+    -----
+    FBetaWarning
+        If the selected SVM is degenerate, as the paper's loss often makes it.
     """
     problem = Task.from_arrays(X, y, 1.0, 1.0, beta, kernel, loss)[0]
-    work = Workspace(SOLVERS.get(solver), reuse=bool(reuse_solutions))
-    criterion = choose_criterion(criterion, problem.loss, problem.kernel)
+    problem, criterion, work = _checked_method(problem, criterion, solver, bool(reuse_solutions))
     if criterion.has_gradient:
         memory.require(4 * len(problem) ** 2, f"a search on {len(problem):,} rows", "give fewer")
-        optimizer = BFGS(epsilon=PAPERS_EPSILON) if optimizer == "auto" else optimizer
+        # The span criterion jumps a little at every step, so it would never meet the paper's rule.
+        if optimizer == "auto" and not isinstance(criterion, Span):
+            optimizer = BFGS(epsilon=PAPERS_EPSILON)
     optimizer = choose_optimizer(optimizer, criterion)
     coordinates = _coordinates(problem, start or {}, bounds or {})
-    found, residual = _run(problem, criterion, optimizer, coordinates, work, {})
+    with threads.limit(threads.count(-1)), interruptible():
+        found, fit, residual = _run(problem, criterion, optimizer, coordinates, work, {})
+        accepted = leave_out(fit).values > 0
+        degenerate = degeneracy(replace(problem, threshold=0.0), fit.theta, accepted)
+    if degenerate:
+        kind, figures = degenerate
+        warnings.warn(DEGENERATE[kind].format(**figures, remedy=_REMEDY), FBetaWarning, 2)
     if residual:
         warnings.warn(SOLVER_WARNING.format(residual=residual), ConvergenceWarning, 2)
     if not found.converged:
         warnings.warn(SEARCH_WARNING.format(reason=found.reason), ConvergenceWarning, 2)
-    reason = ", ".join([found.reason, *_bounds_reached(found.best, coordinates)])
-    return replace(found, reason=reason, converged=found.converged and not residual)
+    return replace(found, converged=found.converged and not residual)
 
 
 def _checked(derivatives: Mapping[str, ArrayLike], problem: Task) -> dict[str, Array]:
@@ -213,8 +243,7 @@ def evaluate(
         If the solver does not converge.
     """
     problem, theta = Task.from_arrays(X, y, C, sigma, beta, kernel, loss)
-    work = Workspace(SOLVERS.get(solver), reuse=False)
-    criterion = choose_criterion(criterion, problem.loss, problem.kernel)
+    problem, criterion, work = _checked_method(problem, criterion, solver, False)
     given = _checked(derivatives or {}, problem)
     if start is not None:
         if not isinstance(start, Point) or start.alpha is None or len(start.alpha) != len(problem):
@@ -222,7 +251,8 @@ def evaluate(
         solutions = {"op3": start.alpha, "op4": start.sphere}
         work.starts = {key: (start.C, x) for key, x in solutions.items() if x is not None}
     # With every hyperparameter fixed, a grid has one point.
-    found, residual = _run(problem, criterion, Grid(), Coordinates([], theta), work, given)
+    with threads.limit(threads.count(-1)), interruptible():
+        found, _, residual = _run(problem, criterion, Grid(), Coordinates([], theta), work, given)
     if residual:
         raise SolverError(
             f"the solver stopped at a residual of {residual:.1e}: scale the features, "

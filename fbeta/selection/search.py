@@ -14,9 +14,10 @@ from fbeta.runtime.arrays import Array
 from fbeta.selection.base import Choice, Criterion, Optimizer, Point, Selection, Stop, Strategy
 from fbeta.selection.coordinates import Coordinates, parameters
 from fbeta.selection.criteria import CRITERIA, Span
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.validation import ExactFit, Task
-from fbeta.svm.dual import DualFit, Workspace
+from fbeta.svm.dual import Workspace
 
 #: A loss counts as flat if it is above this share of the loss of a constant.
 FLAT = 0.9
@@ -81,12 +82,13 @@ class Objective:
     def selection(self, criterion: str, optimizer: str, stop: Stop, rows: int) -> Selection:
         points = tuple(self.points)
         work = len(points), sum(point.iterations for point in points)
+        reason = stop.reason + self.coordinates.bounds_reached(self.best.parameters)
         return Selection(
-            points, self.best, criterion, optimizer, stop.reason, stop.converged, rows, *work
+            points, self.best, criterion, optimizer, reason, stop.converged, rows, *work
         )
 
 
-def point_of(criterion: Criterion, fit: ExactFit, coordinates: Coordinates) -> Point:
+def point_of(criterion: Criterion, fit: CriterionFit, coordinates: Coordinates) -> Point:
     """Evaluate a criterion on a fit, with the penalties of the coordinates."""
     loss = criterion(fit)
     if not all(np.isfinite(part).all() for part in (loss.value, *(loss.gradient or {}).values())):
@@ -106,7 +108,7 @@ class OnAllRows(Objective):
         self.residual = self.worst_residual = 0.0
 
     def _judge(self, theta: Theta) -> Point:
-        fit = DualFit(self.problem.at(theta), theta, self.work)
+        fit = CriterionFit(self.problem.at(theta), theta, self.work)
         try:
             point = point_of(self.criterion, fit, self.coordinates)
         finally:

@@ -75,7 +75,6 @@ class Task(BinaryProblem):
         return LeftOut.among(self.units.take(part), *found)
 
 
-#: What a criterion is given.
 ExactFit: TypeAlias = DualFit[Task]
 
 

@@ -44,14 +44,16 @@ class Auto:
     SMO finds the support set cheaply, but converges slowly at a large C. Newton does the reverse.
     """
 
+    exact_rows = EXACT_ROWS
+
     def minimize(self, problem: QP, start: Array | None, factorise: bool = False) -> Attempt:
         """Pass ``factorise`` if the factor is needed anyway. Newton's steps are then cheap."""
         n = len(problem)
-        tol = TOLERANCE if n <= EXACT_ROWS else LOOSE
+        tol = TOLERANCE if n <= self.exact_rows else LOOSE
         if not (problem.convex and has_ridge(problem)):
             return SMO(tol).minimize(problem, start)
-        newton_next = factorise and n <= EXACT_ROWS
-        steps_per_row = 15 if n <= EXACT_ROWS else 60
+        newton_next = factorise and n <= self.exact_rows
+        steps_per_row = 15 if n <= self.exact_rows else 60
         steps = n * (4 if newton_next else steps_per_row)
         rough = SMO(0.02 if newton_next else tol, steps).minimize(problem, start)
         if not newton_next and rough.iterations < steps:
@@ -65,6 +67,12 @@ class Auto:
         return replace(final, iterations=rough.iterations + final.iterations)
 
     minimize_with_factor = partialmethod(minimize, factorise=True)
+
+
+class ExactAuto(Auto):
+    """For a search that compares losses closely, and would chase a loose solve's noise."""
+
+    exact_rows = _MAX_FACTORISED_ROWS
 
 
 SOLVERS: Registry[Solver] = Registry(
@@ -105,11 +113,31 @@ def solve(problem: QP, solver: str | Solver = "auto", start: Array | None = None
     Returns
     -------
     Solution
-        See its ``converged`` before you use it.
+        See its ``converged`` before you use it. If Q is indefinite, that means a local minimum
+        of a problem that is bounded below.
     """
     if start is not None:
         start = np.asarray(start, dtype=float)
         if start.shape != problem.p.shape or not np.isfinite(start).all():
             raise InputError(f"start must hold {len(problem)} finite values, one for each row")
         start = problem.feasible(start)
-    return check(problem, SOLVERS.get(solver).minimize(problem, start))
+    solution = check(problem, SOLVERS.get(solver).minimize(problem, start))
+    if problem.convex or _curves_upwards(problem, solution.x):
+        return solution
+    return replace(solution, converged=False)
+
+
+def _curves_upwards(problem: QP, x: Array) -> bool:
+    """Whether an indefinite Q is convex wherever x is free to move, or could run off for ever.
+
+    If it is not, a point that meets the first-order conditions need not be a minimum.
+    """
+    unbounded = np.isinf(problem.u)
+    if len(np.unique(problem.s[unbounded])) < 2:  # Then s'x = t bounds them all.
+        unbounded[:] = False
+    if len(rows := np.flatnonzero(unbounded | ((x > 0) & (x < problem.u)))) < 2:
+        return True
+    # Centring keeps to the directions in which s'x stays the same.
+    K = problem.block(rows)
+    curvatures = np.linalg.eigvalsh(K - K.mean(axis=0) - K.mean(axis=1)[:, None] + K.mean())
+    return bool(curvatures[0] >= -TOLERANCE * np.abs(K).max())

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from fbeta.errors import InputError, LimitError, SolverError
 from fbeta.runtime import lazy, linalg, memory
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import Array, as_dense
 
 TOLERANCE = 1e-6
 
@@ -49,7 +49,7 @@ class _Whole:
 
 def _checked(Q: ArrayLike, p: ArrayLike, s: ArrayLike, t: float, u: ArrayLike) -> list[Array]:
     """Check a caller's problem, and return Q, p, s and u as arrays."""
-    matrix = np.asarray(Q, dtype=float)
+    matrix = np.asarray(as_dense(Q), dtype=float)
     square = matrix.ndim == 2 and len(matrix) == matrix.shape[1] > 0 and np.isfinite(matrix).all()
     if not (square and np.allclose(matrix, matrix.T, 0, 1e-6 * np.abs(matrix).max())):
         raise InputError("Q must be a symmetric matrix of finite numbers")
@@ -70,7 +70,7 @@ class QP:
 
     Parameters
     ----------
-    Q : ndarray
+    Q : ndarray or sparse matrix
         Symmetric. That of `fbeta.svm.op3` or `fbeta.svm.op4` is built when first asked for.
     p, s : ndarray
         s holds +1 and -1.

@@ -51,16 +51,18 @@ class DualFit(Generic[Problem]):
     beta : float
     y, weight, cost : ndarray
         Each row's class as +1 or -1, its sample weight, and the cost w of its slack.
-    coef : ndarray
-        c = y * alpha.
+    alpha, coef : ndarray
+        The solution of OP3, and c = y * alpha.
     values : ndarray
         The decision value of each training row.
     left_out : ndarray
         The decision value of each training row when it is left out.
     ridge : ndarray
         What K' adds to the diagonal of K.
+    sphere : ndarray
+        lambda, the solution of OP4.
     radius2 : float
-        R², from OP4.
+        R², the squared radius of that sphere.
     """
 
     def __init__(self, problem: Problem, theta: Theta, work: Workspace | None = None) -> None:
@@ -146,12 +148,44 @@ class DualFit(Generic[Problem]):
         return other
 
     @lazy
-    def sphere(self) -> Solution:
+    def _op4(self) -> Solution:
         return self._solve("op4", self.problem.op4(self.gram, self.C))
 
     @property
     def radius2(self) -> float:
-        return -self.sphere.objective
+        return -self._op4.objective
+
+    @property
+    def sphere(self) -> Array:
+        return self._op4.x
+
+    def radius2_gradient(self) -> dict[str, Any]:
+        """The gradient of R²: sum(lambda diag(dK')) - lambda' dK' lambda."""
+        rows = self._op4.support
+        lam = self.sphere[rows]
+        return self.derivatives(rows, np.diag(lam) - np.outer(lam, lam))
+
+    @property
+    def alpha(self) -> Array:
+        return self.solution.x
+
+    def _checked_slopes(self, slopes: Array) -> Array:
+        if not self.problem.has_span:
+            raise InputError("a gradient needs the squared hinge loss and a definite kernel")
+        if np.shape(slopes) != self.y.shape:
+            raise InputError(f"slopes has shape {np.shape(slopes)}: give one for each row")
+        return np.asarray(slopes, dtype=float)
+
+    def alpha_gradient(self, slopes: Array) -> dict[str, Any]:
+        """The gradient of a function of ``alpha``, given its slope by each alpha.
+
+        The paper inverts H for each hyperparameter. Here dK' moves c by -P dK' c, so one solve
+        for P (y * slopes) serves them all.
+        """
+        by_coef, spans = self.y * self._checked_slopes(slopes), self.spans()
+        (u,) = spans.factor.solve(by_coef[spans.rows])
+        u -= spans.v * u.sum() / spans.v.sum()
+        return self.derivatives(spans.rows, np.outer(-u, spans.c))
 
     @lazy
     def coef(self) -> Array:
@@ -169,12 +203,9 @@ class DualFit(Generic[Problem]):
 
     def left_out_gradient(self, slopes: Array) -> dict[str, Any]:
         """The gradient of a function of ``left_out``, given its slope by each of those values."""
-        if not self.problem.has_span:
-            raise InputError("left-out values have a gradient only under the squared hinge loss")
-        if np.shape(slopes) != self.y.shape:
-            raise InputError(f"slopes has shape {np.shape(slopes)}: give one for each row")
+        slopes = self._checked_slopes(slopes)
         memory.require(6 * len(self.y) ** 2, "this gradient", "search on fewer rows")
-        G = self.spans().left_out_slopes(np.asarray(slopes, dtype=float), self.gram)
+        G = self.spans().left_out_slopes(slopes, self.gram)
         return self.derivatives(np.arange(len(G)), G)
 
     def span_loss(self) -> tuple[float, dict[str, Any]]:
@@ -215,17 +246,15 @@ class DualFit(Generic[Problem]):
 
     def refit_each(self) -> Array:
         """Exact leave-one-out. Only a support vector changes the SVM when it goes."""
-        # The span predicts each refit, exactly so if the rest of the support set stays.
-        P = self.spans().projection() if self.problem.has_span else None
-        values = self.values.copy()
-        units = self.problem.group_numbers()
-        for unit in np.unique(units[self.solution.support]):
-            held, guess = units == unit, self.solution.x.copy()
-            if P is not None:
-                rows = self.spans().rows
-                for p in np.flatnonzero(held[rows])[:1]:
-                    guess[rows] -= self.y[rows] * P[p] * self.coef[rows[p]] / max(P[p, p], 1e-100)
-            values[held] = self.refit(~held, guess=guess)[held]
+        units, every = self.problem.group_numbers(), np.arange(len(self.y))
+        if self.problem.has_span and len(every) <= MOST_SPANNED:
+            spans = self.spans()  # This solves the SVM to more digits, so it comes first.
+            values = spans.exact_left_out(self.y, self.values, self.qp.block(every), units)
+        else:
+            values = np.where(np.isin(units, units[self.solution.support]), np.nan, self.values)
+        for unit in np.unique(units[np.isnan(values)]):
+            held = units == unit
+            values[held] = self.refit(~held)[held]
         return values
 
     def derivatives(self, rows: Array, G: Array) -> dict[str, Any]:

@@ -6,6 +6,7 @@ For one row, 1 / P[p, p] is its squared span.
 """
 
 import copy
+from contextlib import suppress
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,9 @@ from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
 from fbeta.solvers.problem import Factor, Gram
+
+#: Block pivoting can cycle, so after this many rounds the SVM is trained again.
+_MAX_PIVOTS = 30
 
 
 @jit
@@ -65,15 +69,31 @@ def by_member(values: Array, groups: Array, count: int) -> sparse.csr_array:
     return sparse.csr_array((values, (groups, np.arange(len(values)))), (count, len(values)))
 
 
-def single_projection(P: Array, n: int) -> Array:
-    """Overwrite a padded float32 A with P, and return v. A needs only its lower triangle.
+#: A constant in the kernel changes nothing, since the coefficients sum to 0. It keeps a narrow
+#: kernel's inverse from denormal numbers, which are 30 times slower.
+_LIFT = 2.0**-12
 
-    Raises ``LinAlgError`` if A is singular in float32.
+
+@jit
+def _with_ridge(A: Array, K: Array, ridge: Array) -> None:
+    for i in range(len(ridge)):
+        row, source = A[i], K[i]
+        for j in range(i):
+            row[j] = source[j] + np.float32(_LIFT)
+        row[i] = source[i] + _LIFT + ridge[i]
+
+
+def single_projection(K: Array, ridge: Array) -> tuple[Array, Array]:
+    """Return P, padded, and v, in float32, from the lower triangle of a float32 kernel matrix.
+
+    Raises ``LinAlgError`` if the matrix is singular in float32.
     """
+    n, P = len(ridge), linalg.padded(len(ridge))
+    _with_ridge(P, K, ridge)
     linalg.invert(P, n)
     v = P[:n, :n] @ np.ones(n, np.float32)
     linalg.add_outer(P[:n, :n], v, -1 / v.sum(dtype=float))
-    return v.astype(float)
+    return P, v.astype(float)
 
 
 def span_loss(
@@ -83,7 +103,7 @@ def span_loss(
 
     G gets the lower triangle of the symmetric matrix by which a change dK' adds
     sum(G * dK') / 2 to log J. If the support set is only a guess, some alpha may be negative. Such
-    a row has no slack.
+    a row has no slack. With G, P is overwritten.
     """
     n, digits = len(c), P.dtype
     h = np.maximum(P.diagonal()[:n], np.finfo(digits).tiny ** 0.3).astype(float)
@@ -93,17 +113,16 @@ def span_loss(
     if G is None or not 0 < loss < np.finfo(digits).max:
         return loss, e
     P, z = P[:n, :n], 2 * cost * e / loss
+    z = z / h if groups is None else by_group(P, groups, z)
+    linalg.add_cross_products(G, z[None].astype(digits) @ P, c[None].astype(digits), -1.0)
     if groups is None:
-        z, used = z / h, np.flatnonzero(e)
-        scaled = P[used]
-        scaled *= np.sqrt(2 * z * e)[used, None].astype(digits)
+        scaled = P if e.all() else P[e != 0]
+        scaled *= np.sqrt(2 * z * e)[e != 0, None].astype(digits)
         linalg.add_products(G, scaled, 1.0, of_columns=True)
     else:
-        z = by_group(P, groups, z)
         names, groups = np.unique(groups, return_inverse=True)
         left, right = (by_member(k.astype(digits), groups, len(names)) @ P for k in (z, moved))
         linalg.add_cross_products(G, left, right, 1.0)
-    linalg.add_cross_products(G, z[None].astype(digits) @ P, c[None].astype(digits), -1.0)
     return loss, e
 
 
@@ -170,6 +189,36 @@ class Spans:
                 np.einsum("ij,ij->i", gram.block(part, rows), moves[places]) + shifts[places]
             )
         return values
+
+    def exact_left_out(self, y: Array, values: Array, K: Array, units: Array) -> Array:
+        """Exact leave-one-out, without training again. It is NaN where the pivoting fails.
+
+        K is all of K'. Let g hold c on S and f - y elsewhere, and let u hold the same two the other
+        way round. At the optimum u = 0, and any other u moves g by T u. So a change of the support
+        set solves a system as small as that change, which is repeated until no sign is wrong.
+        """
+        S, N = self.rows, np.setdiff1d(np.arange(len(y)), self.rows)
+        K_NS, total = K[np.ix_(N, S)], self.v.sum()
+        B = K_NS @ self._shared + self.v / total
+        schur = K[np.ix_(N, N)] - B @ K_NS.T - (K_NS @ self.v - 1)[:, None] / total
+        order = np.r_[S, N]
+        T_transposed = np.block([[self._shared, B.T], [-B, schur]])
+        start, signs, units = np.r_[self.c, (values - y)[N]], y[order], units[order]
+        found, in_S = values.copy(), np.arange(len(y)) < len(S)
+        for unit in np.unique(units[in_S]):
+            held = units == unit
+            found[order[held]], changed = np.nan, held & in_S
+            with suppress(np.linalg.LinAlgError):
+                for _ in range(_MAX_PIVOTS):
+                    moves, u = T_transposed[changed], np.zeros(len(y))
+                    u[changed] = np.linalg.solve(moves[:, changed].T, -start[changed])
+                    g = start + u[changed] @ moves
+                    wrong = (signs * np.where(changed, u, g) < -1e-10) & ~held
+                    if not wrong.any():
+                        found[order[held]] = (signs + np.where(in_S, u, g))[held]
+                        break
+                    changed ^= wrong
+        return found
 
     def left_out_slopes(self, slopes: Array, gram: Gram) -> Array:
         """The G, on all rows, for which dK' adds sum(G * dK') to sum(slopes * `left_out`).

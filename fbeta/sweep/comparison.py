@@ -23,7 +23,10 @@ from fbeta.sweep.results import Row
 _WORK = {"seconds", "iterations", "evaluations", "support_vectors"}
 #: For these measures, less is better.
 COSTS = {*_WORK, "residual", "test_brier", "fp", "fn"}
-_MAX_LATEX_COLUMNS = 3
+_UNSOLVED_REMEDY = (
+    " Tighten that solver's tolerance or allow it more iterations. A backend that aims lower on "
+    "purpose can say so by Attempt(tol=)."
+)
 
 
 class Difference(NamedTuple):
@@ -235,22 +238,32 @@ def why_unusable(job: Row | None, measure: str) -> str:
 def _complete_blocks(
     blocks: dict[Any, dict[Any, Row]], methods: list[Any], measure: str
 ) -> tuple[dict[str, list[list[Row]]], list[str]]:
-    """Return each data set's blocks that have every method's measure, and notes on the others."""
+    """Return each data set's blocks that have every method's measure, and notes on the others.
+
+    A solver that gives up early looks fast, so its splits are left out if any others remain.
+    """
+    faults = {
+        key: {name: why for name in methods if (why := why_unusable(jobs.get(name), measure))}
+        for key, jobs in blocks.items()
+    }
+    solved_sets = {key[0] for key in blocks if not faults[key]}
     complete: dict[str, list[list[Row]]] = {}
-    faults: dict[tuple[Any, str], list[str]] = {}
-    for (data, *_), jobs in blocks.items():
-        lacking = [
-            (name, why) for name in methods if (why := why_unusable(jobs.get(name), measure))
-        ]
-        for fault in lacking:
-            faults.setdefault(fault, []).append(data)
-        if not lacking:
+    noted: dict[tuple[Any, str, bool], list[str]] = {}
+    for key, jobs in blocks.items():
+        data, reasons = key[0], set(faults[key].values())
+        is_kept = reasons <= (set() if data in solved_sets else {"unsolved"})
+        for name, why in faults[key].items():
+            noted.setdefault((name, why, is_kept), []).append(data)
+        if is_kept:
             complete.setdefault(data, []).append([jobs[name] for name in methods])
-    notes = [
-        f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; the "
-        "other jobs on those splits are left out too."
-        for (name, why), where in faults.items()
-    ]
+    notes = []
+    for (name, why, is_kept), where in noted.items():
+        note = f"{len(where):,} job(s) {why} for {name!r}, on {listing(dict.fromkeys(where), 5)}; "
+        if is_kept:
+            note += "they are shown, since no split was solved, and may look too fast."
+        else:
+            note += "the other jobs on those splits are left out too."
+        notes.append(note + (_UNSOLVED_REMEDY if why == "unsolved" else ""))
     return complete, notes
 
 
@@ -408,7 +421,7 @@ class _Table:
         for k, error in enumerate(errors):
             if not math.isnan(error):
                 rounded = self._number(float(f"{error:.2g}") if self.is_cost else error)
-                cells[k] += rf" $\pm$ {rounded}" if latex else f" ± {rounded}"
+                cells[k] += rf"{{\scriptsize\,$\pm${rounded}}}" if latex else f" ± {rounded}"
         return cells
 
     def _ends(self, gap: Difference) -> list[str]:
@@ -499,21 +512,21 @@ class _Table:
         return [{"": [_latex(name) for name in result.means]}, body, footer]
 
     def latex(self) -> str:
-        """Write a float that needs no package. Methods that do not fit across continue below."""
+        """Write a float with one table, which needs no package."""
         measure = _latex(self.result.measure.replace("_", " ")).replace("fbeta", r"$F_\beta$")
         by = _latex(self.result.by)
         caption = rf"Mean {measure} by {by}, $\pm$ its standard error over the splits. "
         caption += _latex(" ".join(["The best is in bold.", *self.notes()[1:]]))
         lines = [r"\begin{table}", r"\centering", r"\small", rf"\caption{{{caption}}}"]
-        count = len(self.means)
-        width = math.ceil(count / math.ceil(count / _MAX_LATEX_COLUMNS))
-        for first in range(0, count, width):
-            columns = "c" * min(width, count - first)
-            lines += [r"\par\medskip", rf"\begin{{tabular}}{{l{columns}}}", r"\hline"]
-            for section in self._latex_sections():
-                for title, cells in section.items():
-                    line = " & ".join([_latex(title), *cells[first : first + width]])
-                    lines.append(line.lstrip() + r" \\")
-                lines.append(r"\hline")
-            lines.append(r"\end{tabular}")
-        return "\n".join([*lines, r"\end{table}"])
+        # With the package graphicx, a table that is too wide shrinks to fit.
+        lines += [
+            r"\setlength{\tabcolsep}{4pt}\providecommand{\resizebox}[3]{#3}\medskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{l{'c' * len(self.means)}}}",
+            r"\hline",
+        ]
+        for section in self._latex_sections():
+            for title, cells in section.items():
+                lines.append(" & ".join([_latex(title), *cells]).lstrip() + r" \\")
+            lines.append(r"\hline")
+        return "\n".join([*lines, r"\end{tabular}}", r"\end{table}"])

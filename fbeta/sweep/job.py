@@ -4,8 +4,8 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 from typing import Any, NamedTuple, TypeAlias
@@ -29,6 +29,7 @@ from fbeta.runtime.checks import listing, one_of
 from fbeta.selection.units import Units
 from fbeta.sweep import peers
 from fbeta.sweep.identity import describe, user_code_hashes, version_of, version_of_callees
+from fbeta.sweep.published import AsPublished
 from fbeta.sweep.results import SETTINGS, VERSION, VERSION_SUFFIX, Row, as_row, job_key
 from fbeta.training.dependence import encoded, joined, memorised, whole_units
 from fbeta.training.settle import settle
@@ -192,6 +193,8 @@ class Job:
         seed = self.splitting.seed
         if self.make is not None:
             return self.make(**self.params, random_state=seed)
+        if self.params.get("as_published"):
+            return AsPublished(apply_dotted_settings({**self.params, **self.objects}))
         # One thread, since the workers already fill the cores.
         defaults = {"n_jobs": 1, "random_state": seed, "kernel": self.default_kernel, "text": None}
         params = {**defaults, **self.params, **self.objects}
@@ -199,8 +202,8 @@ class Job:
 
     def require_valid(self) -> None:
         """Raise the error of settings that cannot work on any data."""
-        if self.make is None:
-            settle(Config.of(self.model()))
+        if self.make is None and isinstance(model := self.model(), FBetaSVC):
+            settle(Config.of(model))
 
     def failure(self, error: str) -> Row:
         return as_row(self.row | {"error": error})
@@ -220,7 +223,7 @@ class Job:
     def _split(self, data: PreparedData, model: Any) -> tuple[Given, Any, Any]:
         """Return the training data, and the test X and y."""
         how, seed, origin = self.splitting
-        frame = None if isinstance(model, FBetaSVC) else data.frame
+        frame = data.frame if self.make and not isinstance(model, FBetaSVC) else None
         if callable(how):
             X, y, X_test, y_test = how(data.X, data.y, seed)
             return Given(X, y), X_test, y_test
@@ -247,6 +250,7 @@ class Job:
         positive = None if labels.positive is None else labels.named[0]
         row = {"train_rows": len(given.y), "test_rows": len(y_test), "positive_label": positive}
 
+        beta = self.params.get("beta", 1.0)
         start, p = time.perf_counter(), None
         if isinstance(model, FBetaSVC):
             model.set_params(pos_label=positive).fit(*given)
@@ -256,15 +260,21 @@ class Job:
             scores = prediction.scores(y_test)
             p = prediction.chances()[:, 0]
             row |= _model_columns(model)
+        elif isinstance(model, AsPublished):
+            with _recording_warnings():
+                model.fit(given.X, given.y, positive)
+            row |= {"seconds": time.perf_counter() - start, **model.columns()}
+            actual, values = y_test == positive, model.decision_function(X_test)
+            scores = metrics.count(actual, values > 0, beta)
+            scores = scores.ranked(actual, values, np.ones(len(values)))
         else:
-            beta, threshold = self.params.get("beta", 1.0), None
-            with warnings.catch_warnings(record=True, action="always") as caught:
+            threshold = None
+            with _recording_warnings():
                 if isinstance(self.make, peers.Thresholded):
                     seed = self.splitting.seed
                     threshold = peers.tuned_threshold(self.model, given, positive, beta, seed)
                 model.fit(given.X, given.y)
             row |= {"seconds": time.perf_counter() - start, "selected_threshold": threshold}
-            notices.warn(*map(UserWarning, sorted({str(warning.message) for warning in caught})))
             scores = peers.score(model, X_test, y_test, positive, beta, threshold)
             p = peers.probabilities(model, X_test, positive)
 
@@ -274,6 +284,14 @@ class Job:
             row["test_average_precision"] = scores.average_precision
             row["test_brier"] = None if p is None else np.mean((p - (y_test == positive)) ** 2)
         return row | {"accept_everything": scores.accept_everything().fbeta}
+
+
+@contextmanager
+def _recording_warnings() -> Iterator[None]:
+    """Pass Python's warnings on as the job's own."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    notices.warn(*map(UserWarning, sorted({str(warning.message) for warning in caught})))
 
 
 @cache
@@ -316,7 +334,8 @@ def apply_dotted_settings(given: Mapping[str, Any]) -> dict[str, Any]:
         if owner == "start":
             params[owner] = {**(params.get(owner) or {}), name: given[dotted]}
             continue
-        method = settle(Config.of(FBetaSVC().set_params(**params)))
+        usual = {k: value for k, value in params.items() if k not in ("as_published", "bounds")}
+        method = settle(Config.of(FBetaSVC().set_params(**usual)))
         parts: dict[str, Any] = {
             "kernel": method.recipe.kernel,
             "criterion": method.strategy.criterion,

@@ -24,6 +24,7 @@ from fbeta.io import Data, read_data
 from fbeta.runtime import threads
 from fbeta.runtime.checks import fraction, import_extra, listing, whole
 from fbeta.runtime.notices import notice
+from fbeta.sweep import published
 from fbeta.sweep.identity import describe
 from fbeta.sweep.job import WORKER_DATA, Dataset, Job, PreparedData, Splitter, Splitting
 from fbeta.sweep.results import Results, Row, as_row, content_key
@@ -46,6 +47,7 @@ def sweep(
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     methods: Mapping[str, Mapping[str, Any] | Callable[..., Any]] | None = None,
+    as_published: bool = False,
     repeats: int = 1,
     holdout: float = 0.3,
     split: Splitter | None = None,
@@ -71,6 +73,9 @@ def sweep(
     methods : dict
         By name, each a dict of parameters, or a function that makes any classifier from the
         grid's values and ``random_state``. Wrap that in `Thresholded` to have its threshold tuned.
+    as_published : bool
+        Whether fbeta's jobs run `fbeta.selection.select`, with the threshold at 0. The grid then
+        holds that function's parameters, or "scale".
     repeats, holdout, seed
         Repeat r tests on a stratified share ``holdout`` of the rows, drawn with ``seed + r``.
         If the data have times, the latest ``holdout`` is cut into one test set for each repeat,
@@ -128,6 +133,7 @@ def sweep(
             for title, method in methods.items():
                 make, params = (method, {}) if callable(method) else (None, method)
                 params = {**dict(zip(grid, values, strict=True)), **params}
+                params = published.DEFAULTS | params if as_published and not make else params
                 job = Job(names | {"method": title}, make, params, splitting, has_text)
                 planned[content_key(as_row(job.row))] = job
     _require_some_valid(list(planned.values()))

@@ -10,7 +10,9 @@ from typing import Any
 
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.estimator import FBetaSVC
+from fbeta.metrics import Scores
 from fbeta.runtime.checks import listing, one_of
+from fbeta.selection.degenerate import has_no_skill
 from fbeta.sweep.identity import describe
 from fbeta.sweep.results import COLUMNS, SETTINGS, VERSION_SUFFIX, Row, job_key
 
@@ -85,7 +87,11 @@ def filter_rows(rows: list[Row], where: Mapping[str, Any]) -> list[Row]:
 
 
 def is_degenerate(row: Row) -> bool:
-    return "the model is degenerate" in row.get("warnings", "")
+    """Whether a job gave all test rows one answer, or had no skill on them."""
+    if row.get("tp") is None:  # It failed, or has several classes.
+        return (row.get("test_fbeta") or 0) < (row.get("accept_everything") or 0) / 2
+    scores = Scores(row["tp"], row["fp"], row["fn"], row["tn"], row["beta"])
+    return scores.share in (0, 1) or has_no_skill(scores, tuned=row["threshold"] in ("auto", ""))
 
 
 def varying_within(rows: Sequence[Row], by: str, names: Iterable[str]) -> list[str]:

@@ -21,9 +21,9 @@ from fbeta.selection.learning import learn_locally
 from fbeta.selection.units import Split
 from fbeta.selection.validation import FOLDS, ExactFit, Task, split_values
 from fbeta.svm import partition
-from fbeta.svm.batch import projection
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.primal import Features, PrimalFit
+from fbeta.svm.span import single_projection
 from fbeta.training.centres import RowCentres
 from fbeta.training.offsets import offsets
 from fbeta.training.problems import ClassProblems
@@ -71,7 +71,7 @@ def _projection(fit: ExactFit | PrimalFit) -> tuple[Array, Array, Array]:
         with suppress(np.linalg.LinAlgError):
             rows = fit.solution.support
             K = fit.kernel_block(rows).astype(np.float32)
-            return rows, projection(K, fit.ridge[rows])[0], fit.coef[rows]
+            return rows, single_projection(K, fit.ridge[rows])[0], fit.coef[rows]
     return fit.spans().rows, fit.spans().projection(), fit.coef[fit.spans().rows]
 
 

@@ -28,6 +28,7 @@ from fbeta.model.model import Model
 from fbeta.runtime.arrays import Array, as_dense
 from fbeta.runtime.validation import as_weights
 from fbeta.selection import samples
+from fbeta.selection.degenerate import beats_accepting_all
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.units import BLOCKS, Units
@@ -36,7 +37,6 @@ from fbeta.svm.dual import DualFit
 from fbeta.svm.primal import PrimalFit
 from fbeta.training.centres import WideFit
 from fbeta.training.derived import rounded_copies, synthetic_rows
-from fbeta.training.diagnose import is_skilled
 from fbeta.training.encode import EncodedData, encode, read_table
 from fbeta.training.private import without_individuals, without_people
 from fbeta.training.proposals import (
@@ -121,7 +121,7 @@ def undeclared(
         return None
     for place, fit in fits.items():
         binary = model.binaries[place]
-        skilled = is_skilled(binary.outlook.scores(binary.threshold), MIN_FALL_IN_TIME)
+        skilled = beats_accepting_all(binary.outlook.scores(binary.threshold), MIN_FALL_IN_TIME)
         for proposal in data.proposals.of(kind, fit.problem.y > 0):
             codes, min_fall = proposal.codes, proposal.min_fall
             if kind == "subjects" and data.schema.private and _has_many_rare_levels(codes):

@@ -6,20 +6,16 @@ from scipy import sparse
 from fbeta.data.findings import note
 from fbeta.data.labels import Labels
 from fbeta.data.table import Table
-from fbeta.kernels.base import Theta
-from fbeta.kernels.metrics.scaled import DISTANCES
-from fbeta.metrics import Scores, count
 from fbeta.model.machines import Machine
 from fbeta.model.model import BinaryModel
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
-from fbeta.selection.plans import MOST_EXACT_SUPPORT
-from fbeta.selection.validation import FOLDS, Fit, Task
+from fbeta.selection.degenerate import degeneracy
+from fbeta.selection.validation import FOLDS, Fit
 from fbeta.svm.sparse import suits
 from fbeta.training.encode import EncodedData
 from fbeta.training.problems import ClassProblems
-from fbeta.training.proposals import MIN_FALL
 from fbeta.training.settle import Settings
 
 #: A positive class that was chosen by convention is suspect if it has this share of the rows.
@@ -101,25 +97,6 @@ def _missing_cells(data: EncodedData) -> dict[str, Array]:
     return found
 
 
-def _is_too_narrow(problem: Task, theta: Theta) -> bool:
-    """Whether the kernel is so narrow that a typical row sees no other."""
-    if not (problem.kernel.measure in DISTANCES and 10 <= len(problem) <= MOST_EXACT_SUPPORT):
-        return False
-    K = problem.expansion(theta, problem.rows.X).matrix(problem.rows.X[:: 1 + len(problem) // 40])
-    return bool(np.median(np.partition(K, -2, axis=1)[:, -2]) < 0.05)
-
-
-def _is_useless(scores: Scores, tuned: bool) -> bool:
-    # A tuned threshold may rightly accept nearly all rows, or nearly none.
-    near_chance = not tuned and scores.recall + scores.specificity < 1.1
-    return near_chance or scores.fbeta < 0.5 * scores.accept_everything().fbeta
-
-
-def is_skilled(scores: Scores, lead: float) -> bool:
-    """Whether their F-beta exceeds that of accepting every row by more than ``lead``."""
-    return scores.fbeta > scores.accept_everything().fbeta + lead
-
-
 def _note_convergence(choice: Choice, fit: Fit, machine: Machine) -> None:
     if residual := max(fit.residual, choice.residual):
         note("solver", residual=float(residual))
@@ -137,15 +114,12 @@ def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
         remedy = "search"
     elif selection.criterion != "span" and problem.has_span and not suits(problem):
         remedy = "criterion"
-    scores = count(problem.y > 0, accepted, problem.beta, problem.counted_weight)
     if competes and not np.ptp(accepted * 1):  # Its answers also depend on the other classes.
         note("no signal", remedy=remedy)
-    elif accepted.all() or not accepted.any():
-        note("one answer", answer="positive" if accepted.all() else "negative", remedy=remedy)
-    elif selection and not is_skilled(scores, MIN_FALL) and _is_too_narrow(problem, choice.theta):
-        note("narrow kernel", remedy=remedy)
-    elif selection and _is_useless(scores, tuned=problem.threshold is None):
-        note("no skill", recall=scores.recall, specificity=scores.specificity, remedy=remedy)
+    elif (selection or not np.ptp(accepted * 1)) and (
+        found := degeneracy(problem, choice.theta, accepted)
+    ):
+        note(found[0], **found[1], remedy=remedy)
 
 
 def diagnose(

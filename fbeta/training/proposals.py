@@ -23,6 +23,7 @@ from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.runtime import lazy
 from fbeta.runtime.arrays import Array, Matrix, Rows
 from fbeta.runtime.jit import jit_sum
+from fbeta.selection.degenerate import CLEAR_DIFFERENCE
 from fbeta.selection.units import BLOCKS, PERIODS
 from fbeta.training.derived import projection_leaves
 
@@ -32,7 +33,7 @@ KINDS = ("clusters", "disputed duplicates", "dates", "row order", "subjects")
 #: The number of rows on which a proposal is tested.
 TEST_ROWS = 1200
 #: Falls in F-beta that are no noise. Blocks of time show only a part of what later rows will lose.
-MIN_FALL, MIN_FALL_IN_TIME = 0.08, 0.035
+MIN_FALL, MIN_FALL_IN_TIME = CLEAR_DIFFERENCE, 0.035
 #: A larger matrix is not searched for clusters, rounded copies or synthetic rows.
 MAX_SEARCHED_VALUES = 2e7
 #: Blocks of time are small, so that the test's sample holds several whole ones.

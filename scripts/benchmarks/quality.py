@@ -15,8 +15,6 @@ OURS = {
     "rbf": {},
     "best": {"scale": "best", "kernel": "best"},
     "per_feature": {"widths": "per_feature"},
-    "fbeta_bound": {"criterion": "fbeta_bound", "threshold": 0},
-    "radius_margin": {"criterion": "radius_margin", "threshold": 0},
 }
 RIVALS = {"grid": peers.Grid, "forest": peers.Forest, "boosting": peers.Boosting}
 

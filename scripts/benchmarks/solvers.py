@@ -151,4 +151,4 @@ def hinge(args: Namespace) -> None:
     table(header, [*rows, ["geometric mean", "", "", "", *mean]])
 
 
-PARTS = {part.__name__: part for part in (backends, libsvm, hinge)}
+PARTS = {part.__name__: part for part in (libsvm, hinge)}

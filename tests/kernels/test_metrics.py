@@ -25,8 +25,8 @@ from fbeta.kernels.metrics.terms import (
 from fbeta.kernels.metrics.warped import Warping
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
+from fbeta.selection.batches import BatchFit
 from fbeta.selection.coordinates import Coordinates
-from fbeta.svm.batch import BatchFit
 from fbeta.svm.problem import BinaryProblem
 
 

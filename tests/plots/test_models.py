@@ -7,6 +7,7 @@ import pytest
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError, MissingExtraError
+from fbeta.selection.paper import evaluate, select
 from support import DATA, ring
 
 X, Y = ring(120)
@@ -29,6 +30,22 @@ def test_the_surface_carries_the_path(ax):
     assert plots.criterion_surface(model, X, Y, ax, size=5) is ax
     assert ax.lines[0].get_xydata().tolist() == [[p.C, p.sigma] for p in model.selection_.points]
     assert ax.collections[0].zmin == pytest.approx(model.selection_.best.value, rel=0.15)
+
+
+def test_the_result_of_select_is_drawn_without_its_rows():
+    signs, (left, right) = np.where(Y > 0, 1, -1), plots.panels(2)
+    found = select(X, signs, criterion="span")
+    plots.criterion_surface(found, ax=left, size=2)
+    corners = [
+        evaluate(X, signs, C=C, sigma=sigma).value
+        for C in left.get_xlim()
+        for sigma in left.get_ylim()
+    ]
+    assert left.collections[0].zmin == pytest.approx(min(corners))
+    drawn = plots.loss_by_iteration(found, right).lines[0].get_ydata()
+    assert drawn.tolist() == [point.value for point in found.points]
+    with pytest.raises(InputError, match="pass the model, X and y"):
+        plots.criterion_surface(FBetaSVC(kernel="rbf").fit(X, Y).selection_)
 
 
 def test_loss_and_tradeoff():

@@ -1,4 +1,6 @@
+import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,12 +14,13 @@ from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.selection import evaluate
 from fbeta.selection.coordinates import Coordinates
 from fbeta.selection.criteria import CRITERIA
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.search import OnAllRows
 from fbeta.selection.units import Units
 from fbeta.selection.validation import Task
 from fbeta.solvers import SMO, Newton
 from fbeta.svm.dual import DualFit, Workspace
-from support import BACKENDS, blobs, diabetes, quiet, slope
+from support import BACKENDS, ROOT, blobs, diabetes, quiet, slope
 
 SMOOTH = ["span", "fbeta_bound", "radius_margin"]
 
@@ -143,3 +146,30 @@ def test_the_bounds_as_criteria_select_the_least_of_their_estimates(criterion, l
         FBetaSVC(criterion=criterion, kernel="sigmoid").fit(X, y)
     with pytest.raises(InputError, match="whole groups"):
         FBetaSVC(criterion=criterion).fit(X, y, groups=np.arange(60) // 2)
+
+
+def test_the_gradients_of_the_radius_and_of_any_function_of_alpha():
+    problem, theta = Task.from_arrays(*blobs(50), C=0.8, sigma=1.7, beta=2, kernel="rbf")
+    factors = np.random.default_rng(0).normal(size=50)
+
+    def fit(**moved):
+        return DualFit(problem, theta | moved, Workspace(Newton(1e-11), reuse=False))
+
+    of_alpha = fit().alpha_gradient(2 * factors * fit().alpha)
+    for name, value in theta.items():
+        by_alpha = slope(lambda x, name=name: factors @ fit(**{name: x}).alpha ** 2, value)
+        by_radius = slope(lambda x, name=name: fit(**{name: x}).radius2, value)
+        assert of_alpha[name] == pytest.approx(by_alpha, rel=1e-5)
+        assert fit().radius2_gradient()[name] == pytest.approx(by_radius, rel=1e-5)
+
+
+@pytest.mark.parametrize("name", list(CRITERIA.entries))
+def test_the_built_in_criteria_use_only_what_is_documented(name):
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    table = page[page.index("| Of a fit |") :].split("\n\n")[0]
+    documented = {
+        word for line in table.splitlines() for word in re.findall(r"`(\w+)", line.split("|")[1])
+    }
+    fit = CriterionFit(*Task.from_arrays(*blobs(40), C=0.8, sigma=1.7, beta=2, kernel="rbf"))
+    public = SimpleNamespace(**{word: getattr(fit, word) for word in documented})
+    assert CRITERIA.get(name)(public).value == pytest.approx(CRITERIA.get(name)(fit).value)

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ from sklearn.svm import SVC
 
 from fbeta import FBetaSVC
 from fbeta.errors import InputError
-from fbeta.selection import CrossValidation, error_bounds
-from fbeta.selection.criteria import LeaveOneOut
+from fbeta.selection import error_bounds
+from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.units import Units
@@ -41,7 +42,7 @@ def test_exact_leave_one_out_equals_cold_refits(loss):
         for k in range(50)
     ]
     assert len(fit.solution.support) < 50
-    np.testing.assert_allclose(LeaveOneOut().left_out(fit).values, cold, atol=1e-5)
+    np.testing.assert_allclose(fit.refit_each(), cold, atol=1e-5)
 
 
 def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
@@ -50,8 +51,8 @@ def test_cross_validation_pools_what_scikit_learn_predicts_for_each_fold():
     for held in Units().folds(y, 0, 5):
         svc = SVC(C=2, gamma=1 / 8, class_weight={1: 4}, tol=1e-8).fit(X[~held], y[~held])
         expected[held] = svc.decision_function(X[held])
-    fit = DualFit(*Task.from_arrays(X, y, 2, 2, 2, "rbf", "hinge"))
-    np.testing.assert_allclose(CrossValidation().left_out(fit).values, expected, atol=1e-4)
+    fit = CriterionFit(*Task.from_arrays(X, y, 2, 2, 2, "rbf", "hinge"))
+    np.testing.assert_allclose(fit.cross_validated(5), expected, atol=1e-4)
 
 
 @given(
@@ -193,3 +194,34 @@ def test_a_low_rank_model_is_not_described_as_an_exact_one():
 def test_xi_alpha_refuses_groups():
     with pytest.raises(InputError, match="groups"):
         FBetaSVC(criterion="xi_alpha").fit(X, Y, groups=np.arange(384) // 2)
+
+
+def test_xi_alpha_refuses_an_svm_without_a_free_support_vector():
+    X, y = np.random.default_rng(0).normal(size=(40, 2)), np.resize([1, -1], 40)
+    with quiet():
+        model = FBetaSVC(C=1e-3, sigma=1, loss="hinge", **PLAIN).fit(X, y)
+    assert np.abs(model.dual_coef_) == pytest.approx(np.full(40, 1e-3))
+    estimate = model.compare_estimates(X, y, "xi_alpha")["xi_alpha"]
+    assert estimate.error is None and "raise C" in estimate.note
+
+
+def test_a_holdout_is_scored_by_an_svm_of_the_other_rows():
+    X, y = blobs(100, gap=3)
+    fit = CriterionFit(*Task.from_arrays(X, y, 2, 2, 2, "rbf", "hinge"))
+    held = ~np.isnan(values := fit.held_out(0.3))
+    svc = SVC(C=2, gamma=1 / 8, class_weight={1: 4}, tol=1e-7).fit(X[~held], y[~held])
+    assert held.sum() == 30 and values[held] == pytest.approx(
+        svc.decision_function(X[held]), abs=1e-4
+    )
+    assert fit.estimate("holdout").error == pytest.approx(1 - svc.score(X[held], y[held]))
+
+
+@given(st.floats(-2, 4), st.floats(0.3, 6), st.sampled_from([1, 3, 20]), st.booleans())
+def test_pivoting_gives_what_training_again_does(log_C, sigma, size, linear):
+    X, y = blobs(60, seed=size, gap=3)
+    problem, theta = Task.from_arrays(X, y, 10**log_C, sigma, 2, "linear" if linear else "rbf")
+    units = np.arange(60) // size
+    fit = DualFit(replace(problem, units=Units(units)), theta)
+    again = [fit.refit(units != unit)[units == unit] for unit in np.unique(units)]
+    assert fit.refit_each() == pytest.approx(np.concatenate(again), rel=1e-4, abs=1e-4)
+    assert not fit.residual

@@ -16,8 +16,8 @@ from fbeta.kernels.metrics.warped import Warping
 from fbeta.model.attributes import fitted
 from fbeta.runtime.arrays import Rows
 from fbeta.selection import Adam
+from fbeta.selection.batches import BatchFit
 from fbeta.selection.validation import Task
-from fbeta.svm.batch import BatchFit
 from support import blobs, quiet, ring
 from training.test_gates import days
 

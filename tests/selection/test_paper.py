@@ -1,12 +1,18 @@
+import pickle
+
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
 from scipy.optimize import nnls
 
 from fbeta import FBetaSVC
-from fbeta.errors import ConvergenceWarning, InputError
+from fbeta.errors import ConvergenceWarning, FBetaWarning, InputError
+from fbeta.metrics import scores
 from fbeta.selection import BFGS, GradientSteps, evaluate, select
 from fbeta.solvers import SMO, Newton
-from support import BACKENDS, blobs, ring, slope
+from support import BACKENDS, blobs, diabetes, ring, slope
 
 X, Y = blobs(40, 3)
 D = ((X[:, None] - X) ** 2).sum(axis=2)
@@ -134,3 +140,45 @@ def test_evaluate_takes_a_kernel_matrix_and_its_derivatives(criterion):
         at(3, derivatives={"width": np.triu(D)})
     with pytest.raises(InputError, match="precomputed"):
         evaluate(X, Y, C=1, sigma=1, derivatives={"width": D})
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "precomputed", "sparse"])
+def test_a_point_answers_by_its_alpha_and_intercept(kernel):
+    new = blobs(25, 3, seed=1)[0]
+    rbf = np.exp(-((new[:, None] - X) ** 2).sum(axis=2) / 8)
+    train, rows, K = {
+        "rbf": (X.copy(), new, rbf),
+        "linear": (X.copy(), new, new @ X.T),
+        "precomputed": (np.exp(-D / 8), rbf, rbf),
+        "sparse": (sparse.csr_array(X), new, rbf),
+    }[kernel]
+    point = evaluate(train, Y, C=2, sigma=2, beta=2, kernel=kernel.replace("sparse", "rbf"))
+    train *= 0  # The caller's array may change afterwards.
+    point = pickle.loads(pickle.dumps(point))
+    assert point.decision_function(rows) == pytest.approx(K @ (Y * point.alpha) + point.intercept)
+    assert point.criterion == "span"
+    with pytest.raises(InputError, match="has 2 columns"):
+        point.decision_function(rows[:, :2])
+
+
+def test_a_models_points_name_their_criterion_but_do_not_answer():
+    point = FBetaSVC(criterion="radius_margin").fit(*blobs(60, gap=3)).selection_.points[0]
+    assert point.criterion == "radius_margin"
+    with pytest.raises(InputError, match="model's own"):
+        point.decision_function(X)
+
+
+def test_select_warns_of_the_corner_that_memorises_and_bounds_avoid_it():
+    A, y = diabetes(768)
+    with pytest.warns(FBetaWarning, match="degenerate.*bounds"):
+        found = select(A[:100], y[:100], beta=2)
+    assert (np.sign(found.best.decision_function(A[:100])) == y[:100]).all()
+    best = select(A[:100], y[:100], beta=2, bounds={"sigma": (2, 10)}).best
+    tested = scores(y[100:], np.where(best.decision_function(A[100:]) > 0, 1, -1), beta=2)
+    assert tested.fbeta > tested.accept_everything().fbeta
+
+
+@given(st.floats(0.1, 10), st.floats(0.1, 100), st.floats(0.3, 5))
+def test_the_class_weights_cancel_in_the_papers_loss(beta, C, sigma):
+    point = evaluate(X, Y, C=C, sigma=sigma, beta=beta, criterion="fbeta_bound")
+    assert point.value == pytest.approx(2 * (1 + beta**2) * point.radius2 * point.alpha.sum())

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from fbeta import FBetaSVC
 from fbeta.errors import ConvergenceWarning, InputError, LimitError, SolverError
@@ -194,3 +195,24 @@ def test_a_problem_from_its_own_matrix(solver, u):
 def test_a_problem_that_is_none(change, message):
     with pytest.raises(InputError, match=message):
         QP(**{"Q": np.eye(2), "p": [1, 1], "s": [1, 1], "t": 1, "u": np.inf} | change)
+
+
+@pytest.mark.parametrize(
+    ("Q", "u", "is_minimum"),
+    [
+        (-np.eye(2), np.inf, False),  # It falls for ever along x = (a, a).
+        (np.array([[1.0, -3], [-3, 1]]), np.inf, False),
+        (np.array([[1.0, 3], [3, 1]]), np.inf, True),  # Indefinite, but convex where s'x = 0.
+        (-np.eye(2), 1.0, True),
+    ],
+)
+def test_an_indefinite_problem_is_called_solved_only_at_a_minimum(Q, u, is_minimum):
+    assert solve(QP(Q, 5.0, np.array([1, -1]), u=u)).converged == is_minimum
+
+
+def test_a_sparse_matrix_is_solved_as_the_dense_one():
+    Q, s = (
+        sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(6, 6)),
+        np.resize([1, -1], 6),
+    )
+    assert solve(QP(Q, -1.0, s)).x == pytest.approx(solve(QP(Q.toarray(), -1.0, s)).x)

@@ -3,11 +3,13 @@
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.dummy import DummyClassifier
 
 from fbeta import plots
 from fbeta.errors import InputError
@@ -111,8 +113,38 @@ def test_a_solver_that_gives_up_does_not_win():
     assert all(row["iterations"] > 0 for row in rows)
     axes = plots.performance_profile(rows, plots.panels(1)[0], by="method", measure="iterations")
     assert [line.get_ydata().max() for line in axes.lines] == [0, 1]
+    none_solved = compare(rows, measure="seconds")
+    assert none_solved.means["hasty"]["ring"] == pytest.approx(
+        np.mean([r["seconds"] for r in rows[::2]])
+    )
+    assert re.search("2 job.s. unsolved for 'hasty'.*are shown.*Tighten", none_solved.notes[0])
     rows[0]["warnings"] = ""
-    assert "1 job(s) unsolved for 'hasty'" in compare(rows, measure="seconds").notes[0]
+    one_solved = compare(rows, measure="seconds")
+    assert one_solved.means["hasty"]["ring"] == rows[0]["seconds"]
+    assert re.search("1 job.s. unsolved for 'hasty'.*left out.*Tighten", one_solved.notes[0])
+
+
+@pytest.mark.parametrize("methods", [4, 9])
+def test_any_number_of_methods_makes_one_latex_table(methods):
+    scores = np.random.default_rng(0).random((2, 2, methods))
+    assert compare(result_rows(scores, "abcdefghi")).table("latex").count(r"\begin{tabular}") == 1
+
+
+def test_a_job_is_degenerate_by_its_counts_whatever_it_warned_of():
+    always = {
+        "no": lambda **_: DummyClassifier(),
+        "yes": lambda **_: DummyClassifier(strategy="constant", constant=1),
+    }
+    rows = sweep({"a": blobs(100, gap=4)}, methods={**always, "svm": {}})
+    assert not any(row["warnings"] for row in rows)
+    rows[-1]["warnings"] = "the model is degenerate"
+    assert compare(rows).degenerate == {"no": (1, 1), "yes": (1, 1), "svm": (0, 1)}
+
+
+def test_a_job_says_that_it_ended_on_a_bound():
+    grid = {"beta": 4, "criterion": "fbeta_bound", "threshold": 0}
+    (row,) = sweep({"a": blobs(100, gap=0.5)}, grid=grid)
+    assert row["selected_C"] == pytest.approx(np.exp(9)) and "C at its upper" in row["stop_reason"]
 
 
 def test_ties_do_not_make_few_wins_significant_and_a_small_p_shows():
@@ -132,7 +164,7 @@ def test_times_are_compared_by_their_ratios_and_latex_is_a_float():
     assert found.overall_ratios["b"].mean == pytest.approx(4) and "b over a" in found.table()
     lines = found.table("latex").splitlines()
     assert (lines[0], lines[-1]) == (r"\begin{table}", r"\end{table}")
-    assert r"d1 & \textbf{1,000} $\pm$ 0 & 8,000 $\pm$ 0 \\" in lines
+    assert r"d1 & \textbf{1,000}{\scriptsize\,$\pm$0} & 8,000{\scriptsize\,$\pm$0} \\" in lines
 
 
 def test_any_swept_setting_is_compared_summarised_and_drawn():
@@ -195,9 +227,7 @@ def test_the_latex_table_is_fit_for_a_paper(cli):
     cli("sweep", "data/first.csv", "data/second_set.csv", *flags, "-o", "r")
     table, rows = cli("compare", "r", "--by", "C", "--format", "latex")[0], read_results("r")
     assert "\nfirst & " in table and "\nsecond\\_set & " in table and table.count("\\pm") == 5
-    counts = [
-        sum("degenerate" in r["warnings"] for r in rows if r["C"] == C) for C in ("0.0001", "1")
-    ]
+    counts = [entry["degenerate"] for entry in summarise(rows, ["C"])]
     assert counts[0] > counts[1] and "degenerate fits & {} of 8 & {} of 8".format(*counts) in table
     assert "Averaged over beta 0.1, 2." in table
 

@@ -19,6 +19,7 @@ from fbeta.runtime.arrays import (
     as_float,
     blocks,
 )
+from fbeta.runtime.linalg import gather
 
 #: `typical_parts` measures each sampled row against this number of others.
 _PARTNERS_PER_ROW = 8
@@ -199,6 +200,8 @@ class BaseMetric(Metric):
 
     def among(self, rows: Rows, some: Array | None = None) -> Array:
         """The distances among ``some`` of the rows, or else among all, which are cached."""
+        if some is not None and "among" in rows.shared:
+            return gather(rows.shared["among"], some, some)
         if some is not None:
             return self.targets(Z := rows.X[some]).against(Z)
         if "among" not in rows.shared:
