@@ -26,7 +26,7 @@ def test_the_quality_benchmark_follows_the_protocol(run, tmp_path):
 def test_the_papers_figures_are_drawn(run, tmp_path):
     assert "Figure 5" in run("paper.py", "--repeats", "1", "--betas", "2", "--jobs", "1")
     drawn = sorted(path.name for path in (tmp_path / "results").iterdir())
-    assert drawn == [f"figure{number}.png" for number in (2, 3, 4, 5)]
+    assert drawn == [f"figure{number}.png" for number in (2, 3, 4, 5)] + ["landscape.png"]
 
 
 def test_the_sweep_script_is_the_command(run):

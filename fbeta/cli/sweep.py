@@ -12,7 +12,7 @@ import numpy as np
 from fbeta import plots
 from fbeta.cli import report, say
 from fbeta.cli.files import read_options, require_outputs
-from fbeta.cli.flags import FIELDS, PARAMETERS, SWITCHES
+from fbeta.cli.flags import FIELDS, PARAMETERS, SWITCHES, in_flags
 from fbeta.data.encoding import INDICATORS
 from fbeta.data.schema import as_input, fit_schema, origin_of
 from fbeta.errors import InputError
@@ -139,6 +139,6 @@ def run_sweep(args: Namespace) -> int:
     if failed:
         say(
             f"fbeta: {len(failed)} of {len(rows)} jobs failed (--retry-failed runs them again); "
-            f"the first: {failed[0]['error']}"
+            f"the first: {in_flags(failed[0]['error'])}"
         )
     return 1 if failed else 0

@@ -65,7 +65,7 @@ def criterion_surface(
 
     For the learned kernel, alpha takes the place of sigma. X, y, ``sample_weight``, ``groups``
     and ``times`` are what a model was fitted on; the result of `select` needs none of them.
-    The plot costs ``size`` squared evaluations.
+    The plot costs ``size`` squared evaluations. It is white where no SVM could be trained.
     """
     search = _search_of(model)
     best = search.best.parameters

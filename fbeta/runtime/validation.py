@@ -31,6 +31,15 @@ def unmasked(X: Any) -> Any:
     return X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
 
 
+def feature_names(X: Any) -> tuple[str, ...]:
+    """The names of a table's columns, or nothing for an array."""
+    for attribute in ("names", "column_names", "columns"):
+        names = getattr(X, attribute, [None])
+        if all(isinstance(name, str) for name in names):
+            return tuple(names)
+    return ()
+
+
 def as_matrix(X: Any, missing: bool = False) -> Matrix:
     """X as a CSR array, or as a 2-D array in its own numeric type, which is not copied.
 

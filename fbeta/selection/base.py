@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from fbeta.errors import InputError
 from fbeta.kernels.base import Theta
 from fbeta.runtime.arrays import Array, Rows
-from fbeta.runtime.validation import as_matrix
+from fbeta.runtime.checks import listing
+from fbeta.runtime.validation import as_matrix, feature_names
 from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.left_out import LeftOut
 from fbeta.selection.validation import ExactFit, Task
@@ -52,6 +53,8 @@ class Point:
     radius2: float | None = field(default=None, repr=False)
     criterion: str = ""
     function: DecisionFunction | None = field(default=None, repr=False)
+    #: The names of the training columns, if they had any.
+    names: tuple[str, ...] = field(default=(), repr=False)
 
     def decision_function(self, X: ArrayLike) -> Array:
         """f(x) = sum(alpha y k(x, x_i)) + intercept. The paper accepts the rows above 0.
@@ -64,6 +67,8 @@ class Point:
                 "this point has no SVM: use one from select or evaluate, or the model's own "
                 "decision_function"
             )
+        if self.names and feature_names(X) not in ((), self.names):
+            raise InputError(f"X must have the columns {listing(self.names)}, in that order")
         X, features = as_matrix(X), self.function.problem.rows.features
         if X.shape[1] != features:
             raise InputError(f"X has {X.shape[1]} columns: give the {features} of training")

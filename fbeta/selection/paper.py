@@ -16,6 +16,7 @@ from fbeta.runtime import memory, threads
 from fbeta.runtime.arrays import Array, Rows
 from fbeta.runtime.checks import listing, positive
 from fbeta.runtime.jit import interruptible
+from fbeta.runtime.validation import feature_names
 from fbeta.selection.base import Criterion, Optimizer, Point, Selection
 from fbeta.selection.coordinates import Coordinates, hyperparameters, parameters
 from fbeta.selection.criteria import CRITERIA, Span, choose_criterion, positive_cost
@@ -29,7 +30,7 @@ from fbeta.svm.dual import Workspace
 
 #: The paper's precision parameter.
 PAPERS_EPSILON = 1e-6
-_REMEDY = 'narrow the bounds on C and sigma, or use criterion="span"'
+_REMEDY = 'try other bounds on C and sigma, or another criterion, such as "cv"'
 SOLVER_WARNING = (
     "the solver did not converge (residual {residual:.1e}), so the model may be inexact: "
     "scale the features, lower C, or try another solver"
@@ -57,6 +58,7 @@ def _run(
     coordinates: Coordinates,
     work: Workspace,
     derivatives: Mapping[str, Array],
+    names: tuple[str, ...],
 ) -> tuple[Selection, CriterionFit, float]:
     """The algorithm of the paper's section 4.2.
 
@@ -74,7 +76,7 @@ def _run(
         point = point_of(criterion, fit, coordinates)
         # trainFbetaSVM: the solution of OP3.
         f = replace(fit.function(), problem=kept)
-        point = replace(point, alpha=fit.alpha, intercept=f.intercept, function=f)
+        point = replace(point, alpha=fit.alpha, intercept=f.intercept, function=f, names=names)
         # smallestSphereRadius: the solution of OP4. An indefinite kernel has no sphere.
         if problem.kernel.definite:
             point = replace(point, sphere=fit.sphere, radius2=fit.radius2)
@@ -99,11 +101,11 @@ def _loss_at(problem: Task, criterion: Criterion, theta: Theta) -> float:
 def _checked_method(
     problem: Task, criterion: str | Criterion, solver: str | Solver, reuse: bool
 ) -> tuple[Task, Criterion, Workspace]:
-    """Look up the criterion and the solver, and give the problem the criterion's costs."""
+    """Look up the criterion and the solver, and give the problem its costs and threshold."""
     criterion = choose_criterion(criterion, problem.loss, problem.kernel)
     work = Workspace(ExactAuto() if solver == "auto" else SOLVERS.get(solver), reuse=reuse)
     SOLVERS.declared(work.solver, "admit")(len(problem))
-    return replace(problem, positive_cost=positive_cost(criterion)), criterion, work
+    return replace(problem, positive_cost=positive_cost(criterion), threshold=0.0), criterion, work
 
 
 def _limited(param: Parameter, bounds: Any, started: bool) -> Parameter:
@@ -147,6 +149,7 @@ def select(
     """The paper's algorithm: solve OP3 and OP4, update C and sigma, and repeat.
 
     All rows are used as given, with no scaling, merging or subsample. y holds -1 and +1.
+    A criterion that counts errors counts them at the threshold 0.
 
     Parameters
     ----------
@@ -181,9 +184,11 @@ def select(
     optimizer = choose_optimizer(optimizer, criterion)
     coordinates = _coordinates(problem, start or {}, bounds or {})
     with threads.limit(threads.count(-1)), interruptible():
-        found, fit, residual = _run(problem, criterion, optimizer, coordinates, work, {})
+        found, fit, residual = _run(
+            problem, criterion, optimizer, coordinates, work, {}, feature_names(X)
+        )
         accepted = leave_out(fit).values > 0
-        degenerate = degeneracy(replace(problem, threshold=0.0), fit.theta, accepted)
+        degenerate = degeneracy(problem, fit.theta, accepted)
     if degenerate:
         kind, figures = degenerate
         warnings.warn(DEGENERATE[kind].format(**figures, remedy=_REMEDY), FBetaWarning, 2)
@@ -252,7 +257,9 @@ def evaluate(
         work.starts = {key: (start.C, x) for key, x in solutions.items() if x is not None}
     # With every hyperparameter fixed, a grid has one point.
     with threads.limit(threads.count(-1)), interruptible():
-        found, _, residual = _run(problem, criterion, Grid(), Coordinates([], theta), work, given)
+        found, _, residual = _run(
+            problem, criterion, Grid(), Coordinates([], theta), work, given, feature_names(X)
+        )
     if residual:
         raise SolverError(
             f"the solver stopped at a residual of {residual:.1e}: scale the features, "

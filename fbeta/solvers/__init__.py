@@ -122,12 +122,12 @@ def solve(problem: QP, solver: str | Solver = "auto", start: Array | None = None
             raise InputError(f"start must hold {len(problem)} finite values, one for each row")
         start = problem.feasible(start)
     solution = check(problem, SOLVERS.get(solver).minimize(problem, start))
-    if problem.convex or _curves_upwards(problem, solution.x):
+    if problem.convex or _curves_upwards(problem, solution):
         return solution
     return replace(solution, converged=False)
 
 
-def _curves_upwards(problem: QP, x: Array) -> bool:
+def _curves_upwards(problem: QP, solution: Solution) -> bool:
     """Whether an indefinite Q is convex wherever x is free to move, or could run off for ever.
 
     If it is not, a point that meets the first-order conditions need not be a minimum.
@@ -135,7 +135,10 @@ def _curves_upwards(problem: QP, x: Array) -> bool:
     unbounded = np.isinf(problem.u)
     if len(np.unique(problem.s[unbounded])) < 2:  # Then s'x = t bounds them all.
         unbounded[:] = False
-    if len(rows := np.flatnonzero(unbounded | ((x > 0) & (x < problem.u)))) < 2:
+    # A variable on a bound is free too, if the slope does not hold it there.
+    level = np.abs(solution.pull - solution.multiplier) <= TOLERANCE * problem.unit
+    inside = (solution.x > 0) & (solution.x < problem.u)
+    if len(rows := np.flatnonzero(unbounded | level | inside)) < 2:
         return True
     # Centring keeps to the directions in which s'x stays the same.
     K = problem.block(rows)

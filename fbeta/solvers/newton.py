@@ -42,7 +42,8 @@ class Newton:
     def minimize(self, problem: QP, start: Array | None) -> Attempt:
         if not has_ridge(problem):
             raise SolverError(
-                'newton cannot solve the hinge loss: use solver="auto", "smo", "osqp" or "slsqp"'
+                "newton needs a definite Q and no upper bounds, so it cannot solve the hinge loss: "
+                'use solver="auto" or "smo"'
             )
         try:
             return self._iterate(problem, start)

@@ -191,7 +191,9 @@ def _first_point(problem: QP, start: Array | None) -> tuple[Array, Array]:
 
 def _require_bounded(problem: QP, c: Array) -> None:
     """Stop once c is so large that the ridge alone would outweigh any convex optimum."""
-    if np.isinf(problem.u).any() and not np.abs(c).max() < 100 * (1 / problem.ridge).sum():
+    with np.errstate(divide="ignore"):  # Without a ridge, only an overflow shows it.
+        limit = 100 * (1 / problem.ridge).sum()
+    if np.isinf(problem.u).any() and not np.abs(c).max() < limit:
         raise SolverError(
             "the kernel is indefinite, and at this C the squared hinge loss has no optimum: "
             'lower C, or use loss="hinge"'

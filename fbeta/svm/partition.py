@@ -81,6 +81,8 @@ def _cut(points: Array, share: float) -> tuple[Array, float] | None:
     sample = points[:: 1 + len(points) // SAMPLE_ROWS]
     sample = sample - sample.mean(axis=0)
     normal = np.linalg.eigh(sample.T @ sample)[1][:, -1]
+    # An eigenvector's sign depends on rounding, and would decide which side gets the larger part.
+    normal *= np.copysign(1, ((sample @ normal) ** 3).sum())
     heights = np.sort(points @ normal)
     gaps = np.flatnonzero(np.diff(heights) > 2 * _CLEARANCE)
     if not len(gaps):

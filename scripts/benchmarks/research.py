@@ -25,7 +25,7 @@ def criteria(args: Namespace) -> None:
     (args.out / "criteria.tex").write_text(compare(rows).table("latex"), encoding="utf-8")
     by_beta = [compare(rows, where={"beta": beta}).means for beta in BETAS]
     seconds, degenerate = protocol.means(rows, "seconds"), compare(rows).degenerate
-    lines = []
+    lines: list[list[Any]] = []
     for name in methods:
         scores = [fmean(means[name].values()) for means in by_beta]
         time, counts = geometric_mean(seconds[name].values()), "{} of {}".format(*degenerate[name])

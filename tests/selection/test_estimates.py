@@ -214,6 +214,7 @@ def test_a_holdout_is_scored_by_an_svm_of_the_other_rows():
         svc.decision_function(X[held]), abs=1e-4
     )
     assert fit.estimate("holdout").error == pytest.approx(1 - svc.score(X[held], y[held]))
+    assert fit.estimate("training").error == pytest.approx(1 - svc.fit(X, y).score(X, y))
 
 
 @given(st.floats(-2, 4), st.floats(0.3, 6), st.sampled_from([1, 3, 20]), st.booleans())

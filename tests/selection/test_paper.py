@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -182,3 +183,16 @@ def test_select_warns_of_the_corner_that_memorises_and_bounds_avoid_it():
 def test_the_class_weights_cancel_in_the_papers_loss(beta, C, sigma):
     point = evaluate(X, Y, C=C, sigma=sigma, beta=beta, criterion="fbeta_bound")
     assert point.value == pytest.approx(2 * (1 + beta**2) * point.radius2 * point.alpha.sum())
+
+
+def test_a_criterion_that_counts_scores_the_threshold_at_which_the_point_answers():
+    point = evaluate(X, Y, C=0.01, sigma=2, criterion="cv")
+    assert (point.decision_function(X) < 0).all() and point.value == pytest.approx(1)
+
+
+def test_a_point_refuses_columns_in_another_order():
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    point = evaluate(frame, Y, C=1, sigma=2)
+    assert point.decision_function(frame) == pytest.approx(point.decision_function(X))
+    with pytest.raises(InputError, match="'a', 'b', 'c', in that order"):
+        point.decision_function(frame[["c", "b", "a"]])

@@ -210,6 +210,10 @@ def test_an_indefinite_problem_is_called_solved_only_at_a_minimum(Q, u, is_minim
     assert solve(QP(Q, 5.0, np.array([1, -1]), u=u)).converged == is_minimum
 
 
+def test_a_maximum_is_not_called_solved():
+    assert not solve(QP(-np.eye(2), 0.0, np.array([1, -1]), u=10.0), "smo").converged
+
+
 def test_a_sparse_matrix_is_solved_as_the_dense_one():
     Q, s = (
         sparse.diags_array([-1.0, 3, -1], offsets=[-1, 0, 1], shape=(6, 6)),

@@ -105,11 +105,16 @@ def test_a_half_finished_sweep_runs_only_the_rest(folder, cli):
     assert len(after) == 8 == Path("results.csv").read_text().count("\n") - 1
 
 
+#: Members that no manual showed. These took a type that was never public.
+UNDOCUMENTED = {f"fbeta.selection.{name}": {"left_out"} for name in ("CrossValidation", "Holdout")}
+
+
 @every_release
 def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
     pinned, now = json.loads((folder / "interface.json").read_text()), release.interface()
     for key, names in pinned["names"].items():
-        assert not set(names.split()) - set(now["names"][key].split()), key
+        gone = set(names.split()) - set(now["names"][key].split())
+        assert gone <= UNDOCUMENTED.get(key, set()), key
     for key, parameters in pinned["signatures"].items():
         own = now["signatures"][key]
         if key == "fbeta.FBetaSVC":  # docs/changelog.md has these new defaults.
@@ -117,6 +122,8 @@ def test_names_signatures_defaults_flags_and_json_keys_stay(folder):
             parameters = [re.sub(changed, r"\1 'auto'", one) for one in parameters]
         if key == "fbeta.selection.Adam":  # And these.
             parameters = [k.replace(" 0.15", " 0.2").replace(" 1024", " 704") for k in parameters]
+        if key == "fbeta.plots.criterion_surface":  # X and y have become optional.
+            parameters = [re.sub(r"^([Xy] .*) required", r"\1 None", one) for one in parameters]
         by_position = [one for one in parameters if "POSITIONAL" in one]
         assert own[: len(by_position)] == by_position and set(parameters) <= set(own), key
         assert not [one for one in set(own) - set(parameters) if one.endswith(" required")], key
