@@ -18,14 +18,11 @@ from fbeta.metrics import MacroScores, Scores
 from fbeta.model.attributes import fitted
 from fbeta.model.decision import Promise, testable
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import FEW_ROWS, Array
 from fbeta.runtime.checks import one_of, positive, whole
 from fbeta.runtime.markup import html_table
+from fbeta.training.refit import MOSTLY_OLD
 
-#: A period is tested only if this many earlier rows are outside the majority class.
-_MIN_MINORITY_ROWS = 20
-#: The kernel is learned again once this share of the training rows is new to it.
-_MAX_UNSEEN_SHARE = 0.5
 _MAX_PERIODS = 1000
 #: Each period's NumPy unit, its length in that unit, and how long before 1970 such a period began.
 _CALENDAR: dict[str, tuple[Any, int, int]] = {
@@ -157,7 +154,7 @@ class _Retrainer:
             self.model.pos_label = model.pos_label_
 
     def _fit_or_refit(self, rows: Array, arguments: list[Any]) -> FBetaSVC:
-        if np.isin(rows, self.kernel_rows, invert=True).mean() < _MAX_UNSEEN_SHARE:
+        if np.isin(rows, self.kernel_rows, invert=True).mean() < 1 - MOSTLY_OLD:
             with suppress(InputError):  # A new class or column needs a new kernel.
                 return self.model.refit(*arguments)
         self.model.fit(*arguments)
@@ -211,9 +208,9 @@ def backtest(
     for number, name in names.items():
         now = np.flatnonzero(numbers == number)
         past = np.flatnonzero((numbers < number - gap) & (numbers >= number - gap - reach))
-        if _minority_rows(labels[past]) < _MIN_MINORITY_ROWS:
+        if _minority_rows(labels[past]) < FEW_ROWS:
             if periods:  # The table starts at the first period that can be tested.
-                note = f"under {_MIN_MINORITY_ROWS} positives to train on"
+                note = f"under {FEW_ROWS} positives to train on"
                 periods.append(Period(name, len(now), len(past), note=note))
             continue
         # Rows that all have one time cannot be split into earlier and later ones.
@@ -229,7 +226,7 @@ def backtest(
         promise = Promise.of(fitted(fit).rules[0], scores)
         periods.append(Period(name, len(now), len(past), fit.estimate_, scores, promise, note))
     if not any(period.scores for period in periods):
-        too_few = f"none has {_MIN_MINORITY_ROWS} positives before it"
+        too_few = f"none has {FEW_ROWS} positives before it"
         reason = periods[-1].note if periods else too_few
         raise InputError(f"no period can be tested ({reason}): check every, window and gap")
     return Backtest(periods, float(model.beta))

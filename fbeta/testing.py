@@ -26,7 +26,7 @@ from fbeta.selection.criteria import CRITERIA, positive_cost
 from fbeta.selection.estimates import CriterionFit
 from fbeta.selection.optimizers import OPTIMIZERS
 from fbeta.selection.validation import Task
-from fbeta.solvers import QP, SOLVERS, Newton, Solver
+from fbeta.solvers import LOOSE, QP, SOLVERS, Newton, Solver
 from fbeta.solvers.problem import check
 from fbeta.svm.dual import Workspace
 from fbeta.svm.problem import op3, op4
@@ -35,8 +35,6 @@ __all__ = ["check_criterion", "check_kernel", "check_metric", "check_optimizer",
 
 #: The relative error that is allowed in a derivative.
 _MAX_DERIVATIVE_ERROR = 3e-3
-#: A solver must reach this residual, even if its own tolerance is looser.
-_MAX_RESIDUAL = 1e-3
 
 
 def _require(holds: Any, problem: str) -> None:
@@ -84,13 +82,13 @@ def _checked_solve(solver: Solver, problem: QP, start: Array | None) -> Array:
     x = np.asarray(attempt.x, dtype=float)
     _require(x.shape == problem.p.shape, f"x does not have {len(problem)} values")
     _require(np.isfinite(x).all(), "x is not finite")
-    allowed = _MAX_RESIDUAL * np.abs(x).max()
+    allowed = LOOSE * np.abs(x).max()
     outside = max(-x.min(), (x - problem.u).max())
     unmet = abs((problem.s * x).sum() - problem.t)
     _require(outside <= allowed, f"x leaves the box 0 <= x <= u by {outside:.2g}")
     _require(unmet <= allowed, f"x misses the constraint s'x = t by {unmet:.2g}")
     solution = check(problem, attempt)
-    residual, limit = solution.residual, min(attempt.tol, _MAX_RESIDUAL)
+    residual, limit = solution.residual, min(attempt.tol, LOOSE)
     _require(residual <= limit, f"x is not optimal: its residual is {residual:.2g}, over {limit:g}")
     return solution.x
 

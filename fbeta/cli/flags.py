@@ -57,7 +57,7 @@ FIELDS: dict[str, tuple[str, Callable[[str], Any], str]] = {
     "degree": ("kernel", int, "of the polynomial kernel (default: 3)"),
     "offset": ("kernel", _number_or_word, "of the polynomial or sigmoid kernel"),
     "epsilon": ("optimizer", float, "the paper's rule: stop when the loss changes by less"),
-    "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3) or adam (0.15)"),
+    "learning_rate": ("optimizer", float, "of --optimizer gradient (default: 3) or adam (0.2)"),
 }
 #: The numeric arguments of ``with_threshold``.
 THRESHOLD_RULES = {
@@ -190,7 +190,7 @@ def _add_training_commands(command: Callable[..., ArgumentParser]) -> None:
 
     summary = "score each period with a model that is trained on earlier ones"
     example = "data.csv --time day --every month --plot periods.png"
-    parser = command("backtest", "train", summary, example)
+    parser = command("backtest", "backtest", summary, example)
     add = parser.add_argument
     text = "day, week, month (the default), quarter or year; a length, for times that are numbers"
     add("--every", type=_number_or_word, default="month", metavar="PERIOD", help=text)

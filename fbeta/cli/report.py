@@ -15,12 +15,11 @@ from fbeta.io.output import table
 from fbeta.kernels.scaling import SCALES
 from fbeta.metrics import COUNTS, MEASURES, MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
+from fbeta.model.explain import MAX_LISTED
 from fbeta.model.model import Prediction
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.markup import printable
 
-#: The most columns or subgroups that a report lists.
-_MAX_LISTED = 100
 _SELECTED = ("C", "sigma", "threshold", "kernel", "scale", "plan")
 
 
@@ -114,8 +113,8 @@ def subgroup_levels(column: Sequence[str]) -> Array:
     """Return each row's level in the column of ``--by``, in its most common spelling."""
     spelling = cells.spellings(column)
     levels = cells.as_text([spelling[cell] for cell in column])
-    if (count := len(set(levels))) > _MAX_LISTED:
-        raise InputError(f"--by has {count:,} levels: name a column of up to {_MAX_LISTED}")
+    if (count := len(set(levels))) > MAX_LISTED:
+        raise InputError(f"--by has {count:,} levels: name a column of up to {MAX_LISTED}")
     return np.where(levels == "", "(missing)", levels)
 
 
@@ -162,7 +161,7 @@ def model_record(model: FBetaSVC) -> dict[str, Any]:
         columns = schema.names if len(shares[0]) == schema.width else schema.outputs
         record["relevances"] = per_svm([dict(zip(columns, row, strict=True)) for row in shares])
     if inner.profile:
-        record["importances"] = dict(islice(inner.leading().items(), _MAX_LISTED))
+        record["importances"] = dict(islice(inner.leading().items(), MAX_LISTED))
     if model.pairs_:
         record["pairs"] = model.pairs_
     return record

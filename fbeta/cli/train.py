@@ -1,110 +1,38 @@
-"""The commands that fit models: train, estimate, backtest and compile."""
+"""The commands train, estimate and compile."""
 
 import os
-import sys
 import warnings
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, astuple, replace
-from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
 
 from fbeta import plots
-from fbeta.backtesting import Period, backtest
 from fbeta.cli import report
+from fbeta.cli.cluster import train_on_cluster
 from fbeta.cli.files import read_labelled, read_options, require_outputs, write_report
-from fbeta.cli.flags import FIELDS, FILE_FORMAT, PARAMETERS, SWITCHES, flag_of, in_flags
-from fbeta.data.dates import utc_offset
+from fbeta.cli.fitting import model_and_data
 from fbeta.data.labels import Given
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.data.table import Table
 from fbeta.errors import InputError
-from fbeta.estimator import FBetaSVC, load
-from fbeta.io import Data, arrow, read_data, targets
-from fbeta.io.arrow import Folder
-from fbeta.io.columns import Roles, assign, find
-from fbeta.io.files import ReadBudget, name_of
+from fbeta.estimator import FBetaSVC
+from fbeta.io import Data
+from fbeta.io.files import name_of
 from fbeta.io.output import PREDICTIONS, table_with_notes, write_columns
-from fbeta.io.reading import Reading
 from fbeta.kernels import KERNELS
-from fbeta.metrics import measures
 from fbeta.model import cases
 from fbeta.model.attributes import fitted
 from fbeta.model.config import Config
-from fbeta.model.decision import testable
 from fbeta.model.storage.container import MODEL
 from fbeta.runtime import notices, threads
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.atomic import together
-from fbeta.runtime.checks import fraction, listing, plural
+from fbeta.runtime.checks import fraction, plural
 from fbeta.selection import Plan
-from fbeta.sweep.job import apply_dotted_settings
-from fbeta.training.cluster import folders
-from fbeta.training.cluster.tasks import connect
 from fbeta.training.dependence import encoded, joined, memorised, whole_units
 from fbeta.training.refit import data_like
-from fbeta.training.settle import PAPERS, settle
-
-
-def _new_model(args: Namespace) -> FBetaSVC:
-    """Build the estimator from the flags, except for those that refer to the data."""
-    given = vars(args)
-    params = {k: given[k] for k in (*PARAMETERS, *SWITCHES, "probability", "n_jobs") if k in given}
-    if "start" in given:
-        params["start"] = dict(zip(("C", "sigma"), args.start, strict=True))
-    if given.get("compact") and params.setdefault("keep_rows", False):
-        raise InputError("--compact keeps no rows, and --keep-rows does: drop one")
-    if "kernel" not in given and given.keys() & {*PAPERS, *FIELDS}:
-        params["reuse_solutions"] = True  # So that even --solver auto selects the paper's SVM.
-    params |= {f"{owner}.{k}": given[k] for k, (owner, *_) in FIELDS.items() if k in given}
-    return FBetaSVC(
-        **apply_dotted_settings(params), random_state=args.seed, verbose=sys.stderr.isatty()
-    )
-
-
-def _monotone(args: Namespace, names: Sequence[str]) -> Any:
-    """Build the estimator's ``monotone``, for a file whose columns have these names."""
-    up, down = (
-        [names[index] for index in find(vars(args).get(flag), names, name_of(args.data))]
-        for flag in ("increasing", "decreasing")
-    )
-    if both := set(up) & set(down):
-        raise InputError(f"{listing(both)} cannot be both increasing and decreasing: drop one")
-    return dict.fromkeys(up, 1) | dict.fromkeys(down, -1) or None
-
-
-def _model_and_data(args: Namespace, carry: Any = None) -> tuple[FBetaSVC, Data]:
-    """Build the model to fit, or load that of ``--like``, and read the data for it."""
-    if vars(args).get("like"):
-        return _saved_model_and_data(args, carry)
-    model, file = _new_model(args), name_of(args.data)
-    settle(Config.of(model))  # Refuse bad settings before a large file is read.
-    # LIBSVM's precomputed format numbers the rows under index 0.
-    implied: dict[str, Any] = {"index_base": 1} if model.kernel == "precomputed" else {}
-    data = read_data(args.data, carry=carry, **implied | read_options(args))
-    model.pos_label = targets.require_classes(data.X, data.y, args.positive, file)
-    model.monotone = _monotone(args, data.X.origin.columns or getattr(data.X, "names", ()))
-    if not args.label:
-        targets.warn_if_unlike_labels(data.X, data.y, file)
-    return model, data
-
-
-def _saved_model_and_data(args: Namespace, carry: Any) -> tuple[FBetaSVC, Data]:
-    settings = {*PARAMETERS, *SWITCHES, *FIELDS, "increasing", "decreasing", "probability", "start"}
-    others = ("compact", "positive", "ignore", "categorical", "numeric", "text")
-    if given := vars(args).keys() & settings | {name for name in others if vars(args).get(name)}:
-        raise InputError(f"--like keeps the model's settings: drop {flag_of(min(given))}")
-    model = load(args.like).set_params(verbose=sys.stderr.isatty())
-    model.n_jobs = vars(args).get("n_jobs", model.n_jobs)
-    # A refit also looks at the columns that are not features, such as people's ids.
-    layout = model.layout_
-    unused = set(layout.features) - layout.numbers - layout.categories
-    layout = replace(layout, exact=layout.exact | unused)
-    data = read_data(args.data, like=layout, carry=carry, **read_options(args))
-    return model, replace(data, y=targets.match_labels(data.y, model.classes_))
 
 
 def _fit_arguments(data: Data, rows: Array | None = None) -> Given:
@@ -197,10 +125,10 @@ def run_train(args: Namespace) -> None:
     if args.carry and not args.left_out:
         raise InputError("--carry copies columns to the file of --left-out: give that too")
     if args.scheduler:
-        return _train_on_cluster(args)
+        return train_on_cluster(args)
     if args.test and args.test != "-":
         os.stat(args.test)  # Report a missing file before the fit.
-    model, data = _model_and_data(args, [*filter(None, [args.by]), *(args.carry or ())])
+    model, data = model_and_data(args, [*filter(None, [args.by]), *(args.carry or ())])
     levels = report.subgroup_levels(next(iter(data.carried.values()))) if args.by else None
     if args.holdout is None:
         given, kept, tested = _fit_arguments(data), np.arange(len(data.y)), dict[str, Any]()
@@ -244,131 +172,14 @@ def run_train(args: Namespace) -> None:
     report.show(lines + written, record, args.json)
 
 
-def _column_roles(args: Namespace, folder: Folder, file: str) -> tuple[list[str], Roles]:
-    """Return the names of a Parquet folder's columns, and the roles that a local read gives."""
-    sheet = arrow.sheet_of(folder.schema.empty_table(), "Parquet")
-    chosen = {"label": "auto"} | read_options(args)
-    roles = assign(sheet, Reading(file, ReadBudget(file)), chosen)
-    if len(roles.labels) > 1:
-        raise InputError("with --scheduler, name one column for the label")
-    for rival in roles.rival:
-        candidates = [sheet.names[index] for index in (rival, *roles.labels)]
-        first, last = (folders.cells_in(folder, folder.parts[0], name) for name in candidates)
-        targets.require_unambiguous_label(first, last, candidates, file)
-    return sheet.names, roles
-
-
-def _classes(folder: Folder, label: str, declared: bool, file: str) -> tuple[dict[str, Any], Any]:
-    """Return the class that each text in the label column stands for, and each class's size."""
-    counts, sizes = folders.count_cells(folder, label), Counter[Any]()
-    if not declared:
-        targets.require_unambiguous_missing(counts, None, file)
-    if not (classes := folders.classes_by_cell(counts, declared)):
-        raise InputError(f"{file} has no row with a label: check --label")
-    for text, its_class in classes.items():
-        sizes[its_class] += counts[text]
-    if skipped := counts.total() - sizes.total():
-        notices.notice(f"{file}: skipped {skipped:,} row(s) without a label")
-    return classes, sizes
-
-
-def _train_on_cluster(args: Namespace) -> None:
-    """Train on a folder of Parquet files, which Dask's workers read."""
-    for name in ("test", "holdout", "plot", "left_out", "by", "like", "numeric", *FILE_FORMAT):
-        if vars(args)[name] not in (None, False):
-            raise InputError(f"{flag_of(name)} does not go with --scheduler: drop it")
-    with connect(args.scheduler, default=True):
-        folder, file = Folder.of(args.data).in_pieces(folders.PARTITION_BYTES), name_of(args.data)
-        names, roles = _column_roles(args, folder, file)
-        label = names[roles.labels[0]]
-        categories = [names[index] for index, kind in roles.kinds.items() if kind == "levels"]
-        classes, sizes = _classes(folder, label, label in categories, file)
-        table = folders.read_frame(
-            folder, [names[k] for k in roles.used], categories, label, classes
-        )
-        model = _new_model(args)
-        model.text = [names[k] for k, kind in roles.kinds.items() if kind == "text"] or "auto"
-        model.monotone = _monotone(args, names)
-        if args.positive is None:
-            targets.require_known_positive(list(sizes), np.array(list(sizes.values())), file)
-        else:
-            model.pos_label = targets.named_label(list(sizes), args.positive, file)
-        X = table[[names[index] for index in roles.features]]
-        weights = table[names[roles.weight[0]]] if roles.weight else None
-        groups = None if roles.group is None else table[names[roles.group]]
-        times = names[roles.time[0]] if roles.time else None
-        if times is not None and times not in X.columns:
-            times = table[times]
-        model.fit(X, table[label], weights, groups, times)
-    rows = fitted(model).training_rows
-    record = {"rows": rows, "features": X.shape[1], **report.model_record(model)}
-    lines = [
-        f"Read {file}: Parquet, in {X.npartitions:,} partitions",
-        f"  {rows:,} rows, {X.shape[1]:,} features, label in column {label}",
-        f"  to find: {listing(report.positive_names(model), 20)}",
-        *report.model_lines(model, record, args.verbose),
-        *report.estimate_lines(record),
-        *report.period_lines(record),
-    ]
-    with together():
-        if args.output:
-            model.save(args.output)
-        write_report(args.report, model)
-    report.show(lines + report.written_lines(args.output, args.report), record, args.json)
-
-
 def run_estimate(args: Namespace) -> None:
-    model, data = _model_and_data(args)
+    model, data = model_and_data(args)
     given = _fit_arguments(data)
     estimates = model.fit(*given).compare_estimates(methods=args.method, **given._asdict())
     lines, record = _summary(args, model, data)
     header = ["method", "error", "precision", "recall", f"F{model.beta:g}", "seconds", "note"]
     lines += table_with_notes([header, *map(astuple, estimates.values())])
     record["estimates"] = {name: asdict(estimate) for name, estimate in estimates.items()}
-    report.show(lines, record, args.json)
-
-
-def _local_time(seconds: float, offset: int) -> datetime:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)
-    return moment.astimezone(timezone(timedelta(seconds=offset)))
-
-
-def _period_scores(scores: Any) -> dict[str, Any]:
-    """A measure that is undefined, such as the recall without positives, is given as None."""
-    record = measures(scores) | {"share": scores.share}
-    for name in "fbeta", "precision", "recall":
-        defined = testable(scores, name)
-        record[name] = defined and getattr(defined, name)
-        interval = "interval" if name == "fbeta" else f"{name}_interval"
-        record[interval] = defined and defined.interval(measure=name)
-    return record
-
-
-def _period_record(period: Period) -> dict[str, Any]:
-    return vars(period) | {
-        "estimate": period.estimate and _period_scores(period.estimate),
-        "scores": period.scores and _period_scores(period.scores),
-        "promise": period.promise and period.promise._asdict(),
-    }
-
-
-def run_backtest(args: Namespace) -> None:
-    require_outputs(args)
-    if not args.time:
-        raise InputError("a backtest needs the rows' times: name their column with --time")
-    model, data = _model_and_data(args, carry=args.time)
-    times: Any = data.times
-    if data.dated:  # Periods follow the local calendar, and only the text has the time zone.
-        offsets = [utc_offset(text) for text in next(iter(data.carried.values()))]
-        times = [*map(_local_time, times, offsets)] if any(offsets) else times.astype("M8[s]")
-    periods = args.every, args.window, args.gap
-    result = backtest(
-        model, data.X, data.y, times, *periods, sample_weight=data.weights, groups=data.groups
-    )
-    if args.plot:
-        plots.save(plots.backtest(result), args.plot)
-    record = {"beta": result.beta, "periods": [*map(_period_record, result.periods)]}
-    lines = in_flags(str(result)).splitlines() + report.written_lines(args.plot)
     report.show(lines, record, args.json)
 
 

@@ -24,13 +24,12 @@ from fbeta.model.facts import stored_lines, stored_names
 from fbeta.model.model import Prediction
 from fbeta.model.storage.container import MODEL
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import Rows
+from fbeta.runtime.arrays import SMALL_SAMPLE_ROWS, Rows
 from fbeta.runtime.atomic import together
 from fbeta.runtime.checks import listing, plural, whole
 from fbeta.runtime.validation import as_weights
 
-_ROWS_EXPLAINED_AT_ONCE = 500
-_RECALLS_IN_TRADEOFF_TABLE = (0.1, 0.25, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+_RECALLS_IN_TRADEOFF_TABLE = (*np.arange(1, 10) / 10, 0.95, 0.99)
 
 
 def _predict(model: FBetaSVC, X: Any) -> Prediction:
@@ -61,8 +60,8 @@ def _as_text(value: Any) -> str:
 def _reason_columns(model: FBetaSVC, X: Any, count: int, adverse: bool) -> dict[str, Any]:
     """Give each row's strongest columns, their values, and what they add to its highest score."""
     reasons = np.full((X.shape[0], count, 3), None)
-    for start in range(0, len(reasons), _ROWS_EXPLAINED_AT_ONCE):
-        block = explain(fitted(model), X[start : start + _ROWS_EXPLAINED_AT_ONCE])
+    for start in range(0, len(reasons), SMALL_SAMPLE_ROWS):
+        block = explain(fitted(model), X[start : start + SMALL_SAMPLE_ROWS])
         for row, strongest in enumerate(block.top(count, adverse), start):
             for rank, (name, value, contribution) in enumerate(strongest):
                 reasons[row, rank] = name, _as_text(value), float(f"{contribution:.4g}")

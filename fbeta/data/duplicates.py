@@ -1,4 +1,4 @@
-"""Recognising equal rows: within the training data, among stored rows, and by their hashes.
+"""Finding the sets of equal rows in the training data, and telling copies from real repeats.
 
 A row whose duplicate stays in training is not really left out, so the search would learn to
 memorise. Rows are also sorted by their content, so that folds and subsamples do not depend on the
@@ -7,23 +7,26 @@ order in which they came.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
 
-from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.runtime import lazy
-from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix, Rows, as_dense, blocks, stored_width
+from fbeta.runtime.arrays import (
+    NEGLIGIBLE_SHARE,
+    Array,
+    Rows,
+    as_dense,
+)
 from fbeta.runtime.jit import jit
 from fbeta.runtime.linalg import matvec
-from fbeta.runtime.tolerance import RADIUS, resolution_of, same
+from fbeta.runtime.tolerance import RADIUS
 from fbeta.selection.units import Units
 
 DUPLICATES = ("auto", "keep", "merge")
 #: Near-duplicates differ by under `RADIUS` standard deviations in each random projection.
-_PROJECTIONS = 6
+PROJECTIONS = 6
 #: A row is compared only with the latest sets, which keeps the time linear.
 _MAX_COMPARISONS = 64
 _MIN_RATIO_TO_CHANCE = 20
@@ -34,13 +37,11 @@ _COMMON_CASE_RATIO = 10
 _MAX_QR_COLUMNS, _SAMPLED_VALUES = 200, 100_000
 #: A class that grew by less than this share of another's growth was not oversampled with it.
 _MIN_RELATIVE_GROWTH = 0.1
-#: A share of rows that is too small to move an estimate.
-_NEGLIGIBLE_SHARE = 0.02
 
 
 def _projections(rows: Rows) -> Array:
     width = rows.read(slice(1)).shape[1]
-    directions = np.random.default_rng(0).normal(size=(_PROJECTIONS, width))
+    directions = np.random.default_rng(0).normal(size=(PROJECTIONS, width))
     # The first direction determines the order of the rows, and with it every seeded split.
     directions[0] = np.random.default_rng(0).uniform(1, 2, width)
     if sparse.issparse(rows.source):
@@ -231,137 +232,6 @@ class Duplicates:
         sets = self.sets[places]
         if units.codes is not None:
             return units.take(self.rows[self.firsts[sets]])
-        if len(sets) - len(self.sizes) > _NEGLIGIBLE_SHARE * len(sets):
+        if len(sets) - len(self.sizes) > NEGLIGIBLE_SHARE * len(sets):
             return Units(sets, "different row")
         return units
-
-
-_TREE_DIMENSIONS = 4
-
-
-@dataclass(frozen=True, eq=False)
-class KnownRows:
-    """An index that finds the stored row that a new row equals up to rounding."""
-
-    rows: Matrix
-    resolution: Array
-
-    @lazy
-    def _directions(self) -> Matrix:
-        rows = self.rows
-        used = np.unique(rows.indices) if sparse.issparse(rows) else np.arange(rows.shape[1])
-        spread = resolution_of(rows)
-        directions = np.random.default_rng(0).normal(size=(len(used), _TREE_DIMENSIONS))
-        directions /= np.where(spread, spread, 1)[:, None]
-        if not sparse.issparse(rows):
-            return directions
-        i, j = np.indices(directions.shape).reshape(2, -1)
-        shape = rows.shape[1], _TREE_DIMENSIONS
-        return sparse.csr_array((directions.ravel(), (used[i], j)), shape)
-
-    def _projected(self, X: Matrix) -> Array:
-        X = X if sparse.issparse(X) else np.nan_to_num(X, nan=-np.pi)
-        return np.clip(as_dense(X @ self._directions), -1e150, 1e150)
-
-    @lazy
-    def _tree(self) -> Any:
-        from scipy.spatial import KDTree
-
-        return KDTree(self._projected(self.rows))
-
-    def find(self, X: Matrix) -> Array:
-        """Return the index of the stored row that each row of X equals, or -1."""
-        is_sparse = sparse.issparse(self.rows)
-        X = sparse.csr_array(X) if is_sparse else np.asarray(as_dense(X), float)
-        nearest = self._tree.query(self._projected(X))[1]
-        if is_sparse:
-            gaps = abs(X - self.rows[nearest]).max(axis=1).toarray().ravel()
-            return np.where(same(gaps, 0.0, self.resolution), nearest, -1)
-        return np.where(same(X, self.rows[nearest], self.resolution).all(axis=1), nearest, -1)
-
-
-def occur_in(rows: Matrix, X: Matrix) -> Array:
-    """Return a mask of the ``rows`` that also occur in X."""
-    found, resolution = np.zeros(rows.shape[0], bool), resolution_of(X)
-    for part in blocks(X.shape[0], stored_width(X)):
-        found |= KnownRows(X[part], resolution).find(rows) >= 0
-    return found
-
-
-#: More sums detect a smaller overlap, but only a model that may keep rows can have this many.
-_SUMS_PER_ROW, _MAX_SUMS = 64, 2**15
-_MIN_OVERLAP_Z = 3.3
-#: The odd multiplier of Fibonacci hashing.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
-
-
-def _value_hashes(values: Array, columns: Array, step: Array) -> Array:
-    """Hash each value with its column. A zero gives 0, so that sparse and dense rows agree."""
-    with np.errstate(all="ignore"):
-        # The offset keeps round decimals off the edge of a step, where rounding would move them.
-        steps = np.floor(values.astype(np.float32) / step + 1 / np.pi)
-    bits = np.where(np.isnan(steps), np.pi, steps).view(np.uint64)
-    for factor in (_MIXER * (2 * columns.astype(np.uint64) + 1), _MIXER, _MIXER):
-        bits = (bits ^ (bits >> np.uint64(32))) * factor
-    return bits
-
-
-def _hashes(X: Matrix, step: Array) -> Array:
-    if not sparse.issparse(X) or len(step) > 1:
-        sums = _value_hashes(as_dense(X), np.arange(X.shape[1]), step).sum(axis=1)
-    else:
-        running = np.cumsum(_value_hashes(np.r_[0, X.data], np.r_[0, X.indices], step))
-        sums = np.diff(running[X.indptr])
-    return sums.view(np.int64) >> 32
-
-
-def _all_hashes(rows: Rows, step: Array) -> Array:
-    parts = blocks(len(rows), 8 * rows.width)  # Hashing takes several copies of a block.
-    return np.concatenate([_hashes(rows.source[rows.index[part]], step) for part in parts])
-
-
-def _summed(hashes: Array, size: int) -> Array:
-    return np.bincount((hashes >> 1) % size, 2 * (hashes & 1) - 1, size).astype(int)
-
-
-@dataclass(frozen=True, eq=False)
-class Sketch:
-    """A count sketch, by which a model can tell that it is given its training rows again.
-
-    Each distinct row, rounded to ``step``, adds a hashed sign to one of the ``sums``. In the
-    product of two sketches, shared rows add up and other rows cancel. A private sketch has five
-    rows for each sum.
-    """
-
-    step: Array
-    sums: Array
-    #: The number of training rows for each that was summed.
-    stands_for: float
-    #: The probability that a new row equals a summed one.
-    chance: float
-
-    @classmethod
-    def of(cls, rows: Rows, private: bool, step: Array | None = None) -> "Sketch":
-        """Sketch the rows that occur once. The others are likely to recur in new data too."""
-        if step is None:
-            resolution = resolution_of(rows.source[rows.index[:: 1 + len(rows) // SAMPLE_ROWS]])
-            step = 2 ** np.round(np.log2(np.where(resolution > 0, resolution, 1.0)))
-        hashes, counts = np.unique(_all_hashes(rows, step), return_counts=True)
-        wanted = np.count_nonzero(counts == 1) * (1 / MIN_SUBJECTS if private else _SUMS_PER_ROW)
-        size = int(np.clip(wanted, 1, _MAX_SUMS))
-        # This Good-Turing estimate is the chance that a new row equals a row that occurs once.
-        probability = 2 * np.count_nonzero(counts == 2) / len(rows)
-        return cls(step, _summed(hashes[counts == 1], size), 1.0, probability)
-
-    def overlap(self, rows: Rows) -> float:
-        """Estimate the share of these rows that were trained on. Return 0 if chance explains it."""
-        hashes = np.unique(_all_hashes(rows, self.step))
-        hits, expected = self.sums @ _summed(hashes, len(self.sums)), self.chance * len(rows)
-        noise = np.sqrt(len(hashes) * np.mean(self.sums**2.0))
-        share = (hits - expected) * self.stands_for / len(rows)
-        significant = hits > 2 * expected + _MIN_OVERLAP_Z * noise + 3 and share > _NEGLIGIBLE_SHARE
-        return min(float(share), 1.0) if significant else 0.0
-
-    def is_of(self, rows: Rows) -> bool:
-        """Tell whether this private sketch was made from exactly these rows."""
-        return np.array_equal(Sketch.of(rows, True, self.step).sums, self.sums)

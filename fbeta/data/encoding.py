@@ -10,9 +10,9 @@ from numpy.random import default_rng
 from scipy import sparse
 
 from fbeta.data import cells, identifiers, kinds, words
+from fbeta.data.amounts import Amounts, in_training_units
 from fbeta.data.findings import note
 from fbeta.data.identifiers import tells_apart
-from fbeta.data.kinds import Amounts, in_training_units
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.kernels.metrics import BaseMetric

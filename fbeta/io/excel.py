@@ -15,6 +15,7 @@ from fbeta.data import cells
 from fbeta.data.frames import spelled
 from fbeta.errors import FBetaError, InputError
 from fbeta.io import delimited
+from fbeta.io.dialect import ROWS_TO_GUESS_FROM
 from fbeta.io.reading import Cells, Reading, Sheet
 from fbeta.runtime.checks import import_extra, listing
 from fbeta.runtime.notices import notice
@@ -24,7 +25,6 @@ _OTHER_FORMATS = {
     "xl/workbook.bin": "a binary workbook (.xlsb)",
     "content.xml": "an OpenDocument file (.ods)",
 }
-_ROWS_COMPARED_PER_SHEET = 200
 #: The row and column of a cell, counted from 0.
 Position = tuple[int, int]
 
@@ -77,7 +77,7 @@ def _choose_sheet(book: Any, reading: Reading) -> Any:
 
     def first_cells(page: Any) -> list[str]:
         page.reset_dimensions()
-        rows = page.iter_rows(max_row=_ROWS_COMPARED_PER_SHEET, values_only=True)
+        rows = page.iter_rows(max_row=ROWS_TO_GUESS_FROM, values_only=True)
         return [cells.key(_unescaped(cell)) for row in rows for cell in row if cell is not None]
 
     tops = list(map(first_cells, pages))

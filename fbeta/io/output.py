@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from fbeta.errors import InputError
+from fbeta.runtime.arrays import MEDIUM_SAMPLE_ROWS
 from fbeta.runtime.atomic import FileKind, replacing
 from fbeta.runtime.checks import import_extra, listing, one_of
 from fbeta.runtime.markup import printable
@@ -73,7 +74,6 @@ def table(rows: Sequence[Sequence[Any]], left: int = 1, style: str = "text") -> 
     ]
 
 
-_ROWS_PER_WRITE = 10_000
 _WRITERS = {".parquet": "write_table", ".feather": "write_feather"}
 #: The column names of a file of predictions, joined by NUL. Carried columns may come first.
 _PREDICTION_HEADER = re.compile(
@@ -150,8 +150,8 @@ def write_columns(
             file.write(csv_text(rows).encode(errors="replace"))
 
         write([[*carried, *answers]])
-        for low in range(0, len(next(iter(answers.values()))), _ROWS_PER_WRITE):
-            write(zip(*columns(slice(low, low + _ROWS_PER_WRITE)).values(), strict=True))
+        for low in range(0, len(next(iter(answers.values()))), MEDIUM_SAMPLE_ROWS):
+            write(zip(*columns(slice(low, low + MEDIUM_SAMPLE_ROWS)).values(), strict=True))
 
 
 def table_with_notes(rows: Sequence[Sequence[Any]], left: int = 1) -> list[str]:

@@ -10,13 +10,11 @@ from fbeta.data import cells
 from fbeta.data.labels import MAX_CLASSES
 from fbeta.errors import InputError, LimitError
 from fbeta.io.reading import Reading
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import FEW_ROWS, Array
 from fbeta.runtime.checks import listing
 from fbeta.runtime.notices import notice
 from fbeta.runtime.validation import conventional, is_near_balance
 
-#: In a shorter table, any column may have just two values by chance.
-_MIN_ROWS_TO_DOUBT_LABEL = 20
 LABEL_NAMES = ("label", "class", "target")
 FLAGS = {"1": 1, "true": 1, "yes": 1, "y": 1, "t": 1, "positive": 1, "pos": 1}
 FLAGS |= {"0": 0, "-1": 0, "false": 0, "no": 0, "n": 0, "f": 0, "negative": 0, "neg": 0}
@@ -80,9 +78,7 @@ def require_unambiguous_label(
     def count(column: Sequence[Any]) -> int:
         return len({*map(cells.label_key, set(column[:: 1 + len(column) // 5000]))} - cells.MISSING)
 
-    if len(last) >= _MIN_ROWS_TO_DOUBT_LABEL and count(first) == 2 <= count(last) <= max(
-        5, len(last) / 4
-    ):
+    if len(last) >= FEW_ROWS and count(first) == 2 <= count(last) <= max(5, len(last) / 4):
         raise InputError(
             f"{file}: the label could be the first column, {names[0]!r}, or the last, "
             f"{names[1]!r}: name it with --label"

@@ -7,10 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.errors import InputError
-from fbeta.runtime.arrays import BLOCK_VALUES, Array, Matrix, Rows, as_dense
+from fbeta.runtime.arrays import BLOCK_VALUES, LARGE_SAMPLE_ROWS, Array, Matrix, Rows, as_dense
 
 SCALES = ("standard", "rank", "asinh")
-_MAX_SAMPLED_ROWS = 200_000
 _RANK_KNOTS = 129
 _ROWS_TESTED_FOR_ROUNDING = 50
 #: The ratio of sizes beyond which a sparse column is taken to be in other units than the rest.
@@ -58,8 +57,8 @@ class Scaler:
         """Fit to the given rows of X. ``blur`` is indexed like X."""
         if sparse.issparse(X):
             return cls._fit_sparse(kind, X[rows])
-        if len(rows) > _MAX_SAMPLED_ROWS:
-            rows = np.sort(np.random.default_rng(0).choice(rows, _MAX_SAMPLED_ROWS, replace=False))
+        if len(rows) > LARGE_SAMPLE_ROWS:
+            rows = np.sort(np.random.default_rng(0).choice(rows, LARGE_SAMPLE_ROWS, replace=False))
         step = max(1, BLOCK_VALUES // len(rows))
         columns = (X[:, k : k + step][rows] for k in range(0, X.shape[1], step))
         parts = [_statistics(kind, some, (blur or Blur()).take(rows)) for some in columns]
@@ -132,7 +131,7 @@ class Comparable:
     def of(cls, rows: Rows, kinds: Sequence[str]) -> "Comparable":
         X, index = rows.source, np.sort(rows.index)
         coded = np.flatnonzero([kind == "category" for kind in kinds])
-        sample = _as_numbers(X[index[:: 1 + len(index) // _MAX_SAMPLED_ROWS]], coded)
+        sample = _as_numbers(X[index[:: 1 + len(index) // LARGE_SAMPLE_ROWS]], coded)
         standard = Scaler.fit("standard", sample, np.arange(len(sample)))
         standard = _ignoring_rounded_constants(
             standard, sample[:: 1 + len(sample) // _ROWS_TESTED_FOR_ROUNDING]

@@ -9,9 +9,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fbeta.data.duplicates import Sketch
 from fbeta.data.encoding import encoding_for
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.errors import InputError
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.fixed import KERNELS

@@ -12,20 +12,18 @@ from scipy import sparse
 from scipy.special import rel_entr
 
 from fbeta.data.encoding import Column, numbers
+from fbeta.data.identifiers import MIN_ID_LEVELS
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.model.fields import finite
 from fbeta.runtime import notices
-from fbeta.runtime.arrays import Array, as_dense
+from fbeta.runtime.arrays import FEW_ROWS, Array, as_dense
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.units import Units
 
 _QUANTILES = (0, 0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1)
-_MAX_LEVELS = 20
-#: A level with fewer rows may be among the commonest by luck, which new rows will not repeat.
-_MIN_LEVEL_ROWS = 15
 #: The smallest effects that count, as Cohen's h. 0.35 is 50% against 67%, or 0 against 3%.
 _MIN_COLUMN_EFFECT, _MIN_FLAGGED_EFFECT, _MIN_SCORE_EFFECT = 0.35, 0.1, 0.5
 #: How far left-out values may be from those of new rows, near the threshold and elsewhere.
@@ -114,7 +112,7 @@ def summarise(
         present = shown[~np.isnan(values)]
         levels, counts = np.unique(present, return_counts=True)
         if column.kind == "category":  # Levels have no order, and so no quantiles.
-            common = levels[(levels >= 0) & (levels < _MAX_LEVELS) & (counts >= _MIN_LEVEL_ROWS)]
+            common = levels[(levels >= 0) & (levels < MIN_ID_LEVELS) & (counts >= FEW_ROWS)]
             rest = present[:0]
         else:
             common = levels[counts >= 0.3 * len(present)]

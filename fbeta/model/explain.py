@@ -18,18 +18,16 @@ from fbeta.model.machines.svms import references
 from fbeta.model.model import BinaryModel, Model
 from fbeta.model.profile import Profile
 from fbeta.runtime import memory, notices
-from fbeta.runtime.arrays import Array, Matrix, as_dense
+from fbeta.runtime.arrays import FEW_ROWS, SMALL_SAMPLE_ROWS, Array, Matrix, as_dense
 from fbeta.runtime.checks import whole
 from fbeta.runtime.markup import html_table
 
 _MAX_IMPORTANCE_ROWS = 1000
-_MIN_ROWS_FOR_MEAN = 30
 _SHOWN_ROWS, _SHOWN_COLUMNS = 20, 5
 _NEGLIGIBLE = 1e-9
-#: Relevances come from this many training rows, or from fewer if those would take too long.
-_RELEVANCE_ROWS = 400
 _MAX_RELEVANCE_OPERATIONS = 4e8
-_MAX_SPARSE_RELEVANCES = 100
+#: The most columns, words or subgroups that a report lists.
+MAX_LISTED = 100
 
 
 class Reason(NamedTuple):
@@ -256,9 +254,7 @@ def importances(model: Model, X: Any) -> dict[str, float]:
     X = model.reader.ordered(model.reader.checked(X))
     found = _by_machine(model, X[:: 1 + (X.shape[0] - 1) // _MAX_IMPORTANCE_ROWS])
     # The mean of a few rows says little, so their deviations are measured from the baseline.
-    mean = (
-        found.contributions.mean(axis=0) if len(found.contributions) >= _MIN_ROWS_FOR_MEAN else 0.0
-    )
+    mean = found.contributions.mean(axis=0) if len(found.contributions) >= FEW_ROWS else 0.0
     sizes = np.sqrt(((found.contributions - mean) ** 2).mean(axis=(0, 2)))
     return {found.columns[k]: float(sizes[k]) for k in np.argsort(-sizes, kind="stable")}
 
@@ -273,7 +269,7 @@ def _relevances(model: Model, X: Matrix, weight: Array) -> list[dict[str, float]
     names, places = _columns(model.schema, used)
     present, places = np.unique(places, return_inverse=True)
     names = [names[k] for k in present]
-    kept = _MAX_SPARSE_RELEVANCES if sparse.issparse(X) else None
+    kept = MAX_LISTED if sparse.issparse(X) else None
     found = []
     for binary in model.binaries:
         parts = _by_feature(model, binary, X, used)[0] @ _summing(places, len(names))
@@ -292,11 +288,11 @@ def with_relevances(model: Model, X: Matrix, rows: Array, classes: Array, weight
     if model.profile is None:
         return model
     _, place, counts = np.unique(classes, return_inverse=True, return_counts=True)
-    steps = np.ceil(counts / max(1, _RELEVANCE_ROWS // len(counts)))
+    steps = np.ceil(counts / max(1, SMALL_SAMPLE_ROWS // len(counts)))
     order = np.argsort(place, kind="stable")
     rank = np.arange(len(order)) - (np.cumsum(counts) - counts)[place[order]]
     some = order[rank % steps[place[order]] == 0]
-    some = some[:: 1 + len(some) // (2 * _RELEVANCE_ROWS)]
+    some = some[:: 1 + len(some) // (2 * SMALL_SAMPLE_ROWS)]
     sample = X[rows[some]], (weight * steps[place])[some]
     relevances = cache(partial(_relevances, model, *sample))
     return replace(model, profile=replace(model.profile, relevances=relevances))

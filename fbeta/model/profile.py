@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fbeta.data.duplicates import Sketch
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.model.drift import Summary, summarise

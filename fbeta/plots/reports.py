@@ -27,7 +27,6 @@ from fbeta.runtime.markup import html_table, printable
 Scored = Scores | MacroScores
 _MAX_BARS = 10
 _MAX_CURVES = 3
-_MAX_LEVELS = 8
 _MAX_FINDINGS = 4
 
 
@@ -143,7 +142,7 @@ def _draw_partial_dependence(ax: Any, model: Model, profile: Any, name: str) -> 
     place = schema.names.index(name)
     column = schema.columns[place] if schema.columns else Column(name, "number")
     features = np.flatnonzero(np.equal(schema.owners, place))
-    if levels := column.categories[:_MAX_LEVELS]:
+    if levels := column.categories[:_MAX_BARS]:
         values = schema.encoding.levels(column, np.arange(len(levels)))
     else:
         values = _values_across(profile.summaries()[name])

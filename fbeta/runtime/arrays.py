@@ -13,8 +13,16 @@ Array: TypeAlias = NDArray[Any]
 #: Rows of features: a 2-D numpy array or a scipy CSR array, which has no type stubs.
 Matrix: TypeAlias = Any
 
+#: Fewer rows than this may show any pattern by chance.
+FEW_ROWS = 20
+#: A share of the rows that is too small to move an estimate.
+NEGLIGIBLE_SHARE = 0.02
+#: A sample of this size is enough for a rough share or ranking.
+SMALL_SAMPLE_ROWS = 400
 #: A sample of this size is enough for a mean or a median.
 SAMPLE_ROWS = 2000
+#: A sample of this size is enough to find a weak effect.
+MEDIUM_SAMPLE_ROWS = 8000
 #: A sample of this size is enough for the tails of a distribution.
 LARGE_SAMPLE_ROWS = 40_000
 #: The number of values in a block that is read at once.

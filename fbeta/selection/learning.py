@@ -20,7 +20,7 @@ from fbeta.kernels.base import Parameter, Theta
 from fbeta.kernels.metrics import BaseMetric, Residuals
 from fbeta.kernels.scaling import Blur
 from fbeta.runtime import progress, threads
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import MEDIUM_SAMPLE_ROWS, Array
 from fbeta.selection.base import Choice, Point, Selection, Stop, Strategy
 from fbeta.selection.batches import (
     FIRST_BATCH_ROWS,
@@ -43,6 +43,7 @@ from fbeta.selection.optimizers import OPTIMIZERS, Adam
 from fbeta.selection.outlook import Outlook
 from fbeta.selection.samples import boundary_rows
 from fbeta.selection.search import FLAT
+from fbeta.selection.units import FEW_FOLDS
 from fbeta.selection.validation import Task
 from fbeta.svm.dual import DualFit
 
@@ -52,12 +53,9 @@ _STEPS_POWER = 0.3
 #: The shares of the steps that come before the metric grows, and that a second fit takes.
 _SHARE_BEFORE_GROWING = 0.2
 _SHARE_OF_SECOND_FIT = 0.35
-_FOLDS = 3
 #: There are no folds if the minority class has this many cases in all, and for each column.
 _ENOUGH_CASES = 500
 _ENOUGH_CASES_PER_COLUMN = 15
-#: The most rows on whose residuals new terms are sought.
-_RESIDUAL_ROWS = 8000
 #: How far log C may move from its start.
 _LOG_C_RANGE = 5.0
 #: If the loss is flat at the start, distances are lengthened by up to three powers of this.
@@ -145,7 +143,7 @@ def _folds(pools: Sequence[Pool]) -> list[Array]:
     if not 1 < cases < max(_ENOUGH_CASES, _ENOUGH_CASES_PER_COLUMN * whole.rows.features):
         return [np.zeros(len(whole), dtype=bool)]
     rarity = np.max([pool.whole.rare / pool.whole.rare.sum() for pool in pools], axis=0)
-    return whole.units.folds(rarity, whole.seed, _FOLDS)
+    return whole.units.folds(rarity, whole.seed, FEW_FOLDS)
 
 
 def _rounded(value: float) -> float:
@@ -279,7 +277,7 @@ class _Search:
     def _residuals(self, blur: Blur) -> Residuals:
         """Return what the SVM of one more batch of each class gets wrong on a sample of rows."""
         rows = np.unique(np.concatenate([pool.rows for pool in self.pools]))
-        rows, theta = rows[:: math.ceil(len(rows) / _RESIDUAL_ROWS)], self.theta
+        rows, theta = rows[:: math.ceil(len(rows) / MEDIUM_SAMPLE_ROWS)], self.theta
         # The classes share one generator, so drawing on several threads would not be repeatable.
         batches = []
         for place, sampler in enumerate(self.on_all_rows):

@@ -24,6 +24,10 @@ from fbeta.runtime.validation import distinct
 Trial: TypeAlias = tuple[int, int]
 
 
+#: The number of folds where each costs a whole search, or a fit for every period.
+FEW_FOLDS = 3
+
+
 class Split(NamedTuple):
     """Masks of the rows to train on and to score. Some rows may be in neither."""
 
@@ -186,8 +190,6 @@ PERIODS = 6
 BLOCKS = 4 * PERIODS
 #: A past with a smaller share of either class is too short to train on.
 _MIN_PAST_SHARE = 0.08
-#: Within a period, groups are scored in this many folds, each from a past without them.
-_GROUP_FOLDS = 3
 #: Inflates the variance, since future periods differ from each other as past ones do.
 _FUTURE_VARIANCE = 1.8
 
@@ -286,7 +288,7 @@ class Times(Units):
         turns = (
             [np.ones(len(y), bool)]
             if self.groups.codes is None
-            else self.groups.folds(y, seed, _GROUP_FOLDS)
+            else self.groups.folds(y, seed, FEW_FOLDS)
         )
         for period in range(periods.max() + 1):
             train = periods < period

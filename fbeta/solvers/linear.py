@@ -13,10 +13,9 @@ from fbeta.runtime import progress
 from fbeta.runtime.arrays import Array, Matrix
 from fbeta.runtime.jit import jit_sum
 from fbeta.runtime.lanes import prefetch
-from fbeta.solvers.newton import step_size
+from fbeta.solvers.newton import MAX_NEWTON_STEPS, step_size
 
 _MAX_PASSES = 60
-_MAX_NEWTON_STEPS = 60
 #: Rows are visited in random order, so they are fetched from memory before they are needed.
 _PREFETCH_ROWS = 4
 
@@ -127,7 +126,7 @@ def _newton(gram: Rowwise, y: Array, Cw: Array, x: Array, b: float, tol: float) 
     X, w = gram.X, np.r_[gram.X.T @ (y * x), b]
     ridge = np.r_[np.ones(len(w) - 1), 0.0]
     values = X @ w[:-1] + b
-    for steps in range(_MAX_NEWTON_STEPS):
+    for steps in range(MAX_NEWTON_STEPS):
         progress.pulse()
         x = Cw * np.maximum(1 - y * values, 0)
         rows = np.flatnonzero(x)

@@ -18,6 +18,9 @@ from fbeta.runtime.arrays import Array
 from fbeta.runtime.checks import positive, whole
 from fbeta.solvers.problem import QP, TOLERANCE, Attempt, Factor, not_convex, strongest_first
 
+#: Where the active set changes by whole blocks, this limit is reached only if it cycles.
+MAX_NEWTON_STEPS = 100
+
 
 @dataclass(frozen=True)
 class Newton:

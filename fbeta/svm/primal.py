@@ -21,7 +21,7 @@ from fbeta.runtime import lazy, linalg, memory, progress, threads
 from fbeta.runtime.arrays import Array, Matrix, Rows, blocks
 from fbeta.runtime.jit import jit
 from fbeta.solvers import LOOSE
-from fbeta.solvers.newton import step_size
+from fbeta.solvers.newton import MAX_NEWTON_STEPS, step_size
 from fbeta.solvers.problem import not_convex
 from fbeta.svm.function import DecisionFunction
 from fbeta.svm.problem import BinaryProblem, Problem
@@ -165,7 +165,6 @@ class Features:
         return reduce(np.add, threads.split(total, len(rows), len(rows) * self.width**2 // 64))
 
 
-_MOST_STEPS = 100
 #: The rounding error of a sum, in units of the last place.
 _ROUNDING = 8
 #: A larger group is left out by training again.
@@ -233,7 +232,7 @@ class PrimalFit(Generic[Problem]):
         y, C, m = self.problem.y, self.theta["C"], self.features.width - 1
         tolerance = 1e-8 if len(y) <= m and self.features.dtype == np.float64 else LOOSE
         w, values = np.zeros(m + 1), guess
-        for step in range(_MOST_STEPS):
+        for step in range(MAX_NEWTON_STEPS):
             active = (y * values < 1) & (cost > 0)
             active = active if active.any() else cost > 0
             self._count(sums, counted, active)

@@ -14,10 +14,8 @@ from scipy import sparse
 from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array
 from fbeta.runtime.jit import jit
+from fbeta.solvers.newton import MAX_NEWTON_STEPS
 from fbeta.solvers.problem import Factor, Gram
-
-#: Block pivoting can cycle, so after this many rounds the SVM is trained again.
-_MAX_PIVOTS = 30
 
 
 @jit
@@ -209,7 +207,7 @@ class Spans:
             held = units == unit
             found[order[held]], changed = np.nan, held & in_S
             with suppress(np.linalg.LinAlgError):
-                for _ in range(_MAX_PIVOTS):
+                for _ in range(MAX_NEWTON_STEPS):
                     moves, u = T_transposed[changed], np.zeros(len(y))
                     u[changed] = np.linalg.solve(moves[:, changed].T, -start[changed])
                     g = start + u[changed] @ moves

@@ -15,7 +15,7 @@ from fbeta.kernels.fixed import RBF
 from fbeta.model.machines.composite import Routed
 from fbeta.model.machines.svms import Expansion, constant_machine, machine_of
 from fbeta.runtime import lazy, linalg, progress, threads
-from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
+from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, MEDIUM_SAMPLE_ROWS, Array
 from fbeta.runtime.jit import jit_sum
 from fbeta.selection.learning import learn_locally
 from fbeta.selection.units import Split
@@ -28,8 +28,6 @@ from fbeta.training.centres import RowCentres
 from fbeta.training.offsets import offsets
 from fbeta.training.problems import ClassProblems
 
-#: A few cells, with this many rows in all, show whether the rest are worth training.
-_TRIAL_ROWS = 8000
 #: Cells that remove a smaller share of the left-out loss add as much noise as they remove.
 _MIN_GAIN = 0.004
 #: Cells are tried only if the residuals of this many rows correlate with those of their neighbours.
@@ -128,7 +126,7 @@ class CellFit:
         """The share of the left-out loss that cells remove, judged on a few of them."""
         before = np.array([self.problem.take(k).loss_of(self.offset[k]) for k in self.members])
         mass = np.cumsum(before)
-        count = max(2, _TRIAL_ROWS // self.size)
+        count = max(2, MEDIUM_SAMPLE_ROWS // self.size)
         # A cell is tried with a chance in proportion to its loss.
         tried = np.unique(mass.searchsorted((np.arange(count) + 0.5) / count * mass[-1])).tolist()
         values = self.trained(tried)._left_out

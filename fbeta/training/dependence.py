@@ -25,7 +25,7 @@ from fbeta.model.config import Config
 from fbeta.model.machines import Basis, Expansion, Machine, Remembered
 from fbeta.model.machines.composite import Near, Within
 from fbeta.model.model import Model
-from fbeta.runtime.arrays import Array, as_dense
+from fbeta.runtime.arrays import NEGLIGIBLE_SHARE, SMALL_SAMPLE_ROWS, Array, as_dense
 from fbeta.runtime.validation import as_weights
 from fbeta.selection import samples
 from fbeta.selection.degenerate import beats_accepting_all
@@ -53,9 +53,6 @@ from fbeta.training.settle import Settings, settle
 TESTED_CLASSES = 3
 #: The test's sample grows until it has this many rows of the minority class.
 _MIN_MINORITY_ROWS = 250
-#: A gate by distance may take this share of the rows of new units for known ones.
-_GATE_ERROR_RATE = 0.02
-_GATE_SAMPLE_ROWS = 500
 
 
 def find_units(data: EncodedData, settings: Settings) -> EncodedData:
@@ -240,11 +237,11 @@ def _gate_by_distance(model: Model, data: EncodedData, groups: Array) -> Near | 
     svm = model.largest.main
     if not (isinstance(svm, Expansion) and svm.size and svm.kernel.measure in DISTANCES):
         return None
-    rows = data.used[:: 1 + len(data.used) // _GATE_SAMPLE_ROWS]
+    rows = data.used[:: 1 + len(data.used) // SMALL_SAMPLE_ROWS]
     D = svm.columns.targets.against(svm.embedded(data.X[rows]))
     in_other_group = groups[rows, None] != groups[svm.basis.rows]
     nearest = D.min(axis=1, where=in_other_group, initial=D.max())
-    return Near(svm, float(np.quantile(nearest, _GATE_ERROR_RATE)))
+    return Near(svm, float(np.quantile(nearest, NEGLIGIBLE_SHARE)))
 
 
 def _gate_by_duplicates(data: EncodedData) -> Remembered | None:

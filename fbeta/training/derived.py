@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fbeta.data.identifiers import MIN_ID_LEVELS
-from fbeta.runtime.arrays import Array, Matrix, as_dense
+from fbeta.runtime.arrays import SMALL_SAMPLE_ROWS, Array, Matrix, as_dense
 from fbeta.runtime.jit import jit
 
 #: A pattern is evidence only if at least this share of the rows that could show it do so.
 _MIN_SHARE = 0.15
-#: The number of rows that are screened for rounding.
-_SCREENED_ROWS = 256
 #: Rounded copies keep their label, and are clearly more numerous than chance would make them.
 _MIN_SAME_LABEL, _MIN_COPIES, _MIN_TIMES_CHANCE = 0.85, 4, 2.0
 #: The neighbours among which the ends of a line are sought: at first, and in the last round.
@@ -30,7 +28,7 @@ _BATCH_ROWS = 64
 
 def rounded_copies(X: Array, classes: Array) -> Array:
     """Return pairs of a rounded copy and its original."""
-    sample = X[np.random.default_rng(0).permutation(len(X))[:_SCREENED_ROWS]]
+    sample = X[np.random.default_rng(0).permutation(len(X))[:SMALL_SAMPLE_ROWS]]
     fractional = np.flatnonzero((sample % 1 > 0).any(axis=0))
     sample, pairs = sample[:, fractional], np.empty((0, 2), int)
     # Any finer rounding than these leaves near-duplicates, which are merged later.

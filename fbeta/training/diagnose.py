@@ -8,7 +8,7 @@ from fbeta.data.labels import Labels
 from fbeta.data.table import Table
 from fbeta.model.machines import Machine
 from fbeta.model.model import BinaryModel
-from fbeta.runtime.arrays import Array, Rows
+from fbeta.runtime.arrays import FEW_ROWS, NEGLIGIBLE_SHARE, Array, Rows
 from fbeta.runtime.checks import listing, plural
 from fbeta.selection.base import Choice
 from fbeta.selection.degenerate import degeneracy
@@ -20,10 +20,6 @@ from fbeta.training.settle import Settings
 
 #: A positive class that was chosen by convention is suspect if it has this share of the rows.
 _SUSPECT_POSITIVE_SHARE = 0.75
-#: In fewer rows a column can match the label by chance.
-_MIN_ROWS_FOR_LEAKS = 20
-#: A column that leaks the label may be wrong for this share of the minority class, or for one row.
-_MAX_LEAK_EXCEPTIONS = 0.02
 #: A fitted kernel counts as having seen the data if it was learned on this share of the rows.
 _MAX_SEEN_SHARE = 0.1
 #: The share of the margin by which rounding may move a decision value.
@@ -54,7 +50,7 @@ def _note_leaks(data: EncodedData) -> None:
     """Name the columns that give the label away."""
     indicators = data.table.indicators[data.table.used]
     sides = [side for side in indicators.T if min(side.sum(), (~side).sum()) >= FOLDS]
-    if len(indicators) < _MIN_ROWS_FOR_LEAKS or not sides:
+    if len(indicators) < FEW_ROWS or not sides:
         return
     # A symptom may well mark one of several classes. A copy of the label marks them all.
     combined = set.intersection if data.table.labels.kind == "multiclass" else set.union
@@ -73,7 +69,7 @@ def _label_copies(data: EncodedData, side: Array) -> set[str]:
     if sparse.issparse(X) or not schema.encoding.has_columns:
         return found
     minority = min(side.sum(), (~side).sum())
-    allowed = max(_MAX_LEAK_EXCEPTIONS * minority, side.sum() >= _MIN_ROWS_FOR_LEAKS)
+    allowed = max(NEGLIGIBLE_SHARE * minority, side.sum() >= FEW_ROWS)
     for marked in (side, ~side):
         # Screen the columns on a few rows of each side, and check only the likely ones in full.
         own, other = (X[part[:: 1 + len(part) // 32]] for part in (rows[marked], rows[~marked]))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fbeta.data.duplicates import Duplicates, Sketch
+from fbeta.data.duplicates import Duplicates
 from fbeta.data.encoding import encoding_for
 from fbeta.data.labels import (
     Given,
@@ -16,6 +16,7 @@ from fbeta.data.labels import (
     without_class_weights,
 )
 from fbeta.data.schema import Schema, as_input, fit_schema, origin_of
+from fbeta.data.sketch import Sketch
 from fbeta.data.subjects import Subjects
 from fbeta.data.table import Origin, Table
 from fbeta.errors import InputError

@@ -21,7 +21,7 @@ from fbeta.data.schema import Schema
 from fbeta.data.table import Table
 from fbeta.kernels.metrics.terms import SECONDS_PER_DAY
 from fbeta.runtime import lazy
-from fbeta.runtime.arrays import Array, Matrix, Rows
+from fbeta.runtime.arrays import MEDIUM_SAMPLE_ROWS, Array, Matrix, Rows
 from fbeta.runtime.jit import jit_sum
 from fbeta.selection.degenerate import CLEAR_DIFFERENCE
 from fbeta.selection.units import BLOCKS, PERIODS
@@ -47,8 +47,6 @@ _MAX_SHARE_PER_CLUSTER = 1 / 15
 _SEEDS_PER_BATCH, _MIN_CLUSTERED_SHARE = 32, 0.25
 #: Fewer rows could not form enough clusters to be taken for subjects.
 _MIN_ROWS_FOR_CLUSTERS = 2 * MIN_ID_LEVELS
-#: Clusters are sought within the leaves of a tree, which keeps the time linear.
-_LEAF_ROWS = 8000
 
 
 class Declaration(NamedTuple):
@@ -242,7 +240,7 @@ def _tight_clusters(rows: Rows, wanted: int) -> Array | None:
         codes = _grow_clusters(rows, wanted)
     else:
         codes, rng = np.empty(len(rows), int), np.random.default_rng(0)
-        for leaf in projection_leaves(rows.X, np.arange(len(rows)), _LEAF_ROWS, rng):
+        for leaf in projection_leaves(rows.X, np.arange(len(rows)), MEDIUM_SAMPLE_ROWS, rng):
             codes[leaf] = leaf[_grow_clusters(rows.take(leaf), len(leaf))]
     # On a lattice the clusters are just all the possible cases, so new rows will fall into them.
     is_lattice = chance(rows.take(np.unique(codes[codes >= 0]))) > 0.7

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from fbeta.data import findings
-from fbeta.data.duplicates import occur_in
 from fbeta.data.frames import filled_cells
+from fbeta.data.known_rows import occur_in
 from fbeta.data.labels import Given
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import MIN_SUBJECTS
@@ -41,8 +41,9 @@ from fbeta.training.train import ClassJob, fit_model, train
 
 #: A function that trains a class's SVM again, given the old one.
 Retrainer = Callable[[BinaryModel, Task, ClassProblems], FinalFit]
-#: If more than this share of the rows is old, the centres and the typical rows are kept.
-_MOSTLY_OLD = 0.5
+#: If more than this share of the rows is old, a refit keeps the centres and the typical rows,
+#: and a backtest keeps the kernel.
+MOSTLY_OLD = 0.5
 #: The actions of the findings that stay true of the new model.
 _LASTING = ("left out", "used as text", "used as categories", "pooled", "times", "groups")
 
@@ -151,7 +152,7 @@ def _on_renewed_rows(
     """Retrain on rows of which the kernel has ``seen`` a share. That share of its bias remains."""
     svm = old.machine.main
     on_averages = problems.selector.needs_centres and old.plan != "cells" and np.ptp(problem.y)
-    if seen > _MOSTLY_OLD and on_averages and isinstance(svm, Expansion):
+    if seen > MOSTLY_OLD and on_averages and isinstance(svm, Expansion):
         curves = _on_old_knots(old, problems.curves(problem))
         ramps = curves.weighted_terms if curves else None
         features = Features(problem, svm.theta, Centres(svm.vectors), ramps)
@@ -222,7 +223,7 @@ def _renewed(model: Model, given: Given, reader: Schema) -> tuple[Model, ClassPr
     data = replace(data, schema=replace(data.schema, origin=replace(reader.origin, **source)))
     problems = ClassProblems(*score_texts(data, settings), settings, [kernel])
     new = replace(refit(model, problems, partial(_on_renewed_rows, seen)), findings=())
-    if profile and new.profile and seen > _MOSTLY_OLD and model.schema.private:
+    if profile and new.profile and seen > MOSTLY_OLD and model.schema.private:
         typical = profile.typical
         if len(model.binaries) == 1:  # Reasons then compare with the same reference rows.
             typical = references(typical, model.only().machine.values(typical, new=False))

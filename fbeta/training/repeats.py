@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from fbeta.data.duplicates import Duplicates, KnownRows
+from fbeta.data.duplicates import Duplicates
 from fbeta.data.findings import note
+from fbeta.data.known_rows import KnownRows
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.metrics import count
 from fbeta.model.decision import decide

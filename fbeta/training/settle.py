@@ -21,7 +21,7 @@ from fbeta.kernels.scaling import SCALES
 from fbeta.model.config import Config, Recipe, is_auto, recipes
 from fbeta.model.decision import Rule
 from fbeta.runtime import notices, threads
-from fbeta.runtime.arrays import Array, Rows
+from fbeta.runtime.arrays import MEDIUM_SAMPLE_ROWS, Array, Rows
 from fbeta.runtime.checks import is_number, listing, one_of, positive, whole
 from fbeta.selection.base import Strategy
 from fbeta.selection.coordinates import hyperparameters
@@ -41,8 +41,8 @@ PAPERS = (
     *("sigma", "criterion", "optimizer", "solver", "loss", "widths", "scale", "plan"),
     "reuse_solutions",
 )
-#: A column of prose is tested on a sample of the rows, and on the largest classes.
-_PROSE_TEST_ROWS, _PROSE_TEST_CLASSES = 5000, 5
+#: A column of prose is tested on this many of the largest classes.
+_PROSE_TEST_CLASSES = 5
 #: The standard errors by which its scores must rank a class better than chance.
 _PROSE_MIN_Z_SCORE = 4.0
 
@@ -337,7 +337,7 @@ def _predicts_a_class(texts: Array, table: LabelledData, seed: int) -> bool:
     """Whether a linear SVM on the words beats chance on left-out rows, for any large class."""
     from scipy.stats import rankdata
 
-    rows = table.used[:: 1 + len(table.used) // _PROSE_TEST_ROWS]
+    rows = table.used[:: 1 + len(table.used) // MEDIUM_SAMPLE_ROWS]
     rows = rows[np.argsort(texts[rows], kind="stable")]  # The rows' order must not matter.
     listed = texts[rows].tolist()
     vocabulary, idf = words.vocabulary(listed)

@@ -85,7 +85,7 @@ def test_a_memory_mapped_array_is_never_copied_whole(tmp_path, monkeypatch):
 def test_a_low_rank_fit_that_does_not_converge_warns(monkeypatch):
     model = FBetaSVC(C=10, sigma=1, plan=Plan("low_rank", 200, 100))
     model.fit(*ring(1000))
-    monkeypatch.setattr(primal, "_MOST_STEPS", 1)
+    monkeypatch.setattr(primal, "MAX_NEWTON_STEPS", 1)
     with pytest.warns(FBetaWarning) as caught:
         model.fit(*ring(1000))
     assert caught[0].category is ConvergenceWarning and "residual" in str(caught[0].message)

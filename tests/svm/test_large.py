@@ -176,7 +176,7 @@ def test_the_sparse_fit_is_the_exact_machine_and_its_refits_are_real(C, size, mo
 
 
 def test_a_sparse_fit_that_does_not_converge_says_so(monkeypatch):
-    monkeypatch.setattr(linear, "_MAX_NEWTON_STEPS", 1)
+    monkeypatch.setattr(linear, "MAX_NEWTON_STEPS", 1)
     assert SparseFit(*Task.from_arrays(*documents(600, 0, 1000), 100, None, 1, "linear")).residual
 
 

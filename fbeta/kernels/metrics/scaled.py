@@ -13,13 +13,12 @@ from fbeta.kernels.fixed import Precomputed
 from fbeta.kernels.metrics import BaseMetric, TargetsLike, Training, half_typical
 from fbeta.kernels.scaling import Scaler
 from fbeta.runtime import linalg
-from fbeta.runtime.arrays import Array, Matrix, Rows, as_dense, as_float, evenly_spaced
+from fbeta.runtime.arrays import SAMPLE_ROWS, Array, Matrix, Rows, as_dense, as_float, evenly_spaced
 from fbeta.runtime.linalg import gather
 from fbeta.runtime.validation import require_gram
 
 DISTANCES = ("sqeuclidean", "cityblock")
 MEASURES = (*DISTANCES, "dot")
-_ROWS_TESTED_FOR_DEFINITENESS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +138,7 @@ def checked_kernel(kernel: Kernel, rows: Rows) -> Kernel:
     if not isinstance(kernel, Precomputed):
         return kernel
     require_gram(rows.source)
-    sample = evenly_spaced(len(rows), _ROWS_TESTED_FOR_DEFINITENESS)
+    sample = evenly_spaced(len(rows), SAMPLE_ROWS)
     K = KernelValues().among(rows.take(sample))
     try:  # The ridge allows for a matrix that was rounded to float32.
         linalg.cholesky(K + (1e-5 * np.abs(K.diagonal()).mean() + 1e-300) * np.eye(len(K)))

@@ -28,8 +28,9 @@ _CYCLES = {WEEKDAY: 7, MONTH: 365, HOUR: 1}
 PIECES = 24
 #: The share of the rows that lies beyond each end of a curve.
 _TAIL_SHARE = 0.002
-#: A category with more levels also gets a term for the log of its level's count.
-_MAX_LEVELS_WITHOUT_COUNT = 10
+#: The centres span a category of up to this many levels. One with more also gets a term for the
+#: log of its level's count, and may get offsets.
+FEW_LEVELS = 10
 #: A value is a stand-in if its frequency is this multiple of that of the third commonest.
 _STAND_IN_RATIO = 5.0
 #: The largest prime that float32 holds exactly. A pair of levels is numbered modulo this.
@@ -106,7 +107,7 @@ def single_terms(training: Training, X: Array, share: Array, blur: Blur) -> Iter
     tied = (gaps == 0).any(axis=0) & (levels > PIECES + 1)
     for column in free:
         if (kind := kinds[column]) == "category":
-            if levels[column] > _MAX_LEVELS_WITHOUT_COUNT:
+            if levels[column] > FEW_LEVELS:
                 yield Term(column, column, COUNT)
             continue
         values = X[:, column]

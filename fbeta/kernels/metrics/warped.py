@@ -34,8 +34,6 @@ _PULL_POWER = 2 / 3
 _PIECE_TO_TERM_PULL_RATIO = 4.0
 #: Two-column terms are sought among this number of the columns that count most in the distance.
 _MAX_PAIRED_COLUMNS = 14
-#: A new term was chosen for what it explains, so it starts with more weight than the mean.
-_NEW_TERM_FACTOR = 2.0
 
 
 @jit
@@ -192,7 +190,7 @@ class Warped(BaseMetric):
         moved = {"piece": source, "smooth": source[: len(self.slope)], "term": np.r_[source, codes]}
         carried = dict(theta)
         for name in moved.keys() & theta.keys():
-            new = np.full((1, *theta[name].shape[1:]), 1.0 if name == "piece" else _NEW_TERM_FACTOR)
+            new = np.ones((1, *theta[name].shape[1:]))
             carried[name] = np.concatenate([theta[name], new])[moved[name]]
         return carried
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from fbeta.data.duplicates import KnownRows
+from fbeta.data.known_rows import KnownRows
 from fbeta.model.export.graph import Tensor
 from fbeta.model.export.metrics import everything, kernel_values
 from fbeta.model.fields import (

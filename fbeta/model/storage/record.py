@@ -9,14 +9,15 @@ import numpy as np
 
 from fbeta import runtime
 from fbeta.data import words
-from fbeta.data.duplicates import Sketch
+from fbeta.data.amounts import Amounts
 from fbeta.data.encoding import CODES, INDICATORS, KERNEL_VALUES, NUMERIC, Column
 from fbeta.data.findings import Finding
-from fbeta.data.kinds import Amounts
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.data.table import Origin
 from fbeta.errors import InputError
+from fbeta.io.files import MAX_UNPACKED_BYTES
 from fbeta.kernels.metrics.scaled import Scaled
 from fbeta.metrics import Evidence
 from fbeta.model import drift
@@ -63,7 +64,7 @@ from fbeta.selection.plans import PLANS
 from fbeta.selection.units import Periods
 
 #: A damaged histogram must not be expanded to more rows than memory holds.
-_MAX_HISTOGRAM_ROWS = 2e8
+_MAX_HISTOGRAM_ROWS = MAX_UNPACKED_BYTES // np.dtype(float).itemsize
 _ENCODINGS = {"indicators": INDICATORS, "codes": CODES, "kernel values": KERNEL_VALUES}
 _ENCODING_NAMES = {type(encoding): name for name, encoding in _ENCODINGS.items()}
 

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from fbeta.data.duplicates import Sketch
 from fbeta.data.encoding import Column
 from fbeta.data.labels import Labels
 from fbeta.data.schema import Schema
+from fbeta.data.sketch import Sketch
 from fbeta.kernels.fixed import Linear
 from fbeta.kernels.learned import unscaled
 from fbeta.kernels.metrics.scaled import Scaled, Weighted

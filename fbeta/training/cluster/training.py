@@ -15,8 +15,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from fbeta.data.duplicates import Sketch
 from fbeta.data.labels import Given, Labels, as_targets, declared_units
+from fbeta.data.sketch import Sketch
 from fbeta.data.subjects import Subjects
 from fbeta.errors import InputError
 from fbeta.model.config import Config
