@@ -86,6 +86,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 141
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError:
-        problem = "out of memory: use fewer rows, or --plan low_rank"
+        problem = "out of memory: use fewer rows or columns"
     say(f"fbeta: error: {problem}")
     return 2

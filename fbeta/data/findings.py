@@ -160,8 +160,13 @@ _KINDS = {
     "class weights": _Kind(
         "the sample weights only favour the rarer class, so they weight the training alone: the "
         "threshold and the estimate are for the rows as they came. To catch more positives raise "
-        "beta, or for another share of them use with_threshold(prevalence=)",
+        "beta. For another share of positives, move the threshold with prevalence=",
         "weighted",
+    ),
+    "rare weights": _Kind(
+        "under five rows or groups have unusual sample weights, which the model would reveal, so "
+        "those count as the nearest usual weight: to keep them, use keep_rows=True",
+        "replaced",
     ),
     "weights": _Kind("the threshold and the estimate count each row by its weight", "weighted"),
     # Rows that depend on each other.

@@ -44,6 +44,18 @@ def without_class_weights(weight: Array, indicators: Array) -> tuple[Array, Arra
     return weight, np.ones(len(weight))
 
 
+def without_rare_weights(weight: Array, units: Units, private: bool) -> Array:
+    """Treat the weights as a column, since any mean of them would reveal a single unusual one."""
+    used = np.flatnonzero(weight)
+    if not (private and np.ptp(given := weight[used])):
+        return weight
+    usual = Subjects.of(units, used, True).take(used).without_exceptions(given)
+    if np.array_equal(usual, given):
+        return weight
+    note("rare weights")
+    return np.bincount(used, usual if usual.all() else np.ones(len(used)), len(weight))
+
+
 @dataclass(frozen=True, eq=False)
 class Labels:
     """How labels map to machines.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fbeta.data.findings import weighting
-from fbeta.data.labels import Given, declared_units, without_class_weights
+from fbeta.data.labels import Given, declared_units, without_class_weights, without_rare_weights
 from fbeta.data.subjects import Subjects
 from fbeta.errors import FBetaWarning, InputError
 from fbeta.metrics import Evidence, fbeta_of, ratio
@@ -148,6 +148,8 @@ def _on_fresh_rows(
     weight, labels = as_weights(fresh.sample_weight, X.shape[0]), model.labels
     indicators = labels.indicators(labels.targets(fresh.y, len(weight)))
     weight, _ = without_class_weights(weight, indicators)
+    units = declared_units(fresh.X, len(weight), fresh.groups, fresh.times)
+    weight = without_rare_weights(weight, units, model.schema.private)
     given = Rows(X, np.flatnonzero(weight))
     if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
         raise InputError(

@@ -100,8 +100,8 @@ def unusable(value: float, row: int, column: Any) -> InputError:
     where = f"in row {row}, column {column}"
     if np.isnan(value):
         return InputError(
-            f'X contains NaN or a masked value {where}: fill or drop it, use kernel="learned", '
-            "which takes missing values as they are, or pass a DataFrame to have them filled"
+            f"X contains NaN or a masked value {where}: fill it in, or drop the row. FBetaSVC "
+            'takes missing values in a DataFrame, or in a dense array with kernel="learned"'
         )
     what = "infinity" if np.isinf(value) else f"{value:g}"
     return InputError(f"X contains {what} {where}: values must lie within ±{LARGEST:g}")

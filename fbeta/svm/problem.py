@@ -62,6 +62,8 @@ class BinaryProblem:
         if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
             raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
         rows = Rows(X, np.arange(len(signs)))
+        if isinstance(kernel, str) and kernel != "learned":  # That one gets its own message.
+            one_of("kernel", kernel, [name for name in KERNELS.entries if name != "learned"])
         chosen = checked_kernel(KERNELS.get(kernel), rows)
         theta = {"C": positive("C", C)} | {k.name: k.first for k in chosen.parameters(1.0)}
         if "sigma2" in theta:

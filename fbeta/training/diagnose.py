@@ -104,9 +104,9 @@ def _note_convergence(choice: Choice, fit: Fit, machine: Machine) -> None:
         note("rounding", C=float(machine.main.theta["C"]), digits=str(digits.dtype), error=error)
 
 
-def _note_degenerate(choice: Choice, accepted: Array, competes: bool) -> None:
+def _note_degenerate(choice: Choice, accepted: Array, competes: bool, fixed_C: bool) -> None:
     problem, selection, remedy = choice.problem, choice.selection, "features"
-    if selection is None:
+    if selection is None or fixed_C:
         remedy = "search"
     elif selection.criterion != "span" and problem.has_span and not suits(problem):
         remedy = "criterion"
@@ -129,7 +129,7 @@ def diagnose(
         # Alone this class would take every row, but the other classes will win its lowest ones.
         accepted = values > np.quantile(values, np.mean(problem.y < 0))
     _note_convergence(choice, fit, binary.machine)
-    _note_degenerate(choice, accepted, competes)
+    _note_degenerate(choice, accepted, competes, "C" in problems.settings.strategy.fixed)
     if problems.settings.all_given:
         return
     for sign, name in (1, "positive"), (-1, "negative"):

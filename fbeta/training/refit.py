@@ -10,7 +10,7 @@ from scipy import sparse
 from fbeta.data import findings
 from fbeta.data.frames import filled_cells
 from fbeta.data.known_rows import occur_in
-from fbeta.data.labels import Given
+from fbeta.data.labels import Given, without_rare_weights
 from fbeta.data.schema import Schema
 from fbeta.data.subjects import MIN_SUBJECTS
 from fbeta.errors import InputError
@@ -58,7 +58,8 @@ def data_like(
     kernel = model.fitted_kernel(model.binaries[0])
     config = replace(model.config, kernel=replace(kernel, schema=reader))
     table = read_table(given, config, model.labels)
-    table = replace(table, weight=table.weight * multiples)
+    weight = without_rare_weights(table.weight, table.units, model.schema.private)
+    table = replace(table, weight=weight * multiples)
     settings = replace(settle(model.settled_config, table), keeps_rows=not model.schema.private)
     data = find_units(encode(table, kernel, settings.texts), settings)
     for found in model.found_units:

@@ -11,7 +11,7 @@ import numpy as np
 from fbeta.data import findings
 from fbeta.data.encoding import encoding_for
 from fbeta.data.findings import Finding
-from fbeta.data.labels import Given
+from fbeta.data.labels import Given, without_rare_weights
 from fbeta.errors import ConvergenceWarning, DataNotice, InputError
 from fbeta.metrics import MEASURES
 from fbeta.model.config import Config
@@ -80,7 +80,8 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         settings = settle(config, table)
         check_compatible(settings, table)
         table, people = without_people(table, settings)
-        run = _train_once(config, settings, table)
+        weight = without_rare_weights(table.weight, table.units, not settings.keeps_rows)
+        run = _train_once(config, settings, replace(table, weight=weight))
         run = run.noting(*(finding_of_people(one, run.model) for one in people))
         for kind in KINDS if settings.finds_units else ():
             proposal = undeclared(kind, run.data, run.fits, run.model)
@@ -92,7 +93,7 @@ def train(config: Config, given: Given, levels: Mapping[str, Counter[str]] | Non
         notices.warn(*run.warnings, *(one.warning() for one in run.model.findings))
     if given.groups is not None and (given.times is not None or people):
         found.append(findings.finding("groups"))  # A refit could not tell this from the units.
-    return replace(run.model, findings=(*found, *findings.weighting(table.weight)))
+    return replace(run.model, findings=(*found, *findings.weighting(weight)))
 
 
 def _train_once(

@@ -18,6 +18,11 @@ def test_equal_rows_warn_of_one_answer(solver):
         FBetaSVC(solver=solver).fit(np.ones((40, 3)), Y[:40])
 
 
+def test_a_fixed_c_is_named_as_a_cause_of_one_answer():
+    with pytest.warns(FBetaWarning, match='one answer.*leave C, sigma and threshold at "auto"'):
+        FBetaSVC(kernel="rbf", C=1e-4, threshold=0).fit(*blobs())
+
+
 @pytest.mark.parametrize("solver", BACKENDS)
 def test_contradictions_at_a_huge_c_end_with_a_warning(solver):
     model = FBetaSVC(C=1e12, sigma=1, threshold=0, solver=solver)

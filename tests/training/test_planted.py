@@ -13,6 +13,7 @@ from scipy import sparse
 from fbeta import FBetaSVC, plots
 from fbeta.data.duplicates import Duplicates
 from fbeta.data.subjects import uneven
+from fbeta.errors import DataNotice
 from fbeta.model.attributes import fitted
 from fbeta.runtime.arrays import Rows
 
@@ -147,6 +148,25 @@ def test_nor_does_it_with_rules_times_weights_or_copies(tmp_path):
         rows = np.r_[:ROWS, [7] * 6]
         model = FBetaSVC(monotone={"signal": 1, "zero": 1, "outlier": -1})
         return model.fit(X.iloc[rows], y[rows], sample_weight=1 + rows % 3, times=rows // 5)
+
+    assert_no_trace(train, tmp_path)
+
+
+@pytest.mark.parametrize("step", ["fit", "refit", "with_threshold"])
+def test_nor_does_a_single_unusual_weight(step, tmp_path):
+    X, y = table(*SECRETS[0], rows=())
+    usual = 1.0 + np.arange(ROWS) % 2
+    model = FBetaSVC().fit(X, y, usual)
+
+    def train(number, _):
+        given = {
+            "X": X,
+            "y": y,
+            "sample_weight": np.where(np.arange(ROWS) == 7, number / 1e4, usual),
+        }
+        given |= {"assume_new": True} if step == "with_threshold" else {}
+        with pytest.warns(DataNotice, match="unusual sample weights"):
+            return getattr(model, step)(**given)
 
     assert_no_trace(train, tmp_path)
 
