@@ -104,7 +104,7 @@ class FBetaSVC(Attributes):
         copies that were not declared: see ``findings_``. People's ids always define groups.
     keep_rows : bool or "auto"
         Whether the model may hold training rows. If not, nothing in it describes fewer than five
-        rows, or groups. "auto" is False, except for the paper's machine.
+        rows, or groups. "auto" is False, except for the paper's classical SVM.
     monotone : dict, optional
         By a column's name or place: 1 if the positive class may only get likelier as it rises, or
         -1 if only less likely. That holds for every row and every value.

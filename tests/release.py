@@ -114,11 +114,16 @@ def _keys(record, prefix=""):
             yield from _keys(value, f"{prefix}{key}.")
 
 
+def unwrapped(page):
+    """A page's text, with each shell command on one line."""
+    return re.sub(r" \\\n +", " ", page.read_text(encoding="utf-8"))
+
+
 def programs(root):
     """By page of the manual under ``root``: its examples in order, as [language, code]."""
     found = {}
     for path in [root / "README.md", *sorted(root.glob("docs/*.md"))]:
-        blocks = re.findall(r"```(\w+)\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+        blocks = re.findall(r"```(\w+)\n(.*?)```", unwrapped(path), re.DOTALL)
         steps = [
             [kind, code] for kind, code in blocks if kind == "python" or _is_command(kind, code)
         ]

@@ -13,10 +13,11 @@ import pytest
 
 from fbeta import FBetaSVC
 from fbeta.sweep.results import COLUMNS
+from release import unwrapped
 from support import DIABETES, ROOT, arguments, program
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-TEXT = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
+TEXT = {name: unwrapped(path) for name, path in PAGES.items()}
 
 
 #: The pages that show their output.
@@ -74,6 +75,12 @@ def test_the_output_shown_is_real(page, cli):
                 if "estimate" in shown.lower() or "Scores" in shown:
                     found = [[*map(float, re.findall(score, line))] for line in (shown, real)]
                     assert found[0] == pytest.approx(found[1], abs=0.03)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_lines_are_short_except_in_tables(page):
+    lines = PAGES[page].read_text(encoding="utf-8").splitlines()
+    assert not [line for line in lines if len(line) > 100 and not line.startswith("|")]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -18,7 +18,7 @@ from fbeta.kernels.metrics.scaled import DISTANCES, MEASURES, KernelValues, Scal
 from fbeta.kernels.metrics.warped import Warped, Warping
 from fbeta.runtime import lazy, linalg
 from fbeta.runtime.arrays import Array
-from fbeta.runtime.checks import listing
+from fbeta.runtime.checks import listing, one_of
 from fbeta.runtime.jit import jit, jit_sum
 
 #: A positive row's slack costs (negatives / positives) to this power.
@@ -172,6 +172,14 @@ def unlearned(kernel: Learned) -> BaseMetric:
     if kernel.metric is not None:
         return Outside(kernel.metric)
     return Warping(kernel.curves, kernel.smooth, kernel.pairs)
+
+
+def fixed_kernel(choice: str | Kernel) -> Kernel:
+    """Look up a kernel. A wrong name gets a list of only those that need no learning."""
+    if isinstance(choice, str) and choice not in KERNELS.entries:
+        fixed = [name for name, one in KERNELS.entries.items() if not isinstance(one, Learned)]
+        one_of("kernel", choice, fixed)
+    return KERNELS.get(choice)
 
 
 def unscaled(kernel: Kernel) -> Scaled:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 #: The build reads this without importing anything.
-VERSION = "4.0.0.dev0"
+VERSION = "4.0.0"
 
 
 T = TypeVar("T")

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fbeta.errors import InputError
-from fbeta.kernels import KERNELS
 from fbeta.kernels.base import Kernel, Theta
 from fbeta.kernels.fixed import ridge
 from fbeta.kernels.gram import DenseGram, KernelColumns, LazyGram
-from fbeta.kernels.learned import unscaled
+from fbeta.kernels.learned import fixed_kernel, unscaled
 from fbeta.kernels.metrics import BaseMetric
 from fbeta.kernels.metrics.scaled import checked_kernel
 from fbeta.runtime import lazy, memory
@@ -62,9 +61,7 @@ class BinaryProblem:
         if signs.shape != X.shape[:1] or set(signs.tolist()) != {-1, 1}:
             raise InputError("y must hold -1 or +1 for each row of X, and both must occur")
         rows = Rows(X, np.arange(len(signs)))
-        if isinstance(kernel, str) and kernel != "learned":  # That one gets its own message.
-            one_of("kernel", kernel, [name for name in KERNELS.entries if name != "learned"])
-        chosen = checked_kernel(KERNELS.get(kernel), rows)
+        chosen = checked_kernel(fixed_kernel(kernel), rows)
         theta = {"C": positive("C", C)} | {k.name: k.first for k in chosen.parameters(1.0)}
         if "sigma2" in theta:
             theta["sigma2"] = positive("sigma", sigma) ** 2

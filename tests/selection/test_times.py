@@ -163,7 +163,7 @@ def test_the_command_shows_the_periods_and_its_page_the_held_out_score(cli):
     assert json.loads(cli("inspect", "m", "--json")[0])["periods"] == record["periods"]
 
 
-def test_a_sweep_rolls_its_origin(cli):
+def test_a_sweep_rolls_its_origin(cli, jobs_in_a_thread):
     FRAME.assign(label=Y).to_csv("a.csv", index=False)
     cli("sweep", "a.csv", "--time", "day", "--repeats", 3, "--holdout", 0.5, "-o", "r")
     rows = sorted(read_results("r"), key=lambda row: row["seed"])

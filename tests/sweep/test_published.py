@@ -23,6 +23,7 @@ DATA = {"diabetes": Dataset(X[:120], Y[:120], test=(X[120:], Y[120:]))}
         ),
     ],
 )
+@pytest.mark.usefixtures("jobs_in_a_thread")
 def test_a_job_is_select_itself_with_the_threshold_at_zero(grid, settings):
     (row,) = sweep(DATA, grid={"beta": 2, **grid}, as_published=True)
     with quiet():

@@ -1,4 +1,4 @@
-"""A fit on more rows than one machine holds. docs/method.md has the reasons.
+"""A fit on more rows than one machine holds. See docs/learned-kernel.md.
 
 A pilot model is trained on a sample that favours the minority class. It then scores every row on
 the worker that holds it, and a second sample favours the rows that matter most. Weighted by their

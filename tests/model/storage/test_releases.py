@@ -95,7 +95,7 @@ def test_an_unfitted_pickle_can_be_fitted(folder):
 
 
 @every_release
-def test_a_half_finished_sweep_runs_only_the_rest(folder, cli):
+def test_a_half_finished_sweep_runs_only_the_rest(folder, cli, jobs_in_a_thread):
     for name in ("train.csv", "train.svm", "results.csv"):
         shutil.copy(folder / name, name)
     before = read_results("results.csv")
