@@ -123,6 +123,15 @@ def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+class _Once(argparse.Action):
+    """Refuses a repeated flag, of which argparse would silently keep the last."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: Any = None) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{flag} takes one column: name one, or combine them in the file")
+        setattr(namespace, self.dest, value)
+
+
 def _add_shared(parser: Any, *names: str) -> None:
     for name in names:
         parser.add_argument(name, **_SHARED[name])
@@ -132,7 +141,7 @@ def _add_reading(parser: ArgumentParser, *roles: str) -> None:
     """Add the flags that name columns for these roles, and those about the file's format."""
     group = parser.add_argument_group("reading (a COLUMN is a name, or a position counted from 1)")
     for name in roles:
-        action = "store" if name in ("group", "time", "weight", "by") else "append"
+        action: Any = _Once if name in ("group", "time", "weight", "by") else "append"
         text = (COLUMN_ROLES | _OUTPUT_COLUMNS)[name]
         group.add_argument(flag_of(name), action=action, metavar="COLUMN", help=text)
     for name, settings in FILE_FORMAT.items():

@@ -11,7 +11,9 @@ import numpy as np
 from fbeta.data import cells
 from fbeta.errors import InputError
 from fbeta.estimator import FBetaSVC
+from fbeta.io.columns import find, require_one
 from fbeta.io.output import table
+from fbeta.io.reading import Data
 from fbeta.kernels.scaling import SCALES
 from fbeta.metrics import COUNTS, MEASURES, MacroScores, Scores, measures, score_rows
 from fbeta.model.attributes import fitted
@@ -109,8 +111,10 @@ def scores_lines(records: dict[str, Any], beta: float, details: bool = True) -> 
     return [*lines, "", *intervals, *rankings] if details else lines
 
 
-def subgroup_levels(column: Sequence[str]) -> Array:
+def subgroup_levels(data: Data, by: str) -> Array:
     """Return each row's level in the column of ``--by``, in its most common spelling."""
+    require_one("subgroup", find(by, data.X.origin.columns, "the data"))
+    column = next(iter(data.carried.values()))
     spelling = cells.spellings(column)
     levels = cells.as_text([spelling[cell] for cell in column])
     if (count := len(set(levels))) > MAX_LISTED:

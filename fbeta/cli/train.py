@@ -129,7 +129,7 @@ def run_train(args: Namespace) -> None:
     if args.test and args.test != "-":
         os.stat(args.test)  # Report a missing file before the fit.
     model, data = model_and_data(args, [*filter(None, [args.by]), *(args.carry or ())])
-    levels = report.subgroup_levels(next(iter(data.carried.values()))) if args.by else None
+    levels = report.subgroup_levels(data, args.by) if args.by else None
     if args.holdout is None:
         given, kept, tested = _fit_arguments(data), np.arange(len(data.y)), dict[str, Any]()
         model = model.refit(*given) if args.like else model.fit(*given)

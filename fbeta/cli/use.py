@@ -152,7 +152,7 @@ def run_evaluate(args: Namespace) -> None:
     require_outputs(args)
     model = load(args.model)
     data = read_labelled(args.data, model, carry=args.by, **read_options(args))
-    levels = report.subgroup_levels(next(iter(data.carried.values()))) if args.by else None
+    levels = report.subgroup_levels(data, args.by) if args.by else None
     prediction = _predict(model, data.X)
     _warn_if_trained_on(model, data.X, args.model)
     scores, by_level = prediction.scores(data.y, data.weights), {}

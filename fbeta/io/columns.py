@@ -39,6 +39,12 @@ def find(wanted: Columns, names: Sequence[str], file: str, named: bool = True) -
     raise InputError(f"{file} has no column {text!r}: use {known}a position from 1 to {len(names)}")
 
 
+def require_one(role: str, indices: list[int]) -> list[int]:
+    if len(indices) > 1:
+        raise InputError(f"the {role} must be one column: name one, or combine them in the file")
+    return indices
+
+
 @dataclass(frozen=True)
 class Roles:
     """The indices of the columns in each role. ``kinds`` has those whose kind is already known."""
@@ -71,8 +77,8 @@ def assign(sheet: Sheet, reading: Reading, chosen: Mapping[str, Columns]) -> Rol
     def indices(role: str) -> list[int]:
         return find(chosen.get(role), sheet.names, file, sheet.named)
 
-    ignored, group = indices("ignore"), indices("group")
-    time, weight = indices("time")[:1], indices("weight")[:1]
+    ignored = indices("ignore")
+    group, time, weight = (require_one(role, indices(role)) for role in ("group", "time", "weight"))
     carried = {sheet.names[k]: k for k in indices("carry")}
     labels = [] if label == "auto" else indices("label")
     stated = dict.fromkeys(indices("numeric"), "number")

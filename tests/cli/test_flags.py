@@ -10,6 +10,7 @@ from fbeta.io.output import STYLES
 from fbeta.model.config import REGISTRIES
 from fbeta.selection.estimates import METHODS
 from release import COMMANDS
+from support import DIABETES
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -48,3 +49,9 @@ def test_the_choices_are_those_of_the_library(cli, arguments, names):
 )
 def test_messages_name_flags(message, rewritten):
     assert in_flags(message) == rewritten
+
+
+@pytest.mark.parametrize("flag", ["--group", "--time", "--weight", "--by"])
+def test_a_second_column_for_a_single_role_is_refused(cli, flag):
+    for given in [flag, "age", flag, "bmi"], [flag, "age,bmi"]:
+        assert "one column" in cli("train", DIABETES, *given, status=2)[1]
