@@ -36,6 +36,8 @@ def run_screen(args: Namespace) -> None:
         mark = round_text(screening.rounds[latest], screening.pools[latest])
         if not rounds[latest]:  # Otherwise the file's last round is not finished yet.
             worklist.offer(rows, mark)
+        if not screening.pools.any():
+            lines[1] += " This bound stays low until the rounds turn to random samples."
         record["lines"] = starts = [worklist.rows[row].line for row in rows]
         lines += [
             f"Fill in {worklist.label!r} with yes or no for the {plural(len(rows), 'row')} whose "

@@ -40,9 +40,10 @@ def _predict(model: FBetaSVC, X: Any) -> Prediction:
     with notices.warned(stacklevel=1):
         drifted = inner.drift(X, prediction) if inner.profile else {}
     # The score and the share flagged come before the columns.
-    names = sorted(drifted, key=lambda name: name in inner.reader.names)
+    columns = set(inner.reader.names)
+    names = sorted(drifted, key=lambda name: name in columns)
     for name in names[:5]:
-        what = f"column {name!r}" if name in inner.reader.names else "the " + name.strip("()")
+        what = f"column {name!r}" if name in columns else "the " + name.strip("()")
         say(f"notice: {what} has drifted: {drifted[name]}")
     if rest := names[5:]:
         say(f"notice: so have {len(rest):,} more columns: {listing(rest, 5)}")
@@ -106,8 +107,8 @@ def _warn_if_trained_on(model: FBetaSVC, X: Any, path: str) -> None:
             _, _, encoded = next(fitted(model).split(X))
         if share := profile.sketch.overlap(Rows(encoded, np.arange(encoded.shape[0]))):
             say(
-                f"warning: {path} was trained on about {share:.0%} of these rows, so its scores "
-                "are too good: evaluate it on others"
+                f"warning: {path} was trained on about {share:.0%} of these rows, or more, so "
+                "its scores are too good: evaluate it on others"
             )
 
 

@@ -123,7 +123,7 @@ _KINDS = {
     ),
     "names": _left_out(
         "looks like ids or names, so it is left out: to keep it, use --categorical, or in a "
-        "DataFrame make it categorical"
+        "DataFrame make it categorical. Levels with under five rows also need keep_rows=True"
     ),
     "people": _left_out("identifies people, so it is left out: to keep it, use keep_rows=True"),
     "prose": _left_out(

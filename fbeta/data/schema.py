@@ -110,7 +110,8 @@ class Schema:
                 numbers(self.columns[k], as_dense(X[:, [k]]).astype(float).ravel())
             return X
         table = self._table(X)
-        if absent := [name for name in self._readings if name not in table.names]:
+        given = set(table.names)
+        if absent := [name for name in self._readings if name not in given]:
             raise InputError(f"the model needs the missing column(s) {listing(absent)}")
         if not len(table):
             raise InputError("X has no rows")
@@ -175,8 +176,11 @@ class Schema:
             if self.named and all(isinstance(name, str) for name in names_of(X)):
                 # A column that the model does not use, such as that of the groups, may be absent.
                 wanted = {*self._readings, *names_of(X)}
-                columns = [column for column in columns if column.name in wanted]
-                self._require_names(names_of(X), [column.name for column in columns])
+                known = {column.name: column for column in columns if column.name in wanted}
+                # The training file's other columns, such as the label, may be there.
+                others = set(self.origin.columns).difference(known)
+                self._require_names([name for name in names_of(X) if name not in others], [*known])
+                columns = [known.get(name, Column(name, "unused")) for name in names_of(X)]
             elif sorted(given := list(map(str, names_of(X)))) == sorted(self.names):
                 columns.sort(key=lambda column: given.index(column.name))
         elif not isinstance(X, Table):

@@ -83,13 +83,16 @@ class Sketch:
         return cls(step, _summed(hashes[counts == 1], size), 1.0, probability)
 
     def overlap(self, rows: Rows) -> float:
-        """Estimate the share of these rows that were trained on. Return 0 if chance explains it."""
+        """Estimate the share of these rows that were trained on. Return 0 if chance explains it.
+
+        Rows that had copies in training are not counted, so the true share may be larger.
+        """
         hashes = np.unique(_all_hashes(rows, self.step))
         hits, expected = self.sums @ _summed(hashes, len(self.sums)), self.chance * len(rows)
         noise = np.sqrt(len(hashes) * np.mean(self.sums**2.0))
         share = (hits - expected) * self.stands_for / len(rows)
-        significant = hits > 2 * expected + _MIN_OVERLAP_Z * noise + 3 and share > NEGLIGIBLE_SHARE
-        return min(float(share), 1.0) if significant else 0.0
+        significant = hits > 1.5 * expected + _MIN_OVERLAP_Z * noise + 3
+        return min(float(share), 1.0) if significant and share > NEGLIGIBLE_SHARE else 0.0
 
     def is_of(self, rows: Rows) -> bool:
         """Tell whether this private sketch was made from exactly these rows."""

@@ -72,8 +72,9 @@ def _columns_as_floats(schema: Schema, X: Any) -> Iterator[tuple[Column, Array]]
             column = schema.columns[k] if schema.columns else Column(name, "number")
             yield column, as_dense(X[:, [k]])[:, 0].astype(float)
         return
+    given = dict(zip(X.names, X.columns, strict=True))
     for column in (column for column in schema.columns if column.kind != "unused"):
-        values = X.columns[X.names.index(column.name)]
+        values = given[column.name]
         if column.kind == "text":
             yield column, column.rare_words(values)
         elif column.kind == "category":

@@ -69,7 +69,7 @@ def _checked_arguments(model: Model, asked: Mapping[str, Any], fresh: bool) -> l
     if model.labels.kind == "multiclass" and (odd := set(asked) - {"threshold", "beta"}):
         raise InputError(
             f"the classes compete for each row, so no threshold assures a {max(odd)}: "
-            "fit that class against the rest with pos_label"
+            "train again with pos_label= set to that class"
         )
     each = {name: _per_class(name, given, len(model.binaries)) for name, given in asked.items()}
     return [{name: each[name][place] for name in each} for place in range(len(model.binaries))]
@@ -153,8 +153,8 @@ def _on_fresh_rows(
     given = Rows(X, np.flatnonzero(weight))
     if model.profile and not assume_new and (seen := model.profile.sketch.overlap(given)):
         raise InputError(
-            f"about {seen:.0%} of these rows are among those that the model was trained on, so its "
-            "estimate and any promise would be too good: give only new ones, or use "
+            f"the model was trained on about {seen:.0%} of these rows, or more, so its estimate "
+            "and any promise would be too good: give only new ones, or use "
             "assume_new=True if they are new cases that happen to be equal"
         )
     fits, refusals = model.fits, {}

@@ -267,6 +267,7 @@ def backtest(found: Backtest) -> Any:
         if promise and promise.measure == measure:
             ax.axhline(promise.set, color=ACCENT, label="the rule's limit")
         ax.set_xticks(places[::step], names, rotation=40, ha="right", rotation_mode="anchor")
-        ax.set(title=title, ylim=(0, None if measure == "share" else 1.02))
+        top = 1.1 * ax.get_ylim()[1] if measure == "share" else 1.02
+        ax.set(title=title, ylim=(0, top))
         ax.legend(fontsize="small")
     return axes[0].figure

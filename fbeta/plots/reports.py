@@ -119,7 +119,7 @@ def _draw_periods(ax: Any, model: Model, tested: Scored | None) -> None:
     trivial = [scores.accept_everything().fbeta for scores in parts]
     ax.plot(trivial, "_", color="0.5", markersize=12, label="flagging every row")
     if tested is not None:
-        ax.plot(len(periods), tested.fbeta, "*", color=ACCENT, markersize=14)
+        ax.plot(len(periods), tested.fbeta, "D", color="k")
     ax.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
     highest = max(high, *trivial, *(scores.fbeta for scores in parts))
     ax.set(xlabel="start of the period", ylabel=f"F{model.beta:g}")
@@ -222,7 +222,10 @@ def _add_captions(figure: Any, model: Model, tested: Scored | None) -> None:
         note += " This model holds no rows by which to show its columns."
     rules = "; ".join(dict.fromkeys(map(str, model.rules)))
     lines = [f"{note} The threshold is set for {rules}."]
-    noted = sorted(model.findings, key=lambda finding: not finding.is_warning)
+    # What changes the meaning of the estimate comes before notes on single columns.
+    noted = sorted(
+        model.findings, key=lambda one: (not one.is_warning, one.action not in ("times", "groups"))
+    )
     lines += [f"{'Warning' if one.is_warning else 'Note'}: {one}" for one in noted[:_MAX_FINDINGS]]
     if len(noted) > _MAX_FINDINGS:
         lines.append(f"fbeta inspect lists {len(noted) - _MAX_FINDINGS} more.")

@@ -23,7 +23,8 @@ from fbeta.selection.left_out import Calibration, LeftOut
 from fbeta.selection.units import Split
 from fbeta.selection.validation import FOLDS, Task
 
-_RIDGE = 4.0
+#: Levels may differ little or greatly, so each table takes the ridge that gains most.
+_RIDGES = (0.5, 1.5, 4.0, 12.0, 40.0)
 #: Tables of offsets are added for as long as each gains this much in the left-out log-likelihood.
 _MIN_LOG_LIKELIHOOD_GAIN = 5.0
 _MAX_TABLES = 6
@@ -90,12 +91,15 @@ def candidates_among(problem: Task, coded: Array, subjects: Subjects) -> list[Ca
     return [_candidate(problem, X, features, splits, subjects) for features in found]
 
 
-def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candidate, Array]:
-    """Return the candidate that gains most in a Newton step, and its left-out offsets."""
-    sums = (candidate.by_row(r, h) for candidate in tried)
-    shifts = np.array([r_sums / (h_sums + _RIDGE) for r_sums, h_sums in sums])
-    best = (np.maximum(shifts @ r, 0) ** 2 / (shifts**2 @ h + 1e-12)).argmax()
-    return tried[best], shifts[best]
+def _most_promising(tried: list[Candidate], r: Array, h: Array) -> tuple[Candidate, float, Array]:
+    """Return the candidate that gains most in a Newton step, its ridge and left-out offsets."""
+    trials = []
+    for candidate in tried:
+        r_sums, h_sums = candidate.by_row(r, h)
+        shifts = r_sums / np.add.outer(_RIDGES, h_sums)
+        gains = np.maximum(shifts @ r, 0) ** 2 / (shifts**2 @ h + 1e-12)
+        trials.append((gains.max(), candidate, _RIDGES[gains.argmax()], shifts[gains.argmax()]))
+    return max(trials, key=lambda trial: trial[0])[1:]
 
 
 def _logistic_fit(
@@ -124,13 +128,13 @@ def offsets(left_out: LeftOut, tried: list[Candidate]) -> tuple[list[Levels], Le
     while slope and tried and len(found) < _MAX_TABLES:
         p = expit(slope * values + intercept)
         r, h = weight * (positive - p), weight * p * (1 - p)
-        best, shifts = _most_promising(tried, r, h)
+        best, ridge, shifts = _most_promising(tried, r, h)
         scores, start = np.array([values, np.ones(len(r)), shifts]), np.array([slope, intercept, 0])
         (slope, intercept, factor), gain = _logistic_fit(scores, start, positive, weight)
         if not (gain > _MIN_LOG_LIKELIHOOD_GAIN and min(slope, factor) > 0):
             break
         values, (r_sums, h_sums) = values + factor / slope * shifts, best.by_key(r, h)
-        own = (factor / slope * r_sums / (h_sums + _RIDGE)).astype(np.float32).astype(float)
+        own = (factor / slope * r_sums / (h_sums + ridge)).astype(np.float32).astype(float)
         found.append(Levels(np.array(best.features), best.keys, own))
         tried = [other for other in tried if other.features != best.features]
     return found, replace(left_out, values=values)

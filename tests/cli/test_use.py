@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from fbeta import load
+from fbeta.errors import InputError
 from fbeta.sweep import read_results
 from support import phone_calls
 
@@ -70,3 +71,19 @@ def test_the_threshold_table_gives_scores_and_probabilities(cli, rare):
     flagged = written.score > row.get("predict_score", row["score"])
     assert np.array_equal(flagged, moved.predict(X) == rare)
     assert "flags no row" in cli("threshold", "m", "--threshold", 50)[1]
+
+
+@pytest.mark.parametrize("library", ["pandas", "pyarrow"])
+def test_a_frame_may_have_the_other_columns_of_the_training_file(cli, library):
+    X.assign(customer=np.arange(700) // 2, label=Y).to_csv("a", index=False)
+    cli("train", "a", "--group", "customer", "-o", "m")
+    model, new, y = load("m"), NEW[:600], NEW_Y[:600]
+    whole = new.assign(customer=np.arange(600) // 2, label=y)
+    frame = whole if library == "pandas" else pytest.importorskip(library).table(whole)
+    assert np.array_equal(model.decision_function(frame), model.decision_function(new))
+    by_name = model.with_threshold(X=frame, y=y, groups="customer")
+    assert by_name.estimate_ == model.with_threshold(X=new, y=y, groups=whole.customer).estimate_
+    refitted = model.refit(frame, y, groups="customer")
+    assert list(refitted.feature_names_in_) == list(model.feature_names_in_)
+    with pytest.raises(InputError, match="unseen at fit time:\n- other"):
+        model.predict(new.assign(other=1))

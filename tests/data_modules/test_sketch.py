@@ -3,8 +3,10 @@ import pytest
 from scipy import sparse
 
 from fbeta import FBetaSVC, load
+from fbeta.data.sketch import Sketch
 from fbeta.errors import InputError
 from fbeta.model.attributes import fitted
+from fbeta.runtime.arrays import Rows
 from support import DATA, blobs, quiet
 
 (X, Y), (NEW, NEW_Y) = blobs(3000), blobs(600, seed=1)
@@ -41,3 +43,11 @@ def test_a_model_from_before_sketches_knows_its_typical_rows():
     rows = fitted(old).profile.typical
     with pytest.raises(InputError, match="trained on"):
         old.with_threshold(X=rows, y=rows[:, 1] - rows[:, 0] > 6)
+
+
+def test_training_rows_are_noticed_where_many_rows_have_a_copy():
+    twice = np.r_[X, X[:600]]
+    sketch = Sketch.of(Rows(twice, np.arange(len(twice))), private=False)
+    mixed, fresh = np.r_[X[:2400], NEW], blobs(3000, seed=2)[0]
+    assert sketch.overlap(Rows(mixed, np.arange(3000))) > 0.1
+    assert sketch.overlap(Rows(fresh, np.arange(3000))) == 0

@@ -104,7 +104,7 @@ def test_crossed_categories_and_remembered_rows(tmp_path):
 def test_what_is_refused(tmp_path):
     y, path = FIELD[:60] > 0, tmp_path / "m.onnx"
     for model, message in (
-        (FBetaSVC().fit([f"w{k % 7} {c}" for k, c in enumerate(y)], y), "without 'text'"),
+        (FBetaSVC().fit([f"w{k % 7} {c}" for k, c in enumerate(y)], y), "than 'text'"),
         (FBetaSVC().fit(X[:60].rename(columns={"a": "score"}), y), "named 'score'"),
         (FBetaSVC(kernel=Learned(profile="rbf")).fit(X[:60], y), "profile of your own"),
         (load(ROOT / "tests/data/2.0.0/learned.fbeta"), "train it again"),

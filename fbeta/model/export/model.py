@@ -154,8 +154,8 @@ def _encoded(graph: Graph, schema: Schema) -> Tensor:
     """Mirror `Schema.matrix`."""
     if texts := [column.name for column in schema.columns if column.kind == "text"]:
         raise InputError(
-            f"free text cannot be exported: train without {listing(texts)}, or serve this model "
-            "with fbeta.load"
+            f"free text cannot be exported: serve this model with fbeta.load, or train on other "
+            f"columns than {listing(texts)}"
         )
     if not schema.encoding.has_columns or schema.width > _MAX_INPUTS:
         raise refusal(f"a precomputed kernel or over {_MAX_INPUTS:,} columns")

@@ -158,7 +158,7 @@ def _sketch_of_typical(typical: Matrix, training_rows: int) -> dict[str, Any]:
     """The typical rows are too few to show how often rows recur by chance, so that is assumed."""
     sketch = Sketch.of(Rows(typical, np.arange(typical.shape[0])), False)
     stands_for = training_rows / typical.shape[0]
-    return vars(replace(sketch, stands_for=stands_for, chance=1 / 8 / stands_for))
+    return vars(replace(sketch, stands_for=stands_for, chance=1 / 6 / stands_for))
 
 
 def _svm_from_3(head: Record, record: Record, part: Any = slice(None)) -> dict[str, Any]:
