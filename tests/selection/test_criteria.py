@@ -166,7 +166,7 @@ def test_the_gradients_of_the_radius_and_of_any_function_of_alpha():
 @pytest.mark.parametrize("name", list(CRITERIA.entries))
 def test_the_built_in_criteria_use_only_what_is_documented(name):
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-    table = page[page.index("| Of a fit |") :].split("\n\n")[0]
+    table = page[page.index("| Part of the fit |") :].split("\n\n")[0]
     documented = {
         word for line in table.splitlines() for word in re.findall(r"`(\w+)", line.split("|")[1])
     }
