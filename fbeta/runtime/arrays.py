@@ -50,7 +50,9 @@ def blocks(n: int, width: int) -> Iterator[slice]:
 
 
 def stacked(parts: Sequence[Matrix]) -> Matrix:
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    if sparse.issparse(parts[0]):  # Mixed formats would go through COO, in thrice the memory.
+        return sparse.vstack([sparse.csr_array(part) for part in parts])
+    return np.vstack(parts)
 
 
 def stored_width(X: Matrix) -> int:

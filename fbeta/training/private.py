@@ -14,7 +14,7 @@ from fbeta.data.subjects import Subjects
 from fbeta.data.table import Table
 from fbeta.errors import InputError
 from fbeta.model.model import Model
-from fbeta.runtime.arrays import Array, Matrix, stacked
+from fbeta.runtime.arrays import Array, Matrix, blocks, stacked
 from fbeta.runtime.checks import listing
 from fbeta.selection.outlook import Outlook
 from fbeta.training.encode import EncodedData, LabelledData
@@ -129,6 +129,14 @@ def _shared_column(place: int, values: Array, data: EncodedData, subjects: Subje
     return Column(column.name, "unused")
 
 
+def _may_have_exceptions(X: Matrix, subjects: Subjects) -> Array:
+    """Screen a CSC matrix in parts, to save memory. Strides spread the common words evenly."""
+    flagged, parts = np.empty(X.shape[1], bool), min(len(list(blocks(X.nnz + 1, 1))), X.shape[1])
+    for first in range(parts):
+        flagged[first::parts] = subjects.may_have_exceptions(X[:, first::parts])
+    return flagged
+
+
 def _without_exceptions(data: EncodedData, subjects: Subjects) -> Matrix:
     """Replace exceptional values before the fit, so that no scale, weight or mean shows them."""
     X, duplicates = data.X, data.duplicates
@@ -140,7 +148,7 @@ def _without_exceptions(data: EncodedData, subjects: Subjects) -> Matrix:
         X.eliminate_zeros()
         old = X[data.used].tocsc()
         new = old.copy()
-        for k in np.flatnonzero(numeric & subjects.may_have_exceptions(new)):
+        for k in np.flatnonzero(numeric & _may_have_exceptions(old, subjects)):
             own = slice(*new.indptr[k : k + 2])
             new.data[own] = subjects.take(new.indices[own]).without_exceptions(new.data[own])
     else:
@@ -157,7 +165,10 @@ def _without_exceptions(data: EncodedData, subjects: Subjects) -> Matrix:
     source[duplicates.rows] = originals[duplicates.sets]
     source[data.used] = places
     replaced = (source >= 0) & moved[source]
-    return stacked([X, new])[np.where(replaced, X.shape[0] + source, np.arange(X.shape[0]))]
+    order = np.where(replaced, X.shape[0] + np.cumsum(replaced) - 1, np.arange(X.shape[0]))
+    new = new[source[replaced]]
+    del old  # It is as large as X, of which two more copies follow.
+    return stacked([X, new])[order]
 
 
 def without_individuals(data: EncodedData) -> EncodedData:

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.model.machines import Curves, Machine, Sum
 from fbeta.model.machines.svms import constant_machine, machine_of
 from fbeta.runtime import memory, progress
-from fbeta.runtime.arrays import Array
+from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
 from fbeta.selection import plans, samples
 from fbeta.selection.base import Choice, Strategy
 from fbeta.selection.coordinates import parameters
@@ -33,8 +34,8 @@ from fbeta.training.monotone import on_curves
 from fbeta.training.problems import ClassProblems
 from fbeta.training.settle import Settings
 
-#: An SVM on centres overfits less than the exact one on a batch, so it can take a larger C.
-_C_FACTOR_ON_CENTRES = 1.4
+#: The most by which the number of centres raises or lowers a learned C.
+_MAX_C_FACTOR = 1.4
 
 
 class FinalFit(NamedTuple):
@@ -169,10 +170,14 @@ def final_fit(choice: Choice, problems: ClassProblems) -> FinalFit:
         return FinalFit(choice, plan, _exact(choice, settings))
     theta, guess, curves = dict(choice.theta), _guess(choice, settings), problems.curves(problem)
     if settings.recipe.learns and "C" not in settings.strategy.fixed:
-        theta["C"] *= _C_FACTOR_ON_CENTRES
+        # Few centres regularise, so C can be larger. It stays as it is at four rows a centre.
+        factor = math.sqrt(len(problem) / (4 * count))
+        theta["C"] *= min(max(factor, 1 / _MAX_C_FACTOR), _MAX_C_FACTOR)
     if (features := choice.features) is None:
         centres = problems.selector.at(problem, samples.landmarks(problem, count, guess))
         features = Features(problem, theta, centres, curves.weighted_terms if curves else None)
+    if len(problem) > 2 * LARGE_SAMPLE_ROWS:
+        guess = _values_from_a_sample(problem, theta, features, guess)
     fit = problems.selector.fit(problem, theta, features, guess)
     machine = primal_machine(fit, curves, problems.is_private)
     if plan == "cells" and (cells := cells_on(fit, choice.theta, problems)):
@@ -212,6 +217,13 @@ def _guess(choice: Choice, settings: Settings) -> Array:
     problem, size = choice.problem, settings.plan.search_rows
     fit = choice.fit or DualFit(samples.subsample(problem, size)[0], choice.theta)
     return fit.function().values_on(problem.rows)
+
+
+def _values_from_a_sample(problem: Task, theta: Theta, features: Features, guess: Array) -> Array:
+    """Improve the guess by a fit on a sample, which saves most of Newton's passes over all rows."""
+    sample, rows = samples.subsample(problem, LARGE_SAMPLE_ROWS // 2)
+    own = Features(sample, theta, features.centres, features.monotone)
+    return own.evaluated(problem.rows, PrimalFit(sample, theta, own, guess[rows]).w)
 
 
 def primal_machine(fit: PrimalFit, curves: Curves | None, private: bool) -> Machine:

@@ -60,7 +60,7 @@ def test_a_table_is_used_as_it_is(model):
 def test_the_record_of_the_search(model):
     search = model.selection_
     assert (search.optimizer, search.criterion, search.rows) == ("adam", "span", 900)
-    assert search.best.value < search.points[0].value / 2 and 1.4 * search.best.C == model.C_
+    assert search.best.value < search.points[0].value / 2
     assert model.sigma_ is None and model.kernel_ == "learned"
 
 

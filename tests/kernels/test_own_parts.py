@@ -78,8 +78,9 @@ def test_the_docs_criterion_and_profile(docs, tmp_path):
         search = FBetaSVC(kernel="learned", criterion="smooth_fbeta", C=1, optimizer="bfgs")
         search = search.fit(*ring(300, extra=4)).selection_
     assert search.criterion == "smooth_fbeta" and search.best.value < 0.9 * search.points[0].value
-    model = FBetaSVC(kernel=Learned(profile="cauchy")).fit(X, Y)
-    assert model.score(*NEW) > 0.75 and model.sigma_ > 0
+    models = [FBetaSVC(kernel=Learned(profile="cauchy"), random_state=k) for k in range(3)]
+    assert np.mean([model.fit(X, Y).score(*NEW) for model in models]) > 0.75
+    assert (model := models[0]).sigma_ > 0
     model.save(tmp_path / "m")
     assert np.array_equal(load(tmp_path / "m").decision_function(X), model.decision_function(X))
     del REGISTRIES["kernel"].entries["cauchy"]

@@ -12,12 +12,14 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from fbeta import FBetaSVC, load, plots
 from fbeta.errors import InputError
 from fbeta.model.attributes import fitted
 from fbeta.model.storage import container
 from fbeta.model.storage.upgrades import NEWEST
+from fbeta.runtime import arrays
 from fbeta.selection import Plan
 from fbeta.training.cluster import training
 from support import DIABETES, blobs
@@ -219,3 +221,17 @@ def test_the_left_out_values_are_those_of_refits_with_new_centres():
     ]
     seen = model.decision_function(X[rows])
     assert np.abs(model.left_out_[rows] - real).mean() < 0.2 * np.abs(seen - real).mean()
+
+
+def test_a_large_sparse_matrix_loses_the_same_exceptions_in_parts(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = (rng.random((400, 12)) < 0.3) * 1.0
+    y = X[:, :6].sum(axis=1) + rng.normal(size=400) > 2
+    X[np.arange(12), np.arange(12)] = 1.0
+    odd = X.copy()
+    odd[np.arange(12), np.arange(12)] = 7.5  # In each column, one row has a value of its own.
+    monkeypatch.setattr(arrays, "BLOCK_VALUES", 300)
+    weights = [
+        FBetaSVC(kernel="linear", C=1).fit(sparse.csr_array(rows), y).coef_ for rows in (X, odd)
+    ]
+    np.testing.assert_allclose(*weights, atol=0.01)
