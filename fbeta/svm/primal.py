@@ -5,6 +5,7 @@ slack the SVM is ridge regression. So Newton's method keeps the sums of phi phi'
 and corrects them for the rows that change sides.
 """
 
+import copy
 from collections.abc import Callable, Hashable, Iterator
 from functools import reduce
 from itertools import pairwise
@@ -123,6 +124,12 @@ class Features:
         threads.split(fill, len(rows), len(rows) * self.width**2 // 16)
         return out
 
+    def take(self, rows: Array) -> "Features":
+        """Return the same features for a few of the rows."""
+        fewer = copy.copy(self)
+        fewer.rows, fewer.held = self.rows.take(rows), self.of(rows)
+        return fewer
+
     def coef(self, w: Array) -> Array:
         """Turn weights on phi into coefficients on the centres' kernel values."""
         return linalg.matvec(np.ascontiguousarray(self.whitening.T), w[: self.rank])
@@ -181,16 +188,27 @@ def _larger_groups(codes: Array) -> Iterator[Array]:
 
 
 class PrimalFit(Generic[Problem]):
-    """The SVM on `Features`, trained at once. ``guess`` holds rough values, which save steps."""
+    """The SVM on `Features`, trained at once.
 
-    def __init__(self, problem: Problem, theta: Theta, features: Features, guess: Array) -> None:
+    ``guess`` holds rough values, which save steps. If the weights ``w`` that give them are known,
+    the first step has a line search too.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        theta: Theta,
+        features: Features,
+        guess: Array,
+        w: Array | None = None,
+    ) -> None:
         self.problem, self.theta, self.features = problem, theta, features
         self.residual, self.worst_residual, self.iterations = 0.0, 0.0, 0
         self.offset = np.zeros(len(problem)) if problem.offset is None else problem.offset
         #: The sums of products over the rows that are counted, which a refit goes on from.
         self.sums, self.counted = np.zeros((features.width + 1,) * 2), np.zeros(len(problem), bool)
         self.w, self.values, self.hessian = self._train(
-            problem.cost, guess, self.sums, self.counted
+            problem.cost, guess, self.sums, self.counted, w
         )
 
     def _count(self, sums: Array, counted: Array, active: Array) -> None:
@@ -226,12 +244,12 @@ class PrimalFit(Generic[Problem]):
             raise not_convex("the low-rank SVM") from None
 
     def _train(
-        self, cost: Array, guess: Array, sums: Array, counted: Array
+        self, cost: Array, guess: Array, sums: Array, counted: Array, w: Array | None = None
     ) -> tuple[Array, Array, Array]:
         """The weights (the intercept last), the decision values, and the Hessian's factor."""
         y, C, m = self.problem.y, self.theta["C"], self.features.width - 1
         tolerance = 1e-8 if len(y) <= m and self.features.dtype == np.float64 else LOOSE
-        w, values = np.zeros(m + 1), guess
+        values = guess
         for step in range(MAX_NEWTON_STEPS):
             active = (y * values < 1) & (cost > 0)
             active = active if active.any() else cost > 0
@@ -245,12 +263,15 @@ class PrimalFit(Generic[Problem]):
             if residual <= tolerance:
                 self.worst_residual = max(self.worst_residual, float(residual))
                 return new_w, new_values, H
-            size, turn = 1.0, (new_w - w)[:-1]
-            if step:
-                ridge = linalg.inner(w[:-1], turn), linalg.inner(turn, turn)
-                size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
+            if w is None:
+                w, values = new_w, new_values
+                continue
+            turn = (new_w - w)[:-1]
+            ridge = linalg.inner(w[:-1], turn), linalg.inner(turn, turn)
+            size = step_size(*ridge, 1 - y * values, y * (values - new_values), C * cost)
             w = w + size * (new_w - w)
             values = values + size * (new_values - values)
+        assert w is not None
         self.residual = self.worst_residual = max(self.residual, float(residual))
         return w, values, H
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fbeta.data.subjects import MIN_SUBJECTS, Subjects, uneven
 from fbeta.kernels.base import Theta
-from fbeta.runtime.arrays import Array, blocks, evenly_spaced
+from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array, blocks, evenly_spaced
 from fbeta.selection import samples
 from fbeta.selection.base import Choice
 from fbeta.selection.validation import ExactFit, Task
@@ -46,7 +46,13 @@ class RowCentres:
         return Centres(problem.rows.read(seeds), problem.rows.index[seeds])
 
     def fit(self, problem: Task, theta: Theta, features: Features, guess: Array) -> PrimalFit[Task]:
-        return PrimalFit(problem, theta, features, guess)
+        """On many rows, start from a sample's weights, which saves most of Newton's passes."""
+        if len(problem) <= 2 * LARGE_SAMPLE_ROWS:
+            return PrimalFit(problem, theta, features, guess)
+        sample, rows = samples.subsample(problem, LARGE_SAMPLE_ROWS // 2)
+        start = PrimalFit(sample, theta, features.take(rows), guess[rows]).w
+        values = features.times(start) + (0.0 if problem.offset is None else problem.offset)
+        return PrimalFit(problem, theta, features, values, start)
 
     def fit_cell(self, cell: Task, theta: Theta) -> ExactFit | PrimalFit[Task] | None:
         """Train the SVM of one cell, on top of its offset. None means that it adds nothing."""
@@ -118,7 +124,7 @@ class AveragedCentres(RowCentres):
 
     def fit(self, problem: Task, theta: Theta, features: Features, guess: Array) -> PrimalFit[Task]:
         if problem.rows.features < len(problem):
-            return PrimalFit(problem, theta, features, guess)
+            return super().fit(problem, theta, features, guess)
         return WideFit(self, problem, theta, features, guess)
 
     def fit_cell(self, cell: Task, theta: Theta) -> PrimalFit[Task] | None:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from fbeta.kernels.base import Theta
 from fbeta.kernels.metrics.scaled import Weighted
 from fbeta.model.machines import Curves, Machine, Sum
 from fbeta.model.machines.svms import constant_machine, machine_of
 from fbeta.runtime import memory, progress
-from fbeta.runtime.arrays import LARGE_SAMPLE_ROWS, Array
+from fbeta.runtime.arrays import Array
 from fbeta.selection import plans, samples
 from fbeta.selection.base import Choice, Strategy
 from fbeta.selection.coordinates import parameters
@@ -176,8 +175,6 @@ def final_fit(choice: Choice, problems: ClassProblems) -> FinalFit:
     if (features := choice.features) is None:
         centres = problems.selector.at(problem, samples.landmarks(problem, count, guess))
         features = Features(problem, theta, centres, curves.weighted_terms if curves else None)
-    if len(problem) > 2 * LARGE_SAMPLE_ROWS:
-        guess = _values_from_a_sample(problem, theta, features, guess)
     fit = problems.selector.fit(problem, theta, features, guess)
     machine = primal_machine(fit, curves, problems.is_private)
     if plan == "cells" and (cells := cells_on(fit, choice.theta, problems)):
@@ -217,13 +214,6 @@ def _guess(choice: Choice, settings: Settings) -> Array:
     problem, size = choice.problem, settings.plan.search_rows
     fit = choice.fit or DualFit(samples.subsample(problem, size)[0], choice.theta)
     return fit.function().values_on(problem.rows)
-
-
-def _values_from_a_sample(problem: Task, theta: Theta, features: Features, guess: Array) -> Array:
-    """Improve the guess by a fit on a sample, which saves most of Newton's passes over all rows."""
-    sample, rows = samples.subsample(problem, LARGE_SAMPLE_ROWS // 2)
-    own = Features(sample, theta, features.centres, features.monotone)
-    return own.evaluated(problem.rows, PrimalFit(sample, theta, own, guess[rows]).w)
 
 
 def primal_machine(fit: PrimalFit, curves: Curves | None, private: bool) -> Machine:
