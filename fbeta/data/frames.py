@@ -155,7 +155,9 @@ def from_frame(
         long = len(series) > 1000 and hasattr(series, "factorize")
         texts_in_arrow = long and dtype.endswith(("str", "string", "string[pyarrow]"))
         if (long and categorical) or (texts_in_arrow and series.dtype.storage != "python"):
-            codes, series = series.factorize(use_na_sentinel=False)
+            places, distinct = series.factorize(use_na_sentinel=False)
+            if places.min() >= 0:  # pandas 2.2 still gives -1 for a null in an Arrow dictionary.
+                codes, series = places, distinct
         values = _objects(series) if categorical or "string" in dtype else np.asarray(series)
         kind = kind or ("levels" if categorical else None)
         columns.append(as_column(values, name, kind, format, codes))

@@ -44,7 +44,7 @@ def table(number, name, rows=(7,)):
     numbers, gaps = number * (1 + np.arange(len(rows)) / 7), rng.random(ROWS) < 0.1
 
     def planted(usual, secret):
-        column = pd.Series(usual, range(ROWS))
+        column = pd.Series(usual, range(ROWS), copy=True)
         column[rows] = secret
         return column
 
